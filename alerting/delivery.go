@@ -1,0 +1,63 @@
+package alerting
+
+import "time"
+
+// The channels.
+const (
+	ChannelEmail = "email"
+	// ChannelSlack reaches a channel by name or id, or a person by their mail address.
+	ChannelSlack = "slack"
+	// ChannelWebhook reaches an endpoint by its name in the settings, because its URL may be a secret.
+	ChannelWebhook = "webhook"
+	// ChannelTerminal takes what has no other recipient.
+	ChannelTerminal = "terminal"
+)
+
+// Recipient is one destination on one channel.
+type Recipient struct {
+	Channel string `json:"channel"`
+	To      string `json:"to"`
+}
+
+// Reason says why a message is sent.
+type Reason string
+
+// The reasons. A recipient's first message about an incident is ReasonOpened, ReasonEscalated or
+// ReasonFallback, even when the incident has already been resolved.
+const (
+	ReasonOpened Reason = "opened"
+	// ReasonUpdated is news: a cause that turned up later, a higher severity, or a fault that came back.
+	ReasonUpdated Reason = "updated"
+	// ReasonEdited only keeps a first message current. It goes to channels that can edit, and notifies nobody.
+	ReasonEdited Reason = "edited"
+	// ReasonRefreshed repeats an open incident each minute to the webhooks in Settings.Refreshed.
+	ReasonRefreshed Reason = "refreshed"
+	ReasonReminder  Reason = "reminder"
+	// ReasonEscalated tells a second contact of a critical incident that nobody has acknowledged.
+	ReasonEscalated Reason = "escalated"
+	// ReasonFallback tells the operators of an incident whose message to Undelivered failed for good.
+	ReasonFallback Reason = "fallback"
+	// ReasonResolved closes the thread. The incident's Outcome says how it ended.
+	ReasonResolved Reason = "resolved"
+	// ReasonDigest stands for the messages of a storm, in Digest. It has no Incident.
+	ReasonDigest Reason = "digest"
+)
+
+// Delivery is one message owed to one recipient. Those of one recipient are sent in order.
+type Delivery struct {
+	// ID is derived from the content, so that work repeated after a crash gives the same ids.
+	ID      string    `json:"id"`
+	Cluster string    `json:"cluster,omitempty"`
+	Created time.Time `json:"created"`
+	Recipient
+	// Optional marks an owner's Slack DM: a person who is not found there is no failure.
+	Optional bool `json:"optional,omitempty"`
+	// Viewer is what the recipient may see. Incident and Digest are already cut to it.
+	Viewer Viewer `json:"viewer"`
+	Reason Reason `json:"reason"`
+	// Thread is the same in all of a recipient's messages about an incident, even after a merge.
+	Thread      string     `json:"thread,omitempty"`
+	Incident    *Incident  `json:"incident,omitempty"`
+	Digest      []Incident `json:"digest,omitempty"`
+	Undelivered []Told     `json:"undelivered,omitempty"`
+}

@@ -1,0 +1,115 @@
+// Package alerting turns findings into incidents, and incidents into the deliveries owed to each
+// recipient. It does no I/O: the packages below it word the messages and send them.
+package alerting
+
+import (
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// The states of an incident.
+const (
+	StateOpen     = "open"
+	StateResolved = "resolved"
+)
+
+// The outcomes of a resolved incident.
+const (
+	// OutcomeRecovered means that the fault was seen to clear.
+	OutcomeRecovered = "recovered"
+	// OutcomeJobEnded means that the job ended while the fault lasted.
+	OutcomeJobEnded = "job_ended"
+	// OutcomeUnknown means that the device was never heard from again.
+	OutcomeUnknown = "unknown"
+)
+
+// Incident is the findings that share a cause, with the jobs they hurt. Its JSON is an incident line.
+// Whatever shows one to a person first cuts it to their view, with For.
+type Incident struct {
+	ID       string         `json:"id"`
+	Cluster  string         `json:"cluster,omitempty"`
+	State    string         `json:"state"`
+	Severity event.Severity `json:"severity"`
+	// Opened is when the first finding was detected. It is zero for a log with no clock.
+	Opened   time.Time `json:"opened,omitzero"`
+	Resolved time.Time `json:"resolved,omitzero"`
+	Outcome  string    `json:"outcome,omitempty"`
+	Title    string    `json:"title"`
+	Jobs     []Job     `json:"jobs,omitempty"`
+	// Cause is the finding that probably explains the rest. It is also the first of Findings.
+	Cause    Cause           `json:"cause"`
+	Findings []event.Finding `json:"findings"`
+	// Shared marks a fault in something that jobs share, which blames none of them.
+	Shared bool `json:"shared,omitempty"`
+	// Infrastructure marks a cause in the cluster, rather than in a job's own code.
+	Infrastructure bool   `json:"infrastructure,omitempty"`
+	Recipients     []Told `json:"recipients,omitempty"`
+	// GPUHoursLost is an estimate: each job's GPUs, times how long it was hurt, times the share wasted.
+	GPUHoursLost float64 `json:"gpu_hours_lost,omitempty"`
+	// Repeats counts the earlier incidents of the last 90 days with the same device as their cause.
+	Repeats int `json:"repeats,omitempty"`
+	// Runbook is a link or, with no server to link to, a command.
+	Runbook      string `json:"runbook"`
+	Acknowledged *Mark  `json:"acknowledged,omitempty"`
+	FalseAlarm   *Mark  `json:"false_alarm,omitempty"`
+	// MergedInto is set on an incident that became part of another. It is not listed, and its id leads there.
+	MergedInto string `json:"merged_into,omitempty"`
+	// Number counts a cluster's incidents in the order opened.
+	Number int64 `json:"number,omitempty"`
+}
+
+// Job is one run that an incident hurts.
+type Job struct {
+	Job     string `json:"job"`
+	Attempt int    `json:"attempt"`
+	User    string `json:"user,omitempty"`
+	Account string `json:"account,omitempty"`
+	Name    string `json:"name,omitempty"`
+	Array   string `json:"array,omitempty"`
+	// Run is the key of the run, which tells reused ids apart.
+	Run   string      `json:"run,omitempty"`
+	State event.State `json:"state,omitempty"`
+	// Findings are the places, in the incident's Findings, of those that touch this job.
+	Findings     []int   `json:"findings,omitempty"`
+	LastStep     *int64  `json:"last_step,omitempty"`
+	GPUs         int     `json:"gpus,omitempty"`
+	GPUHoursLost float64 `json:"gpu_hours_lost,omitempty"`
+}
+
+// Cause points at a finding. A fault on many nodes has no Node.
+type Cause struct {
+	Kind   event.Kind `json:"kind"`
+	Node   string     `json:"node,omitempty"`
+	Device string     `json:"device,omitempty"`
+	Job    string     `json:"job,omitempty"`
+	Rank   *int       `json:"rank,omitempty"`
+}
+
+// Mark records who did something to an incident, and when.
+type Mark struct {
+	By   string    `json:"by,omitempty"`
+	At   time.Time `json:"at"`
+	Note string    `json:"note,omitempty"`
+}
+
+// The statuses of what was sent to a recipient.
+const (
+	StatusPending   = "pending"
+	StatusDelivered = "delivered"
+	StatusFailed    = "failed"
+	// StatusShadow means that shadow mode held the message back.
+	StatusShadow = "shadow"
+)
+
+// Told is a recipient who was, or in a replay would be, told of an incident.
+type Told struct {
+	Recipient
+	// Why lists their roles, such as "owner of job 4242".
+	Why []string `json:"why,omitempty"`
+	// Status is that of their latest message, and Error the reason for a failure.
+	Status string `json:"status,omitempty"`
+	Error  string `json:"error,omitempty"`
+	// Viewer is what they may see. A view leaves it out.
+	Viewer Viewer `json:"viewer,omitzero"`
+}

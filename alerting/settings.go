@@ -1,0 +1,96 @@
+package alerting
+
+import (
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Settings say who is told, and how often. They are top-level keys.
+type Settings struct {
+	Operators Contact `yaml:"operators"`
+	// Accounts are keyed by name, or by a pattern such as "bio-*".
+	Accounts map[string]Contact `yaml:"accounts"`
+	// Users list the addresses of owners who are not USER@domain.
+	Users map[string]Contact `yaml:"users"`
+	// Shadow records everything and tells only the operators.
+	Shadow bool   `yaml:"shadow"`
+	Alerts Pacing `yaml:"alerts"`
+
+	// Site is filled in from the settings of other packages.
+	Site Site `yaml:"-"`
+}
+
+// Pacing is how often people hear.
+type Pacing struct {
+	// Wait is how long a new incident waits for its owner and its cause to arrive.
+	Wait time.Duration `yaml:"wait"`
+	// RemindEvery repeats a critical incident that is not acknowledged. Zero turns reminders off.
+	RemindEvery time.Duration `yaml:"remind_every"`
+	// EscalateAfter is when a contact's escalation hears of such an incident.
+	EscalateAfter time.Duration `yaml:"escalate_after"`
+	// Beyond StormMessages in StormWindow, a recipient's further messages collapse into a digest.
+	StormMessages int           `yaml:"storm_messages"`
+	StormWindow   time.Duration `yaml:"storm_window"`
+}
+
+// Site is what routing must know of the channels and links.
+type Site struct {
+	// PublicURL is the base of every link. It is empty when there is no server.
+	PublicURL string
+	// RunbookLinks point kinds at the site's own pages.
+	RunbookLinks map[event.Kind]string
+	MailDomain   string
+	// AllowedDomains limit the addresses that users may add. Empty allows all.
+	AllowedDomains []string
+	// DirectMessages is set when Slack can look owners up by their address.
+	DirectMessages bool
+	// Refreshed names the webhooks that forget an alert unless it is repeated, as Alertmanager does.
+	Refreshed []string
+}
+
+// Runbook is the link to a kind's runbook or, with no server, the command that prints it.
+func (s Site) Runbook(kind event.Kind) string {
+	if link := s.RunbookLinks[kind]; link != "" {
+		return link
+	}
+	if s.PublicURL == "" {
+		return "jobwatch runbook " + string(kind)
+	}
+	return strings.TrimRight(s.PublicURL, "/") + "/runbooks/" + string(kind)
+}
+
+// Contact is where a person or a team is told, and of what.
+type Contact struct {
+	Email   List `yaml:"email"`
+	Slack   List `yaml:"slack"`
+	Webhook List `yaml:"webhook"`
+	// Severity is the least that they hear of, by default warning.
+	Severity event.Severity `yaml:"severity"`
+	// Kinds are all that they hear of, by default every kind.
+	Kinds []event.Kind `yaml:"kinds"`
+	// Escalation hears of a critical incident that nobody acknowledges.
+	Escalation *Contact `yaml:"escalation"`
+}
+
+// List is a YAML list, or one value standing alone.
+type List []string
+
+// UnmarshalYAML reads either form.
+func (l *List) UnmarshalYAML(unmarshal func(any) error) error {
+	var one string
+	if unmarshal(&one) == nil {
+		*l = List{one}
+		return nil
+	}
+	return unmarshal((*[]string)(l))
+}
+
+// DefaultSettings returns the pacing that holds where a site sets none.
+func DefaultSettings() Settings {
+	return Settings{Alerts: Pacing{
+		Wait: 5 * time.Second, RemindEvery: 4 * time.Hour, EscalateAfter: 15 * time.Minute,
+		StormMessages: 10, StormWindow: 5 * time.Minute,
+	}}
+}

@@ -1,0 +1,30 @@
+package alerting
+
+import (
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Subscription is a recipient that a user added to a job.
+type Subscription struct {
+	Recipient
+	Severity event.Severity `json:"severity,omitempty"`
+	Kinds    []event.Kind   `json:"kinds,omitempty"`
+	By       string         `json:"by,omitempty"`
+}
+
+// Silence mutes, until a time, what matches all of its other fields that are set.
+type Silence struct {
+	ID        string       `json:"id"`
+	Job       string       `json:"job,omitempty"`
+	Node      string       `json:"node,omitempty"`
+	Incident  string       `json:"incident,omitempty"`
+	Kinds     []event.Kind `json:"kinds,omitempty"`
+	Recipient Recipient    `json:"recipient,omitzero"`
+	Until     time.Time    `json:"until"`
+	By        string       `json:"by,omitempty"`
+	// Operator is set when an operator made it. A user's silence never mutes the operators.
+	Operator bool   `json:"operator,omitempty"`
+	Note     string `json:"note,omitempty"`
+}

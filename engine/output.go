@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+// Output is what some events changed. It shares no memory that the engine will change.
+type Output struct {
+	// Deliveries are to be stored first, before the rest and before a snapshot.
+	Deliveries []alerting.Delivery
+	// Incidents and Jobs are those that changed, whole.
+	Incidents []alerting.Incident
+	Jobs      []Job
+	// Silences are those that were made or ended. An ended one has an Until that has passed.
+	Silences []alerting.Silence
+}
+
+// Job is a run, with what is known about it.
+type Job struct {
+	jobs.Run
+	Subscribers []alerting.Subscription `json:"subscribers,omitempty"`
+	// Progress is as of the last change to the run or to its witnesses, not as of the last step.
+	Progress detectors.Progress `json:"progress"`
+}
+
+// Overview is what the engine has heard from, for the operators' page and for doctor.
+type Overview struct {
+	// Now is the last tick.
+	Now   time.Time `json:"now"`
+	Nodes []Node    `json:"nodes"`
+	// Sources are those that belong to no node.
+	Sources []Source `json:"sources,omitempty"`
+	Queues  []Queue  `json:"queues,omitempty"`
+}
+
+// Node is a node that has reported, or that a running job holds.
+type Node struct {
+	Name string `json:"name"`
+	// Heard is when each family's last sample arrived. A family that is absent has never reported.
+	Heard   map[event.Family]time.Time `json:"heard,omitempty"`
+	GPUs    []string                   `json:"gpus,omitempty"`
+	Sources []Source                   `json:"sources,omitempty"`
+}
+
+// Source is the last word of one collector.
+type Source struct {
+	Name   string       `json:"name"`
+	Status event.Status `json:"status"`
+	Reason string       `json:"reason,omitempty"`
+	At     time.Time    `json:"at"`
+}
+
+// Queue is one partition's last figures, by signal name.
+type Queue struct {
+	Name   string             `json:"name"`
+	At     time.Time          `json:"at"`
+	Values map[string]float64 `json:"values"`
+}
+
+// Stats count what the engine has seen since it was made or restored.
+type Stats struct {
+	Events, Samples int64
+	// Impossible counts values that cannot be true, and Late the samples older than the last of their series.
+	Impossible, Late int64
+}

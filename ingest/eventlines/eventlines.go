@@ -1,0 +1,59 @@
+// Package eventlines reads jobwatch's own event lines: one JSON object a line.
+package eventlines
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+var typeKey = regexp.MustCompile(`(?mi)^\s*\{.*"type"\s*:\s*"(job|device|step|heartbeat|error|holding|health|command|tick)".*\}\s*$`)
+
+// Format reads files of event lines.
+func Format() ingest.Format {
+	return ingest.Format{Name: "event lines", Recognise: recognise, Read: Read}
+}
+
+// recognise wants a line that is an event, and is not misled by a log that holds JSON with a "type" key.
+func recognise(head []byte) bool {
+	for _, line := range typeKey.FindAll(head, 20) {
+		if _, err := event.ParseLine(line); err == nil || partlyRead(err) {
+			return true
+		}
+	}
+	// A file of nothing but faulty events is ours too, so that their errors are shown.
+	first, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
+	return typeKey.Match(first) && bytes.Contains(first, []byte(`"time"`))
+}
+
+func partlyRead(err error) bool {
+	_, ok := errors.AsType[*event.UnknownSignalsError](err)
+	return ok
+}
+
+// Read emits the event of each good line, and reports each bad one.
+func Read(r io.Reader, file ingest.File, sink ingest.Sink) error {
+	reported := map[string]bool{}
+	return ingest.Lines(r, file, sink, func(number int, line []byte) {
+		// Files that were joined with cat can have a byte-order mark on any line.
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
+		if len(line) == 0 {
+			return
+		}
+		e, err := event.ParseLine(line)
+		if err != nil && !partlyRead(err) {
+			sink.Problem(file.Errorf(number, "%w", err))
+			return
+		}
+		// The same unknown signal is usually on every line, and is worth one message.
+		if err != nil && !reported[err.Error()] && len(reported) < 100 {
+			reported[err.Error()] = true
+			sink.Problem(file.Errorf(number, "%w", err))
+		}
+		sink.Emit(e)
+	})
+}

@@ -1,0 +1,64 @@
+package ingest
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The limits of a reader: of one line, and of a document that must be held whole.
+const (
+	MaxLineBytes     = 1 << 20
+	MaxDocumentBytes = 256 << 20
+)
+
+// Decode drops a byte-order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass unchanged.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// Lines calls each with every line of r, without its line ending. The bytes are valid until each returns.
+// A line over MaxLineBytes is a problem, and is skipped without being held.
+func Lines(r io.Reader, file File, sink Sink, each func(number int, line []byte)) error {
+	reader := bufio.NewReaderSize(r, 16<<10)
+	var long []byte
+	for number := 1; ; number++ {
+		line, err := reader.ReadSlice('\n')
+		for long = long[:0]; errors.Is(err, bufio.ErrBufferFull); line, err = reader.ReadSlice('\n') {
+			if len(long) <= MaxLineBytes {
+				long = append(long, line...)
+			}
+		}
+		if len(long) > 0 {
+			long = append(long, line...)
+			line = long
+		}
+		if len(line) > MaxLineBytes {
+			sink.Problem(file.Errorf(number, "the line is over the limit of %d bytes", MaxLineBytes))
+		} else if len(line) > 0 {
+			each(number, bytes.TrimRight(line, "\r\n"))
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return file.Errorf(number, "%w", err)
+		}
+	}
+}
+
+// Document reads all of r, and refuses more than MaxDocumentBytes.
+func Document(r io.Reader, file File) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(r, MaxDocumentBytes+1))
+	if err != nil {
+		return nil, file.Errorf(0, "%w", err)
+	}
+	if len(content) > MaxDocumentBytes {
+		return nil, file.Errorf(0, "the document is over the limit of %d MiB", MaxDocumentBytes>>20)
+	}
+	return content, nil
+}

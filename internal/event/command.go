@@ -1,0 +1,60 @@
+package event
+
+import "time"
+
+// Action is what a Command does.
+type Action string
+
+// The actions, with the fields that each reads.
+const (
+	// ActionSubscribe adds Channel and To to the event's Job, for Severity and Kinds where they are set.
+	ActionSubscribe Action = "subscribe"
+	// ActionUnsubscribe removes Channel and To from the event's Job.
+	ActionUnsubscribe Action = "unsubscribe"
+	// ActionLimit sets the Limits of the event's Job.
+	ActionLimit Action = "limit"
+	// ActionAcknowledge takes Incident.
+	ActionAcknowledge Action = "acknowledge"
+	// ActionFalseAlarm marks Incident as a false alarm.
+	ActionFalseAlarm Action = "false_alarm"
+	// ActionSilence mutes whatever matches all of Incident, Kinds and the event's Job and Node, until Until.
+	// With Channel and To it mutes that recipient alone. ID names the silence.
+	ActionSilence Action = "silence"
+	// ActionUnsilence ends the silence ID.
+	ActionUnsilence Action = "unsilence"
+	// ActionDelivered records that the delivery ID reached its recipient.
+	ActionDelivered Action = "delivered"
+	// ActionUndeliverable records that the delivery ID failed for good, with the reason in Note.
+	ActionUndeliverable Action = "undeliverable"
+)
+
+// Command is a request that was already authorised. It is stored as an event, so that
+// it survives a crash and takes effect at the same point in a replay.
+type Command struct {
+	Action Action `json:"action"`
+	// By is the user who asked, and Operator whether they are one. A user's silence never mutes the operators.
+	By       string `json:"by,omitempty"`
+	Operator bool   `json:"operator,omitempty"`
+
+	ID       string    `json:"id,omitempty"`
+	Incident string    `json:"incident,omitempty"`
+	Channel  string    `json:"channel,omitempty"`
+	To       string    `json:"to,omitempty"`
+	Severity Severity  `json:"severity,omitempty"`
+	Kinds    []Kind    `json:"kinds,omitempty"`
+	Until    time.Time `json:"until,omitzero"`
+	Note     string    `json:"note,omitempty"`
+	Limits   Limits    `json:"limits,omitzero"`
+}
+
+// Limits are a job's own thresholds. Zero leaves the site's value in force.
+type Limits struct {
+	MinSilence time.Duration `json:"min_silence,omitempty"`
+	Startup    time.Duration `json:"startup,omitempty"`
+	Eval       time.Duration `json:"eval,omitempty"`
+	Checkpoint time.Duration `json:"checkpoint,omitempty"`
+	// Slowdown is the growth in step time that counts, such as 0.15.
+	Slowdown float64 `json:"slowdown,omitempty"`
+	// Ignore lists the kinds that are not to be judged for this job.
+	Ignore []Kind `json:"ignore,omitempty"`
+}

@@ -1,0 +1,143 @@
+// Package event is the vocabulary that every stage shares: events, the signal
+// catalogue, findings and their kinds. It does no I/O.
+package event
+
+import "time"
+
+// Type says which fields of an Event apply.
+type Type string
+
+// The types of event.
+const (
+	// TypeJob is a job's state, in Spec.
+	TypeJob Type = "job"
+	// TypeDevice is one device's Values, all of one family.
+	TypeDevice Type = "device"
+	// TypeStep is one rank's training step.
+	TypeStep Type = "step"
+	// TypeHeartbeat shows a rank alive, or a job's log freshly read.
+	TypeHeartbeat Type = "heartbeat"
+	// TypeError is an error that a job printed or raised.
+	TypeError Type = "error"
+	// TypeHolding lists, in GPUs, what a job was seen to hold on Node. It overrules the scheduler.
+	TypeHolding Type = "holding"
+	// TypeHealth is the Status of Source on Node. A source of the whole cluster has no Node.
+	TypeHealth Type = "health"
+	// TypeCommand is something that a person or a channel asks of the engine, in Command.
+	TypeCommand Type = "command"
+	// TypeTick carries the service's own clock.
+	TypeTick Type = "tick"
+)
+
+// The sources that detectors tell apart. Every other source goes by its collector's name.
+const (
+	SourceSDK       = "sdk"
+	SourceLog       = "log"
+	SourceScheduler = "scheduler"
+	// SourceAgent stands for all that runs on a node: when it stops, the node has shut down cleanly.
+	SourceAgent = "agent"
+	// SourceService is jobwatch itself, which reports trouble such as shed samples.
+	SourceService = "jobwatch"
+)
+
+// Event is one fact from outside.
+type Event struct {
+	Type Type
+	// Time is on the source's clock, and zero when the source has none.
+	Time time.Time
+	// Sent is the sender's clock when the message left it, and Arrived the service's when it was stored.
+	// Both are zero in plain files. Sent is also zero when the sender is not the node that took the sample.
+	Sent, Arrived time.Time
+
+	Cluster string
+	Source  string
+
+	Node string
+	// Device is a GPU's index ("2.1" for MIG instance 1 of GPU 2), a port, a file system, a sensor or a partition.
+	Device string
+	UUID   string
+	// Model is the device's product name, so that like is compared with like.
+	Model string
+
+	// Job is set on a device event only when its values count that job's share alone.
+	Job     string
+	Attempt int
+	Rank    int
+	Step    int64
+	// PlannedSteps is the number of the last step, or zero when it is unknown.
+	PlannedSteps int64
+	Phase        Phase
+
+	Values Values
+
+	Class  ErrorClass
+	Status Status
+	// Text is an error's line, a failed source's reason, an Xid's message, or a quiet rank's stack.
+	Text string
+
+	// GPUs are indices or UUIDs.
+	GPUs    []string
+	Spec    *JobSpec
+	Command *Command
+}
+
+// Family is the layer of the cluster that the event's values describe.
+func (e *Event) Family() Family {
+	if len(e.Values) == 0 {
+		return ""
+	}
+	return e.Values[0].Signal.Family()
+}
+
+// Phase is what a rank says that it is doing.
+type Phase string
+
+// The phases of a job.
+const (
+	PhaseStartup    Phase = "startup"
+	PhaseTrain      Phase = "train"
+	PhaseEval       Phase = "eval"
+	PhaseCheckpoint Phase = "checkpoint"
+	PhaseDone       Phase = "done"
+)
+
+// Phases lists every phase.
+func Phases() []Phase {
+	return []Phase{PhaseStartup, PhaseTrain, PhaseEval, PhaseCheckpoint, PhaseDone}
+}
+
+// ErrorClass sorts a job's errors. An unknown class is judged as ClassException.
+type ErrorClass string
+
+// The classes of error.
+const (
+	ClassCUDAOOM     ErrorClass = "cuda_oom"
+	ClassHostOOM     ErrorClass = "host_oom"
+	ClassCUDAError   ErrorClass = "cuda_error"
+	ClassECC         ErrorClass = "ecc"
+	ClassNCCLTimeout ErrorClass = "nccl_timeout"
+	ClassNCCLError   ErrorClass = "nccl_error"
+	ClassException   ErrorClass = "exception"
+	ClassSignal      ErrorClass = "signal"
+	ClassNodeFailure ErrorClass = "node_failure"
+	ClassTimeLimit   ErrorClass = "time_limit"
+	// ClassCancelled is a cancel, preemption or requeue. It is no fault, nor are the errors that it causes.
+	ClassCancelled ErrorClass = "cancelled"
+)
+
+// Status is how a source's last poll went.
+type Status string
+
+// The statuses of a source.
+const (
+	StatusOK      Status = "ok"
+	StatusFailed  Status = "failed"
+	StatusStopped Status = "stopped"
+)
+
+// Tick is the service's clock, as detectors see it.
+type Tick struct {
+	Now time.Time
+	// Since is when the service last came up. Silence before it was the service's own.
+	Since time.Time
+}

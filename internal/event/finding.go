@@ -1,0 +1,93 @@
+package event
+
+import (
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Finding is one detector's verdict on one device, rank or job. A detector hands over the
+// whole finding when it opens, when it changes in a way that matters, and when it ends.
+type Finding struct {
+	Kind     Kind     `json:"kind"`
+	Severity Severity `json:"severity"`
+	// Variant tells apart faults of one kind on one subject, such as an Xid's code or an error's class.
+	Variant string `json:"variant,omitempty"`
+
+	Node   string `json:"node,omitempty"`
+	Device string `json:"device,omitempty"`
+	UUID   string `json:"uuid,omitempty"`
+	// Family is the device's. A GPU's finding goes to the job that holds it, any other to every job on the node.
+	Family Family `json:"family,omitempty"`
+	// Job is set on the findings of a job's own detectors. Their Node and Device, if any, are the guilty rank's.
+	Job     string `json:"job,omitempty"`
+	Attempt int    `json:"attempt,omitempty"`
+	Rank    *int   `json:"rank,omitempty"`
+	// Suspect is a job that probably causes a shared fault, as in a metadata storm.
+	Suspect string `json:"suspect,omitempty"`
+	// OwnFault marks a device's finding that the application causes, of which operators are not told.
+	OwnFault bool `json:"own_fault,omitempty"`
+
+	// Onset, Detected and Ended are on the source's clock, and zero when it has none.
+	Onset        time.Time `json:"onset,omitzero"`
+	Detected     time.Time `json:"detected,omitzero"`
+	Ended        time.Time `json:"ended,omitzero"`
+	OnsetStep    *int64    `json:"onset_step,omitempty"`
+	DetectedStep *int64    `json:"detected_step,omitempty"`
+	// Closed is set when the finding has ended. Ended is then when the fault itself stopped.
+	Closed bool `json:"closed,omitempty"`
+
+	// Headline is a short clause for a subject line. A device's is whole: "GPU 1 on n01 is thermally
+	// throttled". A job's follows the words "Job 4242": "is 38% slower".
+	Headline string `json:"headline"`
+	// Summary gives the evidence against the usual value, in a sentence or two.
+	Summary string `json:"summary"`
+	// Quote is text from outside: an error line, a stack or a kernel message.
+	Quote string `json:"quote,omitempty"`
+
+	// Signal is the one to chart, and Value and Usual its finite readings, in the unit that Summary uses.
+	Signal Signal  `json:"signal,omitempty"`
+	Value  float64 `json:"value,omitempty"`
+	Usual  float64 `json:"usual,omitempty"`
+	// Waste is the share of GPU time lost while the finding lasts, from 0 to 1.
+	Waste float64 `json:"waste,omitempty"`
+	// Count is how many times a repeated fault occurred.
+	Count int64 `json:"count,omitempty"`
+}
+
+// Key names what a finding is about. A detector has at most one finding open for a key,
+// and never changes these fields while it is open.
+func (f *Finding) Key() string {
+	parts := []string{string(f.Kind), f.Variant, f.Job, strconv.Itoa(f.Attempt)}
+	if f.Job == "" {
+		return strings.Join(append(parts, f.Node, f.Device), "\x00")
+	}
+	// A job's other findings may learn their rank later, but each straggler is its own.
+	if f.Kind == Straggler && f.Rank != nil {
+		parts = append(parts, strconv.Itoa(*f.Rank))
+	}
+	return strings.Join(parts, "\x00")
+}
+
+// Severity says how much a finding matters.
+type Severity string
+
+// The severities: for the record; slowed or at risk; stopped or worthless.
+const (
+	Info     Severity = "info"
+	Warning  Severity = "warning"
+	Critical Severity = "critical"
+)
+
+// Level orders severities from 1. An unknown one is 0.
+func (s Severity) Level() int {
+	switch s {
+	case Info:
+		return 1
+	case Warning:
+		return 2
+	case Critical:
+		return 3
+	}
+	return 0
+}

@@ -1,0 +1,75 @@
+package event
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// The limits of one event.
+const (
+	MaxNameBytes = 256
+	MaxTextBytes = 16 << 10
+	MaxRank      = 1<<20 - 1
+)
+
+// Validate says what the event lacks for its type, or which limit it is over.
+func (e *Event) Validate() error {
+	for _, field := range [...]struct{ key, value string }{
+		{"cluster", e.Cluster}, {"source", e.Source}, {"node", e.Node}, {"device", e.Device},
+		{"uuid", e.UUID}, {"model", e.Model}, {"job", e.Job}, {"class", string(e.Class)},
+	} {
+		if len(field.value) > MaxNameBytes || strings.ContainsFunc(field.value, unicode.IsControl) {
+			return fmt.Errorf("%q must be at most %d bytes, with no control characters", field.key, MaxNameBytes)
+		}
+	}
+	switch year := e.Time.Year(); {
+	case len(e.Text) > MaxTextBytes:
+		return fmt.Errorf(`"text" is over the limit of %d bytes`, MaxTextBytes)
+	case e.Rank < 0 || e.Rank > MaxRank:
+		return fmt.Errorf(`"rank" must be from 0 to %d`, MaxRank)
+	case e.Attempt < 0 || e.Step < 0:
+		return errors.New(`"attempt" and "step" cannot be negative`)
+	case !e.Time.IsZero() && (year < 1969 || year > 2200):
+		return fmt.Errorf(`"time" is in the year %d`, year)
+	case e.Phase != "" && !slices.Contains(Phases(), e.Phase):
+		return fmt.Errorf("unknown phase %.40q: use one of %v", e.Phase, Phases())
+	}
+	return e.validateType()
+}
+
+func (e *Event) validateType() error {
+	needs := func(met bool, what string) error {
+		if met {
+			return nil
+		}
+		return fmt.Errorf("a %s event needs %s", e.Type, what)
+	}
+	switch e.Type {
+	case TypeJob:
+		if e.Job == "" || e.Spec == nil || !slices.Contains(States(), e.Spec.State) {
+			return needs(false, fmt.Sprintf(`"job", and a "state" out of %v`, States()))
+		}
+		return nil
+	case TypeDevice:
+		family := e.Family()
+		if slices.ContainsFunc(e.Values, func(v Value) bool { return v.Signal.Family() != family }) {
+			return needs(false, "values of one family")
+		}
+		return needs(e.Device != "" || e.UUID != "", `"device"`)
+	case TypeStep, TypeHeartbeat, TypeError:
+		return needs(e.Job != "", `"job"`)
+	case TypeHolding:
+		return needs(e.Job != "" && e.Node != "", `"job" and "node"`)
+	case TypeHealth:
+		known := e.Status == StatusOK || e.Status == StatusFailed || e.Status == StatusStopped
+		return needs(e.Source != "" && known, `"source", and a "status" of ok, failed or stopped`)
+	case TypeCommand:
+		return needs(e.Command != nil, `"command"`)
+	case TypeTick:
+		return needs(!e.Time.IsZero(), `"time"`)
+	}
+	return fmt.Errorf(`unknown "type" %.40q: use job, device, step, heartbeat or error`, e.Type)
+}
