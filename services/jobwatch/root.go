@@ -1,0 +1,77 @@
+package main
+
+import (
+	"cmp"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/services/settings"
+)
+
+// siteConfig is read when it exists and no other file is named.
+const siteConfig = "/etc/jobwatch/jobwatch.yaml"
+
+// app is what every command shares.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// config is the path of the settings file, and settings its content.
+	config   string
+	settings settings.Settings
+	// started is set once the command line has been accepted.
+	started bool
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "jobwatch",
+		Short: "Tell a training job's owner when the job is being hurt, and why",
+		Long: `jobwatch watches a shared GPU cluster, notices when a training job is being hurt,
+works out the probable cause, and tells the people who own the job.
+
+Results go to standard output and logs to standard error.
+Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
+		Example: `  jobwatch run -- python train.py    # watch one command, with no server
+  jobwatch serve                     # watch the whole cluster
+  jobwatch inspect slurm-4242.out    # see what jobwatch reads from a file`,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: a.start,
+	}
+	root.PersistentFlags().StringVar(&a.config, "config", "",
+		"settings `FILE` (default $JOBWATCH_CONFIG, or "+siteConfig+" if it can be read)")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Files:", []*cobra.Command{a.inspect()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// start runs before every command. Whatever fails before it ends is wrong usage or settings.
+func (a *app) start(cmd *cobra.Command, _ []string) error {
+	if err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+		return err
+	}
+	if a.config = cmp.Or(a.config, os.Getenv("JOBWATCH_CONFIG")); a.config == "" {
+		if f, err := os.Open(siteConfig); err == nil {
+			a.config = siteConfig
+			f.Close()
+		}
+	}
+	var err error
+	if a.settings, err = settings.Load(a.config); err != nil {
+		return &exitError{exitUsage, err}
+	}
+	a.started = true
+	return nil
+}

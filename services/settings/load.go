@@ -1,0 +1,88 @@
+package settings
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+)
+
+const maxFileBytes = 4 << 20
+
+// Load reads the settings file over the defaults. An empty path gives the defaults.
+func Load(path string) (Settings, error) {
+	if path == "" {
+		return Default(), nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return Settings{}, fmt.Errorf("settings: %w", err)
+	}
+	defer f.Close()
+	return Read(f, path)
+}
+
+// Read is Load for an open file. Its error names every fault, each with the file and line.
+func Read(r io.Reader, name string) (Settings, error) {
+	file := ingest.File{Name: name}
+	root, err := parse(r, file)
+	s := Default()
+	if err != nil || root == nil {
+		return s, err
+	}
+	c := checker{file: file, lines: map[string]int{}, seen: map[visit]bool{}}
+	if c.check(root, reflect.TypeOf(s), ""); len(c.faults) > 0 {
+		return Settings{}, errors.Join(c.faults...)
+	}
+	if err := root.Decode(&s); err != nil {
+		return Settings{}, located(file, err)
+	}
+	c.validate(reflect.ValueOf(&s).Elem(), "")
+	return s, errors.Join(c.faults...)
+}
+
+// parse returns the file's one document, or nil when it has none.
+func parse(r io.Reader, file ingest.File) (*yaml.Node, error) {
+	content, err := io.ReadAll(io.LimitReader(ingest.Decode(r), maxFileBytes+1))
+	if err != nil {
+		return nil, file.Errorf(0, "%w", err)
+	}
+	if len(content) > maxFileBytes {
+		return nil, file.Errorf(0, "the file is over the limit of %d MiB", maxFileBytes>>20)
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, located(file, err)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			return nil, file.Errorf(document.Line, "a second document starts here: remove the --- line")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+var yamlLine = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)$`)
+
+// located puts an error of the YAML library in the form file:line: cause.
+func located(file ingest.File, err error) error {
+	parts := yamlLine.FindStringSubmatch(err.Error())
+	if parts == nil {
+		return file.Errorf(0, "%w", err)
+	}
+	line, _ := strconv.Atoi(parts[1])
+	return file.Errorf(max(line, 1), "not valid YAML: %s", parts[2])
+}

@@ -1,0 +1,65 @@
+// Package settings reads the settings file, and puts together the settings that each package owns.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+)
+
+// Settings are the whole file. Every key is optional.
+type Settings struct {
+	// PublicURL is the base of every link in an alert, by default the listen address.
+	PublicURL string `yaml:"public_url"`
+	// Cluster names the cluster of events that name none.
+	Cluster   string             `yaml:"cluster"`
+	Alerting  alerting.Settings  `yaml:",inline"`
+	Detectors detectors.Settings `yaml:"detectors"`
+	Sources   sources.Settings   `yaml:"sources"`
+	InfluxDB  InfluxDB           `yaml:"influxdb"`
+}
+
+// InfluxDB says where the long history is kept.
+type InfluxDB struct {
+	URL       string `yaml:"url"`
+	Org       string `yaml:"org"`
+	Bucket    string `yaml:"bucket"`
+	TokenFile string `yaml:"token_file"`
+}
+
+// Default returns the settings of a site that has set nothing.
+func Default() Settings {
+	return Settings{Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings()}
+}
+
+// Validate checks the keys that no other package owns.
+func (s Settings) Validate() error {
+	if s.PublicURL == "" {
+		return nil
+	}
+	u, err := url.Parse(s.PublicURL)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return fmt.Errorf("public_url %q must be an address such as https://jobwatch.example.org", s.PublicURL)
+	}
+	if u.RawQuery != "" || u.Fragment != "" || u.User != nil {
+		return errors.New("public_url cannot have a query, a fragment or a password")
+	}
+	return nil
+}
+
+// Routing returns the alerting settings, with what they must know of the channels and links.
+func (s Settings) Routing() alerting.Settings {
+	routing := s.Alerting
+	routing.Site.PublicURL = s.PublicURL
+	return routing
+}
+
+// Engine returns all that an engine needs.
+func (s Settings) Engine() engine.Settings {
+	return engine.Settings{Cluster: s.Cluster, Detectors: s.Detectors, Alerting: s.Routing()}
+}
