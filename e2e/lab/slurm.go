@@ -1,0 +1,141 @@
+// Package lab starts real outside programs for end-to-end tests. It needs root.
+package lab
+
+import (
+	"bytes"
+	_ "embed"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+//go:embed slurm-lab.sh
+var slurmScript []byte
+
+// The lab's users, each with an account.
+const (
+	User1, Account1 = "labuser1", "vision"
+	User2, Account2 = "labuser2", "speech"
+)
+
+// SlurmOptions vary the lab.
+type SlurmOptions struct {
+	// Accounting adds slurmdbd, which sacct and sacctmgr need. It takes about 12 s more to start.
+	Accounting bool
+	// Conf is added to slurm.conf.
+	Conf string
+}
+
+// Slurm is a running cluster of two nodes, gpu01 and gpu02, with four fake GPUs each.
+type Slurm struct {
+	// Dir can be entered by every user. Executables in Dir/hooks/prolog.d and epilog.d run as those hooks.
+	Dir string
+	// RESTSocket is where slurmrestd listens.
+	RESTSocket string
+	env        []string
+}
+
+// StartSlurm starts a cluster, sets SLURM_CONF for the test and its children, and stops it when the test ends.
+func StartSlurm(t testing.TB, options SlurmOptions) *Slurm {
+	t.Helper()
+	// The path must be short, because it holds sockets.
+	dir, err := os.MkdirTemp("/tmp", "lab")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	if err := os.Chmod(dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(dir, "slurm-lab.sh"), slurmScript, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	accounting := "0"
+	if options.Accounting {
+		accounting = "1"
+	}
+	s := &Slurm{Dir: dir, RESTSocket: filepath.Join(dir, "rest", "sock")}
+	s.env = []string{"LAB_PORT=" + strconv.Itoa(freeBlock()), "LAB_ACCT=" + accounting, "LAB_CONF=" + options.Conf}
+	t.Setenv("SLURM_CONF", filepath.Join(dir, "etc", "slurm.conf"))
+	t.Cleanup(func() { s.Stop(t) })
+	s.Start(t)
+	return s
+}
+
+// freeBlock picks 300 ports below the kernel's ephemeral range, where no other lab's controller listens.
+func freeBlock() int {
+	for {
+		port := 10000 + 300*rand.IntN(70)
+		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
+			listener.Close()
+			return port
+		}
+	}
+}
+
+// Start starts whichever daemons are not running.
+func (s *Slurm) Start(t testing.TB) { t.Helper(); s.script(t, "start") }
+
+// Stop cancels the jobs and ends the daemons.
+func (s *Slurm) Stop(t testing.TB) { t.Helper(); s.script(t, "stop") }
+
+func (s *Slurm) script(t testing.TB, verb string) {
+	t.Helper()
+	cmd := exec.Command("bash", filepath.Join(s.Dir, "slurm-lab.sh"), verb, s.Dir)
+	cmd.Env = append(os.Environ(), s.env...)
+	output(t, cmd)
+}
+
+// Home is a folder that the user owns. Jobs are submitted from it.
+func (s *Slurm) Home(user string) string { return filepath.Join(s.Dir, "home", user) }
+
+// Run runs a command, such as scancel, as root, and returns its trimmed output.
+func (s *Slurm) Run(t testing.TB, command string, args ...string) string {
+	t.Helper()
+	return output(t, exec.Command(command, args...))
+}
+
+// Submit runs sbatch as the user, and returns the job's id.
+func (s *Slurm) Submit(t testing.TB, user string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("setpriv", append([]string{"--reuid", user, "--regid", user, "--init-groups", "sbatch", "--parsable"}, args...)...)
+	cmd.Dir = s.Home(user)
+	cmd.Env = append(os.Environ(), "HOME="+cmd.Dir, "USER="+user, "LOGNAME="+user)
+	return output(t, cmd)
+}
+
+// AwaitState waits until squeue shows the job in a state such as RUNNING.
+func (s *Slurm) AwaitState(t testing.TB, job, state string) {
+	t.Helper()
+	Await(t, "job "+job+" to be "+state, func() bool {
+		return s.Run(t, "squeue", "--noheader", "--states=all", "--format=%T", "--jobs="+job) == state
+	})
+}
+
+// Await fails the test unless done reports true within two minutes.
+func Await(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(250 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func output(t testing.TB, cmd *exec.Cmd) string {
+	t.Helper()
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+	}
+	return strings.TrimSpace(string(stdout))
+}
