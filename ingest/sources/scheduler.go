@@ -1,11 +1,59 @@
 package sources
 
-import "github.com/jobwatch-hpc/jobwatch/ingest"
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
+	"github.com/jobwatch-hpc/jobwatch/ingest/slurm"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
 
 // SchedulerSettings configure the scheduler layer.
-type SchedulerSettings struct{}
+type SchedulerSettings struct {
+	// Poller applies to whichever scheduler is found.
+	Poller PollerSettings `yaml:"scheduler"`
+	// Slurm is used where it is present.
+	Slurm slurm.Settings `yaml:"slurm"`
+}
 
-func schedulerFormats(Settings) []ingest.Format { return nil }
+// PollerSettings configure the scheduler's poller.
+type PollerSettings struct {
+	// Disabled asks no scheduler anything.
+	Disabled bool `yaml:"disabled"`
+	// Interval is the least time between two polls, 10 s by default. A slow controller is asked less often.
+	Interval time.Duration `yaml:"interval"`
+}
+
+// Validate checks the interval.
+func (s PollerSettings) Validate() error {
+	if s.Interval < 0 {
+		return errors.New("interval cannot be negative")
+	}
+	return nil
+}
+
+func schedulerFormats(s Settings) []ingest.Format { return slurm.Formats(s.Scheduler.Slurm) }
+
+func (s SchedulerSettings) queues() scheduler.Queues {
+	if s.Poller.Disabled {
+		return nil
+	}
+	return scheduler.Queues{slurm.New(s.Slurm)}
+}
 
 // OfScheduler returns the one poller of the cluster's scheduler, or nil when that is turned off.
-func OfScheduler(Settings) ingest.Source { return nil }
+// After a restart, reported holds the last event of each run that the poller had left open.
+func OfScheduler(s Settings, reported ...event.Event) ingest.Source {
+	if s.Scheduler.Poller.Disabled {
+		return nil
+	}
+	return scheduler.NewPoller(s.Scheduler.queues(), s.Scheduler.Poller.Interval, reported...)
+}
+
+// AccountsOf returns the accounts that a user belongs to, or ingest.ErrAbsent without a scheduler.
+func AccountsOf(ctx context.Context, s Settings, user string) ([]string, error) {
+	return s.Scheduler.queues().Accounts(ctx, user)
+}

@@ -1,0 +1,106 @@
+// Package scheduler holds what Slurm and PBS share: one poller, and the signals of the queue.
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// MaxGPUsPerNode bounds a list of GPU indices.
+const MaxGPUsPerNode = 256
+
+// Job is one entry of a scheduler's list.
+type Job struct {
+	ID      string
+	Attempt int
+	event.JobSpec
+	// Eligible is when a pending job became free to start. It is zero while the job is held back.
+	Eligible time.Time
+	// Finishing marks a job that has ended, but whose State is a guess, because the scheduler does not yet say how.
+	Finishing bool
+	// Err is why the entry could not be read. Such a job is still listed, and its ID may be known.
+	Err error
+}
+
+// Listing is what a scheduler printed.
+type Listing struct {
+	Jobs []Job
+	// Time is the scheduler's clock, if it gave one.
+	Time time.Time
+	// History marks accounting records, which say nothing of the queue at any one time.
+	History bool
+}
+
+// Queue is a live scheduler.
+type Queue interface {
+	// List returns every job, or an error if the list may be incomplete. It returns ingest.ErrAbsent without a scheduler.
+	List(ctx context.Context) (Listing, error)
+	// Outcomes returns what is still known of jobs that have left the list, which may be nothing.
+	Outcomes(ctx context.Context, ids []string) []Job
+	// Accounts returns the accounts that a user belongs to.
+	Accounts(ctx context.Context, user string) ([]string, error)
+}
+
+// Settle drops what a scheduler only forecasts, or keeps from an earlier run.
+func (j *Job) Settle() {
+	if j.State == event.StatePending || len(j.Nodes) == 0 && j.State.Ended() && j.Started.Equal(j.Ended) {
+		j.Started, j.Nodes = time.Time{}, nil
+	}
+	if !j.State.Ended() {
+		j.Ended, j.ExitCode = time.Time{}, 0
+	}
+	if j.Started.After(j.Ended) && !j.Ended.IsZero() {
+		j.Started = time.Time{}
+	}
+	for _, text := range []*string{&j.Name, &j.Comment, &j.Reason, &j.MailUser} {
+		*text = strings.ToValidUTF8((*text)[:min(len(*text), event.MaxTextBytes)], "\uFFFD")
+	}
+}
+
+func (j *Job) event(at time.Time) event.Event {
+	spec := j.JobSpec
+	return event.Event{Type: event.TypeJob, Time: at, Source: event.SourceScheduler, Job: j.ID, Attempt: j.Attempt, Spec: &spec}
+}
+
+// since is when the job came to be in its state, as far as that is known.
+func (j *Job) since() time.Time { return cmp.Or(j.Ended, j.Started, j.Submitted) }
+
+// AccountsOf returns the accounts under which the user has jobs.
+func (l Listing) AccountsOf(user string) []string {
+	var accounts []string
+	for i := range l.Jobs {
+		if job := &l.Jobs[i]; job.User == user && job.Account != "" {
+			accounts = append(accounts, job.Account)
+		}
+	}
+	slices.Sort(accounts)
+	return slices.Compact(accounts)
+}
+
+// Emit reports a saved listing, oldest first: one event for each run, and then the queue's signals.
+func (l Listing) Emit(sink ingest.Sink) {
+	slices.SortStableFunc(l.Jobs, func(a, b Job) int { return a.since().Compare(b.since()) })
+	latest := l.Time
+	for i := range l.Jobs {
+		job := &l.Jobs[i]
+		if job.Err != nil {
+			sink.Problem(job.Err)
+			continue
+		}
+		sink.Emit(job.event(job.since()))
+		if job.since().After(latest) {
+			latest = job.since()
+		}
+	}
+	if !l.History {
+		queues := partitions{}
+		queues.count(l.Jobs, l.Time)
+		queues.emit(latest, sink)
+	}
+}

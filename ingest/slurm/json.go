@@ -1,0 +1,179 @@
+package slurm
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
+)
+
+// maxValueBytes bounds one job, which lists every core of every node. The list itself is streamed.
+const maxValueBytes = 64 << 20
+
+var (
+	jobsKey   = regexp.MustCompile(`"jobs"\s*:\s*\[`)
+	jsonStart = regexp.MustCompile(`(?m)^\s*\{\s*"(meta|jobs|errors|warnings|last_update|last_backfill)"\s*:\s*[\[{]`)
+	slurmWord = regexp.MustCompile(`"(job_id|association_id|accrue_time|allocation_nodes|[sS]lurm)"\s*:|"jobs"\s*:\s*\[\s*\]`)
+)
+
+func isJobsJSON(head []byte) bool {
+	return jsonStart.Match(head) && jobsKey.Match(head) && slurmWord.Match(head)
+}
+
+// jsonReader streams one document, or several in a row.
+type jsonReader struct {
+	*json.Decoder
+	input     *meter
+	file      ingest.File
+	gpuPrefix string
+
+	listing scheduler.Listing
+	listed  bool
+}
+
+// readJSON returns the jobs that it could read, and an error if there may be more.
+func readJSON(r io.Reader, file ingest.File, gpuPrefix string) (scheduler.Listing, error) {
+	input := &meter{reader: bufio.NewReader(r), line: 1}
+	d := jsonReader{Decoder: json.NewDecoder(input), input: input, file: file, gpuPrefix: gpuPrefix}
+	input.skipToObject()
+	var err error
+	for err == nil && d.More() {
+		var token json.Token
+		if token, err = d.Token(); token != json.Delim('{') && d.listed {
+			err = nil // A prompt after the document is harmless.
+			break
+		}
+		err = cmp.Or(err, d.document())
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("the JSON is cut short")
+	}
+	if err = cmp.Or(input.err, err); err != nil {
+		return d.listing, file.Errorf(d.line(), "%w", err)
+	}
+	if !d.listed {
+		return d.listing, file.Errorf(0, "there is no list of jobs")
+	}
+	return d.listing, nil
+}
+
+func (d *jsonReader) document() error {
+	var complaints []struct{ Error, Description string }
+	for d.More() {
+		key, err := d.Token()
+		if err != nil {
+			return err
+		}
+		switch key {
+		case "jobs":
+			err = d.jobs()
+		case "errors":
+			err = d.Decode(&complaints)
+		case "last_update":
+			var at number
+			err = d.Decode(&at)
+			d.listing.Time = at.time()
+		default:
+			err = d.Decode(new(json.RawMessage))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(complaints) > 0 {
+		return fmt.Errorf("the controller reports an error: %.200s (%.200s)", complaints[0].Error, complaints[0].Description)
+	}
+	_, err := d.Token()
+	return err
+}
+
+func (d *jsonReader) jobs() error {
+	if token, err := d.Token(); err != nil || token != json.Delim('[') {
+		return cmp.Or(err, errors.New(`"jobs" is not a list`))
+	}
+	var raw json.RawMessage
+	for d.More() {
+		d.input.unchecked = 0
+		if err := d.Decode(&raw); err != nil {
+			return err
+		}
+		job, err := d.job(raw)
+		if err != nil {
+			job.Err = d.file.Errorf(d.line()-bytes.Count(raw, []byte("\n")), "%w", err)
+		}
+		d.listing.Jobs = append(d.listing.Jobs, job)
+	}
+	d.listed = true
+	_, err := d.Token()
+	return err
+}
+
+func (d *jsonReader) job(raw []byte) (scheduler.Job, error) {
+	var decoded jsonJob
+	if err := json.Unmarshal(raw, &decoded); err != nil {
+		var named struct {
+			ID number `json:"job_id"`
+		}
+		_ = json.Unmarshal(raw, &named)
+		return scheduler.Job{ID: named.ID.String()}, fmt.Errorf("job %s: %w", cmp.Or(named.ID.String(), "without an id"), wrongType(err))
+	}
+	r := decoded.record()
+	d.listing.History = d.listing.History || r.accounting
+	return r.job(d.gpuPrefix)
+}
+
+func wrongType(err error) error {
+	if typed, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(typed.Field[strings.LastIndex(typed.Field, ".")+1:], "it"), typed.Value)
+	}
+	return err
+}
+
+// line is where the decoder stands.
+func (d *jsonReader) line() int {
+	ahead, _ := io.ReadAll(d.Buffered())
+	return d.input.line - bytes.Count(ahead, []byte("\n"))
+}
+
+// meter counts the lines that pass, and the bytes since the last job began.
+type meter struct {
+	reader    *bufio.Reader
+	line      int
+	unchecked int
+	err       error
+}
+
+// skipToObject drops what comes before the first line that opens an object, such as a prompt or a warning.
+func (m *meter) skipToObject() {
+	for indent, skipped := true, 0; skipped < ingest.HeadBytes; skipped++ {
+		next, err := m.reader.Peek(1)
+		if err != nil || indent && next[0] == '{' {
+			return
+		}
+		indent = next[0] == '\n' || indent && slices.Contains([]byte(" \t\r"), next[0])
+		_, _ = m.Read(make([]byte, 1))
+	}
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if m.unchecked > maxValueBytes {
+		m.err = fmt.Errorf("one entry is over the limit of %d MiB", maxValueBytes>>20)
+		return 0, m.err
+	}
+	// Short reads keep the decoder's look-ahead, which line must scan, small.
+	n, err := m.reader.Read(p[:min(len(p), 16<<10)])
+	m.line, m.unchecked = m.line+bytes.Count(p[:n], []byte("\n")), m.unchecked+n
+	if err != nil && !errors.Is(err, io.EOF) {
+		m.err = err
+	}
+	return n, err
+}

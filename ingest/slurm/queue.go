@@ -1,0 +1,133 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/user"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
+)
+
+var (
+	// unreachable is how squeue says that it got no list, which it may do and still exit 0.
+	unreachable = regexp.MustCompile(`(?i)slurm_load_jobs|timed out|unable to contact|connect failure`)
+	// userName keeps out what sacctmgr would read as a list or an option.
+	userName = regexp.MustCompile(`^\w[\w.@-]*$`)
+)
+
+// Queue is a live Slurm controller.
+type Queue struct {
+	settings Settings
+	rest     *restClient
+}
+
+// New returns the controller that the settings name.
+func New(s Settings) *Queue {
+	q := &Queue{settings: s}
+	if s.URL != "" {
+		q.rest = newRESTClient(s)
+	}
+	return q
+}
+
+// List returns every job that the controller holds.
+func (q *Queue) List(ctx context.Context) (scheduler.Listing, error) {
+	switch {
+	case q.settings.Disabled:
+		return scheduler.Listing{}, ingest.ErrAbsent
+	case q.rest != nil:
+		return q.rest.list(ctx)
+	}
+	return q.squeue(ctx)
+}
+
+func (q *Queue) findSqueue() (string, error) {
+	return tool.Find(q.settings.Squeue, "squeue", "/opt/slurm/bin", "/cm/shared/apps/slurm/current/bin")
+}
+
+func (q *Queue) squeue(ctx context.Context) (listing scheduler.Listing, err error) {
+	path, err := q.findSqueue()
+	if err != nil {
+		return listing, err
+	}
+	command := tool.Command{Path: path, Args: []string{"--json", "--all", "--states=all"}, Unset: "SQUEUE_", Timeout: scheduler.Timeout}
+	stderr, err := command.Stream(ctx, func(r io.Reader) (err error) {
+		listing, err = readJSON(r, ingest.File{Name: "squeue"}, q.settings.gpuPrefix())
+		return err
+	})
+	if err == nil && len(listing.Jobs) == 0 && !unreachable.MatchString(stderr) {
+		// Some releases print an empty list, and no error, when the controller does not answer.
+		command.Args = []string{"--noheader", "--all", "--format=%i"}
+		_, stderr, err = command.Output(ctx)
+	}
+	if err == nil && unreachable.MatchString(stderr) {
+		err = fmt.Errorf("squeue: %s", stderr)
+	}
+	nameOwners(listing.Jobs)
+	return listing, err
+}
+
+// nameOwners fills in the users whom Slurm gave only by number.
+func nameOwners(jobs []scheduler.Job) {
+	names := map[int]string{}
+	for i := range jobs {
+		job := &jobs[i]
+		if job.User != "" || job.UID == nil {
+			continue
+		}
+		if _, known := names[*job.UID]; !known {
+			names[*job.UID] = ""
+			if owner, err := user.LookupId(strconv.Itoa(*job.UID)); err == nil {
+				names[*job.UID] = owner.Username
+			}
+		}
+		job.User = names[*job.UID]
+	}
+}
+
+// Outcomes has nothing to add, because the controller lists a job for some minutes after its end.
+func (*Queue) Outcomes(context.Context, []string) []scheduler.Job { return nil }
+
+// Accounts returns the user's associations or, on a cluster without them, the accounts of the user's jobs.
+func (q *Queue) Accounts(ctx context.Context, name string) ([]string, error) {
+	if accounts, err := q.associations(ctx, name); err == nil && len(accounts) > 0 {
+		return accounts, nil
+	}
+	listing, err := q.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return listing.AccountsOf(name), nil
+}
+
+func (q *Queue) associations(ctx context.Context, name string) ([]string, error) {
+	if q.settings.Disabled || !userName.MatchString(name) {
+		return nil, errors.ErrUnsupported
+	}
+	squeue, err := q.findSqueue()
+	if err != nil {
+		return nil, err
+	}
+	output, _, err := tool.Command{
+		Path: filepath.Join(filepath.Dir(squeue), "sacctmgr"),
+		Args: []string{"--noheader", "--parsable2", "show", "associations", "where", "users=" + name, "format=user,account"},
+	}.Output(ctx)
+	var accounts []string
+	for line := range strings.Lines(string(output)) {
+		// sacctmgr prints names in lower case.
+		if owner, account, _ := strings.Cut(strings.TrimSpace(line), "|"); strings.EqualFold(owner, name) && account != "" {
+			accounts = append(accounts, account)
+		}
+	}
+	slices.Sort(accounts)
+	return slices.Compact(accounts), err
+}

@@ -1,0 +1,162 @@
+// Package slurm reads Slurm's jobs: live from squeue or slurmrestd, and saved from those, scontrol and sacct.
+package slurm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
+)
+
+// record is a job in Slurm's own terms, whichever tool printed it. The embedded Job has the fields that need no work.
+type record struct {
+	scheduler.Job
+	// states mixes one base state with flags.
+	states    []string
+	nodeList  string
+	arrayTask string
+	// hetJob and hetOffset are the two parts of an id such as 88+1.
+	hetJob, hetOffset string
+	// gres has the GRES of each node in nodeList, and gresOf has it by node.
+	gres   []string
+	gresOf map[string]string
+	// tres is what was allocated or asked for, such as cpu=8,gres/gpu=2.
+	tres    string
+	workDir string
+	// defaultLog is set when an empty Stdout means Slurm's default name.
+	defaultLog bool
+	accounting bool
+}
+
+// states is in order of precedence: a base state comes before the flags that older releases print in its place.
+var states = []struct {
+	words string
+	state event.State
+}{
+	{"COMPLETED", event.StateCompleted},
+	{"CANCELLED REVOKED", event.StateCancelled},
+	{"FAILED OUT_OF_MEMORY", event.StateFailed},
+	{"TIMEOUT DEADLINE", event.StateTimeout},
+	{"NODE_FAIL BOOT_FAIL", event.StateNodeFail},
+	{"PREEMPTED", event.StatePreempted},
+	{"PENDING", event.StatePending},
+	{"SUSPENDED STOPPED", event.StateSuspended},
+	{"RUNNING CONFIGURING RESIZING SIGNALING", event.StateRunning},
+	{"REQUEUED REQUEUE_HOLD REQUEUE_FED SPECIAL_EXIT RESV_DEL_HOLD", event.StatePending},
+}
+
+// job finishes the record. GPU indices get the prefix.
+func (r *record) job(gpuPrefix string) (scheduler.Job, error) {
+	if r.ID == "" || strings.Trim(r.ID, "0123456789_+") != "" || len(r.ID) > event.MaxNameBytes {
+		return scheduler.Job{}, errors.New("an entry has no job id")
+	}
+	if err := cmp.Or(r.readState(), r.readNodes(gpuPrefix)); err != nil {
+		return scheduler.Job{ID: r.ID}, fmt.Errorf("job %s: %w", r.ID, err)
+	}
+	if r.Array == "0" {
+		r.Array = ""
+	}
+	if r.Array != "" && isNumber(r.arrayTask) {
+		r.alias(r.Array + "_" + r.arrayTask)
+	}
+	if r.hetJob != "" && r.hetJob != "0" {
+		r.alias(r.hetJob + "+" + cmp.Or(r.hetOffset, "0"))
+	}
+	if r.MailUser == r.User {
+		r.MailUser = "" // Slurm's default, which is no address.
+	}
+	if strings.HasPrefix(r.Reason, "JobHeld") || strings.HasPrefix(r.Reason, "Dependency") {
+		r.Eligible = time.Time{}
+	}
+	r.expandLogs()
+	r.Settle()
+	return r.Job, nil
+}
+
+func (r *record) alias(id string) {
+	if id != r.ID {
+		r.Aliases = append(r.Aliases, id)
+	}
+}
+
+func (r *record) has(word string) bool { return slices.Contains(r.states, word) }
+
+func (r *record) readState() error {
+	if r.Reason == "None" {
+		r.Reason = ""
+	}
+	for _, row := range states {
+		if slices.ContainsFunc(strings.Fields(row.words), r.has) {
+			r.State = row.state
+			break
+		}
+	}
+	switch {
+	case r.accounting && r.has("REQUEUED"):
+		// The controller lists the run to come, and the accounts the one that is over.
+		r.State = event.StateRequeued
+	case r.has("OUT_OF_MEMORY"):
+		r.Reason = "OutOfMemory"
+	case r.accounting && r.State != event.StatePending:
+		r.Reason = "" // The accounts keep the last reason for waiting.
+	case r.has("CONFIGURING"):
+		r.Started = time.Time{} // Slurm resets it once the nodes have booted.
+	case r.State == "" && (r.has("COMPLETING") || r.has("STAGE_OUT")):
+		r.State, r.Finishing = event.StateCompleted, true
+		if r.Reason == "TimeLimit" {
+			r.State = event.StateTimeout
+		}
+	}
+	if r.State == "" {
+		return fmt.Errorf("unknown state %.40q", strings.Join(r.states, "+"))
+	}
+	return nil
+}
+
+func (r *record) readNodes(gpuPrefix string) error {
+	var names []string
+	if r.nodeList != "None assigned" {
+		var err error
+		if names, err = hostlist.Expand(r.nodeList); err != nil {
+			return err
+		}
+	}
+	if len(names) > 0 {
+		r.Nodes = make(map[string][]string, len(names))
+	}
+	held := 0
+	for i, name := range names {
+		gres := r.gresOf[name]
+		if len(r.gres) == len(names) {
+			gres = r.gres[i]
+		}
+		count, indices := readGRES(gres)
+		held += count
+		r.Nodes[name] = make([]string, len(indices))
+		for j, index := range indices {
+			r.Nodes[name][j] = gpuPrefix + index
+		}
+	}
+	r.GPUCount = cmp.Or(held, gpusInTRES(r.tres))
+	return nil
+}
+
+func isNumber(s string) bool {
+	_, err := strconv.ParseUint(s, 10, 32)
+	return err == nil
+}
+
+// exitCode follows the shell: a signal is 128 more than its number.
+func exitCode(code, signal int) int {
+	if code == 0 && signal > 0 {
+		return 128 + signal
+	}
+	return code
+}

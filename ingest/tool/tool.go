@@ -1,0 +1,96 @@
+// Package tool runs the outside programs that sources read, and paces the costly ones.
+package tool
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+)
+
+// Find locates a program. One that the settings name must exist. Otherwise name is looked for
+// in PATH and then in the folders, and ingest.ErrAbsent is returned if it is in none.
+func Find(configured, name string, folders ...string) (string, error) {
+	if configured != "" {
+		return exec.LookPath(configured)
+	}
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	for _, folder := range folders {
+		if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
+			return path, nil
+		}
+	}
+	return "", ingest.ErrAbsent
+}
+
+// Command is one run of a program, in the C locale and with no shell.
+type Command struct {
+	Path  string
+	Args  []string
+	Stdin string
+	// Unset drops the variables with this prefix, which would change what the program prints.
+	Unset string
+	// Timeout is one minute by default.
+	Timeout time.Duration
+}
+
+// Stream hands the program's output to read, and returns the start of its standard error.
+// The program's own failure is reported in preference to read's.
+func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, time.Minute))
+	defer cancel()
+	cmd := exec.CommandContext(ctx, c.Path, c.Args...)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return c.Unset != "" && strings.HasPrefix(v, c.Unset)
+	}), "LC_ALL=C")
+	output, input := io.Pipe()
+	var complaint head
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(c.Stdin), input, &complaint, time.Second
+
+	readErr := make(chan error, 1)
+	go func() {
+		readErr <- read(output)
+		_, _ = io.Copy(io.Discard, output)
+	}()
+	err = cmd.Run()
+	input.Close()
+	failure, name := <-readErr, filepath.Base(c.Path)
+	stderr = strings.Join(strings.Fields(string(complaint)), " ")
+	switch {
+	case err != nil && ctx.Err() != nil:
+		failure = fmt.Errorf("%s gave no answer: %w", name, ctx.Err())
+	case err != nil:
+		failure = fmt.Errorf("%s: %w", name, err)
+	}
+	if failure != nil && stderr != "" {
+		failure = fmt.Errorf("%w: %s", failure, stderr)
+	}
+	return stderr, failure
+}
+
+// Output returns all that the program prints, even when it fails.
+func (c Command) Output(ctx context.Context) (stdout []byte, stderr string, err error) {
+	stderr, err = c.Stream(ctx, func(r io.Reader) (err error) {
+		stdout, err = ingest.Document(r, ingest.File{Name: filepath.Base(c.Path)})
+		return err
+	})
+	return stdout, stderr, err
+}
+
+// head keeps the start of what is written to it.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), 512-len(*h))]...)
+	return len(p), nil
+}
