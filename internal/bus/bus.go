@@ -1,0 +1,241 @@
+// Package bus is jobwatch's transport and its only store: NATS JetStream, embedded or external.
+// It offers streams of events for each cluster, typed key-value buckets, stored objects and
+// leases. No other package imports NATS.
+package bus
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+)
+
+const (
+	// formatVersion covers the names of streams and subjects, and what the buckets hold.
+	formatVersion = 1
+	// requestTimeout bounds one attempt, so that a dead server costs seconds.
+	requestTimeout = 4 * time.Second
+)
+
+// Options say where the bus keeps its data.
+type Options struct {
+	Settings Settings
+	// Dir is the data directory of the embedded server. One process uses it at a time.
+	Dir string
+	// LeaseTTL is how long a standby waits for a silent holder, by default 10 s.
+	LeaseTTL time.Duration
+	Log      *zap.Logger
+}
+
+// Bus is one process's connection, with the embedded server if there is one.
+type Bus struct {
+	settings Settings
+	log      *zap.Logger
+	process  string
+	door     *door
+	conn     *nats.Conn
+	js       jetstream.JetStream
+	replicas int
+	unlock   func()
+	format   *KV[int]
+
+	leaseTTL time.Duration
+	leases   *KV[string]
+	members  *KV[bool]
+	held     atomic.Int32
+	closing  sync.Once
+}
+
+// Open starts or joins NATS, and checks the data's format. It waits for an external cluster until ctx ends.
+func Open(ctx context.Context, o Options) (*Bus, error) {
+	b, err := connect(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.prepare(ctx); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func connect(ctx context.Context, o Options) (*Bus, error) {
+	if err := o.Settings.Validate(); err != nil {
+		return nil, fmt.Errorf("nats: %w", err)
+	}
+	b := newBus(o)
+	var err error
+	if b.external() {
+		err = b.join(ctx)
+	} else {
+		err = b.embed(o.Dir)
+	}
+	if err == nil {
+		b.js, err = jetstream.New(b.conn, jetstream.WithDefaultTimeout(requestTimeout))
+	}
+	if err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func newBus(o Options) *Bus {
+	host, _ := os.Hostname()
+	return &Bus{
+		settings: o.Settings, log: cmp.Or(o.Log, zap.NewNop()), replicas: 1,
+		process:  fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:6]),
+		leaseTTL: cmp.Or(o.LeaseTTL, 10*time.Second),
+	}
+}
+
+func (b *Bus) external() bool { return len(b.settings.URLs) > 0 }
+
+func (b *Bus) embed(dir string) (err error) {
+	if b.unlock, err = lockDir(dir); err != nil {
+		return err
+	}
+	if b.door, err = openDoor(b.settings, dir, b.log); err != nil {
+		return err
+	}
+	b.conn = b.door.conn
+	return b.door.leaveAddress(dir)
+}
+
+func (b *Bus) join(ctx context.Context) error {
+	options, err := b.settings.clientOptions()
+	if err != nil {
+		return err
+	}
+	options = append(options, nats.Name("jobwatch "+b.process), nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(2),
+		nats.ReconnectWait(500*time.Millisecond))
+	if b.conn, err = nats.Connect(strings.Join(b.settings.URLs, ","), append(options, persistent(b.log)...)...); err != nil {
+		return fmt.Errorf("nats: %w", err)
+	}
+	for !b.conn.IsConnected() {
+		if !sleep(ctx, 50*time.Millisecond) {
+			return fmt.Errorf("no server in nats.urls could be reached: %w", cmp.Or(b.conn.LastError(), ctx.Err()))
+		}
+	}
+	if b.replicas = max(b.settings.Replicas, 1); b.settings.Replicas == 0 && b.conn.ConnectedClusterName() != "" {
+		b.replicas = 3
+	}
+	if b.door, err = openDoor(Settings{}, "", b.log); err != nil {
+		return err
+	}
+	return b.door.relayTo(b.conn)
+}
+
+func (s Settings) clientOptions() ([]nats.Option, error) {
+	var options []nats.Option
+	if s.CredentialsFile != "" {
+		options = append(options, nats.UserCredentials(s.CredentialsFile))
+	}
+	if s.TokenFile != "" {
+		token, err := os.ReadFile(s.TokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("nats.token_file: %w", err)
+		}
+		options = append(options, nats.Token(strings.TrimSpace(string(token))))
+	}
+	remote := slices.ContainsFunc(s.URLs, func(address string) bool {
+		if !strings.Contains(address, "://") {
+			address = "nats://" + address
+		}
+		u, err := url.Parse(address)
+		return err != nil || !Loopback(u.Hostname())
+	})
+	if !s.TLS.Disabled && (remote || s.TLS != TLS{}) {
+		config, err := s.TLS.Config()
+		if err != nil {
+			return nil, fmt.Errorf("nats.tls: %w", err)
+		}
+		options = append(options, nats.Secure(config))
+	}
+	return options, nil
+}
+
+// persistent makes a client try for ever, and fail a publish rather than hold it back:
+// a message that waited in a buffer would lie about when it was sent.
+func persistent(log *zap.Logger) []nats.Option {
+	var last atomic.Value
+	complain := func(_ *nats.Conn, err error) {
+		if err != nil && last.Swap(err.Error()) != err.Error() {
+			log.Warn("trouble with the connection to the bus", zap.Error(err))
+		}
+	}
+	connected := func(*nats.Conn) {
+		last.Store("")
+		log.Info("connected to the bus")
+	}
+	return []nats.Option{
+		nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.IgnoreAuthErrorAbort(), nats.ReconnectBufSize(-1),
+		nats.DisconnectErrHandler(complain), nats.ReconnectErrHandler(complain),
+		nats.ConnectHandler(connected), nats.ReconnectHandler(connected),
+		nats.ErrorHandler(func(c *nats.Conn, _ *nats.Subscription, err error) { complain(c, err) }),
+	}
+}
+
+func (b *Bus) prepare(ctx context.Context) (err error) {
+	if b.format, err = OpenKV[int](ctx, b, Bucket{Name: "format"}); err != nil {
+		return err
+	}
+	version, err := b.format.Once(ctx, "version", formatVersion)
+	if err != nil {
+		return err
+	}
+	if version != formatVersion {
+		return fmt.Errorf("the stored data has format %d, and this jobwatch reads format %d", version, formatVersion)
+	}
+	if b.leases, err = OpenKV[string](ctx, b, Bucket{Name: "leases", ephemeral: true}); err != nil {
+		return err
+	}
+	b.members, err = OpenKV[bool](ctx, b, Bucket{Name: "members", TTL: b.leaseTTL, ephemeral: true})
+	return err
+}
+
+// Connected reports whether NATS can be reached now.
+func (b *Bus) Connected() bool { return b.conn.IsConnected() }
+
+// Close disconnects the nodes and stops the embedded server, which writes out all that it holds.
+func (b *Bus) Close() {
+	b.closing.Do(func() {
+		if b.conn != nil {
+			b.conn.Close()
+		}
+		if b.door != nil {
+			b.door.close()
+		}
+		if b.unlock != nil {
+			b.unlock()
+		}
+	})
+}
+
+// ensureStream makes the stream or brings its limits up to date. Relaxed storage skips the sync of
+// each write, which only the embedded server does: replicas are what keeps an external stream safe.
+func (b *Bus) ensureStream(ctx context.Context, config jetstream.StreamConfig, relaxed bool) error {
+	config.Replicas, config.AllowDirect = b.replicas, true
+	if relaxed && !b.external() && config.Storage == jetstream.FileStorage {
+		config.PersistMode = jetstream.AsyncPersistMode
+	}
+	err := retry(ctx, func(ctx context.Context) error {
+		_, err := b.js.CreateOrUpdateStream(ctx, config)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("stream %s: %w", config.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,252 @@
+package bus
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+)
+
+// The errors of buckets and object stores.
+var (
+	ErrNotFound = errors.New("not found")
+	// ErrConflict means that the key is not at the revision that a write expected.
+	ErrConflict = errors.New("changed by another writer")
+	// ErrUnstorable means that the value is too large, or has no JSON form. Trying again will not help.
+	ErrUnstorable = errors.New("the value cannot be stored")
+)
+
+// Bucket describes a key-value bucket.
+type Bucket struct {
+	Name string
+	// TTL drops an entry that long after its last write. Zero keeps it.
+	TTL time.Duration
+	// MaxBytes drops the entries written longest ago, to stay under it. Zero sets no cap.
+	MaxBytes int64
+	// Relaxed skips the sync of each write, for what can be worked out again after a crash.
+	Relaxed bool
+	// ephemeral is for what means nothing once the only process has gone.
+	ephemeral bool
+}
+
+// KV is a bucket of values, stored as JSON. A key is any text. Calls keep trying until ctx ends.
+type KV[T any] struct {
+	bus *Bus
+	kv  jetstream.KeyValue
+}
+
+// Entry is a key's value at one revision. Revisions grow with each write to the bucket.
+type Entry[T any] struct {
+	Key      string
+	Value    T
+	Revision uint64
+	// Deleted is set only in a watch. Expiry is not reported.
+	Deleted bool
+}
+
+// OpenKV opens a bucket, and makes it if it is new.
+func OpenKV[T any](ctx context.Context, b *Bus, bucket Bucket) (*KV[T], error) {
+	name := streamPrefix + encode(bucket.Name)
+	// The stream is made here because the client's own way cannot relax its storage.
+	config := jetstream.StreamConfig{
+		Name: "KV_" + name, Subjects: []string{"$KV." + name + ".>"}, MaxMsgsPerSubject: 1,
+		MaxAge: bucket.TTL, MaxBytes: bucket.MaxBytes, AllowRollup: true, DenyDelete: true,
+	}
+	if bucket.ephemeral && !b.external() {
+		config.Storage = jetstream.MemoryStorage
+	}
+	if err := b.ensureStream(ctx, config, bucket.Relaxed); err != nil {
+		return nil, err
+	}
+	k := &KV[T]{bus: b}
+	return k, retry(ctx, func(ctx context.Context) (err error) {
+		k.kv, err = b.js.KeyValue(ctx, name)
+		return err
+	})
+}
+
+// keyPrefix keeps a key from being empty.
+const keyPrefix = "k"
+
+// do runs an operation on a key, and translates its errors.
+func (k *KV[T]) do(ctx context.Context, key string, operation func(ctx context.Context, key string) error) error {
+	// The key is part of a subject, and NATS hangs up on a line of 4 kB.
+	if key = keyPrefix + encode(key); len(key) > 3000 {
+		return ErrNotFound
+	}
+	err := retry(ctx, func(ctx context.Context) error { return operation(ctx, key) })
+	refusal, _ := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case errors.Is(err, jetstream.ErrKeyNotFound):
+		return ErrNotFound
+	case errors.Is(err, jetstream.ErrKeyExists), refusal != nil && refusal.ErrorCode == codeWriteInFlight:
+		return ErrConflict
+	}
+	return err
+}
+
+// codeWriteInFlight is a replicated stream's way to refuse a revision that another write is replacing.
+const codeWriteInFlight jetstream.ErrorCode = 10164
+
+// Get returns the key's entry, or ErrNotFound. In a NATS cluster it may be a moment out of date.
+func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
+	var raw jetstream.KeyValueEntry
+	if err := k.do(ctx, key, func(ctx context.Context, key string) (err error) {
+		raw, err = k.kv.Get(ctx, key)
+		return err
+	}); err != nil {
+		return Entry[T]{}, err
+	}
+	return decodeEntry[T](raw)
+}
+
+// Put sets the key's value.
+func (k *KV[T]) Put(ctx context.Context, key string, value T) error {
+	_, err := k.write(ctx, key, value, k.kv.Put)
+	return err
+}
+
+// Create sets a key that has no value, or returns ErrConflict.
+func (k *KV[T]) Create(ctx context.Context, key string, value T) (revision uint64, err error) {
+	return k.write(ctx, key, value, func(ctx context.Context, key string, data []byte) (uint64, error) {
+		return k.kv.Create(ctx, key, data)
+	})
+}
+
+// Update sets a key that is still at the revision, or returns ErrConflict. Revision 0 is a key never written.
+func (k *KV[T]) Update(ctx context.Context, key string, value T, revision uint64) (uint64, error) {
+	return k.write(ctx, key, value, func(ctx context.Context, key string, data []byte) (uint64, error) {
+		return k.kv.Update(ctx, key, data, revision)
+	})
+}
+
+// Once sets a key that has no value, and returns the value that then holds, whoever set it.
+func (k *KV[T]) Once(ctx context.Context, key string, value T) (T, error) {
+	for {
+		if _, err := k.Create(ctx, key, value); !errors.Is(err, ErrConflict) {
+			return value, err
+		}
+		if entry, err := k.Get(ctx, key); !errors.Is(err, ErrNotFound) {
+			return entry.Value, err
+		}
+	}
+}
+
+func (k *KV[T]) write(ctx context.Context, key string, value T, put func(context.Context, string, []byte) (uint64, error)) (revision uint64, err error) {
+	data, err := encodeValue(value)
+	if err != nil {
+		return 0, err
+	}
+	err = k.do(ctx, key, func(ctx context.Context, key string) (err error) {
+		revision, err = put(ctx, key, data)
+		return err
+	})
+	return revision, err
+}
+
+// Delete removes the key. One that is not there is no error.
+func (k *KV[T]) Delete(ctx context.Context, key string) error {
+	return k.do(ctx, key, func(ctx context.Context, key string) error { return k.kv.Delete(ctx, key) })
+}
+
+// List returns every entry, in the order last written.
+func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
+	var entries []Entry[T]
+	places := map[string]int{}
+	c := &cursor{bus: k.bus, stream: "KV_" + k.kv.Bucket(), filter: ">", next: 1}
+	for {
+		if next, err := earliest(ctx, []*cursor{c}); err != nil {
+			return nil, err
+		} else if next == nil {
+			return slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.Deleted }), nil
+		}
+		m := c.pop()
+		entry, err := newEntry[T](m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence)
+		if err != nil {
+			k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
+			continue
+		}
+		// A key that is written during the listing comes twice.
+		if earlier, seen := places[entry.Key]; seen {
+			entries[earlier].Deleted = true
+		}
+		places[entry.Key], entries = len(entries), append(entries, entry)
+	}
+}
+
+// Watch calls each for every entry in the order written, then caughtUp unless it is nil, and then
+// each for every change. It returns when ctx ends, or with the error that broke the watch.
+func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var watcher jetstream.KeyWatcher
+	if err := retry(ctx, func(context.Context) (err error) {
+		watcher, err = k.kv.WatchAll(ctx)
+		return err
+	}); err != nil {
+		return err
+	}
+	// The channel closes once ctx has ended. Leaving earlier would strand the goroutine that fills it.
+	for raw := range watcher.Updates() {
+		if ctx.Err() != nil {
+			continue
+		}
+		if raw == nil {
+			if caughtUp != nil {
+				caughtUp()
+			}
+		} else if entry, err := decodeEntry[T](raw); err != nil {
+			k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
+		} else {
+			each(entry)
+		}
+	}
+	return cmp.Or(ctx.Err(), errors.New("the watch was cut"))
+}
+
+// Values over compressFrom are compressed, which lets an incident of thousands of jobs fit in a message.
+const (
+	compressFrom = 128 << 10
+	zstdMagic    = "\x28\xb5\x2f\xfd"
+)
+
+func encodeValue(value any) ([]byte, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnstorable, err)
+	}
+	if len(data) > compressFrom {
+		data = zstd.EncodeTo(nil, data)
+	}
+	if len(data) > maxBatchBytes {
+		return nil, fmt.Errorf("%w: %d bytes is over the limit of %d", ErrUnstorable, len(data), maxBatchBytes)
+	}
+	return data, nil
+}
+
+func decodeEntry[T any](raw jetstream.KeyValueEntry) (Entry[T], error) {
+	return newEntry[T](raw.Key(), raw.Value(), raw.Revision())
+}
+
+func newEntry[T any](key string, data []byte, revision uint64) (entry Entry[T], err error) {
+	entry = Entry[T]{Key: decode(strings.TrimPrefix(key, keyPrefix)), Revision: revision, Deleted: len(data) == 0}
+	if bytes.HasPrefix(data, []byte(zstdMagic)) {
+		data, err = zstd.DecodeTo(nil, data)
+	}
+	if err == nil && !entry.Deleted {
+		err = json.Unmarshal(data, &entry.Value)
+	}
+	if err != nil {
+		return entry, fmt.Errorf("the value of %q is damaged: %w", entry.Key, err)
+	}
+	return entry, nil
+}

@@ -1,0 +1,157 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// ErrLeaseLost means that another process may now be doing the work.
+var ErrLeaseLost = errors.New("the lease was lost")
+
+// Lease is the right to do one job that only one process may do. Its holder rewrites a key, each time
+// against the last revision. A standby takes a key whose revision it has seen unchanged for the whole
+// TTL, and the holder gives up sooner than that. No two machines' clocks are ever compared.
+type Lease struct {
+	bus  *Bus
+	name string
+	// renewed is when the last write that succeeded was sent.
+	renewed atomic.Pointer[time.Time]
+
+	writing  sync.Mutex
+	revision uint64
+}
+
+// Check returns ErrLeaseLost unless the lease surely still holds. It costs nothing, and comes before
+// each act: a process that was frozen learns here, before its timers have run, that it must stop.
+func (l *Lease) Check() error {
+	renewed, limit := *l.renewed.Load(), l.bus.leaseTTL*4/5
+	// The wall clock is asked as well, because the monotonic one stops while a machine is suspended.
+	if l.bus.external() && max(time.Since(renewed), time.Since(renewed.Round(0))) > limit {
+		return ErrLeaseLost
+	}
+	return nil
+}
+
+// Renew proves, against the bucket's revision, that no other process has taken the lease.
+func (l *Lease) Renew(ctx context.Context) error {
+	if err := l.Check(); err != nil || !l.bus.external() {
+		return err
+	}
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	ctx, cancel := context.WithDeadline(ctx, l.renewed.Load().Add(l.bus.leaseTTL*4/5))
+	defer cancel()
+	err := l.write(ctx, l.bus.process)
+	if errors.Is(err, ErrConflict) {
+		// A write whose answer was lost has moved the revision too.
+		if entry, getErr := l.bus.leases.Get(ctx, l.name); getErr == nil && entry.Value == l.bus.process {
+			l.revision = entry.Revision
+			err = l.write(ctx, l.bus.process)
+		}
+	}
+	if err != nil {
+		if !errors.Is(ctx.Err(), context.Canceled) {
+			l.renewed.Store(&time.Time{})
+		}
+		return errors.Join(ErrLeaseLost, err)
+	}
+	return nil
+}
+
+func (l *Lease) write(ctx context.Context, holder string) error {
+	sent := time.Now()
+	revision, err := l.bus.leases.Update(ctx, l.name, holder, l.revision)
+	if err == nil {
+		l.revision = revision
+		l.renewed.Store(&sent)
+	}
+	return err
+}
+
+// Hold runs work whenever this process has the named lease, until ctx ends. The work's context ends
+// when the lease is lost. When the work returns, the lease is given up and competed for again.
+func (b *Bus) Hold(ctx context.Context, name string, work func(context.Context, *Lease) error) {
+	b.hold(ctx, name, func() bool { return true }, work)
+}
+
+// hold is Hold for a lease that is taken and kept only while it is wanted.
+func (b *Bus) hold(ctx context.Context, name string, wanted func() bool, work func(context.Context, *Lease) error) {
+	for {
+		lease := b.acquire(ctx, name, wanted)
+		if lease == nil {
+			return
+		}
+		b.log.Debug("took a lease", zap.String("lease", name))
+		if err := lease.during(ctx, wanted, work); err != nil && ctx.Err() == nil && wanted() {
+			b.log.Warn("work stopped, and will start again here or in another process", zap.String("lease", name), zap.Error(err))
+		}
+		// The pause gives a standby the first chance.
+		if !sleep(ctx, b.leaseTTL/5) {
+			return
+		}
+	}
+}
+
+func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lease {
+	lease := &Lease{bus: b, name: name}
+	for since := time.Now(); ; {
+		entry, err := b.leases.Get(ctx, name)
+		if err == nil || errors.Is(err, ErrNotFound) {
+			if entry.Revision != lease.revision {
+				lease.revision, since = entry.Revision, time.Now()
+			}
+			free := entry.Value == "" || b.external() && time.Since(since) > b.leaseTTL
+			if free && wanted() && b.yield(ctx) && lease.write(ctx, b.process) == nil {
+				return lease
+			}
+		}
+		if !sleep(ctx, b.leaseTTL/10) {
+			return nil
+		}
+	}
+}
+
+// yield lets a process that holds fewer leases come first, which spreads the work.
+func (b *Bus) yield(ctx context.Context) bool {
+	return !b.external() || sleep(ctx, time.Duration(min(b.held.Load(), 10))*b.leaseTTL/50)
+}
+
+func (l *Lease) during(ctx context.Context, wanted func() bool, work func(context.Context, *Lease) error) error {
+	l.bus.held.Add(1)
+	defer l.bus.held.Add(-1)
+	// Renewal goes on after ctx has ended, for as long as the work takes to wind down.
+	renewing, stopRenewing := context.WithCancel(context.WithoutCancel(ctx))
+	working, stopWork := context.WithCancelCause(ctx)
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		// Behind the lock on its data directory, an embedded server's process has no rival.
+		for l.bus.external() && sleep(renewing, l.bus.leaseTTL/5) {
+			if err := l.Renew(renewing); err != nil {
+				stopWork(err)
+				return
+			}
+			if !wanted() {
+				stopWork(nil)
+			}
+		}
+	})
+	err := work(working, l)
+	if cause := context.Cause(working); cause != nil {
+		err = cause
+	}
+	stopWork(nil)
+	stopRenewing()
+	renewer.Wait()
+
+	releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.bus.leaseTTL/5)
+	defer cancel()
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	_ = l.write(releasing, "") // A lease that is not released runs out.
+	return err
+}

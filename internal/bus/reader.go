@@ -1,0 +1,179 @@
+package bus
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	// readEvery paces a reader that has caught up: the cost at the real pace is per wake-up.
+	readEvery = 250 * time.Millisecond
+	// readEvents is about the most that one Read returns.
+	readEvents = 4096
+	// thinTo is the gap that a shedding reader leaves between a node's device samples.
+	thinTo = 15 * time.Second
+)
+
+// Positions are how far a reader has come in each stream.
+type Positions map[string]Position
+
+// Batch is some events in the order stored, with Cluster and Arrived set. All are valid.
+type Batch struct {
+	Events []event.Event
+	// Senders has an entry for each event: the node whose credential sent it, or empty for a server.
+	Senders []string
+	// Through is when the last message was stored.
+	Through time.Time
+	Dropped Dropped
+}
+
+// Dropped counts what a reader left out.
+type Dropped struct {
+	// Malformed counts messages that could not be decoded, and events that are not valid.
+	Malformed int
+	// Forbidden counts events that their node has no right to send.
+	Forbidden int
+	// Shed counts messages that were skipped under overload, or that the buffer let go unread.
+	Shed int
+}
+
+// Reader merges all of a cluster's streams by the time stored. A sample is held until a later fact,
+// usually the next tick, so the order is the same live, in a backlog, and when work is repeated.
+// One goroutine uses it at a time.
+type Reader struct {
+	cluster   *Cluster
+	facts     *cursor
+	samples   []*cursor
+	positions Positions
+	batch     Batch
+	log       *zap.Logger
+	complain  rate.Sometimes
+	polled    time.Time
+
+	// round counts the times that the facts were read to their end. It orders messages where clocks
+	// cannot: a sample fetched before one round was stored before every fact that is new after it.
+	round, factsRound int
+	fetched           map[*cursor]fetchedAt
+	// kept is when each subject's last message was let through. It is nil unless shedding.
+	kept map[string]time.Time
+}
+
+type fetchedAt struct {
+	next  uint64
+	round int
+}
+
+// NewReader resumes after the positions. With none, it starts at the oldest message.
+func (c *Cluster) NewReader(ctx context.Context, from Positions) (*Reader, error) {
+	r := &Reader{
+		cluster: c, positions: Positions{}, fetched: map[*cursor]fetchedAt{}, log: c.bus.log,
+		facts: c.cursor(c.factsStream(), everySubject), complain: rate.Sometimes{First: 20, Interval: 10 * time.Second},
+	}
+	maps.Copy(r.positions, from)
+	for shard := range c.shards {
+		r.samples = append(r.samples, c.cursor(c.samplesStream(shard), everySubject))
+	}
+	for _, cursor := range append([]*cursor{r.facts}, r.samples...) {
+		if err := cursor.seek(ctx, from[cursor.stream]); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+func (c *Cluster) cursor(stream, filter string) *cursor {
+	return &cursor{bus: c.bus, stream: stream, filter: filter}
+}
+
+// Positions are those just after the last Batch.
+func (r *Reader) Positions() Positions { return maps.Clone(r.positions) }
+
+// Shed turns on or off the thinning of nodes' device samples. Facts and steps are never shed.
+func (r *Reader) Shed(on bool) {
+	if !on {
+		r.kept = nil
+	} else if r.kept == nil {
+		r.kept = map[string]time.Time{}
+	}
+}
+
+// Read waits for the next messages, through any outage of NATS. The batch's slices are reused by the
+// next call, but not what its events point to. After an error, the reader is of no more use.
+func (r *Reader) Read(ctx context.Context) (*Batch, error) {
+	r.batch = Batch{Events: r.batch.Events[:0], Senders: r.batch.Senders[:0]}
+	if err := r.awaitFacts(ctx); err != nil {
+		return nil, err
+	}
+	for len(r.facts.buffer) > 0 && len(r.batch.Events) < readEvents {
+		next, err := earliest(ctx, r.samples)
+		if err != nil {
+			return nil, err
+		}
+		if next == nil || r.facts.buffer[0].Stored.Before(next.buffer[0].Stored) {
+			next = r.overdue()
+		}
+		r.take(next)
+	}
+	return &r.batch, ctx.Err()
+}
+
+// overdue returns a cursor whose samples only seem newer than the next fact, because a clock was set
+// back. With none, it is the turn of the facts.
+func (r *Reader) overdue() *cursor {
+	for _, c := range r.samples {
+		if r.fetched[c].next != c.next {
+			r.fetched[c] = fetchedAt{c.next, r.round}
+		}
+		if len(c.buffer) > 0 && r.fetched[c].round < r.factsRound {
+			return c
+		}
+	}
+	return r.facts
+}
+
+func (r *Reader) awaitFacts(ctx context.Context) error {
+	for len(r.facts.buffer) == 0 {
+		if r.facts.drained && !sleep(ctx, readEvery-time.Since(r.polled)) {
+			return ctx.Err()
+		}
+		r.polled, r.factsRound = time.Now(), r.round
+		if err := r.facts.fill(ctx); err != nil {
+			return err
+		}
+		if r.facts.drained {
+			r.round++
+		}
+		for _, c := range r.samples {
+			c.drained = false
+		}
+	}
+	return nil
+}
+
+func (r *Reader) take(from *cursor) {
+	m := from.pop()
+	if last := r.positions[from.stream].Sequence; last > 0 && m.Sequence > last {
+		r.batch.Dropped.Shed += int(m.Sequence - last - 1)
+	}
+	r.positions[from.stream], r.batch.Through = m.Position, m.Stored
+	if r.kept != nil && strings.HasSuffix(m.subject, "."+devicesClass) && senderNode(m.subject) != "" {
+		if m.Stored.Sub(r.kept[m.subject]) < thinTo {
+			r.batch.Dropped.Shed++
+			return
+		}
+		r.kept[m.subject] = m.Stored
+	}
+	if err := r.batch.add(r.cluster.name, m); err != nil {
+		r.complain.Do(func() {
+			r.log.Warn("left out of a message", zap.String("stream", from.stream), zap.Uint64("sequence", m.Sequence),
+				zap.String("subject", m.subject), zap.Error(err))
+		})
+	}
+}

@@ -1,0 +1,63 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// retry repeats an attempt until it succeeds, fails for good, or ctx ends.
+func retry(ctx context.Context, attempt func(context.Context) error) error {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 2 * time.Second}
+	for {
+		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := attempt(bounded)
+		cancel()
+		if err == nil || permanent(err) {
+			return err
+		}
+		if !sleep(ctx, pauses.NextBackOff()) {
+			return errors.Join(err, ctx.Err())
+		}
+	}
+}
+
+// The codes with which JetStream says that waiting will not help.
+const (
+	codeStorageExceeded jetstream.ErrorCode = 10047
+	codeInvalidConfig   jetstream.ErrorCode = 10052
+	codeNotClustered    jetstream.ErrorCode = 10074
+	// codeNoPeers is a bad request by its status, but passes once the cluster's servers are all up.
+	codeNoPeers jetstream.ErrorCode = 10005
+)
+
+func permanent(err error) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch refusal.ErrorCode {
+		case codeStorageExceeded, codeInvalidConfig, codeNotClustered:
+			return true
+		case codeNoPeers:
+			return false
+		}
+		return refusal.Code == http.StatusBadRequest
+	}
+	return errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, ErrRefused) ||
+		errors.Is(err, jetstream.ErrKeyNotFound) || errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrInvalidKey)
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
