@@ -1,0 +1,244 @@
+package message
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// headline is a finding's, made whole.
+func headline(f event.Finding) string {
+	if f.Job != "" && f.Headline != "" {
+		return "job " + f.Job + " " + f.Headline
+	}
+	return f.Headline
+}
+
+func (w wording) verdict() string {
+	var cause, blame, history string
+	// A job's lone symptom is not its own cause, and the title has already said it.
+	explains := slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind != w.cause.Kind })
+	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(w.Title, w.cause.Headline)) {
+		cause = sentence("Probable cause: " + headline(w.cause))
+	}
+	suspected := slices.ContainsFunc(w.Jobs, func(j alerting.Job) bool { return j.Job == w.cause.Suspect })
+	switch {
+	case w.cause.Suspect != "" && (suspected || w.delivery.Viewer.Operator):
+		blame = sentence("The load probably comes from job " + w.cause.Suspect)
+	case w.delivery.Viewer.Operator:
+	case w.cause.Kind == event.TelemetryLost:
+		blame = "This is a gap in monitoring, and probably not your code."
+	case w.Infrastructure && w.Shared:
+		blame = "The fault is in something that jobs share, so it is probably not your code."
+	case w.Infrastructure:
+		blame = "The fault is in the cluster, so it is probably not your code."
+	}
+	if w.Repeats > 0 {
+		history = "The same device was the cause of " + count(w.Repeats, "earlier incident") + " in the last 90 days."
+	}
+	return sentences(cause, blame, history)
+}
+
+// evidence gives one finding of each kind before it gives a second of any.
+func (w wording) evidence() []string {
+	var firsts, others []string
+	kinds, said := map[event.Kind]bool{}, map[string]bool{"": true}
+	several := len(w.Jobs) > 1 || len(w.nodes()) > 1
+	for _, f := range w.Findings {
+		text := cmp.Or(f.Summary, headline(f))
+		if subject := cmp.Or(f.Job, f.Node); several && text != "" && !strings.Contains(text, subject) {
+			if f.Job != "" {
+				subject = "Job " + subject
+			}
+			text = subject + ": " + text
+		}
+		if said[text] {
+			continue
+		}
+		if kinds[f.Kind] {
+			others = append(others, text)
+		} else {
+			firsts = append(firsts, text)
+		}
+		kinds[f.Kind], said[text] = true, true
+	}
+	all := append(firsts, others...)
+	shown := all[:min(len(all), maxEvidence)]
+	for i := range shown {
+		shown[i] = sentence(shown[i])
+	}
+	if rest := len(all) - len(shown); rest > 0 {
+		shown = append(shown, "And "+count(rest, "more finding")+".")
+	}
+	return shown
+}
+
+func (w wording) quote() string {
+	for _, f := range w.Findings {
+		if f.Quote != "" {
+			return excerpt(f.Quote)
+		}
+	}
+	return ""
+}
+
+func (w wording) facts() []Fact {
+	var facts []Fact
+	add := func(label, value string) {
+		if value != "" {
+			facts = append(facts, Fact{label, line(value, maxTitle)})
+		}
+	}
+	if len(w.Jobs) == 1 {
+		add("Job", describe(w.Jobs[0]))
+	} else if len(w.Jobs) > 1 {
+		add("Jobs", fmt.Sprint(len(w.Jobs)))
+	}
+	add("Where", w.where())
+	add("When", w.period())
+	add("Last step", w.lastStep())
+	add("GPU-hours lost", w.lost())
+	add("Acknowledged", w.mark(w.Acknowledged))
+	add("Marked a false alarm", w.mark(w.FalseAlarm))
+	add("Cluster", cmp.Or(w.Cluster, w.delivery.Cluster))
+	return facts
+}
+
+func describe(j alerting.Job) string {
+	text := line(j.Job, maxName)
+	if j.Name != "" {
+		text += " “" + line(j.Name, maxName) + "”"
+	}
+	details := distinct([]string{line(j.User, maxName), line(j.Account, maxName)})
+	if j.Attempt > 0 {
+		details = append(details, "after "+count(j.Attempt, "restart"))
+	}
+	if len(details) > 0 {
+		text += " (" + strings.Join(details, ", ") + ")"
+	}
+	return text
+}
+
+// nodes are those on which the cause's kind was found.
+func (w wording) nodes() []string {
+	nodes := []string{w.cause.Node}
+	for _, f := range w.Findings {
+		if f.Kind == w.cause.Kind {
+			nodes = append(nodes, f.Node)
+		}
+	}
+	return distinct(nodes)
+}
+
+func (w wording) where() string {
+	device := w.cause.Device
+	if device != "" && (w.cause.Family == event.FamilyGPU || w.cause.Job != "" && w.cause.Family == "") {
+		device = "GPU " + device
+	}
+	place := strings.Join(distinct([]string{device, listed(w.nodes(), 4)}), " on ")
+	if w.cause.Rank != nil {
+		place = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *w.cause.Rank, place), ", ")
+	}
+	return place
+}
+
+func (w wording) lastStep() string {
+	if len(w.Jobs) != 1 {
+		return ""
+	}
+	step := w.Jobs[0].LastStep
+	for _, f := range w.Findings {
+		step = cmp.Or(step, f.DetectedStep)
+	}
+	if step == nil {
+		return ""
+	}
+	return fmt.Sprint(*step)
+}
+
+func (w wording) lost() string {
+	var lost string
+	switch hours := w.GPUHoursLost; {
+	case hours >= 10:
+		lost = fmt.Sprintf("about %.0f", hours)
+	case hours >= 0.01:
+		lost = fmt.Sprintf("about %.2g", hours)
+	default:
+		return ""
+	}
+	if !w.resolved() {
+		lost += " so far"
+	}
+	return lost
+}
+
+func (w wording) mark(m *alerting.Mark) string {
+	if m == nil {
+		return ""
+	}
+	return strings.TrimSuffix("by "+cmp.Or(m.By, "somebody")+" at "+w.clock.at(m.At)+": "+m.Note, ": ")
+}
+
+// jobList puts the jobs that lost most first.
+func (w wording) jobList() []Item {
+	if len(w.Jobs) < 2 {
+		return nil
+	}
+	jobs := slices.Clone(w.Jobs)
+	slices.SortStableFunc(jobs, func(a, b alerting.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) })
+	var items []Item
+	for _, job := range jobs[:min(len(jobs), maxItems)] {
+		text := "Job " + describe(job)
+		if job.LastStep != nil {
+			text += fmt.Sprintf(", last step %d", *job.LastStep)
+		}
+		items = append(items, Item{Text: text})
+	}
+	if rest := len(jobs) - len(items); rest > 0 {
+		items = append(items, Item{Text: "And " + count(rest, "more job") + "."})
+	}
+	return items
+}
+
+func (w wording) next(library *runbooks.Library) string {
+	operator := w.delivery.Viewer.Operator
+	switch {
+	case w.Outcome == alerting.OutcomeRecovered && operator && w.Repeats > 0:
+		return "Nothing is urgent, but this fault keeps coming back: have the device looked at."
+	case w.Outcome == alerting.OutcomeRecovered:
+		return "Nothing to do now. You will be told if it comes back."
+	case w.Outcome == alerting.OutcomeJobEnded && !w.crashed() && !operator:
+		return "Check the job's output and its last checkpoint, and read the runbook before you resubmit."
+	case library == nil:
+		return ""
+	}
+	return sentence(library.Next(w.cause, operator))
+}
+
+func (w wording) why() string {
+	for _, told := range w.Recipients {
+		if told.Recipient == w.delivery.Recipient && len(told.Why) > 0 {
+			return sentence("Why you got this: " + listed(told.Why, 3))
+		}
+	}
+	return role(w.delivery.Viewer)
+}
+
+func role(v alerting.Viewer) string {
+	switch {
+	case v.Operator:
+		return "Why you got this: you are an operator of the cluster."
+	case v.User != "":
+		return "Why you got this: it concerns a job of yours."
+	case len(v.Accounts) > 0:
+		return sentence("Why you got this: you are a contact for " + listed(v.Accounts, 3))
+	case len(v.Runs) > 0:
+		return "Why you got this: you are subscribed to the job."
+	}
+	return ""
+}

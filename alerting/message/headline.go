@@ -1,0 +1,182 @@
+package message
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// wording is one incident as it is put to one recipient.
+type wording struct {
+	*alerting.Incident
+	delivery alerting.Delivery
+	cause    event.Finding
+	clock    clock
+}
+
+func status(i *alerting.Incident) (string, Tone) {
+	if i.State == alerting.StateResolved {
+		switch i.Outcome {
+		case alerting.OutcomeRecovered:
+			return "Recovered", ToneGood
+		case alerting.OutcomeJobEnded:
+			return "Job ended", ToneNeutral
+		}
+		return "Outcome unknown", ToneNeutral
+	}
+	return severity(i)
+}
+
+func severity(i *alerting.Incident) (string, Tone) {
+	switch i.Severity {
+	case event.Critical:
+		return "Critical", ToneCritical
+	case event.Warning:
+		return "Warning", ToneWarning
+	}
+	return "Info", ToneNeutral
+}
+
+func (w wording) resolved() bool { return w.State == alerting.StateResolved }
+
+// status is the incident's, but a crash stays a crash: that the job then ended is no relief.
+func (w wording) status() (string, Tone) {
+	if w.Outcome == alerting.OutcomeJobEnded && w.crashed() && w.delivery.Reason != alerting.ReasonResolved {
+		return severity(w.Incident)
+	}
+	return status(w.Incident)
+}
+
+func (w wording) crashed() bool {
+	return slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind == event.TrainingCrashed })
+}
+
+// title is the incident's, with the jobs in front where it speaks only of a device.
+func (w wording) title() string {
+	title := line(cmp.Or(w.Title, w.cause.Headline, string(w.cause.Kind)), maxTitle)
+	switch ids := w.jobIDs(); {
+	case len(ids) == 0, strings.Contains(strings.ToLower(title), "job"):
+		return title
+	case len(ids) == 1:
+		return "Job " + ids[0] + ": " + title
+	default:
+		return "Jobs " + listed(ids, 2) + ": " + title
+	}
+}
+
+func (w wording) jobIDs() []string {
+	ids := make([]string, len(w.Jobs))
+	for i, job := range w.Jobs {
+		ids[i] = line(job.Job, maxName)
+	}
+	return distinct(ids)
+}
+
+func (w wording) subject() string {
+	label, _ := w.status()
+	grade, _ := severity(w.Incident)
+	switch reason := w.delivery.Reason; {
+	case w.resolved() && First(w.delivery) && label != grade:
+		label = grade + ", " + strings.ToLower(label)
+	case w.resolved():
+	case reason == alerting.ReasonUpdated:
+		label += ", update"
+	case reason == alerting.ReasonReminder:
+		label += ", still open"
+	case reason == alerting.ReasonEscalated:
+		label += ", escalated"
+	case reason == alerting.ReasonFallback:
+		label += ", undelivered"
+	}
+	subject := "[" + label + "] " + w.title()
+	if period := w.period(); period != "" {
+		subject += " (" + period + ")"
+	}
+	return subject
+}
+
+// onset is when the earliest finding began. It is zero for a log with no clock.
+func (w wording) onset() time.Time {
+	onset := w.Opened
+	for _, f := range w.Findings {
+		if !f.Onset.IsZero() && (onset.IsZero() || f.Onset.Before(onset)) {
+			onset = f.Onset
+		}
+	}
+	return onset
+}
+
+func (w wording) period() string {
+	switch onset := w.onset(); {
+	case onset.IsZero() && w.cause.OnsetStep != nil:
+		return fmt.Sprintf("since step %d", *w.cause.OnsetStep)
+	case onset.IsZero():
+		return ""
+	case w.cause.Kind == event.TrainingCrashed:
+		return "at " + w.clock.at(onset)
+	case w.resolved() && w.Resolved.After(onset):
+		return "from " + w.clock.at(onset) + ", for " + span(w.Resolved.Sub(onset))
+	case w.resolved():
+		return "at " + w.clock.at(onset)
+	default:
+		return "since " + w.clock.at(onset)
+	}
+}
+
+func (w wording) news() string {
+	var reason string
+	switch w.delivery.Reason {
+	case alerting.ReasonUpdated:
+		reason = "This incident has changed since the last message."
+	case alerting.ReasonReminder:
+		reason = "This is still going on, and nobody has acknowledged it."
+	case alerting.ReasonEscalated:
+		reason = "Nobody has acknowledged this, so it has been escalated to you."
+	case alerting.ReasonFallback:
+		reason = w.undelivered()
+	}
+	return sentences(reason, w.ending())
+}
+
+func (w wording) undelivered() string {
+	var failures []string
+	for _, told := range w.delivery.Undelivered {
+		failure := line(told.To, maxName) + " by " + line(told.Channel, maxName)
+		if told.Error != "" {
+			failure += " (" + line(told.Error, maxTitle) + ")"
+		}
+		failures = append(failures, failure)
+	}
+	return "This alert could not be delivered to " + cmp.Or(listed(failures, 3), "its recipient") + ". Please pass it on."
+}
+
+func (w wording) ending() string {
+	if !w.resolved() {
+		return ""
+	}
+	at := ""
+	if !w.Resolved.IsZero() {
+		at = " at " + w.clock.at(w.Resolved)
+	}
+	switch w.Outcome {
+	case alerting.OutcomeRecovered:
+		return "Recovered: the fault cleared" + at + "."
+	case alerting.OutcomeJobEnded:
+		ended := "The job ended" + at
+		if len(w.Jobs) > 1 {
+			ended = "The jobs ended" + at
+		} else if len(w.Jobs) == 1 && w.Jobs[0].State.Ended() {
+			ended += " (" + line(strings.ReplaceAll(string(w.Jobs[0].State), "_", " "), maxName) + ")"
+		}
+		if w.crashed() {
+			return ended + "."
+		}
+		return ended + ". The fault was not seen to clear."
+	}
+	return "Closed" + at + " because nothing more was heard from the source. The fault may still be there."
+}

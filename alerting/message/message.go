@@ -1,0 +1,166 @@
+// Package message words a delivery once, for every channel. All of a Message is plain text with no
+// control characters, of bounded length. Each channel escapes it for its own markup.
+package message
+
+import (
+	"context"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Message is what one recipient is told.
+type Message struct {
+	Delivery alerting.Delivery
+	// Subject says alone what happened to which job, and since when.
+	Subject string
+	// News says why this message is sent. It is empty in a plain first message about an open incident.
+	News string
+
+	// The rest describes the incident as it stands, whatever the reason for the message.
+
+	// Status is a word or two, such as "Critical" or "Recovered".
+	Status string
+	Tone   Tone
+	Title  string
+	// Verdict names the probable cause, and says whose fault it probably is.
+	Verdict  string
+	Evidence []string
+	// Quote is text from outside. It alone may have several lines.
+	Quote string
+	Facts []Fact
+	// Items are the jobs of an incident that has several, or the incidents of a digest.
+	Items []Item
+	Next  string
+	// Why says what makes this person a recipient.
+	Why string
+	// Runbook is a link or, with no server, a command.
+	Runbook string
+	Links   Links
+
+	chart func(context.Context) ([]byte, error)
+}
+
+// Tone picks a message's colour and symbol.
+type Tone string
+
+// The tones.
+const (
+	ToneCritical Tone = "critical"
+	ToneWarning  Tone = "warning"
+	ToneGood     Tone = "good"
+	ToneNeutral  Tone = "neutral"
+)
+
+// Fact is a labelled value.
+type Fact struct{ Label, Value string }
+
+// Item is a line of a list, with a link where there is one.
+type Item struct{ Text, Link string }
+
+// Links lead one recipient to one incident. Any of them may be empty.
+type Links struct{ Incident, Acknowledge, Mute string }
+
+// Composer makes messages. Its zero value works, without next steps, links or charts.
+type Composer struct {
+	Runbooks *runbooks.Library
+	// Links gives the recipient's links to the delivery's incident, or to one in its digest.
+	Links func(alerting.Delivery, *alerting.Incident) Links
+	// Chart draws the delivery's incident as a PNG. It may return nothing.
+	Chart func(context.Context, alerting.Delivery) ([]byte, error)
+	// Zone is the time zone that people read, by default this host's.
+	Zone *time.Location
+}
+
+// Compose words a delivery.
+func (c Composer) Compose(d alerting.Delivery) Message {
+	if d.Incident == nil {
+		return c.digest(d)
+	}
+	w := wording{Incident: d.Incident, delivery: d, clock: newClock(c.Zone, d.Created), cause: causeOf(d.Incident)}
+	m := Message{
+		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), Verdict: w.verdict(),
+		Evidence: w.evidence(), Quote: w.quote(), Facts: w.facts(), Items: w.jobList(), Next: w.next(c.Runbooks),
+		Why: w.why(), Runbook: line(w.Runbook, maxLink), Links: c.links(d, d.Incident),
+	}
+	m.Status, m.Tone = w.status()
+	if c.Chart != nil {
+		m.chart = func(ctx context.Context) ([]byte, error) { return c.Chart(ctx, d) }
+	}
+	return m
+}
+
+// links leaves out the actions that no longer apply.
+func (c Composer) links(d alerting.Delivery, incident *alerting.Incident) Links {
+	if c.Links == nil {
+		return Links{}
+	}
+	links := c.Links(d, incident)
+	if incident.State == alerting.StateResolved {
+		return Links{Incident: links.Incident}
+	}
+	if incident.Acknowledged != nil {
+		links.Acknowledge = ""
+	}
+	return links
+}
+
+// causeOf is the incident's first finding or, in a view that shows none, what its Cause says.
+func causeOf(i *alerting.Incident) event.Finding {
+	if len(i.Findings) > 0 {
+		return i.Findings[0]
+	}
+	return event.Finding{Kind: i.Cause.Kind, Node: i.Cause.Node, Device: i.Cause.Device, Job: i.Cause.Job, Rank: i.Cause.Rank}
+}
+
+// Chart returns the incident's chart as a PNG, or nothing if it fails or is not ready in time.
+func (m Message) Chart(ctx context.Context, patience time.Duration) []byte {
+	if m.chart == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	drawn := make(chan []byte, 1)
+	go func() {
+		var png []byte
+		defer func() {
+			_ = recover() // A chart library's panic on odd data must not cost the alert.
+			drawn <- png
+		}()
+		if image, err := m.chart(ctx); err == nil && len(image) <= maxChartBytes {
+			png = image
+		}
+	}()
+	select {
+	case png := <-drawn:
+		return png
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// Quiet reports whether a delivery only keeps an earlier message current, and has nothing new to tell a person.
+func Quiet(d alerting.Delivery) bool {
+	return d.Reason == alerting.ReasonEdited || d.Reason == alerting.ReasonRefreshed
+}
+
+// First reports whether a delivery can be the recipient's first about its incident.
+func First(d alerting.Delivery) bool {
+	return d.Reason == alerting.ReasonOpened || d.Reason == alerting.ReasonEscalated || d.Reason == alerting.ReasonFallback
+}
+
+// ReasonTest marks the message that proves a channel.
+const ReasonTest alerting.Reason = "test"
+
+// Test is a message that shows a recipient that alerts reach them.
+func Test(to alerting.Recipient, now time.Time) Message {
+	const title = "Test message from jobwatch"
+	return Message{
+		Delivery: alerting.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: ReasonTest},
+		Subject:  title, Status: "Test", Tone: ToneGood, Title: title,
+		Verdict: "Alerts will reach you here. Nothing is wrong, and there is nothing to do.",
+		Why:     "You got this because somebody ran jobwatch doctor.",
+	}
+}
