@@ -1,0 +1,223 @@
+// Package courier sends deliveries. Each recipient has a queue and retries of their own, so a dead
+// channel or address delays no other. The caller keeps each delivery on disk until it is given a Result.
+package courier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Config is what a Courier needs. All of it is optional.
+type Config struct {
+	Channels channel.Set
+	Composer message.Composer
+	// Terminal shows the messages of channels that are not configured.
+	Terminal io.Writer
+	// Threads outlive a restart if the store does. By default they are kept in memory.
+	Threads ThreadStore
+	// Done is told how each delivery ended, before that recipient's next is sent. Recipients call it concurrently.
+	Done func(Result)
+	Log  *zap.Logger
+}
+
+// Outcome is how a delivery ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Delivered Outcome = "delivered"
+	// Failed is final: the channel refused the message, or stayed away for a day.
+	Failed Outcome = "failed"
+	// Dropped is no cause for alarm: a superseded or failed edit or refresh, or an optional delivery that failed.
+	Dropped Outcome = "dropped"
+)
+
+// Result is the end of a delivery.
+type Result struct {
+	Delivery alerting.Delivery
+	Outcome  Outcome
+	Err      error
+}
+
+// Command is what the engine must be told of the result, if anything.
+func (r Result) Command() (event.Command, bool) {
+	d := r.Delivery
+	command := event.Command{Action: event.ActionDelivered, ID: d.ID, Channel: d.Channel, To: d.To}
+	if d.Incident != nil {
+		command.Incident = d.Incident.ID
+	}
+	if r.Err != nil {
+		command.Action, command.Note = event.ActionUndeliverable, message.Shorten(r.Err.Error(), 300)
+	}
+	return command, !message.Quiet(d)
+}
+
+// Health is the state of one channel, or of one named webhook.
+type Health struct {
+	Channel           string
+	Pending           int
+	Delivered, Failed int64
+	// LastSuccess is zero until something has been sent, and the channel's health is then unknown.
+	LastSuccess time.Time
+	// Error is that of the latest attempt, and empty if it worked.
+	Error string
+}
+
+// maxSending bounds the messages in flight on one lane.
+const maxSending = 16
+
+// lane is what the recipients of one service share.
+type lane struct {
+	slots  chan struct{}
+	health Health
+}
+
+// Courier sends what it is given until it is closed.
+type Courier struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	threads ThreadStore
+	done    func(Result)
+	log     *zap.Logger
+	screen  *terminal
+
+	mu       sync.Mutex
+	channels channel.Set
+	composer message.Composer
+	queues   map[alerting.Recipient]*queue
+	lanes    map[string]*lane
+	// idle is closed while there are no queues.
+	idle chan struct{}
+}
+
+// New returns a courier that is ready for deliveries.
+func New(config Config) *Courier {
+	c := &Courier{
+		threads: config.Threads, done: config.Done, log: cmp.Or(config.Log, zap.NewNop()), screen: &terminal{out: config.Terminal},
+		queues: map[alerting.Recipient]*queue{}, lanes: map[string]*lane{}, idle: make(chan struct{}),
+	}
+	if c.threads == nil {
+		c.threads = &memoryThreads{}
+	}
+	if c.done == nil {
+		c.done = func(Result) {}
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	close(c.idle)
+	c.Reconfigure(config.Channels, config.Composer)
+	return c
+}
+
+// Add queues a delivery, unless its id is already waiting. It never blocks.
+func (c *Courier) Add(d alerting.Delivery) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return
+	}
+	q := c.queues[d.Recipient]
+	if q == nil {
+		if len(c.queues) == 0 {
+			c.idle = make(chan struct{})
+		}
+		q = newQueue(d.Recipient, c.lane(d.Recipient))
+		c.queues[d.Recipient] = q
+		c.workers.Go(func() { c.work(q) })
+	}
+	q.add(&parcel{Delivery: d})
+}
+
+func (c *Courier) lane(to alerting.Recipient) *lane {
+	name := to.Channel
+	if name == alerting.ChannelWebhook {
+		name += " " + to.To
+	}
+	if c.lanes[name] == nil {
+		c.lanes[name] = &lane{slots: make(chan struct{}, maxSending), health: Health{Channel: name}}
+	}
+	return c.lanes[name]
+}
+
+// Reconfigure swaps the channels. What is waiting is retried at once, unless a service asked for a delay.
+func (c *Courier) Reconfigure(channels channel.Set, composer message.Composer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.channels, c.composer = channels, composer
+	for name := range channels {
+		if name != alerting.ChannelWebhook {
+			c.lane(alerting.Recipient{Channel: name})
+		}
+	}
+	for _, q := range c.queues {
+		q.hurry()
+	}
+}
+
+// Drain waits until nothing is left to send. When ctx ends first, it says what is left.
+func (c *Courier) Drain(ctx context.Context) error {
+	c.mu.Lock()
+	idle := c.idle
+	for _, q := range c.queues {
+		q.hurry()
+	}
+	c.mu.Unlock()
+	select {
+	case <-idle:
+		return nil
+	case <-ctx.Done():
+	case <-c.ctx.Done():
+	}
+	var left []error
+	for _, h := range c.Health() {
+		if h.Pending > 0 {
+			left = append(left, fmt.Errorf("%s: %d not sent: %s", h.Channel, h.Pending, cmp.Or(h.Error, "no answer in time")))
+		}
+	}
+	return errors.Join(left...)
+}
+
+// Close stops sending. Deliveries that are left get no Result, so the caller still holds them.
+func (c *Courier) Close() {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.workers.Wait()
+}
+
+// Health lists the channels by name.
+func (c *Courier) Health() []Health {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var all []Health
+	for _, name := range slices.Sorted(maps.Keys(c.lanes)) {
+		all = append(all, c.lanes[name].health)
+	}
+	return all
+}
+
+// SendTest sends one test message, with no retry.
+func SendTest(ctx context.Context, channels channel.Set, to alerting.Recipient) error {
+	ch := channels[to.Channel]
+	if ch == nil {
+		return fmt.Errorf("%s is not configured", to.Channel)
+	}
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	_, err := ch.Send(ctx, message.Test(to, time.Now()), nil)
+	return err
+}

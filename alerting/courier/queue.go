@@ -1,0 +1,133 @@
+package courier
+
+import (
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+)
+
+// parcel is a delivery on its way.
+type parcel struct {
+	alerting.Delivery
+	// own marks an edit that the courier queued by itself, of which the caller knows nothing.
+	own bool
+	// firstTried starts the day after which it is given up. Time that jobwatch was down does not count.
+	firstTried time.Time
+}
+
+// queue is what one recipient is owed. The Courier's lock guards it.
+type queue struct {
+	to   alerting.Recipient
+	lane *lane
+	wake chan struct{}
+	ids  map[string]bool
+	// news goes out in order, and ahead of upkeep: the edits and refreshes, at most one for a thread.
+	news, upkeep []*parcel
+	// superseded are waiting only for their Result.
+	superseded []*parcel
+	// Slack limits edits apart from posts, so a refused edit must not hold up a new alert.
+	sendPace, editPace pace
+}
+
+// pace says when the next attempt may be made.
+type pace struct {
+	backoff *backoff.ExponentialBackOff
+	// retryAt is our own choice, and notBefore the service's demand.
+	retryAt, notBefore time.Time
+}
+
+func newPace() pace {
+	return pace{backoff: &backoff.ExponentialBackOff{
+		InitialInterval: time.Second, Multiplier: 1.7, RandomizationFactor: 0.2, MaxInterval: 50 * time.Second,
+	}}
+}
+
+func (p *pace) failed(now time.Time, demanded time.Duration) {
+	p.retryAt, p.notBefore = now.Add(p.backoff.NextBackOff()), now.Add(min(demanded, giveUpAfter))
+}
+
+func (p *pace) wait(now time.Time) time.Duration {
+	return max(p.retryAt.Sub(now), p.notBefore.Sub(now))
+}
+
+func newQueue(to alerting.Recipient, lane *lane) *queue {
+	return &queue{to: to, lane: lane, wake: make(chan struct{}, 1), ids: map[string]bool{}, sendPace: newPace(), editPace: newPace()}
+}
+
+func (q *queue) paceOf(p *parcel) *pace {
+	if p.Reason == alerting.ReasonEdited {
+		return &q.editPace
+	}
+	return &q.sendPace
+}
+
+// add queues a parcel. Every delivery carries the whole incident, so it supersedes its thread's upkeep.
+func (q *queue) add(p *parcel) {
+	if p.ID != "" && q.ids[p.ID] {
+		return
+	}
+	q.ids[p.ID] = true
+	q.lane.health.Pending++
+	if i := slices.IndexFunc(q.upkeep, p.sameThread); i >= 0 {
+		q.superseded = append(q.superseded, q.upkeep[i])
+		q.upkeep = slices.Delete(q.upkeep, i, i+1)
+	}
+	if message.Quiet(p.Delivery) {
+		q.upkeep = append(q.upkeep, p)
+	} else {
+		q.news = append(q.news, p)
+	}
+	q.signal()
+}
+
+func (p *parcel) sameThread(other *parcel) bool { return p.Thread != "" && p.Thread == other.Thread }
+
+func (q *queue) holdsThreadOf(p *parcel) bool {
+	return slices.ContainsFunc(q.news, p.sameThread) || slices.ContainsFunc(q.upkeep, p.sameThread)
+}
+
+// take removes the next parcel if it is due, and otherwise says how long to wait.
+func (q *queue) take(now time.Time) (*parcel, time.Duration) {
+	list := &q.news
+	if len(q.news) == 0 {
+		list = &q.upkeep
+	}
+	p := (*list)[0]
+	if wait := q.paceOf(p).wait(now); wait > 0 {
+		return nil, wait
+	}
+	*list = (*list)[1:]
+	return p, 0
+}
+
+// putBack returns a parcel that is to be tried again.
+func (q *queue) putBack(p *parcel) {
+	switch {
+	case !message.Quiet(p.Delivery):
+		q.news = slices.Insert(q.news, 0, p)
+	case q.holdsThreadOf(p):
+		q.superseded = append(q.superseded, p)
+	default:
+		q.upkeep = append(q.upkeep, p)
+	}
+}
+
+// hurry forgets our own backoff, but not a service's demand.
+func (q *queue) hurry() {
+	for _, p := range []*pace{&q.sendPace, &q.editPace} {
+		p.retryAt = time.Time{}
+		p.backoff.Reset()
+	}
+	q.signal()
+}
+
+func (q *queue) signal() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,174 @@
+package courier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+)
+
+const (
+	sendTimeout = 45 * time.Second
+	giveUpAfter = 24 * time.Hour
+)
+
+// work sends one recipient's parcels until there are none.
+func (c *Courier) work(q *queue) {
+	for c.ctx.Err() == nil {
+		superseded, p, wait, more := c.next(q)
+		switch {
+		case !more:
+			return
+		case superseded != nil:
+			for _, p := range superseded {
+				c.finish(q, p, Dropped, nil)
+			}
+		case p != nil:
+			// A send that Close cut short says nothing about the channel.
+			if err := c.send(q, p); err == nil || c.ctx.Err() == nil {
+				c.settle(q, p, err)
+			}
+		default:
+			select {
+			case <-time.After(wait):
+			case <-q.wake:
+			case <-c.ctx.Done():
+			}
+		}
+	}
+}
+
+// next gives the queue's next piece of work, or retires the queue when there is no more.
+func (c *Courier) next(q *queue) (superseded []*parcel, p *parcel, wait time.Duration, more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if superseded, q.superseded = q.superseded, nil; superseded != nil {
+		return superseded, nil, 0, true
+	}
+	if len(q.news)+len(q.upkeep) == 0 {
+		delete(c.queues, q.to)
+		if len(c.queues) == 0 {
+			close(c.idle)
+		}
+		return nil, nil, 0, false
+	}
+	p, wait = q.take(time.Now())
+	return nil, p, wait, true
+}
+
+// send makes one attempt.
+func (c *Courier) send(q *queue, p *parcel) error {
+	select {
+	case q.lane.slots <- struct{}{}:
+		defer func() { <-q.lane.slots }()
+	case <-c.ctx.Done():
+		return c.ctx.Err()
+	}
+	if p.firstTried.IsZero() {
+		p.firstTried = time.Now()
+	}
+	c.mu.Lock()
+	ch, composer := c.channels[p.Channel], c.composer
+	c.mu.Unlock()
+	if ch == nil {
+		return c.screen.show(composer.Compose(p.Delivery))
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, sendTimeout)
+	defer cancel()
+	known, err := c.loadThread(ctx, p.Delivery)
+	switch {
+	case err != nil && !message.First(p.Delivery):
+		// A first message needs no thread, so it does not wait for the store.
+		return fmt.Errorf("cannot load the thread: %w", err)
+	case p.ID != "" && known.Last == p.ID:
+		// It went out just before a crash.
+		return nil
+	}
+	thread, err := ch.Send(ctx, composer.Compose(p.Delivery), known.Thread)
+	if err == nil || errors.Is(err, channel.ErrStale) {
+		c.saveThread(p.Delivery, known, thread)
+	}
+	return err
+}
+
+// settle finishes a parcel, or puts it back for another attempt.
+func (c *Courier) settle(q *queue, p *parcel, err error) {
+	now, stale := time.Now(), errors.Is(err, channel.ErrStale)
+	final := channel.IsPermanent(err) || now.Sub(p.firstTried) >= giveUpAfter
+	harmless := p.Optional || message.Quiet(p.Delivery)
+	log := c.log.With(zap.String("channel", p.Channel), zap.String("to", p.To), zap.String("delivery", p.ID))
+
+	c.mu.Lock()
+	health := &q.lane.health
+	repeated := err != nil && health.Error == err.Error()
+	switch {
+	case err == nil || stale:
+		health.Delivered++
+		health.LastSuccess, health.Error = now, ""
+		*q.paceOf(p) = newPace()
+		if stale && !q.holdsThreadOf(p) {
+			edit := &parcel{Delivery: p.Delivery, own: true}
+			edit.ID, edit.Reason = p.ID+"/edit", alerting.ReasonEdited
+			q.editPace.failed(now, channel.Delay(err))
+			q.add(edit)
+		}
+	case !final:
+		health.Error = err.Error()
+		q.paceOf(p).failed(now, channel.Delay(err))
+		q.putBack(p)
+	case !harmless:
+		health.Failed++
+		health.Error = err.Error()
+	}
+	c.mu.Unlock()
+
+	switch {
+	case err == nil || stale:
+		log.Debug("delivered")
+		c.finish(q, p, Delivered, nil)
+	case final && harmless:
+		log.Debug("dropped", zap.Error(err))
+		c.finish(q, p, Dropped, err)
+	case final:
+		log.Error("delivery failed for good", zap.Error(err))
+		c.finish(q, p, Failed, err)
+	case !repeated:
+		log.Warn("delivery failed, and will be retried", zap.Error(err))
+	}
+}
+
+func (c *Courier) finish(q *queue, p *parcel, outcome Outcome, err error) {
+	if !p.own {
+		c.done(Result{Delivery: p.Delivery, Outcome: outcome, Err: err})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(q.ids, p.ID)
+	q.lane.health.Pending--
+}
+
+// terminal shows messages whole, one at a time.
+type terminal struct {
+	mu  sync.Mutex
+	out io.Writer
+}
+
+func (t *terminal) show(m message.Message) error {
+	if t.out == nil || message.Quiet(m.Delivery) {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if _, err := io.WriteString(t.out, m.Terminal()); err != nil {
+		return channel.Permanent(err)
+	}
+	return nil
+}
