@@ -34,7 +34,8 @@ type Poller struct {
 	Interval time.Duration
 	// Timeout is when a poll is cancelled and reported as failed, by default 30 s.
 	Timeout time.Duration
-	// Publish takes each batch. After an error, all but the periodic samples are offered again with the next.
+	// Publish takes each batch, and retries until its context ends. Of a batch that ran out of time,
+	// all but the periodic samples are offered again with the next. Any other error is final.
 	Publish func(context.Context, []event.Event) error
 	Log     *zap.Logger
 	// OnProblem, if set, counts each piece of input that a source left out. Sources call it concurrently.
@@ -56,8 +57,11 @@ func (p Poller) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		batch := append(owed, p.round(ctx, watches)...)
 		owed = nil
-		if err := p.publish(ctx, batch, p.Timeout); err != nil {
+		late, err := p.publish(ctx, batch, p.Timeout)
+		if err != nil && ctx.Err() == nil {
 			unpublished.Do(func() { p.Log.Warn("cannot publish what was collected", zap.Error(err)) })
+		}
+		if late {
 			owed = slices.DeleteFunc(slices.Clone(batch), periodic)
 			owed = owed[max(0, len(owed)-maxOwed):]
 		}
@@ -110,18 +114,19 @@ func (p *Poller) stop(ctx context.Context, watches []*watch, batch []event.Event
 	if p.Node != "" {
 		batch = append(batch, p.health(event.SourceAgent, event.StatusStopped, "", time.Now()))
 	}
-	if err := p.publish(ctx, batch, stopTimeout); err != nil {
+	if _, err := p.publish(ctx, batch, stopTimeout); err != nil {
 		p.Log.Warn("cannot report a clean stop", zap.Error(err))
 	}
 }
 
-func (p *Poller) publish(ctx context.Context, batch []event.Event, timeout time.Duration) error {
+func (p *Poller) publish(ctx context.Context, batch []event.Event, timeout time.Duration) (late bool, err error) {
 	if len(batch) == 0 {
-		return nil
+		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return p.Publish(ctx, batch)
+	err = p.Publish(ctx, batch)
+	return err != nil && ctx.Err() != nil, err
 }
 
 func (p *Poller) health(source string, status event.Status, text string, now time.Time) event.Event {
@@ -133,5 +138,6 @@ func (p *Poller) health(source string, status event.Status, text string, now tim
 // periodic reports whether a later poll makes up for the loss of the event.
 func periodic(e event.Event) bool {
 	_, xid := e.Values.Get(event.GPUXid)
-	return e.Type == event.TypeDevice && !xid
+	_, sxid := e.Values.Get(event.GPUSXid)
+	return e.Type == event.TypeDevice && !xid && !sxid
 }
