@@ -1,8 +1,16 @@
 package sources
 
-import "github.com/jobwatch-hpc/jobwatch/ingest"
+import (
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+)
 
 // ModelSettings configure the model layer.
-type ModelSettings struct{}
+type ModelSettings struct {
+	// Logs configures the reading of jobs' logs and metrics files.
+	Logs trainlog.Settings `yaml:"logs"`
+}
 
-func modelFormats(Settings) []ingest.Format { return nil }
+func modelFormats(s Settings) []ingest.Format {
+	return []ingest.Format{trainlog.Format(s.Model.Logs)}
+}

@@ -1,0 +1,240 @@
+package trainlog
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// role is what a name makes of the number after it.
+type role uint8
+
+const (
+	roleNone role = iota
+	// roleSignal is a model signal other than the loss.
+	roleSignal
+	roleLoss
+	roleOtherLoss // of a validation, or the best so far
+	roleStep
+	roleEpoch
+	roleRank
+	roleRate    // steps a second
+	roleTime    // of a step, of the steps since the last line, or of the whole run
+	roleSkipped // steps skipped since the last line
+	roleRunTime // in the summary of a run that has ended
+)
+
+// Of several names with one role, the one with the highest score is read.
+const (
+	scoreMinor = iota + 1 // a term of the loss, a batch within an epoch
+	scoreFair
+	scorePlain
+	scoreExact
+	scoreNamed // by the settings
+)
+
+// meaning is what the text before a number says.
+type meaning struct {
+	role   role
+	signal event.Signal
+	score  int
+	// key is the name in a normal form.
+	key string
+	// unit is the seconds in one of the name's units, or zero when it has none.
+	unit float64
+	// aside says that the line is about validation or checkpoints from here on, and training that it no longer is.
+	aside, training bool
+	// elapsed marks a time that is more likely a running total than a step's.
+	elapsed bool
+}
+
+const (
+	validationWords = " val valid validation validate validating eval evaluation evaluate evaluating test testing dev sanity "
+	asideWords      = " best saving saved checkpoint ckpt resume resumed resuming loaded loading restored "
+	trainingWords   = " train training trn tr "
+	// fillerWords qualify a name without changing what it is.
+	fillerWords  = " info debug root main metrics metric stats perf runtime timers timing throughput current cur completed finished final at " + trainingWords
+	notLossWords = " scale scaler scaling weight weights coef coeff factor lambda alpha every type fn window min max std var count" +
+		" ppl perplexity tokens packet packets signal link sync time threshold ratio delta change "
+	averageWords = " avg average mean running ema smooth smoothed epoch "
+	wholeWords   = " total lm reduced global step batch iter all overall value "
+	stepWords    = " step steps iter iters iteration iterations it itr update updates batch "
+	timeWords    = " time seconds second secs sec s ms msec us duration latency "
+)
+
+func in(list, word string) bool { return strings.Contains(list, " "+word+" ") }
+
+func anyIn(list string, words []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return in(list, word) })
+}
+
+func without(list string, words []string) []string {
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return in(list, word) })
+}
+
+// wordsOf splits a name at punctuation and at the humps of camelCase, in lower case.
+func wordsOf(name string) []string {
+	var spaced strings.Builder
+	var last rune
+	for _, c := range name {
+		if unicode.IsUpper(c) && unicode.IsLower(last) {
+			spaced.WriteByte(' ')
+		}
+		spaced.WriteRune(unicode.ToLower(c))
+		last = c
+	}
+	return strings.FieldsFunc(spaced.String(), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) })
+}
+
+// clauseOf drops what a logger or an earlier phrase put before the name itself.
+func clauseOf(text string) string {
+	text = strings.TrimRight(text, " \t:=\"'[(#]")
+	for _, end := range []string{":", "]", " - ", "  ", "\t", "|", ",", ";", "{", "=", ">", ". "} {
+		if i := strings.LastIndex(text, end); i >= 0 {
+			text = text[i+len(end):]
+		}
+	}
+	return text
+}
+
+// interpret works out what a name means. It is slow, and its callers remember the answer.
+func interpret(s Settings, text string) *meaning {
+	text = strings.TrimSuffix(text, "tensor(")
+	all, words := wordsOf(text), wordsOf(clauseOf(text))
+	m := &meaning{key: strings.Join(words, " "), score: scorePlain}
+	m.aside = anyIn(validationWords+asideWords, all)
+	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
+	named := func(name string) bool {
+		return name != "" && (slices.Equal(wordsOf(name), words) || slices.Equal(wordsOf(name), all))
+	}
+	switch {
+	case len(words) == 0:
+	case named(s.Loss):
+		m.role, m.score, m.training = roleLoss, scoreNamed, true
+	case named(s.Step):
+		m.role, m.score = roleStep, scoreNamed
+	case m.key == "train runtime":
+		m.role = roleRunTime
+	case anyIn(" loss losses nll xent ce ", words) || strings.HasSuffix(m.key, "cross entropy"):
+		m.asLoss(words)
+	case !anyIn(validationWords, words):
+		if core := without(fillerWords, words); !m.asCounter(core) && !m.asSignal(core) {
+			m.asTime(core)
+		}
+	}
+	return m
+}
+
+func (m *meaning) asLoss(words []string) {
+	rest := without(fillerWords+wholeWords+"loss losses cross entropy ", words)
+	m.role = roleLoss
+	switch {
+	case anyIn(notLossWords, words):
+		m.role = roleNone
+	case anyIn(validationWords+asideWords, words):
+		m.role = roleOtherLoss
+	case len(rest) == 0 && slices.Contains(words, "total"):
+		m.score = scoreExact
+	case len(rest) == 0:
+	case len(without(averageWords+"ce nll xent per token gen generator g ", rest)) == 0:
+		m.score = scoreFair
+	default:
+		m.score = scoreMinor
+	}
+}
+
+func (m *meaning) asCounter(core []string) bool {
+	switch strings.Join(core, " ") {
+	case "global step", "global steps", "trainer global step", "num updates", "optimizer step", "opt step", "global iter", "gstep":
+		m.role, m.score = roleStep, scoreExact
+	case "step", "iter", "iteration", "it", "itr", "update", "step num":
+		m.role = roleStep
+	case "steps", "iters", "iterations", "updates":
+		m.role, m.score = roleStep, scoreFair
+	case "batch", "batch idx", "batch id", "minibatch", "mini batch":
+		m.role, m.score = roleStep, scoreMinor
+	case "epoch", "ep":
+		m.role = roleEpoch
+	case "rank", "global rank":
+		m.role = roleRank
+	default:
+		// A logger's name or a few words may stand before the counter: "my_model step 5".
+		if len(core) < 2 || !in(" step iter iteration epoch ", core[len(core)-1]) || anyIn(timeWords+"per max of from save log warmup ", core) {
+			return false
+		}
+		m.asCounter(core[len(core)-1:])
+		m.score = scoreMinor
+	}
+	return true
+}
+
+func (m *meaning) asSignal(core []string) bool {
+	m.role = roleSignal
+	switch strings.Join(without(" total global l2 optim optimizer optimization number num of per ", core), " ") {
+	case "grad norm", "gradient norm", "gradnorm", "gnorm", "grad 2 norm", "grads norm", "grad norm step":
+		m.signal = event.GradNorm
+	case "norm", "grad", "gn":
+		m.signal, m.score = event.GradNorm, scoreFair
+	case "batch size", "bsz", "bs", "gbs":
+		m.signal = event.BatchSize
+	case "step skipped":
+		m.signal = event.StepSkipped
+	case "skipped iterations":
+		m.role = roleSkipped
+	case "ups", "it s", "iter s", "iters s", "it sec", "iter sec", "steps s", "steps sec", "steps second", "iterations second":
+		m.role = roleRate
+	default:
+		m.role = roleNone
+	}
+	// "iter_s" is a time in seconds, and "iter/s" a rate, but the words are the same: only the usual spellings count.
+	if m.role == roleRate && m.key == "iter s" {
+		m.role = roleNone
+	}
+	return m.role != roleNone
+}
+
+func (m *meaning) asTime(core []string) {
+	timed := anyIn(timeWords+"dt elapsed wall took timestamp ", core)
+	subject := strings.Join(without(timeWords+"per in avg mean last ", core), " ")
+	for _, word := range core {
+		m.unit = max(m.unit, secondsIn(word))
+	}
+	m.role = roleSignal
+	switch subject {
+	case "data", "data wait", "data load", "data loading", "dataloader", "dataload", "data loader":
+		m.signal, timed = event.DataWaitSeconds, true
+	case "compute":
+		m.signal, timed = event.ComputeSeconds, true
+	case "allreduce", "all reduce", "comm", "backward allreduce":
+		m.signal, timed = event.AllReduceSeconds, true
+	case "", "elapsed", "wall", "took", "total", "timestamp":
+		m.role, m.elapsed = roleTime, subject != "" || m.training
+		if slices.Contains(core, "last") {
+			m.role, m.signal = roleSignal, event.StepSeconds
+		}
+	default:
+		m.signal = event.StepSeconds
+		timed = timed && (subject == "dt" || in(stepWords, strings.TrimPrefix(subject, "elapsed ")))
+	}
+	if !timed {
+		m.role = roleNone
+	}
+}
+
+func secondsIn(unit string) float64 {
+	switch unit {
+	case "s", "sec", "secs", "second", "seconds":
+		return 1
+	case "ms", "msec":
+		return 1e-3
+	case "us", "µs":
+		return 1e-6
+	case "m", "min":
+		return 60
+	case "h":
+		return 3600
+	}
+	return 0
+}

@@ -1,0 +1,208 @@
+package trainlog
+
+import (
+	"bytes"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	noRank = -1
+	// maxMeanings bounds the memory of names. A log has a few dozen that matter.
+	maxMeanings = 4096
+)
+
+// count is a counter as a line shows it: "step 120/500".
+type count struct {
+	// name is nil when the line has no such counter.
+	name      *meaning
+	at, total int64
+}
+
+// unnamed reports whether the counter is a bare fraction, or counts batches, as the ones within an epoch do.
+func (c count) unnamed() bool {
+	return c.name.role != roleStep || strings.Contains(c.name.key, "batch")
+}
+
+// record is what one line says, before it is known to be a training step.
+type record struct {
+	count, epoch count
+	rank         int
+	values       event.Values
+	loss         *meaning
+	// spent is a time that may be a step's or a running total.
+	spent        *meaning
+	spentSeconds float64
+	spentCoarse  bool
+	skipped      float64
+	hasSkipped   bool
+	stamp        stamp
+
+	bar bool
+	// label is the text before a progress bar.
+	label *meaning
+	// aside is a line about validation or checkpoints, and summary one that has a validation loss too.
+	aside, summary   bool
+	fractionalEpoch  bool
+	runEnded, timing bool
+}
+
+// reader turns lines into records.
+type reader struct {
+	settings Settings
+	meanings map[string]*meaning
+}
+
+func (d *reader) meaningOf(name []byte) *meaning {
+	m := d.meanings[string(name)]
+	if m == nil {
+		if len(d.meanings) >= maxMeanings {
+			clear(d.meanings)
+		}
+		m = interpret(d.settings, string(name))
+		d.meanings[string(name)] = m
+	}
+	return m
+}
+
+// read fills r from a line's fields.
+func (d *reader) read(line []byte, r *record) {
+	*r = record{rank: noRank, values: r.values[:0]}
+	var f field
+	var scores [event.LogBytes - event.Loss]int
+	set := func(signal event.Signal, score int, number float64) bool {
+		if score <= scores[signal-event.Loss] || !signal.Possible(number) {
+			return false
+		}
+		scores[signal-event.Loss] = score
+		r.values.Set(signal, number)
+		return true
+	}
+	for f.next(line) {
+		m := d.meaningOf(f.name)
+		if r.label == nil {
+			r.label = m
+		}
+		if r.loss == nil && m.role != roleOtherLoss {
+			r.aside = (r.aside || m.aside) && !m.training
+		}
+		if m.role == roleStep || m.role == roleEpoch || f.total != nil && m.role == roleNone {
+			r.takeCount(m, &f, line)
+			continue
+		}
+		if m.role == roleNone && f.unit == nil {
+			r.takePair(m, &f, line)
+			continue
+		}
+		number, ok := f.float()
+		if !ok || at(line, f.end) == '%' {
+			continue
+		}
+		unit, perStep, rate := parseUnit(f.unit)
+		if unit == 0 {
+			unit = m.unit
+		}
+		if unit == 0 {
+			unit = 1
+		}
+		switch {
+		case m.role == roleLoss:
+			if !r.aside && set(event.Loss, m.score, number) {
+				r.loss = m
+			}
+		case m.role == roleOtherLoss:
+			r.summary = true
+		case m.role == roleRunTime:
+			r.runEnded = true
+		case m.role == roleRank:
+			if n, ok := whole(f.number); ok && n <= event.MaxRank && r.rank == noRank {
+				r.rank = int(n)
+			}
+		case m.role == roleSkipped:
+			r.skipped, r.hasSkipped = number, true
+		case rate || m.role == roleRate:
+			set(event.StepSeconds, scoreFair, 1/number)
+		case m.role == roleSignal && m.signal >= event.StepSeconds && m.signal <= event.DataWaitSeconds:
+			set(m.signal, m.score, number*unit)
+		case m.role == roleSignal:
+			set(m.signal, m.score, number)
+		case perStep:
+			set(event.StepSeconds, scoreFair, number*unit)
+		case m.role == roleTime:
+			r.takeTime(m, number*unit, unit >= 1 && bytes.IndexByte(f.number, '.') < 0)
+		case m.key == "" && unit < 1:
+			set(event.StepSeconds, scoreMinor, number*unit)
+		}
+	}
+	r.timing = scores[event.StepSeconds-event.Loss] > 0 || scores[event.GradNorm-event.Loss] > 0
+	r.aside = r.loss == nil && (r.aside || r.summary && !r.bar)
+}
+
+func (r *record) takeTime(m *meaning, seconds float64, coarse bool) {
+	const year2001, year2100 = 1e9, 4.1e9
+	if seconds >= year2001*1000 {
+		seconds /= 1000
+	}
+	if seconds >= year2001 && seconds < year2100 {
+		r.stamp = stamp{time: time.UnixMicro(int64(seconds*1e6 + 0.5)).UTC(), dated: true, hasYear: true, coarse: coarse}
+	} else if r.spent == nil && seconds >= 0 {
+		r.spent, r.spentSeconds, r.spentCoarse = m, seconds, coarse
+	}
+}
+
+func (r *record) takeCount(m *meaning, f *field, line []byte) {
+	n, ok := whole(f.number)
+	total, _ := whole(f.total)
+	c := count{m, n, total}
+	drawn := isBar(f, line)
+	switch {
+	case m.role == roleEpoch && (!ok || bytes.IndexByte(f.number, '.') >= 0):
+		r.fractionalEpoch = true
+	case !ok || total > 0 && n > total && m.role == roleNone || total > 1<<40 || at(line, f.end) == '%':
+	case m.role == roleEpoch || m.training && m.role == roleNone && bytes.HasPrefix(line[f.end:], []byte("][")):
+		if r.epoch.name == nil && n < 1<<20 {
+			r.epoch = c
+		}
+	case m.role == roleStep:
+		if r.count.name == nil || m.score > r.count.name.score || r.count.name.role != roleStep && !r.bar && r.epoch.name == nil {
+			r.count = c
+		}
+	case drawn && !r.bar:
+		r.bar, r.count = true, c
+	case r.count.name == nil && (m.key == "" || m.training || m.aside):
+		r.count = c
+	}
+}
+
+// takePair reads the bare numbers that count: timm's "Train: 3 [", mmengine's "[3][", "[3, 2000] loss" and tqdm's "120it [".
+func (r *record) takePair(m *meaning, f *field, line []byte) {
+	if r.count.name != nil {
+		return
+	}
+	rest := line[f.end:]
+	n, ok := whole(f.number)
+	switch {
+	case !ok || n >= 1<<20:
+	case bytes.HasPrefix(rest, []byte("it [")):
+		r.bar, r.count = true, count{m, n, 0}
+	case r.epoch.name != nil && r.epoch.name.role == roleNone && bytes.HasPrefix(rest, []byte("]")) && at(f.name, 0) == ',':
+		r.count = count{m, n, 0}
+	case m.training && bytes.HasPrefix(rest, []byte(" [")), at(f.name, len(f.name)-1) == '[' && bytes.HasPrefix(rest, []byte(", ")):
+		r.epoch = count{m, n, 0}
+	}
+}
+
+// isBar recognises the fraction of a tqdm bar, "| 3/10 [", and of a Keras or Rich one, "3/10 [==" or "━━ 3/10".
+func isBar(f *field, line []byte) bool {
+	if f.total == nil {
+		return false
+	}
+	rest := line[f.end:]
+	if bytes.HasPrefix(rest, []byte(" [")) && (isDigit(at(rest, 2)) && bytes.IndexByte(rest[:min(len(rest), 6)], ':') > 0 || bytes.ContainsAny(rest[2:min(len(rest), 3)], "=>.")) {
+		return true
+	}
+	keras := bytes.HasPrefix(rest, []byte(" - ")) && len(bytes.TrimSpace(f.name)) == 0 && isDigit(at(rest, 3))
+	return keras || bytes.HasPrefix(rest, []byte(" ━")) || bytes.HasSuffix(f.name, []byte("━ "))
+}

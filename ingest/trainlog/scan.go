@@ -1,0 +1,188 @@
+package trainlog
+
+import (
+	"bytes"
+	"strconv"
+)
+
+// maxNameBytes is how much of the text before a number counts as its name.
+const maxNameBytes = 64
+
+// field is a number in a line, with the text since the number before it.
+type field struct {
+	name, number []byte
+	// total is the 500 of "120/500".
+	total []byte
+	// unit is what follows the number, if it is a unit of time or a rate of steps.
+	unit []byte
+	// end is where in the line the field stops.
+	end int
+}
+
+func isDigit(c byte) bool  { return c-'0' < 10 }
+func isLetter(c byte) bool { return c|0x20-'a' < 26 }
+
+// at is line[i], or zero outside the line.
+func at(line []byte, i int) byte {
+	if uint(i) < uint(len(line)) {
+		return line[i]
+	}
+	return 0
+}
+
+func skipDigits(line []byte, i int) int {
+	for i < len(line) && isDigit(line[i]) {
+		i++
+	}
+	return i
+}
+
+func skipSpaces(line []byte, i int) int {
+	for i < len(line) && line[i] == ' ' {
+		i++
+	}
+	return i
+}
+
+// next moves f to the line's next field.
+func (f *field) next(line []byte) bool {
+	start := f.end
+	for i := start; i < len(line); i++ {
+		// A number comes after a separator, so that the digits of "top5" or "n07" stay in their word.
+		if c := line[i]; c > '9' && c|0x20 != 'n' && c|0x20 != 'i' || c == ' ' || i > 0 && !separates(line[i-1]) {
+			continue
+		}
+		end := numberEnd(line, i)
+		if end == i {
+			continue
+		}
+		*f = field{name: line[max(start, i-maxNameBytes):i], number: line[i:end], end: end}
+		f.takeSuffix(line)
+		if isLetter(at(line, f.end)) && !isDigit(line[end-1]) {
+			continue // "info" is not infinity
+		}
+		return true
+	}
+	return false
+}
+
+func separates(c byte) bool {
+	switch c {
+	case ' ', '\t', ':', '=', '[', '(', '"', '\'', '|', ',', '#', '{':
+		return true
+	}
+	return false
+}
+
+// numberEnd returns the end of the number at i, or i. Dates and times of day count as one number, which cannot be parsed.
+func numberEnd(line []byte, start int) int {
+	i := start
+	if line[i] == '-' || line[i] == '+' {
+		i++
+	}
+	if c := at(line, i); !isDigit(c) && (c != '.' || !isDigit(at(line, i+1))) {
+		if c|0x20 == 'n' && at(line, i+1)|0x20 == 'a' && at(line, i+2)|0x20 == 'n' {
+			return i + 3
+		}
+		if c|0x20 != 'i' || at(line, i+1)|0x20 != 'n' || at(line, i+2)|0x20 != 'f' {
+			return start
+		}
+		if bytes.HasPrefix(line[i+3:], []byte("inity")) {
+			return i + 8
+		}
+		return i + 3
+	}
+	for i = skipDigits(line, i); isDigit(at(line, i+1)); i = skipDigits(line, i+1) {
+		c := line[i]
+		if c != '.' && c != ':' && c != '-' && (c != ',' || skipDigits(line, i+1) != i+4 || bytes.IndexByte(line[start:i], '.') >= 0) {
+			break
+		}
+		if i-start > maxNameBytes {
+			break
+		}
+	}
+	if at(line, i)|0x20 == 'e' {
+		j := i + 1
+		if c := at(line, j); c == '-' || c == '+' {
+			j++
+		}
+		if isDigit(at(line, j)) {
+			return skipDigits(line, j)
+		}
+	}
+	return i
+}
+
+// takeSuffix reads the total or the unit after the number.
+func (f *field) takeSuffix(line []byte) {
+	i := skipSpaces(line, f.end)
+	if at(line, i) == '/' {
+		if i = skipSpaces(line, i+1); at(line, i) == '?' {
+			f.total, f.end = line[i:i+1], i+1
+		} else if isDigit(at(line, i)) {
+			f.end = numberEnd(line, i)
+			if date := at(line, f.end) == '/' || at(line, f.end) == ' ' && at(line, f.end+3) == ':' && isDigit(at(line, f.end+2)); !date {
+				f.total = line[i:f.end]
+			}
+		}
+		return
+	}
+	end := i
+	for end-i < 12 && (isLetter(at(line, end)) || at(line, end) == '/') {
+		end++
+	}
+	if c := at(line, end); end == i || c == '_' || c == '=' || c == ':' {
+		return
+	}
+	if seconds, _, rate := parseUnit(line[i:end]); seconds > 0 || rate {
+		f.unit, f.end = line[i:end], end
+	}
+}
+
+// parseUnit reads "ms", "ms/step" or "it/s".
+func parseUnit(unit []byte) (seconds float64, perStep, rate bool) {
+	over, under, divided := bytes.Cut(unit, []byte("/"))
+	isStep := func(word []byte) bool {
+		switch string(word) {
+		case "it", "iter", "step", "steps", "batch", "batches":
+			return true
+		}
+		return false
+	}
+	if divided && !isStep(under) {
+		return 0, false, isStep(over) && secondsIn(string(under)) == 1
+	}
+	return secondsIn(string(over)), divided, false
+}
+
+func (f *field) float() (float64, bool) {
+	text := f.number
+	if bytes.IndexByte(text, ',') >= 0 {
+		if text[0] == '0' {
+			return 0, false
+		}
+		text = bytes.ReplaceAll(text, []byte(","), nil)
+	}
+	if len(text) == 4 && text[1]|0x20 == 'n' {
+		text = text[1:] // C prints "-nan"
+	}
+	number, err := strconv.ParseFloat(string(text), 64)
+	return number, err == nil
+}
+
+// maxStep keeps the arithmetic on steps and epochs far from overflow.
+const maxStep = 1 << 50
+
+// whole reads a count, which may be written "1,152" or "1152.0".
+func whole(text []byte) (n int64, ok bool) {
+	text = bytes.TrimSuffix(text, []byte(".0"))
+	for _, c := range text {
+		if c == ',' {
+			continue
+		}
+		if n = n*10 + int64(c-'0'); !isDigit(c) || n > maxStep {
+			return 0, false
+		}
+	}
+	return n, len(text) > 0
+}

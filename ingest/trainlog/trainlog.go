@@ -1,0 +1,183 @@
+// Package trainlog reads what a training job prints, as it comes: steps, phases and errors.
+//
+// A line is scanned into "name, separator, number" fields (scan.go), each name gets a meaning (names.go),
+// and the fields make a record (record.go). Of all the records, one series is the training (series.go),
+// whose counters become steps (position.go) with a duration (pace.go).
+package trainlog
+
+import (
+	"bytes"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Options say whose log it is.
+type Options struct {
+	Job     string
+	Attempt int
+	// Zone is for times that are written without one. Nil means UTC.
+	Zone *time.Location
+	// Year is for dates that are written without one, in a log that shows none.
+	Year int
+	// Now makes the log a live one: events carry its time, and the attempt stays as given.
+	// Without it they carry their line's time, and each run in the file is an attempt.
+	Now func() time.Time
+}
+
+// Log reads the outputs of one run. It is safe for concurrent use.
+type Log struct {
+	mu      sync.Mutex
+	options Options
+	emit    func(event.Event)
+	streams map[*stream]bool
+
+	reader   reader
+	record   record
+	patterns []*regexp.Regexp
+	// matched says that a pattern has matched, which silences the general reader.
+	matched bool
+
+	series series
+	errors errorReader
+	phase  event.Phase
+	// latest is the time of the last event that had one.
+	latest time.Time
+	// sawYear says that options.Year is the log's own.
+	sawYear bool
+	// sawNCCL makes a log with no events still a job's log.
+	sawNCCL bool
+}
+
+// New returns a Log that calls emit, under its lock, with each event. Patterns that Validate refuses are left out.
+func New(s Settings, options Options, emit func(event.Event)) *Log {
+	if options.Zone == nil {
+		options.Zone = time.UTC
+	}
+	if options.Year == 0 {
+		options.Year = 2000
+	}
+	l := &Log{options: options, emit: emit, streams: map[*stream]bool{}, reader: reader{s, map[string]*meaning{}}}
+	l.series = series{log: l, ranks: map[int]*rankState{}}
+	for _, text := range s.Patterns {
+		if pattern, err := compile(text); err == nil {
+			l.patterns = append(l.patterns, pattern)
+		}
+	}
+	return l
+}
+
+// Flush emits the step that is held back in case more is said of it. A live log needs it about once a second.
+func (l *Log) Flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for s := range l.streams {
+		s.peek()
+	}
+	l.release()
+}
+
+func (l *Log) release() { l.series.release() }
+
+func (l *Log) takeLine(ln line, onlyBar bool) {
+	r := &l.record
+	if !onlyBar && match(l.patterns, ln.text, r) {
+		l.matched = true
+	} else {
+		l.reader.read(ln.text, r)
+		if onlyBar && !r.bar {
+			return
+		}
+		if l.matched {
+			*r = record{values: r.values}
+		}
+	}
+	taken := l.series.take(r, ln)
+	if onlyBar {
+		return
+	}
+	if !taken {
+		l.sawNCCL = l.sawNCCL || bytes.Contains(ln.text, []byte(" NCCL INFO ")) || bytes.Contains(ln.text, []byte(" NCCL WARN "))
+		if !l.sawYear {
+			l.stampOf(ln)
+		}
+		l.takeRemark(ln)
+	}
+	if !taken || bytes.Contains(ln.text, []byte("rror: ")) || bytes.Contains(ln.text, []byte("PBS: ")) {
+		l.takeError(ln, r.rank)
+	}
+}
+
+// stampOf reads a line's time, and learns the year from it.
+func (l *Log) stampOf(ln line) stamp {
+	s := findStamp(ln.lead, l.options.Zone, l.options.Year)
+	if !s.found() {
+		s = findStamp(ln.text, l.options.Zone, l.options.Year)
+	}
+	if s.hasYear {
+		l.options.Year, l.sawYear = s.time.Year(), true
+	} else if s.dated && !l.latest.IsZero() && l.latest.Sub(s.time) > 300*24*time.Hour {
+		l.options.Year++
+		s.time = s.time.AddDate(1, 0, 0)
+	}
+	return s
+}
+
+// send completes an event. One without a time of its own takes that of the event before it.
+func (l *Log) send(e event.Event) {
+	e.Source, e.Job, e.Attempt = event.SourceLog, l.options.Job, l.options.Attempt
+	if l.options.Now != nil {
+		e.Time = l.options.Now()
+	} else if e.Time.IsZero() {
+		e.Time = l.latest
+	} else {
+		l.latest = e.Time
+	}
+	if e.Type == event.TypeStep {
+		l.phase = event.PhaseTrain
+		l.errors.progress()
+	}
+	l.emit(e)
+}
+
+// remarks are the phrases that show a phase, the ends of phases first. Some lack a first letter, whose case varies.
+var remarks = []struct {
+	phrase string
+	phase  event.Phase
+}{
+	{"inished saving", event.PhaseTrain}, {"uccessfully saved", event.PhaseTrain}, {"aved checkpoint", event.PhaseTrain},
+	{"heckpoint saved", event.PhaseTrain}, {"inished validation", event.PhaseTrain},
+	{"aving checkpoint", event.PhaseCheckpoint}, {"aving the checkpoint", event.PhaseCheckpoint}, {"aving model", event.PhaseCheckpoint},
+	{"aving a model", event.PhaseCheckpoint}, {"aving current state", event.PhaseCheckpoint}, {"riting checkpoint", event.PhaseCheckpoint},
+	{"unning Evaluation", event.PhaseEval}, {"unning evaluation", event.PhaseEval}, {"unning validation", event.PhaseEval},
+	{"tarting validation", event.PhaseEval}, {"tarting evaluation", event.PhaseEval}, {"egin validation", event.PhaseEval},
+	{"valuating", event.PhaseEval}, {"Validating", event.PhaseEval},
+	{"raining completed", event.PhaseDone}, {"after training is done", event.PhaseDone}, {"`Trainer.fit` stopped", event.PhaseDone},
+}
+
+func (l *Log) takeRemark(ln line) {
+	if bytes.Contains(ln.text, []byte("OVERFLOW!")) || bytes.Contains(ln.text, []byte("radient overflow")) {
+		l.series.overflowed = true
+	}
+	if l.phase == "" && l.series.pending == nil || len(ln.text) > 1<<10 {
+		return
+	}
+	for _, remark := range remarks {
+		if bytes.Contains(ln.text, []byte(remark.phrase)) {
+			l.enter(remark.phase)
+			return
+		}
+	}
+}
+
+// enter tells of a change of phase. Before the first step everything is start-up, whatever it is called.
+func (l *Log) enter(phase event.Phase) {
+	l.series.releaseBar()
+	if l.phase == "" || l.phase == phase || l.phase == event.PhaseDone {
+		return
+	}
+	l.phase = phase
+	l.send(event.Event{Type: event.TypeHeartbeat, Phase: phase, Rank: l.series.lastRank})
+}
