@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 )
@@ -59,7 +60,7 @@ func OpenKV[T any](ctx context.Context, b *Bus, bucket Bucket) (*KV[T], error) {
 	// The stream is made here because the client's own way cannot relax its storage.
 	config := jetstream.StreamConfig{
 		Name: "KV_" + name, Subjects: []string{"$KV." + name + ".>"}, MaxMsgsPerSubject: 1,
-		MaxAge: bucket.TTL, MaxBytes: bucket.MaxBytes, AllowRollup: true, DenyDelete: true,
+		MaxAge: bucket.TTL, MaxBytes: bucket.MaxBytes, AllowRollup: true, DenyDelete: true, AllowMsgTTL: true,
 	}
 	if bucket.ephemeral && !b.external() {
 		config.Storage = jetstream.MemoryStorage
@@ -153,9 +154,17 @@ func (k *KV[T]) write(ctx context.Context, key string, value T, put func(context
 	return revision, err
 }
 
+// markerAge is how long a watcher that is cut off can still learn of a deletion.
+const markerAge = time.Hour
+
 // Delete removes the key. One that is not there is no error.
 func (k *KV[T]) Delete(ctx context.Context, key string) error {
-	return k.do(ctx, key, func(ctx context.Context, key string) error { return k.kv.Delete(ctx, key) })
+	return k.do(ctx, key, func(ctx context.Context, key string) error {
+		// The client's own marker would stay for ever, in a bucket whose keys come and go.
+		marker := &nats.Msg{Subject: "$KV." + k.kv.Bucket() + "." + key, Header: nats.Header{"KV-Operation": {"DEL"}}}
+		_, err := k.bus.js.PublishMsg(ctx, marker, jetstream.WithMsgTTL(markerAge))
+		return err
+	})
 }
 
 // List returns every entry, in the order last written.

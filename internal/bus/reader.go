@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"strings"
@@ -31,6 +32,8 @@ type Batch struct {
 	Senders []string
 	// Through is when the last message was stored.
 	Through time.Time
+	// Repeat is set while a former reader may have come further than this batch.
+	Repeat  bool
 	Dropped Dropped
 }
 
@@ -56,6 +59,8 @@ type Reader struct {
 	log       *zap.Logger
 	complain  rate.Sometimes
 	polled    time.Time
+	// oldFacts is the number of the last fact that was stored when the reader was made.
+	oldFacts uint64
 
 	// round counts the times that the facts were read to their end. It orders messages where clocks
 	// cannot: a sample fetched before one round was stored before every fact that is new after it.
@@ -85,7 +90,13 @@ func (c *Cluster) NewReader(ctx context.Context, from Positions) (*Reader, error
 			return nil, err
 		}
 	}
-	return r, nil
+	return r, retry(ctx, func(ctx context.Context) error {
+		stream, err := c.bus.js.Stream(ctx, c.factsStream())
+		if err == nil {
+			r.oldFacts = stream.CachedInfo().State.LastSeq
+		}
+		return err
+	})
 }
 
 func (c *Cluster) cursor(stream, filter string) *cursor {
@@ -105,23 +116,26 @@ func (r *Reader) Shed(on bool) {
 }
 
 // Read waits for the next messages, through any outage of NATS. The batch's slices are reused by the
-// next call, but not what its events point to. After an error, the reader is of no more use.
+// next call, but not what its events point to.
 func (r *Reader) Read(ctx context.Context) (*Batch, error) {
 	r.batch = Batch{Events: r.batch.Events[:0], Senders: r.batch.Senders[:0]}
-	if err := r.awaitFacts(ctx); err != nil {
+	if err := cmp.Or(ctx.Err(), r.awaitFacts(ctx)); err != nil {
 		return nil, err
 	}
 	for len(r.facts.buffer) > 0 && len(r.batch.Events) < readEvents {
 		next, err := earliest(ctx, r.samples)
-		if err != nil {
+		if err != nil && r.batch.Through.IsZero() {
 			return nil, err
+		} else if err != nil {
+			break // What was taken is handed over, and the next call meets the error.
 		}
 		if next == nil || r.facts.buffer[0].Stored.Before(next.buffer[0].Stored) {
 			next = r.overdue()
 		}
 		r.take(next)
 	}
-	return &r.batch, ctx.Err()
+	r.batch.Repeat = r.positions[r.facts.stream].Sequence <= r.oldFacts
+	return &r.batch, nil
 }
 
 // overdue returns a cursor whose samples only seem newer than the next fact, because a clock was set

@@ -21,6 +21,7 @@ type Settings struct {
 	Alerting  alerting.Settings  `yaml:",inline"`
 	Detectors detectors.Settings `yaml:"detectors"`
 	Sources   sources.Settings   `yaml:"sources"`
+	Server    Server             `yaml:",inline"`
 	InfluxDB  InfluxDB           `yaml:"influxdb"`
 }
 
@@ -34,7 +35,7 @@ type InfluxDB struct {
 
 // Default returns the settings of a site that has set nothing.
 func Default() Settings {
-	return Settings{Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings()}
+	return Settings{Server: defaultServer(), Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings()}
 }
 
 // Validate checks the keys that no other package owns.

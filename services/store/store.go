@@ -1,0 +1,177 @@
+// Package store is what a cluster's engine leaves for others to read: incidents, jobs, silences and
+// the overview. Any server process can read it, and only the engine's holder writes. Nothing here is
+// cut to a viewer's rights.
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+)
+
+const (
+	// jobsBytes caps a cluster's past jobs, at about a million.
+	jobsBytes = 1 << 30
+	// runsPerID is how many attempts and reuses of one id can be looked up.
+	runsPerID = 32
+	// maxMerges bounds the way from an incident to the one that it became part of.
+	maxMerges = 100
+)
+
+// Store is one cluster's buckets.
+type Store struct {
+	// Incidents and Silences are keyed by id.
+	Incidents *bus.KV[alerting.Incident]
+	Silences  *bus.KV[alerting.Silence]
+	// Jobs holds every run, and Active those that have not ended, by the run's key.
+	Jobs, Active *bus.KV[engine.Job]
+
+	// runKeys leads from a job's id or alias to its runs, newest first.
+	runKeys  *bus.KV[[]string]
+	overview *bus.Objects
+}
+
+// Open opens a cluster's buckets. An incident or a job is dropped keep after its last change.
+func Open(ctx context.Context, b *bus.Bus, cluster string, keep time.Duration) (*Store, error) {
+	s, errs := &Store{}, [6]error{}
+	s.Incidents, errs[0] = bus.OpenKV[alerting.Incident](ctx, b, bus.Bucket{Name: "incidents-" + cluster, TTL: keep})
+	s.Silences, errs[1] = bus.OpenKV[alerting.Silence](ctx, b, bus.Bucket{Name: "silences-" + cluster})
+	s.Jobs, errs[2] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "jobs-" + cluster, TTL: keep, MaxBytes: jobsBytes, Relaxed: true})
+	s.Active, errs[3] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "active-" + cluster, TTL: max(keep, 90*24*time.Hour), Relaxed: true})
+	s.runKeys, errs[4] = bus.OpenKV[[]string](ctx, b, bus.Bucket{Name: "runs-" + cluster, TTL: keep, MaxBytes: jobsBytes / 4, Relaxed: true})
+	s.overview, errs[5] = b.Objects(ctx, "overview-"+cluster, 0)
+	return s, cmp.Or(errs[:]...)
+}
+
+// Incident returns the incident with the id, or the one that it was merged into, or bus.ErrNotFound.
+func (s *Store) Incident(ctx context.Context, id string) (alerting.Incident, error) {
+	for range maxMerges {
+		entry, err := s.Incidents.Get(ctx, id)
+		if id = entry.Value.MergedInto; err != nil || id == "" {
+			return entry.Value, err
+		}
+	}
+	return alerting.Incident{}, fmt.Errorf("incident %s is merged in a circle", id)
+}
+
+// ListIncidents returns those that were not merged into another, in the order opened.
+func (s *Store) ListIncidents(ctx context.Context) ([]alerting.Incident, error) {
+	incidents, err := values(ctx, s.Incidents, func(i *alerting.Incident) bool { return i.MergedInto == "" })
+	slices.SortStableFunc(incidents, func(a, b alerting.Incident) int {
+		return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
+	})
+	return incidents, err
+}
+
+// ListSilences returns those in force.
+func (s *Store) ListSilences(ctx context.Context, now time.Time) ([]alerting.Silence, error) {
+	return values(ctx, s.Silences, func(s *alerting.Silence) bool { return s.Until.After(now) })
+}
+
+func values[T any](ctx context.Context, kv *bus.KV[T], keep func(*T) bool) ([]T, error) {
+	entries, err := kv.List(ctx)
+	var kept []T
+	for i := range entries {
+		if keep(&entries[i].Value) {
+			kept = append(kept, entries[i].Value)
+		}
+	}
+	return kept, err
+}
+
+// Runs returns the runs that have the id or alias, newest first. An unknown id gives none.
+func (s *Store) Runs(ctx context.Context, id string) ([]engine.Job, error) {
+	keys, err := s.runKeys.Get(ctx, id)
+	if err != nil {
+		return nil, ignoreNotFound(err)
+	}
+	var runs []engine.Job
+	for _, key := range keys.Value {
+		if entry, err := s.Jobs.Get(ctx, key); err == nil {
+			runs = append(runs, entry.Value)
+		} else if ignoreNotFound(err) != nil {
+			return nil, err
+		}
+	}
+	// The word of an old run can come after that of its successor.
+	slices.SortStableFunc(runs, func(a, b engine.Job) int {
+		if !a.State.Ended() || !b.State.Ended() {
+			return cmp.Compare(rank(b), rank(a))
+		}
+		return cmp.Or(b.Updated.Compare(a.Updated), b.Attempt-a.Attempt)
+	})
+	return runs, nil
+}
+
+// rank puts a run that has not ended above any that has.
+func rank(run engine.Job) int {
+	if run.State.Ended() {
+		return -1
+	}
+	return run.Attempt
+}
+
+// PutJob stores a run, and files it under its id and aliases.
+func (s *Store) PutJob(ctx context.Context, job engine.Job) error {
+	if err := s.Jobs.Put(ctx, job.Key, job); err != nil {
+		return err
+	}
+	for _, id := range append([]string{job.Job}, job.Aliases...) {
+		entry, err := s.runKeys.Get(ctx, id)
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+		keys := entry.Value
+		if !slices.Contains(keys, job.Key) {
+			keys = slices.Insert(keys, 0, job.Key)
+		}
+		// It is written even when unchanged, so that it expires no sooner than the run.
+		if err := s.runKeys.Put(ctx, id, keys[:min(len(keys), runsPerID)]); ignoreNotFound(err) != nil {
+			return err
+		}
+	}
+	if job.State.Ended() {
+		return s.Active.Delete(ctx, job.Key)
+	}
+	return s.Active.Put(ctx, job.Key, job)
+}
+
+const overviewName = "latest"
+
+// Overview returns the engine's latest, which is some seconds old. Before the first, it is empty.
+func (s *Store) Overview(ctx context.Context) (overview engine.Overview, err error) {
+	content, err := s.overview.Get(ctx, overviewName)
+	if err != nil {
+		return overview, ignoreNotFound(err)
+	}
+	err = json.NewDecoder(s2.NewReader(bytes.NewReader(content))).Decode(&overview)
+	return overview, err
+}
+
+// PutOverview replaces the overview.
+func (s *Store) PutOverview(ctx context.Context, overview engine.Overview) error {
+	var content bytes.Buffer
+	compressed := s2.NewWriter(&content, s2.WriterConcurrency(1), s2.WriterBlockSize(64<<10))
+	if err := errors.Join(json.NewEncoder(compressed).Encode(overview), compressed.Close()); err != nil {
+		return err
+	}
+	return s.overview.Put(ctx, overviewName, &content)
+}
+
+func ignoreNotFound(err error) error {
+	if errors.Is(err, bus.ErrNotFound) {
+		return nil
+	}
+	return err
+}
