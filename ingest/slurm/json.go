@@ -21,7 +21,7 @@ const maxValueBytes = 64 << 20
 
 var (
 	jobsKey   = regexp.MustCompile(`"jobs"\s*:\s*\[`)
-	jsonStart = regexp.MustCompile(`(?m)^\s*\{\s*"(meta|jobs|errors|warnings|last_update|last_backfill)"\s*:\s*[\[{]`)
+	jsonStart = regexp.MustCompile(`(?m)^\s*\{\s*"(meta|jobs|nodes|sinfo|errors|warnings|last_update|last_backfill)"\s*:\s*[\[{]`)
 	slurmWord = regexp.MustCompile(`"(job_id|association_id|accrue_time|allocation_nodes|[sS]lurm)"\s*:|"jobs"\s*:\s*\[\s*\]`)
 )
 

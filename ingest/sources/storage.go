@@ -1,12 +1,46 @@
 package sources
 
-import "github.com/jobwatch-hpc/jobwatch/ingest"
+import (
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/fsprobe"
+	"github.com/jobwatch-hpc/jobwatch/ingest/lustre"
+	"github.com/jobwatch-hpc/jobwatch/ingest/mmpmon"
+	"github.com/jobwatch-hpc/jobwatch/ingest/nfs"
+)
 
 // StorageSettings configure the storage layer.
-type StorageSettings struct{}
+type StorageSettings struct {
+	// Lustre is a client's statistics, and a server's by job.
+	Lustre lustre.Settings `yaml:"lustre"`
+	// NFS is the client's counters.
+	NFS nfs.Settings `yaml:"nfs"`
+	// Mmpmon is the counters of Storage Scale.
+	Mmpmon mmpmon.Settings `yaml:"mmpmon"`
+	// Probe times any file system, and reads its free space.
+	Probe fsprobe.Settings `yaml:"fs_probe"`
+}
 
-func storageFormats(Settings) []ingest.Format { return nil }
+func storageFormats(Settings) []ingest.Format {
+	return slices.Concat([]ingest.Format{nfs.Format()}, lustre.Formats(), mmpmon.Formats())
+}
 
-func storageTrees() []ingest.Tree { return nil }
+func storageTrees() []ingest.Tree { return []ingest.Tree{lustre.Tree(), nfs.Tree()} }
 
-func storageSources(Settings, ingest.Host) []ingest.Source { return nil }
+func storageSources(all Settings, host ingest.Host) []ingest.Source {
+	s := all.Storage
+	return slices.Concat(
+		unless(s.Lustre.Disabled, lustre.Source{Settings: s.Lustre, Host: host}),
+		unless(s.NFS.Disabled, nfs.Source{Settings: s.NFS, Host: host}),
+		unless(s.Mmpmon.Disabled, mmpmon.Source{Settings: s.Mmpmon}),
+		unless(s.Probe.Disabled, fsprobe.New(s.Probe, host)),
+	)
+}
+
+func unless(disabled bool, source ingest.Source) []ingest.Source {
+	if disabled {
+		return nil
+	}
+	return []ingest.Source{source}
+}

@@ -1,0 +1,133 @@
+// Package fsprobe times a metadata operation on any file system, and reads its free space.
+// A file system that hangs holds one thread, however long it hangs, and delays no other.
+package fsprobe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/mounts"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// patience is how long a poll waits for the probes that it started.
+const patience = time.Second
+
+// Source probes this host's file systems.
+type Source struct {
+	settings  Settings
+	mountinfo string
+	touch     func(target) (event.Values, error)
+	// probes holds the latest probe of each device.
+	probes map[string]*probe
+}
+
+type probe struct {
+	// unanswered is when the file system was first asked without success: an I/O error is no answer.
+	unanswered time.Time
+
+	// The rest may be read once done is closed.
+	done  chan struct{}
+	took  time.Duration
+	space event.Values
+	err   error
+}
+
+// New returns the host's source.
+func New(s Settings, host ingest.Host) *Source {
+	return &Source{settings: s, mountinfo: filepath.Join(host.Proc, "self/mountinfo"), touch: touch, probes: map[string]*probe{}}
+}
+
+// Name is "fs-probe".
+func (*Source) Name() string { return "fs-probe" }
+
+// Poll starts a probe on each file system that has none outstanding, and reports on all of them.
+func (s *Source) Poll(ctx context.Context, _ time.Time, sink ingest.Sink) error {
+	table, err := mounts.Read(s.mountinfo)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	targets := s.settings.targets(table)
+	previous := maps.Clone(s.probes)
+	// A probe that hangs on a file system since unmounted stays, so that it is not started twice.
+	maps.DeleteFunc(s.probes, func(_ string, p *probe) bool { return p.finished() })
+	if len(targets) == 0 {
+		return ingest.ErrAbsent
+	}
+	var started []*probe
+	for _, t := range targets {
+		if s.probes[t.Device()] == nil {
+			s.probes[t.Device()] = s.start(t, previous[t.Device()])
+			started = append(started, s.probes[t.Device()])
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for _, p := range started {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+		}
+	}
+	for _, t := range targets {
+		s.probes[t.Device()].report(t, previous[t.Device()], sink)
+	}
+	return nil
+}
+
+func (s *Source) start(t target, previous *probe) *probe {
+	began := time.Now()
+	p := &probe{unanswered: began, done: make(chan struct{})}
+	if previous != nil && previous.broken() {
+		p.unanswered = previous.unanswered
+	}
+	go func() {
+		defer close(p.done)
+		p.space, p.err = s.touch(t)
+		p.took = time.Since(began)
+	}()
+	return p
+}
+
+func (p *probe) finished() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *probe) broken() bool { return p.err != nil && !refused(p.err) }
+
+func (p *probe) report(t target, previous *probe, sink ingest.Sink) {
+	var values event.Values
+	took := time.Since(p.unanswered)
+	switch finished := p.finished(); {
+	case finished && p.err == nil:
+		values, took = slices.Clone(p.space), p.took
+	case finished:
+		sink.Problem(fmt.Errorf("probing %s: %w", t.folder, p.err))
+		if !p.broken() {
+			return
+		}
+	case previous != nil && previous != p && previous.err == nil:
+		// A file system that is always slower than our patience is known by its last answer.
+		values, took = slices.Clone(previous.space), max(took, previous.took)
+	}
+	if t.timed {
+		values.Set(event.FSProbe, took.Seconds())
+	}
+	if len(values) > 0 {
+		values.Set(event.FSReadOnly, ingest.Flag(t.ReadOnly))
+		values.Set(event.FSLocal, ingest.Flag(t.Local()))
+		sink.Emit(event.Event{Type: event.TypeDevice, Device: t.Device(), Values: values})
+	}
+}
