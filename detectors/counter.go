@@ -59,6 +59,8 @@ func saturated(s event.Signal, total float64) bool {
 const (
 	// rateSpan is the least time that a rate is taken over, so that fast polls are no noisier than slow ones.
 	rateSpan = 8 * time.Second
+	// samePoll is how far apart the events of one poll may lie.
+	samePoll = 500 * time.Millisecond
 	// staleSpan is how long an exporter may repeat its values between refreshes.
 	staleSpan = 35 * time.Second
 )
@@ -81,7 +83,7 @@ func (m *meter) take() (top, bottom float64, span time.Duration, ok bool) {
 	if min(m.Top.Span, m.Bottom.Span) < rateSpan || !m.Top.ripe() && !m.Bottom.ripe() {
 		return 0, 0, 0, false
 	}
-	if m.Top.Feed != m.Bottom.Feed && m.Top.At.since(m.Bottom.At).Abs() >= rateSpan {
+	if m.Top.ripe() != m.Bottom.ripe() && m.Top.At.since(m.Bottom.At).Abs() >= samePoll {
 		return 0, 0, 0, false // the other half of this poll is still to come
 	}
 	top, span = m.Top.take()

@@ -2,26 +2,56 @@ package detectors
 
 import "github.com/jobwatch-hpc/jobwatch/internal/event"
 
-// DeviceSettings hold the thresholds of the Node and Cluster detectors.
-type DeviceSettings struct{}
-
-func defaultDeviceSettings() DeviceSettings { return DeviceSettings{} }
-
 // Node judges one node's devices and sources. It knows nothing of jobs.
-type Node struct{ Samples int64 }
+type Node struct {
+	Name    string
+	GPUs    []*gpu
+	Ports   []*port
+	Mounts  []*mount
+	Sensors []*sensor
+	Sources sources
+	Storms  storms
+	// Faults are those of the node as a whole, such as a device that it should have.
+	Faults faults
+	// CountedGPUs and CountedPorts are when the devices were last counted against what the site expects.
+	CountedGPUs, CountedPorts instant
+}
 
 // Observe takes the node's device and health events. It returns false for a sample that
 // it dropped for being older than the last of its series.
-func (n *Node) Observe(_ *Settings, _ *event.Event, _ Report) bool { n.Samples++; return true }
+func (n *Node) Observe(s *Settings, e *event.Event, report Report) bool {
+	n.Name = e.Node
+	c := check{settings: &s.Device, event: e, report: report, node: n, now: instantOf(e.Time)}
+	n.Sources.observe(&c)
+	if e.Type != event.TypeDevice {
+		return true
+	}
+	switch e.Family() {
+	case event.FamilyGPU:
+		g := findDevice(&n.GPUs, e)
+		return g == nil || g.observe(&c)
+	case event.FamilyNetwork:
+		p := findDevice(&n.Ports, e)
+		return p == nil || p.observe(&c)
+	case event.FamilyStorage:
+		if e.Job != "" {
+			n.Storms.observe(e)
+			return true
+		}
+		m := findDevice(&n.Mounts, e)
+		return m == nil || m.observe(&c)
+	case event.FamilyNode:
+		sensor := findDevice(&n.Sensors, e)
+		return sensor == nil || sensor.observe(&c)
+	}
+	return true
+}
 
 // Tick judges what has stopped arriving.
-func (n *Node) Tick(_ *Settings, _ event.Tick, _ Report) {}
-
-// Cluster judges the queue, and the sources that belong to no node.
-type Cluster struct{ Events int64 }
-
-// Observe takes every job event, and the device and health events that have no node.
-func (c *Cluster) Observe(_ *Settings, _ *event.Event, _ Report) { c.Events++ }
-
-// Tick judges what has stopped arriving.
-func (c *Cluster) Tick(_ *Settings, _ event.Tick, _ Report) {}
+func (n *Node) Tick(s *Settings, tick event.Tick, report Report) {
+	c := check{settings: &s.Device, report: report, node: n}
+	n.Sources.tick(&c, tick)
+	for _, g := range n.GPUs {
+		g.expireXids(&c, tick)
+	}
+}
