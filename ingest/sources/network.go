@@ -1,12 +1,65 @@
 package sources
 
-import "github.com/jobwatch-hpc/jobwatch/ingest"
+import (
+	"io"
+	"path/filepath"
+	"regexp"
+	"strings"
 
-// NetworkSettings configure the network layer.
-type NetworkSettings struct{}
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
+)
 
-func networkFormats(Settings) []ingest.Format { return nil }
+// NetworkSettings configure the network layer. Each is a path, or "off".
+type NetworkSettings struct {
+	// InfiniBand is the folder of RDMA adapters. The default is /sys/class/infiniband.
+	InfiniBand string `yaml:"infiniband"`
+	// Ethernet is the folder of network interfaces. The default is /sys/class/net.
+	Ethernet string `yaml:"ethernet"`
+	// TCP is the file of TCP's counters. The default is /proc/net/snmp.
+	TCP string `yaml:"tcp"`
+}
 
-func networkTrees() []ingest.Tree { return nil }
+func networkFormats(Settings) []ingest.Format {
+	return []ingest.Format{
+		fabric.SNMPFormat(), fabric.IbstatFormat(), fabric.PerfqueryFormat(), fabric.EthtoolFormat(),
+		knownButUnread("ibnetdiscover output", `(?m)^(vendid=0x|(CA|SW) +\d+ +\d+ 0x[0-9a-f]{16} )`, "save ibstat or perfquery -x"),
+		knownButUnread("/proc/net/netstat", `(?m)^TcpExt: Syncookies`, "the retransmits are in /proc/net/snmp"),
+	}
+}
 
-func networkSources(Settings, ingest.Host) []ingest.Source { return nil }
+func networkTrees() []ingest.Tree {
+	return []ingest.Tree{fabric.InfiniBandTree(), fabric.EthernetTree(), fabric.TCPTree()}
+}
+
+func networkSources(s Settings, host ingest.Host) []ingest.Source {
+	var found []ingest.Source
+	if folder, on := locate(s.Network.InfiniBand, filepath.Join(host.Sys, "class/infiniband")); on {
+		found = append(found, fabric.InfiniBand{Folder: folder})
+	}
+	if folder, on := locate(s.Network.Ethernet, filepath.Join(host.Sys, "class/net")); on {
+		found = append(found, fabric.NewEthernet(folder))
+	}
+	if path, on := locate(s.Network.TCP, filepath.Join(host.Proc, "net/snmp")); on {
+		found = append(found, fabric.TCP{Path: path})
+	}
+	return found
+}
+
+// locate reads a setting that is a place, empty or a yes for the usual place, or a no.
+func locate(setting, usual string) (place string, on bool) {
+	switch strings.ToLower(setting) {
+	case "off", "false", "no":
+		return "", false
+	case "", "on", "true", "yes", "auto":
+		return usual, true
+	}
+	return setting, true
+}
+
+// knownButUnread is a format that people are likely to try. Its error says what to use instead.
+func knownButUnread(name, pattern, advice string) ingest.Format {
+	return ingest.Format{Name: name, Recognise: regexp.MustCompile(pattern).Match, Read: func(_ io.Reader, file ingest.File, _ ingest.Sink) error {
+		return file.Errorf(0, "this is %s, a format that jobwatch does not read: %s", name, advice)
+	}}
+}

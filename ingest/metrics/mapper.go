@@ -1,0 +1,132 @@
+package metrics
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+)
+
+// The limits of a Mapper: of the series that it knows, and of the samples that wait for a flush.
+const (
+	maxSeries  = 8 << 20
+	maxWaiting = 32 << 20
+)
+
+// How long FlushSettled waits.
+const (
+	// settle is for the rest of a target's series after a new one has shown. Prometheus sends each shard within 5 s.
+	settle = 7 * time.Second
+	// patience is for a series that neither came nor was marked stale.
+	patience = 30 * time.Second
+	// memory is how long a series or a target is known after its last sample.
+	memory = time.Hour
+)
+
+// ErrFull means that the Mapper took nothing, being at its limit of series or of waiting samples.
+var ErrFull = errors.New("over the limit of 8 million series or 32 million waiting samples")
+
+// Sample is a value at a time, in milliseconds since 1970. A time of zero is no time.
+type Sample struct {
+	Millis int64
+	Value  float64
+}
+
+// staleBits is the NaN with which Prometheus ends a series.
+const staleBits = 0x7ff0000000000002
+
+// Mapper gathers series into one event per device and time. It remembers the parts of each summed signal,
+// and never gives a sum from some of them, which would look like a reset and then a spike.
+// It is not safe for concurrent use.
+type Mapper struct {
+	// Node, if set, is the node of every event, whatever the labels say.
+	Node string
+	// File names the input in problems. Without a name, each target goes by its node.
+	File ingest.File
+
+	targets         map[targetKey]*target
+	series, waiting int
+	// line is where in File the series being added stands.
+	line int
+}
+
+// NewMapper returns a Mapper that knows no series yet.
+func NewMapper() *Mapper { return &Mapper{targets: map[targetKey]*target{}} }
+
+// Add takes samples of one series, oldest first, and ignores a series that is not among Names.
+func (m *Mapper) Add(labels Labels, samples ...Sample) error {
+	name := labels.get(NameLabel)
+	meanings, known := rules[name]
+	if !known {
+		return nil
+	}
+	if m.series >= maxSeries || m.waiting+len(samples) > maxWaiting {
+		return ErrFull
+	}
+	key := targetKey{labels.get("instance"), labels.get("node", "hostname")}
+	t := m.targets[key]
+	if t == nil {
+		t = newTarget(key)
+		m.targets[key] = t
+		m.series++
+	}
+	t.heard = time.Time{}
+	if name == unameMetric {
+		t.uname = labels.get("nodename")
+	}
+	series, waiting := len(t.parts), t.waiting
+	for _, r := range meanings {
+		t.add(r, labels, samples, m.line)
+	}
+	m.series, m.waiting = m.series+len(t.parts)-series, m.waiting+t.waiting-waiting
+	return nil
+}
+
+// Flush emits all that was added, oldest first. Call it when each scrape that was begun is whole.
+func (m *Mapper) Flush(sink ingest.Sink) {
+	m.release(sink, func(t *target) int64 { return math.MaxInt64 })
+}
+
+// FlushSettled is Flush for series that arrive in any order, as in remote write.
+// It emits the scrapes that are whole, and those whose rest is overdue.
+func (m *Mapper) FlushSettled(now time.Time, sink ingest.Sink) {
+	m.release(sink, func(t *target) int64 { return t.settledUntil(now) })
+	for key, t := range m.targets {
+		if now.Sub(t.heard) > memory {
+			m.series -= len(t.parts) + 1
+			delete(m.targets, key)
+		}
+	}
+}
+
+// release emits each target's scrapes up to the time that until gives for it.
+func (m *Mapper) release(sink ingest.Sink, until func(*target) int64) {
+	type due struct {
+		target *target
+		millis int64
+	}
+	var all []due
+	for _, t := range m.targets {
+		limit := until(t)
+		for millis := range maps.Keys(t.scrapes) {
+			if millis <= limit {
+				all = append(all, due{t, millis})
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b due) int {
+		return cmp.Or(cmp.Compare(a.millis, b.millis), cmp.Compare(a.target.host, b.target.host), cmp.Compare(a.target.instance, b.target.instance))
+	})
+	for _, d := range all {
+		t := d.target
+		node := cmp.Or(m.Node, nodeName(t.host, t.instance, t.uname))
+		series, waiting := len(t.parts), t.waiting
+		t.emit(d.millis, node, ingest.File{Name: cmp.Or(m.File.Name, node)}, sink)
+		t.forget(d.millis)
+		m.series, m.waiting = m.series+len(t.parts)-series, m.waiting+t.waiting-waiting
+	}
+}
