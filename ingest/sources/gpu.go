@@ -1,13 +1,116 @@
 package sources
 
-import "github.com/jobwatch-hpc/jobwatch/ingest"
+import (
+	"fmt"
+	"time"
 
-// GPUSettings configure the gpu layer.
-type GPUSettings struct{}
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/amd"
+	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/ingest/kernellog"
+	"github.com/jobwatch-hpc/jobwatch/ingest/metrics"
+	"github.com/jobwatch-hpc/jobwatch/ingest/nvidia"
+)
 
-func gpuFormats(Settings) []ingest.Format { return nil }
+// GPUSettings configure the GPU layer. Each text is a place, or "off".
+type GPUSettings struct {
+	// DCGM is the address of this node's dcgm-exporter. The default is 127.0.0.1:9400.
+	DCGM string `yaml:"dcgm"`
+	// AMDExporter is the address of this node's AMD device-metrics-exporter. The default is 127.0.0.1:5000.
+	AMDExporter string `yaml:"amd_exporter"`
+	// NvidiaSMI is the program's path. It reads the GPUs where no exporter does, and lists their processes.
+	NvidiaSMI string `yaml:"nvidia_smi"`
+	// GPUProcesses, when "off", keeps jobwatch from learning who holds a GPU from the processes on it.
+	GPUProcesses string `yaml:"gpu_processes"`
+	// KernelLog is the log to follow for Xids. The default is /dev/kmsg.
+	KernelLog string `yaml:"kernel_log"`
+	// Exporters are scraped by the server. Each is an address or a host list, such as n[01-64]:9400.
+	Exporters []string `yaml:"exporters"`
+}
 
-func gpuSources(Settings, ingest.Host) []ingest.Source { return nil }
+// localExporter is an exporter that a node may run.
+type localExporter struct{ key, setting, usual string }
+
+func (s GPUSettings) localExporters() []localExporter {
+	return []localExporter{{"dcgm", s.DCGM, "127.0.0.1:9400"}, {"amd_exporter", s.AMDExporter, "127.0.0.1:5000"}}
+}
+
+// Validate checks the addresses.
+func (s GPUSettings) Validate() error {
+	for _, e := range s.localExporters() {
+		if address, on := locate(e.setting, e.usual); on {
+			if _, err := metrics.ParseAddress(address); err != nil {
+				return fmt.Errorf("%s: %w, or off", e.key, err)
+			}
+		}
+	}
+	if place, _ := locate(s.GPUProcesses, ""); place != "" {
+		return fmt.Errorf("gpu_processes is %q, and must be on or off", place)
+	}
+	for i, list := range s.Exporters {
+		if _, err := metrics.ParseAddresses(list); err != nil {
+			return fmt.Errorf("exporters: entry %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func gpuFormats(Settings) []ingest.Format {
+	const query = "save nvidia-smi --query-gpu=timestamp,index,... --format=csv"
+	return []ingest.Format{
+		metrics.Format(), nvidia.XMLFormat(), nvidia.TextFormat(), nvidia.CSVFormat(), nvidia.DmonFormat(), amd.Format(),
+		knownButUnread("nvidia-smi's list of processes", `(?m)^[\w, ]*\bpid, [\w, ]*used_(gpu_)?memory`, "it names no job, so only the agent can use it"),
+		knownButUnread("nvidia-smi's CSV without its header", `\A(\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, .*\n){2}|\A(\s*\d[\d., ]*(, [\d.]+ ?(%|W|MiB|MHz)?){4}\r?\n){2}`,
+			"its columns could be anything, so add a first line that names them, such as timestamp, index, power.draw"),
+		knownButUnread("nvidia-smi's table", `\A(.*\n){0,4}\| NVIDIA-SMI \d`, query),
+		knownButUnread("nvidia-smi nvlink output", `(?m)^GPU \d+: .*\(UUID: .*\s+Link \d+`, "NVLink errors come from dcgm-exporter and the kernel log"),
+		knownButUnread("Fabric Manager's log", `(?m)^\[\w{3} \d\d \d{4} [\d:]{8}\] \[\w+\] \[tid \d+\]`, "the kernel log has the same faults as SXids"),
+		kernellog.Format(time.Now),
+	}
+}
+
+func gpuSources(s Settings, host ingest.Host) []ingest.Source {
+	inventory := gpus.NewInventory(host.Proc)
+	var found []ingest.Source
+	// What the site has named comes before what is only guessed.
+	var named, guessed []gpus.Candidate
+	for _, e := range s.GPU.localExporters() {
+		address, on := locate(e.setting, e.usual)
+		if u, err := metrics.ParseAddress(address); on && err == nil {
+			if c := (gpus.Candidate{Source: metrics.NewScraper(e.key, host.Node, u), Guessed: address != e.setting}); c.Guessed {
+				guessed = append(guessed, c)
+			} else {
+				named = append(named, c)
+			}
+		}
+	}
+	if path, on := locate(s.GPU.NvidiaSMI, nvidia.Command); on {
+		smi := nvidia.NewSMI(path, inventory)
+		if path == s.GPU.NvidiaSMI {
+			named = append(named, gpus.Candidate{Source: smi})
+		} else {
+			guessed = append(guessed, gpus.Candidate{Source: smi})
+		}
+		if _, on := locate(s.GPU.GPUProcesses, ""); on {
+			found = append(found, &gpus.Holders{Proc: host.Proc, List: smi.Processes})
+		}
+	}
+	if candidates := append(named, guessed...); len(candidates) > 0 {
+		found = append([]ingest.Source{gpus.NewFirst(inventory, candidates...)}, found...)
+	}
+	if path, on := locate(s.GPU.KernelLog, kernellog.Device); on {
+		found = append(found, kernellog.NewFollower(path, inventory))
+	}
+	return found
+}
 
 // OfExporters lists the exporters on other hosts that a server scrapes. Their events name their own nodes.
-func OfExporters(Settings) []ingest.Source { return nil }
+func OfExporters(s Settings) []ingest.Source {
+	var found []ingest.Source
+	for i, list := range s.GPU.Exporters {
+		if urls, err := metrics.ParseAddresses(list); err == nil {
+			found = append(found, metrics.NewScraper(fmt.Sprintf("exporters-%d", i+1), "", urls...))
+		}
+	}
+	return found
+}

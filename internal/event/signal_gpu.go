@@ -66,7 +66,7 @@ var gpuSignals = []definition{
 	{GPUPCIeReplays, "gpu_pcie_replays_total", 0, 2e9, "PCIe replays"},
 	{GPUPCIeWidth, "gpu_pcie_link_width", 1, 32, "PCIe lanes in use"},
 	{GPUPCIeGeneration, "gpu_pcie_link_generation", 1, 10, "PCIe generation in use"},
-	{GPUXid, "gpu_xid", 1, 999, "An Xid's code, in one event per occurrence"},
+	{GPUXid, "gpu_xid", 1, 99999, "An Xid's code, in one event per occurrence"},
 	{GPUSXid, "gpu_sxid", 1, 99999, "An NVSwitch SXid's code, in one event per occurrence"},
 	{GPUXidRepeats, "gpu_xid_repeats", 1, 1e12, "Occurrences that one Xid event stands for in a storm"},
 	{GPULastXid, "gpu_last_xid", 0, 999, "An exporter's gauge of the last Xid, which sticks"},

@@ -1,0 +1,97 @@
+package gpus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Candidate is one way to read a node's GPUs.
+type Candidate struct {
+	ingest.Source
+	// Guessed marks an address that nobody configured. Until it has answered, its failures mean that it is not there.
+	Guessed bool
+}
+
+// preferredAgain is how often a better candidate is tried while another serves.
+const preferredAgain = time.Minute
+
+// First is the source of a node's GPUs. It uses the first candidate that works, so that no GPU is reported twice.
+type First struct {
+	inventory  *Inventory
+	candidates []Candidate
+	serving    int
+	tried      time.Time
+}
+
+// NewFirst takes the candidates in order of preference.
+func NewFirst(inventory *Inventory, candidates ...Candidate) *First {
+	return &First{inventory: inventory, candidates: candidates}
+}
+
+// Name is "gpu".
+func (*First) Name() string { return "gpu" }
+
+// Poll reads the GPUs. When the candidate in use fails, the next takes over in the same poll.
+func (f *First) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
+	start := f.serving
+	if now.Sub(f.tried).Abs() >= preferredAgain {
+		start, f.tried = 0, now
+	}
+	var failures []error
+	for step := range f.candidates {
+		i := (start + step) % len(f.candidates)
+		c := &f.candidates[i]
+		var found ingest.Collected
+		err := c.Poll(ctx, now, &found)
+		if err == nil && !slices.ContainsFunc(found.Events, isGPU) {
+			err = errors.New("it reports no GPU")
+		}
+		if err == nil {
+			f.serving, c.Guessed = i, false
+			f.inventory.Refresh(now)
+			f.pass(found, sink)
+			return nil
+		}
+		if !c.Guessed && !errors.Is(err, ingest.ErrAbsent) {
+			failures = append(failures, fmt.Errorf("%s: %w", c.Name(), err))
+		}
+	}
+	if len(failures) == 0 {
+		return ingest.ErrAbsent
+	}
+	return errors.Join(failures...)
+}
+
+func isGPU(e event.Event) bool { return e.Family() == event.FamilyGPU }
+
+func (f *First) pass(found ingest.Collected, sink ingest.Sink) {
+	for _, e := range found.Events {
+		// The caller fills in our own name, so that a change of candidate is not one source's silence.
+		e.Source = ""
+		if isGPU(e) {
+			f.inventory.complete(&e)
+		}
+		sink.Emit(e)
+	}
+	for _, problem := range found.Problems {
+		sink.Problem(problem)
+	}
+}
+
+// Close closes the candidates.
+func (f *First) Close() error {
+	var errs []error
+	for _, c := range f.candidates {
+		if closer, ok := c.Source.(io.Closer); ok {
+			errs = append(errs, closer.Close())
+		}
+	}
+	return errors.Join(errs...)
+}

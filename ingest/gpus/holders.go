@@ -1,0 +1,114 @@
+package gpus
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Process is a process that computes on a GPU.
+type Process struct {
+	PID int
+	// GPU is a UUID, or an index such as "2.1" for a MIG instance.
+	GPU string
+}
+
+// lookEvery spaces the looks at the processes, each of which costs a run of nvidia-smi.
+const lookEvery = 30 * time.Second
+
+// maxEnvironmentBytes bounds what is read of a process's environment, which its owner controls.
+const maxEnvironmentBytes = 1 << 20
+
+// Holders is the source of which job really holds which GPU, as the processes on each show.
+type Holders struct {
+	// Proc is where /proc is.
+	Proc string
+	List func(ctx context.Context) ([]Process, error)
+
+	looked time.Time
+	result error
+}
+
+// Name is "gpu-processes".
+func (*Holders) Name() string { return "gpu-processes" }
+
+// claim is a job as one process tells it. A user can claim any job, so the engine compares uid with the job's owner.
+type claim struct {
+	job          string
+	attempt, uid int
+}
+
+// Poll emits a holding for each job that has a process on a GPU.
+func (h *Holders) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
+	if now.Sub(h.looked).Abs() < lookEvery {
+		return h.result
+	}
+	var processes []Process
+	h.looked = now
+	if processes, h.result = h.List(ctx); h.result != nil {
+		return h.result
+	}
+	held := map[claim][]string{}
+	for _, p := range processes {
+		if c, ok := h.claimOf(p.PID); ok && !slices.Contains(held[c], p.GPU) {
+			held[c] = append(held[c], p.GPU)
+		}
+	}
+	for _, c := range slices.SortedFunc(maps.Keys(held), func(a, b claim) int {
+		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.attempt, b.attempt), cmp.Compare(a.uid, b.uid))
+	}) {
+		slices.Sort(held[c])
+		sink.Emit(event.Event{Type: event.TypeHolding, Job: c.job, Attempt: c.attempt, GPUs: held[c], Spec: &event.JobSpec{UID: &c.uid}})
+	}
+	return nil
+}
+
+var (
+	ownerLine = regexp.MustCompile(`(?m)^Uid:\s+(\d+)`)
+	// jobCgroup matches Slurm's paths under cgroup v1 and v2, then those of PBS and Torque.
+	jobCgroup = regexp.MustCompile(`(?m)slurm[^/]*/(?:uid_\d+/)?job_(\d+)(?:/|$)|/(?:pbs[^/]*/(?:jobid/)?|torque/)(\d+(?:\[\d+\])?\.[\w.-]+)(?:/|$)`)
+	jobID     = regexp.MustCompile(`^\d[\w.\[\]-]{0,200}$`)
+)
+
+// claimOf is false for a process that has ended, or that belongs to no job.
+func (h *Holders) claimOf(pid int) (claim, bool) {
+	read := func(name string) string {
+		f, err := os.Open(filepath.Join(h.Proc, strconv.Itoa(pid), name))
+		if err != nil {
+			return ""
+		}
+		defer f.Close()
+		content, _ := io.ReadAll(io.LimitReader(f, maxEnvironmentBytes))
+		return string(content)
+	}
+	owner := ownerLine.FindStringSubmatch(read("status"))
+	if owner == nil {
+		return claim{}, false
+	}
+	environment := "\x00" + read("environ")
+	variable := func(name string) string {
+		_, rest, _ := strings.Cut(environment, "\x00"+name+"=")
+		value, _, _ := strings.Cut(rest, "\x00")
+		return value
+	}
+	c := claim{job: cmp.Or(variable("SLURM_JOB_ID"), variable("PBS_JOBID"))}
+	if m := jobCgroup.FindStringSubmatch(read("cgroup")); m != nil {
+		c.job = m[1] + m[2]
+	}
+	c.uid, _ = strconv.Atoi(owner[1])
+	if restarts, err := strconv.ParseUint(variable("SLURM_RESTART_COUNT"), 10, 16); err == nil && c.job == variable("SLURM_JOB_ID") {
+		c.attempt = int(restarts)
+	}
+	return c, jobID.MatchString(c.job)
+}

@@ -1,0 +1,156 @@
+package kernellog
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+)
+
+// Device is the kernel's own log.
+const Device = "/dev/kmsg"
+
+// maxPollBytes keeps a storm from holding a poll for ever. The rest waits for the next.
+const maxPollBytes = 16 << 20
+
+// Follower is the source of the faults that are logged from its first poll on. What was logged before is not news.
+type Follower struct {
+	path      string
+	inventory *gpus.Inventory
+
+	file    *os.File
+	started bool
+	buffer  []byte
+	// held is how much of buffer is a line that has not ended yet.
+	held   int
+	parser parser
+	storms folder
+}
+
+// NewFollower follows Device, or a file such as /var/log/kern.log.
+func NewFollower(path string, inventory *gpus.Inventory) *Follower {
+	return &Follower{path: path, inventory: inventory, storms: folder{file: ingest.File{Name: path}}}
+}
+
+// Name is "kernel-log".
+func (*Follower) Name() string { return sourceName }
+
+// Poll reads what has been logged since the last.
+func (f *Follower) Poll(_ context.Context, now time.Time, sink ingest.Sink) error {
+	// The driver's files can hang just when a GPU fails, so they are read here only until the GPUs are known.
+	hasGPUs := len(f.inventory.Cards()) > 0 || f.inventory.Refresh(now)
+	if f.file == nil {
+		if f.path == Device && !hasGPUs {
+			return ingest.ErrAbsent
+		}
+		if err := f.open(); err != nil && f.path == Device {
+			return fmt.Errorf("%w: %w", ingest.ErrAbsent, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	defer f.storms.flush(sink)
+	if err := f.drain(now, sink); err != nil || !f.rotated() {
+		return err
+	}
+	if err := errors.Join(f.Close(), f.open()); err != nil {
+		return err
+	}
+	return f.drain(now, sink)
+}
+
+func (f *Follower) open() error {
+	file, err := os.OpenFile(f.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	if !f.started {
+		// A pipe cannot seek, and has no past to skip.
+		_, _ = file.Seek(0, io.SeekEnd)
+	}
+	f.file, f.started, f.buffer, f.held = file, true, make([]byte, 32<<10), 0
+	return nil
+}
+
+// rotated reports whether the path is now another file, or the same one cut short.
+func (f *Follower) rotated() bool {
+	named, err := os.Stat(f.path)
+	if err != nil || !named.Mode().IsRegular() {
+		return false
+	}
+	opened, err := f.file.Stat()
+	offset, _ := f.file.Seek(0, io.SeekCurrent)
+	return err == nil && (!os.SameFile(named, opened) || named.Size() < offset)
+}
+
+func (f *Follower) drain(now time.Time, sink ingest.Sink) error {
+	for total := 0; total < maxPollBytes; {
+		n, err := f.readReady(f.buffer[f.held:])
+		switch {
+		case errors.Is(err, syscall.EPIPE), errors.Is(err, syscall.EINTR):
+			// EPIPE says that the kernel has overwritten records. The next read goes on from the oldest.
+			continue
+		case errors.Is(err, syscall.EAGAIN), err == nil && n == 0:
+			return nil
+		case err != nil:
+			return fmt.Errorf("%s: %w", f.path, err)
+		}
+		total += n
+		content := f.buffer[:f.held+n]
+		end := bytes.LastIndexByte(content, '\n') + 1
+		for line := range bytes.Lines(content[:end]) {
+			f.readLine(line, now, sink)
+		}
+		// /dev/kmsg refuses a read with less room than a record, and no line of the driver is this long.
+		if f.held = copy(f.buffer, content[end:]); f.held > len(f.buffer)/2 {
+			f.held = 0
+		}
+	}
+	return nil
+}
+
+// readReady reads without waiting, which os.File's own Read would do on /dev/kmsg.
+func (f *Follower) readReady(into []byte) (n int, err error) {
+	raw, err := f.file.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	failure := raw.Control(func(descriptor uintptr) { n, err = syscall.Read(int(descriptor), into) })
+	return n, cmp.Or(failure, err)
+}
+
+func (f *Follower) readLine(line []byte, now time.Time, sink ingest.Sink) {
+	prefix, text := driverText(line)
+	if _, fromKernel := origin(prefix); text == nil || !fromKernel {
+		return
+	}
+	e, err := f.parser.parse("", text)
+	if err != nil {
+		sink.Problem(f.storms.file.Errorf(0, "%w", err))
+	}
+	if err != nil || len(e.Values) == 0 {
+		return
+	}
+	if card, ok := f.inventory.Find(e.Device); ok {
+		e.Device, e.UUID, e.Model = card.Index, cmp.Or(card.UUID, e.UUID), card.Model
+	}
+	e.Time = now
+	f.storms.add(e, 0, sink)
+}
+
+// Close closes the log.
+func (f *Follower) Close() error {
+	file := f.file
+	if f.file = nil; file == nil {
+		return nil
+	}
+	return file.Close()
+}

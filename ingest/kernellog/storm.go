@@ -1,0 +1,88 @@
+package kernellog
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	// burst is how many occurrences of a fault get an event each. One bad kernel logs a few dozen.
+	burst = 50
+	// foldEvery is the most time that one folded event stands for.
+	foldEvery = 10 * time.Second
+	// calm is the pause after which a fault is new again.
+	calm = 10 * time.Minute
+	// maxFaults bounds the faults that are counted at once.
+	maxFaults = 1 << 16
+)
+
+// folder passes faults on, and folds a storm of one into events that carry a count. Its memory does not grow with the storm.
+type folder struct {
+	file   ingest.File
+	faults map[fault]*storm
+	// pending are the storms with occurrences not yet passed on, the oldest of which was at since.
+	pending []*storm
+	since   time.Time
+}
+
+type fault struct {
+	node, device string
+	value        event.Value
+	// nonFatal keeps a fatal NVLink error from being lost among harmless ones with its code.
+	nonFatal bool
+}
+
+type storm struct {
+	latest       event.Event
+	line         int
+	seen, folded int
+}
+
+func (f *folder) add(e event.Event, line int, sink ingest.Sink) {
+	if len(f.pending) > 0 && e.Time.Sub(f.since) >= foldEvery {
+		f.flush(sink)
+	}
+	if f.faults == nil || len(f.faults) >= maxFaults {
+		f.faults = map[fault]*storm{}
+	}
+	key := fault{e.Node, e.Device, e.Values[0], isNonFatal(e.Text)}
+	s := f.faults[key]
+	if s == nil || e.Time.Sub(s.latest.Time) > calm {
+		s = &storm{}
+		f.faults[key] = s
+	}
+	s.latest, s.line = e, line
+	if s.seen++; s.seen <= burst {
+		f.flush(sink)
+		e.Values = slices.Clone(e.Values)
+		readings.Emit(e, f.file, line, sink)
+		return
+	}
+	if len(f.pending) == 0 {
+		f.since = e.Time
+	}
+	if s.folded++; s.folded == 1 {
+		f.pending = append(f.pending, s)
+	}
+}
+
+// flush passes on each storm's latest occurrence, standing for those since the last flush.
+func (f *folder) flush(sink ingest.Sink) {
+	slices.SortStableFunc(f.pending, func(a, b *storm) int { return a.latest.Time.Compare(b.latest.Time) })
+	for _, s := range f.pending {
+		e := s.latest
+		e.Values = event.Values{e.Values[0], {Signal: event.GPUXidRepeats, Number: float64(s.folded)}}
+		s.folded = 0
+		readings.Emit(e, f.file, s.line, sink)
+	}
+	f.pending = f.pending[:0]
+}
+
+func isNonFatal(text string) bool {
+	return strings.Contains(text, "Nonfatal") || strings.Contains(text, "Non-fatal")
+}

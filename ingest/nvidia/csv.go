@@ -1,0 +1,121 @@
+package nvidia
+
+import (
+	"cmp"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/ingest/table"
+)
+
+// CSVFormat reads the output of --query-gpu with its header, with or without units.
+func CSVFormat() ingest.Format {
+	return ingest.Format{
+		Name:      "nvidia-smi CSV",
+		Recognise: func(head []byte) bool { return table.Recognise(head, isHeader) },
+		Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
+			return readCSV(r, file, sink, func(g *gpu, line int) { g.emit(file, line, sink) })
+		},
+	}
+}
+
+// column is a header's cell, such as "power.draw [W]".
+type column struct{ key, unit string }
+
+func columnOf(name string) column {
+	name, unit, _ := strings.Cut(name, "[")
+	return column{readings.Key(name), strings.Trim(unit, "] ")}
+}
+
+// isHeader wants one of nvidia-smi's own dotted names, or three that scripts use. A training log's CSV can have a "temp".
+func isHeader(names []string) bool {
+	known := 0
+	for _, name := range names {
+		if _, ok := spellings[columnOf(name).key]; ok {
+			if known++; strings.Contains(name, ".") || known == 3 {
+				return !slices.Contains(names, "loss")
+			}
+		}
+	}
+	return false
+}
+
+func readCSV(r io.Reader, file ingest.File, sink ingest.Sink, each func(g *gpu, line int)) error {
+	var names []string
+	var columns []column
+	var unindexed numbering
+	rows := 0
+	err := table.Read(r, file, sink, isHeader, func(row table.Row) {
+		if rows++; !slices.Equal(names, row.Names) {
+			names, columns = row.Names, columns[:0]
+			for _, name := range names {
+				columns = append(columns, columnOf(name))
+			}
+		}
+		g, err := readRow(row, columns, file, sink)
+		if err != nil {
+			sink.Problem(file.Errorf(row.Line, "%w", err))
+			return
+		}
+		if g.Index == "" {
+			g.Index = unindexed.next(g)
+		}
+		each(g, row.Line)
+	})
+	if err == nil && rows == 0 {
+		return file.Errorf(0, "nvidia-smi's header has no row under it")
+	}
+	return err
+}
+
+func readRow(row table.Row, columns []column, file ingest.File, sink ingest.Sink) (g *gpu, err error) {
+	g = &gpu{}
+	for i, c := range columns {
+		cell := row.Cells[i]
+		if s, ok := spellings[c.key]; ok {
+			if err := g.set(s, cell, c.unit, func(text string) (float64, error) { return row.Parse(i, text) }); err != nil {
+				sink.Problem(file.Errorf(row.Line, "%s: %w", row.Names[i], err))
+			}
+		} else if !g.identify(c.key, cell) && (c.key == "time" || strings.HasPrefix(c.key, "timestamp")) {
+			if g.when, err = parseTime(cell, file.Location()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return g, nil
+}
+
+// sameSweep is the most time between two GPUs' rows of one query. Each row has a time of its own.
+const sameSweep = 90 * time.Millisecond
+
+// numbering gives indices to the rows of a query that did not ask for them. nvidia-smi lists GPUs in order.
+type numbering struct {
+	named    map[string]string
+	counts   map[string]int
+	last     time.Time
+	position int
+}
+
+func (n *numbering) next(g *gpu) string {
+	if name := cmp.Or(g.PCI, g.UUID); name != "" {
+		if n.named == nil {
+			n.named, n.counts = map[string]string{}, map[string]int{}
+		}
+		if name += " " + g.node; n.named[name] == "" {
+			n.named[name] = strconv.Itoa(n.counts[g.node])
+			n.counts[g.node]++
+		}
+		return n.named[name]
+	}
+	if !g.when.IsZero() && g.when.Sub(n.last).Abs() > sameSweep {
+		n.position = 0
+	}
+	n.last = g.when
+	n.position++
+	return strconv.Itoa(n.position - 1)
+}

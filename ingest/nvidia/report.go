@@ -1,0 +1,210 @@
+package nvidia
+
+import (
+	"encoding/xml"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+)
+
+// maxDepth is well past the nesting of any report.
+const maxDepth = 32
+
+// XMLFormat reads the output of nvidia-smi -q -x.
+func XMLFormat() ingest.Format {
+	return reportFormat("nvidia-smi XML", `<nvidia_smi_log>`, (*report).readXML)
+}
+
+// TextFormat reads the output of nvidia-smi -q.
+func TextFormat() ingest.Format {
+	return reportFormat("nvidia-smi -q", `(?m)^=+NVSMI LOG=+\s*$|^Attached GPUs +: \d+`, (*report).readText)
+}
+
+func reportFormat(name, pattern string, read func(*report, io.Reader) error) ingest.Format {
+	return ingest.Format{Name: name, Recognise: regexp.MustCompile(pattern).Match, Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
+		p := report{file: file, sink: sink}
+		err := read(&p, r)
+		if p.endGPU(); err == nil && p.line == 0 {
+			return file.Errorf(0, "nvidia-smi's report holds no GPU")
+		}
+		return err
+	}}
+}
+
+// report takes the values of nvidia-smi -q, whose XML and text are the same tree with slightly different names.
+// Neither gives a GPU's index, which is its place in the list.
+type report struct {
+	file ingest.File
+	sink ingest.Sink
+
+	when      time.Time
+	count     int
+	line      int
+	card      *gpu
+	instances []*gpu
+	// instance is the MIG instance of the process being described.
+	instance  string
+	processes []gpus.Process
+}
+
+func (p *report) begin(timestamp string, line int) {
+	p.endGPU()
+	var err error
+	if p.when, err = parseTime(timestamp, p.file.Location()); err != nil {
+		p.sink.Problem(p.file.Errorf(line, "%w", err))
+	}
+	p.count = 0
+}
+
+func (p *report) beginGPU(line int) {
+	p.endGPU()
+	p.card, p.line = &gpu{when: p.when, Card: gpus.Card{Index: strconv.Itoa(p.count)}}, line
+	p.count++
+}
+
+func (p *report) endGPU() {
+	if p.card == nil {
+		return
+	}
+	p.card.emit(p.file, p.line, p.sink)
+	for _, instance := range p.instances {
+		instance.emit(p.file, p.line, p.sink)
+	}
+	p.card, p.instances, p.instance = nil, nil, ""
+}
+
+// value takes one value of the current GPU. Its key is its path, as readings.Key writes it.
+func (p *report) value(key, text string, line int) {
+	g := p.card
+	if g == nil {
+		return
+	}
+	if strings.HasPrefix(key, "processes") {
+		p.processValue(key, text)
+		return
+	}
+	if rest, ok := strings.CutPrefix(strings.TrimPrefix(key, "migdevices"), "migdevice"); ok {
+		if rest == "gpuinstanceid" {
+			p.beginInstance(g.Index + "." + text)
+		}
+		if len(p.instances) == 0 || !strings.HasSuffix(rest, "fbmemoryusageused") {
+			return
+		}
+		g, key = p.instances[len(p.instances)-1], rest
+	}
+	if s, ok := spellings[key]; !g.identify(key, text) && ok {
+		if err := g.set(s, text, "", parseFloat); err != nil {
+			p.sink.Problem(p.file.Errorf(line, "%s: %w", s.signal, err))
+		}
+	}
+}
+
+// beginInstance starts a MIG instance, unless this is only another of its compute instances.
+func (p *report) beginInstance(index string) {
+	if n := len(p.instances); n == 0 || p.instances[n-1].Index != index {
+		p.instances = append(p.instances, &gpu{when: p.when, Card: gpus.Card{Index: index}})
+	}
+}
+
+func (p *report) processValue(key, text string) {
+	if strings.HasSuffix(key, "gpuinstanceid") {
+		p.instance = text
+	} else if pid, err := strconv.Atoi(text); err == nil && strings.HasSuffix(key, "infopid") {
+		on := p.card.UUID
+		if !blank(p.instance) {
+			on = p.card.Index + "." + p.instance
+		}
+		p.processes = append(p.processes, gpus.Process{PID: pid, GPU: on})
+	}
+}
+
+func (p *report) readXML(r io.Reader) error {
+	decoder := xml.NewDecoder(io.LimitReader(r, ingest.MaxDocumentBytes))
+	// A process's name can hold a bare ampersand, and the content is UTF-8 by now whatever it declares.
+	decoder.Strict = false
+	decoder.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
+	var path []string
+	var text []byte
+	for {
+		token, err := decoder.Token()
+		line, _ := decoder.InputPos()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			// Half of a GPU would have half of its throttle reasons.
+			p.card = nil
+			return p.file.Errorf(line, "%w", err)
+		}
+		switch token := token.(type) {
+		case xml.StartElement:
+			if path, text = append(path, readings.Key(token.Name.Local)), text[:0]; len(path) > maxDepth {
+				return p.file.Errorf(line, "the XML is nested over the limit of %d levels", maxDepth)
+			} else if len(path) == 2 && path[1] == "gpu" {
+				p.beginGPU(line)
+			}
+		case xml.CharData:
+			text = append(text, token...)
+		case xml.EndElement:
+			p.endElement(path, strings.TrimSpace(string(text)), line)
+			path, text = path[:len(path)-1], text[:0]
+		}
+	}
+}
+
+func (p *report) endElement(path []string, text string, line int) {
+	switch {
+	case len(path) == 1:
+		p.endGPU()
+		p.count = 0
+	case len(path) == 2 && path[1] == "timestamp":
+		p.begin(text, line)
+	case len(path) == 2:
+		p.endGPU()
+	case text != "":
+		p.value(strings.Join(path[2:], ""), text, line)
+	}
+}
+
+var gpuHeading = regexp.MustCompile(`^GPU [0-9A-Fa-f]+:[0-9A-Fa-f:.]+$`)
+
+func (p *report) readText(r io.Reader) error {
+	type heading struct {
+		indent int
+		path   string
+	}
+	var open []heading
+	return ingest.Lines(r, p.file, p.sink, func(number int, raw []byte) {
+		line := strings.TrimSpace(string(raw))
+		if line == "" {
+			return
+		}
+		if gpuHeading.MatchString(line) {
+			p.beginGPU(number)
+			open = append(open[:0], heading{indent: -1})
+			return
+		}
+		name, text, hasValue := strings.Cut(line, ": ")
+		key, indent := readings.Key(name), strings.Index(string(raw), line)
+		if key == "timestamp" {
+			p.begin(strings.TrimSpace(text), number)
+		}
+		for len(open) > 0 && open[len(open)-1].indent >= indent {
+			open = open[:len(open)-1]
+		}
+		if len(open) == 0 || len(open) > maxDepth || len(key) > 100 {
+			return
+		}
+		if key = open[len(open)-1].path + key; hasValue {
+			p.value(key, strings.TrimSpace(text), number)
+		} else {
+			open = append(open, heading{indent, key})
+		}
+	})
+}
