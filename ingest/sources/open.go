@@ -28,7 +28,7 @@ func ReadPath(s Settings, file ingest.File, sink ingest.Sink) (string, error) {
 
 // Read recognises r by its content, gzipped or not, reads it, and returns the format's name.
 func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink) (string, error) {
-	plain, err := gunzip(bufio.NewReader(r))
+	plain, err := Gunzip(r)
 	if err != nil {
 		return "", file.Errorf(0, "%w", err)
 	}
@@ -68,7 +68,9 @@ type failing struct{ err error }
 
 func (f failing) Read([]byte) (int, error) { return 0, f.err }
 
-func gunzip(r *bufio.Reader) (io.Reader, error) {
+// Gunzip unpacks content that is gzipped, and passes any other unchanged.
+func Gunzip(content io.Reader) (io.Reader, error) {
+	r := bufio.NewReader(content)
 	if magic, _ := r.Peek(3); string(magic) != "\x1f\x8b\x08" {
 		return r, nil
 	}

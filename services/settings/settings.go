@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"net/url"
 
+	"go.uber.org/zap/zapcore"
+
 	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
@@ -19,10 +22,22 @@ type Settings struct {
 	// Cluster names the cluster of events that name none.
 	Cluster   string             `yaml:"cluster"`
 	Alerting  alerting.Settings  `yaml:",inline"`
+	Channels  channels.Settings  `yaml:",inline"`
 	Detectors detectors.Settings `yaml:"detectors"`
 	Sources   sources.Settings   `yaml:"sources"`
 	Server    Server             `yaml:",inline"`
+	API       API                `yaml:"api"`
+	Agent     Agent              `yaml:"agent"`
+	Log       Log                `yaml:"log"`
 	InfluxDB  InfluxDB           `yaml:"influxdb"`
+}
+
+// Log says what goes to standard error.
+type Log struct {
+	// Level is debug, info, warn or error.
+	Level *zapcore.Level `yaml:"level"`
+	// JSON writes one object a line.
+	JSON bool `yaml:"json"`
 }
 
 // InfluxDB says where the long history is kept.
@@ -35,7 +50,10 @@ type InfluxDB struct {
 
 // Default returns the settings of a site that has set nothing.
 func Default() Settings {
-	return Settings{Server: defaultServer(), Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings()}
+	return Settings{
+		Server: defaultServer(), API: defaultAPI(), Agent: defaultAgent(),
+		Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings(),
+	}
 }
 
 // Validate checks the keys that no other package owns.
@@ -56,7 +74,7 @@ func (s Settings) Validate() error {
 // Routing returns the alerting settings, with what they must know of the channels and links.
 func (s Settings) Routing() alerting.Settings {
 	routing := s.Alerting
-	routing.Site.PublicURL = s.PublicURL
+	routing.Site = s.Channels.Site(s.PublicURL)
 	return routing
 }
 

@@ -1,0 +1,147 @@
+package auth
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+)
+
+// A secret is prefix, the token's id, an underscore and 130 random bits. With so many, a plain hash is enough.
+const (
+	prefix  = "jw_"
+	idBytes = 8
+	// storeTimeout bounds a call while the bus is away.
+	storeTimeout = 10 * time.Second
+)
+
+// ErrRefused marks a token that is unknown, expired or revoked.
+var ErrRefused = errors.New("the token was refused")
+
+var errUnknown = fmt.Errorf("%w: this server did not issue it", ErrRefused)
+
+// Token is all that is kept of a credential.
+type Token struct {
+	ID string `json:"id"`
+	Caller
+	Hash    []byte    `json:"sha256"`
+	By      string    `json:"by,omitempty"`
+	Created time.Time `json:"created"`
+	// Expires is zero for a token with no end.
+	Expires time.Time `json:"expires,omitzero"`
+	Revoked time.Time `json:"revoked,omitzero"`
+}
+
+// Refusal says why the token is no longer good, or is nil.
+func (t Token) Refusal(now time.Time) error {
+	switch {
+	case !t.Revoked.IsZero():
+		return fmt.Errorf("%w: it was revoked on %s", ErrRefused, t.Revoked.UTC().Format(time.DateOnly))
+	case !t.Expires.IsZero() && !now.Before(t.Expires):
+		return fmt.Errorf("%w: it expired on %s", ErrRefused, t.Expires.UTC().Format(time.DateOnly))
+	}
+	return nil
+}
+
+// Grant describes a token to issue.
+type Grant struct {
+	Holder Caller
+	By     string
+	// Lifetime is zero for a token with no end.
+	Lifetime time.Duration
+	// Sole replaces the holder's earlier Sole token, so that a node which joins again leaves none behind.
+	Sole bool
+}
+
+// Tokens are those of one installation. Every server sees the same.
+type Tokens struct {
+	kv  *bus.KV[Token]
+	now func() time.Time
+}
+
+// OpenTokens opens the installation's tokens.
+func OpenTokens(ctx context.Context, b *bus.Bus, now func() time.Time) (*Tokens, error) {
+	kv, err := bus.OpenKV[Token](ctx, b, bus.Bucket{Name: "tokens"})
+	return &Tokens{kv: kv, now: now}, err
+}
+
+// Issue returns a new token's secret, which cannot be had again.
+func (t *Tokens) Issue(ctx context.Context, g Grant) (string, Token, error) {
+	if err := g.Holder.Validate(); err != nil {
+		return "", Token{}, err
+	}
+	seed := rand.Text()
+	if g.Sole {
+		seed = g.Holder.Cluster + "\x00" + g.Holder.String()
+	}
+	token := Token{ID: hex.EncodeToString(hash(seed)[:idBytes]), Caller: g.Holder, By: g.By, Created: t.now()}
+	token.Accounts = slices.Compact(slices.Sorted(slices.Values(token.Accounts)))
+	if g.Lifetime != 0 {
+		token.Expires = token.Created.Add(g.Lifetime)
+	}
+	secret := prefix + token.ID + "_" + rand.Text()
+	token.Hash = hash(secret)
+	return secret, token, t.put(ctx, token)
+}
+
+// Check returns the holder of a secret. An error that is not ErrRefused is the store's.
+func (t *Tokens) Check(ctx context.Context, secret string) (Caller, error) {
+	id, _, _ := strings.Cut(strings.TrimPrefix(secret, prefix), "_")
+	if len(id) != 2*idBytes {
+		return Caller{}, errUnknown
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	entry, err := t.kv.Get(ctx, id)
+	if err != nil && !errors.Is(err, bus.ErrNotFound) {
+		return Caller{}, err
+	}
+	if subtle.ConstantTimeCompare(entry.Value.Hash, hash(secret)) != 1 {
+		return Caller{}, errUnknown
+	}
+	if err := entry.Value.Refusal(t.now()); err != nil {
+		return Caller{}, err
+	}
+	return entry.Value.Caller, nil
+}
+
+// List returns every token, oldest first.
+func (t *Tokens) List(ctx context.Context) ([]Token, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	entries, err := t.kv.List(ctx)
+	var tokens []Token
+	for _, entry := range entries {
+		tokens = append(tokens, entry.Value)
+	}
+	slices.SortStableFunc(tokens, func(a, b Token) int { return a.Created.Compare(b.Created) })
+	return tokens, err
+}
+
+// Revoke ends a token from List. It stays listed, as a record.
+func (t *Tokens) Revoke(ctx context.Context, token Token) error {
+	if !token.Revoked.IsZero() {
+		return nil
+	}
+	token.Revoked = t.now()
+	return t.put(ctx, token)
+}
+
+func (t *Tokens) put(ctx context.Context, token Token) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return t.kv.Put(ctx, token.ID, token)
+}
+
+func hash(secret string) []byte {
+	sum := sha256.Sum256([]byte(secret))
+	return sum[:]
+}
