@@ -22,6 +22,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrConflict means that the key is not at the revision that a write expected.
 	ErrConflict = errors.New("changed by another writer")
+	// ErrDamaged means that an object is not what was put.
+	ErrDamaged = errors.New("the stored object is damaged")
 	// ErrUnstorable means that the value is too large, or has no JSON form. Trying again will not help.
 	ErrUnstorable = errors.New("the value cannot be stored")
 )

@@ -43,6 +43,9 @@ func (o *Objects) Get(ctx context.Context, name string) ([]byte, error) {
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return nil, ErrNotFound
 	}
+	if errors.Is(err, jetstream.ErrDigestMismatch) {
+		return nil, ErrDamaged
+	}
 	return content, err
 }
 

@@ -101,7 +101,9 @@ func periodic(e *event.Event) bool {
 	case event.TypeStep, event.TypeHeartbeat:
 		return e.Phase != event.PhaseDone
 	case event.TypeHealth:
-		return e.Status != event.StatusStopped && e.Source != event.SourceService && e.Job == ""
+		// A node's source says that it works only when that is news.
+		again := e.Status == event.StatusFailed || e.Status == event.StatusOK && (e.Node == "" || e.Source == event.SourceAgent)
+		return again && e.Source != event.SourceService && e.Job == ""
 	}
 	return false
 }

@@ -22,6 +22,8 @@ type Server struct {
 	NATS bus.Settings `yaml:"nats"`
 	// OtherClusters are served beside this process's own, with the same detectors and routing.
 	OtherClusters []string `yaml:"other_clusters"`
+	// WatchHost has the server collect from its own host as an agent would. By default it does where the host has GPUs.
+	WatchHost *bool `yaml:"watch_host"`
 	// Keep is how long incidents and jobs are kept after their last change.
 	Keep time.Duration `yaml:"keep"`
 	// HeartbeatURL is fetched each minute while detection runs, so that something else notices when it stops.

@@ -1,0 +1,171 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// runner feeds a cluster's engine for as long as this process holds its lease.
+type runner struct {
+	service *Service
+	cluster *Cluster
+	lease   *bus.Lease
+	log     *zap.Logger
+
+	config *config
+	engine *engine.Engine
+	reader *bus.Reader
+	ledger *ledger
+	load   governor
+
+	snapshots, overviews chore
+	complain             rate.Sometimes
+}
+
+func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) error {
+	r := &runner{
+		service: s, cluster: c, lease: lease, log: s.Log.With(zap.String("cluster", c.Name())), config: s.config.Load(),
+		snapshots: chore{period: s.options.pace.snapshot, due: time.Now().Add(s.options.pace.snapshot)},
+		overviews: chore{period: s.options.pace.overview},
+		complain:  rate.Sometimes{First: 10, Interval: time.Minute},
+	}
+	r.ledger = newLedger(c, lease, r.log)
+	if err := r.resume(ctx); err != nil {
+		return err
+	}
+	defer c.applied.Store(nil)
+
+	var ticking sync.WaitGroup
+	defer ticking.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ticking.Go(func() { r.tick(ctx) })
+
+	// A batch that was begun is finished, so that an orderly stop can end with a snapshot.
+	finishing, release := lingering(ctx)
+	defer release()
+	for {
+		batch, err := r.reader.Read(ctx)
+		if err != nil && ctx.Err() != nil {
+			return r.snapshot(finishing)
+		}
+		if err == nil {
+			err = r.take(finishing, batch)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// failedTicks in a row mean that the embedded store is broken, as it stays after a full disk.
+const failedTicks = 12
+
+// tick stores the service's clock. A tick that cannot be stored soon is given up for a newer one.
+func (r *runner) tick(ctx context.Context) {
+	failures := 0
+	every(ctx, r.service.options.pace.tick, func() {
+		if r.lease.Check() != nil {
+			return
+		}
+		soon, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		err := r.cluster.Ordered().Publish(soon, []event.Event{{Type: event.TypeTick, Time: time.Now()}})
+		if err == nil || ctx.Err() != nil {
+			failures = 0
+			return
+		}
+		r.log.Warn("cannot store a tick", zap.Error(err))
+		if failures++; failures >= failedTicks && len(r.service.Settings().Server.NATS.URLs) == 0 {
+			r.service.fail(fmt.Errorf("nothing can be stored in %s (is the disk full?): %w", r.service.DataDir, err))
+		}
+	})
+}
+
+// take applies a batch, and stores what came of it: deliveries, then the rest, then perhaps a snapshot.
+func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
+	if err := r.govern(ctx, batch); err != nil {
+		return err
+	}
+	before := r.engine.Stats()
+	r.apply(batch)
+	r.service.metrics.count(r.cluster.Name(), before, r.engine.Stats(), batch.Dropped)
+	if err := r.ledger.store(ctx, batch.Repeat); err != nil {
+		return err
+	}
+	r.cluster.applied.Store(new(time.Now()))
+	if batch.Repeat {
+		return nil
+	}
+	if config := r.service.config.Load(); config != r.config {
+		// Work that is repeated after a crash must be done under the settings that it first had.
+		r.config, r.snapshots.due = config, time.Time{}
+		r.engine.Reconfigure(config.engine(r.cluster.Name()))
+	}
+	if err := r.overviews.run(func() error { return r.cluster.PutOverview(ctx, r.engine.Overview()) }); err != nil {
+		r.log.Warn("cannot store the overview", zap.Error(err))
+	}
+	if err := r.snapshots.run(func() error { return r.snapshot(ctx) }); err != nil {
+		r.log.Warn("cannot store a snapshot, so a restart will repeat more work", zap.Error(err))
+	}
+	return nil
+}
+
+// apply gives the engine the batch, less what nodes say of jobs that are not on them.
+func (r *runner) apply(batch *bus.Batch) {
+	waiting, jobsChanged := batch.Events[:0], false
+	for i, sender := range batch.Senders {
+		e := &batch.Events[i]
+		// A device's share of a job is exempt: a file server reports it for jobs that run elsewhere.
+		if sender != "" && e.Job != "" && e.Type != event.TypeDevice {
+			if jobsChanged {
+				r.ledger.note(r.engine.Apply(waiting))
+				waiting, jobsChanged = waiting[:0], false
+			}
+			if known, holds := runsOn(r.engine, e.Job, e.Attempt, sender); known && !holds {
+				batch.Dropped.Forbidden++
+				r.complain.Do(func() {
+					r.log.Warn("a node reported a job that is not on it", zap.String("node", sender), zap.String("job", e.Job))
+				})
+				continue
+			}
+		}
+		jobsChanged = jobsChanged || e.Type == event.TypeJob
+		waiting = append(waiting, *e)
+	}
+	r.ledger.note(r.engine.Apply(waiting))
+}
+
+func runsOn(e any, job string, attempt int, node string) (known, holds bool) {
+	if e, ok := e.(interface {
+		RunsOn(string, int, string) (bool, bool)
+	}); ok {
+		return e.RunsOn(job, attempt, node)
+	}
+	return false, false
+}
+
+// chore is periodic work whose cost grows with the cluster. It is done less often where it takes long.
+type chore struct {
+	period time.Duration
+	due    time.Time
+}
+
+func (c *chore) run(work func() error) error {
+	began := time.Now()
+	if began.Before(c.due) {
+		return nil
+	}
+	err := work()
+	c.due = time.Now().Add(min(max(c.period, 200*time.Since(began)), 2*time.Minute, 10*c.period))
+	return err
+}

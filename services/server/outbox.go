@@ -1,0 +1,138 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	// outboxAge is far beyond the age of the events from which a delivery could be worked out again.
+	outboxAge = 30 * 24 * time.Hour
+	// drainTime lets the messages in flight finish at a shutdown, so that none is cut short and repeated.
+	drainTime = 2 * time.Second
+)
+
+// parcel is an entry of the outbox, under its delivery's id. Once that has ended the entry stays,
+// empty, so that repeated work does not owe it again.
+type parcel struct {
+	Owed *alerting.Delivery `json:"owed,omitempty"`
+}
+
+// owe stores a delivery, unless it has been stored before.
+func (c *Cluster) owe(ctx context.Context, d alerting.Delivery) error {
+	if _, err := c.outbox.Update(ctx, d.ID, parcel{Owed: &d}, 0); !errors.Is(err, bus.ErrConflict) {
+		return err
+	}
+	return nil
+}
+
+// runOutbox sends what the cluster owes, for as long as this process holds the lease.
+func (s *Service) runOutbox(ctx context.Context, c *Cluster, lease *bus.Lease) error {
+	threads, err := bus.OpenKV[[]byte](ctx, s.Bus, bus.Bucket{Name: "threads", TTL: 90 * 24 * time.Hour})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	finishing, release := lingering(ctx)
+	defer release()
+	config := s.config.Load()
+	sender := courier.New(courier.Config{
+		Channels: fence(config.channels, lease), Composer: s.composer(config), Terminal: s.options.Terminal,
+		Threads: threadStore{threads}, Log: s.Log, Done: func(result courier.Result) { s.record(finishing, c, result) },
+	})
+	c.courier.Store(sender)
+	defer c.courier.Store(nil)
+
+	var reloading sync.WaitGroup
+	reloading.Go(func() {
+		for {
+			select {
+			case <-config.replaced:
+				config = s.config.Load()
+				sender.Reconfigure(fence(config.channels, lease), s.composer(config))
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	err = c.outbox.Watch(ctx, func(entry bus.Entry[parcel]) {
+		if entry.Value.Owed != nil {
+			sender.Add(*entry.Value.Owed)
+		}
+	}, nil)
+	cancel()
+	reloading.Wait()
+	if lease.Check() == nil {
+		draining, stop := context.WithTimeout(finishing, drainTime)
+		defer stop()
+		_ = sender.Drain(draining) // What is left stays in the outbox.
+	}
+	sender.Close()
+	return err
+}
+
+func (s *Service) composer(c *config) message.Composer {
+	return message.Composer{Runbooks: c.runbooks, Links: s.Links, Chart: s.Chart}
+}
+
+// record tells the engine how a delivery ended, and only then takes it out of what is owed.
+func (s *Service) record(ctx context.Context, c *Cluster, result courier.Result) {
+	d := result.Delivery
+	var err error
+	if command, matters := result.Command(); matters {
+		err = c.Ordered().Publish(ctx, []event.Event{{Type: event.TypeCommand, Time: time.Now(), Source: event.SourceService, Command: &command}})
+	}
+	if err == nil {
+		err = c.outbox.Put(ctx, d.ID, parcel{})
+	}
+	if err != nil {
+		s.Log.Warn("cannot record a delivery, so it may be repeated", zap.String("delivery", d.ID), zap.Error(err))
+	}
+	s.metrics.deliveries.WithLabelValues(c.Name(), d.Channel, string(result.Outcome)).Inc()
+}
+
+// fenced is a channel that sends only while the lease holds.
+type fenced struct {
+	channel.Channel
+	lease *bus.Lease
+}
+
+func fence(channels channel.Set, lease *bus.Lease) channel.Set {
+	set := channel.Set{}
+	for name, open := range channels {
+		set[name] = fenced{open, lease}
+	}
+	return set
+}
+
+func (f fenced) Send(ctx context.Context, m message.Message, thread channel.Thread) (channel.Thread, error) {
+	if err := f.lease.Check(); err != nil {
+		return thread, err
+	}
+	return f.Channel.Send(ctx, m, thread)
+}
+
+type threadStore struct{ kv *bus.KV[[]byte] }
+
+func (t threadStore) Load(ctx context.Context, key string) ([]byte, error) {
+	entry, err := t.kv.Get(ctx, key)
+	if errors.Is(err, bus.ErrNotFound) {
+		return nil, nil
+	}
+	return entry.Value, err
+}
+
+func (t threadStore) Save(ctx context.Context, key string, value []byte) error {
+	return t.kv.Put(ctx, key, value)
+}

@@ -1,0 +1,259 @@
+// Package server assembles the running service: the bus, each cluster's engine and outbox, the
+// sources that a server polls, and the HTTP address on which other packages mount their handlers.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/services/settings"
+	"github.com/jobwatch-hpc/jobwatch/services/store"
+)
+
+// Options say how to run the service.
+type Options struct {
+	// Settings must name a data directory.
+	Settings settings.Settings
+	// Reload gives the new settings after a SIGHUP, or when ConfigFile has changed. Nil never reloads.
+	Reload     func() (settings.Settings, error)
+	ConfigFile string
+	Log        *zap.Logger
+	// Terminal shows the messages of channels that are not configured.
+	Terminal io.Writer
+	// Isolated polls no source and sends nothing outside, whatever the settings say.
+	Isolated bool
+	// Mount adds handlers and background tasks. It runs once the stores are open, before any request is served.
+	Mount func(context.Context, *Service) error
+
+	// pace is set by tests, which cannot wait for the real one.
+	pace pace
+}
+
+// pace is how often the service does things.
+type pace struct {
+	tick, leaseTTL, snapshot, overview, reload, heartbeat time.Duration
+}
+
+func realPace() pace {
+	return pace{
+		tick: time.Second, leaseTTL: 10 * time.Second, snapshot: 30 * time.Second,
+		overview: 3 * time.Second, reload: 2 * time.Second, heartbeat: time.Minute,
+	}
+}
+
+// Service is the running server, as Options.Mount sees it.
+type Service struct {
+	Bus *bus.Bus
+	Log *zap.Logger
+	// Mux already has /healthz, /readyz, /metrics and the nodes' way to the bus.
+	Mux     *http.ServeMux
+	Metrics prometheus.Registerer
+	// URL is the address that is listened on.
+	URL     string
+	DataDir string
+	// Home is the process's own cluster, and the first of Clusters.
+	Home     *Cluster
+	Clusters []*Cluster
+	// Links and Chart are those of message.Composer. Mount may set them.
+	Links func(alerting.Delivery, *alerting.Incident) message.Links
+	Chart func(context.Context, alerting.Delivery) ([]byte, error)
+
+	options Options
+	metrics *metrics
+	config  atomic.Pointer[config]
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	tasks   sync.WaitGroup
+}
+
+// Cluster is the streams and the store of one cluster that the process serves.
+type Cluster struct {
+	*bus.Cluster
+	*store.Store
+
+	outbox    *bus.KV[parcel]
+	snapshots *bus.Objects
+	// applied is when this process's engine last took events. It is nil while the engine is not here.
+	applied atomic.Pointer[time.Time]
+	courier atomic.Pointer[courier.Courier]
+}
+
+// Settings returns those now in force, with PublicURL filled in.
+func (s *Service) Settings() settings.Settings { return s.config.Load().Settings }
+
+// Cluster finds a cluster that the process serves. An empty name is its own.
+func (s *Service) Cluster(name string) (*Cluster, error) {
+	i := slices.IndexFunc(s.Clusters, func(c *Cluster) bool { return name == "" || c.Name() == name })
+	if i < 0 {
+		return nil, fmt.Errorf("this server does not serve cluster %q: name it under cluster or other_clusters in its settings", name)
+	}
+	return s.Clusters[i], nil
+}
+
+// Channels describes the cluster's channels, if it is this process that sends its messages.
+func (c *Cluster) Channels() []courier.Health {
+	if sender := c.courier.Load(); sender != nil {
+		return sender.Health()
+	}
+	return nil
+}
+
+// Go runs a task until its context ends. The bus stays open until the task has returned.
+func (s *Service) Go(task func(context.Context)) { s.tasks.Go(func() { task(s.ctx) }) }
+
+// errStopped is the cause of an orderly stop.
+var errStopped = errors.New("stopped")
+
+// Run serves until ctx ends, and then shuts down cleanly and returns nil.
+func Run(ctx context.Context, o Options) error {
+	if o.Settings.Server.DataDir == "" {
+		return errors.New("the server needs a data directory")
+	}
+	o.pace, o.Terminal = cmp.Or(o.pace, realPace()), cmp.Or(o.Terminal, io.Discard)
+	s := &Service{Log: cmp.Or(o.Log, zap.NewNop()), Mux: http.NewServeMux(), DataDir: o.Settings.Server.DataDir, options: o}
+	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer s.fail(errStopped)
+	defer context.AfterFunc(ctx, func() { s.fail(errStopped) })()
+
+	if err := s.run(); err != nil {
+		s.fail(err)
+	}
+	if err := context.Cause(s.ctx); !errors.Is(err, errStopped) {
+		return err
+	}
+	return nil
+}
+
+func (s *Service) run() error {
+	front, err := s.listen()
+	if err != nil {
+		return err
+	}
+	defer front.close()
+	if err := s.configure(s.options.Settings); err != nil {
+		return err
+	}
+	s.Bus, err = bus.Open(s.ctx, bus.Options{Settings: s.options.Settings.Server.NATS, Dir: s.DataDir, LeaseTTL: s.options.pace.leaseTTL, Log: s.Log})
+	if err != nil {
+		return err
+	}
+	defer s.Bus.Close()
+
+	if err := s.start(); err != nil {
+		s.fail(err)
+	} else {
+		front.open.Store(true)
+		s.Log.Info("jobwatch is serving", zap.String("url", s.URL), zap.String("data", s.DataDir))
+	}
+	<-s.ctx.Done()
+	front.close()
+	s.tasks.Wait()
+	return nil
+}
+
+func (s *Service) start() error {
+	own := s.Settings()
+	for _, name := range append([]string{own.Cluster}, own.Server.OtherClusters...) {
+		if _, err := s.Cluster(name); err == nil && s.Home != nil {
+			continue
+		}
+		c, err := s.openCluster(name, own.Server.Keep)
+		if err != nil {
+			return err
+		}
+		s.Clusters = append(s.Clusters, c)
+		s.Home = s.Clusters[0]
+	}
+	s.mountOwn()
+	if s.options.Mount != nil {
+		if err := s.options.Mount(s.ctx, s); err != nil {
+			return err
+		}
+	}
+	for _, c := range s.Clusters {
+		s.hold("engine", c, s.runEngine)
+		s.hold("outbox", c, s.runOutbox)
+	}
+	if s.options.Reload != nil {
+		s.startReloading()
+	}
+	if !s.options.Isolated {
+		s.startSources()
+		s.Go(s.beat)
+	}
+	return nil
+}
+
+func (s *Service) openCluster(name string, keep time.Duration) (c *Cluster, err error) {
+	c = &Cluster{}
+	if c.Cluster, err = s.Bus.Cluster(s.ctx, name); err != nil {
+		return nil, err
+	}
+	if c.Store, err = store.Open(s.ctx, s.Bus, name, keep); err != nil {
+		return nil, err
+	}
+	if c.outbox, err = bus.OpenKV[parcel](s.ctx, s.Bus, bus.Bucket{Name: "outbox-" + name, TTL: outboxAge}); err != nil {
+		return nil, err
+	}
+	c.snapshots, err = s.Bus.Objects(s.ctx, "snapshots-"+name, 0)
+	return c, err
+}
+
+// hold runs one of a cluster's roles in whichever process has its lease.
+func (s *Service) hold(role string, c *Cluster, work func(context.Context, *Cluster, *bus.Lease) error) {
+	held := s.metrics.roles.WithLabelValues(c.Name(), role)
+	s.Go(func(ctx context.Context) {
+		s.Bus.Hold(ctx, role+" of "+c.Name(), func(ctx context.Context, lease *bus.Lease) error {
+			held.Set(1)
+			defer held.Set(0)
+			return work(ctx, c, lease)
+		})
+	})
+}
+
+// graceTime is how long work that is under way may go on once it has been told to stop.
+const graceTime = 5 * time.Second
+
+// lingering returns a context that ends graceTime after ctx does.
+func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(graceTime):
+			cancel()
+		case <-later.Done():
+		}
+	})
+	return later, func() {
+		stop()
+		cancel()
+	}
+}
+
+// every calls f at once and then each period, until ctx ends.
+func every(ctx context.Context, period time.Duration, f func()) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		f()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}

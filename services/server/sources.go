@@ -1,0 +1,162 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
+	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/collect"
+)
+
+// schedulerEvery is how often the scheduler's source is offered a turn. It keeps a slower pace of its own.
+const schedulerEvery = 2 * time.Second
+
+// startSources polls what belongs to the process's own cluster.
+func (s *Service) startSources() {
+	s.hold("scheduler", s.Home, func(ctx context.Context, c *Cluster, lease *bus.Lease) error {
+		return s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
+			return s.pollScheduler(ctx, settings, c, lease)
+		})
+	})
+	s.hold("exporters", s.Home, func(ctx context.Context, c *Cluster, lease *bus.Lease) error {
+		return s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
+			s.poll(ctx, collect.Poller{Sources: sources.OfExporters(settings), Publish: whileHeld(lease, c.Relay().Publish)})
+			return nil
+		})
+	})
+	if watch := s.Settings().Server.WatchHost; watch != nil && *watch || watch == nil && hasGPUs() {
+		s.Go(s.watchHost)
+	}
+}
+
+func (s *Service) watchHost(ctx context.Context) {
+	host := ingest.Host{Node: shortHostname(), Proc: "/proc", Sys: "/sys"}
+	_ = s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
+		s.poll(ctx, collect.Poller{Sources: sources.OfNode(settings, host), Node: host.Node, Publish: s.Home.Local(host.Node).Publish})
+		return nil
+	})
+}
+
+func hasGPUs() bool {
+	return slices.ContainsFunc([]string{"/dev/nvidiactl", "/dev/kfd"}, func(device string) bool {
+		_, err := os.Stat(device)
+		return err == nil
+	})
+}
+
+func shortHostname() string {
+	name, _ := os.Hostname()
+	short, _, _ := strings.Cut(name, ".")
+	return cmp.Or(short, "localhost")
+}
+
+// withSources runs work until ctx ends, and starts it afresh whenever the sources' settings change.
+func (s *Service) withSources(ctx context.Context, work func(context.Context, sources.Settings) error) error {
+	for ctx.Err() == nil {
+		first := s.config.Load()
+		current, cancel := context.WithCancel(ctx)
+		go func() {
+			defer cancel()
+			for c := first; reflect.DeepEqual(c.Sources, first.Sources); c = s.config.Load() {
+				select {
+				case <-c.replaced:
+				case <-current.Done():
+					return
+				}
+			}
+		}()
+		if err := work(current, first.Sources); err != nil && current.Err() == nil {
+			cancel()
+			return err
+		}
+		<-current.Done()
+	}
+	return nil
+}
+
+func (s *Service) poll(ctx context.Context, p collect.Poller) {
+	if len(p.Sources) == 0 {
+		return
+	}
+	p.Cluster, p.Log = s.Home.Name(), s.Log
+	p.OnProblem = func(source string) { s.metrics.problems.WithLabelValues(p.Cluster, source).Inc() }
+	p.Run(ctx)
+}
+
+type publishFunc = func(context.Context, []event.Event) error
+
+// whileHeld keeps a process that has lost its lease from publishing what it read before.
+func whileHeld(lease *bus.Lease, publish publishFunc) publishFunc {
+	return func(ctx context.Context, events []event.Event) error {
+		if err := lease.Check(); err != nil {
+			return err
+		}
+		return publish(ctx, events)
+	}
+}
+
+// report is what the scheduler last said of a run that has not ended. It is stored so that the next
+// poller can end the runs that vanished in between, and only those that a poller had reported.
+type report struct {
+	Job     string         `json:"job"`
+	Attempt int            `json:"attempt"`
+	Spec    *event.JobSpec `json:"spec"`
+}
+
+func (s *Service) pollScheduler(ctx context.Context, settings sources.Settings, c *Cluster, lease *bus.Lease) error {
+	reports, err := bus.OpenKV[report](ctx, s.Bus, bus.Bucket{Name: "reported-" + c.Name(), Relaxed: true})
+	if err != nil {
+		return err
+	}
+	entries, err := reports.List(ctx)
+	if err != nil {
+		return err
+	}
+	var reported []event.Event
+	for _, entry := range entries {
+		reported = append(reported, event.Event{Type: event.TypeJob, Job: entry.Value.Job, Attempt: entry.Value.Attempt, Spec: entry.Value.Spec})
+	}
+	if source := sources.OfScheduler(settings, reported...); source != nil {
+		s.poll(ctx, collect.Poller{
+			Sources: []ingest.Source{source}, Interval: min(schedulerEvery, cmp.Or(settings.Scheduler.Poller.Interval, schedulerEvery)),
+			Timeout: scheduler.Timeout + time.Minute, Publish: whileHeld(lease, remembering(reports, c.Relay().Publish)),
+		})
+	}
+	return nil
+}
+
+// remembering keeps the reports. A run is noted before it is published and forgotten after,
+// so that a crash in between never leaves the engine with a run that no poller would end.
+func remembering(reports *bus.KV[report], publish publishFunc) publishFunc {
+	return func(ctx context.Context, events []event.Event) error {
+		ended := map[string]bool{}
+		for _, e := range events {
+			if e.Type != event.TypeJob {
+				continue
+			}
+			key := e.Job + " " + strconv.Itoa(e.Attempt)
+			if ended[key] = e.Spec.State.Ended(); !ended[key] {
+				if err := reports.Put(ctx, key, report{e.Job, e.Attempt, e.Spec}); err != nil && ctx.Err() != nil {
+					return err
+				}
+			}
+		}
+		err := publish(ctx, events)
+		for key := range ended {
+			if ended[key] && err == nil {
+				err = reports.Delete(ctx, key)
+			}
+		}
+		return err
+	}
+}
