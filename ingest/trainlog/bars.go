@@ -73,5 +73,5 @@ func (s *series) takeBar(r *record, ln line) bool {
 
 // trainingLabel reports whether a bar has no label, or one that speaks of training.
 func trainingLabel(r *record) bool {
-	return r.label.key == "" || r.label.training || r.label.role == roleStep || r.epoch.name != nil || r.label.role == roleEpoch
+	return r.label.plainLabel || r.label.role == roleStep || r.epoch.name != nil
 }

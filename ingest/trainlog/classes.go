@@ -30,15 +30,17 @@ var schedulerRules = []rule{
 	{event.ClassException, []string{"Exited with exit code", "job killed: "}},
 }
 
-// schedulerError finds Slurm's or PBS's own line, which may be glued to one that the job had half written.
-func schedulerError(line []byte) (text []byte, class event.ErrorClass, echo bool) {
+// schedulerStart finds Slurm's or PBS's own line, which may be glued to one that the job had half written.
+func schedulerStart(line []byte) int {
+	if !containsAny(line, "rror: ", "PBS: ", "Cgroup mem") {
+		return -1
+	}
 	for _, start := range []string{"slurmstepd", "srun: error: ", "error: *** ", "error: Detected ", "=>> PBS: ", "PBS: job killed", "Cgroup mem"} {
 		if i := bytes.Index(line, []byte(start)); i >= 0 {
-			class = classify(schedulerRules, line[i:])
-			return line[i:], class, class == event.ClassSignal || class == event.ClassException
+			return i
 		}
 	}
-	return nil, "", false
+	return -1
 }
 
 // fatalRules are errors wherever they stand, unless a logger calls them warnings.

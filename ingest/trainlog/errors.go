@@ -79,17 +79,14 @@ func (l *Log) takeError(ln line, namedRank int) {
 		return
 	}
 	// The step before the error goes first, and may refill the allowance.
-	l.release()
+	l.series.release()
 	if d.told == nil {
 		d.told = map[event.ErrorClass]int{}
 	}
 	d.told[class]++
 	d.seen = append(d.seen, key)
 	e := event.Event{Type: event.TypeError, Class: class, Rank: key.rank, Text: key.text}
-	// A guessed year would put the error far from the steps in the job's other file.
-	if s := l.stampOf(line{text: text, lead: ln.lead}); s.dated && (l.sawYear || !l.latest.IsZero()) {
-		e.Time = s.time
-	} else if s = l.stampOf(ln); s.hasYear {
+	if s := l.stampOf(ln); s.dated {
 		e.Time = s.time
 	}
 	l.send(e)
@@ -97,8 +94,9 @@ func (l *Log) takeError(ln line, namedRank int) {
 
 // judge returns the error in a line, if there is one. An echo is a launcher's report of an earlier error.
 func (d *errorReader) judge(ln line, open *traceback) (text []byte, class event.ErrorClass, echo bool) {
-	if text, class, echo = schedulerError(ln.text); text != nil {
-		return text, class, echo
+	if schedulerStart(ln.text) == 0 {
+		class = classify(schedulerRules, ln.text)
+		return ln.text, class, class == event.ClassSignal || class == event.ClassException
 	}
 	text = withoutStamp(ln.text)
 	if before, _, found := bytes.Cut(text, []byte("Traceback (most recent call last):")); found {

@@ -27,7 +27,7 @@ func Format(s Settings) ingest.Format {
 func read(s Settings, r io.Reader, file ingest.File, emit func(event.Event)) error {
 	options := Options{Job: file.Job, Zone: file.Zone}
 	if info, err := os.Stat(file.Name); err == nil {
-		options.Year = info.ModTime().Year()
+		options.Written = info.ModTime()
 	}
 	found := false
 	log := New(s, options, func(e event.Event) {

@@ -46,6 +46,8 @@ type meaning struct {
 	unit float64
 	// aside says that the line is about validation or checkpoints from here on, and training that it no longer is.
 	aside, training bool
+	// plainLabel says that the name, as a progress bar's label, speaks of nothing but training.
+	plainLabel bool
 	// elapsed marks a time that is more likely a running total than a step's.
 	elapsed bool
 }
@@ -106,6 +108,7 @@ func interpret(s Settings, text string) *meaning {
 	m := &meaning{key: strings.Join(words, " "), score: scorePlain}
 	m.aside = anyIn(validationWords+asideWords, all)
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
+	m.plainLabel = len(without(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)) == 0
 	named := func(name string) bool {
 		return name != "" && (slices.Equal(wordsOf(name), words) || slices.Equal(wordsOf(name), all))
 	}

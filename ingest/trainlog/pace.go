@@ -1,6 +1,10 @@
 package trainlog
 
-import "github.com/jobwatch-hpc/jobwatch/internal/event"
+import (
+	"math"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
 
 // pace works out the time of a step for lines that do not state it outright.
 type pace struct {
@@ -78,6 +82,6 @@ func (w *stopwatch) lap(seconds float64, step int64, coarse bool) (float64, bool
 	if !coarse || seconds-w.newer.seconds >= coarseSpan {
 		w.older, w.newer = w.newer, now
 	}
-	span := seconds - w.older.seconds
+	span := math.Round((seconds-w.older.seconds)*1e6) / 1e6
 	return span / float64(step-w.older.step), span > 0 && (!coarse || span >= 2)
 }

@@ -124,7 +124,7 @@ func (d *reader) read(line []byte, r *record) {
 			r.skipped, r.hasSkipped = number, true
 		case rate || m.role == roleRate:
 			set(event.StepSeconds, scoreFair, 1/number)
-		case m.role == roleSignal && m.signal >= event.StepSeconds && m.signal <= event.DataWaitSeconds:
+		case m.role == roleSignal && isDuration(m.signal):
 			set(m.signal, m.score, number*unit)
 		case m.role == roleSignal:
 			set(m.signal, m.score, number)
@@ -139,6 +139,8 @@ func (d *reader) read(line []byte, r *record) {
 	r.timing = scores[event.StepSeconds-event.Loss] > 0 || scores[event.GradNorm-event.Loss] > 0
 	r.aside = r.loss == nil && (r.aside || r.summary && !r.bar)
 }
+
+func isDuration(s event.Signal) bool { return s >= event.StepSeconds && s <= event.DataWaitSeconds }
 
 func (r *record) takeTime(m *meaning, seconds float64, coarse bool) {
 	const year2001, year2100 = 1e9, 4.1e9

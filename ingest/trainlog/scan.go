@@ -2,6 +2,7 @@ package trainlog
 
 import (
 	"bytes"
+	"math"
 	"strconv"
 )
 
@@ -121,7 +122,7 @@ func (f *field) takeSuffix(line []byte) {
 			f.total, f.end = line[i:i+1], i+1
 		} else if isDigit(at(line, i)) {
 			f.end = numberEnd(line, i)
-			if date := at(line, f.end) == '/' || at(line, f.end) == ' ' && at(line, f.end+3) == ':' && isDigit(at(line, f.end+2)); !date {
+			if date := at(line, f.end) == '/' || fits(line, f.end, " 99:99:99") && len(f.number) == 2; !date {
 				f.total = line[i:f.end]
 			}
 		}
@@ -173,9 +174,12 @@ func (f *field) float() (float64, bool) {
 // maxStep keeps the arithmetic on steps and epochs far from overflow.
 const maxStep = 1 << 50
 
-// whole reads a count, which may be written "1,152" or "1152.0".
+// whole reads a count, which may be written "1,152", "1152.0" or "1e+06".
 func whole(text []byte) (n int64, ok bool) {
-	text = bytes.TrimSuffix(text, []byte(".0"))
+	if bytes.ContainsAny(text, ".eE") {
+		number, err := strconv.ParseFloat(string(text), 64)
+		return int64(number), err == nil && number >= 0 && number <= maxStep && number == math.Trunc(number)
+	}
 	for _, c := range text {
 		if c == ',' {
 			continue

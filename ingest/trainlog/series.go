@@ -187,7 +187,7 @@ func (s *series) choose(r *record, level tier) bool {
 // takeProgress reads a counter without a loss. Alone it counts once it has risen a few times, unlike a setting or a script's "Step 1/4".
 func (s *series) takeProgress(r *record, ln line) bool {
 	c := r.count
-	if c.name.role != roleStep && r.epoch.name == nil || c.name.score == scoreMinor && !c.unnamed() {
+	if c.name.role != roleStep && r.epoch.name == nil || c.name.score == scoreMinor && !c.unnamed() || at(ln.text, 1) == ' ' && !r.timing && c.total == 0 {
 		return false
 	}
 	if c.at <= s.header.at || s.header.name != c.name {
@@ -199,7 +199,7 @@ func (s *series) takeProgress(r *record, ln line) bool {
 	}
 	if s.chosen.seen > 0 {
 		state := s.state(r)
-		if !r.timing || c.name.key != s.chosen.counter || state.position.started && c.at == state.position.at {
+		if !r.timing || c.name.key != s.chosen.counter || state.position.started && c.at <= state.position.at {
 			return false
 		}
 	} else if s.bars.moving() || !r.timing && (s.headers < takeover || c.total > 0 && c.total < 20) {
@@ -260,6 +260,11 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 	}
 	s.overflowed = false
 	e.Values = slices.Clone(r.values.Possible())
+	for i, v := range e.Values {
+		if isDuration(v.Signal) {
+			e.Values[i].Number = math.Round(v.Number*1e9) / 1e9
+		}
+	}
 	// Pipeline stages that never see the loss print a whole number in its place: -1, a sum of them, or 0.
 	if placeholder := loss == math.Trunc(loss) && !math.IsInf(loss, 0) && (loss < 0 && !s.negative || loss == 0 && r.rank != noRank && !state.realLoss); hasLoss && placeholder {
 		e.Values = slices.DeleteFunc(e.Values, func(v event.Value) bool { return v.Signal == event.Loss })

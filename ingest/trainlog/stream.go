@@ -89,7 +89,7 @@ func (s *stream) Close() error {
 	s.take(s.partial, false)
 	s.partial = nil
 	delete(s.log.streams, s)
-	s.log.release()
+	s.log.series.release()
 	return nil
 }
 
@@ -114,6 +114,10 @@ func (s *stream) take(text []byte, onlyBar bool) {
 	if end := barEnd(text); end > 0 && end < len(text) {
 		s.log.takeLine(line{text[:end], s.lead, s.prefix}, onlyBar)
 		text = s.prefix.cut(text[end:])
+	}
+	if start := schedulerStart(text); start > 0 {
+		s.log.takeLine(line{text[:start], s.lead, s.prefix}, onlyBar)
+		text = text[start:]
 	}
 	s.log.takeLine(line{text, s.lead, s.prefix}, onlyBar)
 }

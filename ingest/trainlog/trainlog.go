@@ -7,6 +7,7 @@ package trainlog
 
 import (
 	"bytes"
+	"cmp"
 	"regexp"
 	"sync"
 	"time"
@@ -20,8 +21,8 @@ type Options struct {
 	Attempt int
 	// Zone is for times that are written without one. Nil means UTC.
 	Zone *time.Location
-	// Year is for dates that are written without one, in a log that shows none.
-	Year int
+	// Written is when the log was last written. In one that shows no year, dates lie in the year before it.
+	Written time.Time
 	// Now makes the log a live one: events carry its time, and the attempt stays as given.
 	// Without it they carry their line's time, and each run in the file is an attempt.
 	Now func() time.Time
@@ -45,8 +46,8 @@ type Log struct {
 	phase  event.Phase
 	// latest is the time of the last event that had one.
 	latest time.Time
-	// sawYear says that options.Year is the log's own.
-	sawYear bool
+	// year is for dates that are written without one.
+	year int
 	// sawNCCL makes a log with no events still a job's log.
 	sawNCCL bool
 }
@@ -55,9 +56,6 @@ type Log struct {
 func New(s Settings, options Options, emit func(event.Event)) *Log {
 	if options.Zone == nil {
 		options.Zone = time.UTC
-	}
-	if options.Year == 0 {
-		options.Year = 2000
 	}
 	l := &Log{options: options, emit: emit, streams: map[*stream]bool{}, reader: reader{s, map[string]*meaning{}}}
 	l.series = series{log: l, ranks: map[int]*rankState{}}
@@ -76,10 +74,15 @@ func (l *Log) Flush() {
 	for s := range l.streams {
 		s.peek()
 	}
-	l.release()
+	l.series.release()
 }
 
-func (l *Log) release() { l.series.release() }
+// ForgetErrors lets errors that were told be told again, for a caller that has thrown them away.
+func (l *Log) ForgetErrors() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.errors = errorReader{}
+}
 
 func (l *Log) takeLine(ln line, onlyBar bool) {
 	r := &l.record
@@ -100,26 +103,31 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 	}
 	if !taken {
 		l.sawNCCL = l.sawNCCL || bytes.Contains(ln.text, []byte(" NCCL INFO ")) || bytes.Contains(ln.text, []byte(" NCCL WARN "))
-		if !l.sawYear {
+		if l.year == 0 {
 			l.stampOf(ln)
 		}
 		l.takeRemark(ln)
 	}
-	if !taken || bytes.Contains(ln.text, []byte("rror: ")) || bytes.Contains(ln.text, []byte("PBS: ")) {
+	if !taken || bytes.Contains(ln.text, []byte("Error: ")) {
 		l.takeError(ln, r.rank)
 	}
 }
 
 // stampOf reads a line's time, and learns the year from it.
 func (l *Log) stampOf(ln line) stamp {
-	s := findStamp(ln.lead, l.options.Zone, l.options.Year)
+	year := cmp.Or(l.year, max(l.options.Written.Year(), 2000))
+	s := findStamp(ln.lead, l.options.Zone, year)
 	if !s.found() {
-		s = findStamp(ln.text, l.options.Zone, l.options.Year)
+		s = findStamp(ln.text, l.options.Zone, year)
 	}
-	if s.hasYear {
-		l.options.Year, l.sawYear = s.time.Year(), true
-	} else if s.dated && !l.latest.IsZero() && l.latest.Sub(s.time) > 300*24*time.Hour {
-		l.options.Year++
+	const day = 24 * time.Hour
+	switch {
+	case s.hasYear:
+		l.year = s.time.Year()
+	case !s.dated:
+	case l.year == 0 && !l.options.Written.IsZero() && s.time.Sub(l.options.Written) > day:
+		s.time = s.time.AddDate(-1, 0, 0)
+	case !l.latest.IsZero() && l.latest.Sub(s.time) > 300*day:
 		s.time = s.time.AddDate(1, 0, 0)
 	}
 	return s

@@ -1,0 +1,159 @@
+package follow
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+)
+
+const (
+	childVariable = "JOBWATCH_LOG_READER"
+	// maxMessageBytes bounds what is taken from a child, which its user can tamper with.
+	maxMessageBytes = 2 * (readBytes + maxFiles*historyBytes)
+)
+
+// message is one line of JSON between a follower and its child. An answer repeats its request's ID.
+type message struct {
+	ID      uint64
+	Request *request `json:",omitempty"`
+	Answer  answer
+}
+
+// RunIfChild must come first in main. In a process that a Follower started to read one user's logs,
+// it does that and exits. In any other it returns at once.
+func RunIfChild() {
+	if os.Getenv(childVariable) == "" {
+		return
+	}
+	if dropCapabilities() != nil {
+		os.Exit(1)
+	}
+	var writing sync.Mutex
+	out := json.NewEncoder(os.Stdout)
+	receive(os.Stdin, func(m message) {
+		if m.Request == nil {
+			return
+		}
+		// A read that hangs on one mount must not hold up the user's other jobs.
+		go func() {
+			reply := message{ID: m.ID, Answer: serve(*m.Request)}
+			writing.Lock()
+			defer writing.Unlock()
+			if out.Encode(reply) != nil {
+				os.Exit(1)
+			}
+		}()
+	})
+	os.Exit(0)
+}
+
+// receive passes on messages until r ends or holds something else.
+func receive(r io.Reader, each func(message)) {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, maxMessageBytes)
+	for lines.Scan() {
+		var m message
+		if json.Unmarshal(lines.Bytes(), &m) != nil {
+			return
+		}
+		each(m)
+	}
+}
+
+// child is a process that reads files as one user.
+type child struct {
+	process *os.Process
+	// gone is closed when the child's output has ended.
+	gone chan struct{}
+
+	writing sync.Mutex
+	input   io.WriteCloser
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan answer
+}
+
+func startChild(who *syscall.Credential) (*child, error) {
+	path, err := executable()
+	if err != nil {
+		return nil, err
+	}
+	// The user can read the child's environment, so it gets none of ours.
+	command := &exec.Cmd{
+		Path: path, Args: []string{"jobwatch-log-reader"}, Env: []string{childVariable + "=1", "GOMAXPROCS=1"}, Dir: "/",
+		SysProcAttr: &syscall.SysProcAttr{Credential: who, Setsid: true},
+	}
+	input, err := command.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	output, err := command.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := command.Start(); err != nil {
+		return nil, err
+	}
+	c := &child{process: command.Process, gone: make(chan struct{}), input: input, waiting: map[uint64]chan answer{}}
+	go func() {
+		receive(output, c.deliver)
+		close(c.gone)
+		c.stop()
+		_ = command.Wait() // how it ended changes nothing: the next read starts another
+	}()
+	return c, nil
+}
+
+func (c *child) deliver(m message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if waiter := c.waiting[m.ID]; waiter != nil {
+		delete(c.waiting, m.ID)
+		waiter <- m.Answer
+	}
+}
+
+var errChildEnded = errors.New("the process that reads this user's logs has ended")
+
+func (c *child) read(q request) (answer, error) {
+	reply := make(chan answer, 1)
+	c.mu.Lock()
+	c.lastID++
+	id := c.lastID
+	c.waiting[id] = reply
+	c.mu.Unlock()
+
+	c.writing.Lock()
+	err := json.NewEncoder(c.input).Encode(message{ID: id, Request: &q})
+	c.writing.Unlock()
+	if err != nil {
+		return answer{}, errChildEnded
+	}
+	select {
+	case a := <-reply:
+		return a, nil
+	case <-c.gone:
+		return answer{}, errChildEnded
+	}
+}
+
+func (c *child) ended() bool {
+	select {
+	case <-c.gone:
+		return true
+	default:
+		return false
+	}
+}
+
+// stop closes the child's input, which ends it even where this process may not signal another user's.
+func (c *child) stop() {
+	c.input.Close()
+	_ = c.process.Kill()
+}

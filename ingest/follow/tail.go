@@ -1,0 +1,149 @@
+package follow
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	// maxRounds is how many reads one poll makes to catch up.
+	maxRounds = 8
+	// maxSteps is how many of one poll's steps are kept, the latest.
+	maxSteps = 2000
+)
+
+// tail parses one attempt's files as they grow.
+type tail struct {
+	log     *trainlog.Log
+	streams map[string]io.WriteCloser
+	cursors map[string]cursor
+	bytes   int64
+	// unseen says that no follower has reported any of this attempt, and looked that its files have been looked for.
+	unseen, looked bool
+	// missed are the paths that were looked for in vain, so that all they come to hold is new.
+	missed []string
+
+	events []event.Event
+	// withheld are the errors that end a file's history. They are told only if the job fails without another.
+	withheld []event.Event
+}
+
+func newTail(s trainlog.Settings, job Job, cursors map[string]cursor, unseen bool) *tail {
+	t := &tail{streams: map[string]io.WriteCloser{}, cursors: map[string]cursor{}, unseen: unseen}
+	maps.Copy(t.cursors, cursors)
+	// The poll stamps the events.
+	options := trainlog.Options{Job: job.ID, Attempt: job.Attempt, Now: func() time.Time { return time.Time{} }}
+	t.log = trainlog.New(s, options, func(e event.Event) { t.events = append(t.events, e) })
+	return t
+}
+
+// advance reads to the end of the files. It fails unless every file that has been read before is read again.
+func (t *tail) advance(readers readers, job Job, paths []string, now time.Time, last bool) error {
+	for range maxRounds {
+		answer, err := readers.read(job, request{
+			Job: job.ID, Paths: paths, Nodes: job.Nodes, Cursors: t.cursors, Started: job.Started,
+			First: !t.looked, Unseen: t.unseen, Requeued: job.Attempt > 0, Missed: t.missed,
+		}, now)
+		if err != nil {
+			return err
+		}
+		more := false
+		for _, c := range answer.Chunks[:min(len(answer.Chunks), maxFiles)] {
+			// After the job's end, a file that starts again belongs to another run.
+			if !last || !c.Rewound || t.streams[c.Path] == nil {
+				t.take(c)
+				more = more || c.More
+			}
+		}
+		t.looked, t.missed = true, answer.Missing
+		if answer.Problem != "" && len(answer.Chunks) < max(1, len(t.streams)) {
+			return errors.New(answer.Problem[:min(len(answer.Problem), 1<<10)])
+		}
+		if !more {
+			return nil
+		}
+	}
+	return errors.New("the log grows faster than it can be read")
+}
+
+func (t *tail) take(c chunk) {
+	stream := t.streams[c.Path]
+	if stream == nil && len(t.streams) >= maxFiles {
+		return
+	}
+	if stream == nil || c.Rewound || c.Skipped {
+		if stream != nil {
+			stream.Close()
+		}
+		stream = t.log.Stream()
+		t.streams[c.Path] = stream
+	}
+	data := c.Data
+	if c.Skipped {
+		data = data[bytes.IndexAny(data, "\r\n")+1:]
+	}
+	t.cursors[c.Path] = c.Cursor
+	t.bytes += int64(len(c.Data))
+	if !c.History {
+		_, _ = stream.Write(data) // it never fails
+		return
+	}
+	// History teaches the parser the log's format and its epochs, and is not reported.
+	t.log.Flush()
+	news := len(t.events)
+	_, _ = stream.Write(data)
+	t.log.Flush()
+	history := t.events[news:]
+	for i, e := range slices.Backward(history) {
+		if e.Type == event.TypeStep {
+			history = history[i:]
+			break
+		}
+	}
+	for _, e := range history {
+		// Only the job's own errors: a scheduler's verdict in history is on an earlier attempt.
+		if e.Type == event.TypeError && !slices.Contains([]event.ErrorClass{event.ClassCancelled, event.ClassTimeLimit, event.ClassNodeFailure}, e.Class) {
+			t.withheld = append(t.withheld, e)
+		}
+	}
+	t.events = t.events[:news]
+	t.log.ForgetErrors()
+}
+
+// drain returns the events since the last call.
+func (t *tail) drain(last, failed bool) []event.Event {
+	if last {
+		// A process that dies may leave its last line unfinished.
+		for _, stream := range t.streams {
+			_, _ = stream.Write([]byte("\n"))
+		}
+	}
+	t.log.Flush()
+	events, steps := t.events, 0
+	t.events = nil
+	for _, e := range events {
+		if e.Type != event.TypeHeartbeat {
+			t.withheld = nil
+		}
+		if e.Type == event.TypeStep {
+			steps++
+		}
+	}
+	if failed && t.unseen {
+		events, t.withheld = append(events, t.withheld...), nil
+	}
+	return slices.DeleteFunc(events, func(e event.Event) bool {
+		if e.Type != event.TypeStep {
+			return false
+		}
+		steps--
+		return steps >= maxSteps
+	})
+}
