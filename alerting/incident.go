@@ -3,6 +3,7 @@
 package alerting
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -43,20 +44,45 @@ type Incident struct {
 	// Shared marks a fault in something that jobs share, which blames none of them.
 	Shared bool `json:"shared,omitempty"`
 	// Infrastructure marks a cause in the cluster, rather than in a job's own code.
-	Infrastructure bool   `json:"infrastructure,omitempty"`
-	Recipients     []Told `json:"recipients,omitempty"`
+	Infrastructure bool `json:"infrastructure,omitempty"`
+	// Hint is what a fault on many nodes points at.
+	Hint string `json:"hint,omitempty"`
+	// MoreJobs and MoreFindings count those beyond the most that an incident lists.
+	MoreJobs     int `json:"more_jobs,omitempty"`
+	MoreFindings int `json:"more_findings,omitempty"`
+	// Recipients are given in full under "deliveries". The line's "recipients" are their addresses alone.
+	Recipients []Told `json:"deliveries,omitempty"`
 	// GPUHoursLost is an estimate: each job's GPUs, times how long it was hurt, times the share wasted.
 	GPUHoursLost float64 `json:"gpu_hours_lost,omitempty"`
 	// Repeats counts the earlier incidents of the last 90 days with the same device as their cause.
 	Repeats int `json:"repeats,omitempty"`
 	// Runbook is a link or, with no server to link to, a command.
-	Runbook      string `json:"runbook"`
+	Runbook string `json:"runbook"`
+	// Runbooks are for the jobs that see another kind as the cause.
+	Runbooks map[event.Kind]string `json:"runbooks,omitempty"`
+	// Acknowledged and FalseAlarm are the Marks that count for the viewer.
 	Acknowledged *Mark  `json:"acknowledged,omitempty"`
 	FalseAlarm   *Mark  `json:"false_alarm,omitempty"`
+	Marks        []Mark `json:"marks,omitempty"`
 	// MergedInto is set on an incident that became part of another. It is not listed, and its id leads there.
 	MergedInto string `json:"merged_into,omitempty"`
 	// Number counts a cluster's incidents in the order opened.
 	Number int64 `json:"number,omitempty"`
+}
+
+// MarshalJSON writes an incident line.
+func (i Incident) MarshalJSON() ([]byte, error) {
+	type fields Incident
+	line := struct {
+		fields
+		Addresses []Recipient `json:"recipients,omitempty"`
+	}{fields: fields(i)}
+	for _, told := range i.Recipients {
+		if told.Status != StatusShadow && told.Channel != ChannelTerminal {
+			line.Addresses = append(line.Addresses, told.Recipient)
+		}
+	}
+	return json.Marshal(line)
 }
 
 // Job is one run that an incident hurts.
@@ -68,8 +94,10 @@ type Job struct {
 	Name    string `json:"name,omitempty"`
 	Array   string `json:"array,omitempty"`
 	// Run is the key of the run, which tells reused ids apart.
-	Run   string      `json:"run,omitempty"`
+	Run string `json:"run,omitempty"`
+	// State and Ended are set when the run ended while the incident lasted.
 	State event.State `json:"state,omitempty"`
+	Ended time.Time   `json:"ended,omitzero"`
 	// Findings are the places, in the incident's Findings, of those that touch this job.
 	Findings     []int   `json:"findings,omitempty"`
 	LastStep     *int64  `json:"last_step,omitempty"`
@@ -88,9 +116,11 @@ type Cause struct {
 
 // Mark records who did something to an incident, and when.
 type Mark struct {
-	By   string    `json:"by,omitempty"`
-	At   time.Time `json:"at"`
-	Note string    `json:"note,omitempty"`
+	Action   event.Action `json:"action,omitempty"`
+	Operator bool         `json:"operator,omitempty"`
+	By       string       `json:"by,omitempty"`
+	At       time.Time    `json:"at"`
+	Note     string       `json:"note,omitempty"`
 }
 
 // The statuses of what was sent to a recipient.

@@ -1,6 +1,11 @@
 package alerting
 
-import "slices"
+import (
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
 
 // Viewer is what a person or a channel may see.
 type Viewer struct {
@@ -15,4 +20,135 @@ type Viewer struct {
 func (v Viewer) Sees(run, user, account string) bool {
 	return v.Operator || user != "" && user == v.User ||
 		account != "" && slices.Contains(v.Accounts, account) || slices.Contains(v.Runs, run)
+}
+
+func (v Viewer) seesJob(job Job) bool { return v.Sees(job.Run, job.User, job.Account) }
+
+// For cuts an incident to what a viewer may see: their own jobs, the findings that touch those, the
+// people told about those, and what those lost. It is false when they may see none of it.
+// Every message, page and export goes through here.
+func (i Incident) For(v Viewer) (Incident, bool) {
+	view := i
+	view.Jobs, view.Recipients, view.Marks = nil, nil, nil
+	if v.Operator {
+		view.Jobs = i.Jobs
+	} else if !view.cutTo(v, &i) {
+		return Incident{}, false
+	}
+	for _, told := range i.Recipients {
+		if v.Operator || !told.Viewer.Operator && slices.ContainsFunc(view.Jobs, told.Viewer.seesJob) {
+			if !v.Operator && len(view.Jobs) < len(i.Jobs) {
+				told.Why = nil
+			}
+			told.Viewer = Viewer{}
+			view.Recipients = append(view.Recipients, told)
+		}
+	}
+	view.Acknowledged, view.FalseAlarm = view.markFor(v, &i, event.ActionAcknowledge), view.markFor(v, &i, event.ActionFalseAlarm)
+	return view, true
+}
+
+// cutTo fills a copy of whole with the viewer's jobs and their findings.
+func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
+	var kept []int
+	for _, job := range whole.Jobs {
+		if v.seesJob(job) {
+			i.Jobs = append(i.Jobs, job)
+			kept = append(kept, job.Findings...)
+		}
+	}
+	if len(i.Jobs) == 0 || len(whole.Findings) == 0 {
+		return false
+	}
+	slices.Sort(kept)
+	kept = slices.Compact(kept)
+	i.Findings, i.MoreJobs, i.MoreFindings = nil, 0, 0
+	for _, place := range kept {
+		i.Findings = append(i.Findings, whole.Findings[place])
+	}
+	if len(kept) == 0 {
+		// The incident is too large to list this job's findings, so it gets the cause without another job's details.
+		cause := whole.Findings[0]
+		if cause.Job != "" {
+			cause = event.Finding{
+				Kind: cause.Kind, Severity: cause.Severity, Job: i.Jobs[0].Job, Attempt: i.Jobs[0].Attempt, Onset: cause.Onset,
+				Detected: cause.Detected, Ended: cause.Ended, Closed: cause.Closed, Headline: "is one of many with " + string(cause.Kind),
+			}
+		}
+		i.Findings = []event.Finding{cause}
+	}
+	for n, job := range i.Jobs {
+		i.Jobs[n].Findings = nil
+		for _, place := range job.Findings {
+			renumbered, _ := slices.BinarySearch(kept, place)
+			i.Jobs[n].Findings = append(i.Jobs[n].Findings, renumbered)
+		}
+	}
+	for n := range i.Findings {
+		i.hideSuspect(&i.Findings[n])
+	}
+	i.summarise()
+	i.Shared = i.Shared || whole.Shared && i.Infrastructure
+	if i.Cause.Kind != whole.Cause.Kind {
+		i.Runbook, i.Repeats = whole.Runbooks[i.Cause.Kind], 0
+	}
+	// The device may stay sick, but for these jobs it is over.
+	if i.State == StateOpen && i.jobsEnded() {
+		i.State, i.Outcome = StateResolved, OutcomeJobEnded
+		for _, job := range i.Jobs {
+			i.Resolved = later(i.Resolved, job.Ended)
+		}
+	}
+	return true
+}
+
+// hideSuspect keeps one account from learning that another's job is to blame.
+func (i *Incident) hideSuspect(f *event.Finding) {
+	if f.Suspect == "" || slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == f.Suspect }) {
+		return
+	}
+	hide := strings.NewReplacer("job "+f.Suspect, "another job", "Job "+f.Suspect, "Another job")
+	f.Headline, f.Summary, f.Suspect = hide.Replace(f.Headline), hide.Replace(f.Summary), ""
+}
+
+// markFor returns the first mark of a kind that counts for the viewer. An operator's counts for all. A user's
+// counts for their own account, and a user cannot take a fault of the cluster off the operators' hands.
+func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark {
+	for _, mark := range whole.Marks {
+		if mark.Action != action {
+			continue
+		}
+		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return whole.speaksFor(mark.By, job) })
+		switch {
+		case mark.Operator, v.Operator && (action == event.ActionFalseAlarm || !whole.Infrastructure), !v.Operator && (mine || mark.By == v.User):
+			return &mark
+		}
+	}
+	return nil
+}
+
+// speaksFor reports whether a user who may see the incident belongs with one of its jobs.
+func (i *Incident) speaksFor(user string, job Job) bool {
+	sameTenant := func(other Job) bool {
+		return other.User == job.User || other.Account != "" && other.Account == job.Account
+	}
+	return !slices.ContainsFunc(i.Jobs, func(other Job) bool { return !sameTenant(other) }) ||
+		slices.ContainsFunc(i.Jobs, func(other Job) bool { return other.User == user && sameTenant(other) })
+}
+
+// maxMarks bounds what people can add to one incident.
+const maxMarks = 50
+
+// AddMark records an acknowledgement or a false alarm, once for each person.
+func (i *Incident) AddMark(mark Mark) {
+	repeated := slices.ContainsFunc(i.Marks, func(m Mark) bool { return m.Action == mark.Action && m.By == mark.By })
+	if !repeated && (len(i.Marks) < maxMarks || mark.Operator) {
+		i.Marks = append(slices.Clip(i.Marks), mark)
+	}
+	i.showMarks()
+}
+
+func (i *Incident) showMarks() {
+	operator := Viewer{Operator: true}
+	i.Acknowledged, i.FalseAlarm = i.markFor(operator, i, event.ActionAcknowledge), i.markFor(operator, i, event.ActionFalseAlarm)
 }

@@ -2,12 +2,16 @@
 package jobs
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // Run is one attempt of one job. It holds its nodes and GPUs from Started until, and not including, Ended.
+// Its maps and slices are replaced, never changed, so a copy of a Run stays as it was.
 type Run struct {
 	// Key is unique in a cluster, even when ids are reused.
 	Key     string `json:"key"`
@@ -17,6 +21,123 @@ type Run struct {
 	event.JobSpec
 	// Held maps nodes to the GPUs that the job was seen to use, which overrule Nodes.
 	Held map[string][]string `json:"held,omitempty"`
+	// Released says when a job that shrank gave up a node.
+	Released map[string]time.Time `json:"released,omitempty"`
 	// Updated is the time of the newest job event.
 	Updated time.Time `json:"updated,omitzero"`
+	// StartStated is set when Started is the scheduler's own word, and not the time of the first sighting.
+	StartStated bool `json:"-"`
+}
+
+// Over reports whether the run has ended.
+func (r *Run) Over() bool { return r.State.Ended() || !r.Ended.IsZero() }
+
+// Named reports whether id is the run's job id or one of its aliases.
+func (r *Run) Named(id string) bool { return id == r.Job || slices.Contains(r.Aliases, id) }
+
+// NodeNames lists the run's nodes in order.
+func (r *Run) NodeNames() []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(r.Nodes)), maps.Keys(r.Held))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// GPUsOn lists the GPUs that the run is known to hold on a node.
+func (r *Run) GPUsOn(node string) []string {
+	if held := r.Held[node]; len(held) > 0 {
+		return held
+	}
+	return r.Nodes[node]
+}
+
+// TotalGPUs counts the run's GPUs on all nodes.
+func (r *Run) TotalGPUs() int {
+	known := 0
+	for _, node := range r.NodeNames() {
+		known += len(r.GPUsOn(node))
+	}
+	return max(known, r.GPUCount)
+}
+
+// heldDuring reports whether the run held the node at any moment from from to to, both included.
+func (r *Run) heldDuring(node string, from, to time.Time) bool {
+	if r.State == event.StatePending || r.Started.IsZero() && r.State.Ended() || r.Started.After(to) {
+		return false
+	}
+	end, released := r.Released[node]
+	if !released {
+		end = r.Ended
+	}
+	return end.IsZero() || end.After(from)
+}
+
+// update merges a job event. One that arrives late fills in and corrects, but revives nothing.
+func (r *Run) update(at time.Time, s *event.JobSpec) {
+	newest := !at.Before(r.Updated)
+	if newest && (!r.State.Ended() || s.State.Ended()) || s.State.Ended() && !r.State.Ended() {
+		r.State, r.Reason, r.ExitCode = s.State, s.Reason, s.ExitCode
+	}
+	switch holding := s.State == event.StateRunning || s.State == event.StateSuspended; {
+	case !s.Started.IsZero() && s.State != event.StatePending:
+		r.Started, r.StartStated = s.Started, true
+	case holding && !r.StartStated && (r.Started.IsZero() || at.Before(r.Started)):
+		r.Started = at
+	}
+	switch {
+	case !s.State.Ended():
+	case !s.Ended.IsZero():
+		r.Ended = s.Ended
+	case r.Ended.IsZero() || at.Before(r.Ended):
+		r.Ended = at
+	}
+	if s.State != event.StatePending {
+		r.mergeNodes(at, s, newest)
+	}
+	if newest {
+		r.Updated = at
+		r.describe(s, &r.JobSpec)
+	} else {
+		r.describe(&r.JobSpec, s)
+	}
+}
+
+// describe takes each field from first, or from second where first does not have it.
+func (r *Run) describe(first, second *event.JobSpec) {
+	r.Name, r.Partition = cmp.Or(first.Name, second.Name), cmp.Or(first.Partition, second.Partition)
+	r.User, r.UID = cmp.Or(first.User, second.User), cmp.Or(first.UID, second.UID)
+	r.Account, r.Array = cmp.Or(first.Account, second.Account), cmp.Or(first.Array, second.Array)
+	r.Comment, r.MailUser = cmp.Or(first.Comment, second.Comment), cmp.Or(first.MailUser, second.MailUser)
+	r.Stdout, r.Stderr = cmp.Or(first.Stdout, second.Stdout), cmp.Or(first.Stderr, second.Stderr)
+	r.GPUCount, r.Submitted = cmp.Or(first.GPUCount, second.GPUCount), cmp.Or(first.Submitted, second.Submitted)
+	aliases := slices.Concat(first.Aliases, second.Aliases)
+	slices.Sort(aliases)
+	r.Aliases = slices.Compact(aliases)
+}
+
+// mergeNodes keeps the GPU lists that a scheduler empties when a job ends.
+func (r *Run) mergeNodes(at time.Time, s *event.JobSpec, newest bool) {
+	if len(s.Nodes) == 0 {
+		return
+	}
+	merged := make(map[string][]string, len(s.Nodes))
+	for node, gpus := range r.Nodes {
+		merged[node] = gpus
+		_, kept := s.Nodes[node]
+		if _, released := r.Released[node]; !kept && !released && newest && s.State == event.StateRunning {
+			r.Released = with(r.Released, node, at)
+		}
+	}
+	for node, gpus := range s.Nodes {
+		if len(merged[node]) == 0 || newest && len(gpus) > 0 {
+			merged[node] = append([]string{}, gpus...)
+		}
+	}
+	r.Nodes = merged
+}
+
+func with[V any](m map[string]V, key string, value V) map[string]V {
+	changed := make(map[string]V, len(m)+1)
+	maps.Copy(changed, m)
+	changed[key] = value
+	return changed
 }

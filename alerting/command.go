@@ -1,0 +1,88 @@
+package alerting
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// MaxSubscribers is the most recipients that users may add to one job.
+const MaxSubscribers = 20
+
+// Subscribe adds a command's recipient to a job, changes what they hear of, or removes them.
+func (n *Notifier) Subscribe(job string, c *event.Command, now time.Time) {
+	to := Recipient{c.Channel, c.To}
+	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s Subscription) bool { return s.Recipient == to })
+	if c.Action == event.ActionSubscribe && len(subscribers) < MaxSubscribers {
+		subscribers = append(subscribers, Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), By: c.By})
+	}
+	if n.Subscriptions == nil {
+		n.Subscriptions = map[string][]Subscription{}
+	}
+	n.Subscriptions[job] = subscribers
+	n.Reconsider(now)
+}
+
+// Silence makes or ends a silence, and returns it as it now stands.
+func (n *Notifier) Silence(e *event.Event, now time.Time) Silence {
+	c := e.Command
+	silence := Silence{ID: c.ID, Until: now}
+	n.Silences = slices.DeleteFunc(n.Silences, func(s Silence) bool {
+		if s.ID == c.ID && c.ID != "" {
+			silence, silence.Until = s, now
+			return true
+		}
+		return !now.Before(s.Until)
+	})
+	if c.Action == event.ActionSilence {
+		silence = Silence{
+			ID: c.ID, Job: e.Job, Node: e.Node, Incident: c.Incident, Kinds: slices.Clone(c.Kinds),
+			Recipient: Recipient{c.Channel, c.To}, Until: c.Until, By: c.By, Operator: c.Operator, Note: plain(c.Note, maxSummaryBytes),
+		}
+		n.Silences = append(n.Silences, silence)
+	}
+	n.Reconsider(now)
+	return silence
+}
+
+// Amendment is a mark for an incident so old that only the store still has it. Apply it with Incident.AddMark.
+type Amendment struct {
+	Incident string
+	Mark     Mark
+}
+
+// Mark records an acknowledgement or a false alarm. It returns an amendment if the incident is no longer held.
+func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
+	c := e.Command
+	mark := Mark{Action: c.Action, By: c.By, Operator: c.Operator, At: e.Time.UTC(), Note: plain(c.Note, maxSummaryBytes)}
+	if mark.At.IsZero() {
+		mark.At = now
+	}
+	d := n.dossier(n.resolve(c.Incident))
+	if d == nil {
+		return []Amendment{{c.Incident, mark}}
+	}
+	marked := Incident{Marks: d.Marks}
+	marked.AddMark(mark)
+	d.Marks, d.Due, d.Unsaved = marked.Marks, now, true
+	return nil
+}
+
+// Settle records the fate of a delivery.
+func (n *Notifier) Settle(c *event.Command, now time.Time) {
+	for _, d := range n.Dossiers {
+		for _, t := range d.Threads {
+			at := slices.Index(t.Pending, c.ID)
+			if at < 0 {
+				continue
+			}
+			t.Pending, d.Unsaved = slices.Delete(t.Pending, at, at+1), true
+			if c.Action == event.ActionUndeliverable {
+				t.Status, t.Error, d.Due = StatusFailed, plain(c.Note, maxHeadlineBytes), now
+			} else if t.Reached = true; len(t.Pending) == 0 {
+				t.Status, t.Error = StatusDelivered, ""
+			}
+		}
+	}
+}

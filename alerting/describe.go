@@ -1,0 +1,225 @@
+package alerting
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+// The most that one incident lists, which keeps it within one message of the bus.
+const (
+	maxJobs       = 1500
+	maxFindings   = 500
+	maxQuoteBytes = 100 << 10
+)
+
+// describe makes an incident of one group of findings, given in the order opened.
+func describe(findings []*tracked) Incident {
+	incident := Incident{ID: findings[0].record.ID, Number: findings[0].record.Opened, State: StateResolved, Outcome: OutcomeRecovered}
+	findings = slices.Clone(findings)
+	slices.SortStableFunc(findings, byBlame)
+
+	hurt := map[*jobs.Run][]*tracked{}
+	var runs []*jobs.Run
+	for _, t := range findings {
+		incident.Hint = cmp.Or(incident.Hint, t.hint)
+		if t.record.Abandoned {
+			incident.Outcome = OutcomeUnknown
+		}
+		for _, run := range t.runs {
+			if hurt[run] == nil {
+				runs = append(runs, run)
+			}
+			hurt[run] = append(hurt[run], t)
+		}
+	}
+	// A node that has merely gone quiet hurts no job that shows no symptom.
+	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool {
+		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.Kind != event.TelemetryLost || t.Job != "" })
+	})
+	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
+		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt))
+	})
+	if len(runs) > maxJobs {
+		slices.SortStableFunc(runs, func(a, b *jobs.Run) int { return trueFirst(!a.Over(), !b.Over()) })
+		incident.MoreJobs, runs = len(runs)-maxJobs, runs[:maxJobs]
+	}
+
+	places := incident.list(findings, runs, hurt)
+	for _, run := range runs {
+		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run], places))
+	}
+	incident.summarise()
+	// The state must follow every finding, listed or not.
+	for _, t := range findings {
+		if !t.Closed {
+			incident.State, incident.Outcome, incident.Resolved = StateOpen, "", time.Time{}
+		}
+	}
+	return incident
+}
+
+// byBlame puts the probable cause first, and each symptom after its own cause.
+func byBlame(a, b *tracked) int {
+	return cmp.Or(
+		trueFirst(a.Severity != event.Info || a.Kind == event.GPUFault, b.Severity != event.Info || b.Kind == event.GPUFault),
+		cmp.Compare(a.depth(), b.depth()),
+		trueFirst(a.Job == "", b.Job == ""),
+		trueFirst(a.Kind == event.LinkDegraded || a.Kind == event.LossNonFinite, b.Kind == event.LinkDegraded || b.Kind == event.LossNonFinite),
+		cmp.Compare(b.Severity.Level(), a.Severity.Level()),
+		a.Onset.Compare(b.Onset),
+		cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Device, b.Device),
+	)
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}
+
+// list fills in the findings, and returns their places. Of too many, it keeps each job's first and last.
+func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Run][]*tracked) map[*tracked]int {
+	wanted := []*tracked{findings[0]}
+	for _, run := range runs {
+		wanted = append(wanted, hurt[run][0], hurt[run][len(hurt[run])-1])
+	}
+	kept := map[*tracked]bool{}
+	for _, t := range append(wanted, findings...) {
+		if len(kept) < maxFindings {
+			kept[t] = true
+		}
+	}
+	places, quoted := map[*tracked]int{}, 0
+	for _, t := range findings {
+		if !kept[t] {
+			i.MoreFindings++
+			continue
+		}
+		f := t.Finding
+		if quoted += len(f.Quote); quoted > maxQuoteBytes {
+			f.Quote = ""
+		}
+		places[t] = len(i.Findings)
+		i.Findings = append(i.Findings, f)
+	}
+	return places
+}
+
+// sampleGap is how long before a job's end a device's fault may last be seen, and still have lasted to that end.
+const sampleGap = 30 * time.Second
+
+func describeJob(run *jobs.Run, findings []*tracked, places map[*tracked]int) Job {
+	job := Job{
+		Job: run.Job, Attempt: run.Attempt, User: run.User, Account: run.Account,
+		Name: plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(),
+	}
+	// What the job itself shows is the better measure of its loss. A device's own figure is the fallback.
+	var ownHours, deviceHours float64
+	for _, t := range findings {
+		if place, listed := places[t]; listed {
+			job.Findings = append(job.Findings, place)
+		}
+		if step, ok := t.record.Steps[run.Key]; ok && (job.LastStep == nil || step > *job.LastStep) {
+			job.LastStep = &step
+		}
+		if t.cut || t.Job == "" && run.Over() && (!t.Closed || !run.Ended.After(t.Ended.Add(sampleGap))) {
+			job.State, job.Ended = cmp.Or(run.State, event.StateCompleted), run.Ended.UTC()
+		}
+		if t.Job != "" {
+			ownHours = max(ownHours, t.Waste*t.hoursOf(run))
+		} else {
+			deviceHours = max(deviceHours, t.Waste*t.hoursOf(run))
+		}
+	}
+	job.GPUHoursLost = hundredths(cmp.Or(ownHours, deviceHours) * float64(job.GPUs))
+	return job
+}
+
+// hoursOf is how long the finding lasted within the run.
+func (t *tracked) hoursOf(run *jobs.Run) float64 {
+	until := t.until
+	if !run.Ended.IsZero() && run.Ended.Before(until) {
+		until = run.Ended
+	}
+	if t.Onset.IsZero() || until.IsZero() {
+		return 0
+	}
+	return max(0, until.Sub(later(t.Onset, run.Started)).Hours())
+}
+
+func hundredths(x float64) float64 { return math.Round(x*100) / 100 }
+
+// summarise works out all that follows from an incident's findings and jobs. A view repeats it on its own part.
+func (i *Incident) summarise() {
+	cause := &i.Findings[0]
+	i.Cause = Cause{Kind: cause.Kind, Node: cause.Node, Device: cause.Device, Job: cause.Job, Rank: cause.Rank}
+	i.Infrastructure = cause.Job == "" && !cause.OwnFault
+	i.Shared = i.Infrastructure && cause.Family != event.FamilyGPU && cause.Kind != event.TelemetryLost
+	if nodes := i.causeNodes(); nodes > 1 {
+		i.Cause.Node, i.Shared = "", i.Infrastructure
+	}
+
+	i.Severity, i.Opened, i.Resolved, i.GPUHoursLost = event.Info, time.Time{}, time.Time{}, 0
+	closed := true
+	for _, f := range i.Findings {
+		if f.Severity.Level() > i.Severity.Level() {
+			i.Severity = f.Severity
+		}
+		if !f.Detected.IsZero() && (i.Opened.IsZero() || f.Detected.Before(i.Opened)) {
+			i.Opened = f.Detected
+		}
+		closed = closed && f.Closed
+		i.Resolved = later(i.Resolved, f.Ended)
+	}
+	for _, job := range i.Jobs {
+		i.GPUHoursLost = hundredths(i.GPUHoursLost + job.GPUHoursLost)
+	}
+	switch {
+	case !closed:
+		i.State, i.Outcome, i.Resolved = StateOpen, "", time.Time{}
+	case i.jobsEnded():
+		i.State, i.Outcome = StateResolved, OutcomeJobEnded
+	case i.State == StateOpen:
+		i.State, i.Outcome = StateResolved, OutcomeRecovered
+	}
+	if closed && !i.Resolved.IsZero() {
+		i.Resolved = later(i.Resolved, i.Opened)
+	}
+	i.Title = i.title()
+}
+
+func (i *Incident) jobsEnded() bool {
+	return len(i.Jobs) > 0 && !slices.ContainsFunc(i.Jobs, func(job Job) bool { return !job.State.Ended() })
+}
+
+// causeNodes counts the nodes that show a device's fault of the cause's kind.
+func (i *Incident) causeNodes() int {
+	nodes := map[string]bool{}
+	for _, f := range i.Findings {
+		if cause := &i.Findings[0]; f.Job == "" && cause.Job == "" && f.Node != "" && (f.Kind == cause.Kind || f.Family == cause.Family && f.Device == cause.Device) {
+			nodes[f.Node] = true
+		}
+	}
+	return len(nodes)
+}
+
+// culprit names the device that caused the incident, if one did.
+func (i *Incident) culprit() string {
+	cause := &i.Findings[0]
+	if !i.Infrastructure || cause.Device == "" || i.Severity == event.Info {
+		return ""
+	}
+	if cause.Family == event.FamilyStorage && cause.Variant != variantLocal {
+		return cause.Device
+	}
+	return i.Cause.Node + " " + string(cause.Family) + " " + cause.Device
+}

@@ -1,0 +1,202 @@
+package alerting
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/mail"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+// Route is one reason for one recipient to be told.
+type Route struct {
+	Recipient
+	Why string `json:"why"`
+	// Severity is the least that they hear of, and Kinds, if set, all that they hear of.
+	Severity event.Severity `json:"severity"`
+	Kinds    []event.Kind   `json:"kinds,omitempty"`
+	// Optional marks a Slack DM, which is sent only if the address is found there.
+	Optional bool `json:"optional,omitempty"`
+	// Escalation marks a second contact, who hears only of a critical incident that nobody acknowledges.
+	Escalation bool `json:"escalation,omitempty"`
+	// Operator marks those who hear of the cluster's faults, and not of a job's own.
+	Operator bool `json:"operator,omitempty"`
+}
+
+// Routes lists who would be told about a run, and why: its owner, account and subscribers, and the operators.
+func (s *Settings) Routes(run *jobs.Run, subscribers []Subscription) []Route {
+	return append(s.jobRoutes(run, subscribers), s.operatorRoutes()...)
+}
+
+func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route {
+	routes := s.ownerRoutes(run)
+	for _, name := range s.accountEntries(run.Account) {
+		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
+	}
+	for _, sub := range slices.Concat(subscribers, parseComment(run.Comment).subscribers) {
+		if s.CheckRecipient(sub.Recipient) == nil {
+			routes = append(routes, Route{
+				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
+			})
+		}
+	}
+	return routes
+}
+
+func (s *Settings) ownerRoutes(run *jobs.Run) []Route {
+	if run.User == "" {
+		return nil
+	}
+	why := "owner of job " + run.Job
+	owner := s.Users[run.User]
+	if len(owner.Email) == 0 {
+		owner.Email = s.ownerAddresses(run)
+	}
+	routes := owner.routes(why)
+	if len(owner.Slack) == 0 && len(owner.Email) > 0 && s.Site.DirectMessages {
+		direct := routes[0]
+		direct.Channel, direct.Optional = ChannelSlack, true
+		routes = append(routes, direct)
+	}
+	return routes
+}
+
+// ownerAddresses are the job's mail users, or else USER@domain.
+func (s *Settings) ownerAddresses(run *jobs.Run) (addresses List) {
+	complete := func(name string) string {
+		if strings.Contains(name, "@") {
+			return name
+		}
+		return name + "@" + s.Site.MailDomain
+	}
+	for name := range strings.SplitSeq(run.MailUser, ",") {
+		address := complete(strings.TrimSpace(name))
+		if len(addresses) < MaxSubscribers && s.CheckRecipient(Recipient{ChannelEmail, address}) == nil {
+			addresses = append(addresses, address)
+		}
+	}
+	if address := complete(run.User); len(addresses) == 0 && checkAddress(address) == nil {
+		return List{address}
+	}
+	return addresses
+}
+
+// accountEntries lists the keys of Accounts that match, the exact name first. Schedulers ignore case in accounts.
+func (s *Settings) accountEntries(account string) (names []string) {
+	for _, name := range slices.Sorted(maps.Keys(s.Accounts)) {
+		if strings.EqualFold(name, account) {
+			names = slices.Insert(names, 0, name)
+		} else if matched, _ := path.Match(strings.ToLower(name), strings.ToLower(account)); matched && account != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (s *Settings) operatorRoutes() []Route {
+	routes := s.Operators.routes("operator")
+	for i := range routes {
+		routes[i].Operator = true
+	}
+	return routes
+}
+
+func (c Contact) routes(why string) (routes []Route) {
+	for _, channel := range []struct {
+		name string
+		to   List
+	}{{ChannelEmail, c.Email}, {ChannelSlack, c.Slack}, {ChannelWebhook, c.Webhook}} {
+		for _, to := range channel.to {
+			routes = append(routes, Route{Recipient: Recipient{channel.name, to}, Why: why, Severity: cmp.Or(c.Severity, event.Warning), Kinds: c.Kinds})
+		}
+	}
+	if c.Escalation != nil {
+		for _, route := range c.Escalation.routes("second contact for " + why) {
+			route.Escalation = true
+			routes = append(routes, route)
+		}
+	}
+	return routes
+}
+
+// wants reports whether the recipient has chosen to hear of some of these findings.
+func (r *Route) wants(findings []*event.Finding) bool {
+	return slices.ContainsFunc(findings, func(f *event.Finding) bool {
+		return f.Severity.Level() >= r.Severity.Level() && (len(r.Kinds) == 0 || slices.Contains(r.Kinds, f.Kind))
+	})
+}
+
+var slackTarget = regexp.MustCompile(`^[#@]?[\pL\pN][\pL\pN._-]{0,79}$`)
+
+// CheckRecipient says why a user may not add a recipient to a job.
+func (s *Settings) CheckRecipient(r Recipient) error {
+	if r.Channel != ChannelEmail && r.Channel != ChannelSlack {
+		return fmt.Errorf("a job's recipients are on email or slack, not %.40q", r.Channel)
+	}
+	if r.Channel == ChannelSlack && slackTarget.MatchString(r.To) {
+		return nil
+	}
+	if err := checkAddress(r.To); err != nil {
+		if r.Channel == ChannelSlack {
+			return fmt.Errorf("%.80q is neither a Slack channel nor a mail address", r.To)
+		}
+		return err
+	}
+	domain := r.To[strings.LastIndex(r.To, "@")+1:]
+	allowed := func(name string) bool { return strings.EqualFold(domain, strings.TrimPrefix(name, "@")) }
+	if len(s.Site.AllowedDomains) > 0 && !slices.ContainsFunc(s.Site.AllowedDomains, allowed) && !allowed(s.Site.MailDomain) {
+		return fmt.Errorf("this site sends mail only to %s, not to %s", strings.Join(s.Site.AllowedDomains, ", "), domain)
+	}
+	return nil
+}
+
+func checkAddress(address string) error {
+	if parsed, err := mail.ParseAddress(address); err != nil || parsed.Address != address || len(address) > 254 {
+		return fmt.Errorf("%.80q is not a mail address", address)
+	}
+	return nil
+}
+
+// Validate says what is wrong with the contacts or the pacing.
+func (s *Settings) Validate() error {
+	problems := []error{s.Operators.check("operators")}
+	for _, name := range slices.Sorted(maps.Keys(s.Accounts)) {
+		if _, err := path.Match(name, ""); err != nil {
+			problems = append(problems, fmt.Errorf("accounts: %q is not a valid pattern", name))
+		}
+		problems = append(problems, s.Accounts[name].check("accounts."+name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Users)) {
+		problems = append(problems, s.Users[name].check("users."+name))
+	}
+	if p := s.Alerts; p.Wait < 0 || p.RemindEvery < 0 || p.EscalateAfter < 0 || p.StormMessages < 0 || p.StormWindow < 0 {
+		problems = append(problems, errors.New("alerts: times and counts cannot be negative"))
+	}
+	return errors.Join(problems...)
+}
+
+func (c Contact) check(key string) error {
+	var problems []error
+	for _, route := range c.routes("") {
+		if route.Severity.Level() == 0 {
+			return fmt.Errorf("%s: severity %q is not info, warning or critical", key, route.Severity)
+		}
+		if n := slices.IndexFunc(route.Kinds, func(k event.Kind) bool { return !slices.Contains(event.Kinds(), k) }); n >= 0 {
+			return fmt.Errorf("%s: %q is not a kind: use one of %v", key, route.Kinds[n], event.Kinds())
+		}
+		if route.Channel == ChannelWebhook {
+			continue
+		}
+		if err := (&Settings{}).CheckRecipient(route.Recipient); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", key, err))
+		}
+	}
+	return errors.Join(problems...)
+}

@@ -1,0 +1,94 @@
+package alerting
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// firstDigestWait is how long a storm's first digest gathers news. Later ones come a fifth of the window apart.
+	firstDigestWait = 20 * time.Second
+	digestSize      = 100
+)
+
+// inbox is one recipient's recent messages, and those held for their digest.
+type inbox struct {
+	Recipient Recipient
+	Recent    []time.Time
+	Held      []Delivery
+	// Due is when the held messages go out, and Digested when the last digest did.
+	Due, Digested time.Time
+}
+
+// collapse holds a delivery for a digest when its recipient is in a storm. Programs get every message.
+func (p *planner) collapse(delivery *Delivery) bool {
+	pacing := &p.settings.Alerts
+	if pacing.StormMessages == 0 || delivery.Channel == ChannelWebhook {
+		return false
+	}
+	at := slices.IndexFunc(p.Inboxes, func(in *inbox) bool { return in.Recipient == delivery.Recipient })
+	if at < 0 {
+		at, p.Inboxes = len(p.Inboxes), append(p.Inboxes, &inbox{Recipient: delivery.Recipient})
+	}
+	in := p.Inboxes[at]
+	in.Recent = slices.DeleteFunc(in.Recent, func(t time.Time) bool { return p.now.Sub(t) >= pacing.StormWindow })
+	if len(in.Recent) < pacing.StormMessages && len(in.Held) == 0 {
+		in.Recent = append(in.Recent, p.now)
+		return false
+	}
+	if len(in.Held) == 0 {
+		in.Due = later(p.now.Add(min(firstDigestWait, pacing.StormWindow)), in.Digested.Add(pacing.StormWindow/5))
+	}
+	held := *delivery
+	held.Incident = brief(held.Incident)
+	in.Held = append(in.Held, held)
+	return true
+}
+
+// brief keeps what one line of a digest needs.
+func brief(incident *Incident) *Incident {
+	b := *incident
+	b.MoreFindings, b.Findings = b.MoreFindings+len(b.Findings)-1, slices.Clone(b.Findings[:1])
+	b.Findings[0].Quote = ""
+	listed := min(len(b.Jobs), 5)
+	b.MoreJobs, b.Jobs = b.MoreJobs+len(b.Jobs)-listed, slices.Clone(b.Jobs[:listed])
+	for i := range b.Jobs {
+		b.Jobs[i].Findings = nil
+	}
+	return &b
+}
+
+func (p *planner) sendDigests() {
+	p.Inboxes = slices.DeleteFunc(p.Inboxes, func(in *inbox) bool {
+		if len(in.Held) > 0 && (p.flush || !p.now.Before(in.Due)) {
+			for held := range slices.Chunk(in.Held, digestSize) {
+				p.deliveries = append(p.deliveries, p.digestOf(held))
+			}
+			in.Held, in.Digested = nil, p.now
+		}
+		return len(in.Held) == 0 && (len(in.Recent) == 0 || p.now.Sub(in.Recent[len(in.Recent)-1]) > p.settings.Alerts.StormWindow)
+	})
+}
+
+func (p *planner) digestOf(held []Delivery) Delivery {
+	first := &held[0]
+	out := Delivery{Cluster: first.Cluster, Created: p.now, Recipient: first.Recipient, Optional: first.Optional, Reason: ReasonDigest}
+	for _, d := range held {
+		out.ID = digest(out.ID, d.ID)
+		out.Viewer.Operator = out.Viewer.Operator || d.Viewer.Operator
+		out.Undelivered = append(out.Undelivered, d.Undelivered...)
+		for _, job := range d.Incident.Jobs {
+			out.Viewer.Runs = append(out.Viewer.Runs, job.Run)
+		}
+		out.Digest = append(slices.DeleteFunc(out.Digest, func(i Incident) bool { return i.ID == d.Incident.ID }), *d.Incident)
+	}
+	// The digest's fate is that of each message in it.
+	for _, d := range held {
+		if dossier := p.dossier(p.resolve(d.Incident.ID)); dossier != nil {
+			if t := dossier.thread(d.Recipient); t != nil {
+				t.Pending = append(slices.DeleteFunc(t.Pending, func(id string) bool { return id == d.ID || id == out.ID }), out.ID)
+			}
+		}
+	}
+	return out
+}

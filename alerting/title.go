@@ -1,0 +1,114 @@
+package alerting
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// felt orders a job's findings by how directly its owner feels them.
+var felt = []event.Kind{
+	event.TrainingCrashed, event.TrainingStalled, event.LossNonFinite, event.LossDivergence, event.LossSpike,
+	event.GradientAnomaly, event.StepSlowdown, event.AllReduceSlow, event.Straggler, event.StorageSlow,
+	event.GPUIdle, event.QueueWait, event.TelemetryLost,
+}
+
+// title says what happened to which job, and then why.
+func (i *Incident) title() string {
+	cause, symptom := &i.Findings[0], i.symptom()
+	if cause.Job == "" {
+		switch {
+		case len(i.Jobs) == 0:
+			return capital(i.causeClause())
+		case len(i.Jobs) == 1 && symptom != nil:
+			return fmt.Sprintf("Job %s %s: %s", symptom.Job, symptom.Headline, i.causeClause())
+		}
+		return i.jobList() + ": " + i.causeClause()
+	}
+	title := fmt.Sprintf("Job %s %s", cause.Job, cause.Headline)
+	switch others := len(i.Jobs) + i.MoreJobs - 1; {
+	case others > 0 && i.Jobs[0].Array != "" && i.Jobs[0].Array == i.Jobs[len(i.Jobs)-1].Array:
+		return fmt.Sprintf("%s, like %s of array %s", title, count(others, "more task"), i.Jobs[0].Array)
+	case others > 0:
+		return fmt.Sprintf("%s, like %s", title, count(others, "more job"))
+	case symptom == nil || symptom.Kind == cause.Kind || cause.Kind == event.TrainingCrashed:
+		return title
+	case symptom.Kind == event.TrainingCrashed:
+		return title + ", then " + symptom.Headline
+	}
+	return fmt.Sprintf("Job %s %s and %s", cause.Job, symptom.Headline, cause.Headline)
+}
+
+// symptom is the finding of a job's own that matters most, or nil.
+func (i *Incident) symptom() *event.Finding {
+	var worst *event.Finding
+	for n := range i.Findings {
+		f := &i.Findings[n]
+		if f.Job != "" && (worst == nil || cmp.Or(
+			cmp.Compare(worst.Severity.Level(), f.Severity.Level()),
+			cmp.Compare(slices.Index(felt, f.Kind), slices.Index(felt, worst.Kind))) < 0) {
+			worst = f
+		}
+	}
+	return worst
+}
+
+func (i *Incident) causeClause() string {
+	cause := &i.Findings[0]
+	clause := cause.Headline
+	if more := i.causeNodes() - 1; more > 0 {
+		clause += ", likewise on "
+		if i.MoreFindings > 0 {
+			clause += "at least "
+		}
+		clause += count(more, "more node")
+	} else if more := i.causeDevices() - 1; more > 0 && cause.Family == event.FamilyGPU {
+		clause += ", like " + count(more, "more GPU") + " there"
+	}
+	if i.Hint != "" {
+		clause += ", " + i.Hint
+	}
+	return clause
+}
+
+func (i *Incident) causeDevices() int {
+	devices := map[string]bool{}
+	for _, f := range i.Findings {
+		if f.Kind == i.Findings[0].Kind {
+			devices[f.Device] = true
+		}
+	}
+	return len(devices)
+}
+
+func (i *Incident) jobList() string {
+	switch total := len(i.Jobs) + i.MoreJobs; total {
+	case 1:
+		return "Job " + i.Jobs[0].Job
+	case 2:
+		return fmt.Sprintf("Jobs %s and %s", i.Jobs[0].Job, i.Jobs[1].Job)
+	case 3:
+		return fmt.Sprintf("Jobs %s, %s and %s", i.Jobs[0].Job, i.Jobs[1].Job, i.Jobs[2].Job)
+	default:
+		return fmt.Sprintf("Jobs %s, %s and %d more", i.Jobs[0].Job, i.Jobs[1].Job, total-2)
+	}
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// capital starts a sentence, unless its first word is a name such as n01 or mlx5_0/1.
+func capital(clause string) string {
+	word, _, _ := strings.Cut(clause, " ")
+	if word == "" || word == "jobwatch" || strings.ContainsFunc(word, func(r rune) bool { return r < 'a' || r > 'z' }) {
+		return clause
+	}
+	return strings.ToUpper(clause[:1]) + clause[1:]
+}

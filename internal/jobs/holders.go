@@ -1,0 +1,131 @@
+package jobs
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// GPU holds the other names of a GPU that is known by its index.
+type GPU struct {
+	UUID string
+	// Minor is event.MinorPrefix and the number of its device file.
+	Minor string
+}
+
+// SeeGPU learns the names of a device event's GPU, and gives an event that has only a UUID its index.
+func (t *Timeline) SeeGPU(e *event.Event) {
+	table := t.GPUs[e.Node]
+	if e.Device == "" {
+		e.Device = e.UUID
+		for index, gpu := range table {
+			if gpu.UUID == e.UUID && (e.Device == e.UUID || index < e.Device) {
+				e.Device = index
+			}
+		}
+	}
+	known, seen := table[e.Device]
+	gpu := known
+	if e.UUID != "" {
+		gpu.UUID = e.UUID
+	}
+	if minor, ok := e.Values.Get(event.GPUMinor); ok {
+		if number := strconv.Itoa(int(minor)); strings.TrimPrefix(gpu.Minor, event.MinorPrefix) != number {
+			gpu.Minor = event.MinorPrefix + number
+		}
+	}
+	if seen && gpu == known {
+		return
+	}
+	if table == nil {
+		table = map[string]GPU{}
+		t.GPUs = ensure(t.GPUs)
+		t.GPUs[e.Node] = table
+	}
+	table[e.Device] = gpu
+}
+
+func ensure[V any](m map[string]V) map[string]V {
+	if m == nil {
+		return map[string]V{}
+	}
+	return m
+}
+
+// Holders appends to found the runs that held a node, or the GPU on it if one is named, at any
+// moment from from to to. They are in the order first heard of.
+func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) []*Run {
+	start := len(found)
+	var vague []*Run
+	for _, r := range t.byNode[node] {
+		if !r.heldDuring(node, from, to) {
+			continue
+		}
+		held := r.GPUsOn(node)
+		if gpu == "" || t.covers(node, held, gpu) {
+			found = append(found, r)
+		} else if len(held) < len(r.Nodes[node]) && t.covers(node, r.Nodes[node], gpu) || len(held) == 0 && r.GPUCount > 0 {
+			vague = append(vague, r)
+		}
+	}
+	// A GPU that nobody is known to hold goes to the one job that can be holding it, and never to a guess.
+	if len(found) == start && len(vague) == 1 && t.mustHold(vague[0], node, gpu) {
+		found = append(found, vague[0])
+	}
+	return found
+}
+
+// mustHold judges a run whose GPUs on the node are not all known.
+func (t *Timeline) mustHold(r *Run, node, gpu string) bool {
+	if listed := r.Nodes[node]; len(listed) > 0 {
+		// The scheduler's list stands for GPUs not yet in use, as long as those in use agree with it.
+		return !slices.ContainsFunc(r.Held[node], func(used string) bool { return !t.covers(node, listed, used) })
+	}
+	cards := 0
+	for index := range t.GPUs[node] {
+		if !strings.Contains(index, ".") {
+			cards++
+		}
+	}
+	_, known := t.GPUs[node][gpu]
+	return known && r.GPUCount >= cards*len(r.Nodes)
+}
+
+// covers reports whether a list of GPUs includes the one with an index. A card and its MIG
+// instances include each other, but one instance does not include the next.
+func (t *Timeline) covers(node string, held []string, index string) bool {
+	if slices.Contains(held, index) {
+		return true
+	}
+	card, _, _ := strings.Cut(index, ".")
+	for _, name := range held {
+		if len(name) <= 2 && name != card {
+			continue
+		}
+		name = t.indexOf(node, name)
+		if heldCard, _, _ := strings.Cut(name, "."); name == index || name == card || heldCard == index {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Timeline) indexOf(node, name string) string {
+	found := ""
+	for index, gpu := range t.GPUs[node] {
+		if (name == gpu.Minor || strings.EqualFold(name, gpu.UUID)) && (found == "" || index < found) {
+			found = index
+		}
+	}
+	if found != "" {
+		return found
+	}
+	// A source that gives no minor numbers leaves the usual case, in which the two numberings agree.
+	if number, ok := strings.CutPrefix(name, event.MinorPrefix); ok && t.GPUs[node][number].Minor == "" {
+		return number
+	}
+	return name
+}

@@ -1,0 +1,216 @@
+package jobs
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Timeline is a cluster's runs. The zero value is empty. After its fields are restored, call Index.
+type Timeline struct {
+	// Runs are in the order first heard of.
+	Runs []*Run
+	// GPUs are each node's, by index.
+	GPUs map[string]map[string]GPU
+
+	byKey  map[string]*Run
+	byID   map[string][]*Run
+	byNode map[string][]*Run
+}
+
+// Index builds the look-ups.
+func (t *Timeline) Index() {
+	t.byKey, t.byID, t.byNode = map[string]*Run{}, map[string][]*Run{}, map[string][]*Run{}
+	for _, r := range t.Runs {
+		t.index(r)
+	}
+}
+
+func (t *Timeline) index(r *Run) {
+	if t.byKey == nil {
+		t.Index()
+	}
+	t.byKey[r.Key] = r
+	add := func(index map[string][]*Run, names []string) {
+		for _, name := range names {
+			if !slices.Contains(index[name], r) {
+				index[name] = append(index[name], r)
+			}
+		}
+	}
+	add(t.byID, append([]string{r.Job}, r.Aliases...))
+	add(t.byNode, r.NodeNames())
+}
+
+// Run returns the run with a key, or nil.
+func (t *Timeline) Run(key string) *Run { return t.byKey[key] }
+
+// Attempts lists the runs that go by an id.
+func (t *Timeline) Attempts(id string) []*Run { return t.byID[id] }
+
+// Find returns the run that an id and attempt meant at a time, or nil. A zero time means the newest.
+func (t *Timeline) Find(id string, attempt int, at time.Time) *Run {
+	var found *Run
+	for _, r := range t.byID[id] {
+		if r.Attempt == attempt && (found == nil || r.follows(found, at)) {
+			found = r
+		}
+	}
+	return found
+}
+
+// follows reports whether r, which was heard of after other, is the one meant at a time.
+func (r *Run) follows(other *Run, at time.Time) bool {
+	if at.IsZero() {
+		return true
+	}
+	if r.Started.IsZero() {
+		return !at.Before(other.Ended.Add(lastWords)) || !at.Before(r.Updated)
+	}
+	if r.Started.Before(other.Started) {
+		return at.Before(other.Started)
+	}
+	return !at.Before(r.Started)
+}
+
+// lastWords is how long after its end a run's log may still be heard from.
+const lastWords = time.Minute
+
+// Note returns the run that an event is about. A job that the scheduler has not yet reported
+// gets a run with no owner, which its word will fill in.
+func (t *Timeline) Note(e *event.Event) *Run {
+	if r := t.Find(e.Job, e.Attempt, e.Time); r != nil {
+		return r
+	}
+	return t.add(e)
+}
+
+func (t *Timeline) add(e *event.Event) *Run {
+	r := &Run{Key: fmt.Sprintf("%s/%d", e.Job, e.Attempt), Job: e.Job, Attempt: e.Attempt}
+	for base, n := r.Key, e.Time.Unix(); t.byKey[r.Key] != nil; n++ {
+		r.Key = fmt.Sprintf("%s/%d", base, n)
+	}
+	t.Runs = append(t.Runs, r)
+	t.index(r)
+	return r
+}
+
+// Record takes a job event. It returns the event's run, and every run that changed.
+func (t *Timeline) Record(e *event.Event) (run *Run, changed []*Run) {
+	run = t.runOf(e)
+	before := *run
+	if run.State == "" && slices.Contains(e.Spec.Aliases, run.Job) {
+		run.Job = e.Job
+	}
+	run.update(e.Time, e.Spec)
+	t.index(run)
+	if before.Updated = run.Updated; !reflect.DeepEqual(&before, run) {
+		changed = append(changed, run)
+	}
+	// A job runs once at a time, so a later run ends an earlier one whose end was missed.
+	for _, other := range t.byID[run.Job] {
+		earlier, later := other, run
+		if later.precedes(earlier) {
+			earlier, later = later, earlier
+		}
+		if earlier.Job == later.Job && earlier.precedes(later) && !earlier.Over() && later.State != "" && !later.Updated.IsZero() {
+			earlier.State, earlier.Ended = event.StateRequeued, cmp.Or(later.Started, later.Updated)
+			if !slices.Contains(changed, earlier) {
+				changed = append(changed, earlier)
+			}
+		}
+	}
+	return run, changed
+}
+
+func (r *Run) precedes(other *Run) bool {
+	if !r.Started.IsZero() && !other.Started.IsZero() && !r.Started.Equal(other.Started) {
+		return r.Started.Before(other.Started)
+	}
+	return r.Attempt < other.Attempt && !r.Updated.After(other.Updated)
+}
+
+// runOf finds the run of a job event, or begins one when an id is used again.
+func (t *Timeline) runOf(e *event.Event) *Run {
+	s := e.Spec
+	stated := !s.Started.IsZero() && s.State != event.StatePending
+	at := e.Time
+	if stated {
+		at = s.Started
+	}
+	r := t.Find(e.Job, e.Attempt, at)
+	for _, alias := range s.Aliases {
+		if early := t.Find(alias, e.Attempt, at); r == nil && early != nil && early.State == "" {
+			r = early
+		}
+	}
+	switch {
+	case r == nil:
+	case stated && r.StartStated && r.Started.Equal(s.Started):
+		return r
+	case stated && r.StartStated:
+	case r.State.Ended() && !s.State.Ended() && !at.Before(r.Ended) && (at.After(r.Ended) || r.State == event.StateRequeued):
+	case s.User != "" && r.User != "" && s.User != r.User && r.State.Ended():
+	default:
+		return r
+	}
+	return t.add(e)
+}
+
+// Hold takes a holding event, and returns the run if it changed. A node's word never overrules the
+// scheduler on whose job it is, or on which nodes it has.
+func (t *Timeline) Hold(e *event.Event) *Run {
+	if e.Spec == nil || e.Spec.User == "" {
+		return t.holdKnown(e)
+	}
+	// A scheduler's hook knows the owner, which is all there is for a job shorter than a poll.
+	r := t.Note(e)
+	if r.State != "" {
+		return t.holdKnown(e)
+	}
+	r.describe(&r.JobSpec, &event.JobSpec{User: e.Spec.User, UID: e.Spec.UID, Account: e.Spec.Account})
+	r.Started, r.Ended = cmp.Or(r.Started, e.Spec.Started, e.Time), cmp.Or(e.Spec.Ended, r.Ended)
+	r.Nodes = with(r.Nodes, e.Node, slices.Clone(e.GPUs))
+	t.index(r)
+	return r
+}
+
+func (t *Timeline) holdKnown(e *event.Event) *Run {
+	// A process does not always know its attempt, so the run is the one on that node at that time.
+	on := slices.IndexFunc(t.byNode[e.Node], func(r *Run) bool { return r.Named(e.Job) && r.heldDuring(e.Node, e.Time, e.Time) })
+	if on < 0 {
+		return nil
+	}
+	r := t.byNode[e.Node][on]
+	fromHook := e.Spec != nil && e.Spec.User != ""
+	if e.Spec != nil && e.Spec.UID != nil && r.UID != nil && *e.Spec.UID != *r.UID || len(e.GPUs) == 0 {
+		return nil
+	}
+	if fromHook {
+		// A hook counts GPUs as the scheduler does, so it only fills a gap.
+		if len(r.Nodes[e.Node]) > 0 {
+			return nil
+		}
+		r.Nodes = with(r.Nodes, e.Node, slices.Clone(e.GPUs))
+		return r
+	}
+	held := slices.Concat(r.Held[e.Node], e.GPUs)
+	slices.Sort(held)
+	if held = slices.Compact(held); len(held) == len(r.Held[e.Node]) {
+		return nil
+	}
+	r.Held = with(r.Held, e.Node, held)
+	return r
+}
+
+// Forget drops the runs for which gone is true.
+func (t *Timeline) Forget(gone func(*Run) bool) {
+	before := len(t.Runs)
+	if t.Runs = slices.DeleteFunc(t.Runs, gone); len(t.Runs) < before {
+		t.Index()
+	}
+}
