@@ -4,12 +4,14 @@
 package engine
 
 import (
-	"encoding/gob"
-	"io"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 // Settings are all that decide what an engine makes of its events.
@@ -27,37 +29,119 @@ func DefaultSettings() Settings {
 // Engine serves one cluster. One goroutine uses it at a time.
 type Engine struct {
 	settings Settings
-	stats    Stats
+	ledger
+	watchers
+
+	stats Stats
+	// out and changedRuns gather what the current call has changed.
+	out         Output
+	changedRuns map[string]bool
+	// work and holders are kept between calls to save allocating them.
+	work    []task
+	holders []*jobs.Run
+}
+
+// ledger is the state other than the detectors'.
+type ledger struct {
+	Timeline   jobs.Timeline
+	Correlator alerting.Correlator
+	Notifier   alerting.Notifier
+	Clock      clock
+	Skews      map[string]*skew
+	Sources    []Source
+	Queues     []Queue
+	// Stale is set when findings or the timeline have changed since the incidents were worked out.
+	Stale bool
 }
 
 // New returns an engine that has seen nothing.
-func New(s Settings) *Engine { return &Engine{settings: s} }
-
-// Restore returns the engine that Save wrote.
-func Restore(s Settings, r io.Reader) (*Engine, error) {
-	e := New(s)
-	return e, gob.NewDecoder(r).Decode(&e.stats)
+func New(s Settings) *Engine {
+	e := &Engine{settings: s}
+	e.index()
+	return e
 }
 
-// Save writes the engine's whole state, with its format version.
-func (e *Engine) Save(w io.Writer) error { return gob.NewEncoder(w).Encode(e.stats) }
-
 // Reconfigure puts other settings in force, and keeps the state.
-func (e *Engine) Reconfigure(s Settings) { e.settings = s }
+func (e *Engine) Reconfigure(s Settings) {
+	e.settings, e.Stale = s, true
+	e.Notifier.Reconsider(e.Clock.Now)
+}
 
 // Apply takes events in the order that they were stored. How they are cut into calls changes nothing.
 // It may change the events, and keeps neither them nor their Values. Only ticks, one a second, bring
 // deliveries. An event with no Arrived time is taken to have arrived at the last tick.
 func (e *Engine) Apply(events []event.Event) Output {
 	e.stats.Events += int64(len(events))
-	return Output{}
+	for i := range events {
+		ev := &events[i]
+		if ev.Type == event.TypeTick {
+			e.detect()
+			e.tick(ev)
+			continue
+		}
+		e.correctClock(ev)
+		switch ev.Type {
+		case event.TypeDevice:
+			e.takeDevice(ev)
+		case event.TypeStep, event.TypeHeartbeat, event.TypeError:
+			e.takeProgress(ev)
+		case event.TypeHealth:
+			e.takeHealth(ev)
+		case event.TypeJob, event.TypeHolding, event.TypeCommand:
+			// These change what findings mean, so the events before them are judged first.
+			e.detect()
+			e.takeFact(ev)
+		}
+	}
+	e.detect()
+	return e.output()
 }
 
 // Flush ends every deliberate wait, as at the end of a replay or of a wrapped command.
-func (e *Engine) Flush() Output { return Output{} }
+func (e *Engine) Flush() Output {
+	for _, w := range e.Jobs {
+		w.Detectors.End(&e.settings.Detectors, e.reporter(w))
+	}
+	e.Stale = true
+	e.alert(true)
+	return e.output()
+}
 
-// Overview describes the nodes, sources and queues.
-func (e *Engine) Overview() Overview { return Overview{} }
+// RunsOn reports whether the scheduler has placed a job, and whether on this node.
+func (e *Engine) RunsOn(job string, attempt int, node string) (known, holds bool) {
+	run := e.Timeline.Find(job, attempt, time.Time{})
+	if run == nil || run.State == "" || len(run.Nodes) == 0 {
+		return false, false
+	}
+	_, holds = run.Nodes[node]
+	return true, holds
+}
 
 // Stats returns the engine's counts.
 func (e *Engine) Stats() Stats { return e.stats }
+
+func (e *Engine) noteChange(run *jobs.Run) {
+	e.changedRuns[run.Key] = true
+}
+
+func (e *Engine) output() Output {
+	out := e.out
+	out.Incidents = e.Notifier.Changed()
+	for key := range e.changedRuns {
+		if run := e.Timeline.Run(key); run != nil {
+			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job]}
+			if w := e.jobs[key]; w != nil {
+				job.Progress, job.LogProblem = w.Detectors.Progress(), w.LogProblem
+				job.Progress.LastStep = nil
+				if w.Stepped {
+					job.Progress.LastStep = new(w.LastStep)
+				}
+			}
+			out.Jobs = append(out.Jobs, job)
+		}
+	}
+	slices.SortFunc(out.Jobs, func(a, b Job) int { return strings.Compare(a.Key, b.Key) })
+	e.out = Output{}
+	clear(e.changedRuns)
+	return out
+}

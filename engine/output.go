@@ -18,6 +18,8 @@ type Output struct {
 	Jobs      []Job
 	// Silences are those that were made or ended. An ended one has an Until that has passed.
 	Silences []alerting.Silence
+	// Amendments are marks for stored incidents that the engine no longer holds.
+	Amendments []alerting.Amendment
 }
 
 // Job is a run, with what is known about it.
@@ -26,6 +28,8 @@ type Job struct {
 	Subscribers []alerting.Subscription `json:"subscribers,omitempty"`
 	// Progress is as of the last change to the run or to its witnesses, not as of the last step.
 	Progress detectors.Progress `json:"progress"`
+	// LogProblem says why the job's log cannot be read.
+	LogProblem string `json:"log_problem,omitempty"`
 }
 
 // Overview is what the engine has heard from, for the operators' page and for doctor.

@@ -26,7 +26,7 @@ type Run struct {
 	// Updated is the time of the newest job event.
 	Updated time.Time `json:"updated,omitzero"`
 	// StartStated is set when Started is the scheduler's own word, and not the time of the first sighting.
-	StartStated bool `json:"-"`
+	StartStated bool `json:"start_stated,omitempty"`
 }
 
 // Over reports whether the run has ended.

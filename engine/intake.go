@@ -1,0 +1,172 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+func (e *Engine) dropImpossible(ev *event.Event) {
+	possible := ev.Values.Possible()
+	e.stats.Samples += int64(len(possible))
+	e.stats.Impossible += int64(len(ev.Values) - len(possible))
+	ev.Values = possible
+}
+
+// takeDevice hands a sample to its node's detectors, and to those of each job that holds the device.
+func (e *Engine) takeDevice(ev *event.Event) {
+	if e.dropImpossible(ev); len(ev.Values) == 0 {
+		return
+	}
+	family := ev.Family()
+	if family == event.FamilyQueue {
+		e.noteQueue(ev)
+	}
+	if family == event.FamilyQueue || ev.Job != "" {
+		e.work = append(e.work, task{event: ev})
+		if family == event.FamilyQueue || ev.Node == "" {
+			return
+		}
+	}
+	node := e.node(ev.Node)
+	node.Arrived = ev.Arrived
+	node.hear(family, ev.Arrived)
+	gpu := ""
+	if family == event.FamilyGPU {
+		if ev.Values[0].Signal != event.GPUSXid {
+			e.Timeline.SeeGPU(ev)
+		}
+		gpu = ev.Device
+	}
+	e.work = append(e.work, task{event: ev, node: node})
+	if ev.Job != "" {
+		return
+	}
+	e.holders = e.Timeline.Holders(e.holders[:0], ev.Node, gpu, ev.Time, ev.Time)
+	for _, run := range e.holders {
+		job := e.job(run)
+		if gpu != "" {
+			e.witness(job, witnessGPU)
+		}
+		e.work = append(e.work, task{event: ev, job: job})
+	}
+}
+
+func (e *Engine) takeProgress(ev *event.Event) {
+	e.dropImpossible(ev)
+	job := e.job(e.Timeline.Note(ev))
+	job.Arrived = ev.Arrived
+	if ev.Source == event.SourceLog {
+		e.witness(job, witnessLog)
+	} else {
+		e.witness(job, witnessSDK)
+	}
+	if ev.Type == event.TypeStep {
+		e.witness(job, witnessStep)
+	}
+	e.work = append(e.work, task{event: ev, job: job})
+}
+
+func (e *Engine) witness(job *jobWatcher, kind uint8) {
+	if job.Witnesses&kind == 0 {
+		job.Witnesses |= kind
+		e.changedRuns[job.Run] = true
+	}
+}
+
+func (e *Engine) takeHealth(ev *event.Event) {
+	switch {
+	case ev.Job != "":
+		run := e.Timeline.Find(ev.Job, ev.Attempt, ev.Time)
+		if run == nil {
+			return
+		}
+		job := e.job(run)
+		if ev.Source == event.SourceLog && ev.Status != event.StatusStopped {
+			job.LogProblem = ev.Text
+			e.noteChange(run)
+		}
+		e.work = append(e.work, task{event: ev, job: job})
+	case ev.Node != "":
+		node := e.node(ev.Node)
+		node.Arrived, node.Sources = ev.Arrived, noteSource(node.Sources, ev)
+		e.work = append(e.work, task{event: ev, node: node})
+	default:
+		e.Sources = noteSource(e.Sources, ev)
+		e.work = append(e.work, task{event: ev})
+	}
+}
+
+func (e *Engine) takeFact(ev *event.Event) {
+	switch {
+	case ev.Type == event.TypeJob && ev.Spec != nil:
+		e.takeJob(ev)
+	case ev.Type == event.TypeHolding:
+		if run := e.Timeline.Hold(ev); run != nil {
+			e.job(run).Arrived, e.Stale = ev.Arrived, true
+			e.noteChange(run)
+		}
+	case ev.Type == event.TypeCommand && ev.Command != nil:
+		e.takeCommand(ev)
+	}
+}
+
+func (e *Engine) takeJob(ev *event.Event) {
+	known := len(e.Timeline.Runs)
+	run, changed := e.Timeline.Record(ev)
+	if len(e.Timeline.Runs) > known {
+		e.forgetSubscribersOfReusedID(run)
+	}
+	e.Cluster.Observe(&e.settings.Detectors, ev, e.reporter(nil))
+	if run.State != event.StatePending {
+		job := e.job(run)
+		job.Arrived, job.Clock = ev.Arrived, later(job.Clock, ev.Time)
+		job.Detectors.Observe(&e.settings.Detectors, ev, e.reporter(job))
+	}
+	for _, run := range changed {
+		e.noteChange(run)
+		e.Stale = true
+		if run.Over() {
+			job := e.job(run)
+			job.Over = cmp.Or(job.Over, ev.Arrived)
+			job.Detectors.End(&e.settings.Detectors, e.reporter(job))
+		}
+	}
+	if len(changed) > 0 {
+		e.Notifier.Reconsider(e.Clock.Now)
+	}
+}
+
+// forgetSubscribersOfReusedID keeps one job's subscribers from hearing of a stranger's. A requeue keeps them.
+func (e *Engine) forgetSubscribersOfReusedID(run *jobs.Run) {
+	if slices.ContainsFunc(e.Timeline.Attempts(run.Job), func(old *jobs.Run) bool { return old.User != "" && run.User != "" && old.User != run.User }) {
+		delete(e.Notifier.Subscriptions, run.Job)
+	}
+}
+
+func (e *Engine) takeCommand(ev *event.Event) {
+	now := later(e.Clock.Now, ev.Arrived)
+	switch ev.Command.Action {
+	case event.ActionSubscribe, event.ActionUnsubscribe:
+		runs := e.Timeline.Attempts(ev.Job)
+		if len(runs) == 0 {
+			runs = []*jobs.Run{e.Timeline.Note(ev)}
+		}
+		run := runs[len(runs)-1]
+		e.job(run).Arrived = ev.Arrived
+		e.Notifier.Subscribe(run.Job, ev.Command, now)
+		e.noteChange(run)
+	case event.ActionLimit:
+		job := e.job(e.Timeline.Note(ev))
+		job.Arrived = ev.Arrived
+		job.Detectors.Observe(&e.settings.Detectors, ev, e.reporter(job))
+	case event.ActionSilence, event.ActionUnsilence:
+		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now))
+	case event.ActionAcknowledge, event.ActionFalseAlarm:
+		e.out.Amendments = append(e.out.Amendments, e.Notifier.Mark(ev, now)...)
+	case event.ActionDelivered, event.ActionUndeliverable:
+		e.Notifier.Settle(ev.Command, now)
+	}
+}

@@ -1,0 +1,64 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Overview describes the nodes, sources and queues.
+func (e *Engine) Overview() Overview {
+	nodes := map[string]*Node{}
+	for _, w := range e.Nodes {
+		node := &Node{Name: w.Name, Heard: map[event.Family]time.Time{}, Sources: slices.Clone(w.Sources)}
+		for _, h := range w.Heard {
+			node.Heard[h.Family] = h.At
+		}
+		node.GPUs = slices.SortedFunc(maps.Keys(e.Timeline.GPUs[w.Name]), byNumber)
+		nodes[w.Name] = node
+	}
+	for _, run := range e.Timeline.Runs {
+		for name := range run.Nodes {
+			if nodes[name] == nil && !run.Over() {
+				nodes[name] = &Node{Name: name}
+			}
+		}
+	}
+	delete(nodes, "")
+	overview := Overview{Now: e.Clock.Now, Sources: slices.Clone(e.Sources), Queues: slices.Clone(e.Queues)}
+	for _, name := range slices.SortedFunc(maps.Keys(nodes), byNumber) {
+		overview.Nodes = append(overview.Nodes, *nodes[name])
+	}
+	return overview
+}
+
+// byNumber puts n9 before n10.
+func byNumber(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
+// maxNamed bounds the sources and queues, whose names come from outside.
+const maxNamed = 1024
+
+func noteSource(sources []Source, ev *event.Event) []Source {
+	source := Source{Name: ev.Source, Status: ev.Status, Reason: ev.Text[:min(len(ev.Text), 300)], At: ev.Arrived}
+	return upsert(sources, source, func(s Source) bool { return s.Name == source.Name })
+}
+
+func (e *Engine) noteQueue(ev *event.Event) {
+	queue := Queue{Name: ev.Device, At: ev.Arrived, Values: map[string]float64{}}
+	for _, v := range ev.Values {
+		queue.Values[v.Signal.String()] = v.Number
+	}
+	e.Queues = upsert(e.Queues, queue, func(q Queue) bool { return q.Name == queue.Name })
+}
+
+func upsert[T any](list []T, item T, same func(T) bool) []T {
+	if i := slices.IndexFunc(list, same); i >= 0 {
+		list[i] = item
+	} else if len(list) < maxNamed {
+		list = append(list, item)
+	}
+	return list
+}

@@ -1,0 +1,135 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+const (
+	sweepEvery = 5 * time.Second
+	// regroupEvery keeps the cost and the jobs of open incidents current.
+	regroupEvery = 10 * time.Second
+	pruneEvery   = 5 * time.Minute
+
+	// A gap between ticks longer than these is an outage of the service. A replay's ticks are only as dense as its events.
+	liveOutage, replayOutage = 5 * time.Second, 90 * time.Second
+
+	// keepDetectors is how long after a run's end its last events are still judged, and keepRun how
+	// long late findings can still be attributed to it.
+	keepDetectors, keepRun = 15 * time.Minute, 12 * time.Hour
+	// keepUnclaimed is how long a silent run that no scheduler has spoken of is kept.
+	keepUnclaimed = 24 * time.Hour
+	keepNode      = 7 * 24 * time.Hour
+)
+
+// clock is the service's own, with when each periodic duty was last done.
+type clock struct {
+	event.Tick
+	Swept, Regrouped, Pruned time.Time
+	// Gone says when each ended run's detectors were dropped.
+	Gone map[string]time.Time
+}
+
+func due(last *time.Time, now time.Time, every time.Duration) bool {
+	if now.Sub(*last) < every {
+		return false
+	}
+	*last = now
+	return true
+}
+
+func (e *Engine) tick(ev *event.Event) {
+	now, c := ev.Time.UTC(), &e.Clock
+	outage := liveOutage
+	if ev.Arrived.IsZero() {
+		outage = replayOutage
+	}
+	switch gap := now.Sub(c.Now); {
+	case gap < -outage:
+		// The service's clock was set back. Its duties must not wait for it to catch up.
+		c.Since, c.Swept, c.Regrouped, c.Pruned = now, now, now, now
+		e.Notifier.Reconsider(now)
+	case gap <= 0:
+		return
+	case gap > outage:
+		c.Since = now
+	}
+	c.Now = now
+	if due(&c.Swept, now, sweepEvery) {
+		e.sweep()
+	}
+	if due(&c.Regrouped, now, regroupEvery) {
+		e.Stale = true
+	}
+	e.alert(false)
+	if due(&c.Pruned, now, pruneEvery) {
+		e.prune(now)
+	}
+}
+
+func (e *Engine) sweep() {
+	settings, report := &e.settings.Detectors, e.reporter(nil)
+	e.Cluster.Tick(settings, e.Clock.Tick, report)
+	for _, node := range e.Nodes {
+		if node.Name != "" {
+			node.Detectors.Tick(settings, e.Clock.Tick, report)
+		}
+	}
+	for _, job := range e.Jobs {
+		if job.Over.IsZero() {
+			job.Detectors.Tick(settings, e.Clock.Tick, e.reporter(job))
+		}
+	}
+}
+
+// alert turns findings into incidents, and incidents into deliveries.
+func (e *Engine) alert(flush bool) {
+	settings, now := &e.settings.Alerting, e.Clock.Now
+	if e.Stale {
+		e.Stale = false
+		e.Notifier.Update(settings, e.settings.Cluster, e.Correlator.Incidents(now, facts{e}), now)
+	}
+	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.Plan(settings, &e.Timeline, now, flush)...)
+}
+
+// prune keeps memory flat, however many jobs come and go.
+func (e *Engine) prune(now time.Time) {
+	if e.Clock.Gone == nil {
+		e.Clock.Gone = map[string]time.Time{}
+	}
+	e.Nodes = slices.DeleteFunc(e.Nodes, func(node *nodeWatcher) bool {
+		gone := !node.Arrived.IsZero() && now.Sub(node.Arrived) > keepNode
+		if gone {
+			e.Correlator.Abandon(node.Name, "")
+			delete(e.Timeline.GPUs, node.Name)
+		}
+		return gone
+	})
+	e.Jobs = slices.DeleteFunc(e.Jobs, func(job *jobWatcher) bool {
+		run, quiet := e.Timeline.Run(job.Run), now.Sub(later(job.Arrived, job.Over))
+		unclaimed := run.State == "" && !run.Over() && !job.Arrived.IsZero() && quiet > keepUnclaimed
+		if unclaimed {
+			e.Correlator.Abandon("", run.Key)
+		}
+		gone := unclaimed || run.Over() && quiet > keepDetectors
+		if gone {
+			e.Clock.Gone[run.Key] = now
+		}
+		return gone
+	})
+	e.indexWatchers()
+
+	inUse := e.Correlator.RunsInUse(facts{e})
+	e.Timeline.Forget(func(run *jobs.Run) bool {
+		since, gone := e.Clock.Gone[run.Key]
+		return gone && now.Sub(since) > keepRun && !inUse[run.Key] && e.jobs[run.Key] == nil
+	})
+	maps.DeleteFunc(e.Clock.Gone, func(key string, _ time.Time) bool { return e.Timeline.Run(key) == nil || e.jobs[key] != nil })
+	maps.DeleteFunc(e.Notifier.Subscriptions, func(job string, _ []alerting.Subscription) bool { return len(e.Timeline.Attempts(job)) == 0 })
+	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
+}
