@@ -1,0 +1,292 @@
+package alerting
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+func TestAThrottledGPUItsStragglerAndTheSlowStepsAreOneIncident(t *testing.T) {
+	w := newWorld(t)
+	w.start("4242", "vision", on("n01:0", "n01:1"))
+	w.start("7", "speech", on("n01:2"))
+	straggler, slow := w.inJob(event.Straggler, "4242", "has a slow rank"), w.inJob(event.StepSlowdown, "4242", "is 38% slower")
+	straggler.Rank, straggler.Node, straggler.Device, slow.Waste = new(1), "n01", "1", 0.25
+	hot := w.throttled("n01", "1")
+	w.report(slow, straggler, hot)
+	w.expect(4 * time.Second)
+	w.expect(soon, "u4242 opened", "#vision opened", "#oncall opened")
+	equal(t, "the title", w.incidents(1)[0].Title, "Job 4242 is 38% slower: GPU 1 on n01 is thermally throttled")
+
+	w.expect(time.Hour - 49*time.Second)
+	w.close(hot, straggler, slow)
+	w.expect(soon, "u4242 resolved", "#vision resolved", "#oncall resolved")
+	equal(t, "the outcome", w.incidents(1)[0].Outcome, OutcomeRecovered)
+	equal(t, "the loss of 2 GPUs a quarter wasted for an hour", w.incidents(1)[0].GPUHoursLost, 0.5)
+}
+
+func TestWhatExplainsWhat(t *testing.T) {
+	type pair = func(w *world) (cause, symptom event.Finding)
+	slow := func(w *world) event.Finding { return w.inJob(event.StepSlowdown, "1", "is slower") }
+	stall := func(w *world) event.Finding { return w.inJob(event.TrainingStalled, "1", "has stalled") }
+	xid := func(w *world) event.Finding { return w.onDevice(event.GPUFault, event.FamilyGPU, "n01", "0") }
+	port := func(w *world, kind event.Kind) event.Finding {
+		return w.onDevice(kind, event.FamilyNetwork, "n01", "mlx5_0/1")
+	}
+	for name, c := range map[string]struct {
+		findings pair
+		joined   bool
+	}{
+		"retransmits, slow AllReduce": {func(w *world) (_, _ event.Finding) {
+			return port(w, event.RetransmitSpike), w.inJob(event.AllReduceSlow, "1", "")
+		}, true},
+		"metadata stall, stall": {func(w *world) (_, _ event.Finding) {
+			return w.onDevice(event.MetadataStall, event.FamilyStorage, "n01", "scratch"), stall(w)
+		}, true},
+		"Xid, crash":           {func(w *world) (_, _ event.Finding) { return xid(w), w.crash("1", event.ClassCUDAError) }, true},
+		"hang, NCCL timeout":   {func(w *world) (_, _ event.Finding) { return stall(w), w.crash("1", event.ClassNCCLTimeout) }, true},
+		"out of memory, hang":  {func(w *world) (_, _ event.Finding) { return w.crash("1", event.ClassCUDAOOM), stall(w) }, true},
+		"hang with throttling": {func(w *world) (_, _ event.Finding) { return stall(w), w.throttled("n01", "0") }, true},
+		"dead node, hang":      {func(w *world) (_, _ event.Finding) { return w.onDevice(event.TelemetryLost, "", "n01", ""), stall(w) }, true},
+		"dead fan, throttling": {func(w *world) (_, _ event.Finding) {
+			return w.onDevice(event.NodeHardware, event.FamilyNode, "n01", "Fan1"), w.throttled("n01", "3")
+		}, true},
+		"NaN loss, NaN gradients": {func(w *world) (_, _ event.Finding) {
+			return w.inJob(event.LossNonFinite, "1", ""), w.inJob(event.GradientAnomaly, "1", "")
+		}, true},
+		"the neighbour's GPU": {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "3"), slow(w) }, false},
+		"throttling, NaN": {func(w *world) (_, _ event.Finding) {
+			return w.throttled("n01", "0"), w.inJob(event.LossNonFinite, "1", "")
+		}, false},
+		"bad link, out of memory": {func(w *world) (_, _ event.Finding) {
+			return port(w, event.LinkDegraded), w.crash("1", event.ClassCUDAOOM)
+		}, false},
+		"throttling, retransmits": {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "0"), port(w, event.RetransmitSpike) }, false},
+		"two nodes' hot GPUs":     {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "0"), w.throttled("n02", "0") }, false},
+		"straggler on another node": {func(w *world) (_, _ event.Finding) {
+			straggler := w.inJob(event.Straggler, "1", "")
+			straggler.Node = "n02"
+			return w.throttled("n01", "0"), straggler
+		}, false},
+		"slow long before the heat": {func(w *world) (_, _ event.Finding) {
+			early := slow(w)
+			early.Onset = early.Onset.Add(-10 * time.Minute)
+			return w.throttled("n01", "0"), early
+		}, false},
+		"old link warning, hang": {func(w *world) (_, _ event.Finding) {
+			old := port(w, event.LinkDegraded)
+			old.Onset = old.Onset.Add(-48 * time.Hour)
+			return old, stall(w)
+		}, false},
+	} {
+		for _, causeFirst := range []bool{true, false} {
+			t.Run(name, func(t *testing.T) {
+				w := newWorld(t)
+				w.start("1", "vision", on("n01:0", "n02:0"))
+				cause, symptom := c.findings(w)
+				if causeFirst {
+					w.report(cause, symptom)
+				} else {
+					w.report(symptom, cause)
+				}
+				w.pass(soon)
+				if c.joined {
+					equal(t, "the cause", w.incidents(1)[0].Cause.Kind, cause.Kind)
+				} else {
+					w.incidents(2)
+				}
+			})
+		}
+	}
+}
+
+func TestACauseAfterItsSymptomUpdatesTheIncident(t *testing.T) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"))
+	w.report(w.inJob(event.StepSlowdown, "1", "is 20% slower"))
+	w.expect(soon, "u1 opened", "#vision opened")
+	first := w.lastTo("#vision")
+	w.report(w.throttled("n01", "0"))
+	w.expect(soon, "u1 updated", "#vision updated", "#oncall opened")
+	equal(t, "the id", w.incidents(1)[0].ID, first.Incident.ID)
+	equal(t, "the thread", w.lastTo("#vision").Thread, first.Thread)
+	equal(t, "the runbook", w.incidents(1)[0].Runbook, "jobwatch runbook gpu_throttling")
+}
+
+func TestASickFileSystemIsOnePageAndOneNoteForEachAccount(t *testing.T) {
+	w := newWorld(t)
+	w.settings.Site.MailDomain = ""
+	for n := range 200 {
+		id, node := fmt.Sprint(n), fmt.Sprintf("n%03d", n)
+		w.start(id, []string{"vision", "speech"}[n%2], on(node+":0"))
+		w.report(w.onDevice(event.MetadataStall, event.FamilyStorage, node, "scratch"), w.inJob(event.TrainingStalled, id, "has stalled"))
+	}
+	w.expect(time.Minute, "#vision opened", "#speech opened", "#oncall opened")
+	equal(t, "the operators' jobs", len(w.lastTo("#oncall").Incident.Jobs), 200)
+	note := w.lastTo("#speech").Incident
+	if line, _ := json.Marshal(note); len(note.Jobs) != 100 || strings.Contains(string(line), "vision") || strings.Contains(string(line), "n000") {
+		t.Errorf("the note to speech has %d jobs: %.300s", len(note.Jobs), line)
+	}
+	equal(t, "shared, and not their code", note.Shared && note.Infrastructure, true)
+	equal(t, "the title", note.Title, "Jobs 1, 3 and 98 more: scratch on n001 has metadata_stall, likewise on 99 more nodes")
+}
+
+func TestAnIncidentOfAWholeClusterStaysWithinOneMessage(t *testing.T) {
+	w := newWorld(t)
+	w.settings.Site.MailDomain = ""
+	for n := range 3000 {
+		id, node := fmt.Sprint(n), fmt.Sprintf("n%04d", n)
+		w.start(id, "vision", on(node+":0"))
+		w.report(w.onDevice(event.MetadataStall, event.FamilyStorage, node, "scratch"))
+	}
+	w.pass(7 * time.Second)
+	incident := w.incidents(1)[0]
+	if line, _ := json.Marshal(incident); len(line) > 700<<10 || len(incident.Jobs)+incident.MoreJobs != 3000 {
+		t.Errorf("%d bytes for %d and %d more jobs", len(line), len(incident.Jobs), incident.MoreJobs)
+	}
+	if view, ok := incident.For(Viewer{User: "u1400"}); !ok || view.Cause.Kind != event.MetadataStall {
+		t.Errorf("a job whose finding is not listed sees %+v", view)
+	}
+}
+
+func TestTheSameRailOnManyNodesPointsAtOneSwitch(t *testing.T) {
+	w := newWorld(t)
+	w.report(w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n01", "mlx5_2/1"), w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n02", "mlx5_2/1"))
+	w.pass(soon)
+	second := w.incidents(2)[1]
+	w.report(w.onDevice(event.LinkDegraded, event.FamilyNetwork, "n03", "mlx5_2/1"), w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n04", "mlx5_5/1"))
+	w.pass(soon)
+	rail := w.incidents(2)[0]
+	equal(t, "the title", rail.Title, "mlx5_2/1 on n03 has link_degraded, likewise on 2 more nodes, which points at one leaf switch")
+	equal(t, "where the second id leads", w.stored[second.ID].MergedInto, rail.ID)
+}
+
+func TestAnArrayThatFails500TimesIsOneMessage(t *testing.T) {
+	w := newWorld(t)
+	for n := range 500 {
+		id := fmt.Sprint(1000 + n)
+		w.start(id, "vision", on("n01:0"), func(s *event.JobSpec) { s.User, s.Array = "u1", "99" })
+		w.report(w.crash(id, event.ClassException))
+		if n%25 == 0 {
+			w.pass(10 * time.Second)
+		}
+		w.end(id, event.StateFailed)
+	}
+	w.expect(time.Minute, "u1 opened", "#vision opened")
+	equal(t, "the title", w.incidents(1)[0].Title, "Job 1000 has crashed, like 499 more tasks of array 99")
+	equal(t, "the post, kept current", w.lastTo("#vision").Incident.Title, w.incidents(1)[0].Title)
+}
+
+func TestR03ANodeWideFindingReachesEveryJobThereAndBlamesNone(t *testing.T) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"))
+	w.start("2", "speech", on("n01:1"))
+	w.report(w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n01", "tcp"))
+	w.expect(soon, "u1 opened", "u2 opened", "#vision opened", "#speech opened", "#oncall opened")
+	view := w.lastTo("u2@example.org").Incident
+	if !view.Shared || view.Cause.Job != "" || len(view.Jobs) != 1 {
+		t.Errorf("the neighbour sees %+v", view)
+	}
+}
+
+func TestTheSchedulersLateWordFindsTheOwner(t *testing.T) {
+	w := newWorld(t)
+	w.report(w.throttled("n01", "0"))
+	w.expect(soon, "#oncall opened")
+	w.start("1", "vision", on("n01:0"))
+	w.expect(soon, "u1 opened", "#vision opened")
+}
+
+func TestR09TheNextJobIsNotChargedWithAFaultThatIsOver(t *testing.T) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"))
+	xid := w.onDevice(event.GPUFault, event.FamilyGPU, "n01", "0")
+	w.report(xid)
+	w.expect(soon, "u1 opened", "#vision opened", "#oncall opened")
+	w.end("1", event.StateFailed)
+	w.start("2", "speech", on("n01:0"), func(s *event.JobSpec) { s.Started = w.now })
+	w.expect(100*time.Second, "u1 resolved", "#vision resolved")
+	equal(t, "the owner's outcome", w.lastTo("u1@example.org").Incident.Outcome, OutcomeJobEnded)
+	xid.Closed, xid.Ended = true, xid.Detected
+	w.report(xid)
+	w.expect(5*time.Minute, "#oncall resolved")
+}
+
+func TestAJobThatLandsOnASickGPUIsTold(t *testing.T) {
+	w := newWorld(t)
+	w.report(w.throttled("n01", "0"))
+	w.expect(soon, "#oncall opened")
+	w.start("2", "speech", on("n01:0"), func(s *event.JobSpec) { s.Started = w.now })
+	w.expect(3*time.Minute, "u2 opened", "#speech opened")
+}
+
+func TestADeviceThatWasTheCauseBeforeIsNamedAsSuch(t *testing.T) {
+	w := newWorld(t)
+	for _, gpu := range []string{"0", "1", "0", "0"} {
+		f := w.throttled("n01", gpu)
+		w.report(f)
+		w.close(f)
+		w.pass(45 * time.Minute)
+	}
+	for n, want := range []int{0, 0, 1, 2} {
+		equal(t, "the repeats", w.incidents(4)[n].Repeats, want)
+	}
+	w.pass(26 * time.Hour)
+	equal(t, "what is still held", len(w.state.Correlator.Records)+len(w.state.Notifier.Dossiers)+len(w.state.Notifier.Inboxes), 0)
+}
+
+func TestTheOrderOfArrivalDoesNotChangeTheIncidents(t *testing.T) {
+	outcome := func(seed uint64) []string {
+		w := newWorld(t)
+		steps := []func(){
+			func() { w.start("1", "vision", on("n01:0", "n02:0")) },
+			func() { w.start("2", "speech", on("n02:1", "n03:0")) },
+		}
+		for _, f := range []event.Finding{
+			w.throttled("n01", "0"), w.inJob(event.StepSlowdown, "1", "is slower"), w.inJob(event.LossNonFinite, "1", "has NaN"),
+			w.onDevice(event.MetadataStall, event.FamilyStorage, "n03", "home"), w.onDevice(event.MetadataStall, event.FamilyStorage, "n09", "home"),
+			w.inJob(event.TrainingStalled, "2", "has stalled"), w.crash("2", event.ClassNCCLTimeout),
+		} {
+			steps = append(steps, func() { w.report(f) })
+		}
+		random := rand.New(rand.NewPCG(seed, 0))
+		for _, n := range random.Perm(len(steps)) {
+			steps[n]()
+			w.pass(time.Duration(random.IntN(12)) * time.Second)
+		}
+		w.pass(soon)
+		var titles []string
+		for _, incident := range w.incidents(3) {
+			titles = append(titles, fmt.Sprint(incident.Title, len(incident.Findings)))
+		}
+		slices.Sort(titles)
+		return titles
+	}
+	want := outcome(0)
+	for seed := range uint64(60) {
+		if got := outcome(seed); !slices.Equal(got, want) {
+			t.Fatalf("seed %d gives %q, want %q", seed, got, want)
+		}
+	}
+}
+
+func TestSecretsAreMaskedAndOrdinaryErrorsAreNot(t *testing.T) {
+	secret := strings.Repeat("a1B2", 8)
+	for _, text := range []string{
+		"hf_" + secret, "xoxb-" + secret, "Authorization: Bearer " + secret, "WANDB_API_KEY=" + secret, `{"token": "` + secret + `"}`,
+		"https://me:" + secret + "@example.org/data", "train.py --hf-token " + secret, "password: " + secret,
+	} {
+		if got := presentable(event.Finding{Quote: text}).Quote; strings.Contains(got, secret[:8]) || !strings.Contains(got, "[masked]") {
+			t.Errorf("%q is quoted as %q", text, got)
+		}
+	}
+	for _, text := range []string{"KeyError: 'input_ids'", "max_tokens=4096 pad_token: None", "CUDA out of memory. Tried to allocate 2.00 GiB"} {
+		equal(t, "the quote", presentable(event.Finding{Quote: text}).Quote, text)
+	}
+}

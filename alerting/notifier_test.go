@@ -1,0 +1,288 @@
+package alerting
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+func stalledWorld(t *testing.T, change ...func(*event.JobSpec)) (*world, event.Finding) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"), change...)
+	stall := w.inJob(event.TrainingStalled, "1", "has stalled")
+	w.report(stall)
+	return w, stall
+}
+
+func TestTheJobEndedIsNotRecovered(t *testing.T) {
+	w, _ := stalledWorld(t)
+	w.expect(soon, "u1 opened", "#vision opened")
+	w.end("1", event.StateCancelled)
+	w.expect(soon, "u1 resolved", "#vision resolved")
+	equal(t, "the outcome", w.lastTo("#vision").Incident.Outcome, OutcomeJobEnded)
+}
+
+func TestACrashAndTheEndThatFollowsAreOneMessage(t *testing.T) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"))
+	w.report(w.crash("1", event.ClassCUDAOOM))
+	w.expect(soon, "u1 opened", "#vision opened")
+	w.end("1", event.StateFailed)
+	w.expect(time.Minute)
+	equal(t, "the post's state", w.lastTo("#vision").Incident.State, StateResolved)
+}
+
+func TestAStallFoundAfterTheJobHadEndedIsNotSent(t *testing.T) {
+	w, _ := stalledWorld(t)
+	w.state.Timeline.Record(&event.Event{Job: "1", Time: w.now, Spec: &event.JobSpec{State: event.StateCompleted, Ended: w.now.Add(-25 * time.Second)}})
+	w.expect(time.Minute)
+}
+
+func TestAFaultThatIsOverBeforeItIsSentIsOneMessage(t *testing.T) {
+	w, stall := stalledWorld(t)
+	w.close(stall)
+	w.expect(time.Minute, "u1 opened", "#vision opened")
+}
+
+func TestWhoHearsOfWhat(t *testing.T) {
+	for name, c := range map[string]struct {
+		findings func(w *world) []event.Finding
+		want     []string
+	}{
+		"an idle GPU's fault": {func(w *world) []event.Finding { return []event.Finding{w.throttled("n01", "5")} }, []string{"#oncall opened"}},
+		"a job with no owner": {func(w *world) []event.Finding { return []event.Finding{w.crash("9", event.ClassCUDAOOM)} }, []string{"#oncall opened"}},
+		"a silent node": {func(w *world) []event.Finding {
+			return []event.Finding{w.onDevice(event.TelemetryLost, "", "n01", "")}
+		}, []string{"#oncall opened"}},
+		"a collector of several jobs": {func(w *world) []event.Finding {
+			return []event.Finding{w.inJob(event.TelemetryLost, "1", ""), w.inJob(event.TelemetryLost, "2", "")}
+		}, []string{"#oncall opened"}},
+		"one silent SDK": {func(w *world) []event.Finding {
+			return []event.Finding{w.inJob(event.TelemetryLost, "1", "")}
+		}, []string{"#oncall opened", "u1 opened", "#vision opened"}},
+		"an application's Xid": {func(w *world) []event.Finding {
+			xid := w.onDevice(event.GPUFault, event.FamilyGPU, "n01", "0")
+			xid.OwnFault = true
+			return []event.Finding{xid}
+		}, []string{"u1 opened", "#vision opened"}},
+		"something for the record": {func(w *world) []event.Finding {
+			blip := w.inJob(event.LossSpike, "1", "")
+			blip.Severity = event.Info
+			return []event.Finding{blip}
+		}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.start("1", "vision", on("n01:0"))
+			w.start("2", "speech", on("n01:1"))
+			w.report(c.findings(w)...)
+			w.expect(time.Minute, c.want...)
+		})
+	}
+}
+
+func TestWithNoContactsTheTerminalIsTold(t *testing.T) {
+	w, _ := stalledWorld(t)
+	w.settings = DefaultSettings()
+	w.expect(soon, "operators opened")
+}
+
+func TestTheOwnersAddress(t *testing.T) {
+	s := Settings{
+		Users: map[string]Contact{"listed": {Email: List{"listed@lab.example"}}},
+		Site:  Site{MailDomain: "example.org", AllowedDomains: []string{"uni.example"}},
+	}
+	for _, c := range []struct{ user, mailUser, want string }{
+		{"listed", "x@uni.example", "listed@lab.example"},
+		{"u1", "x@uni.example", "x@uni.example"},
+		{"u1", "short", "short@example.org"},
+		{"u1", "x@elsewhere.example", "u1@example.org"},
+		{"u1", "x@uni.example\r\nBcc: y@uni.example", "u1@example.org"},
+		{"u1", "", "u1@example.org"},
+	} {
+		routes := s.Routes(&jobs.Run{JobSpec: event.JobSpec{User: c.user, MailUser: c.mailUser}}, nil)
+		if len(routes) != 1 || routes[0].To != c.want {
+			t.Errorf("%+v goes to %+v", c, routes)
+		}
+	}
+}
+
+func TestADirectMessageIsListedOnlyOnceItHasArrived(t *testing.T) {
+	for action, listed := range map[event.Action]int{event.ActionDelivered: 3, event.ActionUndeliverable: 2} {
+		w, _ := stalledWorld(t)
+		w.settings.Site.DirectMessages = true
+		w.expect(soon, "u1 opened", "u1 opened", "#vision opened")
+		w.command("", event.Command{Action: action, ID: w.sent[slices.IndexFunc(w.sent, func(d Delivery) bool { return d.Optional })].ID})
+		w.expect(soon)
+		equal(t, "the recipients", len(w.incidents(1)[0].Recipients), listed)
+	}
+}
+
+func TestSubscribersChooseKindsAndSeverities(t *testing.T) {
+	w, _ := stalledWorld(t, func(s *event.JobSpec) { s.Comment = "run 7; jobwatch:slack=#runs,email=bad address" })
+	subscribe := func(to string, c event.Command) {
+		c.Action, c.Channel, c.To = event.ActionSubscribe, ChannelEmail, to+"@example.org"
+		w.command("1", c)
+	}
+	subscribe("all", event.Command{Severity: event.Info})
+	subscribe("loss", event.Command{Kinds: []event.Kind{event.LossSpike}})
+	subscribe("gone", event.Command{})
+	w.command("1", event.Command{Action: event.ActionUnsubscribe, Channel: ChannelEmail, To: "gone@example.org"})
+	w.expect(soon, "u1 opened", "#vision opened", "#runs opened", "all opened")
+	blip := w.inJob(event.LossSpike, "1", "")
+	blip.Severity = event.Info
+	w.report(blip)
+	w.expect(soon, "all opened")
+}
+
+func TestACommentMutes(t *testing.T) {
+	for comment, muted := range map[string]bool{
+		"jobwatch:mute": true, "JobWatch: mute=gpu_idle+training_stalled": true, "jobwatch:mute=gpu_idle": false, "mute": false, "jobwatch is fun, mute": false,
+	} {
+		w, _ := stalledWorld(t, func(s *event.JobSpec) { s.Comment = comment })
+		w.pass(soon)
+		equal(t, comment+" mutes", len(w.sent) == 0, muted)
+	}
+}
+
+func FuzzParseComment(f *testing.F) {
+	f.Add("jobwatch:email=a@b.example,slack=#x,severity=info,kinds=gpu_idle+straggler,mute=all")
+	f.Fuzz(func(t *testing.T, comment string) {
+		for _, route := range (&Settings{}).Routes(&jobs.Run{JobSpec: event.JobSpec{Comment: comment}}, nil) {
+			if strings.ContainsAny(route.To, "\r\n<>") || route.Severity.Level() == 0 {
+				t.Errorf("%q gives %+v", comment, route)
+			}
+		}
+	})
+}
+
+func TestAUsersSilenceMutesTheirJobAloneAndOnlyForItsTime(t *testing.T) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"))
+	w.start("2", "speech", on("n01:1"))
+	w.command("1", event.Command{Action: event.ActionSilence, ID: "s", By: "u1", Until: w.now.Add(time.Minute)})
+	w.report(w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n01", "tcp"))
+	w.expect(soon, "u2 opened", "#speech opened", "#oncall opened")
+	w.expect(time.Minute, "u1 opened", "#vision opened")
+}
+
+func TestAFaultThatEndsWhileMutedIsNeverSent(t *testing.T) {
+	w := newWorld(t)
+	w.state.Notifier.Silence(&event.Event{Node: "n01", Command: &event.Command{Action: event.ActionSilence, Operator: true, Until: w.now.Add(time.Minute)}}, w.now)
+	muted := w.throttled("n01", "0")
+	w.report(muted, w.throttled("n02", "0"))
+	w.expect(soon, "#oncall opened")
+	w.close(muted)
+	w.expect(5 * time.Minute)
+}
+
+func TestShadowModeRecordsAndTellsNoUser(t *testing.T) {
+	w := newWorld(t)
+	w.settings.Shadow = true
+	w.start("1", "vision", on("n01:0"))
+	w.report(w.throttled("n01", "0"))
+	w.expect(soon, "#oncall opened")
+	equal(t, "the owner's status", w.incidents(1)[0].Recipients[0].Status, StatusShadow)
+}
+
+func TestR24AcknowledgingIsNotSilencing(t *testing.T) {
+	w, stall := stalledWorld(t)
+	w.settings.Alerts.RemindEvery = time.Hour
+	w.settings.Accounts["vision"] = Contact{Escalation: &Contact{Slack: List{"#lead"}}}
+	w.expect(14*time.Minute, "u1 opened")
+	w.expect(2*time.Minute, "#lead escalated")
+	w.expect(46*time.Minute, "u1 reminder")
+	w.command("", event.Command{Action: event.ActionAcknowledge, Incident: w.incidents(1)[0].ID, By: "u1"})
+	acknowledged := w.now
+	w.expect(3 * time.Hour)
+	if mark := w.incidents(1)[0].Acknowledged; mark == nil || mark.By != "u1" || !mark.At.Equal(acknowledged) {
+		t.Errorf("the acknowledgement is %+v", mark)
+	}
+	w.close(stall)
+	w.expect(time.Minute, "u1 resolved", "#lead resolved")
+	w.report(w.inJob(event.TrainingStalled, "1", "has stalled"))
+	w.expect(soon, "u1 opened")
+}
+
+func TestAUserCannotAcknowledgeForTheOperatorsOrAnotherAccount(t *testing.T) {
+	w := newWorld(t)
+	w.settings.Operators.Escalation = &Contact{Slack: List{"#second"}}
+	w.start("1", "vision", on("n01:0"))
+	w.start("2", "speech", on("n01:1"))
+	down := w.onDevice(event.LinkDegraded, event.FamilyNetwork, "n01", "mlx5_0/1")
+	down.Severity = event.Critical
+	w.report(down)
+	w.expect(soon, "u1 opened", "u2 opened", "#vision opened", "#speech opened", "#oncall opened")
+	w.command("", event.Command{Action: event.ActionAcknowledge, Incident: w.incidents(1)[0].ID, By: "u1"})
+	w.expect(4*time.Hour+5*time.Minute, "#second escalated", "#oncall reminder", "u2 reminder", "#speech reminder")
+	view, _ := w.incidents(1)[0].For(Viewer{Accounts: []string{"speech"}})
+	if line := fmt.Sprintf("%+v", view); view.Acknowledged != nil || strings.Contains(line, "u1") || strings.Contains(line, "oncall") {
+		t.Errorf("the other account sees %s", line)
+	}
+	if _, ok := w.incidents(1)[0].For(Viewer{User: "u3", Accounts: []string{"other"}}); ok {
+		t.Error("a stranger sees the incident")
+	}
+}
+
+func TestR25ARestartSendsNothingAgainAndLeaksNoSymptom(t *testing.T) {
+	w := newWorld(t)
+	w.start("1", "vision", on("n01:0"))
+	slow := w.inJob(event.StepSlowdown, "1", "is slower")
+	w.report(w.throttled("n01", "0"))
+	w.expect(soon, "u1 opened", "#vision opened", "#oncall opened")
+	w.report(slow)
+	w.expect(time.Minute)
+	w.restart()
+	w.report(slow)
+	w.expect(10 * time.Minute)
+	equal(t, "the findings", len(w.incidents(1)[0].Findings), 2)
+}
+
+func TestAPermanentFailureIsRecordedAndFallsBackToTheOperators(t *testing.T) {
+	w, _ := stalledWorld(t)
+	w.expect(soon, "u1 opened", "#vision opened")
+	w.command("", event.Command{Action: event.ActionUndeliverable, ID: w.lastTo("#vision").ID, Note: "channel_not_found"})
+	w.command("", event.Command{Action: event.ActionDelivered, ID: w.lastTo("u1@example.org").ID})
+	w.expect(time.Minute, "#oncall fallback")
+	told := w.incidents(1)[0].Recipients
+	equal(t, "what is recorded", told[0].Status+" "+told[1].Status+" "+told[1].Error, "delivered failed channel_not_found")
+	w.command("", event.Command{Action: event.ActionUndeliverable, ID: w.lastTo("#oncall").ID})
+	w.expect(time.Minute, "operators fallback")
+}
+
+func TestAStormCollapsesIntoADigest(t *testing.T) {
+	w := newWorld(t)
+	for n := range 40 {
+		w.report(w.throttled(fmt.Sprint("n", n), "0"))
+	}
+	w.expect(time.Minute, append(slices.Repeat([]string{"#oncall opened"}, 10), "#oncall digest")...)
+	equal(t, "the digest's incidents", len(w.lastTo("#oncall").Digest), 30)
+	w.command("", event.Command{Action: event.ActionDelivered, ID: w.lastTo("#oncall").ID})
+	w.pass(soon)
+	equal(t, "the last one's status", w.incidents(40)[39].Recipients[0].Status, StatusDelivered)
+}
+
+func TestAlertmanagerIsRefreshed(t *testing.T) {
+	w := newWorld(t)
+	w.settings.Operators, w.settings.Site.Refreshed = Contact{Webhook: List{"am", "plain"}}, []string{"am"}
+	w.report(w.throttled("n01", "0"))
+	w.expect(90*time.Second, "am opened", "plain opened", "am refreshed")
+}
+
+func TestBadContactsAreNamed(t *testing.T) {
+	for want, s := range map[string]Settings{
+		"operators: severity":     {Operators: Contact{Email: List{"a@example.org"}, Severity: "high"}},
+		`accounts.a: "nobody"`:    {Accounts: map[string]Contact{"a": {Email: List{"nobody"}}}},
+		"not a valid pattern":     {Accounts: map[string]Contact{"[": {}}},
+		`"stalled" is not a kind`: {Users: map[string]Contact{"u": {Slack: List{"#u"}, Kinds: []event.Kind{"stalled"}}}},
+	} {
+		if err := s.Validate(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
