@@ -32,3 +32,6 @@ type Progress struct {
 
 // Progress describes the run for messages and pages.
 func (j *Job) Progress() Progress { return Progress{} }
+
+// End judges an error that nothing will follow.
+func (j *Job) End(_ *Settings, _ Report) {}
