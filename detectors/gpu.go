@@ -21,10 +21,9 @@ func (g *gpu) base() *device { return &g.Device }
 
 func (g *gpu) observe(c *check) bool {
 	g.Device.identify(c)
-	if oneOff := g.observeXid(c); oneOff == len(c.event.Values) {
-		return true
-	} else if !g.Device.admit(c) {
-		return oneOff > 0
+	alarmed := g.judgeAlarms(c)
+	if isOneOff(c.event) || !g.Device.admit(c) {
+		return alarmed
 	}
 	digest := g.read(c)
 	stale := g.Freshness.observe(c, digest)

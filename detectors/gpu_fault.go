@@ -56,14 +56,11 @@ type gpuHealth struct {
 }
 
 func (g *gpu) judgeHealth(c *check, stale bool) {
-	missing, _ := c.event.Values.Get(event.GPUMissing)
-	c.judge(event.GPUFault, faultMissing, badIf(missing == 1), c.atOnce(), proof{}, func() event.Finding {
-		return describeMissing(c, "The driver has lost the GPU.")
-	})
 	g.judgeSiblings(c)
-	if stale || missing == 1 {
+	if missing, _ := c.event.Values.Get(event.GPUMissing); stale || missing == 1 {
 		return
 	}
+	c.ease(event.GPUFault, faultMissing, c.atOnce())
 	g.easeXids(c)
 	h := &g.Health
 	for _, v := range c.event.Values {

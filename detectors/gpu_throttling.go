@@ -49,6 +49,8 @@ type throttling struct {
 // clockSample is what one moment says about a GPU's clock.
 type clockSample struct {
 	clock, reference, temperature float64
+	// peersPower is the usual draw of the peers that gave the reference.
+	peersPower float64
 	// against names the reference: its own past, its peers or its model.
 	against        string
 	bits           int
@@ -138,8 +140,8 @@ func (g *gpu) clockSample(c *check) clockSample {
 
 // widenReference raises the reference to the usual clock of the GPU's peers, which shows up one that was always slow.
 func (g *gpu) widenReference(c *check, s *clockSample) {
-	var room [16]float64
-	clocks := room[:0]
+	var room, powerRoom [16]float64
+	clocks, powers := room[:0], powerRoom[:0]
 	for _, peer := range c.node.GPUs {
 		if len(clocks) == len(room) || !g.like(peer) {
 			continue
@@ -148,7 +150,8 @@ func (g *gpu) widenReference(c *check, s *clockSample) {
 			continue
 		}
 		if usual, ok := peer.Throttling.Clock.usual(); ok {
-			clocks = append(clocks, usual)
+			power, _ := peer.Throttling.Power.usual()
+			clocks, powers = append(clocks, usual), append(powers, power)
 		}
 	}
 	// GPUs that are not known to be of one model are compared only when several agree.
@@ -156,7 +159,7 @@ func (g *gpu) widenReference(c *check, s *clockSample) {
 		return
 	}
 	if peers := middleOf(clocks); peers > s.reference {
-		s.reference, s.against = peers, "its peers'"
+		s.reference, s.against, s.peersPower = peers, "its peers'", middleOf(powers)
 	}
 }
 
@@ -180,6 +183,7 @@ func (g *gpu) judgeByHeat(c *check, s *clockSample) verdict {
 	ceiling := float64(g.PowerLimit)
 	if ceiling == 0 {
 		ceiling, _ = g.Throttling.Power.usual()
+		ceiling = max(ceiling, s.peersPower)
 	}
 	capped := hasPower && ceiling > 0 && power >= 0.95*ceiling
 	if s.reference == 0 && !capped && s.temperature >= settings.HotCelsius+scorchingMarginCelsius {

@@ -51,24 +51,36 @@ func classifyXid(code int) xidClass {
 // xidPrefix starts the name of an Xid's episode.
 const xidPrefix = "xid "
 
-func isOneOff(s event.Signal) bool {
-	return s == event.GPUXid || s == event.GPUSXid || s == event.GPUXidRepeats
+// isAlarm reports whether a value tells of something that happened, as a kernel log does.
+func isAlarm(v event.Value) bool {
+	return v.Signal == event.GPUXid || v.Signal == event.GPUSXid || v.Signal == event.GPUXidRepeats ||
+		v.Signal == event.GPUMissing && v.Number == 1
 }
 
-// observeXid judges the event's Xid, if any, and returns how many of its values belong to that.
-func (g *gpu) observeXid(c *check) (values int) {
+// isOneOff reports whether an event holds only alarms. It is then no part of a series, and is never late.
+func isOneOff(e *event.Event) bool {
+	return len(e.Values) > 0 && !slices.ContainsFunc(e.Values, func(v event.Value) bool { return !isAlarm(v) })
+}
+
+// judgeAlarms reports whether the event had any.
+func (g *gpu) judgeAlarms(c *check) (found bool) {
 	for _, v := range c.event.Values {
-		if !isOneOff(v.Signal) {
+		if !isAlarm(v) {
 			continue
 		}
-		values++
-		g.Health.XidArrived = instantOf(c.event.Arrived)
-		if v.Signal != event.GPUXidRepeats && !c.settings.GPUFault.Disabled {
+		found, g.Health.XidArrived = true, instantOf(c.event.Arrived)
+		switch {
+		case c.settings.GPUFault.Disabled, v.Signal == event.GPUXidRepeats:
+		case v.Signal == event.GPUMissing:
+			c.judge(event.GPUFault, faultMissing, verdictBad, c.atOnce(), proof{}, func() event.Finding {
+				return describeMissing(c, "The driver has lost the GPU.")
+			})
+		default:
 			repeats, _ := c.event.Values.Get(event.GPUXidRepeats)
 			raiseXid(c, v.Signal, int(v.Number), max(int64(repeats), 1))
 		}
 	}
-	return values
+	return found
 }
 
 // judgeXidGauge takes an exporter's last code, which sticks: only a change is news.

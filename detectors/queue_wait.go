@@ -73,7 +73,7 @@ const (
 )
 
 func classifyWait(reason string) waitClass {
-	reason = strings.ToLower(strings.NewReplacer(" ", "", "_", "").Replace(reason))
+	reason = strings.ToLower(strings.ReplaceAll(reason, " ", ""))
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(reason, part) })
 	}

@@ -51,8 +51,6 @@ type stream struct {
 	Sampling, Delivery cadence
 	// Failure is why the last poll failed, or empty.
 	Failure string
-	// OneOff marks a source that speaks only when something happens.
-	OneOff bool
 }
 
 func (s *stream) interval() time.Duration {
@@ -65,7 +63,7 @@ func (s *stream) interval() time.Duration {
 // periodic reports whether the stream has shown a pace that it can be held to.
 func (s *stream) periodic() bool {
 	if s.Family == "" {
-		return s.Sampling.settled() && !s.OneOff && s.Source != event.SourceService
+		return s.Sampling.settled() && s.Source != event.SourceService
 	}
 	return s.interval() > 0
 }
@@ -105,11 +103,7 @@ func (w *sources) observe(c *check) {
 		return
 	}
 	w.Clock.judge(c)
-	oneOff := e.Type == event.TypeDevice && !slices.ContainsFunc(e.Values, func(v event.Value) bool { return !isOneOff(v.Signal) })
-	if oneOff || e.Job != "" {
-		if health := w.find(e.Source, ""); health != nil && oneOff && !health.periodic() {
-			health.OneOff = true
-		}
+	if e.Job != "" || isOneOff(e) {
 		return
 	}
 	if s := w.hear(c); s != nil && (s.Family == "" || len(c.node.Faults) > 0) {
@@ -136,8 +130,11 @@ func (w *sources) hear(c *check) *stream {
 		w.Streams = append(w.Streams, stream{Source: strings.Clone(e.Source), Family: e.Family(), Time: c.now, Arrived: arrived})
 		s = &w.Streams[len(w.Streams)-1]
 	}
-	s.Sampling.add(c.now.since(s.Time))
-	s.Delivery.add(arrived.since(s.Arrived))
+	// Some sources repeat a failure but say "ok" only once, so only good reports set the pace.
+	if s.Failure == "" && e.Status != event.StatusFailed {
+		s.Sampling.add(c.now.since(s.Time))
+		s.Delivery.add(arrived.since(s.Arrived))
+	}
 	s.Time, s.Arrived = max(s.Time, c.now), max(s.Arrived, arrived)
 	return s
 }
@@ -190,9 +187,10 @@ func (w *sources) tick(c *check, tick event.Tick) {
 			if overdue(s) {
 				w.judgeSilence(c, s, at, overdue)
 			}
+		case w.samples(s.Source) && s.Family == "": // its samples speak for it
 		case s.Failure != "" && overdue(s):
 			c.judge(event.TelemetryLost, s.Source, verdictBad, at, proof{}, func() event.Finding { return describeFailure(c, s) })
-		case s.Family == "" && s.Failure == "" && !w.samples(s.Source):
+		case s.Family == "" && s.Failure == "":
 			c.ease(event.TelemetryLost, s.Source, at) // it reports only changes, and the last was good
 		}
 	}
@@ -215,11 +213,14 @@ func (w *sources) judgeSilence(c *check, s *stream, at sighting, overdue func(*s
 		}
 	}
 	node := c.node.Faults.find(event.TelemetryLost, lostNode)
+	if health := w.find(s.Source, ""); health != nil && health.Failure == "" && s.Family == event.FamilyStorage {
+		healthy = true // mounts come and go
+	}
 	name := s.name()
 	switch {
 	case !nodeAlive:
 		name = lostNode
-	case node != nil && !node.Clearing, healthy, sourceAlive && s.Family == "":
+	case node != nil && !node.Clearing, healthy, sourceAlive && s.Family == "", s.Source == event.SourceAgent && s.Family == "":
 		return // the node's finding covers it, or the source is well and has nothing to say
 	case sourceAlive:
 		name = string(s.Family)
