@@ -1,10 +1,13 @@
 package ingest
 
 import (
+	"context"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"strings"
+	"time"
 )
 
 // Locate globs for pattern in a copy of any of the folders in above, which is the path that leads to pattern on a live host.
@@ -41,4 +44,18 @@ func (f Format) OfFile(above, pattern string) Tree {
 		}
 		return ReadIn(root, found[0], folder, func(r io.Reader, file File) error { return f.Read(r, file, sink) })
 	}}
+}
+
+// Live is the Source that reads the tree from one of a host's own folders.
+func (t Tree) Live(name, folder string) Source { return liveTree{t, name, folder} }
+
+type liveTree struct {
+	tree         Tree
+	name, folder string
+}
+
+func (l liveTree) Name() string { return l.name }
+
+func (l liveTree) Poll(_ context.Context, _ time.Time, sink Sink) error {
+	return l.tree.Read(os.DirFS(l.folder), File{Name: l.folder}, sink)
 }

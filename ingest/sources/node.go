@@ -1,12 +1,57 @@
 package sources
 
-import "github.com/jobwatch-hpc/jobwatch/ingest"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/bmc"
+	"github.com/jobwatch-hpc/jobwatch/ingest/edac"
+	"github.com/jobwatch-hpc/jobwatch/ingest/hostload"
+	"github.com/jobwatch-hpc/jobwatch/ingest/mdstat"
+)
 
 // NodeSettings configure the node layer.
-type NodeSettings struct{}
+type NodeSettings struct {
+	// IPMI is the node's sensors, through ipmitool.
+	IPMI bmc.IPMISettings `yaml:"ipmi"`
+	// Redfish is the same sensors over HTTP, for a site that gives the address.
+	Redfish bmc.RedfishSettings `yaml:"redfish"`
+	// EDAC is the counts of RAM errors in /sys.
+	EDAC KernelSettings `yaml:"edac"`
+	// Mdstat is the software RAID in /proc.
+	Mdstat KernelSettings `yaml:"mdstat"`
+	// Host is the CPU and memory load in /proc.
+	Host KernelSettings `yaml:"host"`
+}
 
-func nodeFormats(Settings) []ingest.Format { return nil }
+// KernelSettings configure a source that only reads the kernel's files.
+type KernelSettings struct {
+	// Disabled turns the source off.
+	Disabled bool `yaml:"disabled"`
+	// Path is a folder to read in place of /proc or /sys.
+	Path string `yaml:"path"`
+}
 
-func nodeTrees() []ingest.Tree { return nil }
+func (s KernelSettings) source(name string, tree ingest.Tree, folder string) []ingest.Source {
+	return unless(s.Disabled, tree.Live(name, cmp.Or(s.Path, folder)))
+}
 
-func nodeSources(Settings, ingest.Host) []ingest.Source { return nil }
+func nodeFormats(Settings) []ingest.Format {
+	return append(bmc.Formats(), mdstat.Format(), hostload.Format())
+}
+
+func nodeTrees() []ingest.Tree { return []ingest.Tree{edac.Tree(), mdstat.Tree(), hostload.Tree()} }
+
+func nodeSources(all Settings, host ingest.Host) []ingest.Source {
+	s := all.Node
+	viaRedfish := s.Redfish.URL != ""
+	return slices.Concat(
+		// Both would report each failed fan, under two names.
+		unless(s.IPMI.Disabled || viaRedfish, &bmc.IPMI{Settings: s.IPMI, Host: host}),
+		unless(!viaRedfish, &bmc.Redfish{Settings: s.Redfish, Host: host}),
+		s.EDAC.source(edac.Name, edac.Tree(), host.Sys),
+		s.Mdstat.source(mdstat.Name, mdstat.Tree(), host.Proc),
+		s.Host.source(hostload.Name, hostload.Tree(), host.Proc),
+	)
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/pbs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
 	"github.com/jobwatch-hpc/jobwatch/ingest/slurm"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -17,6 +18,8 @@ type SchedulerSettings struct {
 	Poller PollerSettings `yaml:"scheduler"`
 	// Slurm is used where it is present.
 	Slurm slurm.Settings `yaml:"slurm"`
+	// PBS is used where Slurm is absent or disabled, or where only PBS is named.
+	PBS pbs.Settings `yaml:"pbs"`
 }
 
 // PollerSettings configure the scheduler's poller.
@@ -35,13 +38,18 @@ func (s PollerSettings) Validate() error {
 	return nil
 }
 
-func schedulerFormats(s Settings) []ingest.Format { return slurm.Formats(s.Scheduler.Slurm) }
+func schedulerFormats(s Settings) []ingest.Format {
+	return append(slurm.Formats(s.Scheduler.Slurm), pbs.Formats()...)
+}
 
 func (s SchedulerSettings) queues() scheduler.Queues {
 	if s.Poller.Disabled {
 		return nil
 	}
-	return scheduler.Queues{slurm.New(s.Slurm)}
+	if s.PBS.Qstat != "" && s.Slurm.Squeue == "" && s.Slurm.URL == "" {
+		return scheduler.Queues{pbs.Queue{Settings: s.PBS}}
+	}
+	return scheduler.Queues{slurm.New(s.Slurm), pbs.Queue{Settings: s.PBS}}
 }
 
 // OfScheduler returns the one poller of the cluster's scheduler, or nil when that is turned off.

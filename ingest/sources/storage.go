@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/beegfs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/fsprobe"
 	"github.com/jobwatch-hpc/jobwatch/ingest/lustre"
 	"github.com/jobwatch-hpc/jobwatch/ingest/mmpmon"
@@ -18,12 +19,14 @@ type StorageSettings struct {
 	NFS nfs.Settings `yaml:"nfs"`
 	// Mmpmon is the counters of Storage Scale.
 	Mmpmon mmpmon.Settings `yaml:"mmpmon"`
+	// BeeGFS is the counters of BeeGFS, which are read only when asked for.
+	BeeGFS beegfs.Settings `yaml:"beegfs"`
 	// Probe times any file system, and reads its free space.
 	Probe fsprobe.Settings `yaml:"fs_probe"`
 }
 
 func storageFormats(Settings) []ingest.Format {
-	return slices.Concat([]ingest.Format{nfs.Format()}, lustre.Formats(), mmpmon.Formats())
+	return slices.Concat([]ingest.Format{nfs.Format(), beegfs.Format()}, lustre.Formats(), mmpmon.Formats())
 }
 
 func storageTrees() []ingest.Tree { return []ingest.Tree{lustre.Tree(), nfs.Tree()} }
@@ -34,6 +37,7 @@ func storageSources(all Settings, host ingest.Host) []ingest.Source {
 		unless(s.Lustre.Disabled, lustre.Source{Settings: s.Lustre, Host: host}),
 		unless(s.NFS.Disabled, nfs.Source{Settings: s.NFS, Host: host}),
 		unless(s.Mmpmon.Disabled, mmpmon.Source{Settings: s.Mmpmon}),
+		unless(len(s.BeeGFS.Mounts) == 0, &beegfs.Source{Settings: s.BeeGFS}),
 		unless(s.Probe.Disabled, fsprobe.New(s.Probe, host)),
 	)
 }

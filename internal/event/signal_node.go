@@ -17,6 +17,8 @@ const (
 	NodeIOPressure
 	NodeCPUBusy
 	NodeMemoryAvailable
+	NodeTemperature
+	NodeFanDuty
 )
 
 var nodeSignals = []definition{
@@ -34,4 +36,6 @@ var nodeSignals = []definition{
 	{NodeIOPressure, "node_io_pressure_seconds_total", 0, countMax, "Time in which some task waited for I/O"},
 	{NodeCPUBusy, "node_cpu_busy_seconds_total", 0, countMax, "Busy time, averaged over the CPUs"},
 	{NodeMemoryAvailable, "node_memory_available_ratio", 0, 1, "Share of RAM available"},
+	{NodeTemperature, "node_temperature_celsius", -20, 150, "Any temperature but the inlet's"},
+	{NodeFanDuty, "node_fan_speed_ratio", 0, 1, "A fan's speed, as a share of its highest"},
 }

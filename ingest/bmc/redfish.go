@@ -1,0 +1,149 @@
+package bmc
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	redfishName = "redfish"
+	// maxResourceBytes is a hundred times the size of a large chassis's report.
+	maxResourceBytes = 8 << 20
+)
+
+var (
+	anyResource    = regexp.MustCompile(`"@odata\.(id|type)"\s*:\s*"(/redfish/|#)`)
+	sensorResource = regexp.MustCompile(`"(Fans|Temperatures|PowerSupplies|PowerControl|TemperatureReadingsCelsius)"\s*:\s*\[|"#(Fan|PowerSupply)\.v`)
+	objectStart    = regexp.MustCompile(`(?m)^\s*\{\s*"`)
+)
+
+func isRedfish(head []byte) bool { return objectStart.Match(head) && sensorResource.Match(head) }
+
+// resource has the fields of every schema that is read, and of their members.
+type resource struct {
+	Type                                    string `json:"@odata.type"`
+	Name, FanName, DeviceName               string
+	PhysicalContext, ReadingUnits, Units    string
+	Status                                  struct{ State, Health string }
+	Reading, CurrentReading, ReadingCelsius optional
+	ReadingRPM, PowerConsumedWatts          optional
+	SpeedPercent                            struct{ Reading, SpeedRPM optional }
+
+	Fans, Temperatures, TemperatureReadingsCelsius []resource
+	PowerSupplies, PowerControl, Members           []resource
+}
+
+// optional is a number that may be null, or of another type.
+type optional struct {
+	value float64
+	set   bool
+}
+
+func (o *optional) UnmarshalJSON(data []byte) error {
+	o.set = string(data) != "null" && json.Unmarshal(bytes.Trim(data, `"`), &o.value) == nil
+	return nil
+}
+
+func (o optional) into(values *event.Values, signal event.Signal, scale float64) {
+	if o.set {
+		values.Set(signal, o.value/scale)
+	}
+}
+
+func readRedfish(r io.Reader, file ingest.File, sink ingest.Sink) error {
+	content, err := io.ReadAll(io.LimitReader(r, maxResourceBytes+1))
+	start := objectStart.FindIndex(content)
+	switch {
+	case err != nil:
+		return file.Errorf(0, "%w", err)
+	case len(content) > maxResourceBytes:
+		return file.Errorf(0, "the resource is over the limit of %d MiB", maxResourceBytes>>20)
+	case start == nil:
+		return file.Errorf(0, "there is no JSON")
+	}
+	// A prompt or HTTP's headers may come first, and more resources after.
+	decoder := json.NewDecoder(bytes.NewReader(content[start[0]:]))
+	for offset := start[0]; bytes.HasPrefix(bytes.TrimSpace(content[offset:]), []byte("{")); offset = start[0] + int(decoder.InputOffset()) {
+		var top resource
+		err := decoder.Decode(&top)
+		// Vendors differ in the types of fields, and the others are still decoded.
+		if _, mistyped := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !mistyped {
+			at := len(content)
+			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+				at = min(at, start[0]+int(syntax.Offset))
+			}
+			return file.Errorf(1+bytes.Count(content[:at], []byte("\n")), "the JSON is broken or cut short: %w", err)
+		}
+		top.emit(newSensors(redfishName, sink))
+	}
+	return nil
+}
+
+func (r *resource) emit(report *sensors) {
+	each := func(members []resource, read func(*resource) event.Values) {
+		for i := range members {
+			var values event.Values
+			if state := members[i].Status.State; state != "Absent" && state != "Disabled" {
+				values = read(&members[i])
+			}
+			report.emit(members[i].name(), values)
+		}
+	}
+	// In the newer schemas, each fan and supply is a resource of its own.
+	for _, member := range append(r.Members, *r) {
+		if strings.HasPrefix(member.Type, "#Fan.") {
+			r.Fans = append(r.Fans, member)
+		} else if strings.HasPrefix(member.Type, "#PowerSupply.") {
+			r.PowerSupplies = append(r.PowerSupplies, member)
+		}
+	}
+	each(r.Fans, (*resource).fan)
+	each(append(r.Temperatures, r.TemperatureReadingsCelsius...), (*resource).thermometer)
+	each(r.PowerSupplies, (*resource).supply)
+	if len(r.PowerControl) > 0 {
+		// The first entry is the whole chassis, and any others are its parts.
+		var values event.Values
+		r.PowerControl[0].PowerConsumedWatts.into(&values, event.NodePower, 1)
+		report.emit("host", values)
+	}
+}
+
+func (r *resource) name() string { return cmp.Or(r.Name, r.FanName, r.DeviceName, "sensor") }
+
+func (r *resource) fan() (values event.Values) {
+	speed := cmp.Or(r.Reading, r.CurrentReading)
+	switch cmp.Or(r.ReadingUnits, r.Units) {
+	case "Percent":
+		speed.into(&values, event.NodeFanDuty, 100)
+	case "RPM":
+		speed.into(&values, event.NodeFanSpeed, 1)
+	}
+	cmp.Or(r.ReadingRPM, r.SpeedPercent.SpeedRPM).into(&values, event.NodeFanSpeed, 1)
+	r.SpeedPercent.Reading.into(&values, event.NodeFanDuty, 100)
+	// A fan's warning is a speed past its first threshold, at which it still turns.
+	if r.Status.Health != "" {
+		values.Set(event.NodeFanOK, ingest.Flag(r.Status.Health != "Critical"))
+	}
+	return values
+}
+
+func (r *resource) thermometer() (values event.Values) {
+	cmp.Or(r.ReadingCelsius, r.Reading, r.CurrentReading).into(&values, temperature(r.name(), r.PhysicalContext == "Intake"), 1)
+	return values
+}
+
+// supply counts a warning as a failure, because that is how some vendors report lost input.
+func (r *resource) supply() (values event.Values) {
+	if r.Status.Health != "" {
+		values.Set(event.NodePowerSupplyOK, ingest.Flag(strings.EqualFold(r.Status.Health, "OK")))
+	}
+	return values
+}

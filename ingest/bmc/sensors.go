@@ -1,0 +1,52 @@
+// Package bmc reads a node's fans, temperatures and power supplies from its management controller, by IPMI or Redfish.
+package bmc
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// defaultInterval is long because a controller is slow, and shared with the site's other tools.
+const defaultInterval = time.Minute
+
+var (
+	inletName = regexp.MustCompile(`(?i)inlet|intake|ambient|\bamb\b|front panel`)
+	// partName marks the sensor of one part, whose air is already warm and whose power is not the node's.
+	partName = regexp.MustCompile(`(?i)(^|[^a-z])(psu?|p/s|pdb|vr|p\d)([^a-z]|$)|suppl|cpu|gpu|hgx|pci|dimm|mem|fan|nic|ocp|hdd|nvme|riser|switch|exhaust|outlet|rear`)
+)
+
+// sensors emits the readings of one report, and tells apart those with one name.
+type sensors struct {
+	source string
+	sink   ingest.Sink
+	seen   map[string]int
+}
+
+func newSensors(source string, sink ingest.Sink) *sensors {
+	return &sensors{source: source, sink: sink, seen: map[string]int{}}
+}
+
+// emit must be called for absent sensors too, so that the others keep their numbers.
+func (s *sensors) emit(name string, values event.Values) {
+	name = strings.ToValidUTF8(strings.Join(strings.Fields(name), " "), "")
+	if s.seen[name]++; s.seen[name] > 1 {
+		name = fmt.Sprintf("%s #%d", name, s.seen[name])
+	}
+	e := event.Event{Type: event.TypeDevice, Source: s.source, Device: name, Values: values.Possible()}
+	if len(e.Values) > 0 && e.Validate() == nil {
+		s.sink.Emit(e)
+	}
+}
+
+// temperature tells the room's air from the rest.
+func temperature(name string, atIntake bool) event.Signal {
+	if (atIntake || inletName.MatchString(name)) && !partName.MatchString(name) {
+		return event.NodeInletTemperature
+	}
+	return event.NodeTemperature
+}
