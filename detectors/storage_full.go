@@ -23,6 +23,9 @@ func (s StorageFullSettings) Validate() error {
 	return cmp.Or(aShare("min_free", s.MinFree), notNegative("horizon", s.Horizon))
 }
 
+// longestBurst is the longest that a drain must last before it is projected.
+const longestBurst = 3 * time.Minute
+
 // space is a file system's bytes and inodes.
 type space struct{ Bytes, Inodes stock }
 
@@ -80,7 +83,7 @@ func (m *mount) judgeSpace(c *check) {
 	bad := !m.ReadOnly && (low || short.runsOut(settings.Horizon))
 	if bad && !low {
 		// A checkpoint fills a disk fast and then stops, so the more room is left, the longer the drain must last.
-		need.lasting = time.Duration(short.Free / short.Drain * min(short.Free/short.Total, 0.25) * float64(time.Second))
+		need.lasting = min(time.Duration(short.Free/short.Drain*short.Free/short.Total*float64(time.Second)), longestBurst)
 	}
 	c.judge(event.StorageFull, "", badIf(bad), c.atOnce(), need, func() event.Finding {
 		percent := 100 * short.Free / short.Total
