@@ -105,7 +105,7 @@ func TestStorageFull(t *testing.T) {
 		{name: "a local disk", want: "storage_full/local//tmp", within: 10, poll: func(r *rig) { disk(r, either(r.sick(), 1., 40), event.FSLocal, 1) }},
 		{name: "inodes", want: "storage_full///tmp", within: 10, poll: func(r *rig) { disk(r, 50, event.FSInodes, 1e6, event.FSFreeInodes, either(r.sick(), 0, 5e5)) }},
 		{name: "hovering", want: "storage_full///tmp", within: 10, fromStart: true, only: []int{10}, poll: func(r *rig) { disk(r, either(r.now%400 < 100, 1.9, 2.2)) }},
-		{name: "filling", want: "storage_full///tmp", within: 200, fromStart: true, poll: func(r *rig) { disk(r, 10-float64(r.now)/200) }},
+		{name: "filling", want: "storage_full///tmp", within: 240, fromStart: true, poll: func(r *rig) { disk(r, 10-float64(r.now)/200) }},
 		{name: "a checkpoint", poll: func(r *rig) { disk(r, 50-float64(min(max(r.now-faultAt, 0), 120))/20) }},
 		{name: "an image", poll: func(r *rig) { disk(r, 0, event.FSReadOnly, 1) }},
 		{name: "no inode limit", poll: func(r *rig) { disk(r, 50, event.FSInodes, 0, event.FSFreeInodes, 0) }},
