@@ -1,0 +1,86 @@
+// Package replay runs files, recordings and history through the engine that a live service uses.
+// It streams in bounded memory, gives the same incidents for the same input, and sends nothing.
+package replay
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// batchSize is how many events the engine takes at once.
+const batchSize = 2048
+
+// Player feeds one engine, and keeps the latest state of each incident.
+type Player struct {
+	engine    *engine.Engine
+	batch     []event.Event
+	incidents map[string]alerting.Incident
+	// clock is the newest time seen, which stands in for the service's own.
+	clock time.Time
+}
+
+// NewPlayer starts from an engine, which is usually new.
+func NewPlayer(e *engine.Engine) *Player {
+	return &Player{engine: e, incidents: map[string]alerting.Incident{}}
+}
+
+// Play takes the next event. For events that no service has stored, it makes the ticks from their times.
+func (p *Player) Play(e event.Event) {
+	if e.Arrived.IsZero() && e.Type != event.TypeTick {
+		if e.Time.After(p.clock) {
+			// A second's tick follows its events, or a sparse series would seem silent just before each sample.
+			if !p.clock.IsZero() && e.Time.Unix() != p.clock.Unix() {
+				p.batch = append(p.batch, event.Event{Type: event.TypeTick, Time: p.clock})
+			}
+			p.clock = e.Time
+		}
+		e.Arrived, e.Sent = p.clock, time.Time{}
+	}
+	if p.batch = append(p.batch, e); len(p.batch) >= batchSize {
+		p.apply()
+	}
+}
+
+func (p *Player) apply() {
+	p.keep(p.engine.Apply(p.batch))
+	p.batch = p.batch[:0]
+}
+
+func (p *Player) keep(out engine.Output) {
+	for _, incident := range out.Incidents {
+		p.incidents[incident.ID] = incident
+	}
+	for _, amendment := range out.Amendments {
+		if incident, ok := p.incidents[amendment.Incident]; ok {
+			incident.AddMark(amendment.Mark)
+			p.incidents[incident.ID] = incident
+		}
+	}
+}
+
+// Finish ends the input, and returns the incidents in the order opened, as an operator sees them.
+func (p *Player) Finish() []alerting.Incident {
+	if !p.clock.IsZero() {
+		p.batch = append(p.batch, event.Event{Type: event.TypeTick, Time: p.clock})
+	}
+	p.apply()
+	p.keep(p.engine.Flush())
+	var listed []alerting.Incident
+	for incident := range maps.Values(p.incidents) {
+		if incident.MergedInto == "" {
+			view, _ := incident.For(alerting.Viewer{Operator: true})
+			listed = append(listed, view)
+		}
+	}
+	slices.SortFunc(listed, func(a, b alerting.Incident) int { return cmp.Compare(a.Number, b.Number) })
+	return listed
+}
+
+// Stats returns the engine's counts.
+func (p *Player) Stats() engine.Stats { return p.engine.Stats() }
