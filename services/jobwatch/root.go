@@ -46,7 +46,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Files:", []*cobra.Command{a.inspect()}},
+		{"Files:", []*cobra.Command{a.inspect(), a.replay()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
