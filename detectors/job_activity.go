@@ -1,0 +1,259 @@
+package detectors
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// gpuUse is what one sample shows a GPU doing.
+type gpuUse uint8
+
+const (
+	// useBusy is a GPU in use, which may or may not be getting anything done.
+	useBusy gpuUse = iota
+	useWorking
+	// useSpinning is full utilisation at low power, as in a collective that waits.
+	useSpinning
+	useIdle
+)
+
+const (
+	idleUtilization = 0.05
+	spinUtilization = 0.9
+	// spinPower is the share of its working power under which a fully used GPU does no work.
+	spinPower = 0.55
+	// workSamples in use show how a GPU works.
+	workSamples = 3
+)
+
+// activity is what a job's GPUs do, taken together.
+type activity struct {
+	Held  map[string]map[string]*heldGPU
+	Links map[string]map[string]*linkTraffic
+	// These are the last times that any GPU was seen, was in use without spinning, surely worked, and spun.
+	Seen, Busy, Worked, Spun instant
+	SpinSince                instant
+	// SpinPower and SpinUsual are the present and the working power of the GPU that spun last.
+	SpinPower, SpinUsual float64
+	WasUsed              bool
+}
+
+type heldGPU struct {
+	Node, Device string
+	Watch        watch
+	Use          gpuUse
+	IdleSince    instant
+	// Power and Clock are its levels at work, learnt from Samples.
+	Power, Clock float64
+	Samples      int
+}
+
+// entryOf finds or makes the state of one device of a node.
+func entryOf[T any](byNode *map[string]map[string]*T, e *event.Event) *T {
+	name := cmp.Or(e.Device, e.UUID)
+	if entry := (*byNode)[e.Node][name]; entry != nil {
+		return entry
+	}
+	if *byNode == nil {
+		*byNode = map[string]map[string]*T{}
+	}
+	if (*byNode)[e.Node] == nil {
+		(*byNode)[strings.Clone(e.Node)] = map[string]*T{}
+	}
+	entry := new(T)
+	(*byNode)[e.Node][strings.Clone(name)] = entry
+	return entry
+}
+
+func (j *Job) observeGPU(p *pass, e *event.Event, at instant) {
+	utilization, known := e.Values.Get(event.GPUUtilization)
+	if !known {
+		if utilization, known = e.Values.Get(event.GPUSMActive); !known {
+			return
+		}
+	}
+	a := &j.GPUs
+	g := entryOf(&a.Held, e)
+	before := g.Watch.Seen
+	if at <= before {
+		return
+	}
+	if before == 0 {
+		g.Node, g.Device = strings.Clone(e.Node), strings.Clone(e.Device)
+	}
+	g.Watch.beat(at, time.Minute)
+	g.Use = g.classify(utilization, e.Values)
+	a.Seen, a.WasUsed = max(a.Seen, at), a.WasUsed || g.Samples >= workSamples
+	switch g.Use {
+	case useWorking, useBusy:
+		j.gpusResumed(p, at)
+		if a.Busy = max(a.Busy, at); g.Use == useWorking {
+			a.Worked = max(a.Worked, at)
+		}
+	case useSpinning:
+		if !a.spinning(at) {
+			a.SpinSince = at
+		}
+		a.Spun, a.SpinUsual = max(a.Spun, at), g.Power
+		a.SpinPower, _ = e.Values.Get(event.GPUPower)
+	}
+	j.judgeIdle(p, g, at)
+	// The GPUs agree only when a whole round of samples has shown none of them busy.
+	if a.WasUsed && before > a.Busy {
+		j.testify(p, witness{By: byGPUs, Since: g.Watch.Since, At: at})
+	}
+}
+
+func (g *heldGPU) classify(utilization float64, values event.Values) gpuUse {
+	if utilization < idleUtilization {
+		return useIdle
+	}
+	power, powered := values.Get(event.GPUPower)
+	clock, clocked := values.Get(event.GPUSMClock)
+	if powered && g.Samples >= workSamples && power < spinPower*g.Power {
+		// A throttled GPU draws little as well, and one that moves memory is at work.
+		const slowing = event.ThrottleHardwareSlowdown | event.ThrottleSoftwareThermal | event.ThrottleHardwareThermal | event.ThrottlePowerBrake
+		reasons, _ := values.Get(event.GPUThrottleReasons)
+		memory, _ := values.Get(event.GPUMemoryBandwidth)
+		nvlink, _ := values.Get(event.GPUNVLinkThroughput)
+		if utilization < spinUtilization || int(reasons)&slowing != 0 || clocked && clock < 0.7*g.Clock || memory >= 0.1 || nvlink >= 1e8 {
+			return useBusy
+		}
+		return useSpinning
+	}
+	g.Samples = min(g.Samples+1, workSamples)
+	if clocked {
+		g.Clock = workingLevel(g.Clock, clock)
+	}
+	if !powered {
+		return useBusy
+	}
+	if g.Power = workingLevel(g.Power, power); g.Samples < workSamples || power < 0.75*g.Power {
+		return useBusy
+	}
+	return useWorking
+}
+
+// workingLevel rises fast and sinks slowly, so that neither start-up nor pauses drag it down.
+func workingLevel(level, v float64) float64 {
+	if v > level {
+		return (cmp.Or(level, v) + v) / 2
+	}
+	return level + (v-level)/64
+}
+
+// spinning reports whether some GPUs have spun up to now, with none busy.
+func (a *activity) spinning(at instant) bool {
+	return a.SpinSince > a.Busy && at.since(a.Spun) <= 65*time.Second
+}
+
+type linkTraffic struct {
+	Sent  counter
+	Usual float64
+}
+
+// observeTraffic counts GPUs that look as if they spin as busy while their node's network carries its usual load.
+func (a *activity) observeTraffic(e *event.Event, at instant) {
+	total, known := e.Values.Get(event.NetTransmitBytes)
+	if !known || len(a.Held) == 0 {
+		return
+	}
+	link := entryOf(&a.Links, e)
+	if link.Sent.read(event.NetTransmitBytes, total, reading{at: at, gap: 2 * time.Minute}); !link.Sent.ripe() {
+		return
+	}
+	const leastTraffic = 20e6
+	rate, span := link.Sent.take()
+	if !a.spinning(at) {
+		link.Usual = workingLevel(link.Usual, rate)
+	} else if at.add(-span) >= a.SpinSince && rate >= max(leastTraffic, link.Usual/4) {
+		a.Busy = max(a.Busy, at)
+	}
+}
+
+func (a *activity) describe(at instant) string {
+	switch {
+	case !a.WasUsed || at.since(a.Seen) > time.Minute || a.Busy > at.add(-10*time.Second):
+		return ""
+	case a.spinning(at):
+		return "Its GPUs are fully used at far less than their working power, as when they wait in a collective."
+	}
+	return "Its GPUs are idle."
+}
+
+// oddOneOut is the one GPU that went idle while all the others spin.
+func (a *activity) oddOneOut(at instant) *heldGPU {
+	if !a.spinning(at) {
+		return nil
+	}
+	var odd *heldGPU
+	for _, gpus := range a.Held {
+		for _, g := range gpus {
+			if g.Use != useIdle || g.Samples < workSamples {
+				continue
+			}
+			if odd != nil {
+				return nil
+			}
+			odd = g
+		}
+	}
+	return odd
+}
+
+// hostLoad is how short of CPU and memory one of the job's nodes is.
+type hostLoad struct {
+	Totals [len(hostSignals)]counter
+	Shares [len(hostSignals)]float64
+	At     instant
+}
+
+var hostSignals = [...]struct {
+	signal event.Signal
+	limit  float64
+	words  string
+}{
+	{event.NodeMemoryPressure, 0.1, "tasks waited for memory"},
+	{event.NodeCPUPressure, 0.4, "tasks waited for a CPU"},
+	{event.NodeCPUBusy, 0.95, "the CPUs were busy"},
+}
+
+func (j *Job) observeHost(e *event.Event, at instant) {
+	for i, h := range hostSignals {
+		total, known := e.Values.Get(h.signal)
+		if !known {
+			continue
+		}
+		if j.Hosts == nil {
+			j.Hosts = map[string]*hostLoad{}
+		}
+		if j.Hosts[e.Node] == nil {
+			j.Hosts[strings.Clone(e.Node)] = &hostLoad{}
+		}
+		host := j.Hosts[e.Node]
+		if host.Totals[i].read(h.signal, total, reading{at: at, gap: 2 * time.Minute}); host.Totals[i].ripe() {
+			host.Shares[i], _ = host.Totals[i].take()
+			host.At = at
+		}
+	}
+}
+
+// hostEvidence names the node that is shortest of memory or CPU, if any is.
+func (j *Job) hostEvidence(at instant) string {
+	for i, h := range hostSignals {
+		worst, share := "", 0.0
+		for node, host := range j.Hosts {
+			if s := host.Shares[i]; at.since(host.At).Abs() <= time.Minute && (s > share || s == share && node < worst) {
+				worst, share = node, s
+			}
+		}
+		if share >= h.limit {
+			return fmt.Sprintf("On %s %s %.0f%% of the time, which can starve a data loader.", worst, h.words, 100*min(share, 1))
+		}
+	}
+	return ""
+}

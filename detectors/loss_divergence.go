@@ -1,0 +1,89 @@
+package detectors
+
+import (
+	"fmt"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// divergence is the state of loss_divergence.
+type divergence struct {
+	Alarm   alarm
+	Off     bool
+	Losses  trail
+	Moments []moment
+	Records int
+	Noise   float64
+	// Start and Best are the first and the lowest smoothed loss.
+	Start, Best float64
+	BestStep    int64
+	// Swing is the largest rise, as a share of Best, that the loss has come back from by itself.
+	Swing float64
+
+	// The smoothed loss has been over its limit for Over records since From, and far over it for Far.
+	Over, Far int
+	From      moment
+	Peak      float64
+}
+
+const (
+	smoothRecords = 31
+	// A rise must last this long, or only farRecords if it is too large to be a swing.
+	divergeRecords = 45
+	farRecords     = 20
+)
+
+func (d *divergence) observe(p *pass, now moment, loss float64) {
+	d.Losses.push(loss, longestTrail)
+	if d.Moments = append(d.Moments, now); len(d.Moments) > smoothRecords/2+1 {
+		d.Moments = d.Moments[:copy(d.Moments, d.Moments[1:])]
+	}
+	if d.Records++; refresh(d.Records) && d.Over == 0 && !d.Alarm.open() {
+		d.Noise = d.Losses.noise()
+	}
+	if d.Records < 2 {
+		return
+	}
+	level := d.Losses.last(smoothRecords).median()
+	if d.Records == 2 {
+		d.Start, d.Best, d.BestStep = level, level, now.Step
+	}
+	margin := max(2*d.Noise, max(p.Job.LossDivergence.Growth, 1.25*d.Swing)*d.Best, lossFloor*d.Start)
+	rise := level - d.Best
+	if rise < 0 {
+		d.Best, d.BestStep = level, now.Step
+	}
+	if d.Alarm.open() {
+		d.Over, d.Far, d.Peak = 0, 0, 0
+		d.Alarm.follow(p, !d.Off && rise > margin/2, now.At)
+		return
+	}
+	if d.Off || d.Best <= 0 || rise <= margin {
+		if d.Over > 0 && d.Best > 0 {
+			d.Swing = max(d.Swing, min(d.Peak/d.Best, 1))
+		}
+		d.Over, d.Far, d.Peak = 0, 0, 0
+		// A swing is forgotten over some thousands of records.
+		d.Swing *= 0.9995
+		return
+	}
+
+	if d.Over++; d.Over == 1 {
+		// The median lags by half its window.
+		d.From = d.Moments[0]
+	}
+	if d.Far++; level < min(2*d.Best, 1.25*max(d.Start, d.Best)) {
+		d.Far = 0
+	}
+	d.Peak = max(d.Peak, rise)
+	recovering := d.Losses.last(smoothRecords/2).median()-d.Best < 0.7*d.Peak
+	if d.Far >= farRecords && d.Losses.last(5).median()-d.Best > margin || d.Over >= divergeRecords && !recovering || d.Over >= 2*divergeRecords {
+		d.Alarm.raise(p, event.Finding{
+			Kind: event.LossDivergence, Severity: event.Warning,
+			Headline: fmt.Sprintf("is diverging: its loss has risen from %s to %s", figure(d.Best), figure(level)),
+			Summary: fmt.Sprintf("The smoothed loss is %s, %s over its best of %s at step %d, and has stayed high for %d logged steps.",
+				figure(level), percentOver(level, d.Best), figure(d.Best), d.BestStep, d.Over),
+			Signal: event.Loss, Value: level, Usual: d.Best,
+		}, d.From, now)
+	}
+}

@@ -1,0 +1,314 @@
+package detectors
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// crash is the state of training_crashed.
+type crash struct {
+	Alarm alarm
+	// Error is the first real one since the job last stepped. It is pending until the alarm opens.
+	Error *jobError
+	// Cancelled is set from a cancel or a preemption until the job is seen to train on.
+	Cancelled   bool
+	CancelledAt instant
+	// Verdict is the scheduler's word for a run that ended badly, and Class what that means.
+	Verdict string
+	Class   event.ErrorClass
+}
+
+type jobError struct {
+	Class        event.ErrorClass
+	Text         string
+	When         moment
+	Arrived      instant
+	Node, Device string
+	Rank         int
+	Ranked       bool
+	// Lived is set when the process showed life afterwards, and Stepped when one step came too soon to tell.
+	Lived, Stepped bool
+}
+
+// errorTraits say how far an error of some class can be believed.
+type errorTraits struct {
+	headline string
+	// final errors come from the scheduler, and no job survives them.
+	final bool
+	// echo errors are often set off by another rank's error, or by a cancel.
+	echo bool
+}
+
+// classFailed stands for a failure of which only the scheduler has inWords.
+const classFailed event.ErrorClass = "failed"
+
+var errorClasses = map[event.ErrorClass]errorTraits{
+	event.ClassCUDAOOM:     {headline: "ran out of GPU memory"},
+	event.ClassHostOOM:     {headline: "ran out of host memory"},
+	event.ClassCUDAError:   {headline: "hit a CUDA error"},
+	event.ClassECC:         {headline: "hit an uncorrectable GPU memory error"},
+	event.ClassNCCLTimeout: {headline: "timed out in a NCCL collective"},
+	event.ClassNCCLError:   {headline: "hit a NCCL error", echo: true},
+	event.ClassException:   {headline: "crashed with an exception", echo: true},
+	event.ClassSignal:      {headline: "was killed by a signal", echo: true},
+	event.ClassNodeFailure: {headline: "lost a node", final: true},
+	event.ClassTimeLimit:   {headline: "reached its time limit", final: true},
+	classFailed:            {headline: "failed", echo: true},
+}
+
+const (
+	// inFlight is how long steps from before an error may go on being reported.
+	inFlight = 2 * time.Second
+	// echoTime is how far apart an error and those that it sets off may be stamped.
+	echoTime = 5 * time.Second
+	// cancelGrace is how long a cancelled job may step on while it saves its work.
+	cancelGrace = 5 * time.Minute
+	// quietPhaseWait is how long an exception that the process outlived waits, in a phase that makes no steps.
+	quietPhaseWait = 30 * time.Minute
+)
+
+func (e *jobError) traits() errorTraits { return errorClasses[e.Class] }
+
+// explains reports whether e is a better account of the crash than the error that came in before it.
+func (e *jobError) explains(first *jobError) bool {
+	apart := e.When.At.since(first.When.At)
+	if e.When.At == 0 || first.When.At == 0 {
+		apart = 0
+	}
+	switch mine, theirs := e.traits(), first.traits(); {
+	case first.Class == event.ClassSignal && e.Class != event.ClassSignal:
+		return apart <= schedulerLag
+	case theirs.echo && !mine.echo:
+		// An exception is the real error unless a plain cause stands right beside it.
+		return apart <= echoTime && (first.Class != event.ClassException || !mine.final && e.Class != event.ClassNCCLTimeout)
+	case mine.echo && !theirs.echo:
+		return apart < -echoTime
+	}
+	return apart < 0
+}
+
+func (j *Job) observeError(p *pass, e *event.Event, at instant) {
+	c, lead := &j.Crash, j.stepper()
+	if e.Class == event.ClassCancelled {
+		j.cancel(p, at, false)
+		return
+	}
+	err := &jobError{
+		Class: event.ErrorClass(strings.Clone(string(e.Class))), Text: strings.Clone(e.Text), When: lead.Pace.Last.at(at), Arrived: p.now,
+		Node: strings.Clone(e.Node), Device: strings.Clone(e.Device), Rank: e.Rank,
+		Ranked: e.Source != event.SourceLog || e.Rank != 0,
+	}
+	if _, known := errorClasses[err.Class]; !known {
+		err.Class = event.ClassException
+	}
+	if i, known := j.SDK.Index[e.Rank]; known && err.Ranked && err.Node == "" {
+		err.Node, err.Device = j.SDK.Ranks[i].Node, j.SDK.Ranks[i].Device
+	}
+	traits := err.traits()
+	outlived := at != 0 && lead.Pace.Last.At >= at.add(inFlight) && !c.Alarm.open()
+	afterCancel := c.Cancelled && (traits.echo || at == 0 || at >= c.CancelledAt)
+	teardown := traits.echo && j.finished() && c.Verdict == ""
+	if !traits.final && (outlived || afterCancel || teardown) {
+		return
+	}
+	if c.Error == nil || err.explains(c.Error) || traits.final && !c.Alarm.open() && c.Error.Lived {
+		c.Error = err
+	}
+	switch {
+	case c.Alarm.open():
+		c.Alarm.update(p, c.describe())
+	case traits.final || j.Run.Ended:
+		j.confirmCrash(p, at)
+	}
+}
+
+// cancel drops the error that a cancel has caused. A launcher cancels the other tasks when one
+// fails, so an exception before a log's cancel line stands unless the scheduler says the same.
+func (j *Job) cancel(p *pass, at instant, byScheduler bool) {
+	c := &j.Crash
+	if !c.Cancelled || at < c.CancelledAt {
+		c.Cancelled, c.CancelledAt = true, at
+	}
+	err := c.Error
+	if err == nil || c.Verdict != "" || err.traits().final {
+		return
+	}
+	lead := at.since(err.When.At)
+	if at == 0 || err.When.At == 0 {
+		lead = 0
+	}
+	near := echoTime
+	if byScheduler && err.Class == event.ClassSignal {
+		near = schedulerLag
+	}
+	if lead < 0 || err.traits().echo && lead <= near && (byScheduler || err.Class != event.ClassException) {
+		c.Error = nil
+		c.Alarm.withdraw(p, "The job had been cancelled.")
+	}
+}
+
+// judgeEnd takes the scheduler's word that the run is over.
+func (j *Job) judgeEnd(p *pass, spec *event.JobSpec) {
+	c := &j.Crash
+	reason := strings.ToLower(strings.ReplaceAll(spec.Reason, "_", ""))
+	switch {
+	case spec.State == event.StateTimeout:
+		c.Class = event.ClassTimeLimit
+	case spec.State == event.StateNodeFail:
+		c.Class = event.ClassNodeFailure
+	case spec.State == event.StateFailed && strings.Contains(reason, "outofmemory"):
+		c.Class = event.ClassHostOOM
+	case spec.State == event.StateFailed:
+		c.Class = classFailed
+	default:
+		if spec.State != event.StateCompleted {
+			j.cancel(p, j.Run.EndedAt, true)
+		}
+		// A batch script often exits 0 after the training in it has died.
+		j.concludeCrash(p)
+		return
+	}
+	c.Cancelled, c.Verdict = false, "The scheduler ended it as "+string(spec.State)
+	if spec.Reason != "" && reason != "none" {
+		c.Verdict += fmt.Sprintf(" (%s)", spec.Reason)
+	}
+	if spec.ExitCode != 0 {
+		c.Verdict += fmt.Sprintf(", with exit code %d", spec.ExitCode)
+	}
+	c.Verdict += "."
+	if err := c.Error; err != nil && c.Class != classFailed && (err.Class == event.ClassSignal || err.Lived && !c.Alarm.open()) {
+		c.Error = nil
+	}
+	j.confirmCrash(p, j.Run.EndedAt)
+}
+
+// crashWait is how long the pending error waits for a step: long enough for the next two of a slow job.
+func (j *Job) crashWait(p *pass) time.Duration {
+	err, lead, least := j.Crash.Error, j.stepper(), p.Job.TrainingCrashed.Wait
+	switch {
+	case err.Class == event.ClassNCCLTimeout || err.Class == event.ClassECC:
+		return least
+	case j.probablyCaught():
+		return max(least, quietPhaseWait)
+	}
+	return max(least, 2*lead.Pace.Typical)
+}
+
+// probablyCaught reports whether the process lived on after an exception, in a phase where no step could show that.
+func (j *Job) probablyCaught() bool {
+	err := j.Crash.Error
+	return err.Lived && err.Class == event.ClassException && (j.phase().long() || !j.stepper().stepped())
+}
+
+func (c *crash) pending() bool { return c.Error != nil && !c.Alarm.open() }
+
+func (j *Job) confirmCrash(p *pass, at instant) {
+	c := &j.Crash
+	if c.Alarm.open() {
+		c.Alarm.update(p, c.describe())
+		return
+	}
+	onset := j.stepper().Pace.Last.at(at)
+	if c.Error != nil {
+		onset = c.Error.When
+		onset.At = cmp.Or(onset.At, at)
+	}
+	if c.Alarm.raise(p, c.describe(), onset, onset.at(max(at, onset.At))); !c.Alarm.open() {
+		c.Error = nil
+	}
+}
+
+// confirmIfWaited opens the pending error once its wait is over.
+func (j *Job) confirmIfWaited(p *pass, waited time.Duration) {
+	if wait := j.crashWait(p); waited >= wait && !j.Run.Suspended {
+		j.confirmCrash(p, j.Crash.Error.When.At.add(wait))
+	}
+}
+
+// tickCrash judges by arrival, because a process that has died sends nothing that would move its clock.
+func (j *Job) tickCrash(p *pass) {
+	if c := &j.Crash; c.pending() && c.Error.Arrived != 0 {
+		j.confirmIfWaited(p, p.now.since(max(c.Error.Arrived, j.Stall.Progressed)))
+	}
+}
+
+func (j *Job) concludeCrash(p *pass) {
+	c := &j.Crash
+	if !c.pending() || c.Error.Stepped && !j.Run.Ended || j.probablyCaught() && j.Run.Ended {
+		return
+	}
+	j.confirmCrash(p, min(j.Run.EndedAt, c.Error.When.At.add(j.crashWait(p))))
+}
+
+func (j *Job) beatAfterError(p *pass, from *reporter, r *rankState, at instant) {
+	c := &j.Crash
+	if !c.pending() || c.Error.When.At == 0 {
+		return
+	}
+	err := c.Error
+	if after := err.When.At.add(inFlight); from == &j.SDK {
+		err.Lived = err.Lived || at > after && (len(from.Ranks) == 1 || err.Ranked && r.Number == err.Rank) && r.Phase != phaseDone
+	} else {
+		err.Lived = err.Lived || from.Polls.Grew > after
+	}
+	if j.phase() == phaseDone && j.probablyCaught() {
+		c.Error = nil
+	} else if from == j.stepper() && (from.OneVoice || r.Last.Stepped) || !j.stepper().stepped() {
+		// Only a stream that would have carried the next step can say that none came.
+		j.confirmIfWaited(p, at.since(err.When.At))
+	}
+}
+
+// stepAfterError takes a new step, which may show that the job caught the error or has started again.
+func (j *Job) stepAfterError(p *pass, from *reporter, rec *record) {
+	c, last := &j.Crash, from.Pace.Last
+	if last.Stepped && rec.Step == last.Step || from == &j.Log && j.SDK.stepped() && rec.Step <= j.SDK.Pace.Last.Step {
+		return
+	}
+	if c.Cancelled && !j.Run.Ended && (rec.At == 0 || c.CancelledAt == 0 || rec.At.since(c.CancelledAt) > cancelGrace || rec.restarted) {
+		c.Cancelled = false
+	}
+	err := c.Error
+	if err == nil || j.Run.Ended || err.traits().final && !rec.restarted {
+		return
+	}
+	clocked := rec.At != 0 && err.When.At != 0
+	after := rec.At.since(err.When.At)
+	switch {
+	case clocked && after < 0:
+		err.When = rec.at(err.When.At)
+		return
+	case c.Alarm.open():
+	case clocked && after < inFlight && !err.Stepped:
+		err.Stepped = after > 0
+		return
+	case rec.restarted:
+		j.confirmCrash(p, min(rec.At, err.When.At.add(j.crashWait(p))))
+	case clocked && last.Stepped && !j.phase().long():
+		j.confirmIfWaited(p, after)
+	}
+	c.Alarm.close(p, rec.At)
+	c.Error = nil
+}
+
+func (c *crash) describe() event.Finding {
+	f := event.Finding{Kind: event.TrainingCrashed, Severity: event.Critical, Waste: 1}
+	class, evidence := c.Class, ""
+	if err := c.Error; err != nil {
+		class, f.Quote, f.Node, f.Device = err.Class, err.Text, err.Node, err.Device
+		who, when := "The job", "before any step was seen"
+		if err.Ranked {
+			f.Rank, who = new(err.Rank), capitalised((&rankState{Number: err.Rank, Node: err.Node}).String())
+		}
+		if err.When.Stepped {
+			when = fmt.Sprintf("after step %d", err.When.Step)
+		}
+		evidence = fmt.Sprintf("%s reported the first error %s, and training did not go on.", who, when)
+	}
+	f.Variant, f.Headline, f.Summary = string(class), errorClasses[class].headline, sentences(evidence, c.Verdict)
+	return f
+}
