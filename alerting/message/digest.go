@@ -25,6 +25,9 @@ func (c Composer) digest(d alerting.Delivery) Message {
 		News: "Many alerts came at once, so they are gathered here.",
 		Next: "Start at the top. To see them all, run: jobwatch incidents",
 	}
+	if len(d.Undelivered) > 0 {
+		m.News += " Some could not be delivered to " + undelivered(d) + ". Please pass them on."
+	}
 	open, worst := 0, ""
 	for i := range incidents {
 		incident := &incidents[i]

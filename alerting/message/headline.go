@@ -138,21 +138,21 @@ func (w wording) news() string {
 	case alerting.ReasonEscalated:
 		reason = "Nobody has acknowledged this, so it has been escalated to you."
 	case alerting.ReasonFallback:
-		reason = w.undelivered()
+		reason = "This alert could not be delivered to " + undelivered(w.delivery) + ". Please pass it on."
 	}
 	return sentences(reason, w.ending())
 }
 
-func (w wording) undelivered() string {
+func undelivered(d alerting.Delivery) string {
 	var failures []string
-	for _, told := range w.delivery.Undelivered {
+	for _, told := range d.Undelivered {
 		failure := line(told.To, maxName) + " by " + line(told.Channel, maxName)
 		if told.Error != "" {
 			failure += " (" + line(told.Error, maxTitle) + ")"
 		}
 		failures = append(failures, failure)
 	}
-	return "This alert could not be delivered to " + cmp.Or(listed(failures, 3), "its recipient") + ". Please pass it on."
+	return cmp.Or(listed(distinct(failures), 3), "its recipient")
 }
 
 func (w wording) ending() string {

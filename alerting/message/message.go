@@ -40,7 +40,7 @@ type Message struct {
 	Runbook string
 	Links   Links
 
-	chart func(context.Context) ([]byte, error)
+	composer Composer
 }
 
 // Tone picks a message's colour and symbol.
@@ -83,13 +83,17 @@ func (c Composer) Compose(d alerting.Delivery) Message {
 	m := Message{
 		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), Verdict: w.verdict(),
 		Evidence: w.evidence(), Quote: w.quote(), Facts: w.facts(), Items: w.jobList(), Next: w.next(c.Runbooks),
-		Why: w.why(), Runbook: line(w.Runbook, maxLink), Links: c.links(d, d.Incident),
+		Why: w.why(), Runbook: line(w.Runbook, maxLink), Links: c.links(d, d.Incident), composer: c,
 	}
 	m.Status, m.Tone = w.status()
-	if c.Chart != nil {
-		m.chart = func(ctx context.Context) ([]byte, error) { return c.Chart(ctx, d) }
-	}
 	return m
+}
+
+// Current is the incident as it stands, without the reason for this message. It is what an edit shows.
+func (m Message) Current() Message {
+	d := m.Delivery
+	d.Reason = alerting.ReasonEdited
+	return m.composer.Compose(d)
 }
 
 // links leaves out the actions that no longer apply.
@@ -117,7 +121,7 @@ func causeOf(i *alerting.Incident) event.Finding {
 
 // Chart returns the incident's chart as a PNG, or nothing if it fails or is not ready in time.
 func (m Message) Chart(ctx context.Context, patience time.Duration) []byte {
-	if m.chart == nil {
+	if m.composer.Chart == nil || m.Delivery.Incident == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -129,7 +133,7 @@ func (m Message) Chart(ctx context.Context, patience time.Duration) []byte {
 			_ = recover() // A chart library's panic on odd data must not cost the alert.
 			drawn <- png
 		}()
-		if image, err := m.chart(ctx); err == nil && len(image) <= maxChartBytes {
+		if image, err := m.composer.Chart(ctx, m.Delivery); err == nil && len(image) <= maxChartBytes {
 			png = image
 		}
 	}()

@@ -142,10 +142,11 @@ func parse(name, text string, replaced page) (page, error) {
 var variantStep = regexp.MustCompile("(?m)^- `([a-z0-9_]+)`: (.+)$")
 
 func steps(text, heading string, otherwise map[string]string) map[string]string {
-	_, section, _ := strings.Cut(text, heading+"\n")
+	_, section, _ := strings.Cut(text, heading)
 	section, _, _ = strings.Cut(section, "\n## ")
+	_, section, _ = strings.Cut(section, "\n")
 	general, _, _ := strings.Cut(strings.TrimSpace(section), "\n\n")
-	if general == "" || strings.HasPrefix(general, "```") {
+	if general == "" || strings.ContainsAny(general[:1], "`#|-<") {
 		return otherwise
 	}
 	found := map[string]string{"": strings.Join(strings.Fields(general), " ")}

@@ -10,12 +10,15 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 )
 
-// The sizes stay under Slack's: 4,000 characters for an edit's text, 3,000 for a section and 10 fields.
+// The sizes stay under Slack's: 4,000 characters for an edit's text, 3,000 for a section,
+// 10 fields, and about 13,000 for all blocks.
 const (
 	maxText    = 3800
 	maxSection = 2900
 	maxQuote   = 1500
 	maxFields  = 10
+	maxField   = 400
+	maxBlocks  = 11000
 )
 
 var symbols = map[message.Tone]string{
@@ -66,9 +69,19 @@ func markdown(text string) *api.TextBlockObject {
 
 // Render lays a message out as blocks, and as the text that notifications and plain clients show.
 func Render(m message.Message) (text string, blocks []api.Block) {
-	section := func(lines ...string) {
-		if text := fit(maxSection, lines...); text != "" {
+	head := fit(maxSection, symbols[m.Tone]+" *"+m.Status+": "+escape(m.Title)+"*", escape(m.News), escape(m.Verdict))
+	tail, footer := fit(maxSection, next(m), actions(m)), fit(maxField, escape(m.Footer()))
+	// The verdict and the links always fit. The detail between them gets the room that is left.
+	room := maxBlocks - len(head) - len(tail) - len(footer)
+	add := func(text string) {
+		if text != "" {
 			blocks = append(blocks, api.NewSectionBlock(markdown(text), nil, nil))
+		}
+	}
+	detail := func(lines ...string) {
+		if text := fit(maxSection, lines...); len(text) <= room {
+			room -= len(text)
+			add(text)
 		}
 	}
 	var evidence, items, facts []string
@@ -80,23 +93,24 @@ func Render(m message.Message) (text string, blocks []api.Block) {
 	}
 	var fields []*api.TextBlockObject
 	for _, fact := range m.Facts[:min(len(m.Facts), maxFields)] {
-		fields = append(fields, markdown("*"+fact.Label+"*\n"+escape(fact.Value)))
+		field := fit(maxField, "*"+fact.Label+"*\n"+escape(fact.Value))
+		fields, room = append(fields, markdown(field)), room-len(field)
 		facts = append(facts, fact.Label+": "+escape(fact.Value))
 	}
 
-	section(symbols[m.Tone]+" *"+m.Status+": "+escape(m.Title)+"*", escape(m.News), escape(m.Verdict))
-	section(evidence...)
-	section(quote(m))
+	add(head)
+	detail(evidence...)
+	detail(quote(m))
 	if len(fields) > 0 {
 		blocks = append(blocks, api.NewSectionBlock(nil, fields, nil))
 	}
 	// Signed links are long, so a digest needs more than one section.
 	for some := range slices.Chunk(items, 5) {
-		section(some...)
+		detail(some...)
 	}
-	section(next(m), actions(m))
-	if footer := m.Footer(); footer != "" {
-		blocks = append(blocks, api.NewContextBlock("", markdown(fit(maxSection, escape(footer)))))
+	add(tail)
+	if footer != "" {
+		blocks = append(blocks, api.NewContextBlock("", markdown(footer)))
 	}
 	return fit(maxText, slices.Concat([]string{escape(m.Subject), escape(m.News), escape(m.Verdict)},
 		evidence, []string{next(m), actions(m), strings.Join(facts, " · "), quote(m)}, items)...), blocks

@@ -132,7 +132,7 @@ func (c *Channel) post(ctx context.Context, to string, options ...api.MsgOption)
 }
 
 func (c *Channel) edit(ctx context.Context, m message.Message, thread channel.Thread) error {
-	text, blocks := Render(m)
+	text, blocks := Render(m.Current())
 	return c.limits.call("chat.update", func() error {
 		_, _, _, err := c.client.UpdateMessageContext(ctx, thread["channel"], thread["ts"],
 			api.MsgOptionText(text, false), api.MsgOptionBlocks(blocks...), api.MsgOptionParse(false))

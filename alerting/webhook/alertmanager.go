@@ -3,6 +3,7 @@ package webhook
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
@@ -42,7 +43,8 @@ func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (
 		}
 		// Alertmanager tells nobody of an alert that ends before its group is flushed. A crash, and a first
 		// message about a fault that is already over, are therefore left to lapse.
-		if i.State == alerting.StateResolved && !message.First(d) && i.Cause.Kind != event.TrainingCrashed {
+		crashed := slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Kind == event.TrainingCrashed })
+		if i.State == alerting.StateResolved && !message.First(d) && !crashed {
 			current.EndsAt = now
 		}
 	}

@@ -1,0 +1,108 @@
+package runbooks_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+func load(t testing.TB, files map[string]string) *runbooks.Library {
+	t.Helper()
+	dir := t.TempDir()
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	library, err := runbooks.Load(runbooks.Settings{Dir: dir, Links: map[event.Kind]string{event.GPUIdle: "https://wiki.example.org/idle"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return library
+}
+
+func TestEveryKindHasARunbookForBothReaders(t *testing.T) {
+	library := load(t, nil)
+	for _, kind := range event.Kinds() {
+		text, _ := library.Markdown(string(kind))
+		mt.Contains(t, text, "## If it is your job", "## If you run the cluster", "```sh")
+		owner, operator := library.Next(event.Finding{Kind: kind}, false), library.Next(event.Finding{Kind: kind}, true)
+		if owner == "" || operator == "" || owner == operator || max(len(owner), len(operator)) > 160 {
+			t.Errorf("%s: next steps %q and %q", kind, owner, operator)
+		}
+	}
+}
+
+func TestNextStepFollowsTheVariant(t *testing.T) {
+	library := load(t, nil)
+	mt.Contains(t, library.Next(event.Finding{Kind: event.TrainingCrashed, Variant: "time_limit"}, false), "longer time limit")
+	mt.Contains(t, library.Next(event.Finding{Kind: event.TrainingCrashed, Variant: "new"}, false), "first error")
+	mt.Contains(t, library.Next(event.Finding{Kind: event.GPUFault, Variant: "31", OwnFault: true}, false), "with CUDA_LAUNCH_BLOCKING=1")
+}
+
+func TestASiteReplacesAndAddsPages(t *testing.T) {
+	library := load(t, map[string]string{
+		"GPU_Fault.MD": "\ufeff# Ours\r\n\r\n## If you run the cluster \r\n\r\nCall the\r\nvendor.\r\n", "cooling.md": "# Cooling", "notes.txt": "x",
+	})
+	fault := event.Finding{Kind: event.GPUFault}
+	if title, next := library.Title("gpu_fault"), library.Next(fault, true); title != "Ours" || next != "Call the vendor." {
+		t.Errorf("title %q, next step %q", title, next)
+	}
+	mt.Contains(t, library.Next(fault, false), "resubmit")
+	if got, want := len(library.Names()), len(event.Kinds())+1; got != want {
+		t.Errorf("%d pages, want %d", got, want)
+	}
+}
+
+func TestBadSettings(t *testing.T) {
+	for _, links := range []map[event.Kind]string{{"gpu_hot": "https://example.org"}, {event.GPUIdle: "javascript:alert(1)"}} {
+		if (runbooks.Settings{Links: links}).Validate() == nil {
+			t.Errorf("%v passed", links)
+		}
+	}
+	if _, err := runbooks.Load(runbooks.Settings{Dir: filepath.Join(t.TempDir(), "missing")}); err == nil {
+		t.Error("a missing folder passed")
+	}
+}
+
+func TestHandler(t *testing.T) {
+	library := load(t, map[string]string{"odd.md": "# <i>Odd\n\n<script>alert(1)</script>\n\n[a](javascript:alert(1))"})
+	for _, c := range []struct {
+		method, path string
+		status       int
+		want         string
+	}{
+		{"GET", "/runbooks/gpu_fault", http.StatusOK, "<td>The GPU fell off the bus</td>"},
+		{"GET", "/runbooks/gpu_idle", http.StatusOK, "https://wiki.example.org/idle"},
+		{"GET", "/runbooks/", http.StatusOK, `href="./straggler"`},
+		{"GET", "/runbooks/odd", http.StatusOK, "&lt;i&gt;Odd"},
+		{"GET", "/runbooks/../runbooks.go", http.StatusNotFound, "no such runbook"},
+		{"POST", "/runbooks/odd", http.StatusMethodNotAllowed, "only be read"},
+	} {
+		w := httptest.NewRecorder()
+		library.ServeHTTP(w, httptest.NewRequest(c.method, c.path, nil))
+		if w.Code != c.status {
+			t.Errorf("%s %s: status %d, want %d", c.method, c.path, w.Code, c.status)
+		}
+		mt.Contains(t, w.Body.String(), c.want)
+		mt.Lacks(t, w.Body.String(), "<script", "javascript:", "<i>")
+	}
+}
+
+func FuzzPage(f *testing.F) {
+	f.Add("# T\n## If it is your job\n\nDo this.\n\n- `a`: <script>")
+	f.Fuzz(func(t *testing.T, text string) {
+		library := load(t, map[string]string{"gpu_idle.md": text})
+		html, _ := library.HTML("gpu_idle")
+		if strings.Contains(string(html), "<script") || library.Next(event.Finding{Kind: event.GPUIdle}, false) == "" {
+			t.Errorf("page %q", html)
+		}
+	})
+}

@@ -1,0 +1,171 @@
+package slack
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
+)
+
+var vision = alerting.Recipient{Channel: alerting.ChannelSlack, To: "#vision"}
+
+// conversation sends into one thread.
+type conversation struct {
+	*slacktest.Server
+	channel  *Channel
+	composer message.Composer
+	thread   channel.Thread
+}
+
+func converse(t *testing.T) *conversation {
+	server := slacktest.New(t)
+	c, err := New(Settings{TokenFile: server.TokenFile, APIURL: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &conversation{Server: server, channel: c, composer: mt.Composer(t)}
+}
+
+func (c *conversation) try(t *testing.T, d alerting.Delivery) (err error) {
+	// The gap between posts has a test of its own.
+	for _, to := range []string{d.To, c.thread["channel"]} {
+		c.channel.limits.hold("to "+to, 0)
+	}
+	c.thread, err = c.channel.Send(t.Context(), c.composer.Compose(d), c.thread)
+	return err
+}
+
+func (c *conversation) send(t *testing.T, d alerting.Delivery) []slacktest.Message {
+	t.Helper()
+	if err := c.try(t, d); err != nil {
+		t.Fatal(err)
+	}
+	return c.Messages()
+}
+
+func TestOneThreadWhoseFirstMessageStaysCurrent(t *testing.T) {
+	c := converse(t)
+	c.send(t, mt.Throttled(vision, alerting.ReasonOpened))
+
+	acknowledged := mt.Throttled(vision, alerting.ReasonEdited)
+	acknowledged.Incident.Acknowledged = &alerting.Mark{By: "u1002"}
+	first := c.send(t, acknowledged)[0]
+	mt.Contains(t, first.Blocks, "by u1002")
+	mt.Lacks(t, first.Blocks, "#acknowledge")
+
+	worse := mt.Throttled(vision, alerting.ReasonUpdated)
+	worse.Incident.Severity = event.Critical
+	mt.Lacks(t, c.send(t, worse)[0].Blocks, "has changed")
+
+	all := c.send(t, mt.Throttled(vision, alerting.ReasonResolved))
+	if len(all) != 3 || all[0].Edits != 3 || all[1].ThreadTS != first.TS || all[2].ThreadTS != first.TS || !all[1].Broadcast || all[2].Broadcast {
+		t.Fatalf("%+v", all)
+	}
+	mt.Contains(t, all[0].Blocks, "Recovered: Job 4242", "1,980 MHz")
+	mt.Contains(t, all[2].Text, "[Recovered]")
+}
+
+func TestDirectMessages(t *testing.T) {
+	c, person := converse(t), alerting.Recipient{Channel: alerting.ChannelSlack, To: "u1001@example.org"}
+	if err := c.try(t, mt.Throttled(person, alerting.ReasonOpened)); !channel.IsPermanent(err) {
+		t.Errorf("an unknown person: %v", err)
+	}
+	c.AddUser(person.To)
+	c.send(t, mt.Throttled(person, alerting.ReasonOpened))
+	if got := c.send(t, mt.Throttled(person, alerting.ReasonEdited)); len(got) != 1 || got[0].To != person.To || got[0].Edits != 1 {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestR23ARateLimitCarriesItsDelay(t *testing.T) {
+	c := converse(t)
+	c.Fail("chat.postMessage", slacktest.Fault{RetryAfter: 7 * time.Second}, slacktest.Fault{Status: 429})
+	for _, want := range []time.Duration{7 * time.Second, 0} {
+		if err := c.try(t, mt.Throttled(vision, alerting.ReasonOpened)); err == nil || channel.IsPermanent(err) || channel.Delay(err) != want {
+			t.Errorf("want a retry after %s: %v", want, err)
+		}
+	}
+	if got := c.send(t, mt.Throttled(vision, alerting.ReasonOpened)); len(got) != 1 {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestR23EditsShareOneBudgetThatNewsDoesNotWaitFor(t *testing.T) {
+	c := converse(t)
+	c.send(t, mt.Throttled(vision, alerting.ReasonOpened))
+	c.Fail("chat.update", slacktest.Fault{RetryAfter: time.Hour})
+	if err := c.try(t, mt.Throttled(vision, alerting.ReasonResolved)); !errors.Is(err, channel.ErrStale) || len(c.Messages()) != 2 {
+		t.Errorf("%d messages: %v", len(c.Messages()), err)
+	}
+	if err := c.try(t, mt.Throttled(vision, alerting.ReasonEdited)); channel.Delay(err) == 0 || c.Calls("chat.update") != 1 {
+		t.Errorf("%d calls: %v", c.Calls("chat.update"), err)
+	}
+}
+
+func TestPostsToAChannelAreASecondApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l limits
+		l.posted("#vision", "C1")
+		start := time.Now()
+		for _, c := range []struct {
+			to   string
+			want time.Duration
+		}{{"#other", 0}, {"C1", time.Second}} {
+			if err := l.awaitTurn(t.Context(), c.to); err != nil || time.Since(start) != c.want {
+				t.Errorf("%s waited %s: %v", c.to, time.Since(start), err)
+			}
+		}
+	})
+}
+
+func TestRefusedBlocksAndALostFirstMessageCostNoAlert(t *testing.T) {
+	c := converse(t)
+	c.Fail("chat.postMessage", slacktest.Fault{Error: "invalid_blocks"})
+	c.Fail("chat.update", slacktest.Fault{Error: "edit_window_closed"})
+	c.send(t, mt.Throttled(vision, alerting.ReasonOpened))
+	if got := c.send(t, mt.Throttled(vision, alerting.ReasonResolved)); len(got) != 2 || got[0].Blocks != "" {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestUsersTextStaysTextAndFits(t *testing.T) {
+	for _, text := range []string{mt.Hostile, strings.Repeat("&", 500), strings.Repeat(strings.Repeat("<", 300)+"\n", 9)} {
+		for _, reason := range []alerting.Reason{alerting.ReasonFallback, alerting.ReasonDigest} {
+			m := converse(t).send(t, mt.Crowded(vision, reason, text))[0]
+			var blocks any
+			if err := json.Unmarshal([]byte(m.Blocks), &blocks); err != nil {
+				t.Fatalf("%s: the blocks were refused: %v", reason, err)
+			}
+			all := fmt.Sprint(m.Text, blocks)
+			mt.Lacks(t, all, "<!channel>", "<b>")
+			if strings.Count(all, "```")%2 != 0 || strings.Count(all, "type:mrkdwn") != strings.Count(all, "verbatim:true") {
+				t.Errorf("unsafe markup: %s", all)
+			}
+		}
+	}
+}
+
+func TestTheChartFollowsThePost(t *testing.T) {
+	c, drawn := converse(t), make(chan struct{})
+	c.composer.Chart = func(context.Context, alerting.Delivery) ([]byte, error) { <-drawn; return []byte("png"), nil }
+	first := c.send(t, mt.Throttled(vision, alerting.ReasonOpened))[0]
+	close(drawn)
+	// Taking every slot waits for the upload.
+	for range maxUploads {
+		c.channel.uploads <- struct{}{}
+	}
+	if files := c.Files(); len(files) != 1 || files[0].ThreadTS != first.TS || string(files[0].Content) != "png" {
+		t.Errorf("%+v", files)
+	}
+}
