@@ -30,9 +30,6 @@ func RunIfChild() {
 	if os.Getenv(childVariable) == "" {
 		return
 	}
-	if dropCapabilities() != nil {
-		os.Exit(1)
-	}
 	var writing sync.Mutex
 	out := json.NewEncoder(os.Stdout)
 	receive(os.Stdin, func(m message) {
@@ -97,7 +94,7 @@ func startChild(who *syscall.Credential) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := command.Start(); err != nil {
+	if err := startUnprivileged(command); err != nil {
 		return nil, err
 	}
 	c := &child{process: command.Process, gone: make(chan struct{}), input: input, waiting: map[uint64]chan answer{}}

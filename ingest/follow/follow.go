@@ -188,15 +188,15 @@ func (f *Follower) begin(now time.Time) (started []*reading) {
 	}
 	for _, r := range f.runs {
 		// An attempt's last read comes before the next one's first, which starts where it stopped.
+		own := 1
+		if r.ending {
+			own = 0
+		}
 		r = r.due()
 		if r.reading != nil || r.finished {
 			continue
 		}
-		others := 1
-		if r.ending {
-			others = 0
-		}
-		paths := slices.DeleteFunc(r.job.paths(), func(path string) bool { return writers[[2]string{r.job.User, path}] > others })
+		paths := slices.DeleteFunc(r.job.paths(), func(path string) bool { return writers[[2]string{r.job.User, path}] > own })
 		started = append(started, r.begin(f, paths, now))
 	}
 	return started

@@ -2,9 +2,9 @@ package follow
 
 import (
 	"os"
-	"syscall"
+	"os/exec"
+	"runtime"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,16 +19,11 @@ func birth(file *os.File) (time.Time, bool) {
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)), err == nil && stat.Mask&unix.STATX_BTIME != 0 && stat.Btime.Sec > 0
 }
 
-// dropCapabilities gives up what a child inherits from a service that has ambient capabilities in place of root.
-func dropCapabilities() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&header, &sets[0]); err != nil || sets[0].Permitted|sets[1].Permitted == 0 {
-		return err
-	}
-	sets = [2]unix.CapUserData{}
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets[0])), 0); errno != 0 {
-		return errno
-	}
-	return nil
+// startUnprivileged keeps a service's ambient capabilities from the child. They belong to the thread that forks.
+func startUnprivileged(command *exec.Cmd) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	// A kernel that refuses this has no ambient capabilities.
+	_ = unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)
+	return command.Start()
 }

@@ -4,6 +4,7 @@ package follow
 
 import (
 	"os"
+	"os/exec"
 	"time"
 )
 
@@ -11,4 +12,4 @@ func executable() (string, error) { return os.Executable() }
 
 func birth(*os.File) (time.Time, bool) { return time.Time{}, false }
 
-func dropCapabilities() error { return nil }
+func startUnprivileged(command *exec.Cmd) error { return command.Start() }
