@@ -26,6 +26,10 @@ const (
 	formatVersion = 1
 	// requestTimeout bounds one attempt, so that a dead server costs seconds.
 	requestTimeout = 4 * time.Second
+
+	leasesBucket, membersBucket = "leases", "members"
+	// relaxedKey marks a stream that an embedded server need not sync, wherever it is restored.
+	relaxedKey = "jobwatch_relaxed"
 )
 
 // Options say where the bus keeps its data.
@@ -198,10 +202,10 @@ func (b *Bus) prepare(ctx context.Context) (err error) {
 	if version != formatVersion {
 		return fmt.Errorf("the stored data has format %d, and this jobwatch reads format %d", version, formatVersion)
 	}
-	if b.leases, err = OpenKV[string](ctx, b, Bucket{Name: "leases", ephemeral: true}); err != nil {
+	if b.leases, err = OpenKV[string](ctx, b, Bucket{Name: leasesBucket, ephemeral: true}); err != nil {
 		return err
 	}
-	b.members, err = OpenKV[bool](ctx, b, Bucket{Name: "members", TTL: b.leaseTTL, ephemeral: true})
+	b.members, err = OpenKV[bool](ctx, b, Bucket{Name: membersBucket, TTL: b.leaseTTL, ephemeral: true})
 	return err
 }
 
@@ -227,8 +231,11 @@ func (b *Bus) Close() {
 // each write, which only the embedded server does: replicas are what keeps an external stream safe.
 func (b *Bus) ensureStream(ctx context.Context, config jetstream.StreamConfig, relaxed bool) error {
 	config.Replicas, config.AllowDirect = b.replicas, true
-	if relaxed && !b.external() && config.Storage == jetstream.FileStorage {
-		config.PersistMode = jetstream.AsyncPersistMode
+	if relaxed {
+		config.Metadata = map[string]string{relaxedKey: "yes"}
+		if !b.external() {
+			config.PersistMode = jetstream.AsyncPersistMode
+		}
 	}
 	err := retry(ctx, func(ctx context.Context) error {
 		_, err := b.js.CreateOrUpdateStream(ctx, config)

@@ -35,9 +35,10 @@ func (b *Bus) SetAuthenticator(a Authenticator) { b.door.authenticator.Store(&a)
 // door is the NATS server inside this process, which nodes connect to. It holds the data, or it
 // holds nothing and relays to the external cluster, so that nodes have the same rights either way.
 type door struct {
-	server *server.Server
-	conn   *nats.Conn
-	secret string
+	server      *server.Server
+	conn        *nats.Conn
+	secret      string
+	certificate []byte
 	// nodes is an account of their own. A node chooses where the reply to its publish goes,
 	// and there it cannot choose a subject that is stored.
 	nodes         atomic.Pointer[server.Account]
@@ -53,6 +54,9 @@ func openDoor(s Settings, dir string, log *zap.Logger) (*door, error) {
 		return nil, err
 	}
 	options.CustomClientAuthentication = d
+	if options.TLSConfig != nil {
+		d.certificate = options.TLSConfig.Certificates[0].Certificate[0]
+	}
 	if d.server, err = server.NewServer(options); err != nil {
 		return nil, fmt.Errorf("embedded NATS: %w", err)
 	}
@@ -177,12 +181,14 @@ func (d *door) relayTo(external *nats.Conn) error {
 type address struct {
 	URL   string `json:"url"`
 	Token string `json:"token"`
+	// Certificate is the server's own, if it uses TLS.
+	Certificate []byte `json:"certificate,omitempty"`
 }
 
 const addressFile = "nats.json"
 
 func (d *door) leaveAddress(dir string) error {
-	content, err := json.Marshal(address{URL: d.server.ClientURL(), Token: d.secret})
+	content, err := json.Marshal(address{URL: d.server.ClientURL(), Token: d.secret, Certificate: d.certificate})
 	if err != nil {
 		return err
 	}

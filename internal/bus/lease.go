@@ -152,6 +152,7 @@ func (l *Lease) during(ctx context.Context, wanted func() bool, work func(contex
 	defer cancel()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	_ = l.write(releasing, "") // A lease that is not released runs out.
+	l.renewed.Store(&time.Time{})
+	_, _ = l.bus.leases.Update(releasing, l.name, "", l.revision) // A lease that is not released runs out.
 	return err
 }

@@ -84,38 +84,3 @@ func (c *Cluster) cursorsFor(q Query) []*cursor {
 	}
 	return cursors
 }
-
-// Consume gives every batch to handle, in one process at a time, until ctx ends. When handle says
-// commit, the position is saved under the name. After a crash or an error, all since is given again.
-func (c *Cluster) Consume(ctx context.Context, name string, start func() (handle func(context.Context, *Batch) (commit bool, err error))) {
-	key := name + " of " + c.name
-	c.bus.Hold(ctx, key, func(ctx context.Context, lease *Lease) error {
-		saved, err := OpenKV[Positions](ctx, c.bus, Bucket{Name: "positions"})
-		if err != nil {
-			return err
-		}
-		from, err := saved.Once(ctx, key, nil)
-		if err != nil {
-			return err
-		}
-		reader, err := c.NewReader(ctx, from)
-		if err != nil {
-			return err
-		}
-		for handle := start(); ; {
-			batch, err := reader.Read(ctx)
-			if err != nil {
-				return err
-			}
-			commit, err := handle(ctx, batch)
-			if err == nil && commit {
-				if err = lease.Check(); err == nil {
-					err = saved.Put(ctx, key, reader.Positions())
-				}
-			}
-			if err != nil {
-				return err
-			}
-		}
-	})
-}

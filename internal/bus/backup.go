@@ -1,0 +1,176 @@
+package bus
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// A backup is backupMagic and then records: for each stream its description, and JetStream's own
+// snapshot of it in chunks. A last record shows that nothing is missing.
+const backupMagic = "jobwatch backup 1\n"
+
+type record struct {
+	Stream []byte
+	Chunk  []byte
+	Sum    uint32
+	Last   bool
+}
+
+func (r record) sum() uint32 {
+	return crc32.Update(crc32.ChecksumIEEE(r.Stream), crc32.IEEETable, r.Chunk)
+}
+
+// description is what JetStream says of a snapshot, and asks for to restore it.
+type description struct {
+	Config jetstream.StreamConfig `json:"config"`
+	State  json.RawMessage        `json:"state"`
+}
+
+// transferTimeout is how long JetStream may take over one step of a backup or a restore.
+const transferTimeout = 2 * time.Minute
+
+// Backup writes all that the installation has stored, secrets included. Its servers may be running.
+func Backup(ctx context.Context, o Options, w io.Writer) error {
+	if _, err := os.Stat(filepath.Join(o.Dir, "jetstream")); err != nil && len(o.Settings.URLs) == 0 {
+		return fmt.Errorf("%s is not a data directory of jobwatch: %w", o.Dir, err)
+	}
+	b, err := connect(ctx, o)
+	if errors.Is(err, errLocked) {
+		b, err = visit(o)
+	}
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	streams, err := b.lastingStreams(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := io.WriteString(w, backupMagic); err != nil {
+		return err
+	}
+	encoder := gob.NewEncoder(w)
+	write := func(r record) error {
+		r.Sum = r.sum()
+		return encoder.Encode(r)
+	}
+	for _, stream := range streams {
+		if err := b.backUp(ctx, stream, write); err != nil {
+			return fmt.Errorf("stream %s: %w", stream, err)
+		}
+	}
+	return write(record{Last: true})
+}
+
+// visit connects to the embedded server of the process that has the data directory.
+func visit(o Options) (*Bus, error) {
+	var running address
+	content, err := os.ReadFile(filepath.Join(o.Dir, addressFile))
+	if err = cmp.Or(err, json.Unmarshal(content, &running)); err != nil {
+		return nil, fmt.Errorf("finding the running server: %w", err)
+	}
+	options := []nats.Option{nats.Token(running.Token)}
+	if running.Certificate != nil {
+		// The very certificate is known, which says more than any name in it.
+		options = append(options, nats.Secure(&tls.Config{InsecureSkipVerify: true, VerifyConnection: func(c tls.ConnectionState) error {
+			if !bytes.Equal(c.PeerCertificates[0].Raw, running.Certificate) {
+				return errors.New("another server answers at its address")
+			}
+			return nil
+		}}))
+	}
+	b := newBus(o)
+	if b.conn, err = nats.Connect(running.URL, options...); err != nil {
+		return nil, fmt.Errorf("reaching the running server: %w", err)
+	}
+	if b.js, err = jetstream.New(b.conn); err != nil {
+		b.Close()
+	}
+	return b, err
+}
+
+// lastingStreams lists jobwatch's streams but for the leases. Their order makes a backup of a running
+// service look like a crash: first the snapshots, then the events since, and last what came of them.
+func (b *Bus) lastingStreams(ctx context.Context) ([]string, error) {
+	var all []string
+	err := retry(ctx, func(ctx context.Context) error {
+		listing := b.js.StreamNames(ctx)
+		all = nil
+		for name := range listing.Name() {
+			all = append(all, name)
+		}
+		return listing.Err()
+	})
+	slices.Sort(all)
+	var streams []string
+	for _, kind := range []string{"OBJ_", "", "KV_"} {
+		for _, stream := range all {
+			if name, ours := strings.CutPrefix(stream, kind+streamPrefix); ours && name != leasesBucket && name != membersBucket {
+				streams = append(streams, stream)
+			}
+		}
+	}
+	return streams, err
+}
+
+func (b *Bus) backUp(ctx context.Context, stream string, write func(record) error) error {
+	chunks, err := b.conn.SubscribeSync(b.conn.NewInbox())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = chunks.Unsubscribe() }() // It fails only on a closed connection.
+	request := fmt.Appendf(nil, `{"deliver_subject":%q,"no_consumers":true}`, chunks.Subject)
+	described, err := b.ask(ctx, "$JS.API.STREAM.SNAPSHOT."+stream, request)
+	if err != nil {
+		return err
+	}
+	for err = write(record{Stream: described}); err == nil; {
+		step, cancel := context.WithTimeout(ctx, transferTimeout)
+		chunk, waitErr := chunks.NextMsgWithContext(step)
+		cancel()
+		if waitErr != nil {
+			return waitErr
+		}
+		if len(chunk.Data) == 0 {
+			if status := chunk.Header.Get("Status"); status != "" && status != "204" {
+				return fmt.Errorf("the snapshot broke off: %s %s", status, chunk.Header.Get("Description"))
+			}
+			return nil
+		}
+		if err = write(record{Chunk: chunk.Data}); err == nil && chunk.Reply != "" {
+			err = chunk.Respond(nil)
+		}
+	}
+	return err
+}
+
+// ask makes a request of JetStream that its Go client does not offer.
+func (b *Bus) ask(ctx context.Context, subject string, request []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	reply, err := b.conn.RequestWithContext(ctx, subject, request)
+	if err != nil {
+		return nil, err
+	}
+	var answer struct{ Error *jetstream.APIError }
+	if json.Unmarshal(reply.Data, &answer) == nil && answer.Error != nil {
+		return nil, answer.Error
+	}
+	return reply.Data, nil
+}
