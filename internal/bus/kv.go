@@ -22,8 +22,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrConflict means that the key is not at the revision that a write expected.
 	ErrConflict = errors.New("changed by another writer")
-	// ErrDamaged means that an object is not what was put.
-	ErrDamaged = errors.New("the stored object is damaged")
+	// ErrDamaged means that a value or an object is not what was put.
+	ErrDamaged = errors.New("what was stored is damaged")
 	// ErrUnstorable means that the value is too large, or has no JSON form. Trying again will not help.
 	ErrUnstorable = errors.New("the value cannot be stored")
 )
@@ -257,7 +257,7 @@ func newEntry[T any](key string, data []byte, revision uint64) (entry Entry[T], 
 		err = json.Unmarshal(data, &entry.Value)
 	}
 	if err != nil {
-		return entry, fmt.Errorf("the value of %q is damaged: %w", entry.Key, err)
+		return entry, fmt.Errorf("%w: key %q: %w", ErrDamaged, entry.Key, err)
 	}
 	return entry, nil
 }

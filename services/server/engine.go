@@ -131,7 +131,7 @@ func (r *runner) apply(batch *bus.Batch) {
 				r.ledger.note(r.engine.Apply(waiting))
 				waiting, jobsChanged = waiting[:0], false
 			}
-			if known, holds := runsOn(r.engine, e.Job, e.Attempt, sender); known && !holds {
+			if known, holds := r.engine.RunsOn(e.Job, e.Attempt, sender); known && !holds {
 				batch.Dropped.Forbidden++
 				r.complain.Do(func() {
 					r.log.Warn("a node reported a job that is not on it", zap.String("node", sender), zap.String("job", e.Job))
@@ -143,15 +143,6 @@ func (r *runner) apply(batch *bus.Batch) {
 		waiting = append(waiting, *e)
 	}
 	r.ledger.note(r.engine.Apply(waiting))
-}
-
-func runsOn(e any, job string, attempt int, node string) (known, holds bool) {
-	if e, ok := e.(interface {
-		RunsOn(string, int, string) (bool, bool)
-	}); ok {
-		return e.RunsOn(job, attempt, node)
-	}
-	return false, false
 }
 
 // chore is periodic work whose cost grows with the cluster. It is done less often where it takes long.

@@ -23,6 +23,7 @@ type ledger struct {
 	log     *zap.Logger
 
 	deliveries []alerting.Delivery
+	amendments []alerting.Amendment
 	incidents  map[string]alerting.Incident
 	jobs       map[string]engine.Job
 	silences   map[string]alerting.Silence
@@ -39,6 +40,7 @@ func newLedger(c *Cluster, lease *bus.Lease, log *zap.Logger) *ledger {
 
 func (l *ledger) note(out engine.Output) {
 	l.deliveries = append(l.deliveries, out.Deliveries...)
+	l.amendments = append(l.amendments, out.Amendments...)
 	for _, incident := range out.Incidents {
 		l.incidents[incident.ID] = incident
 	}
@@ -51,7 +53,7 @@ func (l *ledger) note(out engine.Output) {
 }
 
 func (l *ledger) settled() bool {
-	return len(l.deliveries)+len(l.incidents)+len(l.jobs)+len(l.silences) == 0 && l.sentThrough.IsZero()
+	return len(l.deliveries)+len(l.amendments)+len(l.incidents)+len(l.jobs)+len(l.silences) == 0 && l.sentThrough.IsZero()
 }
 
 // rebuild prepares for an engine that has lost its state. The open incidents that it does not find again are closed.
@@ -82,8 +84,15 @@ func (l *ledger) store(ctx context.Context, repeat bool) error {
 		return nil
 	}
 	l.sentThrough = time.Time{}
-	if err := flush(l, "incident", l.incidents, func(i alerting.Incident) error { return l.putIncident(ctx, i) }); err != nil {
+	if err := flush(l, "incident", l.incidents, func(incident alerting.Incident) error {
+		return l.changeIncident(ctx, incident.ID, func(stored *alerting.Incident) { *stored = incident })
+	}); err != nil {
 		return err
+	}
+	for ; len(l.amendments) > 0; l.amendments = l.amendments[1:] {
+		if err := l.write("mark", l.amendments[0].Incident, func() error { return l.amend(ctx, l.amendments[0]) }); err != nil {
+			return err
+		}
 	}
 	if err := flush(l, "job", l.jobs, func(job engine.Job) error { return l.cluster.PutJob(ctx, job) }); err != nil {
 		return err
@@ -112,22 +121,37 @@ func (l *ledger) write(what, key string, put func() error) error {
 		return err
 	}
 	err := put()
-	if errors.Is(err, bus.ErrUnstorable) || errors.Is(err, bus.ErrNotFound) {
+	if errors.Is(err, bus.ErrUnstorable) || errors.Is(err, bus.ErrNotFound) || errors.Is(err, bus.ErrDamaged) {
 		l.log.Error("cannot store this "+what, zap.String("id", key), zap.Error(err))
 		return nil
 	}
 	return err
 }
 
-// putIncident writes against a revision that was read under the lease. A process that freezes
+func (l *ledger) amend(ctx context.Context, amendment alerting.Amendment) error {
+	incident, err := l.cluster.Incident(ctx, amendment.Incident)
+	if err != nil {
+		return err
+	}
+	return l.changeIncident(ctx, incident.ID, func(stored *alerting.Incident) { stored.AddMark(amendment.Mark) })
+}
+
+// changeIncident writes against a revision that was read under the lease. A process that freezes
 // at any point of it cannot, on waking, overwrite what its successor has stored.
-func (l *ledger) putIncident(ctx context.Context, incident alerting.Incident) error {
+func (l *ledger) changeIncident(ctx context.Context, id string, change func(*alerting.Incident)) error {
 	for {
-		stored, _ := l.cluster.Incidents.Get(ctx, incident.ID) // With no readable value, it is simply replaced.
+		stored, _ := l.cluster.Incidents.Get(ctx, id) // One that is missing or unreadable is simply replaced.
 		if err := cmp.Or(ctx.Err(), l.lease.Check()); err != nil {
 			return err
 		}
-		if _, err := l.cluster.Incidents.Update(ctx, incident.ID, incident, stored.Revision); !errors.Is(err, bus.ErrConflict) {
+		change(&stored.Value)
+		var err error
+		if stored.Revision == 0 {
+			_, err = l.cluster.Incidents.Create(ctx, id, stored.Value)
+		} else {
+			_, err = l.cluster.Incidents.Update(ctx, id, stored.Value, stored.Revision)
+		}
+		if !errors.Is(err, bus.ErrConflict) {
 			return err
 		}
 		time.Sleep(10 * time.Millisecond) // A replica gave an old revision.

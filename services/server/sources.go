@@ -34,15 +34,19 @@ func (s *Service) startSources() {
 			return nil
 		})
 	})
+	s.Go(func(ctx context.Context) { _ = s.withSources(ctx, s.followLogs) })
 	if watch := s.Settings().Server.WatchHost; watch != nil && *watch || watch == nil && hasGPUs() {
 		s.Go(s.watchHost)
 	}
 }
 
 func (s *Service) watchHost(ctx context.Context) {
-	host := ingest.Host{Node: shortHostname(), Proc: "/proc", Sys: "/sys"}
+	agent := s.Settings().Agent
+	host := ingest.Host{Node: cmp.Or(agent.Node, shortHostname()), Proc: agent.Proc, Sys: agent.Sys}
 	_ = s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
-		s.poll(ctx, collect.Poller{Sources: sources.OfNode(settings, host), Node: host.Node, Publish: s.Home.Local(host.Node).Publish})
+		s.poll(ctx, collect.Poller{
+			Sources: sources.OfNode(settings, host), Node: host.Node, Interval: agent.Interval, Publish: s.Home.Local(host.Node).Publish,
+		})
 		return nil
 	})
 }
