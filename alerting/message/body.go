@@ -20,11 +20,11 @@ func headline(f event.Finding) string {
 }
 
 func (w wording) verdict() string {
-	var cause, blame, history string
+	var cause, blame, history, past string
 	// A job's lone symptom is not its own cause, and the title has already said it.
 	explains := slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind != w.cause.Kind })
 	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(w.Title, w.cause.Headline)) {
-		cause = sentence("Probable cause: " + headline(w.cause))
+		cause = sentence(strings.TrimSuffix("Probable cause: "+headline(w.cause)+", "+w.Hint, ", "))
 	}
 	suspected := slices.ContainsFunc(w.Jobs, func(j alerting.Job) bool { return j.Job == w.cause.Suspect })
 	switch {
@@ -41,41 +41,56 @@ func (w wording) verdict() string {
 	if w.Repeats > 0 {
 		history = "The same device was the cause of " + count(w.Repeats, "earlier incident") + " in the last 90 days."
 	}
-	return sentences(cause, blame, history)
+	// The evidence that follows is in the present tense.
+	if w.Outcome == alerting.OutcomeRecovered && len(w.Findings) > 0 {
+		past = "This is how it looked while it lasted:"
+	}
+	return sentences(cause, blame, history, past)
 }
 
-// evidence gives one finding of each kind before it gives a second of any.
+// evidence gives one finding of each kind before it gives a second of any, and says nothing twice.
 func (w wording) evidence() []string {
-	var firsts, others []string
+	var firsts, others []event.Finding
 	kinds, said := map[event.Kind]bool{}, map[string]bool{"": true}
-	several := len(w.Jobs) > 1 || len(w.nodes()) > 1
 	for _, f := range w.Findings {
-		text := cmp.Or(f.Summary, headline(f))
-		if subject := cmp.Or(f.Job, f.Node); several && text != "" && !strings.Contains(text, subject) {
-			if f.Job != "" {
-				subject = "Job " + subject
-			}
-			text = subject + ": " + text
-		}
-		if said[text] {
+		switch f.Summary = cmp.Or(f.Summary, headline(f)); {
+		case said[f.Summary]:
 			continue
+		case kinds[f.Kind]:
+			others = append(others, f)
+		default:
+			firsts = append(firsts, f)
 		}
-		if kinds[f.Kind] {
-			others = append(others, text)
-		} else {
-			firsts = append(firsts, text)
-		}
-		kinds[f.Kind], said[text] = true, true
+		kinds[f.Kind], said[f.Summary] = true, true
 	}
-	all := append(firsts, others...)
-	shown := all[:min(len(all), maxEvidence)]
-	for i := range shown {
-		shown[i] = sentence(shown[i])
+	var lines []string
+	for _, f := range append(firsts, others...)[:min(len(firsts)+len(others), maxEvidence)] {
+		lines = append(lines, sentence(w.label(f)+f.Summary))
 	}
-	if rest := len(all) - len(shown); rest > 0 {
-		shown = append(shown, "And "+count(rest, "more finding")+".")
+	if rest := len(w.Findings) + w.MoreFindings - len(lines); rest > 0 && len(lines) > 0 {
+		lines = append(lines, "And "+count(rest, "more finding")+".")
 	}
-	return shown
+	return lines
+}
+
+// label says what a finding is about, where the incident has others that it could be taken for.
+func (w wording) label(f event.Finding) string {
+	switch rival := func(g event.Finding) bool { return g.Job == "" && (g.Node != f.Node || g.Device != f.Device) }; {
+	case f.Job != "" && len(w.Jobs) > 1:
+		return "Job " + f.Job + ": "
+	case f.Job == "" && place(f, f.Node) != "" && slices.ContainsFunc(w.Findings, rival):
+		return place(f, f.Node) + ": "
+	}
+	return ""
+}
+
+// place names a finding's device on some nodes.
+func place(f event.Finding, nodes string) string {
+	device := f.Device
+	if device != "" && (f.Family == event.FamilyGPU || f.Job != "" && f.Family == "") {
+		device = "GPU " + device
+	}
+	return strings.Join(distinct([]string{device, nodes}), " on ")
 }
 
 func (w wording) quote() string {
@@ -97,7 +112,7 @@ func (w wording) facts() []Fact {
 	if len(w.Jobs) == 1 {
 		add("Job", describe(w.Jobs[0]))
 	} else if len(w.Jobs) > 1 {
-		add("Jobs", fmt.Sprint(len(w.Jobs)))
+		add("Jobs", fmt.Sprint(len(w.Jobs)+w.MoreJobs))
 	}
 	add("Where", w.where())
 	add("When", w.period())
@@ -136,15 +151,11 @@ func (w wording) nodes() []string {
 }
 
 func (w wording) where() string {
-	device := w.cause.Device
-	if device != "" && (w.cause.Family == event.FamilyGPU || w.cause.Job != "" && w.cause.Family == "") {
-		device = "GPU " + device
-	}
-	place := strings.Join(distinct([]string{device, listed(w.nodes(), 4)}), " on ")
+	where := place(w.cause, listed(w.nodes(), 4))
 	if w.cause.Rank != nil {
-		place = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *w.cause.Rank, place), ", ")
+		where = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *w.cause.Rank, where), ", ")
 	}
-	return place
+	return where
 }
 
 func (w wording) lastStep() string {
@@ -199,19 +210,21 @@ func (w wording) jobList() []Item {
 		}
 		items = append(items, Item{Text: text})
 	}
-	if rest := len(jobs) - len(items); rest > 0 {
+	if rest := len(jobs) + w.MoreJobs - len(items); rest > 0 {
 		items = append(items, Item{Text: "And " + count(rest, "more job") + "."})
 	}
 	return items
 }
 
 func (w wording) next(library *runbooks.Library) string {
-	operator := w.delivery.Viewer.Operator
+	// An operator whose own job has a bug needs an owner's advice.
+	viewer := w.delivery.Viewer
+	operator := viewer.Operator && (w.Infrastructure || !slices.ContainsFunc(w.Jobs, func(j alerting.Job) bool { return j.User != "" && j.User == viewer.User }))
 	switch {
 	case w.Outcome == alerting.OutcomeRecovered && operator && w.Repeats > 0:
 		return "Nothing is urgent, but this fault keeps coming back: have the device looked at."
 	case w.Outcome == alerting.OutcomeRecovered:
-		return "Nothing to do now. You will be told if it comes back."
+		return "There is nothing to do."
 	case w.Outcome == alerting.OutcomeJobEnded && !w.crashed() && !operator:
 		return "Check the job's output and its last checkpoint, and read the runbook before you resubmit."
 	case library == nil:

@@ -146,8 +146,11 @@ func TestDigestPutsTheWorstFirst(t *testing.T) {
 }
 
 func TestACrowdStaysShort(t *testing.T) {
-	text := mt.Composer(t).Compose(mt.Crowded(owner, alerting.ReasonOpened, "x")).Text()
-	mt.Contains(t, text, "And 496 more findings.", "And 192 more jobs.")
+	d := mt.Crowded(owner, alerting.ReasonOpened, "x")
+	d.Incident.MoreJobs, d.Incident.MoreFindings, d.Incident.Hint = 100, 1000, "which points at one switch"
+	d.Incident.Findings[499] = event.Finding{Kind: event.TrainingStalled, Job: "7", Summary: "No step for 70 s."}
+	text := mt.Composer(t).Compose(d).Text()
+	mt.Contains(t, text, "one switch", "- x on 0x: x.\n- Job 7: No step for 70 s.\n- And 1498 more findings.", "Jobs: 300", "And 292 more jobs.")
 	if lines := strings.Count(text, "\n"); lines > 45 {
 		t.Errorf("%d lines:\n%s", lines, text)
 	}
