@@ -2,6 +2,8 @@ package sources
 
 import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/collectives"
+	"github.com/jobwatch-hpc/jobwatch/ingest/scalars"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 )
 
@@ -12,5 +14,8 @@ type ModelSettings struct {
 }
 
 func modelFormats(s Settings) []ingest.Format {
-	return []ingest.Format{trainlog.Format(s.Model.Logs)}
+	logs := s.Model.Logs
+	return []ingest.Format{
+		scalars.TensorBoard(logs), scalars.JSON(logs), collectives.Profiler(), collectives.NCCLTests(logs), scalars.CSV(logs), trainlog.Format(logs),
+	}
 }

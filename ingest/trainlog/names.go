@@ -87,7 +87,7 @@ func wordsOf(name string) []string {
 		spaced.WriteRune(unicode.ToLower(c))
 		last = c
 	}
-	return strings.FieldsFunc(spaced.String(), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) })
+	return strings.FieldsFunc(strings.ReplaceAll(spaced.String(), "loss", " loss"), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) })
 }
 
 // clauseOf drops what a logger or an earlier phrase put before the name itself.
@@ -110,7 +110,8 @@ func interpret(s Settings, text string) *meaning {
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
 	m.plainLabel = len(without(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)) == 0
 	named := func(name string) bool {
-		return name != "" && (slices.Equal(wordsOf(name), words) || slices.Equal(wordsOf(name), all))
+		name = strings.Join(wordsOf(name), "")
+		return name != "" && (name == strings.Join(words, "") || name == strings.Join(all, ""))
 	}
 	switch {
 	case len(words) == 0:

@@ -187,7 +187,7 @@ func (s *series) choose(r *record, level tier) bool {
 // takeProgress reads a counter without a loss. Alone it counts once it has risen a few times, unlike a setting or a script's "Step 1/4".
 func (s *series) takeProgress(r *record, ln line) bool {
 	c := r.count
-	if c.name.role != roleStep && r.epoch.name == nil || c.name.score == scoreMinor && !c.unnamed() || at(ln.text, 1) == ' ' && !r.timing && c.total == 0 {
+	if c.name.role != roleStep && (r.epoch.name == nil || c.total == 0) || c.name.score == scoreMinor && !c.unnamed() || at(ln.text, 1) == ' ' && !r.timing && c.total == 0 {
 		return false
 	}
 	if c.at <= s.header.at || s.header.name != c.name {

@@ -1,0 +1,148 @@
+package trainlog
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Columns reads a table of metrics, by the same names and counters as the lines of a log.
+type Columns struct {
+	log *Log
+	// meanings has an entry for each column that is read.
+	meanings map[int]*meaning
+	// held is the step being gathered: loggers spread one step over several rows.
+	held, row record
+	rows      int64
+	// Planned is the number of the last step, for a table that states it.
+	Planned int64
+}
+
+// Relevant reports whether a column of this name could be read.
+func (s Settings) Relevant(name string) bool {
+	role := interpret(s, name).role
+	return role != roleNone && role != roleOtherLoss
+}
+
+// IsHeader reports whether the names are those of a table with a training loss and a counter.
+func (s Settings) IsHeader(names []string) bool {
+	prose := func(name string) bool { return strings.ContainsAny(name, "={") || strings.Contains(name, ": ") }
+	if len(names) < 2 || !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "loss") || s.Loss != "" }) {
+		return false
+	}
+	var loss, counter bool
+	for _, name := range names {
+		if prose(name) && !strings.Contains(name, " - ") {
+			return false
+		}
+		m := interpret(s, name)
+		loss = loss || m.role == roleLoss
+		counter = counter || (m.role == roleStep || m.role == roleEpoch) && (m.score > scoreMinor || m.key == "batch")
+	}
+	return loss && counter
+}
+
+// NewColumns chooses the best column for each signal: of equals, the first.
+func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Event)) *Columns {
+	type slot struct {
+		role   role
+		signal event.Signal
+	}
+	c := &Columns{log: New(s, Options{Job: file.Job, Zone: file.Zone}, emit), meanings: map[int]*meaning{}}
+	best := map[slot]int{}
+	for column, name := range names {
+		m := interpret(s, name)
+		if m.role == roleNone || m.role == roleOtherLoss || m.role == roleRunTime || m.aside && !m.training {
+			continue
+		}
+		if earlier, taken := best[slot{m.role, m.signal}]; taken {
+			if m.score <= c.meanings[earlier].score {
+				continue
+			}
+			delete(c.meanings, earlier)
+		}
+		best[slot{m.role, m.signal}], c.meanings[column] = column, m
+	}
+	return c
+}
+
+// Reads reports whether the column is one of those chosen.
+func (c *Columns) Reads(column int) bool { return c.meanings[column] != nil }
+
+// Set gives the current row a number.
+func (c *Columns) Set(column int, number float64) {
+	m, r := c.meanings[column], &c.row
+	counts := number >= 0 && number <= maxStep && number == math.Trunc(number)
+	switch {
+	case m == nil:
+	case m.role == roleLoss:
+		r.values.Set(event.Loss, number)
+	case m.role == roleSignal && isDuration(m.signal) && m.unit > 0:
+		r.values.Set(m.signal, number*m.unit)
+	case m.role == roleSignal:
+		r.values.Set(m.signal, number)
+	case m.role == roleRate:
+		if _, known := r.values.Get(event.StepSeconds); !known {
+			r.values.Set(event.StepSeconds, 1/number)
+		}
+	case m.role == roleTime && m.unit > 0 && number < 1e9:
+		r.takeTime(m, number*m.unit, false)
+	case m.role == roleTime:
+		r.takeTime(m, number, number == math.Trunc(number) && number < 1e12)
+	case m.role == roleStep && counts:
+		r.count = count{name: m, at: int64(number)}
+	case m.role == roleEpoch && counts && number < 1<<20:
+		r.epoch = count{name: m, at: int64(number)}
+	case m.role == roleRank && counts && number <= event.MaxRank:
+		r.rank = int(number)
+	}
+}
+
+// SetText gives the current row a cell that is no number, and reports whether it was a time.
+func (c *Columns) SetText(column int, text string) bool {
+	if m := c.meanings[column]; m == nil || m.role != roleTime {
+		return false
+	}
+	c.row.stamp = c.log.stampOf(line{text: []byte(text)})
+	return c.row.stamp.found()
+}
+
+// EndRow takes the current row, or drops it.
+func (c *Columns) EndRow(keep bool) {
+	r := c.row
+	c.row = record{}
+	if !keep || len(r.values) == 0 {
+		return
+	}
+	c.rows++
+	if r.count.name == nil {
+		r.count, r.epoch = r.epoch, count{}
+	}
+	if r.count.name == nil {
+		r.count = count{name: &meaning{role: roleStep}, at: c.rows}
+	}
+	repeats := slices.ContainsFunc(r.values, func(v event.Value) bool { _, has := c.held.values.Get(v.Signal); return has })
+	if h := &c.held; h.count.name != nil && h.count.at == r.count.at && h.rank == r.rank && !repeats {
+		h.values = append(h.values, r.values...)
+		return
+	}
+	c.Close()
+	c.held = r
+}
+
+// Close emits the last step.
+func (c *Columns) Close() {
+	if c.held.count.name == nil {
+		return
+	}
+	if c.held.rank == 0 {
+		c.held.rank = noRank
+	}
+	e := c.log.series.step(&c.held, line{})
+	e.PlannedSteps = c.Planned
+	c.log.send(e)
+	c.held = record{}
+}
