@@ -107,7 +107,7 @@ func newBus(o Options) *Bus {
 func (b *Bus) external() bool { return len(b.settings.URLs) > 0 }
 
 func (b *Bus) embed(dir string) (err error) {
-	if b.unlock, err = lockDir(dir); err != nil {
+	if b.unlock, err = LockDir(dir); err != nil {
 		return err
 	}
 	if b.door, err = openDoor(b.settings, dir, b.log); err != nil {

@@ -11,8 +11,8 @@ import (
 // errLocked means that a running server has the data directory.
 var errLocked = errors.New("another jobwatch is using this data directory")
 
-// lockDir keeps other processes out of the directory until the result is called, or this one dies.
-func lockDir(dir string) (unlock func(), err error) {
+// LockDir keeps other processes out of the directory until the result is called, or this one dies.
+func LockDir(dir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}

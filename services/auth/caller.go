@@ -27,6 +27,8 @@ const (
 	RoleLogin Role = "login"
 	// RoleJoin can only be traded for a node's credential.
 	RoleJoin Role = "join"
+	// RolePrometheus can only use the remote write route.
+	RolePrometheus Role = "prometheus"
 )
 
 const maxAccounts = 1000
@@ -79,8 +81,8 @@ func (c Caller) String() string {
 // Validate says why no token can stand for the caller.
 func (c Caller) Validate() error {
 	switch {
-	case !c.IsPerson() && !c.IsNode() && c.Role != RoleJoin:
-		return fmt.Errorf("unknown role %.40q: use operator, user, node, login or join", c.Role)
+	case !c.IsPerson() && !c.IsNode() && c.Role != RoleJoin && c.Role != RolePrometheus:
+		return fmt.Errorf("unknown role %.40q: use operator, user, node, login, join or prometheus", c.Role)
 	case c.IsPerson() != (c.User != ""):
 		return errors.New("the token of a user or an operator needs a user name, and no other takes one")
 	case c.IsNode() != (c.Node != ""):

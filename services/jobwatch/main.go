@@ -10,6 +10,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
 )
 
 // The exit statuses.
@@ -19,6 +21,7 @@ const (
 )
 
 func main() {
+	follow.RunIfChild()
 	os.Exit(execute(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 

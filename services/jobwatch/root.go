@@ -36,6 +36,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		Example: `  jobwatch run -- python train.py    # watch one command, with no server
   jobwatch serve                     # watch the whole cluster
   jobwatch inspect slurm-4242.out    # see what jobwatch reads from a file`,
+		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: a.start,
@@ -46,6 +47,11 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		title    string
 		commands []*cobra.Command
 	}{
+		{"Watch:", []*cobra.Command{a.run(), a.serve(), a.agent()}},
+		{"Jobs and incidents:", []*cobra.Command{
+			a.incidents(), a.jobs(), a.subscribe(), a.unsubscribe(), a.ack(), a.silence(), a.route(), a.runbook(), a.send(),
+		}},
+		{"Operate:", []*cobra.Command{a.token(), a.doctor(), a.backup(), a.restore(), a.version()}},
 		{"Files:", []*cobra.Command{a.inspect(), a.replay()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -7,6 +7,8 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
 // printable keeps text from outside from steering the terminal or breaking a table.
@@ -43,4 +45,20 @@ func writeTable(out io.Writer, rows [][]string) error {
 		fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
 	return table.Flush()
+}
+
+// list prints a table under its heading, or says on standard error that it is empty.
+func (a *app) list(rows [][]string, empty string) error {
+	if len(rows) == 1 {
+		fmt.Fprintln(a.stderr, empty)
+		return nil
+	}
+	return writeTable(a.stdout, rows)
+}
+
+func stampOf(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return "-"
+	}
+	return stamp(t.AsTime())
 }

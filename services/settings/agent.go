@@ -1,10 +1,15 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
 )
 
 // Agent holds the keys under "agent". The interval and the roots also apply to `jobwatch run`.
@@ -51,4 +56,12 @@ func (a Agent) Validate() error {
 		}
 	}
 	return nil
+}
+
+// Host is the machine that the sources read, under the first name that is set: the one given, the
+// one in the settings, or the host's own without its domain.
+func (a Agent) Host(node string) ingest.Host {
+	hostname, _ := os.Hostname()
+	short, _, _ := strings.Cut(hostname, ".")
+	return ingest.Host{Node: cmp.Or(node, a.Node, short, "localhost"), Proc: a.Proc, Sys: a.Sys}
 }

@@ -1190,9 +1190,12 @@ func (x *RouteResponse) GetShadow() bool {
 }
 
 type Route struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Recipient     *Recipient             `protobuf:"bytes,1,opt,name=recipient,proto3" json:"recipient,omitempty"`
-	Why           string                 `protobuf:"bytes,2,opt,name=why,proto3" json:"why,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Recipient *Recipient             `protobuf:"bytes,1,opt,name=recipient,proto3" json:"recipient,omitempty"`
+	Why       string                 `protobuf:"bytes,2,opt,name=why,proto3" json:"why,omitempty"`
+	// The least severity that they hear of, and the only kinds unless that is empty.
+	Severity      string   `protobuf:"bytes,3,opt,name=severity,proto3" json:"severity,omitempty"`
+	Kinds         []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1239,6 +1242,20 @@ func (x *Route) GetWhy() string {
 		return x.Why
 	}
 	return ""
+}
+
+func (x *Route) GetSeverity() string {
+	if x != nil {
+		return x.Severity
+	}
+	return ""
+}
+
+func (x *Route) GetKinds() []string {
+	if x != nil {
+		return x.Kinds
+	}
+	return nil
 }
 
 type GetStatusRequest struct {
@@ -1508,10 +1525,12 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"S\n" +
 	"\rRouteResponse\x12*\n" +
 	"\x06routes\x18\x01 \x03(\v2\x12.jobwatch.v1.RouteR\x06routes\x12\x16\n" +
-	"\x06shadow\x18\x02 \x01(\bR\x06shadow\"O\n" +
+	"\x06shadow\x18\x02 \x01(\bR\x06shadow\"\x81\x01\n" +
 	"\x05Route\x124\n" +
 	"\trecipient\x18\x01 \x01(\v2\x16.jobwatch.v1.RecipientR\trecipient\x12\x10\n" +
-	"\x03why\x18\x02 \x01(\tR\x03why\",\n" +
+	"\x03why\x18\x02 \x01(\tR\x03why\x12\x1a\n" +
+	"\bseverity\x18\x03 \x01(\tR\bseverity\x12\x14\n" +
+	"\x05kinds\x18\x04 \x03(\tR\x05kinds\",\n" +
 	"\x10GetStatusRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"\x94\x01\n" +
 	"\x11GetStatusResponse\x12\x18\n" +

@@ -26,7 +26,7 @@ const (
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// operator, user, node, login (a node that vouches for any user) or join.
+	// operator, user, node, login (a node that vouches for any user), join or prometheus.
 	Role          string                 `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
 	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
 	Accounts      []string               `protobuf:"bytes,4,rep,name=accounts,proto3" json:"accounts,omitempty"`
@@ -148,7 +148,7 @@ type CreateTokenRequest struct {
 	Accounts []string `protobuf:"bytes,3,rep,name=accounts,proto3" json:"accounts,omitempty"`
 	Cluster  string   `protobuf:"bytes,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Node     string   `protobuf:"bytes,5,opt,name=node,proto3" json:"node,omitempty"`
-	// By default 90 days for a person, one day for a join token, and no end for a node.
+	// By default 90 days for a person, one day for a join token, and no end for a machine.
 	Lifetime      *durationpb.Duration `protobuf:"bytes,6,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

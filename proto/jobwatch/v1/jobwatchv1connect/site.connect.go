@@ -74,7 +74,7 @@ type SiteServiceClient interface {
 	ListSilences(context.Context, *connect.Request[v1.ListSilencesRequest]) (*connect.Response[v1.ListSilencesResponse], error)
 	// EndSilence ends a silence early.
 	EndSilence(context.Context, *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error)
-	// ListJobs lists the runs that the caller may see. A node sees those that it holds.
+	// ListJobs lists the runs that have not ended and that the caller may see. A node sees those that it holds.
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
@@ -236,7 +236,7 @@ type SiteServiceHandler interface {
 	ListSilences(context.Context, *connect.Request[v1.ListSilencesRequest]) (*connect.Response[v1.ListSilencesResponse], error)
 	// EndSilence ends a silence early.
 	EndSilence(context.Context, *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error)
-	// ListJobs lists the runs that the caller may see. A node sees those that it holds.
+	// ListJobs lists the runs that have not ended and that the caller may see. A node sees those that it holds.
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)

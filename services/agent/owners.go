@@ -1,0 +1,108 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/socket"
+)
+
+const (
+	ownerFresh = time.Minute
+	// ownerKept is how long an answer outlives its job's last report.
+	ownerKept  = time.Hour
+	askTimeout = 5 * time.Second
+)
+
+// owners remembers the server's word on who may report for which job. While the server is away, its last word holds.
+type owners struct {
+	client *api.Client
+
+	mu    sync.Mutex
+	known map[claim]proof
+}
+
+type claim struct {
+	uid int
+	job string
+}
+
+type proof struct {
+	run   *jobs.Run
+	asked time.Time
+}
+
+// check returns the job's run, if it is the peer's and holds this node.
+func (o *owners) check(ctx context.Context, peer socket.Peer, job string, attempt int) (*jobs.Run, error) {
+	if job == "" {
+		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("name a job"))
+	}
+	key := claim{peer.UID, job}
+	o.mu.Lock()
+	last, proven := o.known[key]
+	proven = proven && attempt <= last.run.Attempt
+	fresh := proven && time.Since(last.asked) < ownerFresh
+	if proven && !fresh {
+		// The job's other ranks go on with the old answer while this one asks.
+		o.known[key] = proof{last.run, time.Now()}
+	}
+	o.mu.Unlock()
+	if fresh {
+		return last.run, nil
+	}
+	run, err := o.ask(ctx, peer, job)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	maps.DeleteFunc(o.known, func(_ claim, p proof) bool { return time.Since(p.asked) > ownerKept })
+	switch {
+	case connect.CodeOf(err) == connect.CodeNotFound:
+		delete(o.known, key)
+		return nil, connect.NewError(connect.CodeNotFound, errors.New(api.Reason(err)))
+	case err != nil && proven:
+		return last.run, nil
+	case err != nil:
+		return nil, serverAway()
+	case attempt > run.Attempt:
+		return nil, connect.NewError(connect.CodeNotFound, errors.New("the scheduler has not reported this attempt yet"))
+	}
+	o.known[key] = proof{run, time.Now()}
+	return run, nil
+}
+
+func (o *owners) ask(ctx context.Context, peer socket.Peer, job string) (*jobs.Run, error) {
+	request := connect.NewRequest(&v1.ListJobsRequest{Job: job})
+	api.Vouch(request.Header(), peer.User, peer.UID)
+	runs, err := listRuns(ctx, o.client, request)
+	if err != nil {
+		return nil, err
+	}
+	if len(runs) != 1 {
+		return nil, errors.New("the server did not name one run")
+	}
+	return &runs[0], nil
+}
+
+func listRuns(ctx context.Context, client *api.Client, request *connect.Request[v1.ListJobsRequest]) ([]jobs.Run, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	response, err := client.ListJobs(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	runs := make([]jobs.Run, len(response.Msg.Jobs))
+	for i, job := range response.Msg.Jobs {
+		if err := json.Unmarshal([]byte(job.Line), &runs[i]); err != nil {
+			return nil, err
+		}
+	}
+	return runs, nil
+}

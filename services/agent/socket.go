@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+	"go.uber.org/zap"
+
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/socket"
+)
+
+// handler serves the socket. Reports are packed here, and every other call goes to the server, which decides.
+func (a *agent) handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /{service}/{method}", a.passOn)
+	mux.HandleFunc("POST /hook", a.hook)
+	// A login node holds no jobs, so the bus would take no reports from it.
+	if !a.credential.Login {
+		const procedure = jobwatchv1connect.JobServiceReportProcedure
+		mux.Handle("POST "+procedure, connect.NewUnaryHandler(procedure, a.report, api.HandlerOptions()))
+	}
+	return http.MaxBytesHandler(mux, api.MaxRequestBytes)
+}
+
+// passOn makes a request again at the server, under the node's token and in the name of the caller.
+func (a *agent) passOn(w http.ResponseWriter, r *http.Request) {
+	peer, err := socket.PeerOf(r.Context())
+	if err != nil {
+		api.WriteError(w, r, connect.NewError(connect.CodeUnauthenticated, err))
+		return
+	}
+	proxy := httputil.ReverseProxy{
+		Transport:     a.transport,
+		FlushInterval: -1,
+		ErrorLog:      zap.NewStdLog(zap.NewNop()),
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.Header.Del("Upgrade")
+			api.Vouch(p.Out.Header, peer.User, peer.UID)
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { api.WriteError(w, r, serverAway()) },
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+func serverAway() error {
+	return connect.NewError(connect.CodeUnavailable, errors.New("the agent cannot reach the server: try again"))
+}
+
+func (a *agent) report(ctx context.Context, r *connect.Request[v1.ReportRequest]) (*connect.Response[v1.ReportResponse], error) {
+	peer, err := socket.PeerOf(ctx)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeUnauthenticated, err)
+	}
+	now := time.Now()
+	events, err := api.ReportEvents(r.Msg, now)
+	if err != nil {
+		return nil, err
+	}
+	run, err := a.owners.check(ctx, peer, r.Msg.Job, int(r.Msg.Attempt))
+	if err != nil {
+		return nil, err
+	}
+	for i := range events {
+		// The rank shares this node's clock, which the bus stamps on the message as it leaves.
+		events[i].Node, events[i].Sent = a.credential.Node, time.Time{}
+		api.Confine(&events[i], run)
+	}
+	if err := a.sender.offer(ctx, events, slices.ContainsFunc(events, isFact)); err != nil {
+		return nil, connect.NewError(connect.CodeUnavailable, err)
+	}
+	return connect.NewResponse(&v1.ReportResponse{}), nil
+}

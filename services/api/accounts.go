@@ -1,0 +1,60 @@
+package api
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
+)
+
+const (
+	accountsFresh   = time.Minute
+	accountsTimeout = 10 * time.Second
+)
+
+// accounts remembers the scheduler's answers for a minute, to spare it a query for each request.
+type accounts struct {
+	ask     func(ctx context.Context, user string) ([]string, error)
+	log     *zap.Logger
+	queries singleflight.Group
+
+	mu     sync.Mutex
+	byUser map[string]membership
+}
+
+type membership struct {
+	accounts []string
+	asked    time.Time
+}
+
+func newAccounts(ask func(context.Context, string) ([]string, error), log *zap.Logger) *accounts {
+	return &accounts{ask: ask, log: log, byUser: map[string]membership{}}
+}
+
+// of returns no accounts when the scheduler cannot say, which leaves a user their own jobs.
+func (a *accounts) of(user string) []string {
+	a.mu.Lock()
+	known, ok := a.byUser[user]
+	a.mu.Unlock()
+	if a.ask == nil || ok && time.Since(known.asked) < accountsFresh {
+		return known.accounts
+	}
+	answer, _, _ := a.queries.Do(user, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), accountsTimeout)
+		defer cancel()
+		found, err := a.ask(ctx, user)
+		if err != nil {
+			a.log.Warn("the scheduler did not list a user's accounts", zap.String("user", user), zap.Error(err))
+			found = nil
+		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		maps.DeleteFunc(a.byUser, func(_ string, m membership) bool { return time.Since(m.asked) >= accountsFresh })
+		a.byUser[user] = membership{found, time.Now()}
+		return found, nil
+	})
+	return answer.([]string)
+}

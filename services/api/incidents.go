@@ -1,0 +1,95 @@
+package api
+
+import (
+	"context"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// maxMerges bounds the chain from a merged incident to the one that took it in.
+const maxMerges = 100
+
+// Filter narrows a list of incidents. Its zero value keeps them all.
+type Filter struct {
+	// Job is an id or an alias.
+	Job      string
+	OnlyOpen bool
+}
+
+// Incidents lists the caller's view of each incident that they may see, in the order opened.
+func (s *Session) Incidents(ctx context.Context, filter Filter) ([]alerting.Incident, error) {
+	if err := s.needPerson(); err != nil {
+		return nil, err
+	}
+	if run, err := s.knownJob(ctx, filter.Job); err == nil {
+		filter.Job = run.Job
+	}
+	matches := func(i *alerting.Incident) bool {
+		return i.MergedInto == "" && (!filter.OnlyOpen || i.State == alerting.StateOpen) &&
+			(filter.Job == "" || slices.ContainsFunc(i.Jobs, func(j alerting.Job) bool { return j.Job == filter.Job }))
+	}
+	viewer := s.viewer()
+	var views []alerting.Incident
+	for _, incident := range s.cluster.Incidents() {
+		if !matches(&incident) {
+			continue
+		}
+		// The view must match too, or a filter would tell who else shares a fault.
+		if view, ok := incident.For(viewer); ok && matches(&view) {
+			views = append(views, view)
+		}
+	}
+	return views, nil
+}
+
+// Incident returns the caller's view of an incident, or of the one that it was merged into.
+func (s *Session) Incident(id string) (alerting.Incident, error) {
+	if err := s.needPerson(); err != nil {
+		return alerting.Incident{}, err
+	}
+	incident, ok := s.cluster.Incident(id)
+	for merges := 0; ok && incident.MergedInto != "" && merges < maxMerges; merges++ {
+		incident, ok = s.cluster.Incident(incident.MergedInto)
+	}
+	if ok {
+		if view, ok := incident.For(s.viewer()); ok {
+			return view, nil
+		}
+	}
+	return alerting.Incident{}, failure(connect.CodeNotFound, "there is no incident %.80q among those that you may see", id)
+}
+
+// Acknowledge takes an incident.
+func (s *Session) Acknowledge(ctx context.Context, id, note string) error {
+	return s.mark(ctx, event.ActionAcknowledge, id, note, func(i alerting.Incident) bool { return i.Acknowledged != nil })
+}
+
+// MarkFalseAlarm records that an incident was no fault.
+func (s *Session) MarkFalseAlarm(ctx context.Context, id, note string) error {
+	return s.mark(ctx, event.ActionFalseAlarm, id, note, func(i alerting.Incident) bool { return i.FalseAlarm != nil })
+}
+
+func (s *Session) mark(ctx context.Context, action event.Action, id, note string, marked func(alerting.Incident) bool) error {
+	if err := checkNote(note); err != nil {
+		return err
+	}
+	view, err := s.Incident(id)
+	if err != nil {
+		return err
+	}
+	return s.change(ctx, func() bool {
+		current, _ := s.Incident(view.ID)
+		return marked(current)
+	}, s.command("", event.Command{Action: action, Incident: view.ID, Note: note}))
+}
+
+func checkNote(note string) error {
+	if len(note) > maxNoteBytes {
+		return invalid("a note is at most %d bytes", maxNoteBytes)
+	}
+	return nil
+}

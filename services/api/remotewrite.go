@@ -1,0 +1,88 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/remotewrite"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/auth"
+)
+
+// remoteWritePath is where Prometheus writes. Its query may name a cluster.
+const remoteWritePath = "/api/v1/write"
+
+func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
+	caller := callerOf(r.Context())
+	if !caller.Operator() && caller.Role != auth.RolePrometheus {
+		http.Error(w, "this needs a token from 'jobwatch token create --prometheus'", http.StatusForbidden)
+		return
+	}
+	cluster, ok := a.options.Cluster(cmp.Or(r.URL.Query().Get("cluster"), caller.Cluster))
+	if !ok || cmp.Or(caller.Cluster, cluster.Name()) != cluster.Name() {
+		http.Error(w, "no cluster has that name", http.StatusNotFound)
+		return
+	}
+	writer := a.writers[cluster.Name()]
+	var found ingest.Collected
+	status, err := writer.receiver.Write(r, time.Now(), &found)
+	writer.relay(r.Context(), &found)
+	if err != nil {
+		http.Error(w, err.Error(), status)
+		return
+	}
+	w.WriteHeader(status)
+}
+
+// remoteWriter passes one cluster's scrapes on as they become whole.
+type remoteWriter struct {
+	receiver *remotewrite.Receiver
+	cluster  Cluster
+	log      *zap.Logger
+	complain rate.Sometimes
+}
+
+func newRemoteWriter(cluster Cluster, log *zap.Logger) *remoteWriter {
+	return &remoteWriter{receiver: remotewrite.NewReceiver(), cluster: cluster, log: log, complain: rate.Sometimes{Interval: time.Minute}}
+}
+
+func (w *remoteWriter) run(ctx context.Context) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticker.C:
+			var found ingest.Collected
+			w.receiver.Flush(now, &found)
+			w.relay(ctx, &found)
+		}
+	}
+}
+
+func (w *remoteWriter) relay(ctx context.Context, found *ingest.Collected) {
+	if len(found.Events) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+		if err := w.cluster.Relay(ctx, inCluster(found.Events, w.cluster)); err != nil {
+			found.Problem(err)
+		}
+	}
+	if len(found.Problems) > 0 {
+		w.complain.Do(func() { w.log.Warn("some of a remote write was left out", zap.Error(found.Problems[0])) })
+	}
+}
+
+func inCluster(events []event.Event, cluster Cluster) []event.Event {
+	for i := range events {
+		events[i].Cluster = cluster.Name()
+	}
+	return events
+}

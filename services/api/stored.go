@@ -1,0 +1,137 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/store"
+)
+
+// stored is a Cluster whose engine may run in any process. It keeps copies of what is listed, so that lists cost no I/O.
+type stored struct {
+	streams   *bus.Cluster
+	store     *store.Store
+	incidents mirror[alerting.Incident]
+	jobs      mirror[engine.Job]
+	silences  mirror[alerting.Silence]
+}
+
+// openCluster returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
+func openCluster(ctx context.Context, streams *bus.Cluster, s *store.Store, start func(func(context.Context))) (Cluster, error) {
+	c := &stored{streams: streams, store: s}
+	c.incidents.order = ByOpening
+	c.jobs.order = func(a, b engine.Job) int {
+		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
+	}
+	c.silences.order = func(a, b alerting.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
+	for _, ready := range []<-chan struct{}{
+		c.incidents.start(s.Incidents, start), c.jobs.start(s.Active, start), c.silences.start(s.Silences, start),
+	} {
+		select {
+		case <-ready:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return c, nil
+}
+
+// ByOpening orders incidents as they were opened.
+func ByOpening(a, b alerting.Incident) int {
+	return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
+}
+
+func (c *stored) Name() string { return c.streams.Name() }
+
+func (c *stored) Store(ctx context.Context, events []event.Event) error {
+	return c.streams.Ordered().Publish(ctx, events)
+}
+
+func (c *stored) Relay(ctx context.Context, events []event.Event) error {
+	return c.streams.Relay().Publish(ctx, events)
+}
+
+func (c *stored) Incidents() []alerting.Incident { return c.incidents.list() }
+
+func (c *stored) Incident(id string) (alerting.Incident, bool) { return c.incidents.get(id) }
+
+func (c *stored) Jobs() []engine.Job { return c.jobs.list() }
+
+func (c *stored) Silences() []alerting.Silence { return c.silences.list() }
+
+func (c *stored) Runs(ctx context.Context, job string) ([]engine.Job, error) {
+	return c.store.Runs(ctx, job)
+}
+
+func (c *stored) Overview(ctx context.Context) (engine.Overview, error) { return c.store.Overview(ctx) }
+
+// rereadEvery is how often a mirror starts afresh, because a watch does not report what has expired.
+const rereadEvery = time.Hour
+
+// mirror is a bucket's content, in memory.
+type mirror[T any] struct {
+	order func(a, b T) int
+
+	mu     sync.Mutex
+	values map[string]T
+	// sorted is nil after a change. A slice that was handed out never changes.
+	sorted []T
+}
+
+func (m *mirror[T]) start(kv *bus.KV[T], start func(func(context.Context))) <-chan struct{} {
+	ready := make(chan struct{})
+	caughtUp := sync.OnceFunc(func() { close(ready) })
+	start(func(ctx context.Context) {
+		for ctx.Err() == nil {
+			m.follow(ctx, kv, caughtUp)
+			select {
+			case <-ctx.Done():
+			case <-time.After(200 * time.Millisecond):
+			}
+		}
+	})
+	return ready
+}
+
+// follow fills a new copy, which takes the place of the old once it is whole, and keeps it current.
+func (m *mirror[T]) follow(ctx context.Context, kv *bus.KV[T], caughtUp func()) {
+	ctx, cancel := context.WithTimeout(ctx, rereadEvery)
+	defer cancel()
+	values := map[string]T{}
+	_ = kv.Watch(ctx, func(entry bus.Entry[T]) { // The bus logs what broke a watch, and the caller starts another.
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if values[entry.Key], m.sorted = entry.Value, nil; entry.Deleted {
+			delete(values, entry.Key)
+		}
+	}, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.values, m.sorted = values, nil
+		caughtUp()
+	})
+}
+
+func (m *mirror[T]) get(key string) (T, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	value, ok := m.values[key]
+	return value, ok
+}
+
+func (m *mirror[T]) list() []T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.sorted == nil {
+		m.sorted = slices.SortedFunc(maps.Values(m.values), m.order)
+	}
+	return m.sorted
+}

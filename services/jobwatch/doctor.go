@@ -1,0 +1,163 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
+	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/services/collect"
+)
+
+const checkTimeout = 20 * time.Second
+
+func (a *app) doctor() *cobra.Command {
+	var r remote
+	var to recipientFlags
+	var webhooks []string
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the settings, each source and each channel",
+		Long: `Check the settings, each source on this host and each channel, and say how to mend what fails.
+With a server or a token named, also check the server and, for an operator, every node's sources.
+Nothing is sent, except a test message to each --email, --slack or --webhook.
+
+The exit status is 1 when a check fails. A source that this host does not have is no failure.`,
+		Example: `  jobwatch doctor --config /etc/jobwatch/jobwatch.yaml
+  jobwatch doctor --email me@example.org --slack '#hpc-oncall'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, c := cmd.Context(), &checkup{out: a.stdout}
+			a.checkSettings(c)
+			a.checkSources(ctx, c)
+			recipients := to.list()
+			for _, name := range webhooks {
+				recipients = append(recipients, &v1.Recipient{Channel: alerting.ChannelWebhook, To: name})
+			}
+			a.checkChannels(ctx, c, recipients)
+			if r.address() != "" || r.tokenFile != "" {
+				checkServer(ctx, c, &r)
+			}
+			if c.failures > 0 {
+				return fmt.Errorf("%s failed", count(c.failures, "check"))
+			}
+			return nil
+		},
+	}
+	r.flags(cmd)
+	to.flags(cmd)
+	cmd.Flags().StringSliceVar(&webhooks, "webhook", nil, "a webhook's `NAME` in the settings (repeatable)")
+	return cmd
+}
+
+// checkup prints each result as it comes.
+type checkup struct {
+	out      io.Writer
+	failures int
+}
+
+func (c *checkup) say(verdict, subject, detail string) {
+	fmt.Fprintf(c.out, "%-7s %-22s %s\n", verdict, printable(subject), printable(detail))
+}
+
+// judge prints detail when err is nil, and otherwise err and how to mend it.
+func (c *checkup) judge(subject, detail string, err error, mend string) {
+	if err == nil {
+		c.say("ok", subject, detail)
+		return
+	}
+	c.failures++
+	c.say("FAILED", subject, err.Error())
+	c.say("", "", "To mend: "+mend)
+}
+
+func (a *app) checkSettings(c *checkup) {
+	c.say("ok", "settings", cmp.Or(a.config, "no file, so the defaults hold; name one with --config"))
+	if ops := a.settings.Alerting.Operators; len(ops.Email)+len(ops.Slack)+len(ops.Webhook) == 0 {
+		c.say("note", "operators", "nobody hears of hardware faults: set operators.email or operators.slack")
+	}
+	if a.settings.Routing().Site.MailDomain == "" {
+		c.say("note", "owners", "only listed users get mail: set email.domain, so that an owner is USER@domain")
+	}
+	if a.settings.Alerting.Shadow {
+		c.say("note", "shadow mode", "users are told nothing until shadow is false")
+	}
+	_, err := runbooks.Load(a.settings.Channels.Runbooks)
+	c.judge("runbooks", "loaded", err, "check the folder that the runbooks section names.")
+}
+
+func (a *app) checkSources(ctx context.Context, c *checkup) {
+	all := slices.Concat(sources.OfNode(a.settings.Sources, a.settings.Agent.Host("")), sources.OfExporters(a.settings.Sources))
+	if scheduler := sources.OfScheduler(a.settings.Sources); scheduler != nil {
+		all = slices.Insert(all, 0, scheduler)
+	}
+	for _, result := range collect.Check(ctx, all, checkTimeout) {
+		subject := "source " + result.Source
+		if result.Absent {
+			c.say("absent", subject, "not on this host")
+			continue
+		}
+		c.judge(subject, fmt.Sprintf("%s in %s", count(result.Events, "event"), result.Took.Round(time.Millisecond)), result.Err,
+			"run doctor as the user that runs jobwatch, and check this source's keys under sources (docs/sources.md).")
+		if len(result.Problems) > 0 {
+			c.say("note", subject, fmt.Sprintf("%s, the first: %v", count(len(result.Problems), "problem"), result.Problems[0]))
+		}
+	}
+}
+
+func (a *app) checkChannels(ctx context.Context, c *checkup, recipients []*v1.Recipient) {
+	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
+	defer cancel()
+	checked := channels.Check(ctx, a.settings.Channels)
+	if len(checked) == 0 {
+		c.say("note", "channels", "none is set, so alerts go to the terminal: set email.smtp or slack.token_file")
+	}
+	for _, result := range checked {
+		c.judge("channel "+result.Name, "ready", result.Err, "check its address and its secret in the settings, and that this host can reach it.")
+	}
+	for _, r := range recipients {
+		set, err := channels.Open(a.settings.Channels)
+		if err == nil {
+			err = courier.SendTest(ctx, set, alerting.Recipient{Channel: r.Channel, To: r.To})
+		}
+		c.judge("test message", "sent to "+r.To, err, "check the recipient. In Slack, invite the app to the channel.")
+	}
+}
+
+func checkServer(ctx context.Context, c *checkup, r *remote) {
+	const mend = "check that jobwatch serve runs at --server, and that the token is one that it issued."
+	server, err := r.connect()
+	if err != nil {
+		c.judge("server", "", err, mend)
+		return
+	}
+	status, err := call(ctx, server.GetStatus, &v1.GetStatusRequest{Cluster: r.cluster})
+	c.judge("server", fmt.Sprintf("%s runs %s, and knows you as %s", server.to, status.GetVersion(), status.GetCaller()), server.explain(err), mend)
+	working := 0
+	for _, source := range status.GetSources() {
+		subject := source.Name + " on " + cmp.Or(source.Node, "the server")
+		switch event.Status(source.Status) {
+		case event.StatusOK:
+			working++
+		case event.StatusFailed:
+			c.judge(subject, "", errors.New(source.Reason), "run jobwatch doctor there.")
+		default:
+			c.say("note", subject, source.Status+" since "+stampOf(source.At))
+		}
+	}
+	if working > 0 {
+		c.say("ok", "the server's sources", fmt.Sprintf("%d worked when last heard from", working))
+	}
+}

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+)
+
+func (a *app) incidents() *cobra.Command {
+	var asJSON bool
+	var request v1.ListIncidentsRequest
+	cmd := online(&cobra.Command{
+		Use:   "incidents [INCIDENT]",
+		Short: "List the incidents that you may see",
+		Long:  "List the incidents that you may see, open and resolved, in the order opened, or show one in full.",
+		Example: `  jobwatch incidents --open
+  jobwatch incidents --job 4242 --json
+  jobwatch incidents 7f3a9c21`,
+		Args: needs("at most one incident's id", 0, 1),
+	}, func(ctx context.Context, c *connection, ids []string) error {
+		if len(ids) == 1 {
+			return a.showIncident(ctx, c, ids[0], asJSON)
+		}
+		request.Cluster = c.cluster
+		response, err := call(ctx, c.ListIncidents, &request)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return a.printLines(response.Incidents...)
+		}
+		rows := [][]string{{"ID", "STATE", "SEVERITY", "OPENED", "TITLE"}}
+		for _, i := range response.Incidents {
+			rows = append(rows, []string{i.Id, i.State, i.Severity, stampOf(i.Opened), i.Title})
+		}
+		return a.list(rows, "No incidents.")
+	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
+	cmd.Flags().BoolVar(&request.OnlyOpen, "open", false, "leave out those that are resolved")
+	cmd.Flags().StringVar(&request.Job, "job", "", "only those that hurt the `JOB`")
+	return cmd
+}
+
+func (a *app) printLines(incidents ...*v1.Incident) error {
+	for _, incident := range incidents {
+		if _, err := fmt.Fprintln(a.stdout, incident.GetLine()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON bool) error {
+	response, err := call(ctx, c.GetIncident, &v1.GetIncidentRequest{Cluster: c.cluster, Id: id})
+	if err != nil {
+		return err
+	}
+	i := response.Incident
+	if asJSON {
+		return a.printLines(i)
+	}
+	rows := [][]string{{i.Id, i.Title}, {"state", i.State + ", " + i.Severity}, {"opened", stampOf(i.Opened)}}
+	if i.Resolved != nil {
+		rows = append(rows, []string{"resolved", stampOf(i.Resolved)})
+	}
+	for _, job := range i.Jobs {
+		rows = append(rows, []string{"job", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
+	}
+	for _, finding := range i.Findings {
+		rows = append(rows, []string{finding.Kind, finding.Summary})
+	}
+	for _, told := range i.Recipients {
+		rows = append(rows, []string{"told", told.Channel + " " + told.To})
+	}
+	return writeTable(a.stdout, append(rows, []string{"runbook", i.Runbook}))
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/services/wrap"
+)
+
+func (a *app) run() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
+		Short: "Watch one command, with no root and no server",
+		Long: `Run a command and watch it: its output, this node's devices, and what its SDK reports.
+Input, output, signals and the exit status pass through. A command that a signal ends
+gives 128 plus the signal's number, as in a shell.
+
+The job, user and account come from Slurm's or PBS's environment, where it is set.
+Alerts go to standard error and to the channels in the settings.`,
+		Example: `  jobwatch run -- python train.py
+  jobwatch run --config ~/jobwatch.yaml -- torchrun --nproc-per-node 8 train.py`,
+		Args: needs("a command", 1, -1),
+		RunE: func(cmd *cobra.Command, command []string) (err error) {
+			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Settings: a.settings, Log: a.logger(zap.WarnLevel)}
+			// A site's secrets are often not the user's to read, which is no reason to lose the job.
+			if o.Channels, err = channels.Open(a.settings.Channels); err != nil {
+				o.Log.Warn("a channel cannot be used", zap.Error(err))
+			}
+			if o.Runbooks, err = runbooks.Load(a.settings.Channels.Runbooks); err != nil {
+				o.Log.Warn("the runbooks cannot be read", zap.Error(err))
+			}
+			status, err := wrap.Run(cmd.Context(), o)
+			if status == 0 {
+				return nil
+			}
+			return &exitError{status, err}
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/server"
+	"github.com/jobwatch-hpc/jobwatch/services/settings"
+	"github.com/jobwatch-hpc/jobwatch/services/socket"
+)
+
+func (a *app) serve() *cobra.Command {
+	var flags serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the service",
+		Long: `Run the service, with NATS embedded unless the settings name one. It finds the scheduler,
+follows each job's log, and takes events from agents, exporters and the SDKs.
+
+The first start writes an operator's token to DIR/admin.token. Beyond loopback it uses TLS.
+It reads the settings again when the file changes, or on SIGHUP.
+With no channel configured, the terminal shows what would have been sent.`,
+		Example: `  jobwatch serve
+  jobwatch serve --config /etc/jobwatch/jobwatch.yaml --data-dir /var/lib/jobwatch --listen :8420`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s := flags.over(a.settings)
+			_, channelErr := channels.Open(s.Channels)
+			_, runbookErr := runbooks.Load(s.Channels.Runbooks)
+			if err := errors.Join(s.Server.Validate(), channelErr, runbookErr); err != nil {
+				return usagef("%w", err)
+			}
+			ctx, stop := untilStopped(cmd.Context())
+			defer stop()
+			return server.Run(ctx, server.Options{
+				Settings: s, ConfigFile: a.config, Log: a.logger(zap.InfoLevel), Terminal: a.stdout,
+				Reload: func() (settings.Settings, error) {
+					s, err := settings.Load(a.config)
+					return flags.over(s), err
+				},
+				Mount: func(ctx context.Context, service *server.Service) error {
+					_, err := api.Mount(ctx, service, version())
+					return err
+				},
+			})
+		},
+	}
+	dataDirFlag(cmd, &flags.dataDir)
+	cmd.Flags().StringVar(&flags.listen, "listen", "", "the `ADDR` to listen on (default "+defaultListen+")")
+	cmd.Flags().StringVar(&flags.socket, "socket", "", "also serve this host's users and jobs at a `PATH`, such as "+socket.DefaultPath)
+	return cmd
+}
+
+type serveFlags struct{ dataDir, listen, socket string }
+
+// over puts the flags in the place of the settings that they stand for.
+func (f serveFlags) over(s settings.Settings) settings.Settings {
+	s.Server.DataDir = cmp.Or(f.dataDir, s.Server.DataDir, defaultDataDir)
+	s.Server.Listen = cmp.Or(f.listen, s.Server.Listen)
+	s.API.Socket = cmp.Or(f.socket, s.API.Socket)
+	return s
+}
+
+func dataDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "data-dir", "", "the `DIR` that holds the server's data (default ./"+defaultDataDir+")")
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+)
+
+func (a *app) subscribe() *cobra.Command {
+	var to recipientFlags
+	var request v1.SubscribeRequest
+	cmd := online(&cobra.Command{
+		Use:   "subscribe JOB",
+		Short: "Add a recipient to a job",
+		Long:  "Add recipients to a job of your own accounts, in all its attempts. Its owner is told without this.",
+		Example: `  jobwatch subscribe 4242 --email me@example.org
+  jobwatch subscribe 4242 --slack '#my-runs' --severity critical`,
+		Args: needs("one job's id", 1, 1),
+	}, func(ctx context.Context, c *connection, jobs []string) error {
+		request.Cluster, request.Job, request.Recipients = c.cluster, jobs[0], to.list()
+		if _, err := call(ctx, c.Subscribe, &request); err != nil {
+			return err
+		}
+		for _, r := range request.Recipients {
+			fmt.Fprintf(a.stdout, "%s is subscribed to job %s.\n", r.To, request.Job)
+		}
+		return nil
+	})
+	to.flags(cmd)
+	cmd.MarkFlagsOneRequired("email", "slack")
+	cmd.Flags().StringVar(&request.Severity, "severity", "", "the least `LEVEL` to hear of: info, warning (the default) or critical")
+	cmd.Flags().StringSliceVar(&request.Kinds, "kind", nil, "hear only of this `KIND` (repeatable)")
+	return cmd
+}
+
+func (a *app) unsubscribe() *cobra.Command {
+	var to recipientFlags
+	cmd := online(&cobra.Command{
+		Use:     "unsubscribe JOB",
+		Short:   "Remove a recipient from a job",
+		Example: "  jobwatch unsubscribe 4242 --email me@example.org",
+		Args:    needs("one job's id", 1, 1),
+	}, func(ctx context.Context, c *connection, jobs []string) error {
+		if _, err := call(ctx, c.Unsubscribe, &v1.UnsubscribeRequest{Cluster: c.cluster, Job: jobs[0], Recipients: to.list()}); err != nil {
+			return err
+		}
+		for _, r := range to.list() {
+			fmt.Fprintf(a.stdout, "%s is not subscribed to job %s.\n", r.To, jobs[0])
+		}
+		return nil
+	})
+	to.flags(cmd)
+	cmd.MarkFlagsOneRequired("email", "slack")
+	return cmd
+}
+
+type recipientFlags struct{ email, slack []string }
+
+func (f *recipientFlags) flags(cmd *cobra.Command) {
+	cmd.Flags().StringSliceVar(&f.email, "email", nil, "a mail `ADDRESS` (repeatable)")
+	cmd.Flags().StringSliceVar(&f.slack, "slack", nil, "a Slack `CHANNEL` (repeatable)")
+}
+
+func (f *recipientFlags) list() []*v1.Recipient {
+	var list []*v1.Recipient
+	for _, to := range f.email {
+		list = append(list, &v1.Recipient{Channel: alerting.ChannelEmail, To: to})
+	}
+	for _, to := range f.slack {
+		list = append(list, &v1.Recipient{Channel: alerting.ChannelSlack, To: to})
+	}
+	return list
+}

@@ -1,0 +1,54 @@
+package wrap
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/services/settings"
+)
+
+// job is what the environment says of the command.
+type job struct {
+	id, name, user, account string
+	attempt                 int
+	host                    ingest.Host
+	gpus                    []string
+	// anyGPU is set when nothing confines the command, as on a workstation.
+	anyGPU bool
+}
+
+// describe reads Slurm's or PBS's environment. Outside a scheduler the job is named after the process.
+func describe(command []string, node settings.Agent, lookup func(string) (string, bool)) job {
+	first := func(names ...string) string {
+		for _, name := range names {
+			if value, _ := lookup(name); value != "" {
+				return value
+			}
+		}
+		return ""
+	}
+	pbsID, _, _ := strings.Cut(first("PBS_JOBID"), ".")
+	scheduled := cmp.Or(first("SLURM_JOB_ID", "SLURM_JOBID"), pbsID)
+	j := job{
+		id:      cmp.Or(scheduled, first("JOBWATCH_JOB"), "local-"+strconv.Itoa(os.Getpid())),
+		name:    cmp.Or(first("SLURM_JOB_NAME", "PBS_JOBNAME"), filepath.Base(command[0])),
+		user:    first("SLURM_JOB_USER", "PBS_O_LOGNAME", "USER", "LOGNAME"),
+		account: first("SLURM_JOB_ACCOUNT", "PBS_ACCOUNT", "PBS_PROJECT"),
+		host:    node.Host(first("SLURMD_NODENAME")),
+	}
+	if restarts, err := strconv.Atoi(first("SLURM_RESTART_COUNT")); err == nil && restarts > 0 {
+		j.attempt = restarts
+	}
+	for gpu := range strings.SplitSeq(first("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"), ",") {
+		if gpu = strings.TrimSpace(gpu); gpu != "" && gpu != "-1" && gpu != "NoDevFiles" {
+			j.gpus = append(j.gpus, gpu)
+		}
+	}
+	_, confined := lookup("CUDA_VISIBLE_DEVICES")
+	j.anyGPU = scheduled == "" && !confined && len(j.gpus) == 0
+	return j
+}

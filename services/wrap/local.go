@@ -1,0 +1,105 @@
+package wrap
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+)
+
+// local is an engine in this process, which the API can serve as it does a cluster's.
+type local struct {
+	deliver func(alerting.Delivery)
+	log     *zap.Logger
+
+	mu sync.Mutex
+	// engine is nil once it has failed.
+	engine    *engine.Engine
+	incidents map[string]alerting.Incident
+	jobs      map[string]engine.Job
+}
+
+func newLocal(s engine.Settings, deliver func(alerting.Delivery), log *zap.Logger) *local {
+	return &local{engine: engine.New(s), deliver: deliver, log: log, incidents: map[string]alerting.Incident{}, jobs: map[string]engine.Job{}}
+}
+
+func (l *local) apply(events ...event.Event) {
+	l.use(func(e *engine.Engine) engine.Output {
+		now := time.Now()
+		for i := range events {
+			events[i].Arrived = now
+		}
+		return e.Apply(events)
+	})
+}
+
+func (l *local) use(work func(*engine.Engine) engine.Output) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.engine == nil {
+		return
+	}
+	defer survive(l.log, func() { l.engine = nil })
+	output := work(l.engine)
+	for _, incident := range output.Incidents {
+		l.incidents[incident.ID] = incident
+	}
+	for _, job := range output.Jobs {
+		l.jobs[job.Key] = job
+	}
+	for _, d := range output.Deliveries {
+		l.deliver(d)
+	}
+}
+
+// survive, when deferred, keeps a fault in jobwatch from breaking the command's output.
+func survive(log *zap.Logger, giveUp func()) {
+	if fault := recover(); fault != nil {
+		log.Error("jobwatch has failed, and the command goes on unwatched", zap.Any("fault", fault), zap.Stack("stack"))
+		giveUp()
+	}
+}
+
+func (l *local) Name() string { return "" }
+
+func (l *local) Store(_ context.Context, events []event.Event) error {
+	l.apply(events...)
+	return nil
+}
+
+func (l *local) Relay(ctx context.Context, events []event.Event) error { return l.Store(ctx, events) }
+
+func (l *local) Incidents() []alerting.Incident {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.SortedFunc(maps.Values(l.incidents), api.ByOpening)
+}
+
+func (l *local) Incident(id string) (alerting.Incident, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	incident, ok := l.incidents[id]
+	return incident, ok
+}
+
+func (l *local) Jobs() []engine.Job {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.SortedFunc(maps.Values(l.jobs), func(a, b engine.Job) int { return b.Attempt - a.Attempt })
+}
+
+func (l *local) Runs(_ context.Context, id string) ([]engine.Job, error) {
+	return slices.DeleteFunc(l.Jobs(), func(j engine.Job) bool { return j.Job != id }), nil
+}
+
+func (l *local) Silences() []alerting.Silence { return nil }
+
+func (l *local) Overview(context.Context) (engine.Overview, error) { return engine.Overview{}, nil }

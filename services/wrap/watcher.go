@@ -1,0 +1,234 @@
+package wrap
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/services/collect"
+	"github.com/jobwatch-hpc/jobwatch/services/socket"
+)
+
+// watcher feeds one job's output, devices and reports to an engine, and sends what comes of them.
+type watcher struct {
+	options  *Options
+	job      job
+	routing  alerting.Settings
+	engine   *local
+	courier  *courier.Courier
+	output   *trainlog.Log
+	bytes    atomic.Int64
+	listener net.Listener
+
+	stop    context.CancelFunc
+	working sync.WaitGroup
+}
+
+func newWatcher(o *Options, j job) *watcher {
+	w := &watcher{options: o, job: j}
+	w.job.user = cmp.Or(j.user, socket.UserName(context.Background(), os.Getuid()))
+	s := o.Settings
+	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
+	w.routing = s.Routing()
+	w.courier = courier.New(courier.Config{Channels: o.Channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
+	w.engine = newLocal(s.Engine(), w.deliver, o.Log)
+	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now},
+		func(e event.Event) { w.engine.apply(e) })
+	var err error
+	if w.listener, err = privateSocket(); err != nil {
+		o.Log.Warn("the SDK will find no socket", zap.Error(err))
+	}
+	now := time.Now()
+	w.tick(now)
+	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
+	w.command(event.Command{Action: event.ActionSubscribe, Channel: w.terminal().Channel, To: w.terminal().To})
+	if j.anyGPU {
+		w.command(event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{event.GPUIdle}}})
+	}
+	return w
+}
+
+// privateSocket is in a folder that only this user can enter. TMPDIR may be too deep for a socket's path.
+func privateSocket() (listener net.Listener, err error) {
+	for _, parent := range []string{os.TempDir(), "/tmp"} {
+		var dir string
+		if dir, err = os.MkdirTemp(parent, "jobwatch"); err != nil {
+			continue
+		}
+		if listener, err = socket.Listen(filepath.Join(dir, "run.sock")); err == nil {
+			return listener, nil
+		}
+		os.Remove(dir)
+	}
+	return nil, err
+}
+
+// environment is what the command gets besides this process's own.
+func (w *watcher) environment() []string {
+	variables := []string{"JOBWATCH_JOB=" + w.job.id}
+	if w.listener != nil {
+		variables = append(variables, socket.PathVar+"="+w.listener.Addr().String())
+	}
+	// Python holds back what it writes to a pipe, and a job that prints in bursts looks stalled.
+	if _, set := os.LookupEnv("PYTHONUNBUFFERED"); !set {
+		variables = append(variables, "PYTHONUNBUFFERED=1")
+	}
+	return variables
+}
+
+func (w *watcher) start(ctx context.Context) {
+	ctx, w.stop = context.WithCancel(ctx)
+	s := w.options.Settings
+	w.working.Go(func() { w.keepTime(ctx) })
+	// The exit never waits for a source, which may be stuck on a dead mount.
+	go collect.Poller{
+		Sources: sources.OfNode(s.Sources, w.job.host), Node: w.job.host.Node, Interval: s.Agent.Interval,
+		Publish: func(_ context.Context, events []event.Event) error {
+			if ctx.Err() == nil {
+				w.takeSamples(events)
+			}
+			return nil
+		},
+	}.Run(ctx)
+	if w.listener == nil {
+		return
+	}
+	handler := api.New(api.Options{
+		Cluster:  func(string) (api.Cluster, bool) { return w.engine, true },
+		Routing:  func() alerting.Settings { return w.routing },
+		Settings: s.API, Log: w.options.Log,
+	}).Handler(func(*http.Request) (auth.Caller, error) {
+		return auth.Caller{Role: auth.RoleUser, User: w.job.user}, nil
+	})
+	w.working.Go(func() { _ = socket.Serve(ctx, w.listener, handler) }) // The SDK says so when the socket has gone.
+}
+
+func (w *watcher) keepTime(ctx context.Context) {
+	defer survive(w.options.Log, func() {})
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		w.output.Flush()
+		now := time.Now()
+		w.engine.apply(event.Event{
+			Type: event.TypeHeartbeat, Time: now, Source: event.SourceLog, Job: w.job.id, Attempt: w.job.attempt,
+			Values: event.Values{{Signal: event.LogBytes, Number: float64(w.bytes.Load())}},
+		})
+		w.tick(now)
+	}
+}
+
+// takeSamples leaves out what other jobs do on the node. A command that nothing confines holds every GPU found.
+func (w *watcher) takeSamples(events []event.Event) {
+	events = slices.DeleteFunc(events, func(e event.Event) bool { return e.Job != "" && e.Job != w.job.id })
+	for _, e := range events {
+		if gpu := cmp.Or(e.Device, e.UUID); w.job.anyGPU && e.Family() == event.FamilyGPU && !slices.Contains(w.job.gpus, gpu) {
+			w.job.gpus = append(w.job.gpus, gpu)
+			w.report(event.JobSpec{State: event.StateRunning, Nodes: w.nodes()})
+		}
+	}
+	w.engine.apply(events...)
+}
+
+// deliver sends only what is about this job, and only by channels that exist. The terminal has a subscription of its own.
+func (w *watcher) deliver(d alerting.Delivery) {
+	aboutJob := d.Incident == nil || len(d.Incident.Jobs) > 0
+	if _, configured := w.options.Channels[d.Channel]; aboutJob && (configured || d.Recipient == w.terminal()) {
+		w.courier.Add(d)
+	}
+}
+
+func (w *watcher) terminal() alerting.Recipient {
+	return alerting.Recipient{Channel: alerting.ChannelTerminal, To: w.job.user}
+}
+
+// finish ends the job, and sends what is owed until ctx ends.
+func (w *watcher) finish(ctx context.Context, end ending) {
+	w.stop()
+	w.working.Wait()
+	spec := event.JobSpec{State: event.StateFailed, Ended: time.Now(), ExitCode: end.status}
+	if end.status == 0 {
+		spec.State = event.StateCompleted
+	} else if end.stopped {
+		spec.State = event.StateCancelled
+	}
+	w.report(spec)
+	w.tick(time.Now())
+	w.engine.use((*engine.Engine).Flush)
+	if err := w.courier.Drain(ctx); err != nil {
+		w.options.Log.Warn("some alerts were not sent", zap.Error(err))
+	}
+}
+
+func (w *watcher) close() {
+	w.courier.Close()
+	if w.listener != nil {
+		w.listener.Close()
+		os.Remove(filepath.Dir(w.listener.Addr().String()))
+	}
+}
+
+func (w *watcher) nodes() map[string][]string {
+	return map[string][]string{w.job.host.Node: slices.Clone(w.job.gpus)}
+}
+
+func (w *watcher) tick(now time.Time) { w.engine.apply(event.Event{Type: event.TypeTick, Time: now}) }
+
+func (w *watcher) report(spec event.JobSpec) {
+	w.engine.apply(event.Event{Type: event.TypeJob, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt, Spec: &spec})
+}
+
+func (w *watcher) command(c event.Command) {
+	w.engine.apply(event.Event{Type: event.TypeCommand, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt, Command: &c})
+}
+
+// stream reads one of the command's outputs as its log.
+func (w *watcher) stream() io.WriteCloser { return &stream{watcher: w, log: w.output.Stream()} }
+
+type stream struct {
+	watcher *watcher
+	log     io.WriteCloser
+	failed  bool
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	s.watcher.bytes.Add(int64(len(p)))
+	s.guard(func() { _, _ = s.log.Write(p) })
+	return len(p), nil
+}
+
+func (s *stream) Close() error {
+	s.guard(func() { s.log.Close() })
+	return nil
+}
+
+func (s *stream) guard(read func()) {
+	defer survive(s.watcher.options.Log, func() { s.failed = true })
+	if !s.failed {
+		read()
+	}
+}
