@@ -143,7 +143,9 @@ func TestADeadRecipientDelaysNoOther(t *testing.T) {
 func TestRetriesStartFastLevelOffAndEndAfterADay(t *testing.T) {
 	rigged(t, always(errDown), func(t *testing.T, r *rig) {
 		r.Add(opened("a", "x"))
+		r.Add(opened("behind", "x"))
 		r.expect(t, 25*time.Hour)
+		r.expectOutcome(t, "behind", courier.Failed)
 		at := r.attempts["a"]
 		if last := at[len(at)-1]; at[2] > 5*time.Second || last < 24*time.Hour || len(at) > 2000 {
 			t.Errorf("%d attempts, the third at %s and the last at %s", len(at), at[2], last)
@@ -157,7 +159,7 @@ func TestRetriesStartFastLevelOffAndEndAfterADay(t *testing.T) {
 		if c, ok := r.results["a"].Command(); !ok || c.Action != event.ActionUndeliverable || c.ID != "a" || c.Note != errDown.Error() {
 			t.Errorf("command %+v", c)
 		}
-		if h := r.Health()[0]; h.Failed != 1 || h.Pending != 0 || h.Error == "" || !h.LastSuccess.IsZero() {
+		if h := r.Health()[0]; h.Failed != 2 || h.Pending != 0 || h.Error == "" || !h.LastSuccess.IsZero() {
 			t.Errorf("health %+v", h)
 		}
 	})

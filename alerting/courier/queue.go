@@ -15,8 +15,8 @@ type parcel struct {
 	alerting.Delivery
 	// own marks an edit that the courier queued by itself, of which the caller knows nothing.
 	own bool
-	// firstTried starts the day after which it is given up. Time that jobwatch was down does not count.
-	firstTried time.Time
+	// queued starts the day after which it is given up. Time that jobwatch was down does not count.
+	queued time.Time
 }
 
 // queue is what one recipient is owed. The Courier's lock guards it.
@@ -70,7 +70,7 @@ func (q *queue) add(p *parcel) {
 	if p.ID != "" && q.ids[p.ID] {
 		return
 	}
-	q.ids[p.ID] = true
+	q.ids[p.ID], p.queued = true, time.Now()
 	q.lane.health.Pending++
 	if i := slices.IndexFunc(q.upkeep, p.sameThread); i >= 0 {
 		q.superseded = append(q.superseded, q.upkeep[i])

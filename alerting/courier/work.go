@@ -72,9 +72,6 @@ func (c *Courier) send(q *queue, p *parcel) error {
 	case <-c.ctx.Done():
 		return c.ctx.Err()
 	}
-	if p.firstTried.IsZero() {
-		p.firstTried = time.Now()
-	}
 	c.mu.Lock()
 	ch, composer := c.channels[p.Channel], c.composer
 	c.mu.Unlock()
@@ -102,7 +99,7 @@ func (c *Courier) send(q *queue, p *parcel) error {
 // settle finishes a parcel, or puts it back for another attempt.
 func (c *Courier) settle(q *queue, p *parcel, err error) {
 	now, stale := time.Now(), errors.Is(err, channel.ErrStale)
-	final := channel.IsPermanent(err) || now.Sub(p.firstTried) >= giveUpAfter
+	final := channel.IsPermanent(err) || now.Sub(p.queued) >= giveUpAfter
 	harmless := p.Optional || message.Quiet(p.Delivery)
 	log := c.log.With(zap.String("channel", p.Channel), zap.String("to", p.To), zap.String("delivery", p.ID))
 
