@@ -135,10 +135,3 @@ var physicalName = regexp.MustCompile(`^(eth|en|em|hsn|p\d+p|rdma|roce)[\w-]*$`)
 
 // LooksPhysical judges an interface by its name, for sources that cannot see whether it has hardware.
 func LooksPhysical(name string) bool { return physicalName.MatchString(name) }
-
-func flag(set bool) float64 {
-	if set {
-		return 1
-	}
-	return 0
-}

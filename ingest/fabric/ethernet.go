@@ -69,7 +69,7 @@ func readInterfaces(root fs.FS, pattern string, more func(string, *event.Values)
 		result = nil
 		e := event.Event{Source: ethernetName, Device: filepath.Base(filepath.Join(file.Name, folder))}
 		if state, err := readText(root, folder, "operstate"); err == nil && state != "unknown" {
-			e.Values.Set(event.NetLinkUp, flag(state == "up"))
+			e.Values.Set(event.NetLinkUp, ingest.Flag(state == "up"))
 		}
 		if megabits, ok := readCount(root, folder, "speed"); ok && megabits > 0 && megabits < unknownSpeed {
 			e.Values.Set(event.NetLinkRate, megabits/1000)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -40,6 +41,9 @@ func InfiniBandTree() ingest.Tree {
 	}}
 }
 
+// portFiles tell a port's folder from any other.
+var portFiles = []string{"rate", "phys_state", "counters", "hw_counters"}
+
 // readPorts reads the ports that the first fruitful pattern finds.
 func readPorts(root fs.FS, patterns []string, file ingest.File, sink ingest.Sink) error {
 	base, err := filepath.Abs(file.Name)
@@ -51,7 +55,7 @@ func readPorts(root fs.FS, patterns []string, file ingest.File, sink ingest.Sink
 		folders, _ := fs.Glob(root, pattern)
 		found := false
 		for _, folder := range folders {
-			if !exists(root, folder, "counters") && !exists(root, folder, "hw_counters") && !exists(root, folder, "phys_state") && !exists(root, folder, "rate") {
+			if !slices.ContainsFunc(portFiles, func(name string) bool { return exists(root, folder, name) }) {
 				continue
 			}
 			found = true
@@ -73,7 +77,7 @@ func readPorts(root fs.FS, patterns []string, file ingest.File, sink ingest.Sink
 func readPort(root fs.FS, folder string, counters []Counter, file ingest.File, sink ingest.Sink) event.Values {
 	var p port
 	if state, err := readText(root, folder, "state"); err == nil && state != "" {
-		p.values.Set(event.NetLinkUp, flag(strings.Contains(strings.ToUpper(state), "ACTIVE")))
+		p.values.Set(event.NetLinkUp, ingest.Flag(strings.Contains(strings.ToUpper(state), "ACTIVE")))
 	}
 	rate, _ := readText(root, folder, "rate")
 	if gbps, _, ok := readings.Quantity(rate); ok {

@@ -83,7 +83,7 @@ func readIbstat(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		case "ca type":
 			b.model = value
 		case "state":
-			b.port.values.Set(event.NetLinkUp, flag(strings.Contains(strings.ToLower(value), "active")))
+			b.port.values.Set(event.NetLinkUp, ingest.Flag(strings.Contains(strings.ToLower(value), "active")))
 		case "rate":
 			if gbps, _, ok := readings.Quantity(value); ok {
 				b.port.values.Set(event.NetLinkRate, gbps)

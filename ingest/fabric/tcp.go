@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -49,24 +48,6 @@ func (s TCP) Poll(_ context.Context, _ time.Time, sink ingest.Sink) error {
 // SNMPFormat reads saved copies of /proc/net/snmp.
 func SNMPFormat() ingest.Format {
 	return ingest.Format{Name: "/proc/net/snmp", Recognise: regexp.MustCompile(`(?m)^\s*Tcp:\s.*\bRetransSegs\b`).Match, Read: readSNMP}
-}
-
-// TCPTree reads a copy of /proc.
-func TCPTree() ingest.Tree {
-	return ingest.Tree{Name: "/proc/net/snmp", Read: func(root fs.FS, file ingest.File, sink ingest.Sink) error {
-		for _, name := range []string{"proc/net/snmp", "net/snmp", "snmp"} {
-			if info, err := fs.Stat(root, name); err != nil || !info.Mode().IsRegular() {
-				continue
-			}
-			f, err := root.Open(name)
-			if err != nil {
-				return file.Errorf(0, "%w", err)
-			}
-			defer f.Close()
-			return readSNMP(f, ingest.File{Name: filepath.Join(file.Name, name)}, sink)
-		}
-		return ingest.ErrAbsent
-	}}
 }
 
 func readSNMP(r io.Reader, file ingest.File, sink ingest.Sink) error {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -36,8 +37,7 @@ type Holders struct {
 	Proc string
 	List func(ctx context.Context) ([]Process, error)
 
-	looked time.Time
-	result error
+	pace tool.Pace
 }
 
 // Name is "gpu-processes".
@@ -51,13 +51,13 @@ type claim struct {
 
 // Poll emits a holding for each job that has a process on a GPU.
 func (h *Holders) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	if now.Sub(h.looked).Abs() < lookEvery {
-		return h.result
-	}
-	var processes []Process
-	h.looked = now
-	if processes, h.result = h.List(ctx); h.result != nil {
-		return h.result
+	return h.pace.Do(now, lookEvery, func() error { return h.look(ctx, sink) })
+}
+
+func (h *Holders) look(ctx context.Context, sink ingest.Sink) error {
+	processes, err := h.List(ctx)
+	if err != nil {
+		return err
 	}
 	held := map[claim][]string{}
 	for _, p := range processes {

@@ -3,7 +3,6 @@ package metrics
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -61,7 +60,7 @@ func NewMapper() *Mapper { return &Mapper{targets: map[targetKey]*target{}} }
 func (m *Mapper) Add(labels Labels, samples ...Sample) error {
 	name := labels.get(NameLabel)
 	meanings, known := rules[name]
-	if !known {
+	if !known || len(samples) == 0 {
 		return nil
 	}
 	if m.series >= maxSeries || m.waiting+len(samples) > maxWaiting {
@@ -88,7 +87,7 @@ func (m *Mapper) Add(labels Labels, samples ...Sample) error {
 
 // Flush emits all that was added, oldest first. Call it when each scrape that was begun is whole.
 func (m *Mapper) Flush(sink ingest.Sink) {
-	m.release(sink, func(t *target) int64 { return math.MaxInt64 })
+	m.release(sink, func(*target) int64 { return math.MaxInt64 })
 }
 
 // FlushSettled is Flush for series that arrive in any order, as in remote write.
@@ -112,7 +111,7 @@ func (m *Mapper) release(sink ingest.Sink, until func(*target) int64) {
 	var all []due
 	for _, t := range m.targets {
 		limit := until(t)
-		for millis := range maps.Keys(t.scrapes) {
+		for millis := range t.scrapes {
 			if millis <= limit {
 				all = append(all, due{t, millis})
 			}

@@ -3,10 +3,11 @@ package metrics
 import (
 	"cmp"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
+	"github.com/jobwatch-hpc/jobwatch/ingest/mounts"
+	"github.com/jobwatch-hpc/jobwatch/ingest/nfs"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -40,8 +41,8 @@ func addNodeExporter(t table) {
 	}
 	addNFS(under("node_mountstats_nfs_", func(ls Labels) string { return cmp.Or(ls.get("mountpoint"), ls.get("export")) }))
 	addFileSystems(under("node_filesystem_", func(ls Labels) string {
-		if kind := ls.get("fstype"); isLocal(kind) || isShared(kind) {
-			return ls.get("mountpoint")
+		if m := mountOf(ls); m.Disk() || m.Network() {
+			return m.Device()
 		}
 		return ""
 	}))
@@ -96,8 +97,7 @@ func addEthernet(add adder) {
 
 func addNFS(add adder) {
 	operation := []string{"operation"}
-	metadata := labelIn("operation", "GETATTR", "SETATTR", "LOOKUP", "ACCESS", "READLINK", "CREATE", "MKDIR", "SYMLINK",
-		"MKNOD", "REMOVE", "RMDIR", "RENAME", "LINK", "READDIR", "READDIRPLUS", "OPEN", "OPEN_NOATTR", "CLOSE")
+	metadata := labelIn("operation", nfs.MetadataOps()...)
 	for _, kind := range []struct {
 		only         func(Labels) bool
 		ops, seconds event.Signal
@@ -113,12 +113,8 @@ func addNFS(add adder) {
 	add("total_write_bytes_total", rule{signal: event.FSWriteBytes})
 }
 
-func isLocal(kind string) bool {
-	return slices.Contains([]string{"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs"}, kind)
-}
-
-func isShared(kind string) bool {
-	return slices.Contains([]string{"nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs", "cifs", "fuse.glusterfs"}, kind)
+func mountOf(ls Labels) mounts.Mount {
+	return mounts.Mount{Point: ls.get("mountpoint"), Type: ls.get("fstype"), Source: ls.get("device")}
 }
 
 func addFileSystems(add adder) {
@@ -127,8 +123,8 @@ func addFileSystems(add adder) {
 	add("files", rule{signal: event.FSInodes})
 	add("files_free", rule{signal: event.FSFreeInodes})
 	add("readonly", rule{signal: event.FSReadOnly})
-	add("size_bytes", rule{signal: event.FSLocal, convert: constant(1), only: func(ls Labels) bool { return isLocal(ls.get("fstype")) }})
-	add("size_bytes", rule{signal: event.FSLocal, convert: constant(0), only: func(ls Labels) bool { return isShared(ls.get("fstype")) }})
+	add("size_bytes", rule{signal: event.FSLocal, convert: constant(1), only: func(ls Labels) bool { return mountOf(ls).Disk() }})
+	add("size_bytes", rule{signal: event.FSLocal, convert: constant(0), only: func(ls Labels) bool { return mountOf(ls).Network() }})
 }
 
 func addHost(add adder) {

@@ -35,6 +35,7 @@ type deviceKey struct {
 
 type device struct {
 	place
+	family event.Family
 	source string
 	totals []*total
 	round  int
@@ -121,7 +122,7 @@ func (t *target) newPart(key partKey, at place) *part {
 	where := deviceKey{at.device, key.rule.signal.Family()}
 	d := t.devices[where]
 	if d == nil {
-		d = &device{place: at, source: key.rule.exporter.source}
+		d = &device{place: at, family: where.family, source: key.rule.exporter.source}
 		t.devices[where] = d
 	}
 	p := &part{partKey: key, total: d.totalOf(key.rule), last: math.MinInt64, previous: math.NaN()}
@@ -187,7 +188,7 @@ func (t *target) settledUntil(now time.Time) int64 {
 
 // forget drops the series that have been gone for long, so that memory stays flat as jobs and mounts come and go.
 func (t *target) forget(millis int64) {
-	if millis-t.swept < memory.Milliseconds() {
+	if max(millis-t.swept, t.swept-millis) < memory.Milliseconds() {
 		return
 	}
 	t.swept = millis

@@ -79,13 +79,25 @@ func (t *target) emit(millis int64, node string, file ingest.File, sink ingest.S
 	for _, job := range slices.Sorted(maps.Keys(holders)) {
 		emitHolding(base, job, holders[job], sink)
 	}
-	slices.SortStableFunc(touched, func(a, b *device) int { return cmp.Compare(a.device, b.device) })
-	for _, d := range touched {
-		e := base
-		e.Source, e.Device, e.UUID, e.Model = d.source, cmp.Or(t.mounts[d.device], d.device), d.uuid, d.model
-		var line int
-		e.Values, line = d.takeValues()
+	t.emitDevices(base, touched, file, sink)
+}
+
+// emitDevices emits one event per device. An NFS export and its mount point are one.
+func (t *target) emitDevices(e event.Event, devices []*device, file ingest.File, sink ingest.Sink) {
+	name := func(d *device) string { return cmp.Or(t.mounts[d.device], d.device) }
+	order := func(a, b *device) int { return cmp.Or(cmp.Compare(name(a), name(b)), cmp.Compare(a.family, b.family)) }
+	slices.SortStableFunc(devices, order)
+	for i, d := range devices {
+		values, line := d.takeValues()
+		for _, v := range e.Values {
+			values.Set(v.Signal, v.Number)
+		}
+		if e.Values = values; i+1 < len(devices) && order(d, devices[i+1]) == 0 {
+			continue
+		}
+		e.Source, e.Device, e.UUID, e.Model = d.source, name(d), d.uuid, d.model
 		readings.Emit(e, file, line, sink)
+		e.Values = nil
 	}
 }
 

@@ -30,6 +30,9 @@ var deviceLine = regexp.MustCompile(`(?m)^\s*(?:no device|device \S+) mounted on
 var metadataOps = strings.Fields(`GETATTR SETATTR LOOKUP LOOKUPP ACCESS READLINK CREATE MKDIR SYMLINK MKNOD REMOVE RMDIR
 	RENAME LINK READDIR READDIRPLUS OPEN OPEN_CONFIRM OPEN_NOATTR CLOSE`)
 
+// MetadataOps lists the operations that count as metadata, for other sources of the same counters.
+func MetadataOps() []string { return slices.Clone(metadataOps) }
+
 // The columns of an operation's line, and of the line of bytes.
 const (
 	requests, transmissions, totalMillis = 0, 1, 7

@@ -32,7 +32,7 @@ var fields = append([]field{
 	{event.GPUPower, "W", "power.draw power.draw.average power.draw.instant", "pwr power_draw_w " +
 		under("gpu_power_readings power_readings", "power_draw average_power_draw instant_power_draw instantaneous_power_draw"), 0},
 	{event.GPUPowerLimit, "W", "enforced.power.limit power.limit",
-		under("gpu_power_readings power_readings", "current_power_limit enforced_power_limit power_limit"), 0},
+		under("gpu_power_readings power_readings", "current_power_limit gpu_ceiling_power_limit/current_power_limit enforced_power_limit power_limit"), 0},
 	{event.GPUEnergy, "mJ", "", "total_energy_mj", 0},
 	{event.GPUSMClock, "MHz", "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr", "pclk clocks/sm_clock clocks/sm clock_sm_mhz", 0},
 	{event.GPUMaxSMClock, "MHz", "clocks.max.sm clocks.max.graphics clocks.max.gr", "max_clocks/sm_clock max_clocks/sm clock_max_sm", 0},

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -157,10 +158,8 @@ func (s *SMI) run(ctx context.Context, busy *atomic.Bool, args ...string) ([]byt
 	var output []byte
 	done := make(chan error, 1)
 	go func() {
-		command := exec.CommandContext(ctx, s.path, args...)
-		command.WaitDelay = time.Second
 		var err error
-		output, err = command.Output()
+		output, _, err = tool.Command{Path: s.path, Args: args}.Output(ctx)
 		busy.Store(false)
 		done <- err
 	}()
@@ -176,6 +175,6 @@ func (s *SMI) run(ctx context.Context, busy *atomic.Bool, args ...string) ([]byt
 		if code := exit.ExitCode(); optional && (code == noDevices || code == noDriver) && len(s.inventory.Cards()) == 0 {
 			return nil, ingest.ErrAbsent
 		}
-		return output, fmt.Errorf("%s: %w: %.200q", s.path, err, bytes.TrimSpace(append(exit.Stderr, output...)))
+		return output, fmt.Errorf("%w: %.200q", err, bytes.TrimSpace(output))
 	}
 }

@@ -90,7 +90,7 @@ func (p *report) value(key, text string, line int) {
 		p.processValue(key, text)
 		return
 	}
-	if rest, ok := strings.CutPrefix(strings.TrimPrefix(key, "migdevices"), "migdevice"); ok {
+	if rest, ok := strings.CutPrefix(strings.Replace(key, "migdevicesmig", "mig", 1), "migdevice"); ok {
 		if rest == "gpuinstanceid" {
 			p.beginInstance(g.Index + "." + text)
 		}

@@ -2,6 +2,7 @@ package sources
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -71,37 +72,38 @@ func gpuFormats(Settings) []ingest.Format {
 
 func gpuSources(s Settings, host ingest.Host) []ingest.Source {
 	inventory := gpus.NewInventory(host.Proc)
+	candidates := s.GPU.exporterCandidates(host.Node)
 	var found []ingest.Source
-	// What the site has named comes before what is only guessed.
-	var named, guessed []gpus.Candidate
-	for _, e := range s.GPU.localExporters() {
-		address, on := locate(e.setting, e.usual)
-		if u, err := metrics.ParseAddress(address); on && err == nil {
-			if c := (gpus.Candidate{Source: metrics.NewScraper(e.key, host.Node, u), Guessed: address != e.setting}); c.Guessed {
-				guessed = append(guessed, c)
-			} else {
-				named = append(named, c)
-			}
-		}
-	}
 	if path, on := locate(s.GPU.NvidiaSMI, nvidia.Command); on {
 		smi := nvidia.NewSMI(path, inventory)
-		if path == s.GPU.NvidiaSMI {
-			named = append(named, gpus.Candidate{Source: smi})
-		} else {
-			guessed = append(guessed, gpus.Candidate{Source: smi})
-		}
+		candidates = append(candidates, gpus.Candidate{Source: smi})
 		if _, on := locate(s.GPU.GPUProcesses, ""); on {
 			found = append(found, &gpus.Holders{Proc: host.Proc, List: smi.Processes})
 		}
 	}
-	if candidates := append(named, guessed...); len(candidates) > 0 {
-		found = append([]ingest.Source{gpus.NewFirst(inventory, candidates...)}, found...)
+	if len(candidates) > 0 {
+		found = slices.Insert(found, 0, ingest.Source(gpus.NewFirst(inventory, candidates...)))
 	}
 	if path, on := locate(s.GPU.KernelLog, kernellog.Device); on {
 		found = append(found, kernellog.NewFollower(path, inventory))
 	}
 	return found
+}
+
+// exporterCandidates tries the usual ports only where the site has not said where its GPUs are read.
+func (s GPUSettings) exporterCandidates(node string) []gpus.Candidate {
+	guessing := !slices.ContainsFunc([]string{s.DCGM, s.AMDExporter, s.NvidiaSMI}, func(setting string) bool {
+		place, _ := locate(setting, "")
+		return place != ""
+	})
+	var candidates []gpus.Candidate
+	for _, e := range s.localExporters() {
+		address, on := locate(e.setting, e.usual)
+		if u, err := metrics.ParseAddress(address); on && err == nil && (guessing || e.setting != "") {
+			candidates = append(candidates, gpus.Candidate{Source: metrics.NewScraper(e.key, node, u), Guessed: e.setting == ""})
+		}
+	}
+	return candidates
 }
 
 // OfExporters lists the exporters on other hosts that a server scrapes. Their events name their own nodes.

@@ -1,7 +1,6 @@
 package sources
 
 import (
-	"io"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -29,7 +28,7 @@ func networkFormats(Settings) []ingest.Format {
 }
 
 func networkTrees() []ingest.Tree {
-	return []ingest.Tree{fabric.InfiniBandTree(), fabric.EthernetTree(), fabric.TCPTree()}
+	return []ingest.Tree{fabric.InfiniBandTree(), fabric.EthernetTree(), fabric.SNMPFormat().OfFile("proc/net", "snmp")}
 }
 
 func networkSources(s Settings, host ingest.Host) []ingest.Source {
@@ -57,9 +56,7 @@ func locate(setting, usual string) (place string, on bool) {
 	return setting, true
 }
 
-// knownButUnread is a format that people are likely to try. Its error says what to use instead.
+// knownButUnread is a format that people are likely to try, known by a pattern.
 func knownButUnread(name, pattern, advice string) ingest.Format {
-	return ingest.Format{Name: name, Recognise: regexp.MustCompile(pattern).Match, Read: func(_ io.Reader, file ingest.File, _ ingest.Sink) error {
-		return file.Errorf(0, "this is %s, a format that jobwatch does not read: %s", name, advice)
-	}}
+	return ingest.Unread(name, advice, regexp.MustCompile(pattern).Match)
 }

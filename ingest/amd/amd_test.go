@@ -1,0 +1,42 @@
+package amd_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/amd"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+)
+
+const (
+	rocmSMI = `WARNING: an old driver
+{"card1": {"Temperature (Sensor edge) (C)": "N/A", "Temperature (Sensor junction) (C)": "77.0", "sclk clock speed:": "(2100Mhz)",
+ "Current Socket Graphics Package Power (W)": "640.0", "GPU use (%)": "98"}, "system": {"Driver version": "6.8"}}`
+	amdSMI = `{"gpu_data": [{"gpu": 1, "usage": {"gfx_activity": {"value": 98, "unit": "%"}},
+ "power": {"socket_power": {"value": 640, "unit": "W"}}, "clock": {"gfx_0": {"clk": {"value": 2100, "unit": "MHz"}}},
+ "temperature": {"edge": "N/A", "hotspot": {"value": 77, "unit": "C"}},
+ "throttle": {"ppt_violation_status": "ACTIVE", "hbm_thermal_violation_status": "ACTIVE", "prochot_violation_status": "NOT ACTIVE"}}]}`
+	olderAMDSMI = `[{"gpu": 1, "usage": {"gfx_activity": 98}, "power": {"socket_power": "640 W"}, "clock": {"gfx_0": {"clk": 2100}}, "temperature": {"hotspot": 77}}]`
+)
+
+func TestEveryShapeGivesTheSameReadings(t *testing.T) {
+	for text, reasons := range map[string]string{rocmSMI: "-", amdSMI: "36", olderAMDSMI: "-"} {
+		got := readingstest.Read(t, amd.Format(), text+"\n"+text)
+		readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=77 gpu_sm_clock_mhz=2100 gpu_power_watts=640 gpu_utilization_ratio=0.98 gpu_throttle_reasons="+reasons)
+		if len(got.Events) != 2 || len(got.Problems) > 0 {
+			t.Errorf("got %+v", got)
+		}
+	}
+}
+
+func TestBrokenOrEmptyJSONIsNamed(t *testing.T) {
+	for text, want := range map[string]string{rocmSMI[:160]: "input:3: the JSON is broken", `{"card0": {"Card SKU": "x"}}`: "no GPU readings"} {
+		err := amd.Format().Read(strings.NewReader(text), ingest.File{Name: "input"}, &ingest.Collected{})
+		readingstest.WantProblems(t, []error{err}, want)
+	}
+}
+
+func FuzzJSON(f *testing.F) {
+	readingstest.Fuzz(f, []string{rocmSMI, amdSMI, olderAMDSMI}, amd.Format())
+}

@@ -1,0 +1,91 @@
+package nvidia_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/ingest/nvidia"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+)
+
+// fakeSMI stands for an old driver, which fails a query with a field that it does not know. It runs the script in "answer".
+const fakeSMI = `#!/bin/sh
+case "$1" in
+--help-query-gpu) echo '"index" "temperature.gpu" "clocks_throttle_reasons.active"' ;;
+--query-gpu=index,uuid,name,pci.bus_id,temperature.gpu,clocks_throttle_reasons.active) . "${0%/*}/answer" ;;
+--query-compute-apps=gpu_uuid,pid) echo 'GPU-a, 41'; echo 'GPU-b, [N/A]' ;;
+-q) cat "${0%/*}/report" ;;
+*) echo 'Field is not a valid field to query.'; exit 2 ;;
+esac
+`
+
+const (
+	firstRow  = "echo '0, GPU-a, V100, 00000000:1B:00.0, 60, 0x20'\n"
+	secondRow = "echo '1, GPU-b, V100, 00000000:2B:00.0, 50, 0x0'\n"
+)
+
+func startSMI(t *testing.T) (smi *nvidia.SMI, inventory *gpus.Inventory, answer func(script string)) {
+	folder := t.TempDir()
+	readingstest.WriteTree(t, folder, map[string]string{"smi": fakeSMI, "report": reportXML})
+	inventory = gpus.NewInventory(folder)
+	return nvidia.NewSMI(filepath.Join(folder, "smi"), inventory), inventory, func(script string) {
+		readingstest.WriteTree(t, folder, map[string]string{"answer": script})
+	}
+}
+
+func TestALostGPUIsReportedBesideTheOthers(t *testing.T) {
+	smi, _, answer := startSMI(t)
+	for _, step := range []struct{ script, second string }{
+		{firstRow + secondRow, "gpu_temperature_celsius=50 gpu_missing=-"},
+		{"echo 'Unable to determine the device handle for GPU1: 0000:2B:00.0: Unknown Error'\n" + firstRow + "exit 15", "gpu_temperature_celsius=- gpu_missing=1"},
+		{firstRow + secondRow, "gpu_temperature_celsius=50 gpu_missing=0"},
+	} {
+		answer(step.script)
+		var got ingest.Collected
+		if err := smi.Poll(t.Context(), time.Now(), &got); err != nil {
+			t.Fatal(err)
+		}
+		readingstest.WantProblems(t, got.Problems)
+		readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=60 gpu_throttle_reasons=32")
+		readingstest.Want(t, got.Events, "1", step.second)
+	}
+}
+
+func TestAFailingOrHungProgramSaysWhy(t *testing.T) {
+	smi, _, answer := startSMI(t)
+	answer("echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18")
+	readingstest.WantProblems(t, []error{smi.Poll(t.Context(), time.Now(), &ingest.Collected{})}, "version mismatch")
+
+	answer("exec sleep 60")
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	if err := smi.Poll(ctx, time.Now(), &ingest.Collected{}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyAProgramThatNobodyNamedMayBeMissing(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	for path, absent := range map[string]bool{nvidia.Command: true, filepath.Join(t.TempDir(), "smi"): false} {
+		err := nvidia.NewSMI(path, gpus.NewInventory(t.TempDir())).Poll(t.Context(), time.Now(), &ingest.Collected{})
+		if err == nil || errors.Is(err, ingest.ErrAbsent) != absent {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
+}
+
+func TestR02ProcessesAreListedByMIGInstance(t *testing.T) {
+	smi, inventory, _ := startSMI(t)
+	for _, want := range []string{"[{41 GPU-a}]", "[{41 0.5} {42 GPU-b}]"} {
+		if got, err := smi.Processes(t.Context()); err != nil || fmt.Sprint(got) != want {
+			t.Errorf("got %v, %v, want %s", got, err, want)
+		}
+		inventory.NoteMIG()
+	}
+}
