@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -32,7 +33,7 @@ func (s *Service) followLogs(ctx context.Context, settings sources.Settings) err
 	if settings.Model.Logs.Disabled {
 		return nil
 	}
-	s.Bus.Share(ctx, "logs of "+s.Home.Name(), func(ctx context.Context, mine func(string) bool) {
+	s.Bus.Share(ctx, fmt.Sprintf("logs of cluster %q", s.Home.Name()), func(ctx context.Context, mine func(string) bool) {
 		logs := &logShare{
 			Follower: follow.New(settings.Model.Logs), mine: mine, local: s.Settings().Agent.LocalLogs,
 			running: map[string]follow.Job{}, owners: map[string]owner{},

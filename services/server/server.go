@@ -218,7 +218,7 @@ func (s *Service) openCluster(name string, keep time.Duration) (c *Cluster, err 
 func (s *Service) hold(role string, c *Cluster, work func(context.Context, *Cluster, *bus.Lease) error) {
 	held := s.metrics.roles.WithLabelValues(c.Name(), role)
 	s.Go(func(ctx context.Context) {
-		s.Bus.Hold(ctx, role+" of "+c.Name(), func(ctx context.Context, lease *bus.Lease) error {
+		s.Bus.Hold(ctx, fmt.Sprintf("%s of cluster %q", role, c.Name()), func(ctx context.Context, lease *bus.Lease) error {
 			held.Set(1)
 			defer held.Set(0)
 			return work(ctx, c, lease)
