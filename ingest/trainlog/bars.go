@@ -38,7 +38,7 @@ func (s *series) takeBar(r *record, ln line) bool {
 		if !s.choose(r, tierStep) {
 			return false
 		}
-		s.settle(tierStep)
+		s.settle(false)
 		if !b.hasLoss && c.total != b.position.total {
 			*b = bars{}
 		}

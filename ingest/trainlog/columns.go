@@ -24,7 +24,7 @@ type Columns struct {
 // Relevant reports whether a column of this name could be read.
 func (s Settings) Relevant(name string) bool {
 	role := interpret(s, name).role
-	return role != roleNone && role != roleOtherLoss
+	return role != roleNone && role != roleValidation
 }
 
 // IsHeader reports whether the names are those of a table with a training loss and a counter.
@@ -55,7 +55,7 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 	best := map[slot]int{}
 	for column, name := range names {
 		m := interpret(s, name)
-		if m.role == roleNone || m.role == roleOtherLoss || m.role == roleRunTime || m.aside && !m.training {
+		if m.role == roleNone || m.role == roleValidation || m.role == roleRunTime || m.aside && !m.training {
 			continue
 		}
 		if earlier, taken := best[slot{m.role, m.signal}]; taken {

@@ -16,7 +16,7 @@ const (
 	// roleSignal is a model signal other than the loss.
 	roleSignal
 	roleLoss
-	roleOtherLoss // of a validation, or the best so far
+	roleValidation // a validation's loss or metric, or the best so far
 	roleStep
 	roleEpoch
 	roleRank
@@ -42,6 +42,8 @@ type meaning struct {
 	score  int
 	// key is the name in a normal form.
 	key string
+	// counter is a counter's last word, without whatever stood before it.
+	counter string
 	// unit is the seconds in one of the name's units, or zero when it has none.
 	unit float64
 	// aside says that the line is about validation or checkpoints from here on, and training that it no longer is.
@@ -66,7 +68,19 @@ const (
 	timeWords    = " time seconds second secs sec s ms msec us duration latency "
 )
 
-func in(list, word string) bool { return strings.Contains(list, " "+word+" ") }
+// in reports whether a list, which has a space at each end, holds the word.
+func in(list, word string) bool {
+	for from := 0; word != "" && word[0] != ' '; from++ {
+		i := strings.Index(list[from:], word)
+		if i < 0 {
+			break
+		}
+		if from += i; list[from-1] == ' ' && list[from+len(word)] == ' ' {
+			return true
+		}
+	}
+	return false
+}
 
 func anyIn(list string, words []string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return in(list, word) })
@@ -104,13 +118,19 @@ func clauseOf(text string) string {
 // interpret works out what a name means. It is slow, and its callers remember the answer.
 func interpret(s Settings, text string) *meaning {
 	text = strings.TrimSuffix(text, "tensor(")
-	all, words := wordsOf(text), wordsOf(clauseOf(text))
+	clause := clauseOf(text)
+	all, words := wordsOf(text), wordsOf(clause)
 	m := &meaning{key: strings.Join(words, " "), score: scorePlain}
 	m.aside = anyIn(validationWords+asideWords, all)
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
 	m.plainLabel = len(without(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)) == 0
+	if len(words) > 0 {
+		m.counter = words[len(words)-1]
+	}
 	named := func(name string) bool {
-		name = strings.Join(wordsOf(name), "")
+		if name != "" {
+			name = strings.Join(wordsOf(name), "")
+		}
 		return name != "" && (name == strings.Join(words, "") || name == strings.Join(all, ""))
 	}
 	switch {
@@ -123,12 +143,26 @@ func interpret(s Settings, text string) *meaning {
 		m.role = roleRunTime
 	case anyIn(" loss losses nll xent ce ", words) || strings.HasSuffix(m.key, "cross entropy"):
 		m.asLoss(words)
-	case !anyIn(validationWords, words):
+	case anyIn(validationWords, words):
+		// "val_acc" is one field of a line, where "Validation:" or "val_step" speaks for the whole of it.
+		if strings.ContainsAny(clause, "_/") && !anyIn(stepWords+"epoch ", words) && !anyIn(validationWords, all[:len(all)-len(words)]) {
+			m.role = roleValidation
+		}
+	case isRate(clause):
+		m.role = roleRate
+	default:
 		if core := without(fillerWords, words); !m.asCounter(core) && !m.asSignal(core) {
 			m.asTime(core)
 		}
 	}
 	return m
+}
+
+// isRate tells "step/s" and "steps_per_second" from "step_s", which is a time.
+func isRate(clause string) bool {
+	words := wordsOf(strings.ReplaceAll(clause, "/", " per "))
+	n := len(words)
+	return n >= 3 && in(stepWords+"batches ", words[n-3]) && words[n-2] == "per" && secondsIn(words[n-1]) == 1
 }
 
 func (m *meaning) asLoss(words []string) {
@@ -138,7 +172,7 @@ func (m *meaning) asLoss(words []string) {
 	case anyIn(notLossWords, words):
 		m.role = roleNone
 	case anyIn(validationWords+asideWords, words):
-		m.role = roleOtherLoss
+		m.role = roleValidation
 	case len(rest) == 0 && slices.Contains(words, "total"):
 		m.score = scoreExact
 	case len(rest) == 0:
@@ -187,13 +221,9 @@ func (m *meaning) asSignal(core []string) bool {
 		m.signal = event.StepSkipped
 	case "skipped iterations":
 		m.role = roleSkipped
-	case "ups", "it s", "iter s", "iters s", "it sec", "iter sec", "steps s", "steps sec", "steps second", "iterations second":
+	case "ups":
 		m.role = roleRate
 	default:
-		m.role = roleNone
-	}
-	// "iter_s" is a time in seconds, and "iter/s" a rate, but the words are the same: only the usual spellings count.
-	if m.role == roleRate && m.key == "iter s" {
 		m.role = roleNone
 	}
 	return m.role != roleNone
@@ -211,7 +241,7 @@ func (m *meaning) asTime(core []string) {
 		m.signal, timed = event.DataWaitSeconds, true
 	case "compute":
 		m.signal, timed = event.ComputeSeconds, true
-	case "allreduce", "all reduce", "comm", "backward allreduce":
+	case "allreduce", "all reduce", "comm":
 		m.signal, timed = event.AllReduceSeconds, true
 	case "", "elapsed", "wall", "took", "total", "timestamp":
 		m.role, m.elapsed = roleTime, subject != "" || m.training

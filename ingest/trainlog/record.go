@@ -85,7 +85,7 @@ func (d *reader) read(line []byte, r *record) {
 		if r.label == nil {
 			r.label = m
 		}
-		if r.loss == nil && m.role != roleOtherLoss {
+		if r.loss == nil && m.role != roleValidation {
 			r.aside = (r.aside || m.aside) && !m.training
 		}
 		if m.role == roleStep || m.role == roleEpoch || f.total != nil && m.role == roleNone {
@@ -112,7 +112,7 @@ func (d *reader) read(line []byte, r *record) {
 			if !r.aside && set(event.Loss, m.score, number) {
 				r.loss = m
 			}
-		case m.role == roleOtherLoss:
+		case m.role == roleValidation:
 			r.summary = true
 		case m.role == roleRunTime:
 			r.runEnded = true
@@ -169,6 +169,9 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 		}
 	case m.role == roleStep:
 		if r.count.name == nil || m.score > r.count.name.score || r.count.name.role != roleStep && !r.bar && r.epoch.name == nil {
+			if c.total == 0 && c.at == r.count.at {
+				c.total = r.count.total
+			}
 			r.count = c
 		}
 	case drawn && !r.bar:

@@ -176,13 +176,13 @@ const maxStep = 1 << 50
 
 // whole reads a count, which may be written "1,152", "1152.0" or "1e+06".
 func whole(text []byte) (n int64, ok bool) {
-	if bytes.ContainsAny(text, ".eE") {
-		number, err := strconv.ParseFloat(string(text), 64)
-		return int64(number), err == nil && number >= 0 && number <= maxStep && number == math.Trunc(number)
-	}
 	for _, c := range text {
 		if c == ',' {
 			continue
+		}
+		if c == '.' || c|0x20 == 'e' {
+			number, err := strconv.ParseFloat(string(text), 64)
+			return int64(number), err == nil && number <= maxStep && number == math.Trunc(number)
 		}
 		if n = n*10 + int64(c-'0'); !isDigit(c) || n > maxStep {
 			return 0, false

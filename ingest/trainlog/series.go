@@ -108,7 +108,7 @@ func (s *series) takeLoss(r *record, ln line) bool {
 		return false
 	}
 	s.header = count{}
-	s.settle(level)
+	s.settle(level == tierSummary || s.chosen.seen > 1)
 	var e event.Event
 	switch {
 	case counted:
@@ -140,8 +140,8 @@ func (s *series) takeLoss(r *record, ln line) bool {
 }
 
 // settle sends or drops the doubtful summary, now that another record has come.
-func (s *series) settle(level tier) {
-	if s.doubtful != nil && level == tierSummary {
+func (s *series) settle(keep bool) {
+	if s.doubtful != nil && keep {
 		s.send(*s.doubtful)
 	}
 	s.doubtful = nil
@@ -157,7 +157,7 @@ func (s *series) choose(r *record, level tier) bool {
 		c.worth++
 	}
 	if r.count.name != nil {
-		c.counter = r.count.name.key
+		c.counter = r.count.name.counter
 	}
 	same := func(other choice) bool { return other.key == c.key && other.counter == c.counter }
 	switch {
@@ -199,7 +199,7 @@ func (s *series) takeProgress(r *record, ln line) bool {
 	}
 	if s.chosen.seen > 0 {
 		state := s.state(r)
-		if !r.timing || c.name.key != s.chosen.counter || state.position.started && c.at <= state.position.at {
+		if !r.timing || c.name.counter != s.chosen.counter || state.position.started && c.at <= state.position.at {
 			return false
 		}
 	} else if s.bars.moving() || !r.timing && (s.headers < takeover || c.total > 0 && c.total < 20) {
@@ -287,6 +287,6 @@ func (s *series) releaseBar() {
 }
 
 func (s *series) release() {
-	s.settle(tierSummary)
+	s.settle(true)
 	s.releaseBar()
 }
