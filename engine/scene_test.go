@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+var start = time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC)
+
+// actor adds its events of one second.
+type actor func(second int, add func(event.Event))
+
+// scene is what a service would have stored of some actors, ticks included.
+func scene(seconds int, actors ...actor) (events []event.Event) {
+	for second := range seconds {
+		now := start.Add(time.Duration(second) * time.Second)
+		add := func(e event.Event) {
+			if e.Arrived = now; e.Time.IsZero() {
+				e.Time = now
+			}
+			events = append(events, e)
+		}
+		for _, act := range actors {
+			act(second, add)
+		}
+		add(event.Event{Type: event.TypeTick})
+	}
+	return events
+}
+
+func every(period, from, to int, act actor) actor {
+	return func(second int, add func(event.Event)) {
+		if second >= from && second < to && (second-from)%period == 0 {
+			act(second, add)
+		}
+	}
+}
+
+const forever = math.MaxInt
+
+func once(second int, e event.Event) actor {
+	return every(1, second, second+1, func(_ int, add func(event.Event)) { add(e) })
+}
+
+func state(second int, job string, s event.State, gpus ...string) actor {
+	spec := &event.JobSpec{State: s, User: "u" + job, Account: "vision"}
+	if len(gpus) > 0 {
+		spec.Nodes = map[string][]string{"n01": gpus}
+	}
+	return once(second, event.Event{Type: event.TypeJob, Job: job, Spec: spec})
+}
+
+func logSteps(job string, period, from, to int) actor {
+	return every(period, from, to, func(second int, add func(event.Event)) {
+		add(event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: job, Step: int64(second / period), Values: event.Values{{Signal: event.Loss, Number: 2}}})
+	})
+}
+
+func logPolls(job string, to int, size func(second int) int) actor {
+	return every(2, 0, to, func(second int, add func(event.Event)) {
+		add(event.Event{Type: event.TypeHeartbeat, Source: event.SourceLog, Job: job, Values: event.Values{{Signal: event.LogBytes, Number: float64(size(second))}}})
+	})
+}
+
+func growsUntil(end int) func(int) int { return func(second int) int { return 37 * min(second, end) } }
+
+// gpu is busy, and from a second on has a reason for a lower clock.
+func gpu(device string, to, from int, reasons, clock, celsius float64) actor {
+	return every(10, 0, to, func(second int, add func(event.Event)) {
+		values := event.Values{
+			{Signal: event.GPUUtilization, Number: 0.98}, {Signal: event.GPUPower, Number: float64(600 + second%7)},
+			{Signal: event.GPUThrottleReasons}, {Signal: event.GPUSMClock, Number: 1980}, {Signal: event.GPUTemperature, Number: 65},
+		}
+		if second >= from {
+			values[2].Number, values[3].Number, values[4].Number = reasons, clock, celsius
+		}
+		add(event.Event{Type: event.TypeDevice, Source: "gpu", Node: "n01", Device: device, Values: values})
+	})
+}
+
+func healthyGPU(device string, to int) actor { return gpu(device, to, forever, 0, 0, 0) }
+
+func hotGPU(device string, from int) actor {
+	return gpu(device, forever, from, event.ThrottleHardwareThermal, 1100, 91)
+}
+
+func siteSettings() Settings {
+	s := DefaultSettings()
+	s.Alerting.Site.MailDomain = "example.org"
+	s.Alerting.Operators.Email = alerting.List{"oncall@example.org"}
+	return s
+}
+
+// outcome is all that came out of an engine.
+type outcome struct {
+	incidents  map[string]alerting.Incident
+	deliveries []alerting.Delivery
+}
+
+func (o *outcome) take(out Output) {
+	if o.incidents == nil {
+		o.incidents = map[string]alerting.Incident{}
+	}
+	o.deliveries = append(o.deliveries, out.Deliveries...)
+	for _, incident := range out.Incidents {
+		o.incidents[incident.ID] = incident
+	}
+}
+
+func play(events []event.Event) (o outcome) {
+	o.take(New(siteSettings()).Apply(slices.Clone(events)))
+	return o
+}
+
+// mails lists each message as "recipient reason cause", with the outcome of one that closes its thread.
+func (o *outcome) mails() (mails []string) {
+	for _, d := range o.deliveries {
+		mail := d.To[:len(d.To)-len("@example.org")] + " " + string(d.Reason) + " " + string(d.Incident.Cause.Kind)
+		if d.Reason == alerting.ReasonResolved {
+			mail += " " + d.Incident.Outcome
+		}
+		mails = append(mails, mail)
+	}
+	return mails
+}
