@@ -177,7 +177,7 @@ func (d *dossier) firstTold(otherwise time.Time) time.Time {
 
 // hasNews reports a new cause, a higher severity, or another way in which work has stopped.
 func (t *thread) hasNews(view *Incident) bool {
-	newCause := view.Cause.Kind != t.Cause.Kind && view.Severity != event.Info
+	newCause := view.Cause.Kind != t.Cause.Kind && view.Severity != event.Info && !slices.Contains(t.Stopped, view.Cause.Kind)
 	return newCause || view.Severity.Level() > t.Severity.Level() ||
 		slices.ContainsFunc(view.stoppages(), func(k event.Kind) bool { return !slices.Contains(t.Stopped, k) }) && !view.Shared
 }

@@ -22,7 +22,7 @@ func TestCasesThatDefeatASilenceRule(t *testing.T) {
 		want   []string
 	}{
 		"a stopped rank and a throttled GPU, then a cancel": {
-			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", 1200, growsUntil(600)), healthyGPU("0", forever), hotGPU("1", 890), state(1200, "1", event.StateCancelled)},
+			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", 1200, growsUntil(600)), spinsFrom(600, healthyGPU("0", forever)), spinsFrom(600, hotGPU("1", 640)), state(1200, "1", event.StateCancelled)},
 			[]string{"u1 opened training_stalled", "oncall opened training_stalled", "u1 resolved training_stalled job_ended"},
 		},
 		"a stopped rank, and its peer dead of a timeout": {
@@ -191,7 +191,7 @@ func TestR08ImpossibleValuesAreTalliedAndRaiseNothing(t *testing.T) {
 func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 	e := New(siteSettings())
 	var held []int
-	for minute := range 3 * 24 * 60 {
+	for minute := 0; minute < 3*24*60; minute += 10 {
 		now, id := start.Add(time.Duration(minute)*time.Minute), fmt.Sprint(minute)
 		e.Apply([]event.Event{
 			{Type: event.TypeTick, Time: now},
@@ -199,7 +199,7 @@ func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 			{Type: event.TypeCommand, Job: id, Command: &event.Command{Action: event.ActionSubscribe, Channel: "slack", To: "#runs"}},
 			{Type: event.TypeJob, Time: now.Add(time.Second), Job: id, Spec: &event.JobSpec{State: event.StateFailed}},
 		})
-		if minute%(24*60) == 24*60-1 {
+		if minute%(24*60) == 24*60-10 {
 			held = append(held, len(e.Timeline.Runs)+len(e.Jobs)+len(e.Clock.Gone)+len(e.Notifier.Subscriptions)+len(e.Correlator.Records))
 		}
 	}

@@ -88,6 +88,19 @@ func hotGPU(device string, from int) actor {
 	return gpu(device, forever, from, event.ThrottleHardwareThermal, 1100, 91)
 }
 
+// spinsFrom has a GPU wait in a collective: fully used, at low power.
+func spinsFrom(from int, gpu actor) actor {
+	return func(second int, add func(event.Event)) {
+		gpu(second, func(e event.Event) {
+			if second >= from {
+				e.Values.Set(event.GPUUtilization, 1)
+				e.Values.Set(event.GPUPower, 110)
+			}
+			add(e)
+		})
+	}
+}
+
 func siteSettings() Settings {
 	s := DefaultSettings()
 	s.Alerting.Site.MailDomain = "example.org"
