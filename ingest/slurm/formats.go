@@ -36,10 +36,10 @@ func Formats(s Settings) []ingest.Format {
 	const advice = "save the jobs with squeue --json, scontrol -d show job or sacct --json"
 	return []ingest.Format{
 		format("Slurm jobs (JSON)", isJobsJSON, func(r io.Reader, file ingest.File, _ ingest.Sink) (scheduler.Listing, error) {
-			return readJSON(r, file, s.gpuPrefix())
+			return readJSON(r, file, s.GPUPrefix())
 		}),
 		format("scontrol show job", opensWith(scontrolJob, keyedLine), func(r io.Reader, file ingest.File, sink ingest.Sink) (scheduler.Listing, error) {
-			return readScontrol(r, file, sink, s.gpuPrefix())
+			return readScontrol(r, file, sink, s.GPUPrefix())
 		}),
 		format("sacct", isSacct, readSacct),
 		ingest.Unread("a list of Slurm's nodes", advice, func(head []byte) bool {

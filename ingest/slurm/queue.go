@@ -61,7 +61,7 @@ func (q *Queue) squeue(ctx context.Context) (listing scheduler.Listing, err erro
 	}
 	command := tool.Command{Path: path, Args: []string{"--json", "--all", "--states=all"}, Unset: "SQUEUE_", Timeout: scheduler.Timeout}
 	stderr, err := command.Stream(ctx, func(r io.Reader) (err error) {
-		listing, err = readJSON(r, ingest.File{Name: "squeue"}, q.settings.gpuPrefix())
+		listing, err = readJSON(r, ingest.File{Name: "squeue"}, q.settings.GPUPrefix())
 		return err
 	})
 	if err == nil && len(listing.Jobs) == 0 && !unreachable.MatchString(stderr) {

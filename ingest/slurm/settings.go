@@ -46,7 +46,8 @@ func (s Settings) Validate() error {
 	return errors.New("url must look like http://host:6820 or unix:///run/slurmrestd.sock")
 }
 
-func (s Settings) gpuPrefix() string {
+// GPUPrefix is what goes before one of Slurm's GPU indices in an event.
+func (s Settings) GPUPrefix() string {
 	if s.GPUIndex == "minor" {
 		return event.MinorPrefix
 	}

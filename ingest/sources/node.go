@@ -7,6 +7,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/bmc"
 	"github.com/jobwatch-hpc/jobwatch/ingest/edac"
+	"github.com/jobwatch-hpc/jobwatch/ingest/hooks"
 	"github.com/jobwatch-hpc/jobwatch/ingest/hostload"
 	"github.com/jobwatch-hpc/jobwatch/ingest/mdstat"
 )
@@ -23,6 +24,8 @@ type NodeSettings struct {
 	Mdstat KernelSettings `yaml:"mdstat"`
 	// Host is the CPU and memory load in /proc.
 	Host KernelSettings `yaml:"host"`
+	// Hooks is the folder in which the scheduler's hooks note each job's start and end.
+	Hooks hooks.Settings `yaml:"hooks"`
 }
 
 // KernelSettings configure a source that only reads the kernel's files.
@@ -53,5 +56,6 @@ func nodeSources(all Settings, host ingest.Host) []ingest.Source {
 		s.EDAC.source(edac.Name, edac.Tree(), host.Sys),
 		s.Mdstat.source(mdstat.Name, mdstat.Tree(), host.Proc),
 		s.Host.source(hostload.Name, hostload.Tree(), host.Proc),
+		unless(s.Hooks.Disabled, &hooks.Source{Settings: s.Hooks, Host: host, GPUPrefix: all.Scheduler.Slurm.GPUPrefix()}),
 	)
 }

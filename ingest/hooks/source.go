@@ -1,0 +1,163 @@
+// Package hooks reads the files that the scheduler hooks in deploy/hooks leave, which make short jobs exact.
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	defaultSpool = "/run/jobwatch-hooks"
+	// A file outlives its reading, so that a crash loses nothing and a second reader takes nothing from the first.
+	keepFor = 10 * time.Minute
+	// keepOpenFor is for the start of a job that has not ended.
+	keepOpenFor = 30 * 24 * time.Hour
+)
+
+// Settings configure the source.
+type Settings struct {
+	// Disabled turns the source off.
+	Disabled bool `yaml:"disabled"`
+	// Spool is the folder that the hooks write to, /run/jobwatch-hooks by default.
+	Spool string `yaml:"spool"`
+}
+
+// Source turns the spool's files into holdings.
+type Source struct {
+	Settings Settings
+	Host     ingest.Host
+	// GPUPrefix goes before each GPU's index.
+	GPUPrefix string
+
+	records map[string]*record
+}
+
+// record is one file. Its Spec is nil if it is not a hook's, and then it is never removed.
+type record struct {
+	event.Event
+	name string
+	sent bool
+}
+
+// Name is "hooks".
+func (*Source) Name() string { return "hooks" }
+
+// Poll reports the new files, and removes the old ones.
+func (s *Source) Poll(_ context.Context, now time.Time, sink ingest.Sink) error {
+	spool := cmp.Or(s.Settings.Spool, defaultSpool)
+	records, err := s.read(spool, sink)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && s.Settings.Spool == "" {
+		return ingest.ErrAbsent
+	}
+	if err != nil {
+		return err
+	}
+	open := map[string]*record{}
+	// keep holds the starts that have no end, or whose end is still kept.
+	keep := map[*record]bool{}
+	for _, r := range records {
+		if r.Spec == nil {
+			continue
+		}
+		if start := open[r.Job]; r.Spec.Ended.IsZero() {
+			delete(keep, start)
+			open[r.Job], keep[r] = r, now.Sub(r.Time) < keepOpenFor
+		} else {
+			delete(open, r.Job)
+			keep[start] = now.Sub(r.Time) < keepFor
+			r.pairWith(start)
+		}
+		if !r.sent {
+			e, spec := r.Event, *r.Spec
+			e.Spec, e.GPUs, r.sent = &spec, slices.Clone(r.GPUs), true
+			sink.Emit(e)
+		}
+	}
+	for _, r := range records {
+		if r.Spec != nil && !keep[r] && now.Sub(r.Time) >= keepFor {
+			_ = os.Remove(filepath.Join(spool, r.name))
+		}
+	}
+	return nil
+}
+
+// pairWith completes an end from its start. Slurm's epilog of a requeued job already counts the next attempt.
+func (r *record) pairWith(start *record) {
+	if start != nil {
+		r.Attempt, r.GPUs, r.Spec.Started = start.Attempt, start.GPUs, start.Time
+	} else if r.Attempt > 0 {
+		r.sent = true // There is no telling which run has ended.
+	}
+}
+
+// read returns the spool's records, oldest first.
+func (s *Source) read(spool string, sink ingest.Sink) ([]*record, error) {
+	if err := checkOwner(spool); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(spool)
+	if err != nil {
+		return nil, err
+	}
+	known := s.records
+	s.records = make(map[string]*record, len(entries))
+	var records []*record
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), ".") || !entry.Type().IsRegular() {
+			continue
+		}
+		r := known[entry.Name()]
+		if r == nil {
+			info, err := entry.Info()
+			if err != nil {
+				continue
+			}
+			r = s.load(spool, info, sink)
+		}
+		s.records[r.name], records = r, append(records, r)
+	}
+	slices.SortStableFunc(records, func(a, b *record) int { return a.Time.Compare(b.Time) })
+	return records, nil
+}
+
+func (s *Source) load(spool string, info fs.FileInfo, sink ingest.Sink) *record {
+	r := &record{name: info.Name(), Event: event.Event{Time: info.ModTime().UTC()}}
+	err := ingest.ReadIn(os.DirFS(spool), r.name, ingest.File{Name: spool}, func(content io.Reader, file ingest.File) error {
+		e, err := parse(content, r.Time, s.Host.Node, s.GPUPrefix)
+		if err != nil {
+			return file.Errorf(0, "%w", err)
+		}
+		r.Event = e
+		return nil
+	})
+	if err != nil {
+		sink.Problem(err)
+	}
+	return r
+}
+
+// checkOwner refuses a folder in which a user could claim a job.
+func checkOwner(spool string) error {
+	info, err := os.Stat(spool)
+	if err != nil {
+		return err
+	}
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok || stat.Uid != 0 && int(stat.Uid) != os.Geteuid() || info.Mode().Perm()&0o022 != 0 {
+		return fmt.Errorf("%s must belong to root, and be writable by nobody else", spool)
+	}
+	return nil
+}
