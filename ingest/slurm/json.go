@@ -133,7 +133,8 @@ func (d *jsonReader) job(raw []byte) (scheduler.Job, error) {
 
 func wrongType(err error) error {
 	if typed, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(typed.Field[strings.LastIndex(typed.Field, ".")+1:], "it"), typed.Value)
+		field := strings.ToLower(typed.Field[strings.LastIndex(typed.Field, ".")+1:])
+		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(field, "it"), typed.Value)
 	}
 	return err
 }

@@ -101,7 +101,7 @@ func (r *record) readState() error {
 	switch {
 	case r.accounting && r.has("REQUEUED"):
 		// The controller lists the run to come, and the accounts the one that is over.
-		r.State = event.StateRequeued
+		r.State, r.Reason = event.StateRequeued, ""
 	case r.has("OUT_OF_MEMORY"):
 		r.Reason = "OutOfMemory"
 	case r.accounting && r.State != event.StatePending:

@@ -1,7 +1,10 @@
 package sources
 
 import (
+	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/beegfs"
@@ -34,11 +37,11 @@ func storageTrees() []ingest.Tree { return []ingest.Tree{lustre.Tree(), nfs.Tree
 func storageSources(all Settings, host ingest.Host) []ingest.Source {
 	s := all.Storage
 	return slices.Concat(
-		unless(s.Lustre.Disabled, lustre.Source{Settings: s.Lustre, Host: host}),
-		unless(s.NFS.Disabled, nfs.Source{Settings: s.NFS, Host: host}),
+		unless(s.Lustre.Disabled, &whileMounted{Source: lustre.Source{Settings: s.Lustre, Host: host}}),
+		unless(s.NFS.Disabled, &whileMounted{Source: nfs.Source{Settings: s.NFS, Host: host}}),
 		unless(s.Mmpmon.Disabled, mmpmon.Source{Settings: s.Mmpmon}),
 		unless(len(s.BeeGFS.Mounts) == 0, &beegfs.Source{Settings: s.BeeGFS}),
-		unless(s.Probe.Disabled, fsprobe.New(s.Probe, host)),
+		unless(s.Probe.Disabled, &whileMounted{Source: fsprobe.New(s.Probe, host)}),
 	)
 }
 
@@ -47,4 +50,20 @@ func unless(disabled bool, source ingest.Source) []ingest.Source {
 		return nil
 	}
 	return []ingest.Source{source}
+}
+
+// whileMounted keeps a source healthy when its last mount goes, as an automounter's do all day.
+type whileMounted struct {
+	ingest.Source
+	found bool
+}
+
+func (s *whileMounted) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
+	err := s.Source.Poll(ctx, now, sink)
+	if !errors.Is(err, ingest.ErrAbsent) {
+		s.found = true
+	} else if s.found {
+		return nil
+	}
+	return err
 }

@@ -1,0 +1,220 @@
+package slurm
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// readJobs leaves out the queue's signals.
+func readJobs(t *testing.T, s Settings, text string) *ingest.Collected {
+	t.Helper()
+	got := ingesttest.Read(t, text, Formats(s)...)
+	got.Events = slices.DeleteFunc(got.Events, func(e event.Event) bool { return e.Spec == nil })
+	return got
+}
+
+func document(jobs ...string) string { return "{\"jobs\":[\n{" + strings.Join(jobs, "},\n{") + "}\n]}" }
+
+const (
+	owner  = `"job_id":12,"name":"a b","user_name":"u1","user_id":1001,"account":"vision","partition":"gpu","restart_cnt":1,"comment":"x JobState=FAILED",`
+	placed = `"nodes":"n[1-2]","gres_detail":["gpu:h100:3(IDX:0,2-3)","gpu:h100:1(IDX:1)"],"batch_flag":true,"current_working_directory":"/home/u1",`
+	old    = owner + placed + `"job_state":"RUNNING","array_job_id":10,"array_task_id":0,"start_time":1772445600,"end_time":1772449200,"standard_output":""`
+	recent = owner + placed + `"job_state":["RUNNING"],"array_job_id":{"set":true,"number":10},"array_task_id":{"set":true,"number":0},"mail_user":"u1",
+		"het_job_id":{"set":true,"number":0},"start_time":{"set":true,"infinite":false,"number":1772445600},"standard_output":"slurm-%A_%a.out"`
+	scontrol = `JobId=12 ArrayJobId=10 ArrayTaskId=0 JobName=a b
+   UserId=u1(1001) GroupId=u1(1001) Account=vision
+   JobState=RUNNING Reason=None Restarts=1 ExitCode=0:0
+   StartTime=2026-03-02T10:00:00 EndTime=2026-03-02T11:00:00
+   Partition=gpu NodeList=n[1-2]
+     Nodes=n1 CPU_IDs=0 Mem=0 GRES=gpu:h100:3(IDX:0,2-3)
+     Nodes=n2 CPU_IDs=0 Mem=0 GRES_IDX=gpu(IDX:1)
+   WorkDir=/home/u1
+   Comment=x JobState=FAILED
+   StdOut=/home/u1/slurm-10_0.out
+`
+	sacct = `JobID|JobIDRaw|User|State|Start|End|NodeList|Comment
+7|7|u1|REQUEUED|2026-03-02T10:00:00|2026-03-02T10:05:00|n1|two
+lines
+7.batch|7.batch||CANCELLED|2026-03-02T10:00:00|2026-03-02T10:05:00|n1|
+7|7|u1|CANCELLED by 0|2026-03-02T10:07:00|2026-03-02T10:09:00|n2|
+8|8|u1|COMPLETED
+88+1|89|u1|OUT_OF_MEMORY|2026-03-02T10:07:00|2026-03-02T10:10:00|n3|
+`
+)
+
+func TestEveryShapeGivesTheSameJob(t *testing.T) {
+	want := &event.JobSpec{
+		State: event.StateRunning, Name: "a b", User: "u1", UID: new(1001), Account: "vision", Partition: "gpu", Comment: "x JobState=FAILED",
+		Nodes: map[string][]string{"n1": {"0", "2", "3"}, "n2": {"1"}}, GPUCount: 4, Array: "10", Aliases: []string{"10_0"},
+		Started: time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC), Stdout: "/home/u1/slurm-10_0.out", Stderr: "/home/u1/slurm-10_0.out",
+	}
+	for _, text := range []string{
+		document(old), document(recent), "$ squeue --json\n" + document(old) + "\n$ ",
+		scontrol, strings.Join(strings.Fields(scontrol), " "), "$ scontrol -d show job\r\n" + strings.ReplaceAll(scontrol, "\n", "\r\n"),
+	} {
+		got := readJobs(t, Settings{}, text)
+		ingesttest.Want(t, got, "12#1 running n1=0,2,3 n2=1")
+		if !reflect.DeepEqual(got.Events[0].Spec, want) {
+			t.Errorf("%.30q gave %+v", text, got.Events[0].Spec)
+		}
+	}
+}
+
+func TestR01IndicesCanBeMinorNumbers(t *testing.T) {
+	ingesttest.Want(t, readJobs(t, Settings{GPUIndex: "minor"}, document(old)), "12#1 running n1=minor:0,minor:2,minor:3 n2=minor:1")
+}
+
+func TestR05AJobKeepsItsOtherIDs(t *testing.T) {
+	for fields, want := range map[string][]string{
+		`"array_job_id":2653325,"array_task_id":1`:                              {"2653325_1"},
+		`"array_job_id":2653325,"array_task_id":null,"array_task_string":"2-9"`: nil,
+		`"het_job_id":88,"het_job_offset":{"set":true,"number":1}`:              {"88+1"},
+	} {
+		got := readJobs(t, Settings{}, document(`"job_id":2653326,"job_state":"PENDING",`+fields))
+		if aliases := got.Events[0].Spec.Aliases; !slices.Equal(aliases, want) {
+			t.Errorf("%s gave %v", fields, aliases)
+		}
+	}
+}
+
+func TestStatesAndExitCodes(t *testing.T) {
+	for fields, want := range map[string]string{
+		`"job_state":["COMPLETING","FAILED"],"exit_code":{"return_code":{"set":true,"number":3}}`:                       "failed 3 ",
+		`"job_state":"FAILED","exit_code":768,"state_reason":"NonZeroExitCode"`:                                         "failed 3 NonZeroExitCode",
+		`"job_state":"OUT_OF_MEMORY","exit_code":{"return_code":{"set":false},"signal":{"id":{"set":true,"number":9}}}`: "failed 137 OutOfMemory",
+		`"job_state":["PENDING","REQUEUED"],"exit_code":256,"state_reason":"BeginTime"`:                                 "pending 0 BeginTime",
+		`"job_state":"REQUEUED"`:                                "pending 0 ",
+		`"state":{"current":["REQUEUED"],"reason":"Priority"}`:  "requeued 0 ",
+		`"state":{"current":"FAILED","reason":"Dependency"}`:    "failed 0 ",
+		`"job_state":"COMPLETING","state_reason":"TimeLimit"`:   "timeout 0 TimeLimit",
+		`"job_state":["RUNNING","STOPPED"],"state_reason":null`: "suspended 0 ",
+	} {
+		spec := readJobs(t, Settings{}, document(`"job_id":1,`+fields)).Events[0].Spec
+		if got := fmt.Sprintf("%s %d %s", spec.State, spec.ExitCode, spec.Reason); got != want {
+			t.Errorf("%s gave %q", fields, got)
+		}
+	}
+}
+
+func TestGRES(t *testing.T) {
+	for gres, want := range map[string]string{
+		"gpu:h100:2(IDX:0-1),gpu:h200:2(IDX:4,6)": "4 [0 1 4 6]",
+		"gpumem:8,shard:2(0/8),gpu:1(IDX:3)":      "1 [3]",
+		"gpu(CNT:2)":                              "2 []",
+		"gpu:a100:4":                              "4 []",
+		"gpu:1g.5gb:1(IDX:9)":                     "1 []",
+		"gpu:0(IDX:N/A)":                          "0 []",
+		"gpu(IDX:0-99999999)":                     "0 []",
+		"gpu-mem:8":                               "0 []",
+	} {
+		if got := fmt.Sprint(readGRES(gres)); got != want {
+			t.Errorf("%s gave %s", gres, got)
+		}
+	}
+}
+
+func TestLogPaths(t *testing.T) {
+	r := record{workDir: "/w"}
+	r.ID, r.Name, r.User = "12", "50%j", "u1"
+	for pattern, want := range map[string]string{
+		"%x-%u-%4j.out": "/w/50%j-u1-0012.out",
+		"/l/%N/%A_%a":   "/l/*/12_4294967294",
+		"./%%j-%99j%q":  "/w/%j-0000000012%q",
+		`a\%j`:          "/w/a%j",
+		"/dev/null":     "",
+	} {
+		if got := r.logPath(pattern); got != want {
+			t.Errorf("%s gave %s", pattern, got)
+		}
+	}
+}
+
+func TestBadJobsAreNamedAndTheirNeighboursRead(t *testing.T) {
+	text := document(`"job_id":1,"nodes":7`, `"job_id":2,"job_state":"RUNNING","nodes":"n[0-999999999]"`, `"job_state":"RUNNING"`, old, old)
+	ingesttest.Want(t, readJobs(t, Settings{}, text[:len(text)-20]),
+		"!in:2: job 1: nodes cannot be a JSON number", "!in:3: job 2: host list", "!in:4: an entry has no job id",
+		"12#1 running n1=0,2,3 n2=1", "!cut short")
+	ingesttest.Want(t, readJobs(t, Settings{}, `{"jobs":[],"errors":[{"error":"Unable to contact slurm controller"}]}`), "!Unable to contact")
+}
+
+func TestSacct(t *testing.T) {
+	for _, delimiter := range []string{"|", "|#", ";", "\t"} {
+		ingesttest.Want(t, readJobs(t, Settings{}, strings.ReplaceAll(sacct, "|", delimiter)),
+			"!in:6: the row's columns", "7#0 requeued n1=", "7#1 cancelled n2=", "89#0 failed n3=")
+	}
+	ingesttest.Want(t, readJobs(t, Settings{}, `JobID           Account      State
+------------ ---------- ----------
+7                vision CANCELLED+
+7.batch          vision  CANCELLED
+8            computer_+  COMPLETED
+`), "7#0 cancelled", "!in:5: sacct cut the account column short")
+}
+
+func TestALogThatPrintsItsJobIsNotScontrol(t *testing.T) {
+	log := []byte(scontrol + strings.Repeat("iter 10: loss 2.3, time 100ms\n", 9))
+	if slices.ContainsFunc(Formats(Settings{}), func(f ingest.Format) bool { return f.Recognise(log) }) {
+		t.Error("the log was claimed")
+	}
+}
+
+func TestRESTFindsTheVersionAndRereadsTheToken(t *testing.T) {
+	accepted := make(chan [2]string, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		now := <-accepted
+		accepted <- now
+		switch {
+		case r.Header.Get("X-SLURM-USER-TOKEN") != now[1] || r.Header.Get("X-SLURM-USER-NAME") != "watcher":
+			http.Error(w, "Authentication failure", http.StatusUnauthorized)
+		case r.URL.Path != "/slurm/"+now[0]+"/jobs":
+			http.NotFound(w, r)
+		default:
+			fmt.Fprint(w, document(recent))
+		}
+	}))
+	defer server.Close()
+	file := filepath.Join(t.TempDir(), "token")
+	queue := New(Settings{URL: server.URL, User: "watcher", TokenFile: file})
+	for _, step := range []struct{ version, valid, saved, want string }{
+		{"v0.0.41", "a", "SLURM_JWT=a\n", "1 <nil>"},
+		{"v0.0.41", "b", "a", "may have expired"},
+		{"v0.0.45", "b", "b", "1 <nil>"},
+		{"v9", "b", "b", "no API version"},
+	} {
+		accepted <- [2]string{step.version, step.valid}
+		if err := os.WriteFile(file, []byte(step.saved), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		listing, err := queue.List(t.Context())
+		if got := fmt.Sprintf("%d %v", len(listing.Jobs), err); !strings.Contains(got, step.want) {
+			t.Errorf("%+v gave %s", step, got)
+		}
+		<-accepted
+	}
+}
+
+func FuzzFormats(f *testing.F) {
+	ingesttest.Fuzz(f, Formats(Settings{}), document(old, recent), scontrol, sacct)
+}
+
+func BenchmarkTenThousandJobs(b *testing.B) {
+	unread := strings.Repeat(`,"tasks_per_core":{"set":false,"infinite":true,"number":0}`, 80)
+	text := document(slices.Repeat([]string{recent + unread}, 10000)...)
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		if _, err := readJSON(strings.NewReader(text), ingest.File{}, ""); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
