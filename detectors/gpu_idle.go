@@ -14,12 +14,17 @@ type idleness struct {
 	// Counted is when all the job's GPUs were last gone through, and Unused how many were idle then.
 	Counted instant
 	Unused  int
+	// Woke is when a GPU was last put to use after a long rest.
+	Woke instant
 }
 
 func (j *Job) judgeIdle(p *pass, g *heldGPU, at instant) {
 	idle := &j.Idle
 	resumed, running := j.Run.runningSince(at)
 	if g.Use != useIdle || !running {
+		if g.IdleSince != 0 && at.since(g.IdleSince) >= p.Job.GPUIdle.After {
+			idle.Woke = at
+		}
 		g.IdleSince = 0
 	} else {
 		g.IdleSince = max(cmp.Or(g.IdleSince, at), g.Watch.Since, resumed)
@@ -51,14 +56,15 @@ func (j *Job) judgeIdle(p *pass, g *heldGPU, at instant) {
 			}
 		}
 	}
-	changed := unused != idle.Unused
+	// A count that was taken in the middle of a round may be about to change again.
+	steady := unused == idle.Unused
 	idle.Counted, idle.Unused = at, unused
 	switch {
 	case unused == 0:
-		idle.Alarm.close(p, at)
+		idle.Alarm.close(p, cmp.Or(idle.Woke, at))
 	case !idle.Alarm.open():
 		idle.Alarm.raise(p, describeIdle(longest, unused, held, at), moment{At: longest.IdleSince}, moment{At: at})
-	case changed:
+	case steady && int64(unused) != idle.Alarm.Finding.Count:
 		idle.Alarm.update(p, describeIdle(longest, unused, held, at))
 	}
 }

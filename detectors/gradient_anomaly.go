@@ -14,6 +14,8 @@ type gradient struct {
 	Normal trail
 	Learnt int
 	Usual  float64
+	// Printed is set by any norm but zero, which some loggers print whatever the gradients are.
+	Printed bool
 	// Bad counts the bad norms in a row since From, and Overflows those that a loss scaler explains.
 	Bad, Overflows int
 	From           moment
@@ -23,9 +25,8 @@ const leastNorms = 20
 
 func (g *gradient) observe(p *pass, rec *record, norm float64) {
 	s := &p.Job.GradientAnomaly
-	// Some loggers always print a norm of zero.
-	bad := !finite(norm) || norm == 0 && g.Learnt > 0 || g.Learnt >= leastNorms && norm > s.Factor*g.Usual
-	if !bad {
+	bad := !finite(norm) || norm == 0 && g.Printed || g.Learnt >= leastNorms && norm > s.Factor*g.Usual
+	if g.Printed = g.Printed || norm != 0; !bad {
 		g.Bad, g.Overflows = 0, 0
 	} else {
 		if g.Bad++; g.Bad == 1 {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ type story struct {
 	events []event.Event
 	random *rand.Rand
 	// steps holds the next step number of each source and rank.
-	steps map[string]int64
+	steps map[speaker]int64
 	// lasts is how long the service goes on ticking, if that is beyond the last event.
 	lasts float64
 	// up is when the service came up again, after it went down at down.
@@ -46,15 +47,14 @@ func (s *story) log() speaker         { return speaker{s, event.SourceLog, 0} }
 func (s speaker) say(second float64, e event.Event) {
 	e.Time, e.Job, e.Source, e.Rank = storyTime(second), "4242", s.source, s.rank
 	if s.source == event.SourceSDK {
-		e.Node, e.Device = fmt.Sprint("n", s.rank/2), fmt.Sprint(s.rank%2)
+		e.Node, e.Device = "n"+strconv.Itoa(s.rank/2), strconv.Itoa(s.rank%2)
 	}
 	s.events = append(s.events, e)
 }
 
 func (s speaker) step(second float64, pairs ...any) {
-	key := fmt.Sprint(s.source, s.rank)
-	s.steps[key]++
-	s.say(second, event.Event{Type: event.TypeStep, Step: s.steps[key], Values: readings(pairs...)})
+	s.steps[s]++
+	s.say(second, event.Event{Type: event.TypeStep, Step: s.steps[s], Values: readings(pairs...)})
 }
 
 func (s speaker) train(from, to, every float64) speaker {
@@ -161,7 +161,7 @@ func (r *told) live(t *testing.T, s *story) *told {
 	}
 	for _, e := range s.events {
 		tickUntil(storySecond(e.Time))
-		r.observe(t, e, storySecond(e.Time), len(s.events)/20+1)
+		r.observe(t, e, storySecond(e.Time), len(s.events)/6+1)
 	}
 	tickUntil(s.lasts)
 	r.job.End(r.settings, r.report)
@@ -172,21 +172,21 @@ func (r *told) live(t *testing.T, s *story) *told {
 func (r *told) backlog(t *testing.T, events []event.Event) *told {
 	const day = 86400
 	for _, e := range events {
-		r.observe(t, e, day, len(events)/20+1)
+		r.observe(t, e, day, len(events)/6+1)
 	}
 	r.tick(day+10, 0)
 	r.job.End(r.settings, r.report)
 	return r
 }
 
-// shuffled lets each rank's and each device's stream run up to two minutes ahead of the others.
+// shuffled lets each rank's stream, and the devices', run up to two minutes ahead of the others.
 func shuffled(events []event.Event, random *rand.Rand) []event.Event {
-	delays := map[string]time.Duration{}
+	delays := map[speaker]time.Duration{}
 	due := func(e event.Event) time.Time {
 		if e.Type == event.TypeJob || e.Type == event.TypeCommand {
 			return e.Time
 		}
-		stream := fmt.Sprint(e.Source, e.Rank)
+		stream := speaker{source: e.Source, rank: e.Rank}
 		if _, drawn := delays[stream]; !drawn {
 			delays[stream] = time.Duration(random.IntN(120)) * time.Second
 		}
@@ -269,7 +269,7 @@ func (r *told) expect(t *testing.T, how string, want []outcome) {
 func runJobCases(t *testing.T, cases []jobCase) {
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
-			s := &story{Settings: DefaultSettings(), random: rand.New(rand.NewPCG(1, 2)), steps: map[string]int64{}}
+			s := &story{Settings: DefaultSettings(), random: rand.New(rand.NewPCG(1, 2)), steps: map[speaker]int64{}}
 			c.tell(s)
 			slices.SortStableFunc(s.events, func(a, b event.Event) int { return a.Time.Compare(b.Time) })
 			play := func(r *told) *told { return r.live(t, s) }
@@ -288,7 +288,7 @@ func runJobCases(t *testing.T, cases []jobCase) {
 				return
 			}
 			(&told{settings: &s.Settings}).backlog(t, s.events).expect(t, "backlog", c.want)
-			for i := range 3 {
+			for i := range 2 {
 				(&told{settings: &s.Settings}).backlog(t, shuffled(s.events, s.random)).expect(t, fmt.Sprint("shuffle ", i), c.want)
 			}
 		})

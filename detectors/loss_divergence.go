@@ -17,6 +17,8 @@ type divergence struct {
 	// Start and Best are the first and the lowest smoothed loss.
 	Start, Best float64
 	BestStep    int64
+	// Scale is the level of the first whole window, which a few huge first losses do not move.
+	Scale float64
 	// Swing is the largest rise, as a share of Best, that the loss has come back from by itself.
 	Swing float64
 
@@ -28,8 +30,10 @@ type divergence struct {
 
 const (
 	smoothRecords = 31
-	// A rise must last this long, or only farRecords if it is too large to be a swing.
-	divergeRecords = 45
+	// A rise must last divergeRecords, or swingRecords in a loss that has never fallen far and
+	// may swing by nature, or farRecords if it is too large to be a swing.
+	divergeRecords = 25
+	swingRecords   = 45
 	farRecords     = 20
 )
 
@@ -48,7 +52,10 @@ func (d *divergence) observe(p *pass, now moment, loss float64) {
 	if d.Records == 2 {
 		d.Start, d.Best, d.BestStep = level, level, now.Step
 	}
-	margin := max(2*d.Noise, max(p.Job.LossDivergence.Growth, 1.25*d.Swing)*d.Best, lossFloor*d.Start)
+	if d.Records <= smoothRecords {
+		d.Scale = min(level, d.Start)
+	}
+	margin := max(2*d.Noise, max(p.Job.LossDivergence.Growth, 1.25*d.Swing)*d.Best, lossFloor*d.Scale)
 	rise := level - d.Best
 	if rise < 0 {
 		d.Best, d.BestStep = level, now.Step
@@ -77,7 +84,8 @@ func (d *divergence) observe(p *pass, now moment, loss float64) {
 	}
 	d.Peak = max(d.Peak, rise)
 	recovering := d.Losses.last(smoothRecords/2).median()-d.Best < 0.7*d.Peak
-	if d.Far >= farRecords && d.Losses.last(5).median()-d.Best > margin || d.Over >= divergeRecords && !recovering || d.Over >= 2*divergeRecords {
+	lasting := d.Over >= swingRecords || d.Over >= divergeRecords && d.Best < 0.4*d.Start
+	if d.Far >= farRecords && d.Losses.last(5).median()-d.Best > margin || lasting && !recovering || d.Over >= 2*swingRecords {
 		d.Alarm.raise(p, event.Finding{
 			Kind: event.LossDivergence, Severity: event.Warning,
 			Headline: fmt.Sprintf("is diverging: its loss has risen from %s to %s", figure(d.Best), figure(level)),

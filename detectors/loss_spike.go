@@ -67,7 +67,7 @@ func (s *spike) observe(p *pass, now moment, loss float64) {
 	if s.Learnt++; refresh(s.Learnt) {
 		s.Noise, s.Swing = s.Normal.noise(), s.Normal.spread(s.Normal.median())
 	}
-	if s.Learnt == spikeWindow {
+	if s.Learnt <= smoothRecords {
 		s.Start = s.Normal.median()
 	}
 }

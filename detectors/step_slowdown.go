@@ -75,7 +75,7 @@ func (j *Job) judgeSlowdown(p *pass, from *reporter, rec *record) {
 	}
 	chance := 6 * s.Spread * math.Sqrt(1/float64(len(times))+1/float64(len(s.Past)))
 	switch early := s.Early.median(); {
-	case now > s.Usual+max(growth*s.Usual, chance) && times.quantile(0.25) > s.Usual*(1+growth/2):
+	case now > s.Usual+max(growth*s.Usual, chance) && times.quantile(0.25) > s.Usual*(1+growth/2) && s.steep(now, growth):
 		s.Against = s.Usual
 	case early > 0 && min(now, s.Usual) > early+max(2*growth*early, chance):
 		s.Against = early
@@ -83,6 +83,11 @@ func (j *Job) judgeSlowdown(p *pass, from *reporter, rec *record) {
 		return
 	}
 	s.Alarm.raise(p, j.describeSlowdown(now, waits.median(), rec.At), s.onset(growth), rec.moment)
+}
+
+// steep tells a change from a gentle creep, as of a GPU that warms up, which must go further to count.
+func (s *slowdown) steep(now, growth float64) bool {
+	return now > s.Past.last(leastPastTimes).median()*(1+growth*2/3) || now > s.Usual*(1+growth*3/2)
 }
 
 // follow closes the finding, dating its end from the first fast step and not from when the window showed it.

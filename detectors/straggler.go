@@ -55,7 +55,8 @@ func (l *rankLevel) rate(p *pass, r *rankState) standing {
 	l.Records += max(t.Own.Count, t.Step.Count)
 	l.Wait += (s.Wait - l.Wait) / float64(min(len(l.Normal), 16))
 	if refresh(l.Slots) {
-		l.Usual, l.Noise = l.Normal.median(), l.Normal.noise()
+		l.Usual = l.Normal.median()
+		l.Noise = max(l.Normal.noise(), l.Normal.spread(l.Usual))
 	}
 	return s
 }
@@ -151,8 +152,8 @@ func (s *slot) lags(growth float64) []lag {
 	for _, o := range g.Outliers {
 		typical := g.typical(o.Rank)
 		l := lag{standing: o, excess: (o.Ratio - typical) * o.Usual, share: o.Ratio/typical - 1}
-		holdsUp := o.Ratio*o.Usual > g.Slowest && l.excess > min(s.Seconds/50, o.Usual)
-		if l.enough = holdsUp && l.share > max(growth, 2*o.Noise); l.share > growth/2 && len(g.Sample) > 1 {
+		holdsUp := o.Ratio*o.Usual > max(g.Slowest, g.Own.Top*2/3) && l.excess > min(s.Seconds/50, o.Usual)
+		if l.enough = holdsUp && l.share > max(growth, 3*o.Noise); l.share > growth/2 && len(g.Sample) > 1 {
 			lags = append(lags, l)
 		}
 	}

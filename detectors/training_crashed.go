@@ -14,6 +14,8 @@ type crash struct {
 	Alarm alarm
 	// Error is the first real one since the job last stepped. It is pending until the alarm opens.
 	Error *jobError
+	// Sequel is the first error of another plain class that followed it.
+	Sequel event.ErrorClass
 	// Cancelled is set from a cancel or a preemption until the job is seen to train on.
 	Cancelled   bool
 	CancelledAt instant
@@ -82,6 +84,9 @@ func (e *jobError) explains(first *jobError) bool {
 	switch mine, theirs := e.traits(), first.traits(); {
 	case first.Class == event.ClassSignal && e.Class != event.ClassSignal:
 		return apart <= schedulerLag
+	case first.Class == event.ClassException && e.Class == first.Class && first.When.At == 0 && !first.Ranked && e.Ranked:
+		// Where ranks sign their tracebacks, an unsigned one is some other program's in the batch script.
+		return true
 	case theirs.echo && !mine.echo:
 		// An exception is the real error unless a plain cause stands right beside it.
 		return apart <= echoTime && (first.Class != event.ClassException || !mine.final && e.Class != event.ClassNCCLTimeout)
@@ -116,7 +121,9 @@ func (j *Job) observeError(p *pass, e *event.Event, at instant) {
 		return
 	}
 	if c.Error == nil || err.explains(c.Error) || traits.final && !c.Alarm.open() && c.Error.Lived {
-		c.Error = err
+		c.Error, c.Sequel = err, ""
+	} else if c.Sequel == "" && !traits.echo && err.Class != c.Error.Class {
+		c.Sequel = err.Class
 	}
 	switch {
 	case c.Alarm.open():
@@ -308,6 +315,9 @@ func (c *crash) describe() event.Finding {
 			when = fmt.Sprintf("after step %d", err.When.Step)
 		}
 		evidence = fmt.Sprintf("%s reported the first error %s, and training did not go on.", who, when)
+		if c.Sequel != "" {
+			evidence += fmt.Sprintf(" The job then %s.", errorClasses[c.Sequel].headline)
+		}
 	}
 	f.Variant, f.Headline, f.Summary = string(class), errorClasses[class].headline, sentences(evidence, c.Verdict)
 	return f

@@ -43,6 +43,8 @@ type stall struct {
 	HeldAt, HeldSince instant
 	// Progressed is when a new step last arrived, on the service's clock.
 	Progressed instant
+	// Ahead is the GPUs' latest word that they are quiet, which steps in a backlog have yet to reach.
+	Ahead witness
 }
 
 // silence is a stretch without steps, and how long it may last.
@@ -159,6 +161,9 @@ func (j *Job) testify(p *pass, w witness) {
 	if st.Alarm.open() {
 		return
 	}
+	if w.By == byGPUs && w.At > st.Ahead.At {
+		st.Ahead = w
+	}
 	if _, overdue := j.overdue(p, w); !overdue {
 		return
 	}
@@ -219,8 +224,11 @@ func (j *Job) endStall(p *pass, from *reporter, next moment) bool {
 		return false // the log is only catching up with the SDK
 	}
 	st.Progressed = p.now
+	if !st.Held && !st.Alarm.open() && next.At != 0 && st.Ahead.At.since(next.At) >= agreedSilence {
+		st.Held, st.Witness, st.HeldAt = true, st.Ahead, 0
+	}
 	if st.Held && next.At < st.HeldAt {
-		st.HeldSince = p.now
+		st.HeldSince, st.HeldAt = p.now, 0
 		return false
 	}
 	if ahead := st.Witness; st.Held {
@@ -251,7 +259,7 @@ func (j *Job) gpusResumed(p *pass, at instant) {
 	if st.Witness.By != byGPUs || !unheard {
 		return
 	}
-	if st.Held && at > st.Witness.At {
+	if st.Held && at > st.Witness.At && (!lead.stepped() || j.caughtUp(p)) {
 		j.releaseStall(p)
 	}
 	if st.Alarm.open() && at > st.Alarm.Detected.At {
