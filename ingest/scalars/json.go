@@ -16,6 +16,8 @@ import (
 )
 
 var (
+	// preamble is what pasting leaves above a document: comments, a shell's prompt or a Markdown fence.
+	preamble    = regexp.MustCompile("^(\\s*(#|//|\\$ |```).*)*")
 	historyKey  = regexp.MustCompile(`(?is)^\s*\{.*?"(log_history"\s*:\s*\[|is_world_process_zero")`)
 	recordsList = regexp.MustCompile(`(?is)^\s*\[\s*\{[^\]]*?loss[^"]*"\s*:`)
 	// nonFinite matches strings too, so that what is in them is passed over.
@@ -30,8 +32,8 @@ func JSON(s trainlog.Settings) ingest.Format {
 	return ingest.Format{
 		Name: "metrics JSON",
 		Recognise: func(head []byte) bool {
-			first := bytes.TrimSpace(head)
-			return bytes.HasPrefix(first, []byte("{")) && historyKey.Match(head) || bytes.HasPrefix(first, []byte("[")) && recordsList.Match(head)
+			body := bytes.TrimSpace(head[len(preamble.Find(head)):])
+			return bytes.HasPrefix(body, []byte("{")) && historyKey.Match(body) || bytes.HasPrefix(body, []byte("[")) && recordsList.Match(body)
 		},
 		Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			return expectSteps(file, sink, func(emit func(event.Event)) error { return readJSON(s, r, file, sink, emit) })
@@ -49,6 +51,9 @@ func decodeState(r io.Reader, file ingest.File) (state trainerState, err error) 
 	if err != nil {
 		return state, err
 	}
+	above := preamble.Find(content)
+	copy(above, append(bytes.Repeat([]byte("\n"), bytes.Count(above, []byte("\n"))), bytes.Repeat([]byte(" "), len(above))...))
+	content = bytes.TrimRight(content, "` \r\n")
 	// Python writes NaN and Infinity bare, which is not JSON.
 	if bytes.Contains(content, []byte("NaN")) || bytes.Contains(content, []byte("Infinity")) {
 		content = nonFinite.ReplaceAllFunc(content, func(token []byte) []byte {

@@ -76,6 +76,7 @@ func files() map[string]string {
 		"step,val_loss\n1,2\n":        "not recognised",
 
 		`{"log_history": [{"loss": NaN, "note": "NaN \" x", "epoch": 0.5, "step": 1}, {"eval_loss": 3, "step": 1}, 5, {"loss": 2, "epoch": 1.0, "step": 2}, {"train_loss": 9, "train_runtime": 1, "step": 2}]}`: "1 [{loss NaN}]; 2 [{loss 2}]; f: record 3 is not an object of metrics",
+		"```json\n[{\"loss\": 2.5, \"step\": 4}]\n```\n":        "4 [{loss 2.5}]",
 		`[{"loss": "2.5", "step": 1}, {"loss": [], "step": 2}]`: `1 [{loss 2.5}]; f: record 2: "loss" is not a number`,
 		"{\"log_history\": [\n{\"loss\": 2.5,":                  "f:2: unexpected end of JSON input",
 	}

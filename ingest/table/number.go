@@ -41,7 +41,7 @@ func (r Row) Number(column int) (float64, error) { return r.Parse(column, r.Cell
 // Parse reads a number out of a column, for a caller that has cut a unit off the cell.
 // "1,234" is read as its column or else its table writes numbers, and is an error where neither tells.
 func (r Row) Parse(column int, text string) (float64, error) {
-	if text = strings.TrimSpace(text); text == "" {
+	if text = strings.Replace(strings.TrimSpace(text), "−", "-", 1); text == "" {
 		return 0, ErrEmpty
 	}
 	decimal, doubtful := decimalMark(text)

@@ -3,6 +3,7 @@
 package table
 
 import (
+	"bufio"
 	"bytes"
 	"io"
 	"slices"
@@ -46,7 +47,7 @@ func (r Row) Get(name string) string {
 // Recognise reports whether a file that starts with head has the header.
 func Recognise(head []byte, isHeader IsHeader) bool {
 	rows := 0
-	for line := range bytes.Lines(head) {
+	for line := range bytes.Lines(bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))) {
 		if names, _ := header(string(line), isHeader); names != nil {
 			return true
 		}
@@ -64,7 +65,7 @@ func Recognise(head []byte, isHeader IsHeader) bool {
 // The header may come again, changed or not, as it does in files that were joined.
 func Read(r io.Reader, file ingest.File, sink ingest.Sink, isHeader IsHeader, each func(Row)) error {
 	t := reader{file: file, sink: sink, isHeader: isHeader, each: each}
-	err := ingest.Lines(r, file, sink, func(number int, text []byte) { t.take(line{number, string(text)}) })
+	err := ingest.Lines(newlines{bufio.NewReader(r)}, file, sink, func(number int, text []byte) { t.take(line{number, string(text)}) })
 	for len(t.open) > 0 {
 		t.abandonQuote()
 	}
@@ -73,6 +74,26 @@ func Read(r io.Reader, file ingest.File, sink ingest.Sink, isHeader IsHeader, ea
 		return file.Errorf(0, "no header row was found")
 	}
 	return err
+}
+
+// newlines turns a carriage return that ends a line by itself, as in Excel's "CSV (Macintosh)", into a line feed.
+type newlines struct{ source *bufio.Reader }
+
+func (n newlines) Read(p []byte) (int, error) {
+	size, err := n.source.Read(p)
+	for i := 0; i < size; i++ {
+		if p[i] != '\r' {
+			continue
+		}
+		next := p[i+1 : size]
+		if len(next) == 0 && err == nil {
+			next, err = n.source.Peek(1)
+		}
+		if len(next) == 0 || next[0] != '\n' {
+			p[i] = '\n'
+		}
+	}
+	return size, err
 }
 
 type line struct {

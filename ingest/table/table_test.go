@@ -44,6 +44,8 @@ func TestRead(t *testing.T) {
 		"step,loss\n1,\"1,234\"\n2,0.5\n":                    "1=1234|2=0.5",
 		"step;loss\n1;1,234\n":                               `loss: "1,234" is ambiguous: its mark may be a decimal or a thousands separator`,
 		"step,loss\n1,\n2,1.2.3\n3,nan\n":                    `the cell is empty|loss: "1.2.3" is not a number|3=NaN`,
+		"step,loss\r1,2.314\r2,2.5\r":                        clean,
+		"step,loss\n1,−2.5":                                  "1=-2.5",
 		"a,b\n1,2\n":                                         "f: no header row was found",
 	} {
 		if got := strings.Join(read(text), "|"); got != want {

@@ -44,9 +44,9 @@ type record struct {
 	// label is the text before a progress bar.
 	label *meaning
 	// aside is a line about validation or checkpoints, and summary one that has a validation loss too.
-	aside, summary   bool
-	fractionalEpoch  bool
-	runEnded, timing bool
+	aside, summary                bool
+	fractionalEpoch, pointedEpoch bool
+	runEnded, timing              bool
 }
 
 // reader turns lines into records.
@@ -136,6 +136,10 @@ func (d *reader) read(line []byte, r *record) {
 			set(event.StepSeconds, scoreMinor, number*unit)
 		}
 	}
+	// The Hugging Face Trainer's "epoch: 0.0" is a rounded fraction.
+	if r.pointedEpoch && (r.loss == nil || r.loss.key == "loss") {
+		r.epoch, r.fractionalEpoch = count{}, true
+	}
 	r.timing = scores[event.StepSeconds-event.Loss] > 0 || scores[event.GradNorm-event.Loss] > 0
 	r.aside = r.loss == nil && (r.aside || r.summary && !r.bar)
 }
@@ -160,12 +164,12 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	c := count{m, n, total}
 	drawn := isBar(f, line)
 	switch {
-	case m.role == roleEpoch && (!ok || bytes.IndexByte(f.number, '.') >= 0):
+	case m.role == roleEpoch && !ok:
 		r.fractionalEpoch = true
 	case !ok || total > 0 && n > total && m.role == roleNone || total > 1<<40 || at(line, f.end) == '%':
 	case m.role == roleEpoch || m.training && m.role == roleNone && bytes.HasPrefix(line[f.end:], []byte("][")):
 		if r.epoch.name == nil && n < 1<<20 {
-			r.epoch = c
+			r.epoch, r.pointedEpoch = c, bytes.IndexByte(f.number, '.') >= 0
 		}
 	case m.role == roleStep:
 		if r.count.name == nil || m.score > r.count.name.score || r.count.name.role != roleStep && !r.bar && r.epoch.name == nil {

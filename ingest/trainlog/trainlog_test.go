@@ -94,6 +94,7 @@ saving checkpoint at iteration      20 to /ckpt
 	{"mmseg", "INFO - Iter [50/80000]\tlr: 1e-03, eta: 9:00:00, time: 0.4, data_time: 0.01, decode.loss_ce: 1.5, loss: 2.5", "50/80000 L=2.5 T=0.4 data=0.01"},
 	{"mmengine by iteration", "INFO - Iter(train) [  100/80000]  time: 0.4  loss: 2.25", "100/80000 L=2.25 T=0.4"},
 	{"rates", "step 1 loss 2.5 step/s: 4.0\nstep 2 loss 2.5 iter_s=4.0\nstep 3 loss 2.5 steps_per_second=2 tokens/s: 9", "1 L=2.5 T=0.25; 2 L=2.5 T=4; 3 L=2.5 T=0.5"},
+	{"epochs with a point", `{"train_loss": 2.5, "epoch": 0.0}` + "\n" + `{"train_loss": 1.5, "epoch": 1.0}`, "0 L=2.5; 1 L=1.5"},
 	{"host names", "gpu1 step 1 loss 2.5\ngpu2 step 2 loss 2.5", "1 L=2.5; 2 L=2.5"},
 	{"detectron2", "[04/24 20:32:52] d2.utils.events INFO:  eta: 2:41:59  iter: 19  total_loss: 7.5  loss_ce: 1.3  time: 0.7  last_time: 0.6  data_time: 0.02", "19 L=7.5 T=0.6 data=0.02"},
 	{"nemo", "Training epoch 0, iteration 4/99 | lr: 1e-05 | global_batch_size: 512 | global_step: 4 | reduced_train_loss: 11.5 | train_step_timing in s: 2.5 | consumed_samples: 2560", "4/99 L=11.5 T=2.5 batch=512"},
