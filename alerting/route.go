@@ -41,7 +41,8 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
 	}
 	for _, sub := range slices.Concat(subscribers, parseComment(run.Comment).subscribers) {
-		if s.CheckRecipient(sub.Recipient) == nil {
+		// Only a wrapped command subscribes its terminal: no request and no comment can.
+		if sub.Channel == ChannelTerminal || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
 				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
 			})

@@ -23,7 +23,8 @@ func TestCasesThatDefeatASilenceRule(t *testing.T) {
 	}{
 		"a stopped rank and a throttled GPU, then a cancel": {
 			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", 1200, growsUntil(600)), spinsFrom(600, healthyGPU("0", forever)), spinsFrom(600, hotGPU("1", 640)), state(1200, "1", event.StateCancelled)},
-			[]string{"u1 opened training_stalled", "oncall opened training_stalled", "u1 resolved training_stalled job_ended"},
+			// A throttled GPU may be at work whatever its power, so the stall rests on the log and comes second, in the same thread.
+			[]string{"u1 opened gpu_throttling", "oncall opened gpu_throttling", "u1 updated training_stalled", "oncall updated training_stalled", "u1 resolved training_stalled job_ended"},
 		},
 		"a stopped rank, and its peer dead of a timeout": {
 			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", forever, growsUntil(630)), once(630, timeout)},
