@@ -58,9 +58,10 @@ func (r Row) Parse(column int, text string) (float64, error) {
 		}
 	}
 	plain := text
-	if decimal == comma {
+	switch decimal {
+	case comma:
 		plain = strings.Replace(ungroup(text, '.'), ",", ".", 1)
-	} else if decimal == point {
+	case point:
 		plain = ungroup(text, ',')
 	}
 	number, err := strconv.ParseFloat(plain, 64)

@@ -26,7 +26,7 @@ func (s *series) takeBar(r *record, ln line) bool {
 	if r.loss == nil && (b.off || !trainingLabel(r) || s.chosen.tier == tierStep && !b.position.started) || c.at == 0 {
 		return false
 	}
-	if p := b.position; p.started && c.total != p.total && !(r.loss != nil && !b.hasLoss) {
+	if p := b.position; p.started && c.total != p.total && (r.loss == nil || b.hasLoss) {
 		established := b.trusted || s.chosen.seen > 0 || p.at < p.total || p.offset > 0
 		// An epoch of another length is still training, and so is a longer bar after a short one that says nothing.
 		if established && (r.epoch.name == nil || r.epoch.at == p.epoch) && (c.total < p.total || s.chosen.seen > 0 && p.at < p.total) {

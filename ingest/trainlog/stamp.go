@@ -22,7 +22,8 @@ func (s stamp) found() bool { return !s.time.IsZero() }
 func fits(line []byte, i int, shape string) bool {
 	for j := range len(shape) {
 		c := at(line, i+j)
-		if want := shape[j]; !(want == '9' && isDigit(c) || want == '-' && (c == '/' || c == '.') || want != '9' && c == want) {
+		want := shape[j]
+		if same := c == want || want == '9' && isDigit(c) || want == '-' && (c == '/' || c == '.'); !same {
 			return false
 		}
 	}
