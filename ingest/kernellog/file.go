@@ -25,8 +25,6 @@ var (
 	// syslogTag finds the host and the program that wrote a line.
 	syslogTag = regexp.MustCompile(`^\s*(?:` + isoTime + `|` + syslogTime + `|\[ *[\d.]+\]) ([A-Za-z0-9][\w.-]*) ([\w./-]+)(?:\[\d+\])?: `)
 	anyTime   = regexp.MustCompile(isoTime + `|` + ctime + `|` + syslogTime)
-	// jobOutput shows a job's log, which may have timed lines like dmesg's, or quote an Xid.
-	jobOutput = regexp.MustCompile(`(?i)\bloss["']?\s*[:= ]\s*-?\d|Traceback \(most recent`)
 )
 
 // Format reads a saved kernel log. Syslog's times have no year, and get the latest one that now allows.
@@ -44,12 +42,12 @@ func recognise(head []byte) bool {
 			continue
 		}
 		if all++; faultLine.Match(line) {
-			return !jobOutput.Match(head)
+			return true
 		} else if kernelLine.Match(line) || syslogTag.Match(line) && bytes.Contains(line, []byte("]: ")) {
 			kernel++
 		}
 	}
-	return kernel > 0 && 2*kernel >= all && !jobOutput.Match(head)
+	return kernel > 0 && 2*kernel >= all
 }
 
 func read(r io.Reader, file ingest.File, now time.Time, sink ingest.Sink) error {

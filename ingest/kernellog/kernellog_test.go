@@ -61,14 +61,9 @@ func TestEveryKindOfFault(t *testing.T) {
 	}
 }
 
-func TestALogWithNoXidIsNoErrorAndAJobsLogIsNotOurs(t *testing.T) {
+func TestALogWithNoXidIsNoError(t *testing.T) {
 	if got := readingstest.Read(t, format, "[    0.000000] Linux version 6.8\n[    1.200000] usb 1-1: new device\n"); len(got.Events)+len(got.Problems) > 0 {
 		t.Errorf("got %+v", got)
-	}
-	for _, text := range []string{"[    1.200000] step 1 loss 2.5\n", "step 1 | loss: 2.5\n" + xid, "hello\n"} {
-		if format.Recognise([]byte(text)) {
-			t.Errorf("%q was recognised", text)
-		}
 	}
 }
 

@@ -141,3 +141,16 @@ func TestGPUAndNetworkFormatsThatAreNotReadSaySo(t *testing.T) {
 		readingstest.WantProblems(t, []error{err}, want)
 	}
 }
+
+func TestAJobsLogThatShowsItsDevicesIsStillALog(t *testing.T) {
+	for _, prelude := range []string{
+		"+------+\n| NVIDIA-SMI 550.54 |\n+------+\n", "index, memory.used [MiB]\n0, 4 MiB\n", "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Active\n",
+		"NVRM: Xid (PCI:0000:1b:00): 13, Graphics Exception\n",
+	} {
+		var got ingest.Collected
+		text := prelude + "iter 1: loss 4.2500, time 90.00ms\niter 2: loss 4.2000, time 90.00ms\n"
+		if format, err := Read(Settings{}, strings.NewReader(text), ingest.File{Name: "input"}, &got); err != nil || got.Events[0].Type != event.TypeStep {
+			t.Errorf("%q was read as %s: %v", prelude, format, err)
+		}
+	}
+}
