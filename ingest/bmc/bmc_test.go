@@ -46,6 +46,8 @@ func TestIPMI(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Read(t, sensor+sensor, Formats()...), append(once, once...)...)
 	ingesttest.Want(t, ingesttest.Read(t, "Power Supply 1 | 0x00 | ok\r\nPS2 Status | 0x03 | ok\r\nFan | 9\r\n", Formats()...),
 		"PS2 Status node_power_supply_ok=0", "!in:3:")
+	ingesttest.Want(t, ingesttest.Read(t, "Fan1,5040,RPM,ok\nStatus,63h,ok,10.2,Presence detected, Failure detected\n", Formats()...),
+		"Fan1 node_fan_ok=1 node_fan_rpm=5040", "Power Supply 2 node_power_supply_ok=0")
 	ingesttest.Want(t, ingesttest.Read(t, "Instantaneous power reading: 9 Watts\nPower reading state is:  deactivated\n", Formats()...))
 }
 

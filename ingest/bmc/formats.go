@@ -9,7 +9,7 @@ func Formats() []ingest.Format {
 		{Name: "ipmitool", Read: readIPMI, Recognise: func(head []byte) bool {
 			// A training log may have a table too, but not from its first lines on.
 			top := head[:min(len(head), 512)]
-			return sensorRow.Match(top) || dcmiLine.Match(top)
+			return sensorRow.Match(top) || csvRow.Match(top) || dcmiLine.Match(top)
 		}},
 		{Name: "Redfish", Recognise: isRedfish, Read: readRedfish},
 		ingest.Unread("a Redfish resource without sensors", "save a chassis's Thermal or Power", anyResource.Match),

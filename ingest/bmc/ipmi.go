@@ -25,6 +25,8 @@ const (
 var (
 	sensorRow = regexp.MustCompile(`(?m)^[^|\n]{1,40}\|[^|\n]*\| *(?:` + statuses + `) *(?:\||\r?$)|` +
 		`^[^|\n]{1,40}\|[^|\n]*\| *(?:RPM|degrees C|Volts|Watts|discrete) *\|`)
+	// csvRow is what ipmitool -c prints: a reading and its unit, or else a discrete sensor's number.
+	csvRow    = regexp.MustCompile(`(?m)^[^,\n]{1,40},(-?[\d.]*,[A-Za-z ]*|[0-9A-F]{2}h),(?:` + statuses + `)(,|\r?$)`)
 	dcmiLine  = regexp.MustCompile(`Instantaneous power reading:\s*(\d+) Watts`)
 	freeIPMI  = regexp.MustCompile(`(?m)^ID +\| Name +\| Type |^ *[0-9a-f]+ \| \d\d/\d\d/\d+ \| \d\d:`)
 	reading   = regexp.MustCompile(`^(-?\d+(?:[.,]\d+)?) (RPM|degrees [CF]|Watts|percent)`)
@@ -47,6 +49,9 @@ type ipmiRow struct {
 
 func splitRow(line string) (row ipmiRow, ok bool) {
 	cells := strings.Split(line, "|")
+	if len(cells) == 1 && csvRow.MatchString(line) {
+		cells = strings.SplitN(line, ",", 5)
+	}
 	for i := range cells {
 		cells[i] = strings.TrimSpace(cells[i])
 	}
@@ -57,6 +62,8 @@ func splitRow(line string) (row ipmiRow, ok bool) {
 		if strings.Contains(strings.ToLower(row.name), "stat") {
 			row.states = row.reading
 		}
+	case 4:
+		row = ipmiRow{name: cells[0], reading: cells[1] + " " + cells[2], status: cells[3]}
 	case 5:
 		row = ipmiRow{name: cells[0], status: cells[2], entity: cells[3], reading: cells[4]}
 	case 10:
@@ -137,7 +144,7 @@ func readIPMI(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			first = cmp.Or(first, row.name)
 			report.emit(row.name, row.values())
 		} else if strings.Contains(line, "|") && !strings.Contains(line, "ipmitool") {
-			sink.Problem(file.Errorf(number, "a sensor's row has 3, 5 or 10 columns"))
+			sink.Problem(file.Errorf(number, "a sensor's row has 3 to 5 columns, or 10"))
 		}
 	})
 }

@@ -22,7 +22,7 @@ const (
 var (
 	documentStart = regexp.MustCompile(`(?m)^\s*\{\s*"`)
 	// afterValue is what follows a string's real end: closing braces, and then the next key.
-	afterValue = regexp.MustCompile(`^[\s}]*,\s*"[^"\s]+"\s*:|^\s*\n\s*\}[\s}]*"[^"\s]+"\s*:`)
+	afterValue = regexp.MustCompile(`^[\s},]*,\s*"[^"\s]+"\s*:|^\s*\n\s*\}[\s}]*"[^"\s]+"\s*:`)
 	// afterBackslash is stricter, because a quote after a backslash is usually escaped.
 	afterBackslash = regexp.MustCompile(`^(\r?\n[\s}]*)?,\r?\n *"[^"\s]+":`)
 	errCutShort    = errors.New("the JSON is cut short")
@@ -167,7 +167,7 @@ func endsString(after []byte, escaped, wellFormed bool) bool {
 	switch {
 	case wellFormed:
 		return !escaped
-	case len(ahead) == len(after) && len(bytes.Trim(ahead, "} \t\r\n")) == 0:
+	case len(ahead) == len(after) && len(bytes.Trim(ahead, "}, \t\r\n")) == 0:
 		return true
 	case escaped:
 		return afterBackslash.Match(ahead)

@@ -3,6 +3,7 @@ package slurm
 import (
 	"bytes"
 	"cmp"
+	"encoding/csv"
 	"errors"
 	"io"
 	"regexp"
@@ -14,7 +15,7 @@ import (
 )
 
 var (
-	delimiter = regexp.MustCompile(`^\w+([^\w ]+)\w`)
+	delimiter = regexp.MustCompile(`^\w+ *([^\w ]+) *\w`)
 	dashes    = regexp.MustCompile(`-+`)
 	// sacctID is 7, 4_0, 4_[2-3%2] or 88+1, and a step's name after a dot.
 	sacctID = regexp.MustCompile(`^(\d+)(?:([_+])(\d+|\[[^.]*))?(\..*)?$`)
@@ -30,13 +31,13 @@ type sacctTable struct {
 
 // sacctHeader returns the table that the line heads, if it does.
 func sacctHeader(line string) *sacctTable {
-	line = strings.ToLower(strings.TrimSpace(line))
+	line = strings.ToLower(strings.TrimSpace(strings.ReplaceAll(line, `"`, "")))
 	if !strings.Contains(line, "jobid") {
 		return nil
 	}
 	table := sacctTable{names: strings.Fields(line)}
 	if match := delimiter.FindStringSubmatch(line); match != nil {
-		table = sacctTable{names: strings.Split(line, match[1]), delimiter: match[1]}
+		table = sacctTable{names: strings.Split(strings.ReplaceAll(line, " ", ""), match[1]), delimiter: match[1]}
 	}
 	if !slices.Contains(table.names, "state") || !slices.Contains(table.names, "jobid") && !slices.Contains(table.names, "jobidraw") {
 		return nil
@@ -59,6 +60,14 @@ func isSacct(head []byte) bool {
 }
 
 func (t *sacctTable) cells(row string) []string {
+	// sacct quotes nothing, but a spreadsheet that saves its output does.
+	if len(t.delimiter) == 1 && strings.Contains(row, `"`) {
+		quoted := csv.NewReader(strings.NewReader(row))
+		quoted.Comma, quoted.FieldsPerRecord = rune(t.delimiter[0]), len(t.names)
+		if cells, err := quoted.Read(); err == nil {
+			return cells
+		}
+	}
 	if t.delimiter != "" {
 		return strings.Split(row, t.delimiter)
 	}

@@ -150,10 +150,11 @@ func TestBadJobsAreNamedAndTheirNeighboursRead(t *testing.T) {
 }
 
 func TestSacct(t *testing.T) {
-	for _, delimiter := range []string{"|", "|#", ";", "\t"} {
+	for _, delimiter := range []string{"|", "|#", ";", "\t", " | "} {
 		ingesttest.Want(t, readJobs(t, Settings{}, strings.ReplaceAll(sacct, "|", delimiter)),
 			"!in:6: the row's columns", "7#0 requeued n1=", "7#1 cancelled n2=", "89#0 failed n3=")
 	}
+	ingesttest.Want(t, readJobs(t, Settings{}, "\"JobID\",State,NodeList\n7,FAILED,\"n[1,3]\"\n"), "7#0 failed n1= n3=")
 	ingesttest.Want(t, readJobs(t, Settings{}, `JobID           Account      State
 ------------ ---------- ----------
 7                vision CANCELLED+
