@@ -47,7 +47,7 @@ type Bus struct {
 	settings Settings
 	log      *zap.Logger
 	process  string
-	door     *door
+	embedded *embedded
 	conn     *nats.Conn
 	js       jetstream.JetStream
 	replicas int
@@ -58,7 +58,14 @@ type Bus struct {
 	leases   *KV[string]
 	members  *KV[bool]
 	held     atomic.Int32
-	closing  sync.Once
+
+	authenticator atomic.Pointer[Authenticator]
+	// home is the process's own cluster.
+	home atomic.Pointer[string]
+	// life ends when the bus is closed.
+	life    context.Context
+	end     context.CancelFunc
+	closing sync.Once
 }
 
 // Open starts or joins NATS, and checks the data's format. It waits for an external cluster until ctx ends.
@@ -97,7 +104,9 @@ func connect(ctx context.Context, o Options) (*Bus, error) {
 
 func newBus(o Options) *Bus {
 	host, _ := os.Hostname()
+	life, end := context.WithCancel(context.Background())
 	return &Bus{
+		life: life, end: end,
 		settings: o.Settings, log: cmp.Or(o.Log, zap.NewNop()), replicas: 1,
 		process:  fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:6]),
 		leaseTTL: cmp.Or(o.LeaseTTL, 10*time.Second),
@@ -110,11 +119,13 @@ func (b *Bus) embed(dir string) (err error) {
 	if b.unlock, err = LockDir(dir); err != nil {
 		return err
 	}
-	if b.door, err = openDoor(b.settings, dir, b.log); err != nil {
+	if b.embedded, err = startEmbedded(b.settings, dir, b.log); err != nil {
 		return err
 	}
-	b.conn = b.door.conn
-	return b.door.leaveAddress(dir)
+	if b.conn, err = b.embedded.connect(b.log); err != nil {
+		return fmt.Errorf("embedded NATS: %w", err)
+	}
+	return b.embedded.leaveAddress(dir)
 }
 
 func (b *Bus) join(ctx context.Context) error {
@@ -135,10 +146,7 @@ func (b *Bus) join(ctx context.Context) error {
 	if b.replicas = max(b.settings.Replicas, 1); b.settings.Replicas == 0 && b.conn.ConnectedClusterName() != "" {
 		b.replicas = 3
 	}
-	if b.door, err = openDoor(Settings{}, "", b.log); err != nil {
-		return err
-	}
-	return b.door.relayTo(b.conn)
+	return nil
 }
 
 func (s Settings) clientOptions() ([]nats.Option, error) {
@@ -215,11 +223,12 @@ func (b *Bus) Connected() bool { return b.conn.IsConnected() }
 // Close disconnects the nodes and stops the embedded server, which writes out all that it holds.
 func (b *Bus) Close() {
 	b.closing.Do(func() {
+		b.end()
 		if b.conn != nil {
 			b.conn.Close()
 		}
-		if b.door != nil {
-			b.door.close()
+		if b.embedded != nil {
+			b.embedded.close()
 		}
 		if b.unlock != nil {
 			b.unlock()

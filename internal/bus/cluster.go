@@ -50,7 +50,7 @@ func (b *Bus) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.door.home.CompareAndSwap(nil, &name)
+	b.home.CompareAndSwap(nil, &name)
 	return c, nil
 }
 

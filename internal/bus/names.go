@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A message's subject says who sent it, which NATS enforces for nodes:
+// A message's subject says who sent it, and a node cannot use another's:
 //
 //	jw.CLUSTER.facts.SENDER
 //	jw.CLUSTER.samples.PARTITION.SENDER.devices

@@ -38,9 +38,10 @@ type NodeOptions struct {
 
 // Node is a node's connection. It connects in the background, and again whenever it is cut.
 type Node struct {
-	conn   *nats.Conn
-	js     jetstream.JetStream
-	dialer *tunnelDialer
+	conn    *nats.Conn
+	js      jetstream.JetStream
+	dialer  *tunnelDialer
+	probing atomic.Bool
 }
 
 // DialNode fails only if the options are wrong: the server need not be up yet.
@@ -55,7 +56,7 @@ func DialNode(o NodeOptions) (*Node, error) {
 	}
 	dialer.turn.Store(rand.Uint32())
 	conn, err := nats.Connect("nats://tunnel", append(persistent(cmp.Or(o.Log, zap.NewNop())),
-		nats.SetCustomDialer(dialer), nats.SkipHostLookup(), nats.Token(o.Token), nats.CustomInboxPrefix(inbox(o.Token)),
+		nats.SetCustomDialer(dialer), nats.SkipHostLookup(),
 		nats.Timeout(2*requestTimeout), nats.ReconnectWait(500*time.Millisecond), nats.ReconnectJitter(2*time.Second, 2*time.Second))...)
 	if err != nil {
 		return nil, err
@@ -90,11 +91,18 @@ func (n *Node) Publish(ctx context.Context, events []event.Event) error {
 	return Publisher{js: n.js, cluster: who.Cluster, node: who.Node, unanswered: n.redial}.Publish(ctx, events)
 }
 
-// redial leaves a server that is frozen or cut off, long before TCP would notice.
+// redial leaves a server that is frozen or cut off, long before TCP would notice. One that is only
+// slow is given time to show it: thousands of nodes that all connect again would finish it off.
 func (n *Node) redial() {
-	if n.conn.IsConnected() {
-		_ = n.conn.ForceReconnect() // It fails only on a closed connection.
+	if !n.probing.CompareAndSwap(false, true) {
+		return
 	}
+	go func() {
+		defer n.probing.Store(false)
+		if errors.Is(n.conn.FlushTimeout(3*requestTimeout), nats.ErrTimeout) && n.conn.IsConnected() {
+			_ = n.conn.ForceReconnect() // It fails only on a closed connection.
+		}
+	}()
 }
 
 // Close ends the connection.

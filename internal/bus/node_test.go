@@ -35,7 +35,7 @@ func checkNodeRights(t *testing.T, b *Bus, c *Cluster) {
 		{Type: event.TypeError, Time: at(8), Job: "7", Node: "n02", Source: event.SourceLog},
 	})))
 
-	// NATS itself refuses another node's subjects, the service's, and its own API.
+	// The connection refuses another node's subjects, the service's, and JetStream's API.
 	for _, subject := range []string{
 		factsSubject(c.name, serviceSender), factsSubject(c.name, sender("n02")), factsSubject("east", sender("n01.hpc")),
 		"$JS.API.STREAM.NAMES", "$KV.jw_format.kversion",
@@ -113,7 +113,7 @@ func TestARevokedTokenLosesItsConnection(t *testing.T) {
 func TestTheEmbeddedServerIsPrivate(t *testing.T) {
 	dir := t.TempDir()
 	b, _ := open(t, Options{Dir: dir})
-	if url := b.door.server.ClientURL(); !strings.Contains(url, "127.0.0.1") {
+	if url := b.embedded.server.ClientURL(); !strings.Contains(url, "127.0.0.1") {
 		t.Errorf("listening on %s", url)
 	} else if _, err := nats.Connect(url); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("with no credentials: %v", err)
@@ -124,7 +124,7 @@ func TestTheEmbeddedServerIsPrivate(t *testing.T) {
 	if _, err := (Settings{Listen: "0.0.0.0:4222"}).serverOptions(dir); err == nil {
 		t.Error("plain text was allowed beyond loopback")
 	}
-	taken := Settings{Listen: b.door.server.Addr().String()}
+	taken := Settings{Listen: b.embedded.server.Addr().String()}
 	if _, err := Open(t.Context(), Options{Dir: t.TempDir(), Settings: taken}); err == nil || !strings.Contains(err.Error(), "in use") {
 		t.Errorf("on a taken port: %v", err)
 	}

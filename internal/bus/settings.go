@@ -21,7 +21,7 @@ type Settings struct {
 	TokenFile string `yaml:"token_file"`
 	// Replicas is the number of copies of each stream in the external cluster: by default 3, or 1 on a lone server.
 	Replicas int `yaml:"replicas"`
-	// Listen is the embedded server's address, by default a free port on loopback. Nodes do not need it.
+	// Listen is the embedded server's address, by default a free port on loopback. Only a backup uses it.
 	Listen string `yaml:"listen"`
 	// TLS secures the embedded server beyond loopback, or the connection to the external cluster.
 	TLS TLS `yaml:"tls"`

@@ -1,0 +1,115 @@
+package bus
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"go.uber.org/zap"
+)
+
+// embedded is the NATS server inside this process. It admits only the holder of a secret that is new at each start.
+type embedded struct {
+	server      *server.Server
+	secret      string
+	certificate []byte
+}
+
+func startEmbedded(s Settings, dir string, log *zap.Logger) (*embedded, error) {
+	options, err := s.serverOptions(dir)
+	if err != nil {
+		return nil, err
+	}
+	e := &embedded{secret: rand.Text()}
+	if options.Authorization = e.secret; options.TLSConfig != nil {
+		e.certificate = options.TLSConfig.Certificates[0].Certificate[0]
+	}
+	if e.server, err = server.NewServer(options); err != nil {
+		return nil, fmt.Errorf("embedded NATS: %w", err)
+	}
+	logger := &serverLog{SugaredLogger: log.Named("nats").WithOptions(zap.AddStacktrace(zap.FatalLevel)).Sugar()}
+	e.server.SetLogger(logger, false, false)
+	e.server.Start()
+	for !e.server.ReadyForConnections(100*time.Millisecond) || logger.fatal.Load() != nil {
+		if reason := logger.fatal.Load(); reason != nil {
+			e.close()
+			return nil, fmt.Errorf("embedded NATS: %s", *reason)
+		}
+	}
+	return e, nil
+}
+
+func (e *embedded) connect(log *zap.Logger) (*nats.Conn, error) {
+	quiet := log.WithOptions(zap.IncreaseLevel(max(log.Level(), zap.WarnLevel)))
+	return nats.Connect("", append(persistent(quiet),
+		nats.InProcessServer(e.server), nats.Token(e.secret), nats.Timeout(time.Minute), nats.RetryOnFailedConnect(false))...)
+}
+
+func (s Settings) serverOptions(dir string) (*server.Options, error) {
+	options := &server.Options{
+		ServerName: "jobwatch", NoSigs: true, NoLog: true, AuthTimeout: 10, WriteDeadline: time.Minute,
+		JetStream: true, StoreDir: dir, SyncAlways: true, DisableJetStreamBanner: true,
+		// Each stream has its own cap. Without this one, their sum is held against the disk's free space.
+		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 30,
+	}
+	host, port, _ := net.SplitHostPort(s.listen())
+	number, err := strconv.Atoi(port)
+	if err != nil {
+		return nil, fmt.Errorf("nats.listen: port %q is not a number", port)
+	}
+	options.Host, options.Port = host, cmp.Or(number, server.RANDOM_PORT)
+	if s.TLS.Disabled || Loopback(host) && s.TLS.CertFile == "" {
+		return options, nil
+	}
+	if s.TLS.CertFile == "" {
+		return nil, errors.New("nats.listen is beyond loopback: set nats.tls.cert_file and key_file, or nats.tls.disabled")
+	}
+	options.TLSConfig, err = s.TLS.Config()
+	return options, err
+}
+
+// address lets a backup reach the running server. Its file is as private as the data beside it.
+type address struct {
+	URL   string `json:"url"`
+	Token string `json:"token"`
+	// Certificate is the server's own, if it uses TLS.
+	Certificate []byte `json:"certificate,omitempty"`
+}
+
+const addressFile = "nats.json"
+
+func (e *embedded) leaveAddress(dir string) error {
+	content, err := json.Marshal(address{URL: e.server.ClientURL(), Token: e.secret, Certificate: e.certificate})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, addressFile), content, 0o600)
+}
+
+func (e *embedded) close() {
+	e.server.Shutdown()
+	e.server.WaitForShutdown()
+}
+
+// serverLog passes the server's complaints to zap, and keeps a fatal one from ending the process.
+type serverLog struct {
+	*zap.SugaredLogger
+	fatal atomic.Pointer[string]
+}
+
+func (l *serverLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
+func (l *serverLog) Tracef(string, ...any)           {}
+func (l *serverLog) Fatalf(format string, v ...any) {
+	l.fatal.Store(new(fmt.Sprintf(format, v...)))
+	l.Errorf(format, v...)
+}

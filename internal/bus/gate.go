@@ -1,0 +1,114 @@
+package bus
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
+)
+
+// TunnelPath is where a server's HTTP address turns a node's connection into one that speaks NATS.
+const TunnelPath = "/bus"
+
+const (
+	tunnelProtocol = "jobwatch-nats"
+	clusterHeader  = "Jobwatch-Cluster"
+	nodeHeader     = "Jobwatch-Node"
+
+	// A node that sends more than nodeBytesPerSecond is slowed down.
+	nodeBytesPerSecond = 4 << 20
+	maxLineBytes       = 1 << 10
+)
+
+// NodeIdentity is whom a node's token stands for. An empty Cluster is the server's own.
+type NodeIdentity struct{ Cluster, Node string }
+
+// Authenticator checks a node's token. It returns an error for any other token.
+type Authenticator func(token string) (NodeIdentity, error)
+
+// SetAuthenticator lets nodes in. Until it is called, none can connect. It is asked again every 30 s.
+func (b *Bus) SetAuthenticator(a Authenticator) { b.authenticator.Store(&a) }
+
+var errNotReady = errors.New("the server is still starting")
+
+func (b *Bus) identify(token string) (NodeIdentity, error) {
+	authenticate, home := b.authenticator.Load(), b.home.Load()
+	if authenticate == nil || home == nil {
+		return NodeIdentity{}, errNotReady
+	}
+	who, err := (*authenticate)(token)
+	if err == nil && who.Node == "" {
+		err = errors.New("the token is not a node's")
+	}
+	who.Cluster = cmp.Or(who.Cluster, *home)
+	return who, err
+}
+
+// ServeHTTP answers on TunnelPath.
+func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	who, err := b.identify(token)
+	switch {
+	case errors.Is(err, errNotReady) || !b.Connected():
+		http.Error(w, "the server cannot store events now", http.StatusServiceUnavailable)
+		return
+	case err != nil:
+		http.Error(w, "a valid node's token is needed", http.StatusUnauthorized)
+		return
+	case !strings.EqualFold(r.Header.Get("Upgrade"), tunnelProtocol):
+		http.Error(w, "a proxy in front of jobwatch must pass the Upgrade header on", http.StatusUpgradeRequired)
+		return
+	}
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		http.Error(w, "the connection cannot be upgraded", http.StatusHTTPVersionNotSupported)
+		return
+	}
+	// A connection that has already failed ends the session at its first read.
+	_ = conn.SetDeadline(time.Time{})
+	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n%s: %s\r\n\r\n",
+		tunnelProtocol, clusterHeader, url.QueryEscape(who.Cluster), nodeHeader, url.QueryEscape(who.Node))
+
+	from, checked := sender(who.Node), time.Now()
+	s := &session{
+		in: bufio.NewReaderSize(conn, maxLineBytes), out: conn, store: b.forward,
+		limit: rate.NewLimiter(nodeBytesPerSecond, 4*nodeBytesPerSecond),
+		subjects: []string{
+			samplesSubject(who.Cluster, partition(who.Node), from, devicesClass),
+			samplesSubject(who.Cluster, partition(who.Node), from, stepsClass), factsSubject(who.Cluster, from),
+		},
+		welcome: func() bool {
+			if time.Since(checked) < 3*b.leaseTTL {
+				return true
+			}
+			checked = time.Now()
+			_, err := b.identify(token)
+			return err == nil
+		},
+	}
+	// Returning lets go of the request's buffers, which count when there are thousands of nodes.
+	go func() {
+		defer conn.Close()
+		defer context.AfterFunc(b.life, func() { conn.Close() })()
+		s.serve(b.life)
+	}()
+}
+
+// forward stores a node's message, and returns JetStream's answer. Nothing but the subject, the id and the
+// payload is passed on. It gives up before the node does, which then knows that the way here is open.
+func (b *Bus) forward(subject, id string, payload []byte) []byte {
+	answer, err := b.conn.RequestMsg(&nats.Msg{Subject: subject, Header: nats.Header{jetstream.MsgIDHeader: {id}}, Data: payload}, requestTimeout*3/4)
+	if err != nil {
+		return []byte(`{"error":{"code":503,"description":"the server cannot store events now"}}`)
+	}
+	return answer.Data
+}

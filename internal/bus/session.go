@@ -1,0 +1,104 @@
+package bus
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
+)
+
+// maxPayloadBytes is the limit that NATS has by default.
+const maxPayloadBytes = 1 << 20
+
+// session is the server's end of a node's connection. It speaks the part of the NATS protocol that
+// publishing takes, and passes on only what is on the node's own subjects. A node therefore has the same
+// rights whichever NATS is behind, needs no account there, and costs one goroutine.
+type session struct {
+	in       *bufio.Reader
+	out      io.Writer
+	subjects []string
+	limit    *rate.Limiter
+	// welcome reports whether the node's token is still good.
+	welcome func() bool
+	store   func(subject, id string, payload []byte) (answer []byte)
+	// inbox is the number of the subscription on which the node expects answers.
+	inbox string
+}
+
+var errProtocol = errors.New("not understood")
+
+// serve returns when the connection ends, the token is revoked, or the node says what no NATS client would.
+func (s *session) serve(ctx context.Context) {
+	_, err := fmt.Fprintf(s.out, "INFO {\"server_id\":\"jobwatch\",\"proto\":1,\"headers\":true,\"max_payload\":%d}\r\n", maxPayloadBytes)
+	for err == nil {
+		var line []byte
+		if line, err = s.in.ReadSlice('\n'); err != nil || !s.welcome() {
+			return
+		}
+		err = s.obey(ctx, strings.Fields(string(line)))
+	}
+}
+
+func (s *session) obey(ctx context.Context, words []string) (err error) {
+	if err := s.limit.WaitN(ctx, maxLineBytes); err != nil || len(words) == 0 {
+		return err
+	}
+	switch verb, arguments := words[0], words[1:]; {
+	case verb == "CONNECT" || verb == "PONG" || verb == "UNSUB":
+	case verb == "PING":
+		_, err = io.WriteString(s.out, "PONG\r\n")
+	case verb == "SUB" && len(arguments) >= 2 && strings.HasPrefix(arguments[0], nats.InboxPrefix):
+		s.inbox = arguments[len(arguments)-1]
+	case verb == "SUB" && len(arguments) >= 2:
+		err = s.refuse("Subscription", arguments[0])
+	case verb == "PUB" && len(arguments) >= 2:
+		last := len(arguments) - 1
+		err = s.publish(ctx, arguments[:last], "0", arguments[last])
+	case verb == "HPUB" && len(arguments) >= 3:
+		last := len(arguments) - 1
+		err = s.publish(ctx, arguments[:last-1], arguments[last-1], arguments[last])
+	default:
+		err = errProtocol
+	}
+	return err
+}
+
+func (s *session) refuse(what, subject string) error {
+	_, err := fmt.Fprintf(s.out, "-ERR 'Permissions Violation for %s to %q'\r\n", what, subject)
+	return err
+}
+
+// publish reads a message that goes to a subject and, if there is a second, is answered on that.
+func (s *session) publish(ctx context.Context, subjects []string, headerSize, totalSize string) error {
+	head, headErr := strconv.Atoi(headerSize)
+	total, totalErr := strconv.Atoi(totalSize)
+	if headErr != nil || totalErr != nil || head < 0 || head > min(total, maxLineBytes) || total > maxPayloadBytes {
+		return errProtocol
+	}
+	if err := s.limit.WaitN(ctx, total); err != nil {
+		return err
+	}
+	message := make([]byte, total+len("\r\n"))
+	if _, err := io.ReadFull(s.in, message); err != nil {
+		return err
+	}
+	if !slices.Contains(s.subjects, subjects[0]) {
+		return s.refuse("Publish", subjects[0])
+	}
+	_, id, _ := strings.Cut(string(message[:head]), "\r\n"+jetstream.MsgIDHeader+": ")
+	id, _, _ = strings.Cut(id, "\r")
+	answer := s.store(subjects[0], id, message[head:total])
+	if len(subjects) < 2 {
+		return nil
+	}
+	_, err := fmt.Fprintf(s.out, "MSG %s %s %d\r\n%s\r\n", subjects[1], s.inbox, len(answer), answer)
+	return err
+}
