@@ -63,6 +63,11 @@ func (a *alarm) update(p *pass, f event.Finding) {
 	if ranked {
 		rank, f.Rank = *f.Rank, nil
 	}
+	for _, v := range [...]*float64{&f.Value, &f.Usual, &f.Waste} {
+		if !finite(*v) {
+			*v = 0 // losses near the top of the range overflow a median
+		}
+	}
 	if a.open() {
 		if f.Variant = a.Finding.Variant; f == *a.Finding && rank == a.Rank && ranked == a.Ranked {
 			return

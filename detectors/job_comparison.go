@@ -85,6 +85,11 @@ func (c *comparison) observe(p *pass, rec *record) {
 		t.Counted = true
 		c.Known++
 	}
+	if rec.restarted && rec.At == 0 {
+		// Without a clock the slots are steps, and these will come again.
+		c.flush(p)
+		c.Judged, t.From = 0, moment{}
+	}
 	if t.Records++; t.Records <= warmUpRecords {
 		return
 	}

@@ -255,8 +255,9 @@ func TestCorpusStragglers(t *testing.T) {
 		"pai-job2-steady-skew.csv":     {},
 		"pai-job4-lasting-stragglers.csv": {
 			want: []stretch{{5, 18600, 18800}, {6, 18600, 18800}},
-			// The labels call the first three noisy. Worker 6 is really 40% slower for an hour, unlabelled.
-			allowed: []stretch{{4, 0, 1100}, {3, 16700, 17500}, {9, 16700, 17500}, {6, 1100, 4600}},
+			// The labels mark only what passes 50%. These workers are 20 to 40% slower than before: 6 for an hour,
+			// 7 and 8 for ten minutes, and 5 for barely one.
+			allowed: []stretch{{6, 1100, 4600}, {7, 17300, 18000}, {8, 17300, 18000}, {5, 4000, 4100}},
 		},
 	} {
 		warnings, _ := replayed(workerTimes(t, name))

@@ -36,6 +36,11 @@ func TestStallsAreFound(t *testing.T) {
 			s.sdk(0).stopsAt300(600)
 			s.sdk(1).stopsAt300(600)
 		}},
+		{name: "a node whose clock is behind is not silent", live: true, want: stalledAt(345, 360, "nobody"), tell: func(s *story) {
+			s.sdk(0).stopsAt300(400)
+			s.sdk(1).train(-29, 270, 1).beat(-30, 370, "")
+			s.lasts = 410
+		}},
 		{name: "steps resume, and stop again", tell: func(s *story) { s.sdk(0).stopsAt300(900).train(400, 700, 1) },
 			want: append(stalledAt(345, 360, "ended=400"), stalledAt(745, 760, "open")...)},
 		{name: "a pause that recurs becomes normal", tell: func(s *story) {

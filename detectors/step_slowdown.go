@@ -60,12 +60,16 @@ func (j *Job) judgeSlowdown(p *pass, from *reporter, rec *record) {
 	if !s.slide() || len(s.Past) < leastPastTimes && !s.Alarm.open() {
 		return
 	}
+	growth, early := ownOr(p.limits.Slowdown, p.Job.StepSlowdown.Growth), s.Early.median()
+	if newest := s.Window[len(s.Window)-1]; !s.Alarm.open() && newest.Seconds <= min(s.Usual, cmp.Or(early, s.Usual))*(1+growth/2) {
+		return
+	}
 	var room [2][longestTrail]float64
 	times, waits := trail(room[0][:0]), trail(room[1][:0])
 	for _, w := range s.Window {
 		times, waits = append(times, w.Seconds), append(waits, w.Wait)
 	}
-	now, growth := times.median(), ownOr(p.limits.Slowdown, p.Job.StepSlowdown.Growth)
+	now := times.median()
 	if s.Alarm.open() {
 		s.follow(p, now, growth, rec.At)
 		if f := s.Alarm.Finding; f != nil && now > s.Against*(1+growth) && math.Abs(now*s.ramp()/f.Value-1) > 0.1 && times.quantile(0.2) > 0.95*now {
@@ -74,7 +78,7 @@ func (j *Job) judgeSlowdown(p *pass, from *reporter, rec *record) {
 		return
 	}
 	chance := 6 * s.Spread * math.Sqrt(1/float64(len(times))+1/float64(len(s.Past)))
-	switch early := s.Early.median(); {
+	switch {
 	case now > s.Usual+max(growth*s.Usual, chance) && times.quantile(0.25) > s.Usual*(1+growth/2) && s.steep(now, growth):
 		s.Against = s.Usual
 	case early > 0 && min(now, s.Usual) > early+max(2*growth*early, chance):

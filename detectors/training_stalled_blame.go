@@ -53,12 +53,17 @@ func (r *reporter) silentRanks() []*rankState {
 	if len(r.Ranks) < 2 {
 		return nil
 	}
-	newest := slices.MaxFunc(r.Ranks, func(a, b *rankState) int { return cmp.Compare(a.Watch.Beat, b.Watch.Beat) }).Watch
+	newest := slices.MaxFunc(r.Ranks, func(a, b *rankState) int { return cmp.Compare(a.Watch.Beat, b.Watch.Beat) })
 	const usualBeat = 5 * time.Second
 	var silent []*rankState
 	for _, rank := range r.Ranks {
-		every := cmp.Or(max(newest.Every, rank.Watch.Every), usualBeat)
-		if rank.Phase != phaseDone && newest.Beat.since(rank.Watch.Seen) > 5*every/2 {
+		every := cmp.Or(max(newest.Watch.Every, rank.Watch.Every), usualBeat)
+		quiet := newest.Watch.Beat.since(rank.Watch.Seen)
+		if rank.Last.At != 0 && newest.Last.At != 0 && rank.Last.Step == newest.Last.Step {
+			// A step that both made shows how far behind the rank's clock may be.
+			quiet -= max(newest.Last.At.since(rank.Last.At), 0)
+		}
+		if rank.Phase != phaseDone && quiet > 5*every/2 {
 			silent = append(silent, rank)
 		}
 	}
