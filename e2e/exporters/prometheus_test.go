@@ -98,7 +98,7 @@ func TestRemoteWriteFromPrometheusGivesWholeScrapes(t *testing.T) {
 	receiver := remotewrite.NewReceiver()
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var rest ingest.Collected
-		status, err := receiver.Write(r, time.Now(), &rest)
+		status, err := receiver.Write(r, &rest)
 		if err != nil || len(rest.Problems) > 0 {
 			t.Error(err, rest.Problems)
 		}

@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	rocmSMI = regexp.MustCompile(`\{\s*"card\d+"\s*:\s*\{`)
+	rocmSMI = regexp.MustCompile(`"card\d+"\s*:\s*\{`)
 	amdSMI  = regexp.MustCompile(`(?s)"gpu"\s*:\s*\d+\s*,.*"(gfx_activity|socket_power|hotspot|hotspot_temperature|used_vram|power_usage|total_correctable_count)"`)
 	opening = regexp.MustCompile(`(?m)^\s*(\{\s*"|\[\s*\{)`)
 )

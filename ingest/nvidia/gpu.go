@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,6 +70,9 @@ func blank(text string) bool {
 			func(phrase string) bool { return strings.Contains(lower, phrase) })
 }
 
+// grouped is a spreadsheet's thousands, where the field is one that nvidia-smi gives in whole numbers.
+var grouped = regexp.MustCompile(`^[1-9]\d?[., ]\d{3}$`)
+
 func parseFloat(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 
 // set takes a field's text. The unit, if the text has none, is the column's or else the field's own.
@@ -107,6 +111,9 @@ func (f *field) parse(text, unit string, parse func(string) (float64, error)) (f
 	scale, known := units[strings.ToLower(cmp.Or(strings.Trim(text[len(digits):], " ."), unit, f.unit))]
 	if digits == "" || !known {
 		return 0, fmt.Errorf("%.40q is not a number in a unit that nvidia-smi uses", text)
+	}
+	if (f.unit == "MHz" || f.unit == "MiB") && scale == units[strings.ToLower(f.unit)] && grouped.MatchString(digits) {
+		digits = digits[:len(digits)-4] + digits[len(digits)-3:]
 	}
 	number, err := parse(digits)
 	if number == -1 {

@@ -29,9 +29,9 @@ func TestQueryCSV(t *testing.T) {
 }
 
 func TestCSVFromASpreadsheet(t *testing.T) {
-	got := readingstest.Read(t, nvidia.CSVFormat(), "GPU log\r\nINDEX;Power.Draw [W];Memory.Used [MiB];clocks_event_reasons.hw_thermal_slowdown\r\n\r\n1;250,5;2;Active\r\n")
+	got := readingstest.Read(t, nvidia.CSVFormat(), "GPU log\r\nINDEX;Power.Draw [W];Memory.Used [MiB];clocks.sm;clocks_event_reasons.hw_thermal_slowdown\r\n\r\n1;250,5;2;1.410;Active\r\n")
 	readingstest.WantProblems(t, got.Problems)
-	readingstest.Want(t, got.Events, "1", "gpu_power_watts=250.5 gpu_memory_used_bytes=2097152 gpu_throttle_reasons=64")
+	readingstest.Want(t, got.Events, "1", "gpu_power_watts=250.5 gpu_memory_used_bytes=2097152 gpu_sm_clock_mhz=1410 gpu_throttle_reasons=64")
 }
 
 func TestRowsWithoutAnIndexAreNumberedInOrder(t *testing.T) {

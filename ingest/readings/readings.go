@@ -2,6 +2,7 @@
 package readings
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -29,6 +30,7 @@ func Emit(e event.Event, file ingest.File, line int, sink ingest.Sink) {
 	if len(e.Values) == 0 {
 		return
 	}
+	slices.SortFunc(e.Values, func(a, b event.Value) int { return cmp.Compare(a.Signal, b.Signal) })
 	if err := e.Validate(); err != nil {
 		sink.Problem(file.Errorf(line, "%w", err))
 		return

@@ -35,7 +35,7 @@ func NewReceiver() *Receiver { return &Receiver{mapper: metrics.NewMapper()} }
 
 // Write takes one request, and returns the HTTP status to answer with and, for a refusal, its reason.
 // The events come from Flush.
-func (r *Receiver) Write(request *http.Request, _ time.Time, sink ingest.Sink) (status int, err error) {
+func (r *Receiver) Write(request *http.Request, sink ingest.Sink) (status int, err error) {
 	body, status, err := readBody(request)
 	if err != nil {
 		return status, err

@@ -47,7 +47,7 @@ func TestAScrapeSplitOverRequestsIsOneEvent(t *testing.T) {
 		slices.Concat(series("DCGM_FI_DEV_MEM_CLOCK", 0, 1), series("DCGM_FI_DEV_SM_CLOCK", 1000, math.Float64bits(1980))),
 		series("DCGM_FI_DEV_POWER_USAGE", 1000, 0x7ff0000000000002),
 	} {
-		if status, err := receiver.Write(request(snappy.Encode(nil, body)), now, &got); status != http.StatusNoContent || err != nil {
+		if status, err := receiver.Write(request(snappy.Encode(nil, body)), &got); status != http.StatusNoContent || err != nil {
 			t.Fatal(status, err)
 		}
 		now = now.Add(2 * time.Second)
@@ -77,7 +77,7 @@ func TestRefusals(t *testing.T) {
 		"too long":       {request(make([]byte, remotewrite.MaxRequestBytes+1)), http.StatusRequestEntityTooLarge},
 		"claims 1 GiB":   {request(protowire.AppendVarint(nil, 1<<30)), http.StatusRequestEntityTooLarge},
 	} {
-		if status, err := remotewrite.NewReceiver().Write(c.request, time.Time{}, &ingest.Collected{}); status != c.status || err == nil {
+		if status, err := remotewrite.NewReceiver().Write(c.request, &ingest.Collected{}); status != c.status || err == nil {
 			t.Errorf("%s: got %d, %v", name, status, err)
 		}
 	}
@@ -87,7 +87,7 @@ func FuzzWrite(f *testing.F) {
 	f.Add(series("DCGM_FI_DEV_GPU_TEMP", 1000, math.Float64bits(70)))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		receiver, got := remotewrite.NewReceiver(), ingest.Collected{}
-		_, _ = receiver.Write(request(snappy.Encode(nil, body)), time.Time{}, &got)
+		_, _ = receiver.Write(request(snappy.Encode(nil, body)), &got)
 		receiver.Flush(time.Unix(1, 0), &got)
 		receiver.Flush(time.Unix(100, 0), &got)
 		for _, e := range got.Events {

@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/kernellog"
 	"github.com/jobwatch-hpc/jobwatch/ingest/metrics"
 	"github.com/jobwatch-hpc/jobwatch/ingest/nvidia"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 )
 
 // GPUSettings configure the GPU layer. Each text is a place, or "off".
@@ -59,7 +60,7 @@ func (s GPUSettings) Validate() error {
 
 func gpuFormats(Settings) []ingest.Format {
 	const query = "save nvidia-smi --query-gpu=timestamp,index,... --format=csv"
-	return unlessJobLog([]ingest.Format{
+	return ofTools([]ingest.Format{
 		metrics.Format(), nvidia.XMLFormat(), nvidia.TextFormat(), nvidia.CSVFormat(), nvidia.DmonFormat(), amd.Format(),
 		knownButUnread("nvidia-smi's list of processes", `(?m)^[\w, ]*\bpid, [\w, ]*used_(gpu_)?memory`, "it names no job, so only the agent can use it"),
 		knownButUnread("nvidia-smi's CSV without its header", `\A(\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, .*\n){2}|\A(\s*\d[\d., ]*(, [\d.]+ ?(%|W|MiB|MHz)?){4}\r?\n){2}`,
@@ -73,10 +74,13 @@ func gpuFormats(Settings) []ingest.Format {
 
 var jobOutput = regexp.MustCompile(`(?i)loss["']?\s*[:= ]\s*-?\d+\.\d|Traceback \(most recent|\d(it/s|s/it)\b|\b(srun|slurmstepd): error`)
 
-// unlessJobLog keeps the formats from claiming a job's log, which often begins with the output of nvidia-smi or ibstat.
-func unlessJobLog(formats []ingest.Format) []ingest.Format {
+// ofTools readies the formats for output that was copied from a terminal. It also keeps them from claiming
+// a job's log, which often begins with the output of nvidia-smi or ibstat.
+func ofTools(formats []ingest.Format) []ingest.Format {
 	for i, format := range formats {
-		formats[i].Recognise = func(head []byte) bool { return format.Recognise(head) && !jobOutput.Match(head) }
+		recognise := format.Recognise
+		format.Recognise = func(head []byte) bool { return recognise(head) && !jobOutput.Match(head) }
+		formats[i] = readings.Plain(format)
 	}
 	return formats
 }

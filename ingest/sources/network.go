@@ -20,7 +20,7 @@ type NetworkSettings struct {
 }
 
 func networkFormats(Settings) []ingest.Format {
-	return unlessJobLog([]ingest.Format{
+	return ofTools([]ingest.Format{
 		fabric.SNMPFormat(), fabric.IbstatFormat(), fabric.PerfqueryFormat(), fabric.EthtoolFormat(),
 		knownButUnread("ibnetdiscover output", `(?m)^(vendid=0x|(CA|SW) +\d+ +\d+ 0x[0-9a-f]{16} )`, "save ibstat or perfquery -x"),
 		knownButUnread("/proc/net/netstat", `(?m)^TcpExt: Syncookies`, "the retransmits are in /proc/net/snmp"),

@@ -31,7 +31,7 @@ func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
 	}
 	writer := a.writers[cluster.Name()]
 	var found ingest.Collected
-	status, err := writer.receiver.Write(r, time.Now(), &found)
+	status, err := writer.receiver.Write(r, &found)
 	writer.relay(r.Context(), &found)
 	if err != nil {
 		http.Error(w, err.Error(), status)
