@@ -90,6 +90,7 @@ func (s *stream) Close() error {
 	s.partial = nil
 	delete(s.log.streams, s)
 	s.log.series.release()
+	s.log.endPrologue()
 	return nil
 }
 

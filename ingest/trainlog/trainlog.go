@@ -48,6 +48,10 @@ type Log struct {
 	latest time.Time
 	// year is for dates that are written without one.
 	year int
+	// prologue holds a saved log's exceptions from before any step or srun label. If labelled lines follow,
+	// they were the batch script's, which went on to start the training.
+	prologue []event.Event
+	launched bool
 	// sawNCCL makes a log with no events still a job's log.
 	sawNCCL bool
 }
@@ -85,6 +89,12 @@ func (l *Log) ForgetErrors() {
 }
 
 func (l *Log) takeLine(ln line, onlyBar bool) {
+	if ln.label {
+		if len(l.prologue) > 0 {
+			l.errors = errorReader{}
+		}
+		l.prologue, l.launched = nil, true
+	}
 	r := &l.record
 	if !onlyBar && match(l.patterns, ln.text, r) {
 		l.matched = true
@@ -135,6 +145,11 @@ func (l *Log) stampOf(ln line) stamp {
 
 // send completes an event. One without a time of its own takes that of the event before it.
 func (l *Log) send(e event.Event) {
+	if !l.launched && l.options.Now == nil && e.Class == event.ClassException {
+		l.prologue = append(l.prologue, e)
+		return
+	}
+	l.endPrologue()
 	e.Source, e.Job, e.Attempt = event.SourceLog, l.options.Job, l.options.Attempt
 	if l.options.Now != nil {
 		e.Time = l.options.Now()
@@ -148,6 +163,14 @@ func (l *Log) send(e event.Event) {
 		l.errors.progress()
 	}
 	l.emit(e)
+}
+
+func (l *Log) endPrologue() {
+	held := l.prologue
+	l.prologue, l.launched = nil, true
+	for _, e := range held {
+		l.send(e)
+	}
 }
 
 // remarks are the phrases that show a phase, the ends of phases first. Some lack a first letter, whose case varies.

@@ -129,6 +129,7 @@ var errorSamples = []sample{
 	{"traceback", tracebackLines + "KeyError: 'x'\n" + tracebackLines + "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \nsrun: error: n1: task 0: Exited with exit code 1", "exception"},
 	{"interleaved ranks", "[rank1]: Traceback (most recent call last):\n[rank2]: Traceback (most recent call last):\n[rank2]: StopIteration\n[rank1]: torch.OutOfMemoryError: CUDA out of memory.", "r2 exception; r1 cuda_oom"},
 	{"behind a logger", "ERROR [core.py:1] Traceback (most recent call last):\nERROR [core.py:1]   File \"t.py\"\nERROR [core.py:1] RuntimeError: CUDA error: an illegal memory access was encountered", "cuda_error"},
+	{"batch script went on", tracebackLines + "ImportError: no wandb\n 0: starting\n 3: ValueError: bad", "r3 exception"},
 	{"ecc", "  what():  CUDA error: uncorrectable ECC error encountered", "ecc"},
 	{"jax", tracebackLines + "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.", "cuda_oom"},
 	{"watchdog", "[rank16]:[E522 02:55:56.4 ProcessGroupNCCL.cpp:694] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8)\n[E ProcessGroupNCCL.cpp:1] [Rank 3] ProcessGroupNCCL's watchdog got stuck for 480 seconds", "r16 nccl_timeout; r3 nccl_timeout"},
