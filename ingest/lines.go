@@ -39,6 +39,11 @@ func Lines(r io.Reader, file File, sink Sink, each func(number int, line []byte)
 		}
 		if len(line) > MaxLineBytes {
 			sink.Problem(file.Errorf(number, "the line is over the limit of %d bytes", MaxLineBytes))
+		} else if number == 1 && err != nil {
+			// A file without a single line feed may end its lines with carriage returns.
+			for i, part := range bytes.FieldsFunc(line, func(r rune) bool { return r == '\r' }) {
+				each(i+1, part)
+			}
 		} else if len(line) > 0 {
 			each(number, bytes.TrimRight(line, "\r\n"))
 		}

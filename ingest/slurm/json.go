@@ -32,9 +32,9 @@ func isJobsJSON(head []byte) bool {
 // jsonReader streams one document, or several in a row.
 type jsonReader struct {
 	*json.Decoder
-	input     *meter
-	file      ingest.File
-	gpuPrefix string
+	input *meter
+	file  ingest.File
+	nodes placer
 
 	listing scheduler.Listing
 	listed  bool
@@ -43,7 +43,7 @@ type jsonReader struct {
 // readJSON returns the jobs that it could read, and an error if there may be more.
 func readJSON(r io.Reader, file ingest.File, gpuPrefix string) (scheduler.Listing, error) {
 	input := &meter{reader: bufio.NewReader(r), line: 1}
-	d := jsonReader{Decoder: json.NewDecoder(input), input: input, file: file, gpuPrefix: gpuPrefix}
+	d := jsonReader{Decoder: json.NewDecoder(input), input: input, file: file, nodes: placer{gpuPrefix: gpuPrefix}}
 	input.skipToObject()
 	var err error
 	for err == nil && d.More() {
@@ -128,7 +128,7 @@ func (d *jsonReader) job(raw []byte) (scheduler.Job, error) {
 	}
 	r := decoded.record()
 	d.listing.History = d.listing.History || r.accounting
-	return r.job(d.gpuPrefix)
+	return r.job(&d.nodes)
 }
 
 func wrongType(err error) error {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // record is a job in Slurm's own terms, whichever tool printed it. The embedded Job has the fields that need no work.
@@ -24,9 +23,9 @@ type record struct {
 	arrayTask string
 	// hetJob and hetOffset are the two parts of an id such as 88+1.
 	hetJob, hetOffset string
-	// gres has the GRES of each node in nodeList, and gresOf has it by node.
-	gres   []string
-	gresOf map[string]string
+	// gres has the GRES of each node in nodeList, and details has it for lists of nodes.
+	gres    []string
+	details []nodeDetail
 	// tres is what was allocated or asked for, such as cpu=8,gres/gpu=2.
 	tres    string
 	workDir string
@@ -52,12 +51,12 @@ var states = []struct {
 	{"REQUEUED REQUEUE_HOLD REQUEUE_FED SPECIAL_EXIT RESV_DEL_HOLD", event.StatePending},
 }
 
-// job finishes the record. GPU indices get the prefix.
-func (r *record) job(gpuPrefix string) (scheduler.Job, error) {
+// job finishes the record.
+func (r *record) job(nodes *placer) (scheduler.Job, error) {
 	if r.ID == "" || strings.Trim(r.ID, "0123456789_+") != "" || len(r.ID) > event.MaxNameBytes {
 		return scheduler.Job{}, errors.New("an entry has no job id")
 	}
-	if err := cmp.Or(r.readState(), r.readNodes(gpuPrefix)); err != nil {
+	if err := cmp.Or(r.readState(), nodes.place(r)); err != nil {
 		return scheduler.Job{ID: r.ID}, fmt.Errorf("job %s: %w", r.ID, err)
 	}
 	if r.Array == "0" {
@@ -117,34 +116,6 @@ func (r *record) readState() error {
 	if r.State == "" {
 		return fmt.Errorf("unknown state %.40q", strings.Join(r.states, "+"))
 	}
-	return nil
-}
-
-func (r *record) readNodes(gpuPrefix string) error {
-	var names []string
-	if r.nodeList != "None assigned" {
-		var err error
-		if names, err = hostlist.Expand(r.nodeList); err != nil {
-			return err
-		}
-	}
-	if len(names) > 0 {
-		r.Nodes = make(map[string][]string, len(names))
-	}
-	held := 0
-	for i, name := range names {
-		gres := r.gresOf[name]
-		if len(r.gres) == len(names) {
-			gres = r.gres[i]
-		}
-		count, indices := readGRES(gres)
-		held += count
-		r.Nodes[name] = make([]string, len(indices))
-		for j, index := range indices {
-			r.Nodes[name][j] = gpuPrefix + index
-		}
-	}
-	r.GPUCount = cmp.Or(held, gpusInTRES(r.tres))
 	return nil
 }
 

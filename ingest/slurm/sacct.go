@@ -82,6 +82,7 @@ func (t *sacctTable) cells(row string) []string {
 type sacctReader struct {
 	file    ingest.File
 	table   *sacctTable
+	nodes   placer
 	listing scheduler.Listing
 
 	partial           strings.Builder
@@ -174,7 +175,7 @@ func (s *sacctReader) job(cells []string) (scheduler.Job, error) {
 	case "+":
 		r.hetJob, r.hetOffset = id[1], id[3]
 	}
-	return f.job(r, s.file.Location(), "")
+	return f.job(r, s.file.Location(), &s.nodes)
 }
 
 // checkWidths deals with the values that sacct cut to fit a column, and marked with a plus.

@@ -8,13 +8,12 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
-	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 var (
 	scontrolJob = regexp.MustCompile(`(?m)^\s*JobId=\d+ (?:\w+=\S+ )*(?:Job)?Name=`)
 	pair        = regexp.MustCompile(`(?:^| )([A-Za-z][\w/:]*)=(\S*)`)
-	nodeDetail  = regexp.MustCompile(`(?:^| )Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)`)
+	detailLine  = regexp.MustCompile(`(?:^| )Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)`)
 	userID      = regexp.MustCompile(`^(.*)\((\d+)\)$`)
 	// freeText finds the values that users write. They are not quoted, and may look like more keys.
 	freeText = regexp.MustCompile(`(?:^| )((?:Job)?Name|Command|SubmitLine|WorkDir|(?:Admin|System)?Comment|Extra|Std(?:Err|In|Out))=`)
@@ -28,22 +27,23 @@ type scontrolEntry struct {
 	line    int
 	oneLine bool
 	fields  fields
-	gresOf  map[string]string
+	details []nodeDetail
 }
 
 func readScontrol(r io.Reader, file ingest.File, sink ingest.Sink, gpuPrefix string) (scheduler.Listing, error) {
 	var listing scheduler.Listing
 	var entry *scontrolEntry
+	nodes := &placer{gpuPrefix: gpuPrefix}
 	finish := func() {
 		if entry != nil {
-			listing.Jobs = append(listing.Jobs, entry.job(file, gpuPrefix))
+			listing.Jobs = append(listing.Jobs, entry.job(file, nodes))
 		}
 	}
 	err := ingest.Lines(r, file, sink, func(number int, raw []byte) {
 		line := strings.TrimSpace(string(raw))
 		if strings.HasPrefix(line, "JobId=") {
 			finish()
-			entry = &scontrolEntry{line: number, oneLine: afterName.MatchString(line), fields: fields{}, gresOf: map[string]string{}}
+			entry = &scontrolEntry{line: number, oneLine: afterName.MatchString(line), fields: fields{}}
 		}
 		if entry != nil {
 			entry.add(line)
@@ -78,15 +78,8 @@ func (e *scontrolEntry) addPairs(text string) {
 	for _, match := range pair.FindAllStringSubmatch(text, -1) {
 		e.set(match[1], match[2])
 	}
-	for _, match := range nodeDetail.FindAllStringSubmatch(text, -1) {
-		if len(e.gresOf) > hostlist.MaxHosts {
-			return
-		}
-		// A bad list here is also in NodeList, where it is reported.
-		nodes, _ := hostlist.Expand(match[1])
-		for _, node := range nodes {
-			e.gresOf[node] = match[2]
-		}
+	for _, match := range detailLine.FindAllStringSubmatch(text, -1) {
+		e.details = append(e.details, nodeDetail{nodeList: match[1], gres: match[2]})
 	}
 }
 
@@ -97,11 +90,11 @@ func (e *scontrolEntry) set(key, value string) {
 	}
 }
 
-func (e *scontrolEntry) job(file ingest.File, gpuPrefix string) scheduler.Job {
+func (e *scontrolEntry) job(file ingest.File, nodes *placer) scheduler.Job {
 	f := e.fields
 	f["jobname"] = cmp.Or(f["jobname"], f["name"])
 	r := record{
-		arrayTask: f.get("arraytaskid"), gresOf: e.gresOf,
+		arrayTask: f.get("arraytaskid"), details: e.details,
 		hetJob: f.get("hetjobid", "packjobid"), hetOffset: f.get("hetjoboffset", "packjoboffset"),
 	}
 	r.ID, r.Array, r.User = f.get("jobid"), f.get("arrayjobid"), f.get("userid")
@@ -114,7 +107,7 @@ func (e *scontrolEntry) job(file ingest.File, gpuPrefix string) scheduler.Job {
 			f[key] = strings.ReplaceAll(f[key], noTask, "*")
 		}
 	}
-	job, err := f.job(r, file.Location(), gpuPrefix)
+	job, err := f.job(r, file.Location(), nodes)
 	if err != nil {
 		job.Err = file.Errorf(e.line, "%w", err)
 	}

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -147,6 +148,18 @@ func TestBadJobsAreNamedAndTheirNeighboursRead(t *testing.T) {
 		"!in:2: job 1: nodes cannot be a JSON number", "!in:3: job 2: host list", "!in:4: an entry has no job id",
 		"12#1 running n1=0,2,3 n2=1", "!cut short")
 	ingesttest.Want(t, readJobs(t, Settings{}, `{"jobs":[],"errors":[{"error":"Unable to contact slurm controller"}]}`), "!Unable to contact")
+}
+
+func TestAListingCannotNameNodesWithoutEnd(t *testing.T) {
+	nodes := placer{spent: namesPerListing}
+	for _, step := range []struct {
+		list string
+		want error
+	}{{"n[1-8]", nil}, {"n[1-9999]", errTooManyNames}, {"n1", errTooManyNames}, {"", nil}} {
+		if err := nodes.place(&record{nodeList: step.list}); !errors.Is(err, step.want) {
+			t.Errorf("%q gave %v", step.list, err)
+		}
+	}
 }
 
 func TestSacct(t *testing.T) {

@@ -41,7 +41,7 @@ func (f fields) time(zone *time.Location, names ...string) (time.Time, error) {
 }
 
 // job reads the fields that both tools have into r, and finishes it.
-func (f fields) job(r record, zone *time.Location, gpuPrefix string) (scheduler.Job, error) {
+func (f fields) job(r record, zone *time.Location, nodes *placer) (scheduler.Job, error) {
 	r.JobSpec = event.JobSpec{
 		Name: f.get("jobname"), Account: f.get("account"), Partition: f.get("partition"), Reason: f.get("reason"), Comment: f.get("comment"),
 		User: r.User, UID: r.UID, Array: r.Array, MailUser: f.get("mailuser"), Stdout: f.get("stdout"), Stderr: f.get("stderr"),
@@ -65,7 +65,7 @@ func (f fields) job(r record, zone *time.Location, gpuPrefix string) (scheduler.
 	if err := cmp.Or(errs[:]...); err != nil {
 		return scheduler.Job{ID: r.ID}, fmt.Errorf("job %.40s: %w", r.ID, err)
 	}
-	return r.job(gpuPrefix)
+	return r.job(nodes)
 }
 
 func parseUID(text string) *int {
