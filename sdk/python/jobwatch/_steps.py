@@ -1,0 +1,123 @@
+"""Turns the calls of run.log into timed steps."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from ._sender import CAPACITY, Sender
+from ._tensors import Reading, capture, read, spare_cuda_graphs
+from ._warn import Warner
+
+# A rank that never logs must not collect timings for ever.
+_MAX_WAITS = 4096
+ALLREDUCE, DATA, OTHER_RANKS = "allreduce_seconds", "data_wait_seconds", "other ranks"
+
+_Waits = list[tuple[str, Reading]]
+
+
+class Steps:
+    """A step whose values are still on a device counts as made when they arrive, as the host runs ahead."""
+
+    def __init__(self, sender: Sender, warner: Warner) -> None:
+        self._sender, self._warner = sender, warner
+        self._waits: deque[tuple[str, Reading]] = deque(maxlen=_MAX_WAITS)
+        self._late: queue.SimpleQueue[tuple[Reading, dict[str, Any], _Waits] | None] = queue.SimpleQueue()
+        self._reader: threading.Thread | None = None
+        # The time spent in pauses, and when the present one began. One tuple, so that threads see it whole.
+        self._pauses: tuple[float, float | None] = (0.0, None)
+        self._logged: Reading = -1
+        self._last: tuple[int, float] | None = None
+
+    def clock(self) -> float:
+        total, since = self._pauses
+        return (time.perf_counter() if since is None else since) - total
+
+    def pause(self, paused: bool) -> None:
+        """Stops or restarts the clock."""
+        total, since = self._pauses
+        if paused and since is None:
+            self._pauses = total, time.perf_counter()
+        elif not paused and since is not None:
+            self._pauses = total + time.perf_counter() - since, None
+
+    def waited(self, for_what: str, seconds: Reading) -> None:
+        if self._pauses[1] is None:
+            self._waits.append((for_what, seconds))
+
+    def add(self, step: Any, given: dict[str, Any]) -> None:
+        number = step if type(step) is int else capture(step)
+        late = self._reader is not None or callable(number)
+        values: dict[str, Any] = {}
+        for name, value in given.items():
+            if type(value) is float:
+                values[name] = value
+            elif value is not None:
+                try:
+                    values[name] = reading = capture(value)
+                    late = late or callable(reading)
+                except Exception as error:
+                    self._warner.failed(f"read {name}", error)
+        waits: _Waits = []
+        if self._waits and number != self._logged:
+            overflowed = len(self._waits) == _MAX_WAITS
+            waits = [self._waits.popleft() for _ in range(len(self._waits))]
+            waits = [] if overflowed else waits
+            late = late or any(callable(seconds) for _, seconds in waits)
+        self._logged = number
+        if not late:
+            self._complete(number, values, waits)
+        elif self._late.qsize() >= CAPACITY:
+            self._sender.dropped += 1
+        else:
+            if self._reader is None:
+                reader = threading.Thread(target=self._read_late, name="jobwatch-reader", daemon=True)
+                reader.start()
+                self._reader = reader
+            self._late.put((number, values, waits))
+
+    def close(self, deadline: float) -> None:
+        if self._reader is not None:
+            self._late.put(None)
+            self._reader.join(max(0.0, deadline - time.monotonic()))
+
+    def _read_late(self) -> None:
+        spare_cuda_graphs()
+        while (step := self._late.get()) is not None:
+            number, readings, waits = step
+            values = {}
+            for name, reading in readings.items():
+                with self._warner.shield(f"read {name}"):
+                    values[name] = read(reading)
+            with self._warner.shield("log a step"):
+                self._complete(read(number), values, [(what, read(seconds)) for what, seconds in waits])
+
+    def _complete(self, step: Any, values: dict[str, float], waits: list[tuple[str, Any]]) -> None:
+        number = int(step)
+        if not 0 <= number < 1 << 63:
+            raise ValueError(f"{number} is not a step's number")
+        now, last = self.clock(), self._last
+        if last is None or number != last[0]:
+            self._last = number, now
+        if last is not None and number > last[0]:
+            stride = number - last[0]
+            if now > last[1]:
+                values.setdefault("step_seconds", (now - last[1]) / stride)
+            if waits:
+                _add_waits(values, waits, stride)
+        self._sender.add(time.time(), "step", {"number": number, "values": values})
+
+
+def _add_waits(values: dict[str, float], waits: list[tuple[str, float]], stride: int) -> None:
+    totals: dict[str, float] = {}
+    for what, seconds in waits:
+        totals[what] = totals.get(what, 0.0) + seconds / stride
+    # Without the time in AllReduce, a rank's own work cannot be told from its wait for the others.
+    if ALLREDUCE in totals and (own := values.get("step_seconds", 0.0) - sum(totals.values())) > 0:
+        values.setdefault("compute_seconds", own)
+    for name in (ALLREDUCE, DATA):
+        if name in totals:
+            values.setdefault(name, totals[name])
