@@ -21,7 +21,6 @@ import (
 func (a *agent) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /{service}/{method}", a.passOn)
-	mux.HandleFunc("POST /hook", a.hook)
 	// A login node holds no jobs, so the bus would take no reports from it.
 	if !a.credential.Login {
 		const procedure = jobwatchv1connect.JobServiceReportProcedure

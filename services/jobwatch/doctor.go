@@ -109,7 +109,7 @@ func (a *app) checkSources(ctx context.Context, c *checkup) {
 			c.say("absent", subject, "not on this host")
 			continue
 		}
-		c.judge(subject, fmt.Sprintf("%s in %s", count(result.Events, "event"), result.Took.Round(time.Millisecond)), result.Err,
+		c.judge(subject, fmt.Sprintf("%s in %d ms", count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
 			"run doctor as the user that runs jobwatch, and check this source's keys under sources (docs/sources.md).")
 		if len(result.Problems) > 0 {
 			c.say("note", subject, fmt.Sprintf("%s, the first: %v", count(len(result.Problems), "problem"), result.Problems[0]))

@@ -38,16 +38,19 @@ type watcher struct {
 	output   *trainlog.Log
 	bytes    atomic.Int64
 	listener net.Listener
+	// shown is whose messages the terminal copies, by incident. The engine's lock guards it.
+	shown map[string]alerting.Recipient
 
 	stop    context.CancelFunc
 	working sync.WaitGroup
 }
 
 func newWatcher(o *Options, j job) *watcher {
-	w := &watcher{options: o, job: j}
+	w := &watcher{options: o, job: j, shown: map[string]alerting.Recipient{}}
 	w.job.user = cmp.Or(j.user, socket.UserName(context.Background(), os.Getuid()))
 	s := o.Settings
 	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
+	s.Alerting.Shadow = false       // Whoever runs this has asked to be told.
 	w.routing = s.Routing()
 	w.courier = courier.New(courier.Config{Channels: o.Channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
 	w.engine = newLocal(s.Engine(), w.deliver, o.Log)
@@ -60,9 +63,10 @@ func newWatcher(o *Options, j job) *watcher {
 	now := time.Now()
 	w.tick(now)
 	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
-	w.command(event.Command{Action: event.ActionSubscribe, Channel: w.terminal().Channel, To: w.terminal().To})
 	if j.anyGPU {
-		w.command(event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{event.GPUIdle}}})
+		// Nobody asked for the GPUs that it leaves unused.
+		limit := event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{event.GPUIdle}}}
+		w.engine.apply(event.Event{Type: event.TypeCommand, Time: now, Job: j.id, Attempt: j.attempt, Command: &limit})
 	}
 	return w
 }
@@ -154,16 +158,29 @@ func (w *watcher) takeSamples(events []event.Event) {
 	w.engine.apply(events...)
 }
 
-// deliver sends only what is about this job, and only by channels that exist. The terminal has a subscription of its own.
+// deliver sends only what is about this job, by the channels that exist. The terminal
+// gets a copy of what each incident's first recipient is told, so that it says each thing once.
 func (w *watcher) deliver(d alerting.Delivery) {
-	aboutJob := d.Incident == nil || len(d.Incident.Jobs) > 0
-	if _, configured := w.options.Channels[d.Channel]; aboutJob && (configured || d.Recipient == w.terminal()) {
+	if d.Incident != nil && len(d.Incident.Jobs) == 0 {
+		return
+	}
+	if _, configured := w.options.Channels[d.Channel]; configured {
 		w.courier.Add(d)
 	}
-}
-
-func (w *watcher) terminal() alerting.Recipient {
-	return alerting.Recipient{Channel: alerting.ChannelTerminal, To: w.job.user}
+	var about string
+	if d.Incident != nil {
+		about = d.Incident.ID
+		unaddressed := *d.Incident
+		unaddressed.Recipients, d.Incident = nil, &unaddressed
+	}
+	if w.shown[about] = cmp.Or(w.shown[about], d.Recipient); w.shown[about] != d.Recipient {
+		return
+	}
+	if d.Reason != alerting.ReasonEdited && d.Reason != alerting.ReasonRefreshed {
+		d.ID, d.Optional, d.Viewer = "terminal-"+d.ID, false, alerting.Viewer{User: w.job.user}
+		d.Recipient = alerting.Recipient{Channel: alerting.ChannelTerminal, To: w.job.user}
+		w.courier.Add(d)
+	}
 }
 
 // finish ends the job, and sends what is owed until ctx ends.
@@ -200,10 +217,6 @@ func (w *watcher) tick(now time.Time) { w.engine.apply(event.Event{Type: event.T
 
 func (w *watcher) report(spec event.JobSpec) {
 	w.engine.apply(event.Event{Type: event.TypeJob, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt, Spec: &spec})
-}
-
-func (w *watcher) command(c event.Command) {
-	w.engine.apply(event.Event{Type: event.TypeCommand, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt, Command: &c})
 }
 
 // stream reads one of the command's outputs as its log.

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
+)
+
+// expect runs a command line, and checks its status and that its two outputs hold the texts.
+func expect(t *testing.T, line, stdin string, status int, inStdout, inStderr string) string {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	got := execute(t.Context(), strings.Fields(line), strings.NewReader(stdin), &stdout, &stderr)
+	if got != status || !strings.Contains(stdout.String(), inStdout) || !strings.Contains(stderr.String(), inStderr) {
+		t.Errorf("jobwatch %s: status %d, want %d with %q and %q\nstdout: %s\nstderr: %s", line, got, status, inStdout, inStderr, &stdout, &stderr)
+	}
+	return stdout.String()
+}
+
+func saved(t *testing.T, name, content string) string {
+	path := filepath.Join(t.TempDir(), name)
+	apitest.Must(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+func TestWrongUsageAndSettingsExitWith2(t *testing.T) {
+	misspelt := saved(t, "a.yaml", "\nshadwo: true")
+	for line, want := range map[string]string{
+		"frobnicate":                    "unknown command",
+		"inspect":                       "one or more files",
+		"incidents --frob":              "unknown flag",
+		"token":                         "create, list or revoke",
+		"token frob":                    "unknown command",
+		"subscribe 1":                   "email slack",
+		"silence --job 1 --for soon":    "30m, 4h or 7d",
+		"runbook frob":                  "training_stalled",
+		"route":                         "one job's id",
+		"serve --listen nowhere":        "HOST:PORT",
+		"incidents --server head":       "must be a URL",
+		"version --config " + misspelt:  `a.yaml:2: unknown key "shadwo"`,
+		"version --config /nonexistent": "no such file",
+	} {
+		expect(t, line, "", exitUsage, "", want)
+	}
+}
+
+func TestInspectReadsTheNeighboursOfWhatIsBad(t *testing.T) {
+	good := saved(t, "good.jsonl", `{"type":"step","job":"1","step":1,"values":{"loss":2.5}}`+"\n{oops\n"+`{"type":"step","job":"1","step":2}`)
+	expect(t, "inspect "+good, "", 0, "2 read, from 1 to 2", "good.jsonl:2: not valid JSON")
+	if out := expect(t, "inspect --json /nonexistent "+good, "", exitFailed, `"loss":2.5`, "/nonexistent"); strings.Count(out, "\n") != 2 {
+		t.Errorf("printed %s", out)
+	}
+}
+
+func TestCommandsAgainstAServer(t *testing.T) {
+	s := apitest.Start(t, "email: {domain: example.org}\nalerts: {wait: 1ms}\napi: {patience: 4s}")
+	t.Setenv("JOBWATCH_SERVER", s.URL)
+	t.Setenv("JOBWATCH_TOKEN", s.Admin)
+	s.StartJob(t, "4242", "ann", "vision", "n01")
+	token := expect(t, "token create --user lead --account vision", "", 0, "jw_", "")
+	asLead := " --token-file " + saved(t, "token", "\ufeff"+strings.TrimSpace(token)+"\r\n")
+
+	var file strings.Builder
+	for n := range 2 * api.MaxLines {
+		fmt.Fprintf(&file, `{"type":"step","job":"4242","step":%d,"values":{"loss":2}}`+"\r\n", n)
+	}
+	expect(t, "send -"+asLead, file.String()+"\n{oops", exitFailed, "", "stdin:20002: not valid JSON")
+	expect(t, "send -", apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_xid":79,"gpu_colour":1}`), 0, "", "1 event stored")
+	id := s.Incident(t, "4242").Id
+
+	expect(t, "incidents"+asLead, "", 0, id, "")
+	expect(t, "incidents "+id+asLead, "", 0, "/runbooks/gpu_fault", "")
+	expect(t, "jobs"+asLead, "", 0, "4242", "")
+	expect(t, "ack --false-alarm "+id+asLead, "", 0, "false alarm", "")
+	expect(t, "incidents --json"+asLead, "", 0, `"acknowledged":{`, "")
+	expect(t, "subscribe 4242 --email nonsense"+asLead, "", exitUsage, "", "not a mail address")
+	expect(t, "subscribe 4242 --email x@example.org"+asLead, "", 0, "", "")
+	expect(t, "route 4242"+asLead, "", 0, "x@example.org", "")
+	expect(t, "unsubscribe 4242 --email x@example.org"+asLead, "", 0, "", "")
+	if routes := expect(t, "route 4242"+asLead, "", 0, "ann@example.org", ""); strings.Contains(routes, "x@") {
+		t.Errorf("still subscribed: %s", routes)
+	}
+	row := strings.Split(expect(t, "silence --job 4242 --for 2d", "", 0, "4242", ""), "\n")[1]
+	expect(t, "silence end "+strings.Fields(row)[0]+asLead, "", exitFailed, "", "only an operator")
+	expect(t, "silence end "+strings.Fields(row)[0], "", 0, "ended", "")
+	expect(t, "silence list", "", 0, "", "No silences")
+
+	backup := filepath.Join(t.TempDir(), "backup")
+	expect(t, "backup --data-dir "+s.Settings.Server.DataDir+" "+backup, "", 0, "", "")
+	expect(t, "token revoke "+strings.Split(token, "_")[1], "", 0, "revoked", "")
+	expect(t, "incidents"+asLead, "", exitFailed, "", "it was revoked")
+	s.Stop()
+	expect(t, "incidents", "", exitFailed, "", "no answer from "+s.URL)
+	s.Settings.Server.DataDir = t.TempDir()
+	expect(t, "restore --data-dir "+s.Settings.Server.DataDir+" "+backup, "", 0, "", "")
+	s.Restart(t)
+	expect(t, "incidents"+asLead, "", 0, id, "")
+}
+
+func TestDoctorTestsAChannelAndSaysHowToMendOne(t *testing.T) {
+	slack := slacktest.New(t)
+	config := apitest.Quiet + fmt.Sprintf("slack: {api_url: %q, token_file: ", slack.URL)
+	expect(t, "doctor --slack #ops --config "+saved(t, "a.yaml", config+slack.TokenFile+"}"), "", 0, "sent to #ops", "")
+	if posts := slack.MessagesTo("#ops"); len(posts) != 1 {
+		t.Errorf("Slack got %v", posts)
+	}
+	expect(t, "doctor --config "+saved(t, "a.yaml", config+"/nonexistent}"), "", exitFailed, "To mend", "1 check failed")
+}
+
+func TestManualNamesEveryCommand(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/commands.md")
+	apitest.Must(t, err)
+	var check func(*cobra.Command)
+	check = func(cmd *cobra.Command) {
+		for _, sub := range cmd.Commands() {
+			if name := strings.TrimPrefix(sub.CommandPath(), "jobwatch "); !sub.Hidden && !bytes.Contains(manual, []byte("`"+name)) {
+				t.Errorf("docs/commands.md lacks %s", name)
+			}
+			check(sub)
+		}
+	}
+	check(new(app).root())
+}
