@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"connectrpc.com/connect"
 	"go.uber.org/zap"
@@ -128,11 +127,14 @@ func TestLocalLogIsFollowed(t *testing.T) {
 	o := optionsFor(t, s, s.Admin)
 	o.LocalLogs = []string{o.DataDir}
 	path := filepath.Join(o.DataDir, "job.out")
-	s.Send(t, apitest.Line("job", -time.Minute, `"job":"1","state":"running","uid":%d,"user":"me","stdout":%q,"nodes":{"n01":[]}`, os.Getuid(), path))
-	s.StartJob(t, "1", "me", "vision", "n01")
+	start(t, o)
+	apitest.Await(t, "the agent's first message", func() bool {
+		status, err := s.Client(t, s.Admin).GetStatus(t.Context(), connect.NewRequest(&v1.GetStatusRequest{}))
+		return err == nil && len(status.Msg.Sources) > 0
+	})
+	s.Send(t, apitest.Line("job", 0, `"job":"1","state":"running","uid":%d,"user":"me","stdout":%q,"nodes":{"n01":[]}`, os.Getuid(), path))
 	apitest.Must(t, os.WriteFile(path, []byte("step 1 loss 2.1\nstep 2 loss 2.0\nstep 3 loss 1.9\n"+
 		"step 4 loss nan\nstep 5 loss nan\nstep 6 loss nan\nstep 7 loss nan\nstep 8 loss nan\nstep 9 loss nan\n"), 0o600))
-	start(t, o)
 	if kind := s.Incident(t, "1").Cause.Kind; kind != "loss_nonfinite" {
 		t.Errorf("got %s", kind)
 	}

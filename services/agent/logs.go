@@ -14,21 +14,17 @@ import (
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
-const (
-	followEvery = 2 * time.Second
-	// listEvery is how often the server is asked which jobs are on the node.
-	listEvery = 10 * time.Second
-)
+const followEvery = 2 * time.Second
 
 // followLocalLogs reads the logs that no server can see. While the server is away, the last list of jobs holds.
 func (a *agent) followLocalLogs(ctx context.Context, o *Options) {
 	follower := follow.New(o.Sources.Model.Logs)
 	defer follower.Close()
-	ticker := time.NewTicker(followEvery)
+	ticker := time.NewTicker(min(followEvery, o.Interval))
 	defer ticker.Stop()
 	var listed time.Time
 	for ctx.Err() == nil {
-		if time.Since(listed) >= listEvery {
+		if time.Since(listed) >= o.Interval {
 			listed = time.Now()
 			if runs, err := listRuns(ctx, a.client, connect.NewRequest(&v1.ListJobsRequest{OnlyRunning: true})); err == nil {
 				follower.SetJobs(localJobs(runs, a.credential.Node, o.LocalLogs))

@@ -94,7 +94,7 @@ func (a *API) As(caller auth.Caller, cluster string) (*Session, error) {
 	}
 	found, ok := a.options.Cluster(cluster)
 	if !ok || caller.Cluster != "" && caller.Cluster != found.Name() {
-		return nil, failure(connect.CodeNotFound, "no cluster is named %.80q", cluster)
+		return nil, failure(connect.CodeNotFound, "no cluster %.80q is served to you: the server's settings name its clusters, under cluster and other_clusters", cluster)
 	}
 	return &Session{api: a, caller: caller, cluster: found, runs: map[string][]engine.Job{}}, nil
 }

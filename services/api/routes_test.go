@@ -135,7 +135,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{tokens + "ListTokens", `{}`, `"ann"`, ok, ok, blind, denied},
 		{tokens + "RevokeToken", spareToken, "", ok, ok, missing, denied},
 		{tokens + "Join", `{"node":"n09"}`, "jw_", ok, denied, denied, blind},
-		{"/api/v1/write", "not snappy", "", "415", "403", "403", "403"},
+		{"/api/v1/write", "not snappy", "", "400", "403", "403", "403"},
 	}
 	for _, r := range table {
 		joinWants, prometheusWants := r.other, r.operator

@@ -99,6 +99,7 @@ func (a *app) checkSettings(c *checkup) {
 }
 
 func (a *app) checkSources(ctx context.Context, c *checkup) {
+	a.settings.Sources.Node.Hooks.Disabled = true // Reading the hooks' files would take them from the agent.
 	all := slices.Concat(sources.OfNode(a.settings.Sources, a.settings.Agent.Host("")), sources.OfExporters(a.settings.Sources))
 	if scheduler := sources.OfScheduler(a.settings.Sources); scheduler != nil {
 		all = slices.Insert(all, 0, scheduler)
@@ -110,7 +111,7 @@ func (a *app) checkSources(ctx context.Context, c *checkup) {
 			continue
 		}
 		c.judge(subject, fmt.Sprintf("%s in %d ms", count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
-			"run doctor as the user that runs jobwatch, and check this source's keys under sources (docs/sources.md).")
+			"run doctor as the user that runs jobwatch, and check this source's keys under sources in the settings.")
 		if len(result.Problems) > 0 {
 			c.say("note", subject, fmt.Sprintf("%s, the first: %v", count(len(result.Problems), "problem"), result.Problems[0]))
 		}

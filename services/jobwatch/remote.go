@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -115,11 +114,8 @@ func (c *connection) explain(err error) error {
 	if !ok {
 		return err
 	}
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("no answer from %s: %w", c.to, failed.Err)
-	}
 	if !connect.IsWireError(err) {
-		return fmt.Errorf("no answer from jobwatch at %s: %s", c.to, printable(coded.Message()))
+		return fmt.Errorf("no answer from %s: %s", c.to, printable(coded.Message()))
 	}
 	if coded.Code() == connect.CodeInvalidArgument {
 		return usagef("%s", printable(coded.Message()))

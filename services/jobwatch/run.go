@@ -26,7 +26,8 @@ Alerts go to standard error and to the channels in the settings.`,
 			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Settings: a.settings, Log: a.logger(zap.WarnLevel)}
 			// A site's secrets are often not the user's to read, which is no reason to lose the job.
 			if o.Channels, err = channels.Open(a.settings.Channels); err != nil {
-				o.Log.Warn("a channel cannot be used", zap.Error(err))
+				o.Log.Warn("not every channel can be used", zap.Error(err))
+				o.Channels, _ = channels.Open(channels.Settings{Email: a.settings.Channels.Email})
 			}
 			if o.Runbooks, err = runbooks.Load(a.settings.Channels.Runbooks); err != nil {
 				o.Log.Warn("the runbooks cannot be read", zap.Error(err))

@@ -102,6 +102,7 @@ func (w *watcher) environment() []string {
 func (w *watcher) start(ctx context.Context) {
 	ctx, w.stop = context.WithCancel(ctx)
 	s := w.options.Settings
+	s.Sources.Node.Hooks.Disabled = true // The hooks' files are the agent's.
 	w.working.Go(func() { w.keepTime(ctx) })
 	// The exit never waits for a source, which may be stuck on a dead mount.
 	go collect.Poller{
@@ -146,9 +147,10 @@ func (w *watcher) keepTime(ctx context.Context) {
 	}
 }
 
-// takeSamples leaves out what other jobs do on the node. A command that nothing confines holds every GPU found.
+// takeSamples leaves out other jobs, and the health of sources, many of which fail without root.
+// A command that nothing confines holds every GPU found.
 func (w *watcher) takeSamples(events []event.Event) {
-	events = slices.DeleteFunc(events, func(e event.Event) bool { return e.Job != "" && e.Job != w.job.id })
+	events = slices.DeleteFunc(events, func(e event.Event) bool { return e.Type == event.TypeHealth || e.Job != "" && e.Job != w.job.id })
 	for _, e := range events {
 		if gpu := cmp.Or(e.Device, e.UUID); w.job.anyGPU && e.Family() == event.FamilyGPU && !slices.Contains(w.job.gpus, gpu) {
 			w.job.gpus = append(w.job.gpus, gpu)

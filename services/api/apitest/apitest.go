@@ -29,6 +29,7 @@ sources:
   gpu_processes: "off"
   kernel_log: "off"
   ipmi: {disabled: true}
+  hooks: {disabled: true}
   mmpmon: {disabled: true}
   fs_probe: {disabled: true}
 agent: {proc: /nonexistent, sys: /nonexistent, interval: 200ms}
