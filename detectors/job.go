@@ -129,8 +129,8 @@ func (j *Job) advance(p *pass, from *reporter, r *rankState, rec *record, unbrok
 	firstOfSDK := from == &j.SDK && !from.stepped()
 	r.Last, r.Stack = rec.moment, ""
 	if rec.At == 0 || rec.At >= from.Pace.Last.At {
-		stalled := j.endStall(p, from, rec.moment)
 		j.stepAfterError(p, from, rec)
+		stalled := j.endStall(p, from, rec.moment)
 		if unbroken && j.Run.Resumed <= from.Pace.Last.At && !j.phase().long() {
 			j.learnGap(p, from, rec.moment, stalled)
 		}

@@ -18,7 +18,7 @@ func TestStallsAreFound(t *testing.T) {
 	runJobCases(t, []jobCase{
 		{name: "R19 heartbeats without steps", want: stalledAt(345, 360, "critical|onset=300|open|no step for 45 s|last step was 300"),
 			tell: func(s *story) { s.sdk(0).stopsAt300(600) }},
-		{name: "one rank stopped", want: stalledAt(345, 360, "rank=3|device=n1/1|Rank 3 on n1 fell silent"), tell: func(s *story) {
+		{name: "one rank stopped", want: stalledAt(345, 360, "rank=3|device=n1/1|45 s; rank 3 on n1 fell silent"), tell: func(s *story) {
 			for rank := range 3 {
 				s.sdk(rank).stopsAt300(600)
 			}
@@ -58,6 +58,9 @@ func TestStallsAreFound(t *testing.T) {
 		{name: "one rank stopped and the other timed out", tell: func(s *story) {
 			s.log().stopsAt300(1000).fail(900, event.ClassNCCLTimeout, "Watchdog caught collective operation timeout")
 		}, want: append(stalledAt(600, 615, "open"), outcome{event.TrainingCrashed, 900, 915, "nccl_timeout|Watchdog"})},
+		{name: "a cancel flushes old steps", want: stalledAt(600, 615, "open"), tell: func(s *story) {
+			s.log().stopsAt300(720).train(701, 701.01, 0.001).fail(700, event.ClassCancelled, "JOB CANCELLED")
+		}},
 		{name: "100 s steps", want: stalledAt(1300, 1315, ""), tell: func(s *story) { s.sdk(0).train(100, 1000, 100).beat(0, 1400, "") }},
 		{name: "a compilation does not set the pace", want: stalledAt(945, 960, ""), tell: func(s *story) {
 			s.sdk(0).train(1, 1, 1).train(600, 900, 1).beat(0, 1000, "")
@@ -246,6 +249,9 @@ func TestCrashes(t *testing.T) {
 		{name: "the script hides the exit status", want: crashed("KeyError"), tell: func(s *story) {
 			s.log().stopsAt300(300).fail(301, event.ClassException, "KeyError")
 			s.state(303, event.StateCompleted, "")
+		}},
+		{name: "buffered steps are flushed at the exit", want: crashed("KeyError|open"), tell: func(s *story) {
+			s.log().stopsAt300(340).train(304, 304.01, 0.001).fail(301, event.ClassException, "KeyError")
 		}},
 		{name: "host memory", want: crashed("/host_oom"), tell: func(s *story) { s.state(305, event.StateFailed, "OutOfMemory") }},
 		{name: "time limit", want: crashed("/time_limit"), tell: func(s *story) {

@@ -95,7 +95,7 @@ func (j *Job) judgeLostRanks(p *pass, listening instant) {
 			Kind: event.TelemetryLost, Severity: event.Warning, Variant: event.SourceSDK, Count: int64(len(lost)),
 			Headline: fmt.Sprintf("is no longer heard from on %d of its %d ranks", len(lost), len(r.Ranks)),
 		}
-		f.Summary = blameSilent(&f, lost) + " while the job goes on making steps."
+		f.Summary = capitalised(blameSilent(&f, lost)) + " while the job goes on making steps."
 		r.Lost.raise(p, f, lost[0].Last.at(lost[0].Watch.Seen), r.Pace.Last.at(r.Seen))
 		r.Partly = true
 	}

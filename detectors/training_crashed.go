@@ -32,8 +32,10 @@ type jobError struct {
 	Node, Device string
 	Rank         int
 	Ranked       bool
-	// Lived is set when the process showed life afterwards, and Stepped when one step came too soon to tell.
-	Lived, Stepped bool
+	// Lived is set when the process showed life afterwards.
+	Lived bool
+	// Flushed is when the first steps after it came, which a dying process may have let out of its buffers.
+	Flushed instant
 }
 
 // errorTraits say how far an error of some class can be believed.
@@ -65,6 +67,8 @@ var errorClasses = map[event.ErrorClass]errorTraits{
 const (
 	// inFlight is how long steps from before an error may go on being reported.
 	inFlight = 2 * time.Second
+	// flushTime is how long it takes to read what a process writes at its exit.
+	flushTime = 500 * time.Millisecond
 	// echoTime is how far apart an error and those that it sets off may be stamped.
 	echoTime = 5 * time.Second
 	// cancelGrace is how long a cancelled job may step on while it saves its work.
@@ -74,6 +78,8 @@ const (
 )
 
 func (e *jobError) traits() errorTraits { return errorClasses[e.Class] }
+
+func (e *jobError) lastSign() instant { return max(e.When.At, e.Flushed) }
 
 // explains reports whether e is a better account of the crash than the error that came in before it.
 func (e *jobError) explains(first *jobError) bool {
@@ -232,7 +238,7 @@ func (j *Job) confirmCrash(p *pass, at instant) {
 // confirmIfWaited opens the pending error once its wait is over.
 func (j *Job) confirmIfWaited(p *pass, waited time.Duration) {
 	if wait := j.crashWait(p); waited >= wait && !j.Run.Suspended {
-		j.confirmCrash(p, j.Crash.Error.When.At.add(wait))
+		j.confirmCrash(p, j.Crash.Error.lastSign().add(wait))
 	}
 }
 
@@ -245,7 +251,11 @@ func (j *Job) tickCrash(p *pass) {
 
 func (j *Job) concludeCrash(p *pass) {
 	c := &j.Crash
-	if !c.pending() || c.Error.Stepped && !j.Run.Ended || j.probablyCaught() && j.Run.Ended {
+	if !c.pending() || j.probablyCaught() && j.Run.Ended {
+		return
+	}
+	// Steps after the error were its process's last words only if they came at once, and the run is over.
+	if err := c.Error; err.Flushed > err.When.At && (!j.Run.Ended || j.finished() || err.Flushed.since(err.When.At) > echoTime) {
 		return
 	}
 	j.confirmCrash(p, min(j.Run.EndedAt, c.Error.When.At.add(j.crashWait(p))))
@@ -266,7 +276,7 @@ func (j *Job) beatAfterError(p *pass, from *reporter, r *rankState, at instant) 
 		c.Error = nil
 	} else if from == j.stepper() && (from.OneVoice || r.Last.Stepped) || !j.stepper().stepped() {
 		// Only a stream that would have carried the next step can say that none came.
-		j.confirmIfWaited(p, at.since(err.When.At))
+		j.confirmIfWaited(p, at.since(err.lastSign()))
 	}
 }
 
@@ -289,16 +299,19 @@ func (j *Job) stepAfterError(p *pass, from *reporter, rec *record) {
 	case clocked && after < 0:
 		err.When = rec.at(err.When.At)
 		return
-	case c.Alarm.open():
-	case clocked && after < inFlight && !err.Stepped:
-		err.Stepped = after > 0
+	case clocked && !rec.restarted && (after < inFlight || from.OneVoice && from.Beats) && (err.Flushed == 0 || rec.At.since(err.Flushed) < flushTime):
+		if err.Flushed == 0 && c.pending() && last.Stepped && !j.phase().long() {
+			j.confirmIfWaited(p, after)
+		}
+		err.Flushed = cmp.Or(err.Flushed, rec.At)
 		return
+	case c.Alarm.open():
 	case rec.restarted:
 		j.confirmCrash(p, min(rec.At, err.When.At.add(j.crashWait(p))))
 	case clocked && last.Stepped && !j.phase().long():
-		j.confirmIfWaited(p, after)
+		j.confirmIfWaited(p, rec.At.since(err.lastSign()))
 	}
-	c.Alarm.close(p, rec.At)
+	c.Alarm.close(p, cmp.Or(err.Flushed, rec.At))
 	c.Error = nil
 }
 

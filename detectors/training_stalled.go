@@ -248,7 +248,10 @@ func (j *Job) endStall(p *pass, from *reporter, next moment) bool {
 		st.Alarm.withdraw(p, "Steps from that time have since arrived.")
 		return false
 	}
-	st.Alarm.close(p, next.At)
+	// Steps in a log that follow an error or a cancel may be old ones, flushed as the process exits.
+	if from != &j.Log || j.Crash.Error == nil && !j.Crash.Cancelled {
+		st.Alarm.close(p, next.At)
+	}
 	return true
 }
 

@@ -14,12 +14,15 @@ import (
 func (j *Job) blameStall(f *event.Finding) string {
 	sdk := &j.SDK
 	if silent := sdk.silentRanks(); len(silent) > 0 {
+		evidence := blameSilent(f, silent)
 		f.Quote = silent[0].Stack
-		return blameSilent(f, silent) + " while the other ranks still answer."
+		f.Headline += "; " + evidence
+		return capitalised(evidence) + " while the other ranks still answer."
 	}
 	if r := sdk.laggard(); r != nil {
 		r.blame(f)
 		f.Quote = r.Stack
+		f.Headline += fmt.Sprintf("; %s stopped first", r)
 		return fmt.Sprintf("%s stopped first, at step %d.", capitalised(r.String()), r.Last.Step)
 	}
 	var evidence string
@@ -40,7 +43,7 @@ func blameSilent(f *event.Finding, silent []*rankState) string {
 	switch {
 	case len(silent) == 1:
 		first.blame(f)
-		return capitalised(first.String()) + " fell silent"
+		return first.String() + " fell silent"
 	case first.Node != "" && !slices.ContainsFunc(silent, func(r *rankState) bool { return r.Node != first.Node }):
 		f.Node = first.Node
 		return fmt.Sprintf("%d ranks, all on %s, fell silent", len(silent), first.Node)
