@@ -75,10 +75,11 @@ func describeIdle(longest *heldGPU, unused, held int, at instant) event.Finding 
 		Waste: float64(unused) / float64(held), Count: int64(unused),
 	}
 	which := fmt.Sprintf("%d of its %d GPUs", unused, held)
-	if unused == 1 {
+	switch unused {
+	case 1:
 		f.Node, f.Device, f.Family = longest.Node, longest.Device, event.FamilyGPU
 		which = fmt.Sprintf("GPU %s on %s", longest.Device, longest.Node)
-	} else if unused == held {
+	case held:
 		which = fmt.Sprintf("its %d GPUs", held)
 	}
 	length := inWords(at.since(longest.IdleSince))
