@@ -70,7 +70,8 @@ func (p *Poller) Poll(ctx context.Context, now time.Time, sink ingest.Sink) erro
 		if err != nil {
 			return err
 		}
-		p.took = time.Since(began)
+		// Another scheduler's list would end every job of this one.
+		p.queues, p.took = Queues{queue}, time.Since(began)
 		for i := range listing.Jobs {
 			p.update(listing.Jobs[i], now, sink)
 		}

@@ -24,6 +24,9 @@ var (
 	userName = regexp.MustCompile(`^\w[\w.@-]*$`)
 )
 
+// unconfigured is how squeue says that this host belongs to no cluster.
+const unconfigured = "Could not establish a configuration source"
+
 // Queue is a live Slurm controller.
 type Queue struct {
 	settings Settings
@@ -64,6 +67,9 @@ func (q *Queue) squeue(ctx context.Context) (listing scheduler.Listing, err erro
 		listing, err = readJSON(r, ingest.File{Name: "squeue"}, q.settings.GPUPrefix())
 		return err
 	})
+	if err != nil && q.settings.Squeue == "" && strings.Contains(stderr, unconfigured) {
+		return listing, fmt.Errorf("%w: squeue is installed, but finds no slurm.conf", ingest.ErrAbsent)
+	}
 	if err == nil && len(listing.Jobs) == 0 && !unreachable.MatchString(stderr) {
 		// Some releases print an empty list, and no error, when the controller does not answer.
 		command.Args = []string{"--noheader", "--all", "--format=%i"}

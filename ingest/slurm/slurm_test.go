@@ -162,6 +162,13 @@ func TestAListingCannotNameNodesWithoutEnd(t *testing.T) {
 	}
 }
 
+func TestAHostWithSlurmsCommandsAndNoClusterHasNoScheduler(t *testing.T) {
+	t.Setenv("PATH", ingesttest.Folder(t, map[string]string{"squeue": "#!/bin/sh\necho 'squeue: fatal: " + unconfigured + "' >&2; exit 1"}))
+	if _, err := New(Settings{}).List(t.Context()); !errors.Is(err, ingest.ErrAbsent) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestSacct(t *testing.T) {
 	for _, delimiter := range []string{"|", "|#", ";", "\t", " | "} {
 		ingesttest.Want(t, readJobs(t, Settings{}, strings.ReplaceAll(sacct, "|", delimiter)),
