@@ -88,7 +88,7 @@ func TestOwnerReportsThroughAnOutageAndARestart(t *testing.T) {
 	stop()
 	s.Restart(t)
 	o.Token = ""
-	_, stop = start(t, o)
+	start(t, o)
 	s.Send(t, apitest.Line("job", 0, `"job":"1","state":"failed"`))
 	apitest.Await(t, "the spooled error, on the agent's own node", func() bool {
 		cause := s.Incident(t, "1").Cause

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
@@ -66,13 +67,19 @@ type API struct {
 	options  Options
 	limits   *limits
 	accounts *accounts
+	refused  prometheus.Counter
 	// writers are by cluster. Only a server has them.
 	writers map[string]*remoteWriter
 }
 
 // New returns an API over the options' clusters.
 func New(o Options) *API {
-	return &API{options: o, limits: newLimits(o.Settings.RequestsPerSecond), accounts: newAccounts(o.AccountsOf, o.Log)}
+	return &API{
+		options: o, limits: newLimits(o.Settings.RequestsPerSecond), accounts: newAccounts(o.AccountsOf, o.Log),
+		refused: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "jobwatch_refused_lines_total", Help: "Event lines that were sent, and were malformed or not the sender's to send.",
+		}),
+	}
 }
 
 // Session is one caller's use of one cluster, for the length of a request. One goroutine uses it.

@@ -73,7 +73,7 @@ func open(ctx context.Context, service *server.Service, version string) (*API, e
 		Tokens: tokens, Settings: service.Settings().API, Version: version, Log: service.Log,
 	})
 	a.writers = writers
-	return a, nil
+	return a, service.Metrics.Register(a.refused)
 }
 
 // serveSocket makes the server's own host a login node, if the settings ask for that.

@@ -40,6 +40,8 @@ func (a *API) send(ctx context.Context, caller auth.Caller, lines []string) (*v1
 		if good {
 			byCluster[e.Cluster] = append(byCluster[e.Cluster], e)
 			response.Stored++
+		} else {
+			a.refused.Inc()
 		}
 		if problem != nil {
 			response.Problems = append(response.Problems, &v1.LineProblem{Index: int32(i), Reason: Reason(problem), Stored: good})

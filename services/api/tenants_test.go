@@ -2,6 +2,8 @@ package api_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -49,6 +51,12 @@ func TestEachLineIsJudgedByItself(t *testing.T) {
 		if c.refusal == "" || got.Stored != 1 || got.Problems[0].Index != 1 || !strings.Contains(got.Problems[0].Reason, c.refusal) {
 			t.Errorf("%s gave %v, want %q", c.line, got, c.refusal)
 		}
+	}
+	response, err := http.Get(s.URL + "/metrics")
+	apitest.Must(t, err)
+	defer response.Body.Close()
+	if metrics, _ := io.ReadAll(response.Body); !strings.Contains(string(metrics), "jobwatch_refused_lines_total 15") {
+		t.Error("the refused lines were not counted")
 	}
 }
 

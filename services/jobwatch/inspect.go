@@ -53,7 +53,7 @@ func (a *app) inspectFile(out io.Writer, path string, asJSON bool) bool {
 			if line, err := e.MarshalLine(); err != nil {
 				sink.Problem(fmt.Errorf("%s: %w", path, err))
 			} else {
-				out.Write(append(line, '\n'))
+				fmt.Fprintf(out, "%s\n", line)
 			}
 		}
 	}

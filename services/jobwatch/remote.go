@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -113,6 +114,9 @@ func (c *connection) explain(err error) error {
 	coded, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		return err
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%s: %s: name the server's tls.crt with --ca-file", c.to, printable(coded.Message()))
 	}
 	if !connect.IsWireError(err) {
 		return fmt.Errorf("no answer from %s: %s", c.to, printable(coded.Message()))
