@@ -2,6 +2,7 @@ package bus
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -76,6 +77,20 @@ func (s Settings) serverOptions(dir string) (*server.Options, error) {
 	}
 	options.TLSConfig, err = s.TLS.Config()
 	return options, err
+}
+
+// AwaitFailure returns when the embedded store has broken, or nil when ctx ends. After a failed write,
+// as on a full disk, a stream refuses all others until the server is started again.
+func (b *Bus) AwaitFailure(ctx context.Context) error {
+	// A stream that is being made looks broken for a moment.
+	for failures := 0; b.embedded != nil && sleep(ctx, 2*time.Second); {
+		if health := b.embedded.server.Healthz(nil); health.Error == "" {
+			failures = 0
+		} else if failures++; failures == 3 {
+			return errors.New(health.Error)
+		}
+	}
+	return nil
 }
 
 // address lets a backup reach the running server. Its file is as private as the data beside it.

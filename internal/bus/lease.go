@@ -75,6 +75,7 @@ func (l *Lease) write(ctx context.Context, holder string) error {
 
 // Hold runs work whenever this process has the named lease, until ctx ends. The work's context ends
 // when the lease is lost. When the work returns, the lease is given up and competed for again.
+// A process calls it once for a name.
 func (b *Bus) Hold(ctx context.Context, name string, work func(context.Context, *Lease) error) {
 	b.hold(ctx, name, func() bool { return true }, work)
 }
@@ -105,7 +106,8 @@ func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lea
 			if entry.Revision != lease.revision {
 				lease.revision, since = entry.Revision, time.Now()
 			}
-			free := entry.Value == "" || b.external() && time.Since(since) > b.leaseTTL
+			// One that this process gave up during an outage of NATS, and nobody took, needs no wait.
+			free := entry.Value == "" || entry.Value == b.process || b.external() && time.Since(since) > b.leaseTTL
 			if free && wanted() && b.yield(ctx) && lease.write(ctx, b.process) == nil {
 				return lease
 			}

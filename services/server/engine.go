@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -67,12 +66,8 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	}
 }
 
-// failedTicks in a row mean that the embedded store is broken, as it stays after a full disk.
-const failedTicks = 12
-
 // tick stores the service's clock. A tick that cannot be stored soon is given up for a newer one.
 func (r *runner) tick(ctx context.Context) {
-	failures := 0
 	every(ctx, r.service.options.pace.tick, func() {
 		if r.lease.Check() != nil {
 			return
@@ -80,13 +75,8 @@ func (r *runner) tick(ctx context.Context) {
 		soon, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
 		err := r.cluster.Ordered().Publish(soon, []event.Event{{Type: event.TypeTick, Time: time.Now()}})
-		if err == nil || ctx.Err() != nil {
-			failures = 0
-			return
-		}
-		r.log.Warn("cannot store a tick", zap.Error(err))
-		if failures++; failures >= failedTicks && len(r.service.Settings().Server.NATS.URLs) == 0 {
-			r.service.fail(fmt.Errorf("nothing can be stored in %s (is the disk full?): %w", r.service.DataDir, err))
+		if err != nil && ctx.Err() == nil {
+			r.log.Warn("cannot store a tick", zap.Error(err))
 		}
 	})
 }

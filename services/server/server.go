@@ -189,6 +189,11 @@ func (s *Service) start() error {
 		s.hold("engine", c, s.runEngine)
 		s.hold("outbox", c, s.runOutbox)
 	}
+	s.Go(func(ctx context.Context) {
+		if err := s.Bus.AwaitFailure(ctx); err != nil {
+			s.fail(fmt.Errorf("nothing more can be stored in %s until a restart (is the disk full?): %w", s.DataDir, err))
+		}
+	})
 	if s.options.Reload != nil {
 		s.startReloading()
 	}
