@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/demo"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 	"github.com/jobwatch-hpc/jobwatch/services/settings"
 	"github.com/jobwatch-hpc/jobwatch/services/socket"
@@ -26,8 +27,12 @@ follows each job's log, and takes events from agents, exporters and the SDKs.
 
 The first start writes an operator's token to DIR/admin.token. Beyond loopback it uses TLS.
 It reads the settings again when the file changes, or on SIGHUP.
-With no channel configured, the terminal shows what would have been sent.`,
-		Example: `  jobwatch serve
+With no channel configured, the terminal shows what would have been sent.
+
+With --demo it watches a simulated cluster in which things go wrong, sends nothing outside,
+and keeps its data in ./` + demo.DataDir + `.`,
+		Example: `  jobwatch serve --demo
+  jobwatch serve
   jobwatch serve --config /etc/jobwatch/jobwatch.yaml --data-dir /var/lib/jobwatch --listen :8420`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -40,28 +45,38 @@ With no channel configured, the terminal shows what would have been sent.`,
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
 			return server.Run(ctx, server.Options{
-				Settings: s, ConfigFile: a.config, Log: a.logger(zap.InfoLevel), Terminal: a.stdout,
+				Settings: s, ConfigFile: a.config, Log: a.logger(zap.InfoLevel), Terminal: a.stdout, Isolated: flags.demo,
 				Reload: func() (settings.Settings, error) {
 					s, err := settings.Load(a.config)
 					return flags.over(s), err
 				},
 				Mount: func(ctx context.Context, service *server.Service) error {
 					_, err := api.Mount(ctx, service, version())
-					return err
+					if err != nil || !flags.demo {
+						return err
+					}
+					return demo.Mount(service, a.stdout)
 				},
 			})
 		},
 	}
 	dataDirFlag(cmd, &flags.dataDir)
+	cmd.Flags().BoolVar(&flags.demo, "demo", false, "watch a simulated cluster, and send nothing outside")
 	cmd.Flags().StringVar(&flags.listen, "listen", "", "the `ADDR` to listen on (default "+defaultListen+")")
 	cmd.Flags().StringVar(&flags.socket, "socket", "", "also serve this host's users and jobs at a `PATH`, such as "+socket.DefaultPath)
 	return cmd
 }
 
-type serveFlags struct{ dataDir, listen, socket string }
+type serveFlags struct {
+	dataDir, listen, socket string
+	demo                    bool
+}
 
 // over puts the flags in the place of the settings that they stand for.
 func (f serveFlags) over(s settings.Settings) settings.Settings {
+	if f.demo {
+		s = demo.Settings(s)
+	}
 	s.Server.DataDir = cmp.Or(f.dataDir, s.Server.DataDir, defaultDataDir)
 	s.Server.Listen = cmp.Or(f.listen, s.Server.Listen)
 	s.API.Socket = cmp.Or(f.socket, s.API.Socket)

@@ -1,0 +1,166 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Fault is the truth about something that was broken on purpose.
+type Fault struct {
+	Scenario string
+	// Kind names the root of the trouble, and Symptoms what else may truly follow from it.
+	Kind     event.Kind
+	Symptoms []event.Kind
+	// Size is in the scenario's own unit. Usual is the healthy figure to hold it against, where there is one.
+	Size, Usual float64
+	// Onset is when it began to show, and End when it was mended.
+	Onset, End time.Time
+	// Node and Device are where it is, and Job and Rank whose it is. One of the whole cluster has neither.
+	Node, Device, Job string
+	Rank              int
+	// Jobs are all that it could have hurt. The list grows while the fault lasts.
+	Jobs []string
+
+	node    *node
+	files   *fileSystem
+	touched []*job
+	lasts   float64
+}
+
+// scope is what a fault lies in.
+type scope int
+
+const (
+	inJob scope = iota
+	inGPU
+	inNode
+	inFileSystem
+	inScheduler
+)
+
+// Scenario is a way to break the cluster.
+type Scenario struct {
+	Name string
+	Kind event.Kind
+	// Least and Most bound the sizes that are drawn. Both are zero for a fault that has no size.
+	Least, Most float64
+
+	scope    scope
+	symptoms []event.Kind
+	// suits says whether a rank can be the victim, and records is how many of its job's the fault lasts at least.
+	suits   func(*rank) bool
+	records float64
+	// begin breaks something, and returns what mends it, or nil.
+	begin func(c *Cluster, f *Fault, victim *rank) (mend func())
+}
+
+// Scenarios lists every way to break the cluster.
+func Scenarios() []Scenario { return slices.Concat(deviceScenarios(), jobScenarios()) }
+
+// Inject begins the named fault now, on a victim that no other fault touches. A size or length
+// of zero is drawn. It fails when nothing suitable is running, which may be different later.
+func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Fault, error) {
+	all := Scenarios()
+	place := slices.IndexFunc(all, func(s Scenario) bool { return s.Name == name })
+	if place < 0 {
+		return nil, fmt.Errorf("no scenario is named %q", name)
+	}
+	s := all[place]
+	victims := c.victims(s)
+	if len(victims) == 0 {
+		return nil, fmt.Errorf("no running job suits %q", name)
+	}
+	victim := pick(c.dice, victims)
+	j := victim.job
+	f := &Fault{Scenario: name, Kind: s.Kind, Symptoms: s.symptoms, Size: size, Onset: c.Now(), lasts: length.Seconds()}
+	if size == 0 && s.Most > 0 {
+		f.Size = c.spread(s.Least, s.Most)
+	}
+	if length == 0 {
+		f.lasts = max(c.spread(5*minute, 25*minute), s.records*j.step*float64(j.every)*c.between(1, 2))
+	}
+	c.locate(f, s.scope, victim)
+	// What a fault emits as it begins belongs to the next Advance.
+	c.after(0, func() {
+		mend := s.begin(c, f, victim)
+		f.End = c.at(c.now + f.lasts)
+		c.after(f.lasts, func() {
+			if mend != nil {
+				mend()
+			}
+			c.after(5*minute, func() { c.release(f) })
+		})
+	})
+	c.active = append(c.active, f)
+	return f, nil
+}
+
+// victims are the ranks of jobs that have settled into their work, away from every other fault.
+func (c *Cluster) victims(s Scenario) (victims []*rank) {
+	if s.scope >= inFileSystem && slices.ContainsFunc(c.active, func(f *Fault) bool { return f.Node == "" && f.Job == "" }) {
+		return nil
+	}
+	for _, j := range c.running {
+		if j.faults > 0 || !j.stepping() || j.style != notebook && j.record < 30 && !c.config.Uniform {
+			continue
+		}
+		for _, r := range j.ranks {
+			if r.gpu.node.faults == 0 && (s.suits == nil && j.style != notebook || s.suits != nil && s.suits(r)) {
+				victims = append(victims, r)
+			}
+		}
+	}
+	return victims
+}
+
+func (c *Cluster) locate(f *Fault, where scope, victim *rank) {
+	switch where {
+	case inJob:
+		f.Job, f.Rank = victim.job.id, victim.number
+		f.touch(victim.job)
+	case inGPU:
+		f.Node, f.Device = victim.gpu.node.name, victim.gpu.index
+		f.touch(victim.job)
+	case inNode:
+		f.Node, f.node = victim.gpu.node.name, victim.gpu.node
+		f.node.faults++
+	case inFileSystem:
+		f.Device, f.files = victim.job.files.name, victim.job.files
+	}
+	for _, j := range c.running {
+		if j.stage != over && f.reaches(j) {
+			f.touch(j)
+		}
+	}
+}
+
+func (f *Fault) reaches(j *job) bool {
+	return j.files == f.files || slices.ContainsFunc(j.ranks, func(r *rank) bool { return r.gpu.node == f.node })
+}
+
+func (f *Fault) touch(j *job) {
+	j.faults++
+	f.touched, f.Jobs = append(f.touched, j), append(f.Jobs, j.id)
+}
+
+// release lets other faults at what this one touched.
+func (c *Cluster) release(f *Fault) {
+	for _, j := range f.touched {
+		j.faults--
+	}
+	if f.node != nil {
+		f.node.faults--
+	}
+	f.touched = nil
+	c.active = slices.DeleteFunc(c.active, func(other *Fault) bool { return other == f })
+}
+
+// set changes a field, and returns what changes it back.
+func set[T any](field *T, value T) (mend func()) {
+	was := *field
+	*field = value
+	return func() { *field = was }
+}

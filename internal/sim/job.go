@@ -1,0 +1,221 @@
+package sim
+
+import (
+	"math"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// style is how a job can be seen.
+type style int
+
+const (
+	withSDK style = iota
+	withLog
+	// buffered output comes in bursts, and withheld output never.
+	buffered
+	withheld
+	notebook
+)
+
+type stage int
+
+const (
+	starting stage = iota
+	training
+	evaluating
+	saving
+	finishing
+	over
+)
+
+// hang is the way in which a job is stuck: in a collective, which keeps its GPUs spinning, or on the host.
+type hang int
+
+const (
+	spinning hang = iota + 1
+	blocked
+)
+
+type job struct {
+	id        string
+	attempt   int
+	shape     Shape
+	spec      event.JobSpec
+	submitted float64
+	ranks     []*rank
+	files     *fileSystem
+	habits
+	learning
+
+	stage stage
+	// next is when the present record or stage ends, and beat when the job next shows itself alive.
+	next, beat float64
+	// record counts the steps that are logged, and step is the time of the last one.
+	record        int
+	step          float64
+	wander        float64
+	pauseDue      float64
+	logBytes      float64
+	unflushed     []event.Event
+	suspended     bool
+	lastUse, rest float64
+
+	// The faults. slowness and collective are the shares by which compute and AllReduce have grown.
+	hang                 hang
+	slowness, collective float64
+	chatty, silenced     bool
+	faults               int
+}
+
+// habits are what a job's code and data decide.
+type habits struct {
+	style style
+	// The healthy parts of a step, in seconds, and the deviation of its compute time.
+	compute, comm, jitter float64
+	// A record is logged every so many steps, up to records.
+	every, records int
+	// intensity is the power that its kernels want, over the limit, and clocks the share of the clock that it asks for.
+	intensity, clocks float64
+	// reads and lookups are those of one rank in one step.
+	reads, lookups float64
+	// It pauses for an evaluation or a checkpoint, which a log may not announce.
+	pauseEvery, evalTime, saveTime float64
+	announces, timed               bool
+	// burst is how many records buffered output holds, evalEvery how often a step includes an evaluation,
+	// and rampEvery and cachedFrom the records at which the batch grows and the data is all in memory.
+	burst, evalEvery, rampEvery, cachedFrom int
+	chiefLogs                               bool
+}
+
+type rank struct {
+	job    *job
+	gpu    *gpu
+	number int
+	// skew is how this rank always differs from the others, and lag a fault's share on top.
+	skew, lag float64
+	// The parts of its last step.
+	compute, dataWait float64
+}
+
+// design draws a job. The spreads follow real logs: step times differ by 0.2% to 3% from one to the next, and by more on shared nodes.
+func (c *Cluster) design(j *job) {
+	step := c.spread(0.3, 6)
+	h := habits{style: withSDK, clocks: 1, intensity: c.between(0.55, 0.95), jitter: c.spread(0.003, 0.05), timed: true, announces: true}
+	startup := c.spread(20, 3*minute)
+	switch {
+	case c.config.Uniform:
+		if c.uniformRanks >= c.config.UniformRanks {
+			h.style = withheld
+		}
+		step, startup = 1, c.Float64()
+		c.uniformRanks += len(j.ranks)
+	case len(j.ranks) == 1 && c.quirk("notebook", 0.1):
+		h.style = notebook
+	case c.quirk("buffered output", 0.08):
+		h.style, h.burst = buffered, 15+c.IntN(60)
+	case c.quirk("withheld output", 0.06):
+		h.style = withheld
+	case c.chance(0.45):
+		h.style = withLog
+	}
+	if h.style != withSDK {
+		h.timed, h.announces = c.chance(0.7), c.chance(0.5)
+	}
+	h.every = int(math.Ceil(c.spread(4, 20) / step))
+	if c.quirk("100 s steps", 0.04) {
+		step, h.every = c.between(90, 120), 1
+	}
+	h.comm = bit(len(j.ranks) > 1) * step * c.between(0.05, 0.3)
+	h.compute = step - h.comm
+	h.reads, h.lookups = step*c.spread(3, 40), step*c.spread(1, 20)
+	h.records = int(c.between(1.5*hour, 9*hour) / step / float64(h.every))
+	h.pauseEvery, h.evalTime, h.saveTime = c.between(30*minute, 2*hour), c.spread(15, 3*minute), c.spread(10, 2*minute)
+	if c.config.Uniform {
+		h.every, h.records, h.pauseEvery = 1, math.MaxInt32, math.Inf(1)
+	}
+	if c.quirk("long start-up", 0.08) {
+		startup = c.between(10*minute, 50*minute)
+	}
+	c.addQuirks(&h, len(j.ranks))
+	pipeline := len(j.ranks) > 1 && c.quirk("pipeline stages", 0.25)
+	for _, r := range j.ranks {
+		r.skew = c.around(0.015) * (1 - bit(pipeline)*c.between(0, 0.35))
+	}
+	j.habits, j.learning, j.files = h, c.newLearning(), pick(c.dice, c.systems)
+	j.next, j.beat, j.pauseDue = c.now+startup, c.now+c.between(0, interval), c.now+startup+h.pauseEvery
+	j.lastUse, j.step = c.now, step
+}
+
+func (c *Cluster) addQuirks(h *habits, ranks int) {
+	if c.quirk("power cap", 0.3) {
+		h.intensity = c.spread(1.05, 2.5)
+	} else if c.quirk("application clocks", 0.08) {
+		h.clocks = c.between(0.6, 0.85)
+	}
+	if h.announces && c.quirk("long evaluation and checkpoint", 0.15) {
+		h.evalTime, h.saveTime = c.between(5*minute, 25*minute), c.between(5*minute, 25*minute)
+	}
+	if c.quirk("evaluation inside a step", 0.2) {
+		h.evalEvery = 10 + c.IntN(90)
+	}
+	if h.timed && c.quirk("batch-size ramp", 0.08) {
+		h.rampEvery = 60 + c.IntN(200)
+	}
+	if c.quirk("data cached, no more reads", 0.15) {
+		h.cachedFrom = 100 + c.IntN(500)
+	}
+	h.chiefLogs = ranks > 1 && c.quirk("rank 0 logs", 0.4)
+}
+
+func (j *job) stuck() bool { return j.hang != 0 || j.files.hungSince > 0 && j.reading() }
+
+func (j *job) stepping() bool { return j.stage == training && !j.suspended && !j.stuck() }
+
+func (j *job) reading() bool {
+	return j.style != notebook && (j.cachedFrom == 0 || j.record < j.cachedFrom)
+}
+
+// demand is the share of time in which a rank has a kernel running, and the power that it wants.
+// A rank that waits in a collective is busy, and draws little.
+func (c *Cluster) demand(r *rank) (busy, effort float64) {
+	const spin = 0.08
+	j := r.job
+	switch {
+	case j.hang == spinning:
+		return 1, spin
+	case j.suspended, j.stuck(), j.stage == saving, j.stage == starting && j.next-c.now > minute:
+		return 0, 0
+	case j.style == notebook:
+		busy = bit(c.now < j.lastUse) * c.between(0.1, 1)
+		return busy, busy * 0.6
+	case j.stage != training:
+		busy = c.between(0.3, 0.9)
+		return busy, busy * 0.6 * min(1, j.intensity)
+	}
+	busy = min(1, (1-r.dataWait/j.step)*c.between(0.96, 1.02))
+	working := r.compute / j.step
+	return busy, working*j.intensity + max(0, busy-working)*spin
+}
+
+// traffic is the bytes that one rank sends to other nodes each second.
+func (j *job) traffic() float64 {
+	if j.shape.Nodes == 1 || !j.stepping() {
+		return 0
+	}
+	return 4e9 * j.comm / j.step
+}
+
+func (j *job) fileLoad() fileLoad {
+	switch {
+	case j.suspended || j.hang != 0 || j.style == notebook:
+		return fileLoad{}
+	case j.stage == saving:
+		return fileLoad{lookups: 300, writes: min(800, 8000/j.saveTime)}
+	case j.stage == starting:
+		return fileLoad{lookups: 150, reads: 20}
+	case !j.reading():
+		return fileLoad{}
+	}
+	return fileLoad{lookups: j.lookups / j.step, reads: j.reads / j.step}
+}

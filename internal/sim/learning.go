@@ -1,0 +1,82 @@
+package sim
+
+import "math"
+
+// learning is the course of a job's loss and gradient.
+type learning struct {
+	first, floor, halfway float64
+	// noise and normNoise are the deviations of the logarithms from one record to the next.
+	noise, normNoise float64
+	norm, drift      float64
+	// epoch and swing are periods, in records.
+	epoch, swing           int
+	negative, fp16, warmUp bool
+
+	// The faults: shares by which the loss has jumped and has crept up, the creep of each record,
+	// and the factor by which the norm is off, if badNorm.
+	jump, crept, creep float64
+	diverged, badNorm  bool
+	normFactor         float64
+}
+
+// newLearning follows real logs: a loss differs by about 1% from record to record with large batches
+// and by up to 30% with small ones, and a gradient norm by 5% to 20%, with rare spikes of several times.
+func (c *Cluster) newLearning() learning {
+	l := learning{
+		floor: c.spread(0.3, 3), halfway: c.spread(15, 400), noise: c.spread(0.006, 0.03),
+		norm: c.spread(0.2, 5), normNoise: c.spread(0.05, 0.25),
+	}
+	l.first = l.floor * c.between(1.5, 5)
+	switch {
+	case c.quirk("noisy small batches", 0.2):
+		l.noise = c.spread(0.08, 0.28)
+	case c.quirk("negative loss", 0.05):
+		l.negative = true
+	case c.quirk("oscillating loss", 0.05):
+		l.swing = 12 + c.IntN(60)
+	case c.quirk("plateau", 0.1):
+		l.first = l.floor * 1.05
+	}
+	if c.quirk("epoch boundaries", 0.3) {
+		l.epoch = 80 + c.IntN(400)
+	}
+	l.fp16, l.warmUp = c.quirk("fp16 overflows", 0.25), c.quirk("loss rises in warm-up", 0.15)
+	return l
+}
+
+// learn gives the values of the job's latest record.
+func (c *Cluster) learn(j *job) (loss, norm float64, skipped bool) {
+	l, n := &j.learning, float64(j.record)
+	l.drift = 0.9*l.drift + 0.15*l.noise*c.NormFloat64()
+	l.crept += l.creep
+	loss = (l.floor + (l.first-l.floor)/(1+n/l.halfway)) * math.Exp(l.drift+l.noise*c.rough()) * (1 + l.jump + l.crept)
+	if l.epoch > 0 {
+		// The loss drops when the data comes round again, and climbs back through the epoch.
+		loss *= 1 + 0.06*float64(j.record%l.epoch)/float64(l.epoch)
+	}
+	if l.swing > 0 {
+		loss *= 1 + 0.3*math.Sin(2*math.Pi*n/float64(l.swing))
+	}
+	if l.warmUp && n < 30 {
+		loss *= 1 + 0.12*math.Sin(math.Pi*n/30)
+	}
+	if l.negative {
+		loss -= 0.8 * l.first
+	}
+	norm = l.norm * (1 + 8/(1+n)) * math.Exp(l.normNoise*c.rough()) * (1 + l.jump)
+	if c.quirk("one bad batch", 0.001) {
+		loss, norm = loss+math.Abs(loss)*c.between(0.1, 1), norm*c.spread(2, 30)
+	}
+	switch {
+	case l.diverged:
+		return math.NaN(), math.NaN(), false
+	case l.badNorm:
+		return loss, norm * l.normFactor, false
+	case l.fp16 && j.record <= 6:
+		// The loss scaler starts too high, and skips steps until it has come down.
+		return math.NaN(), math.Inf(1), true
+	case l.fp16 && c.chance(0.004):
+		return loss, math.Inf(1), j.timed
+	}
+	return loss, norm, false
+}

@@ -1,0 +1,156 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const partition = "gpu"
+
+// Accounts lists the accounts that own the jobs.
+func Accounts() []string { return []string{"vision", "language", "biology", "robotics"} }
+
+// scheduler starts jobs strictly in turn, and is heard from only when it is polled.
+type scheduler struct {
+	nextID, uniformRanks int
+	// parked jobs wait for something other than GPUs.
+	queue, parked, running []*job
+	news                   []event.Event
+	pollDue                float64
+	unreachable            bool
+}
+
+func (c *Cluster) submit(reason string) *job {
+	user := c.IntN(12)
+	j := &job{id: strconv.Itoa(c.nextID), shape: pick(c.dice, c.config.Shapes), submitted: c.now}
+	j.spec = event.JobSpec{
+		Name: pick(c.dice, []string{"pretrain", "finetune", "distill", "sweep", "ablation"}), Partition: partition,
+		User: fmt.Sprintf("u%d", 1001+user), Account: Accounts()[user%len(Accounts())],
+		GPUCount: j.shape.Nodes * j.shape.GPUs, Submitted: c.Now(),
+	}
+	c.nextID++
+	c.announce(j, event.StatePending, reason)
+	return j
+}
+
+func (c *Cluster) announce(j *job, state event.State, reason string) {
+	j.spec.State, j.spec.Reason = state, reason
+	c.news = append(c.news, event.Event{Type: event.TypeJob, Source: event.SourceScheduler, Job: j.id, Attempt: j.attempt, Spec: new(j.spec)})
+}
+
+// park submits a job that cannot run. The function that it returns is its owner's cancel.
+func (c *Cluster) park(reason string) (*job, func()) {
+	j := c.submit(reason)
+	c.parked = append(c.parked, j)
+	return j, func() {
+		c.parked = slices.DeleteFunc(c.parked, func(other *job) bool { return other == j })
+		j.spec.Ended = c.Now()
+		c.announce(j, event.StateCancelled, "")
+	}
+}
+
+func (c *Cluster) schedule() {
+	c.running = slices.DeleteFunc(c.running, func(j *job) bool { return j.stage == over })
+	for {
+		for len(c.queue) < 2 {
+			c.queue = append(c.queue, c.submit("Priority"))
+		}
+		gpus := c.place(c.queue[0].shape)
+		if gpus == nil {
+			break
+		}
+		c.start(c.queue[0], gpus)
+		c.queue = c.queue[1:]
+	}
+	for _, reason := range [...]string{"JobHeldUser", "Dependency", "BeginTime"} {
+		if c.quirk("waiting for "+reason, daily/2) {
+			_, cancel := c.park(reason)
+			c.after(c.between(hour, 30*hour), cancel)
+		}
+	}
+}
+
+// place finds free GPUs of one model, or nil.
+func (c *Cluster) place(shape Shape) (found []*gpu) {
+	for _, n := range c.nodes {
+		if len(found) > 0 && found[0].model != n.gpus[0].model {
+			found = found[:0]
+		}
+		had := len(found)
+		for _, g := range n.gpus {
+			if g.rank == nil && !g.missing && !n.off && len(found) < had+shape.GPUs {
+				found = append(found, g)
+			}
+		}
+		if len(found) < had+shape.GPUs {
+			found = found[:had]
+		}
+		if len(found) == shape.Nodes*shape.GPUs {
+			return found
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) start(j *job, gpus []*gpu) {
+	j.spec.Nodes, j.spec.Started = map[string][]string{}, c.Now()
+	for i, g := range gpus {
+		g.rank = &rank{job: j, gpu: g, number: i}
+		j.ranks = append(j.ranks, g.rank)
+		j.spec.Nodes[g.node.name] = append(j.spec.Nodes[g.node.name], g.index)
+	}
+	c.design(j)
+	c.running = append(c.running, j)
+	c.tally.Jobs++
+	c.announce(j, event.StateRunning, "")
+	for _, f := range c.active {
+		if f.reaches(j) {
+			f.touch(j)
+		}
+	}
+}
+
+func (c *Cluster) end(j *job, state event.State, reason string) {
+	if j.stage == over {
+		return
+	}
+	j.stage, j.spec.Ended = over, c.Now()
+	if state == event.StateFailed {
+		j.spec.ExitCode = 1
+	}
+	for _, r := range j.ranks {
+		r.gpu.rank = nil
+	}
+	c.announce(j, state, reason)
+	if state == event.StateRequeued {
+		again := &job{id: j.id, attempt: j.attempt + 1, shape: j.shape, spec: j.spec, submitted: c.now}
+		again.spec.Nodes, again.spec.Started, again.spec.Ended = nil, time.Time{}, time.Time{}
+		c.queue = append(c.queue, again)
+		c.announce(again, event.StatePending, "Priority")
+	}
+}
+
+func (c *Cluster) poll() {
+	c.schedule()
+	now := c.Now()
+	if c.unreachable {
+		e := c.emit(event.TypeHealth, event.SourceScheduler, now)
+		e.Status, e.Text = event.StatusFailed, "squeue: Socket timed out on send/recv operation"
+		return
+	}
+	for _, e := range c.news {
+		e.Time = now
+		c.events = append(c.events, e)
+	}
+	c.news = c.news[:0]
+	c.emit(event.TypeDevice, event.SourceScheduler, now).Device = partition
+	c.put(event.QueuePending, float64(len(c.queue)+len(c.parked)))
+	c.put(event.QueueRunning, float64(len(c.running)))
+	c.put(event.QueueMedianWait, c.now-c.queue[len(c.queue)/2].submitted)
+	c.put(event.QueueLongestWait, c.now-c.queue[0].submitted)
+	c.emit(event.TypeHealth, event.SourceScheduler, now).Status = event.StatusOK
+}
