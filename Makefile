@@ -2,8 +2,9 @@
 JOBWATCH_LAB ?= /opt/jobwatch-lab
 export JOBWATCH_LAB
 export PATH := $(JOBWATCH_LAB)/tools/bin:$(PATH)
+PYTHON = $(JOBWATCH_LAB)/torch/bin/python
 
-.PHONY: build test lint corpus e2e generate
+.PHONY: build test test-python bench-sdk lint corpus e2e generate
 
 build:
 	CGO_ENABLED=0 go build -o jobwatch ./services/jobwatch
@@ -14,12 +15,22 @@ test:
 lint:
 	golangci-lint run
 	buf lint
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	cd sdk/python && $(PYTHON) -m mypy
 
 corpus:
 	@test -d "$(CORPUS)" || { echo "usage: make corpus CORPUS=FOLDER" >&2; exit 2; }
 	JOBWATCH_CORPUS=$(abspath $(CORPUS)) go test -tags corpus -run Corpus ./...
 
-e2e:
+test-python:
+	cd sdk/python && $(PYTHON) -m pytest -q
+
+bench-sdk:
+	$(PYTHON) sdk/python/bench.py
+	go test -run '^$$' -bench . ./sdk
+
+e2e: test-python
 	go test -tags e2e -timeout 20m ./e2e/...
 
 generate:

@@ -49,8 +49,7 @@ func (j *Job) Observe(s *Settings, e *event.Event, report Report) bool {
 	case e.Type == event.TypeJob && e.Spec != nil:
 		j.observeState(p, e, at)
 	case e.Type == event.TypeCommand && e.Command != nil && e.Command.Action == event.ActionLimit:
-		j.Limits = e.Command.Limits
-		j.Limits.Ignore = slices.Clone(j.Limits.Ignore)
+		j.Limits = j.Limits.With(e.Command.Limits)
 	case e.Type == event.TypeError:
 		j.observeError(p, e, at)
 	case e.Type == event.TypeHealth && e.Job != "":

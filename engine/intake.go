@@ -56,6 +56,7 @@ func (e *Engine) takeDevice(ev *event.Event) {
 
 func (e *Engine) takeProgress(ev *event.Event) {
 	e.dropImpossible(ev)
+	e.Timeline.NameGPU(ev)
 	job := e.job(e.Timeline.Note(ev))
 	job.Arrived = ev.Arrived
 	if ev.Source == event.SourceLog {

@@ -1,6 +1,10 @@
 package event
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // Action is what a Command does.
 type Action string
@@ -57,4 +61,15 @@ type Limits struct {
 	Slowdown float64 `json:"slowdown,omitempty"`
 	// Ignore lists the kinds that are not to be judged for this job.
 	Ignore []Kind `json:"ignore,omitempty"`
+}
+
+// With returns the limits after a change, which leaves alone what it does not set. Ignored kinds add up.
+func (l Limits) With(change Limits) Limits {
+	ignore := slices.Concat(l.Ignore, change.Ignore)
+	slices.Sort(ignore)
+	return Limits{
+		MinSilence: cmp.Or(change.MinSilence, l.MinSilence), Startup: cmp.Or(change.Startup, l.Startup),
+		Eval: cmp.Or(change.Eval, l.Eval), Checkpoint: cmp.Or(change.Checkpoint, l.Checkpoint),
+		Slowdown: cmp.Or(change.Slowdown, l.Slowdown), Ignore: slices.Compact(ignore),
+	}
 }

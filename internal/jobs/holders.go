@@ -48,6 +48,15 @@ func (t *Timeline) SeeGPU(e *event.Event) {
 	table[e.Device] = gpu
 }
 
+// NameGPU gives its index to a GPU that a rank knows only by UUID, once the node has reported that.
+func (t *Timeline) NameGPU(e *event.Event) {
+	if e.Device == "" && e.UUID != "" {
+		if index := t.indexOf(e.Node, e.UUID); index != e.UUID {
+			e.Device = index
+		}
+	}
+}
+
 func ensure[V any](m map[string]V) map[string]V {
 	if m == nil {
 		return map[string]V{}

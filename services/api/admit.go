@@ -60,6 +60,10 @@ func (s *Session) admitProgress(ctx context.Context, e *event.Event, deadline ti
 // so that no job's word can cast blame on a neighbour's device.
 func Confine(e *event.Event, run *jobs.Run) {
 	e.Job, e.GPUs = run.Job, nil
+	// PBS does not tell a job that it is a rerun.
+	if e.Attempt == 0 && !run.Started.IsZero() && e.Time.After(run.Started) {
+		e.Attempt = run.Attempt
+	}
 	if _, ok := run.Nodes[e.Node]; !ok {
 		e.Node, _, _ = strings.Cut(e.Node, ".")
 	}

@@ -187,7 +187,10 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 	}
 	job, err := s.ownJob(ctx, job)
 	if err == nil && !s.caller.Operator() {
-		_, err = s.findJob(ctx, job, attempt, s.patience())
+		// Limits are of use only to the newest attempt, whose number PBS does not tell a job.
+		var newest engine.Job
+		newest, err = s.findJob(ctx, job, attempt, s.patience())
+		attempt = newest.Attempt
 	}
 	if err != nil {
 		return err

@@ -1,0 +1,97 @@
+import gc
+import json
+import statistics
+import weakref
+
+import pytest
+import torch
+
+import jobwatch
+
+
+def test_a_tensor_is_kept_as_it_was_and_its_graph_is_not(service):
+    run = jobwatch.init()
+    weight = torch.ones(1, requires_grad=True)
+    loss, norm = (weight * 3).square(), torch.tensor(2, dtype=torch.bfloat16)
+    run.log(torch.tensor(1), loss=loss, grad_norm=norm)
+    norm.zero_()
+    alive = weakref.ref(weight)
+    del weight, loss
+    gc.collect()
+    assert alive() is None
+    run.finish()
+    assert service.progress("step") == [{"number": 1, "values": {"loss": 9, "grad_norm": 2}}]
+
+
+def test_data_loader_workers_stay_silent(service, script):
+    script("""
+        import jobwatch, torch
+        run = jobwatch.init()
+        if __name__ == "__main__":
+            step = 0
+            for method in ("fork", "spawn"):
+                loader = torch.utils.data.DataLoader(range(5), num_workers=1, multiprocessing_context=method)
+                for _ in run.timed(loader):
+                    run.log(step := step + 1)
+    """)
+    assert [step["number"] for step in service.progress("step")] == list(range(1, 11))
+    assert all(seconds > 0 for seconds in service.values("data_wait_seconds")[1:])
+    assert service.phases().index("done") == len(service.phases()) - 1
+
+
+DDP = """
+    import copy, io, json, time, torch, jobwatch
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+    def train(run, rank, first, hook, buffers):
+        calls = []
+        def own_hook(state, bucket):
+            calls.append(1)
+            return allreduce_hook(None, bucket)
+        torch.manual_seed(0)
+        layers = [torch.nn.Linear(4, 4), *[torch.nn.BatchNorm1d(4)] * buffers]
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+        if hook == "before":
+            model.register_comm_hook(None, own_hook)
+        if hook != "plain":
+            run.instrument(run.instrument(model))
+        if hook == "after":
+            model.register_comm_hook(None, own_hook)
+        for step in range(first, first + 5):
+            time.sleep(0.4 * rank)
+            model.zero_grad()
+            with model.no_sync():
+                model(torch.ones(2, 4)).sum().backward()
+            model(torch.eye(4) * (rank + 1)).square().sum().backward()
+            run.log(step)
+        if hook == "none":
+            copy.deepcopy(model)(torch.eye(4))
+            torch.save(model, io.BytesIO())
+        return len(calls), model.module[0].weight.grad.sum().item()
+
+    def main(rank):
+        torch.distributed.init_process_group("gloo", init_method="file://" + __file__ + "s", rank=rank, world_size=2)
+        run = jobwatch.init()
+        cases = [("plain", 0), ("none", 0), ("before", 0), ("after", 0), ("none", 1)]
+        results = [train(run, rank, 5 * i, *case) for i, case in enumerate(cases)]
+        run.finish()
+        if rank == 0:
+            print(json.dumps(results))
+
+    if __name__ == "__main__":
+        jobwatch.init()
+        torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+"""
+
+
+def test_r18_ddp_tells_the_slow_rank_from_the_waiting_one_beside_any_comm_hook(service, script):
+    result = script(DDP)
+    assert "jobwatch:" not in result.stderr
+    calls, gradients = zip(*json.loads(result.stdout))
+    assert calls == (0, 0, 5, 5, 0)
+    assert gradients[1:4] == pytest.approx([gradients[0]] * 3)
+    for first in (5, 10, 15, 20):
+        own = [statistics.median(service.values("compute_seconds", rank)[first + 1 : first + 5]) for rank in (0, 1)]
+        assert own[1] > 2 * own[0]
+    waits = [statistics.median(service.values("allreduce_seconds", rank)[6:20]) for rank in (0, 1)]
+    assert waits[0] > 2 * waits[1] > 0
