@@ -126,7 +126,7 @@ func (j *Job) observeStep(p *pass, e *event.Event, at instant) bool {
 // advance takes a step whose number has changed for its rank.
 func (j *Job) advance(p *pass, from *reporter, r *rankState, rec *record, unbroken bool) {
 	firstOfSDK := from == &j.SDK && !from.stepped()
-	r.Last, r.Stack = rec.moment, ""
+	r.Last, r.Stack, r.Doing = rec.moment, "", doingUnknown
 	if rec.At == 0 || rec.At >= from.Pace.Last.At {
 		j.stepAfterError(p, from, rec)
 		stalled := j.endStall(p, from, rec.moment)

@@ -32,6 +32,21 @@ func TestStallsAreFound(t *testing.T) {
 			s.sdk(0).stopsAt300(600).say(330, event.Event{Type: event.TypeHeartbeat, Text: "all_reduce"})
 			s.sdk(1).train(1, 299, 1).beat(0, 600, "").say(330, event.Event{Type: event.TypeHeartbeat, Text: "loader.py"})
 		}},
+		{name: "a rank is stuck in the same step, and the rest wait", want: stalledAt(345, 360, "rank=10|only rank that is not waiting|shard.py"), tell: func(s *story) {
+			for rank := range 10 {
+				s.sdk(rank).stopsAt300(400).say(330, event.Event{Type: event.TypeHeartbeat, Text: "_engine_run_backward (torch/autograd/graph.py:9)\nmain (train.py:4)"})
+			}
+			s.sdk(10).stopsAt300(400).say(335, event.Event{Type: event.TypeHeartbeat, Text: "read (shard.py:7)\nmain (train.py:2)"})
+		}},
+		{name: "stacks that show no wait blame nobody", want: stalledAt(345, 360, "nobody"), tell: func(s *story) {
+			s.sdk(0).stopsAt300(400).say(330, event.Event{Type: event.TypeHeartbeat, Text: "main (train.py:4)"})
+			s.sdk(1).stopsAt300(400).say(330, event.Event{Type: event.TypeHeartbeat, Text: "main (train.py:2)"})
+		}},
+		{name: "a later limit keeps an earlier one", want: stalledAt(420, 435, ""), tell: func(s *story) {
+			s.limit(event.Limits{MinSilence: 2 * time.Minute})
+			s.limit(event.Limits{Checkpoint: time.Hour})
+			s.sdk(0).stopsAt300(600)
+		}},
 		{name: "no rank stands out", want: stalledAt(345, 360, "nobody|device=/:"), tell: func(s *story) {
 			s.sdk(0).stopsAt300(600)
 			s.sdk(1).stopsAt300(600)

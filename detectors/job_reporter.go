@@ -44,6 +44,7 @@ type rankState struct {
 	Phase        jobPhase
 	PhaseAt      instant
 	Stack        string
+	Doing        doing
 
 	NaN   nonFiniteRun
 	Times rankTimes
@@ -122,10 +123,13 @@ func (r *reporter) phase(steps *pace) jobPhase {
 	return phaseUnknown
 }
 
-// keepStack keeps only the stacks that a finding could quote: those of the first ranks, and of ranks that lag.
+// keepStack keeps only the stacks that a finding could quote: those of the first ranks,
+// of ranks that lag, and of ranks that the first ones may be waiting for.
 func (r *reporter) keepStack(rank *rankState, stack string) {
 	const firstRanks = 8
-	if (r.Index[rank.Number] < firstRanks || rank.Last.Step < r.Pace.Last.Step) && stack != rank.Stack {
+	rank.Doing = doingOf(stack)
+	awaited := rank.Doing != doingCollective && r.Ranks[0].Doing == doingCollective
+	if (r.Index[rank.Number] < firstRanks || rank.Last.Step < r.Pace.Last.Step || awaited) && stack != rank.Stack {
 		rank.Stack = strings.Clone(stack)
 	}
 }

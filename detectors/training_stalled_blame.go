@@ -25,6 +25,11 @@ func (j *Job) blameStall(f *event.Finding) string {
 		f.Headline += fmt.Sprintf("; %s stopped first", r)
 		return fmt.Sprintf("%s stopped first, at step %d.", capitalised(r.String()), r.Last.Step)
 	}
+	if r := sdk.awaited(); r != nil {
+		r.blame(f)
+		f.Quote = r.Stack
+		return capitalised(r.String()) + " stopped first: it is the only rank that is not waiting in a collective."
+	}
 	var evidence string
 	if g := j.GPUs.oddOneOut(j.Stall.Witness.At); g != nil {
 		f.Node, f.Device = g.Node, g.Device
@@ -94,6 +99,49 @@ func (r *reporter) laggard() *rankState {
 		return nil
 	}
 	return last
+}
+
+// doing is what a rank's stack shows.
+type doing uint8
+
+const (
+	doingUnknown doing = iota
+	doingCollective
+	doingLoading
+	doingOther
+)
+
+// doingOf reads a Python stack that lists the innermost frame first. DDP waits for AllReduce inside the backward pass.
+func doingOf(stack string) doing {
+	innermost, _, _ := strings.Cut(stack, "\n")
+	for _, place := range [...]string{"torch/autograd/", "torch/distributed/distributed_c10d", "torch/nn/parallel/distributed", "jobwatch/_ddp"} {
+		if strings.Contains(innermost, place) {
+			return doingCollective
+		}
+	}
+	if strings.Contains(stack, "torch/utils/data/") {
+		return doingLoading
+	}
+	return doingOther
+}
+
+// awaited is the one rank that is elsewhere while all the others wait in a collective.
+func (r *reporter) awaited() *rankState {
+	var odd *rankState
+	for _, rank := range r.Ranks {
+		if rank.Doing == doingCollective {
+			continue
+		}
+		if odd != nil || rank.Doing == doingUnknown || len(r.Ranks) < 2 {
+			return nil
+		}
+		odd = rank
+	}
+	// On a GPU, rank 0 may be waiting like the rest, at a line where it alone reads a result in order to print it.
+	if odd != nil && odd.Number == 0 && odd.Device != "" && odd.Doing != doingLoading {
+		return nil
+	}
+	return odd
 }
 
 func capitalised(s string) string { return strings.ToUpper(s[:1]) + s[1:] }

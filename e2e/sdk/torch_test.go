@@ -54,6 +54,14 @@ func (s *site) testThreeFaults(t *testing.T) {
 	s.awaitMail(t, address, j.id, event.LossNonFinite)
 }
 
+func (s *site) testStuckRank(t *testing.T) {
+	const address = "stuck@example.org"
+	j := s.submit(t, 2, s.atSocket()+"exec "+s.python("ddp.py", "$DIR", address))
+	j.train(t, 30)
+	j.touch(t, "stuck")
+	s.awaitMail(t, address, j.id, event.TrainingStalled, "rank 1 on gpu02 stopped first", "ddp.py:")
+}
+
 // testOutages sends rank 0's reports through its agent, and rank 1's straight to the server.
 func (s *site) testOutages(t *testing.T) {
 	const address, steps = "outages@example.org", 120

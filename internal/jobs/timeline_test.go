@@ -173,3 +173,14 @@ func TestAJobThatShrinksGivesUpItsNode(t *testing.T) {
 	wantHolders(t, timeline, "0", 99, "1")
 	wantHolders(t, timeline, "0", 100)
 }
+
+func TestARanksUUIDBecomesAnIndexOnceItIsKnown(t *testing.T) {
+	timeline := &Timeline{}
+	see(timeline, "3", "GPU-a", 0)
+	for uuid, want := range map[string]string{"GPU-a": "3", "GPU-b": ""} {
+		e := event.Event{Type: event.TypeStep, Node: "n01", UUID: uuid}
+		if timeline.NameGPU(&e); e.Device != want {
+			t.Errorf("%s is GPU %q, want %q", uuid, e.Device, want)
+		}
+	}
+}

@@ -22,6 +22,8 @@ model = run.instrument(torch.nn.parallel.DistributedDataParallel(torch.nn.Linear
 with (folder / f"steps{rank}").open("w", buffering=1) as steps:
     for step in range(1, 100_000):
         time.sleep(0.45 if rank == 1 and (folder / "slow").exists() else 0.15)
+        while rank == 1 and (folder / "stuck").exists():
+            time.sleep(0.1)
         loss = model(torch.ones(4, 8)).square().mean() + 1
         if (folder / "nan").exists():
             loss = loss * float("nan")

@@ -28,11 +28,13 @@ class _Hooks:
 
     _run: Run
     _step = 0
+    _evaluating = False
     _loss: Any = None
     _batch_ended: float | None = None
 
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
         self._run = init()
+        self._run._rest("startup")
         trainer.save_checkpoint = functools.partial(_save_checkpoint, trainer)
 
     def teardown(self, trainer: Any, *_: Any, **__: Any) -> None:
@@ -42,7 +44,6 @@ class _Hooks:
     def on_train_start(self, trainer: Any, *_: Any) -> None:
         self._step, self._loss, self._batch_ended = trainer.global_step, None, None
         self._run._plan(trainer.max_steps)
-        self._run._rest("startup")
         self._run._instrument_if_distributed(trainer.strategy.model)
 
     def on_train_batch_start(self, *_: Any) -> None:
@@ -64,13 +65,16 @@ class _Hooks:
         self._batch_ended = None
 
     def on_validation_start(self, *_: Any) -> None:
+        self._evaluating = True
         self._run._enter("eval")
 
     def on_validation_end(self, *_: Any) -> None:
-        self._run._leave()
+        if self._evaluating:
+            self._evaluating = False
+            self._run._leave()
 
     on_test_start = on_predict_start = on_validation_start
-    on_test_end = on_predict_end = on_validation_end
+    on_test_end = on_predict_end = on_exception = on_validation_end
 
 
 def _save_checkpoint(trainer: Any, *args: Any, **kwargs: Any) -> Any:

@@ -62,9 +62,8 @@ class Sender:
         self._wake.set()
         self._thread.join(max(0.0, deadline - time.monotonic()))
         self.dropped += len(self._batch) + len(self._progress)
-        if not self._reached and (self.dropped or self._requests):
-            self._warner.once("unreachable", "the service has taken nothing from this run")
-        elif self.dropped or self._requests:
+        # With nothing to talk to, one warning is enough.
+        if (self.dropped or self._requests) and (self._reached or not self._warner.told):
             self._warner.once("lost", f"{self.dropped} reports and {len(self._requests)} requests were not delivered")
 
     def _work(self) -> None:

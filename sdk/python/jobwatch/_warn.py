@@ -11,11 +11,11 @@ class Warner:
     """Warns once about each topic."""
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
+        self.told: set[str] = set()
 
     def once(self, topic: str, text: str) -> None:
-        if topic not in self._told:
-            self._told.add(topic)
+        if topic not in self.told:
+            self.told.add(topic)
             with contextlib.suppress(Exception):
                 logging.getLogger("jobwatch").warning("jobwatch: %s", text)
 

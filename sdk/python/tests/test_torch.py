@@ -1,12 +1,15 @@
 import gc
 import json
 import statistics
+import threading
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import jobwatch
+from jobwatch import _ddp, _steps
 
 
 def test_a_tensor_is_kept_as_it_was_and_its_graph_is_not(service):
@@ -21,6 +24,42 @@ def test_a_tensor_is_kept_as_it_was_and_its_graph_is_not(service):
     assert alive() is None
     run.finish()
     assert service.progress("step") == [{"number": 1, "values": {"loss": 9, "grad_norm": 2}}]
+
+
+def test_on_a_mock_gpu_only_a_background_thread_waits(service, monkeypatch, warnings):
+    waiters, device = set(), torch.device("cuda", 3)
+
+    class Event:
+        def __init__(self, **_):
+            self.record = lambda stream: None
+            self.synchronize = lambda: waiters.add(threading.current_thread().name)
+            self.elapsed_time = lambda end: 250.0
+
+    class OnGPU(torch.Tensor):
+        is_cuda, device = True, torch.device("cuda", 3)
+
+        def to(self, where, non_blocking):
+            assert (where, non_blocking) == ("cpu", True)
+            return torch.tensor(2.0)
+
+    for name, mock in {
+        "Event": Event,
+        "is_initialized": lambda: True,
+        "is_current_stream_capturing": lambda: False,
+        "current_stream": lambda device: None,
+        "set_device": lambda device: None,
+        "get_device_properties": lambda index: SimpleNamespace(name="H100", uuid=f"of-{index}"),
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, mock)
+    monkeypatch.setattr(torch.version, "cuda", "12.4")
+    run = jobwatch.init()
+    for step in range(2):
+        run._steps.waited(_steps.ALLREDUCE, _ddp._stopwatch(device)())
+        run.log(step, loss=torch.zeros(()).as_subclass(OnGPU), step_seconds=1.0)
+    run.finish()
+    values = {"loss": 2, "step_seconds": 1, "allreduce_seconds": 0.25, "compute_seconds": 0.75}
+    assert service.progress("step")[1]["values"] == values
+    assert (waiters, service.bodies("Report")[-1]["device"], warnings()) == ({"jobwatch-reader"}, "GPU-of-3", [])
 
 
 def test_data_loader_workers_stay_silent(service, script):
