@@ -66,13 +66,13 @@ func New(s Settings) (*Channel, error) {
 	if relay.tls {
 		c.options = append(c.options, gomail.WithSSL())
 	}
-	if s.Username != "" {
+	if s.User != "" {
 		password, err := channel.ReadSecret("email.password_file", s.PasswordFile)
 		if err != nil {
 			return nil, err
 		}
 		// PLAIN and LOGIN refuse to run unencrypted, except on this host.
-		c.options = append(c.options, gomail.WithUsername(s.Username), gomail.WithPassword(password),
+		c.options = append(c.options, gomail.WithUsername(s.User), gomail.WithPassword(password),
 			gomail.WithOpportunisticSMTPAuth(gomail.SMTPAuthPlain, gomail.SMTPAuthLogin, gomail.SMTPAuthSCRAMSHA256, gomail.SMTPAuthCramMD5))
 	}
 	return c, nil

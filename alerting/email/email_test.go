@@ -75,7 +75,7 @@ func TestEncryptionAndSigningIn(t *testing.T) {
 	if err := os.WriteFile(password, []byte("\ufeffsesame\r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	signIn := email.Settings{Username: "jobwatch", PasswordFile: password}
+	signIn := email.Settings{User: "jobwatch", PasswordFile: password}
 	for name, c := range map[string]struct {
 		relay    smtptest.Options
 		settings email.Settings
@@ -112,7 +112,7 @@ func TestValidate(t *testing.T) {
 		"port":                {SMTP: "smtp://mail.example.org:99999"},
 		"from":                {From: "jobwatch"},
 		"not a domain":        {Domain: "@example.org"},
-		"go together":         {Username: "me"},
+		"go together":         {User: "me"},
 		"starttls":            {StartTLS: "maybe"},
 	} {
 		mt.Contains(t, fmt.Sprint(s.Validate()), want)

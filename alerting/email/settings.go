@@ -22,8 +22,8 @@ type Settings struct {
 	Domain string `yaml:"domain"`
 	// AllowedDomains limit the addresses that users may add. Empty allows all.
 	AllowedDomains alerting.List `yaml:"allowed_domains"`
-	// Username and PasswordFile sign in to the relay.
-	Username     string `yaml:"username"`
+	// User and PasswordFile sign in to the relay.
+	User         string `yaml:"user"`
 	PasswordFile string `yaml:"password_file"`
 	// CAFile holds the PEM certificates that vouch for the relay, in place of the system's.
 	CAFile string `yaml:"ca_file"`
@@ -46,8 +46,8 @@ func (s Settings) Validate() error {
 			return fmt.Errorf("%q is not a domain such as example.org", domain)
 		}
 	}
-	if (s.Username == "") != (s.PasswordFile == "") {
-		return errors.New("username and password_file go together")
+	if (s.User == "") != (s.PasswordFile == "") {
+		return errors.New("user and password_file go together")
 	}
 	if _, ok := tlsPolicies[s.StartTLS]; !ok {
 		return fmt.Errorf("starttls: %q must be auto, required or off", s.StartTLS)
@@ -68,7 +68,7 @@ func (s Settings) relay() (relay, error) {
 		return relay{}, errors.New("smtp must look like smtp://HOST:25 or smtps://HOST:465")
 	}
 	if u.User != nil {
-		return relay{}, errors.New("smtp must hold no credentials: use username and password_file")
+		return relay{}, errors.New("smtp must hold no credentials: use user and password_file")
 	}
 	usual := map[string]string{"smtp": "25", "smtps": "465"}[u.Scheme]
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), usual), 10, 16)

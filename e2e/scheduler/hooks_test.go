@@ -22,7 +22,7 @@ import (
 func holdings(t *testing.T, spool string) []event.Event {
 	t.Helper()
 	var got ingest.Collected
-	source := hooks.Source{Settings: hooks.Settings{Spool: spool}, Host: ingest.Host{Node: "gpu01"}}
+	source := hooks.Source{Settings: hooks.Settings{Path: spool}, Host: ingest.Host{Node: "gpu01"}}
 	if err := source.Poll(t.Context(), time.Now(), &got); err != nil || len(got.Problems) > 0 {
 		t.Fatal(err, got.Problems)
 	}

@@ -93,6 +93,8 @@ func counts(line string) (event.Values, error) {
 
 // Settings turn on the live source, which is off by default because it loads the servers.
 type Settings struct {
+	// Disabled turns the source off.
+	Disabled bool `yaml:"disabled"`
 	// Mounts are the mount points to read the counters of.
 	Mounts []string `yaml:"mounts"`
 	// Path is the program, by default beegfs-ctl in PATH.

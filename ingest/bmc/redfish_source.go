@@ -19,6 +19,8 @@ import (
 
 // RedfishSettings turn on the live Redfish source. No address is ever guessed.
 type RedfishSettings struct {
+	// Disabled turns the source off.
+	Disabled bool `yaml:"disabled"`
 	// URL is the chassis, such as https://{node}-bmc/redfish/v1/Chassis/1. {node} stands for the node's name.
 	URL string `yaml:"url"`
 	// User is an account that may read the sensors.

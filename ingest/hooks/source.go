@@ -31,8 +31,8 @@ const (
 type Settings struct {
 	// Disabled turns the source off.
 	Disabled bool `yaml:"disabled"`
-	// Spool is the folder that the hooks write to, /run/jobwatch-hooks by default.
-	Spool string `yaml:"spool"`
+	// Path is the folder that the hooks write to, /run/jobwatch-hooks by default.
+	Path string `yaml:"path"`
 }
 
 // Source turns the spool's files into holdings.
@@ -57,9 +57,9 @@ func (*Source) Name() string { return "hooks" }
 
 // Poll reports the new files, and removes the old ones.
 func (s *Source) Poll(_ context.Context, now time.Time, sink ingest.Sink) error {
-	spool := cmp.Or(s.Settings.Spool, defaultSpool)
+	spool := cmp.Or(s.Settings.Path, defaultSpool)
 	records, err := s.read(spool, sink)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && s.Settings.Spool == "" {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && s.Settings.Path == "" {
 		return ingest.ErrAbsent
 	}
 	if err != nil {

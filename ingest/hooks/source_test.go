@@ -23,7 +23,7 @@ func TestRecordsArePairedSentOnceAndCleared(t *testing.T) {
 	if err := os.Chmod(spool, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	source := &Source{Settings: Settings{Spool: spool}, Host: ingest.Host{Node: "n1"}, GPUPrefix: "minor:"}
+	source := &Source{Settings: Settings{Path: spool}, Host: ingest.Host{Node: "n1"}, GPUPrefix: "minor:"}
 	write := func(name, content string, at time.Time) {
 		path := filepath.Join(spool, name)
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil || os.Chtimes(path, at, at) != nil {
@@ -55,7 +55,7 @@ func TestASpoolThatUsersCanWriteIsRefused(t *testing.T) {
 	if err := os.Chmod(spool, 0o777); err != nil {
 		t.Fatal(err)
 	}
-	source := &Source{Settings: Settings{Spool: spool}, Host: ingest.Host{Node: "n1"}}
+	source := &Source{Settings: Settings{Path: spool}, Host: ingest.Host{Node: "n1"}}
 	ingesttest.Want(t, ingesttest.Poll(t, source, time.Now()), "!writable by nobody else")
 }
 

@@ -48,7 +48,7 @@ func nodeTrees() []ingest.Tree { return []ingest.Tree{edac.Tree(), mdstat.Tree()
 
 func nodeSources(all Settings, host ingest.Host) []ingest.Source {
 	s := all.Node
-	viaRedfish := s.Redfish.URL != ""
+	viaRedfish := s.Redfish.URL != "" && !s.Redfish.Disabled
 	return slices.Concat(
 		// Both would report each failed fan, under two names.
 		unless(s.IPMI.Disabled || viaRedfish, &bmc.IPMI{Settings: s.IPMI, Host: host}),

@@ -40,7 +40,7 @@ func storageSources(all Settings, host ingest.Host) []ingest.Source {
 		unless(s.Lustre.Disabled, &whileMounted{Source: lustre.Source{Settings: s.Lustre, Host: host}}),
 		unless(s.NFS.Disabled, &whileMounted{Source: nfs.Source{Settings: s.NFS, Host: host}}),
 		unless(s.Mmpmon.Disabled, mmpmon.Source{Settings: s.Mmpmon}),
-		unless(len(s.BeeGFS.Mounts) == 0, &beegfs.Source{Settings: s.BeeGFS}),
+		unless(s.BeeGFS.Disabled || len(s.BeeGFS.Mounts) == 0, &beegfs.Source{Settings: s.BeeGFS}),
 		unless(s.Probe.Disabled, &whileMounted{Source: fsprobe.New(s.Probe, host)}),
 	)
 }

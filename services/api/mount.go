@@ -78,7 +78,7 @@ func open(ctx context.Context, service *server.Service, version string) (*API, e
 
 // serveSocket makes the server's own host a login node, if the settings ask for that.
 func (a *API) serveSocket(service *server.Service) error {
-	if a.options.Settings.Socket == "" {
+	if path := a.options.Settings.Socket; path == "" || path == "off" {
 		return nil
 	}
 	listener, err := socket.Listen(a.options.Settings.Socket)

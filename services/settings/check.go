@@ -83,7 +83,8 @@ func (c *checker) checkMapping(node *yaml.Node, into reflect.Type, path string) 
 		if into.Kind() == reflect.Map {
 			c.check(value, into.Elem(), at)
 		} else if field, ok := known[key.Value]; ok {
-			c.check(value, field, at)
+			pair[1] = spellOut(value, field)
+			c.check(pair[1], field, at)
 		} else if len(c.faults) < maxFaults {
 			c.fault(key.Line, path, "unknown key %.80q: the nearest known key is %q", key.Value, nearest(key.Value, known))
 		}
@@ -220,6 +221,8 @@ func describe(t reflect.Type) string {
 		return "one value"
 	case t.Kind() == reflect.Slice:
 		return "a list, such as [a, b]"
+	case canBeOff(t):
+		return "off, or keys with values"
 	}
 	return "keys with values"
 }

@@ -22,16 +22,16 @@ import (
 // Quiet is settings under which nothing looks at the host's devices, ports or scheduler.
 const Quiet = `
 sources:
-  scheduler: {disabled: true}
-  dcgm: "off"
-  amd_exporter: "off"
-  nvidia_smi: "off"
-  gpu_processes: "off"
-  kernel_log: "off"
-  ipmi: {disabled: true}
-  hooks: {disabled: true}
-  mmpmon: {disabled: true}
-  fs_probe: {disabled: true}
+  scheduler: off
+  dcgm: off
+  amd_exporter: off
+  nvidia_smi: off
+  gpu_processes: off
+  kernel_log: off
+  ipmi: off
+  hooks: off
+  mmpmon: off
+  fs_probe: off
 agent: {proc: /nonexistent, sys: /nonexistent, interval: 200ms}
 `
 
