@@ -51,7 +51,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		{"Jobs and incidents:", []*cobra.Command{
 			a.incidents(), a.jobs(), a.subscribe(), a.unsubscribe(), a.ack(), a.silence(), a.route(), a.runbook(), a.send(),
 		}},
-		{"Operate:", []*cobra.Command{a.token(), a.doctor(), a.backup(), a.restore(), a.version()}},
+		{"Operate:", []*cobra.Command{a.initialise(), a.token(), a.doctor(), a.backup(), a.restore(), a.version()}},
 		{"Files:", []*cobra.Command{a.inspect(), a.replay()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
