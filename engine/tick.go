@@ -35,8 +35,9 @@ type clock struct {
 	Gone map[string]time.Time
 }
 
+// due goes by the clock's own multiples, so that a replay that begins at any tick agrees with the live run.
 func due(last *time.Time, now time.Time, every time.Duration) bool {
-	if now.Sub(*last) < every {
+	if !now.Truncate(every).After(*last) {
 		return false
 	}
 	*last = now

@@ -18,6 +18,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/services/recorder"
 	"github.com/jobwatch-hpc/jobwatch/services/settings"
 )
 
@@ -68,8 +69,9 @@ type API struct {
 	limits   *limits
 	accounts *accounts
 	refused  prometheus.Counter
-	// writers are by cluster. Only a server has them.
-	writers map[string]*remoteWriter
+	// writers and recorders are by cluster. Only a server has them.
+	writers   map[string]*remoteWriter
+	recorders map[string]*recorder.Recorder
 }
 
 // New returns an API over the options' clusters.

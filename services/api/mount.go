@@ -12,10 +12,12 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/services/recorder"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
@@ -73,7 +75,26 @@ func open(ctx context.Context, service *server.Service, version string) (*API, e
 		Tokens: tokens, Settings: service.Settings().API, Version: version, Log: service.Log,
 	})
 	a.writers = writers
+	if a.recorders, err = startRecorders(ctx, service); err != nil {
+		return nil, err
+	}
 	return a, service.Metrics.Register(a.refused)
+}
+
+func startRecorders(ctx context.Context, service *server.Service) (map[string]*recorder.Recorder, error) {
+	recorders := map[string]*recorder.Recorder{}
+	for _, c := range service.Clusters {
+		r, err := recorder.Open(ctx, recorder.Options{
+			Bus: service.Bus, Streams: c.Cluster, Store: c.Store, Keep: service.Settings().Server.Keep, Log: service.Log,
+			Settings: func() engine.Settings { return service.Settings().Engine() },
+		})
+		if err != nil {
+			return nil, err
+		}
+		recorders[c.Name()] = r
+		service.Go(r.Run)
+	}
+	return recorders, nil
 }
 
 // serveSocket makes the server's own host a login node, if the settings ask for that.

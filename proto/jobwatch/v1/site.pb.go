@@ -1450,6 +1450,138 @@ func (x *SourceStatus) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
+type ExportRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// With an incident, job, from and to are not read.
+	Incident string `protobuf:"bytes,2,opt,name=incident,proto3" json:"incident,omitempty"`
+	Job      string `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	// The times of arrival to take from the buffer. One that is not set leaves that end open.
+	From *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	To   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=to,proto3" json:"to,omitempty"`
+	// Replaces names, and drops addresses, paths and free text.
+	Anonymous     bool `protobuf:"varint,6,opt,name=anonymous,proto3" json:"anonymous,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportRequest) Reset() {
+	*x = ExportRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportRequest) ProtoMessage() {}
+
+func (x *ExportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
+func (*ExportRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ExportRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ExportRequest) GetIncident() string {
+	if x != nil {
+		return x.Incident
+	}
+	return ""
+}
+
+func (x *ExportRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ExportRequest) GetFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *ExportRequest) GetTo() *timestamppb.Timestamp {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+func (x *ExportRequest) GetAnonymous() bool {
+	if x != nil {
+		return x.Anonymous
+	}
+	return false
+}
+
+type ExportResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The file that `jobwatch replay` reads.
+	Recording     []byte `protobuf:"bytes,1,opt,name=recording,proto3" json:"recording,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportResponse) Reset() {
+	*x = ExportResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportResponse) ProtoMessage() {}
+
+func (x *ExportResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
+func (*ExportResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ExportResponse) GetRecording() []byte {
+	if x != nil {
+		return x.Recording
+	}
+	return nil
+}
+
 var File_jobwatch_v1_site_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_site_proto_rawDesc = "" +
@@ -1543,7 +1675,16 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06status\x18\x03 \x01(\tR\x06status\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12*\n" +
-	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at2\x9a\x06\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xd1\x01\n" +
+	"\rExportRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
+	"\bincident\x18\x02 \x01(\tR\bincident\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12.\n" +
+	"\x04from\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
+	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
+	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
+	"\x0eExportResponse\x12\x1c\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\xdd\x06\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
@@ -1555,7 +1696,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"EndSilence\x12\x1e.jobwatch.v1.EndSilenceRequest\x1a\x1f.jobwatch.v1.EndSilenceResponse\x12G\n" +
 	"\bListJobs\x12\x1c.jobwatch.v1.ListJobsRequest\x1a\x1d.jobwatch.v1.ListJobsResponse\x12>\n" +
 	"\x05Route\x12\x19.jobwatch.v1.RouteRequest\x1a\x1a.jobwatch.v1.RouteResponse\x12J\n" +
-	"\tGetStatus\x12\x1d.jobwatch.v1.GetStatusRequest\x1a\x1e.jobwatch.v1.GetStatusResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
+	"\tGetStatus\x12\x1d.jobwatch.v1.GetStatusRequest\x1a\x1e.jobwatch.v1.GetStatusResponse\x12A\n" +
+	"\x06Export\x12\x1a.jobwatch.v1.ExportRequest\x1a\x1b.jobwatch.v1.ExportResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
 var (
 	file_jobwatch_v1_site_proto_rawDescOnce sync.Once
@@ -1569,7 +1711,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -1596,48 +1738,54 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),       // 22: jobwatch.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),      // 23: jobwatch.v1.GetStatusResponse
 	(*SourceStatus)(nil),           // 24: jobwatch.v1.SourceStatus
-	(*Incident)(nil),               // 25: jobwatch.v1.Incident
-	(*timestamppb.Timestamp)(nil),  // 26: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 27: google.protobuf.Duration
-	(*Recipient)(nil),              // 28: jobwatch.v1.Recipient
+	(*ExportRequest)(nil),          // 25: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 26: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 27: jobwatch.v1.Incident
+	(*timestamppb.Timestamp)(nil),  // 28: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 29: google.protobuf.Duration
+	(*Recipient)(nil),              // 30: jobwatch.v1.Recipient
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	25, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	26, // 2: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	27, // 3: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	27, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	28, // 2: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	29, // 3: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
 	9,  // 4: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
 	9,  // 5: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
 	18, // 6: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
 	21, // 7: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	28, // 8: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	30, // 8: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
 	24, // 9: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	26, // 10: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	0,  // 11: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 12: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 13: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 14: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	10, // 15: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	12, // 16: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	14, // 17: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	16, // 18: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	19, // 19: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	22, // 20: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	1,  // 21: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 22: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 23: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 24: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	11, // 25: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	13, // 26: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	15, // 27: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	17, // 28: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	20, // 29: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	23, // 30: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	21, // [21:31] is the sub-list for method output_type
-	11, // [11:21] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	28, // 10: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	28, // 11: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	28, // 12: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 13: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 14: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 15: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 16: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	10, // 17: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	12, // 18: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	14, // 19: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	16, // 20: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	19, // 21: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	22, // 22: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	25, // 23: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 24: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 25: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 26: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 27: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	11, // 28: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	13, // 29: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	15, // 30: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	17, // 31: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	20, // 32: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	23, // 33: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	26, // 34: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	24, // [24:35] is the sub-list for method output_type
+	13, // [13:24] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -1652,7 +1800,7 @@ func file_jobwatch_v1_site_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -56,6 +56,8 @@ const (
 	SiteServiceRouteProcedure = "/jobwatch.v1.SiteService/Route"
 	// SiteServiceGetStatusProcedure is the fully-qualified name of the SiteService's GetStatus RPC.
 	SiteServiceGetStatusProcedure = "/jobwatch.v1.SiteService/GetStatus"
+	// SiteServiceExportProcedure is the fully-qualified name of the SiteService's Export RPC.
+	SiteServiceExportProcedure = "/jobwatch.v1.SiteService/Export"
 )
 
 // SiteServiceClient is a client for the jobwatch.v1.SiteService service.
@@ -80,6 +82,8 @@ type SiteServiceClient interface {
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
 	GetStatus(context.Context, *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error)
+	// Export returns a recording of an incident, of a job or, for an operator, of a time range.
+	Export(context.Context, *connect.Request[v1.ExportRequest]) (*connect.Response[v1.ExportResponse], error)
 }
 
 // NewSiteServiceClient constructs a client for the jobwatch.v1.SiteService service. By default, it
@@ -153,6 +157,12 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(siteServiceMethods.ByName("GetStatus")),
 			connect.WithClientOptions(opts...),
 		),
+		export: connect.NewClient[v1.ExportRequest, v1.ExportResponse](
+			httpClient,
+			baseURL+SiteServiceExportProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("Export")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -168,6 +178,7 @@ type siteServiceClient struct {
 	listJobs       *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
 	route          *connect.Client[v1.RouteRequest, v1.RouteResponse]
 	getStatus      *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
+	export         *connect.Client[v1.ExportRequest, v1.ExportResponse]
 }
 
 // Send calls jobwatch.v1.SiteService.Send.
@@ -220,6 +231,11 @@ func (c *siteServiceClient) GetStatus(ctx context.Context, req *connect.Request[
 	return c.getStatus.CallUnary(ctx, req)
 }
 
+// Export calls jobwatch.v1.SiteService.Export.
+func (c *siteServiceClient) Export(ctx context.Context, req *connect.Request[v1.ExportRequest]) (*connect.Response[v1.ExportResponse], error) {
+	return c.export.CallUnary(ctx, req)
+}
+
 // SiteServiceHandler is an implementation of the jobwatch.v1.SiteService service.
 type SiteServiceHandler interface {
 	// Send stores event lines. A bad or refused line does not hold up the others.
@@ -242,6 +258,8 @@ type SiteServiceHandler interface {
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
 	GetStatus(context.Context, *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error)
+	// Export returns a recording of an incident, of a job or, for an operator, of a time range.
+	Export(context.Context, *connect.Request[v1.ExportRequest]) (*connect.Response[v1.ExportResponse], error)
 }
 
 // NewSiteServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -311,6 +329,12 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(siteServiceMethods.ByName("GetStatus")),
 		connect.WithHandlerOptions(opts...),
 	)
+	siteServiceExportHandler := connect.NewUnaryHandler(
+		SiteServiceExportProcedure,
+		svc.Export,
+		connect.WithSchema(siteServiceMethods.ByName("Export")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/jobwatch.v1.SiteService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case SiteServiceSendProcedure:
@@ -333,6 +357,8 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceRouteHandler.ServeHTTP(w, r)
 		case SiteServiceGetStatusProcedure:
 			siteServiceGetStatusHandler.ServeHTTP(w, r)
+		case SiteServiceExportProcedure:
+			siteServiceExportHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -380,4 +406,8 @@ func (UnimplementedSiteServiceHandler) Route(context.Context, *connect.Request[v
 
 func (UnimplementedSiteServiceHandler) GetStatus(context.Context, *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.GetStatus is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) Export(context.Context, *connect.Request[v1.ExportRequest]) (*connect.Response[v1.ExportResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.Export is not implemented"))
 }

@@ -1,0 +1,103 @@
+package recording
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Anonymise replaces the names in a recording, and drops its free text, paths and addresses.
+// It builds each event anew from the fields that are known to be safe.
+func Anonymise(file []byte) ([]byte, error) {
+	var out Builder
+	a := &aliases{given: map[[2]string]string{}, counts: map[string]int{}}
+	h, err := Each(file, func(e *event.Event) {
+		if e.Command == nil || e.Command.Action == event.ActionLimit {
+			out.Add(a.event(e))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return out.Finish(Header{Settings: thresholds(h.Settings), Through: h.Through, Omitted: append(h.Omitted, "real names, addresses, paths and free text")})
+}
+
+// aliases numbers the names of each kind in the order met.
+type aliases struct {
+	given  map[[2]string]string
+	counts map[string]int
+}
+
+func (a *aliases) of(kind, name string) string {
+	key := [2]string{kind, name}
+	if name != "" && a.given[key] == "" {
+		a.counts[kind]++
+		a.given[key] = fmt.Sprintf("%s%d", kind, a.counts[kind])
+	}
+	return a.given[key]
+}
+
+var (
+	// plainDevice matches what the kernel calls a GPU or a port, which is the same at every site.
+	plainDevice = regexp.MustCompile(`^((minor:|nvswitch)?[\d.]+|(mlx\d_|hfi\d_|eth|ib|bond)\d+(/\d+)?|tcp)$`)
+	oneWord     = regexp.MustCompile(`^[A-Za-z]*$`)
+	knownSource = regexp.MustCompile(`^[a-z_-]*$`)
+)
+
+func (a *aliases) device(name string) string {
+	if plainDevice.MatchString(name) {
+		return name
+	}
+	return a.of("device", strings.ToLower(name))
+}
+
+func (a *aliases) devices(names []string) (replaced []string) {
+	for _, name := range names {
+		replaced = append(replaced, a.device(name))
+	}
+	return replaced
+}
+
+func (a *aliases) event(e *event.Event) event.Event {
+	out := event.Event{
+		Type: e.Type, Time: e.Time, Sent: e.Sent, Arrived: e.Arrived, Source: e.Source, Model: e.Model,
+		Node: a.of("node", e.Node), Device: a.device(e.Device), UUID: a.device(e.UUID), GPUs: a.devices(e.GPUs),
+		Job: a.of("job", e.Job), Attempt: e.Attempt, Rank: e.Rank, Step: e.Step, PlannedSteps: e.PlannedSteps,
+		Phase: e.Phase, Values: e.Values, Class: e.Class, Status: e.Status,
+	}
+	if !knownSource.MatchString(e.Source) {
+		out.Source = a.of("source", e.Source)
+	}
+	if e.Text != "" {
+		out.Text = "(text removed)"
+	}
+	if e.Command != nil {
+		out.Command = &event.Command{Action: e.Command.Action, Limits: e.Command.Limits}
+	}
+	if e.Spec != nil {
+		out.Spec = a.spec(e.Spec)
+	}
+	return out
+}
+
+func (a *aliases) spec(s *event.JobSpec) *event.JobSpec {
+	out := &event.JobSpec{
+		State: s.State, User: a.of("user", s.User), Account: a.of("account", s.Account), Name: a.of("name", s.Name),
+		Partition: a.device(s.Partition), Array: a.of("job", s.Array), GPUCount: s.GPUCount, Nodes: map[string][]string{},
+		Submitted: s.Submitted, Started: s.Started, Ended: s.Ended, ExitCode: s.ExitCode,
+	}
+	if reason, _, _ := strings.Cut(s.Reason, ":"); oneWord.MatchString(reason) {
+		out.Reason = reason
+	}
+	for _, alias := range s.Aliases {
+		out.Aliases = append(out.Aliases, a.of("job", alias))
+	}
+	for _, node := range slices.Sorted(maps.Keys(s.Nodes)) {
+		out.Nodes[a.of("node", node)] = a.devices(s.Nodes[node])
+	}
+	return out
+}

@@ -1,0 +1,174 @@
+package recording
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+// ErrNotTheirs means that a viewer may see nothing of a recording.
+var ErrNotTheirs = errors.New("the recording holds none of the viewer's jobs")
+
+// For cuts a recording to what a viewer may see: their own jobs, the devices that those held while
+// they held them, and the contacts of those jobs.
+func For(file []byte, viewer alerting.Viewer) ([]byte, error) {
+	if viewer.Operator {
+		return file, nil
+	}
+	v := &view{viewer: viewer, flowing: map[device]bool{}}
+	// Who held a GPU can depend on how many the node has, so all are learnt first.
+	h, err := Each(file, func(e *event.Event) {
+		if _, onSwitch := e.Values.Get(event.GPUSXid); e.Family() == event.FamilyGPU && !onSwitch {
+			v.timeline.SeeGPU(e)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if h, err = v.header(h); err != nil {
+		return nil, err
+	}
+	if _, err := Each(file, v.take); err != nil {
+		return nil, err
+	}
+	return v.out.Finish(h)
+}
+
+type device struct{ node, name string }
+
+type view struct {
+	viewer   alerting.Viewer
+	timeline jobs.Timeline
+	findings []event.Finding
+	// partitions are those of the viewer's runs.
+	partitions []string
+	// flowing has the devices whose last sample was let through.
+	flowing map[device]bool
+	holders []*jobs.Run
+	out     Builder
+}
+
+func (v *view) sees(run *jobs.Run) bool {
+	return run != nil && v.viewer.Sees(run.Key, run.User, run.Account)
+}
+
+func (v *view) header(whole Header) (Header, error) {
+	h := Header{Through: whole.Through, Omitted: append(whole.Omitted, "other accounts' jobs, devices and contacts, so a replay has fewer peers to compare with")}
+	for i := range whole.Runs {
+		run := &whole.Runs[i]
+		if v.timeline.Runs = append(v.timeline.Runs, run); v.sees(run) {
+			h.Runs, h.Nodes = append(h.Runs, *run), append(h.Nodes, run.NodeNames()...)
+			v.partitions = append(v.partitions, run.Partition)
+		}
+	}
+	v.timeline.Index()
+	if len(h.Runs) == 0 {
+		return h, ErrNotTheirs
+	}
+	if whole.Incident != nil {
+		incident, ok := whole.Incident.For(v.viewer)
+		if !ok {
+			return h, ErrNotTheirs
+		}
+		h.Incident, v.findings = &incident, incident.Findings
+	}
+	h.Nodes = slices.DeleteFunc(whole.Nodes, func(node string) bool { return !slices.Contains(h.Nodes, node) })
+	h.Settings = thresholds(whole.Settings)
+	h.Settings.Cluster, h.Settings.Alerting = whole.Settings.Cluster, contactsOf(h.Runs, whole.Settings.Alerting)
+	return h, nil
+}
+
+// thresholds returns the settings that name nobody and nothing.
+func thresholds(s engine.Settings) engine.Settings {
+	d := s.Detectors
+	d.Device.GPUFault.Expect, d.Device.LinkDegraded.Expect = nil, nil
+	return engine.Settings{Detectors: d, Alerting: alerting.Settings{Alerts: s.Alerting.Alerts, Shadow: s.Alerting.Shadow}}
+}
+
+// contactsOf keeps the entries by which somebody is told of the runs.
+func contactsOf(runs []jobs.Run, whole alerting.Settings) alerting.Settings {
+	s := whole
+	s.Operators, s.Site.Refreshed = alerting.Contact{}, nil
+	s.Users, s.Accounts = maps.Clone(whole.Users), maps.Clone(whole.Accounts)
+	maps.DeleteFunc(s.Users, func(user string, _ alerting.Contact) bool {
+		return !slices.ContainsFunc(runs, func(run jobs.Run) bool { return run.User == user })
+	})
+	maps.DeleteFunc(s.Accounts, func(name string, contact alerting.Contact) bool {
+		alone := alerting.Settings{Accounts: map[string]alerting.Contact{name: contact}}
+		return !slices.ContainsFunc(runs, func(run jobs.Run) bool {
+			return len(alone.Routes(&jobs.Run{JobSpec: event.JobSpec{Account: run.Account}}, nil)) > 0
+		})
+	})
+	return s
+}
+
+func (v *view) take(e *event.Event) {
+	switch {
+	case e.Type == event.TypeTick:
+	case e.Job != "":
+		if !v.ownsJob(e) {
+			return
+		}
+	case e.Family() == event.FamilyQueue:
+		if !slices.Contains(v.partitions, e.Device) {
+			return
+		}
+	case e.Type == event.TypeDevice:
+		if !v.follow(e) {
+			return
+		}
+	case e.Type == event.TypeHealth && v.holds(e.Node, "", e.Time):
+		// A source's complaint can name anything on the node.
+		if !slices.ContainsFunc(v.findings, func(f event.Finding) bool { return strings.Contains(f.Summary+f.Quote, e.Text) }) {
+			e.Text = ""
+		}
+	default:
+		return
+	}
+	v.out.Add(*e)
+}
+
+func (v *view) ownsJob(e *event.Event) bool {
+	if e.Command != nil {
+		// A command names no attempt, and an id may have been a stranger's.
+		attempts := v.timeline.Attempts(e.Job)
+		return len(attempts) > 0 && !slices.ContainsFunc(attempts, func(run *jobs.Run) bool { return !v.sees(run) })
+	}
+	run := v.timeline.Find(e.Job, e.Attempt, e.Time)
+	return v.sees(run) && (e.Spec == nil || e.Spec.User == "" || e.Spec.User == run.User)
+}
+
+// follow reports whether a sample is the viewer's. When a device stops being theirs, its node is
+// shown to shut down, or a replay would take the silence for a fault.
+func (v *view) follow(e *event.Event) bool {
+	named := slices.ContainsFunc(v.findings, func(f event.Finding) bool { return f.Device == e.Device && f.Node == e.Node })
+	var theirs bool
+	switch _, onSwitch := e.Values.Get(event.GPUSXid); {
+	case e.Family() == event.FamilyGPU && !onSwitch:
+		v.timeline.SeeGPU(e)
+		theirs = v.holds(e.Node, e.Device, e.Time)
+	case e.Family() == event.FamilyStorage:
+		// Other mounts can be named after other accounts.
+		theirs = named && v.holds(e.Node, "", e.Time)
+	default:
+		theirs = v.holds(e.Node, "", e.Time)
+	}
+	key := device{e.Node, e.Device}
+	if !theirs && v.flowing[key] {
+		v.out.Add(event.Event{Type: event.TypeHealth, Source: event.SourceAgent, Status: event.StatusStopped, Node: e.Node, Time: e.Time, Arrived: e.Arrived})
+	}
+	v.flowing[key] = theirs
+	return theirs
+}
+
+func (v *view) holds(node, gpu string, at time.Time) bool {
+	v.holders = v.timeline.Holders(v.holders[:0], node, gpu, at, at)
+	return slices.ContainsFunc(v.holders, v.sees)
+}

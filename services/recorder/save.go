@@ -1,0 +1,159 @@
+package recorder
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	// settleTime is how long after an incident's end its recording goes on.
+	settleTime = 2 * time.Minute
+	// refreshEvery saves an open incident again, before its events leave the buffer.
+	refreshEvery = time.Hour
+	retryAfter   = time.Minute
+	lookEvery    = 500 * time.Millisecond
+)
+
+// save is the note of an incident's last saving.
+type save struct {
+	At time.Time `json:"at"`
+	// Final is set when the incident had ended, with that many Findings and Jobs, at Resolved.
+	Final    bool      `json:"final,omitempty"`
+	Resolved time.Time `json:"resolved,omitzero"`
+	Findings int       `json:"findings,omitempty"`
+	Jobs     int       `json:"jobs,omitempty"`
+}
+
+// covers reports whether nothing is left to add. Late news can reopen an incident, or correct it.
+func (s save) covers(i *alerting.Incident) bool {
+	return s.Final && i.State == alerting.StateResolved && s.Resolved.Equal(i.Resolved) && s.Findings == len(i.Findings) && s.Jobs == len(i.Jobs)
+}
+
+// duty is an incident that is still to be saved, for the first time or again.
+type duty struct {
+	incident alerting.Incident
+	// due is the next saving, and ended when the incident was first seen resolved.
+	due, ended time.Time
+}
+
+type roster struct {
+	mu     sync.Mutex
+	duties map[string]duty
+}
+
+// Run saves each incident of warning and above when it opens, each hour while it lasts, and after
+// it ends, until ctx ends. Of all the processes that call it, one does the work.
+func (r *Recorder) Run(ctx context.Context) {
+	r.options.Bus.Hold(ctx, "recorder of "+r.options.Streams.Name(), func(ctx context.Context, lease *bus.Lease) error {
+		todo := &roster{duties: map[string]duty{}}
+		tasks, ctx := errgroup.WithContext(ctx)
+		tasks.Go(func() error {
+			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[alerting.Incident]) { r.note(ctx, todo, entry) }, func() {})
+		})
+		tasks.Go(func() error {
+			for {
+				select {
+				case <-ctx.Done():
+					return ctx.Err()
+				case <-time.After(lookEvery):
+				}
+				if err := r.saveDue(ctx, todo, lease); err != nil {
+					return err
+				}
+			}
+		})
+		return tasks.Wait()
+	})
+}
+
+func (r *Recorder) note(ctx context.Context, todo *roster, entry bus.Entry[alerting.Incident]) {
+	incident, now := entry.Value, time.Now()
+	todo.mu.Lock()
+	defer todo.mu.Unlock()
+	d, known := todo.duties[entry.Key]
+	if entry.Deleted || incident.MergedInto != "" || !known && incident.Severity.Level() < event.Warning.Level() {
+		delete(todo.duties, entry.Key)
+		return
+	}
+	if !known {
+		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(&incident) { // Without a note, it is saved.
+			return
+		}
+		d.due = now
+	}
+	if d.incident = incident; incident.State != alerting.StateResolved {
+		d.ended = time.Time{}
+	} else if d.ended.IsZero() {
+		if d.ended = now; d.due.After(now.Add(r.settle)) {
+			d.due = now.Add(r.settle)
+		}
+	}
+	todo.duties[incident.ID] = d
+}
+
+func (r *Recorder) saveDue(ctx context.Context, todo *roster, lease *bus.Lease) error {
+	todo.mu.Lock()
+	duties := slices.SortedFunc(maps.Values(todo.duties), func(a, b duty) int { return a.due.Compare(b.due) })
+	todo.mu.Unlock()
+	for _, d := range duties {
+		now := time.Now()
+		if d.due.After(now) {
+			break
+		}
+		i := &d.incident
+		made := save{At: now, Final: !d.ended.IsZero() && now.Sub(d.ended) >= r.settle, Resolved: i.Resolved, Findings: len(i.Findings), Jobs: len(i.Jobs)}
+		err := r.save(ctx, i, made, lease)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			r.options.Log.Warn("cannot save a recording, and will try again", zap.String("incident", i.ID), zap.Error(err))
+		}
+		todo.done(i.ID, made, err == nil, r.settle)
+	}
+	return nil
+}
+
+func (r *Recorder) save(ctx context.Context, incident *alerting.Incident, made save, lease *bus.Lease) error {
+	file, err := r.record(ctx, incident)
+	if err != nil {
+		return err
+	}
+	if err := lease.Check(); err != nil {
+		return err
+	}
+	if err := r.files.Put(ctx, incident.ID, bytes.NewReader(file)); err != nil {
+		return err
+	}
+	return r.saves.Put(ctx, incident.ID, made)
+}
+
+// done sets an incident's next saving, by what is known of it now.
+func (todo *roster) done(id string, made save, saved bool, settle time.Duration) {
+	todo.mu.Lock()
+	defer todo.mu.Unlock()
+	d, known := todo.duties[id]
+	switch {
+	case !known || saved && made.covers(&d.incident):
+		delete(todo.duties, id)
+		return
+	case !saved:
+		d.due = time.Now().Add(retryAfter)
+	case !d.ended.IsZero():
+		d.due = d.ended.Add(settle)
+	default:
+		d.due = time.Now().Add(refreshEvery)
+	}
+	todo.duties[id] = d
+}

@@ -1,0 +1,241 @@
+package recorder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/replay/recording"
+)
+
+// limitsWindow is how long after a run's start its own limits are looked for.
+const limitsWindow = 15 * time.Minute
+
+var errEnough = errors.New("enough was read")
+
+// take is one reading of the buffer into a recording.
+type take struct {
+	scope
+	options *Options
+	limit   int
+	header  recording.Header
+	out     recording.Builder
+
+	// from is where the reading began, and first the arrival of the first event taken.
+	from, first time.Time
+	// tick is the last one before anything else came, and flowing is set once something has.
+	tick    event.Event
+	flowing bool
+	// stepping has the jobs whose steps are being taken, and told what needs no opening.
+	stepping map[string]bool
+	told     map[fact]bool
+	// counted is how many samples had arrived by countThrough.
+	countThrough time.Time
+	counted      int
+
+	extending, full bool
+}
+
+// fact is a run's start, a job's subscriber or a silence.
+type fact struct {
+	job     string
+	attempt int
+	name    string
+}
+
+func (r *Recorder) newTake(s scope, limit int) *take {
+	t := &take{scope: s, options: &r.options, limit: limit, stepping: map[string]bool{}, told: map[fact]bool{}}
+	t.header = recording.Header{Incident: s.incident, Settings: r.options.Settings(), Nodes: s.nodes, Omitted: s.omitted}
+	t.header.Settings.Cluster = r.options.Streams.Name()
+	for i := 0; i < len(s.runs) && !s.everything; i++ {
+		t.header.Runs = append(t.header.Runs, s.runs[i].Run)
+	}
+	return t
+}
+
+func (t *take) query() (q bus.Query) {
+	if !t.everything {
+		// The empty name picks what belongs to no node: the queue, the cluster's sources and the silences.
+		q.Nodes, q.Ticks = append([]string{""}, t.nodes...), true
+		for _, run := range t.runs {
+			q.Jobs = append(append(q.Jobs, run.Job), run.Aliases...)
+		}
+	}
+	return q
+}
+
+func (t *take) read(ctx context.Context, from time.Time) error {
+	q := t.query()
+	t.from, q.From, q.To = from, from, time.Now()
+	if !t.end.IsZero() {
+		q.To = t.end
+	}
+	err := t.options.Streams.Range(ctx, q, func(events []event.Event) error {
+		if t.full = t.out.Size() >= t.limit; t.full || t.past(&events[0]) {
+			return errEnough
+		}
+		for i := range events {
+			if t.wants(&events[i]) {
+				t.add(&events[i])
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
+
+// past reports whether a fresh sample is well after the end of an incident too slight to have been saved.
+func (t *take) past(e *event.Event) bool {
+	i := t.incident
+	return i != nil && i.Severity == event.Info && !i.Resolved.IsZero() && len(e.Values) > 0 &&
+		e.Time.After(i.Resolved.Add(trail)) && e.Arrived.Sub(e.Time) < time.Minute
+}
+
+func (t *take) wants(e *event.Event) bool {
+	early := e.Arrived.Before(t.start) || t.budget.byOwnTime && !e.Time.IsZero() && e.Time.Before(t.start)
+	switch e.Type {
+	case event.TypeTick:
+		if !t.flowing {
+			t.tick = *e
+		}
+		return t.flowing
+	case event.TypeCommand:
+		return t.wantsCommand(e)
+	case event.TypeJob:
+		t.noteJob(e)
+		return true
+	case event.TypeError, event.TypeHolding:
+		return true
+	case event.TypeStep, event.TypeHeartbeat:
+		if t.budget.ranks > 0 && e.Rank >= t.budget.ranks && !t.blames(e.Rank) {
+			return false
+		}
+		if t.budget.nodes == len(t.nodes) && e.Node != "" && t.budget.nodes > 0 && !slices.Contains(t.nodes, e.Node) {
+			return false
+		}
+		if onset, known := t.onsetSteps[e.Job]; known && e.Type == event.TypeStep && e.Step >= onset-t.budget.steps {
+			t.stepping[e.Job] = true
+		}
+		if early {
+			return t.stepping[e.Job]
+		}
+	}
+	if !early && !t.flowing {
+		if t.flowing = true; t.tick.Type != "" {
+			t.add(&t.tick)
+		}
+	}
+	return !early
+}
+
+func (t *take) wantsCommand(e *event.Event) bool {
+	switch c := e.Command; c.Action {
+	case event.ActionDelivered, event.ActionUndeliverable:
+		return false
+	case event.ActionAcknowledge, event.ActionFalseAlarm:
+		return t.everything || t.incident != nil && c.Incident == t.incident.ID
+	case event.ActionSubscribe:
+		t.told[fact{job: e.Job, name: c.To}] = true
+	case event.ActionSilence:
+		t.told[fact{name: c.ID}] = true
+	}
+	return true
+}
+
+// noteJob learns whether a run's start is among the events. Time passes for a job that waits, too.
+func (t *take) noteJob(e *event.Event) {
+	key := fact{job: e.Job, attempt: e.Attempt}
+	if _, known := t.told[key]; !known {
+		t.told[key] = e.Spec.State == event.StatePending || e.Spec.State == event.StateRunning
+	}
+	t.flowing = t.flowing || !e.Arrived.Before(t.start)
+}
+
+func (t *take) add(e *event.Event) {
+	if len(e.Values) > 0 && !e.Arrived.After(t.countThrough) {
+		t.counted++
+	}
+	t.first = cmp.Or(t.first, e.Arrived)
+	if e.Arrived.After(t.header.Through) {
+		t.header.Through = e.Arrived
+	}
+	t.out.Add(*e)
+}
+
+func (t *take) finish(ctx context.Context) ([]byte, error) {
+	const over = "what came after "
+	if t.full && !slices.ContainsFunc(t.header.Omitted, func(said string) bool { return strings.HasPrefix(said, over) }) {
+		t.header.Omitted = append(t.header.Omitted, fmt.Sprintf("%s%s, over the limit of %d MiB", over, t.header.Through.UTC().Format(time.RFC3339), t.limit>>20))
+	}
+	if t.extending {
+		return t.out.Finish(t.header)
+	}
+	opening, err := t.opening(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i := range opening {
+		opening[i].Arrived = cmp.Or(t.first, time.Now())
+	}
+	return t.out.Finish(t.header, opening...)
+}
+
+// opening restates what was already so when the reading began: the runs, their limits and subscribers, and the silences.
+func (t *take) opening(ctx context.Context) (events []event.Event, err error) {
+	for _, run := range t.runs {
+		if !t.concerns(&run.Run) {
+			continue
+		}
+		if !t.told[fact{job: run.Job, attempt: run.Attempt}] {
+			events = append(events, run.Opening()...)
+			if events, err = t.appendLimits(ctx, events, run.Job, run.Started); err != nil {
+				return nil, err
+			}
+		}
+		for _, s := range run.Subscribers {
+			if !t.told[fact{job: run.Job, name: s.To}] {
+				command := &event.Command{Action: event.ActionSubscribe, By: s.By, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds}
+				events = append(events, event.Event{Type: event.TypeCommand, Job: run.Job, Command: command})
+			}
+		}
+	}
+	silences, err := t.options.Store.ListSilences(ctx, t.start)
+	for _, s := range silences {
+		if !t.told[fact{name: s.ID}] {
+			events = append(events, silenceEvent(s))
+		}
+	}
+	return events, err
+}
+
+func (t *take) appendLimits(ctx context.Context, events []event.Event, job string, started time.Time) ([]event.Event, error) {
+	if t.everything || started.IsZero() || !started.Before(t.from) {
+		return events, nil
+	}
+	err := t.options.Streams.Range(ctx, bus.Query{From: started, To: started.Add(limitsWindow), Jobs: []string{job}}, func(found []event.Event) error {
+		for _, e := range found {
+			if e.Command != nil && e.Command.Action == event.ActionLimit {
+				events = append(events, e)
+			}
+		}
+		return nil
+	})
+	return events, err
+}
+
+func silenceEvent(s alerting.Silence) event.Event {
+	return event.Event{Type: event.TypeCommand, Job: s.Job, Node: s.Node, Command: &event.Command{
+		Action: event.ActionSilence, ID: s.ID, Incident: s.Incident, Kinds: s.Kinds, Until: s.Until,
+		Channel: s.Recipient.Channel, To: s.Recipient.To, By: s.By, Operator: s.Operator, Note: s.Note,
+	}}
+}
