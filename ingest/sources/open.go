@@ -14,7 +14,7 @@ import (
 )
 
 // ReadPath reads a file of any format, or a copy of /sys or /proc, and returns the format's name.
-func ReadPath(s Settings, file ingest.File, sink ingest.Sink) (string, error) {
+func ReadPath(s Settings, file ingest.File, sink ingest.Sink, own ...ingest.Format) (string, error) {
 	f, err := os.Open(file.Name)
 	if err != nil {
 		return "", err
@@ -23,11 +23,12 @@ func ReadPath(s Settings, file ingest.File, sink ingest.Sink) (string, error) {
 	if info, err := f.Stat(); err == nil && info.IsDir() {
 		return readTree(file, sink)
 	}
-	return Read(s, f, file, sink)
+	return Read(s, f, file, sink, own...)
 }
 
 // Read recognises r by its content, gzipped or not, reads it, and returns the format's name.
-func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink) (string, error) {
+// The caller's own formats are tried first.
+func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink, own ...ingest.Format) (string, error) {
 	plain, err := Gunzip(r)
 	if err != nil {
 		return "", file.Errorf(0, "%w", err)
@@ -47,7 +48,7 @@ func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink) (string, 
 	if file.Job == "" {
 		file.Job = Stem(file.Name)
 	}
-	for _, format := range Formats(s) {
+	for _, format := range append(own, Formats(s)...) {
 		if format.Recognise(head) {
 			return format.Name, format.Read(content, file, sink)
 		}

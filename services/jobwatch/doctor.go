@@ -17,6 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/collect"
 )
@@ -47,6 +48,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 				recipients = append(recipients, &v1.Recipient{Channel: alerting.ChannelWebhook, To: name})
 			}
 			a.checkChannels(ctx, c, recipients)
+			a.checkHistory(ctx, c)
 			if r.address() != "" || r.tokenFile != "" {
 				checkServer(ctx, c, &r)
 			}
@@ -134,6 +136,15 @@ func (a *app) checkChannels(ctx context.Context, c *checkup, recipients []*v1.Re
 			err = courier.SendTest(ctx, set, alerting.Recipient{Channel: r.Channel, To: r.To})
 		}
 		c.judge("test message", "sent to "+r.To, err, "check the recipient. In Slack, invite the app to the channel.")
+	}
+}
+
+func (a *app) checkHistory(ctx context.Context, c *checkup) {
+	if s := a.settings.InfluxDB; s.URL != "" {
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+		c.judge("influxdb", s.URL+" took a point and gave it back", history.NewClient(s).Check(ctx),
+			"check url, org and token_file under influxdb, and create the bucket (on 1.8: CREATE DATABASE jobwatch).")
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 )
 
 func (a *app) inspect() *cobra.Command {
@@ -70,10 +71,11 @@ func (a *app) inspectFile(out io.Writer, path string, asJSON bool) bool {
 
 // readFile reads a file of any format, or standard input for "-", and returns the format's name.
 func (a *app) readFile(path string, sink ingest.Sink) (string, error) {
+	recordings := ingest.Format{Name: "recording", Recognise: recording.Recognise, Read: readRecording}
 	if path == "-" {
-		return sources.Read(a.settings.Sources, a.stdin, ingest.File{Name: "stdin"}, sink)
+		return sources.Read(a.settings.Sources, a.stdin, ingest.File{Name: "stdin", Zone: a.zone}, sink, recordings)
 	}
-	return sources.ReadPath(a.settings.Sources, ingest.File{Name: path}, sink)
+	return sources.ReadPath(a.settings.Sources, ingest.File{Name: path, Zone: a.zone}, sink, recordings)
 }
 
 // shownProblems is how many of a file's problems are printed.

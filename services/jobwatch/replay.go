@@ -11,7 +11,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 	"github.com/jobwatch-hpc/jobwatch/services/settings"
@@ -20,28 +19,41 @@ import (
 func (a *app) replay() *cobra.Command {
 	var asJSON bool
 	var compare string
+	var from replayFlags
 	cmd := &cobra.Command{
-		Use:   "replay FILE...",
-		Short: "Run files through detection and routing, and send nothing",
+		Use:   "replay FILE... | INCIDENT",
+		Short: "Run the past through detection and routing, and send nothing",
 		Long: `Run files of any supported format, merged by time, through the same detectors and routing
 as the service. Logs with one stem (a.out, a.err) are one job. The end of a file is no evidence
 of anything. Nothing is sent.
 
-The exit status is 0 whatever is found, and 1 when a file cannot be read.`,
+An incident, a job or a time range comes from the server, from --influxdb, or from --prometheus.
+A recording is replayed under its own settings, unless --config names others.
+
+The exit status is 0 whatever is found, and 1 when an input cannot be read to its end.`,
 		Example: `  jobwatch replay slurm-4242.out slurm-4242.err
-  jobwatch replay events.jsonl --json
-  jobwatch replay events.jsonl --compare stricter.yaml`,
-		Args: needs("one or more files", 1, -1),
+  jobwatch replay hot-gpu.jwr --compare stricter.yaml
+  jobwatch replay 7f3a9c21 --json
+  jobwatch replay --job 4242 --influxdb --config jobwatch.yaml
+  jobwatch replay sacct.json --prometheus http://prometheus:9090 --from 30d`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			players := []*replay.Player{newPlayer(a.settings)}
-			if compare != "" {
-				other, err := settings.Load(compare)
-				if err != nil {
-					return &exitError{exitUsage, err}
-				}
-				players = append(players, newPlayer(other))
+			other, err := settings.Load(compare)
+			if err != nil {
+				return &exitError{exitUsage, err}
 			}
-			failed := a.playFiles(cmd.Context(), paths, players)
+			m, err := a.gather(cmd.Context(), &from, paths)
+			if err != nil {
+				return err
+			}
+			own := m.under(a.settings)
+			if m.recorded != nil && !cmd.Flags().Changed("config") {
+				own = *m.recorded
+			}
+			players := []*replay.Player{replay.NewPlayer(engine.New(own))}
+			if compare != "" {
+				players = append(players, replay.NewPlayer(engine.New(m.under(other))))
+			}
+			failed := a.play(cmd.Context(), m, players)
 			incidents := players[0].Finish()
 			if compare != "" {
 				return cmp.Or(a.writeChanges(replay.Compare(incidents, players[1].Finish()), asJSON), failed)
@@ -54,26 +66,14 @@ The exit status is 0 whatever is found, and 1 when a file cannot be read.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
 	cmd.Flags().StringVar(&compare, "compare", "", "show the incidents gained, lost, earlier and later under the settings in `FILE`")
+	from.flags(cmd)
 	return cmd
 }
 
-// newPlayer links runbooks as a server with these settings would.
-func newPlayer(s settings.Settings) *replay.Player {
-	s.PublicURL = cmp.Or(s.PublicURL, "http://"+s.Server.Listen)
-	return replay.NewPlayer(engine.New(s.Engine()))
-}
-
-func (a *app) playFiles(ctx context.Context, paths []string, players []*replay.Player) error {
-	var inputs []replay.Input
-	for _, path := range paths {
-		inputs = append(inputs, func(_ context.Context, sink ingest.Sink) error {
-			_, err := a.readFile(path, sink)
-			return err
-		})
-	}
+func (a *app) play(ctx context.Context, m *material, players []*replay.Player) error {
 	problems := &fileSink{stderr: a.stderr}
 	played, shown := 0, time.Now()
-	failures := replay.Merge(ctx, inputs, func(e event.Event) {
+	failures := replay.Merge(ctx, m.inputs, func(e event.Event) {
 		for _, player := range players {
 			player.Play(e)
 		}
@@ -83,6 +83,9 @@ func (a *app) playFiles(ctx context.Context, paths []string, players []*replay.P
 		}
 	}, problems.Problem)
 	problems.close("replay")
+	for _, remark := range m.remarks {
+		fmt.Fprintln(a.stderr, "jobwatch:", remark)
+	}
 
 	var failed error
 	for _, err := range failures {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +21,8 @@ type app struct {
 	// config is the path of the settings file, and settings its content.
 	config   string
 	settings settings.Settings
+	// zone is that of the times that files give without one. Nil means UTC.
+	zone *time.Location
 	// started is set once the command line has been accepted.
 	started bool
 }
@@ -52,7 +55,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 			a.incidents(), a.jobs(), a.subscribe(), a.unsubscribe(), a.ack(), a.silence(), a.route(), a.runbook(), a.send(),
 		}},
 		{"Operate:", []*cobra.Command{a.initialise(), a.token(), a.doctor(), a.backup(), a.restore(), a.version()}},
-		{"Files:", []*cobra.Command{a.inspect(), a.replay()}},
+		{"Files and the past:", []*cobra.Command{a.inspect(), a.replay(), a.export(), a.report()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/demo"
+	"github.com/jobwatch-hpc/jobwatch/services/historian"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 	"github.com/jobwatch-hpc/jobwatch/services/settings"
 	"github.com/jobwatch-hpc/jobwatch/services/socket"
@@ -52,8 +53,11 @@ and keeps its data in ./` + demo.DataDir + `.`,
 				},
 				Mount: func(ctx context.Context, service *server.Service) error {
 					_, err := api.Mount(ctx, service, version())
-					if err != nil || !flags.demo {
+					if err != nil {
 						return err
+					}
+					if !flags.demo {
+						return historian.Mount(service)
 					}
 					return demo.Mount(service, a.stdout)
 				},

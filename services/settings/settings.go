@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/history"
 )
 
 // Settings are the whole file. Every key is optional.
@@ -29,7 +30,7 @@ type Settings struct {
 	API       API                `yaml:"api"`
 	Agent     Agent              `yaml:"agent"`
 	Log       Log                `yaml:"log"`
-	InfluxDB  InfluxDB           `yaml:"influxdb"`
+	InfluxDB  history.Settings   `yaml:"influxdb"`
 }
 
 // Log says what goes to standard error.
@@ -38,14 +39,6 @@ type Log struct {
 	Level *zapcore.Level `yaml:"level"`
 	// JSON writes one object a line.
 	JSON bool `yaml:"json"`
-}
-
-// InfluxDB says where the long history is kept.
-type InfluxDB struct {
-	URL       string `yaml:"url"`
-	Org       string `yaml:"org"`
-	Bucket    string `yaml:"bucket"`
-	TokenFile string `yaml:"token_file"`
 }
 
 // Default returns the settings of a site that has set nothing.

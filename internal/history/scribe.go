@@ -1,0 +1,259 @@
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+const (
+	defaultJobSeries = 20_000
+	// overflowTags is how many tags the jobs past the day's limit share.
+	overflowTags = 16
+	// brokenSteps is how many steps in a row with a value that is not finite are kept one by one.
+	brokenSteps = 20
+	// restate is how often a run's allocation is written again, and so how far back a reader must look.
+	restate = time.Hour
+	// keepRun is how long after its end a run's late samples are still tagged with it.
+	keepRun = 12 * time.Hour
+	// straggling is how long after its minute a rollup waits for more.
+	straggling = 5 * time.Second
+)
+
+// Scribe turns one cluster's events into points. It does no I/O, and one goroutine uses it.
+type Scribe struct {
+	cluster  string
+	settings Settings
+	timeline jobs.Timeline
+	holders  []*jobs.Run
+
+	open map[series]*rollup
+	// broken counts each rank's steps in a row with a value that is not finite.
+	broken map[series]int
+	// stated is the hour in which each run's allocation was last written, and over when its end arrived.
+	stated, over map[string]time.Time
+	// tagged has the pairs of a job and a device that have a series of their own today.
+	tagged map[jobSeries]bool
+	now    time.Time
+	points []Point
+}
+
+// series is one source's word on one device or rank.
+type series struct {
+	family                    event.Family
+	kind                      event.Type
+	source, node, device, job string
+	attempt, rank             int
+}
+
+type jobSeries struct{ job, node, device string }
+
+// NewScribe starts from the runs that have not ended.
+func NewScribe(cluster string, s Settings, runs []jobs.Run) *Scribe {
+	w := &Scribe{
+		cluster: cluster, settings: s, open: map[series]*rollup{}, broken: map[series]int{},
+		stated: map[string]time.Time{}, over: map[string]time.Time{}, tagged: map[jobSeries]bool{},
+	}
+	for i := range runs {
+		w.timeline.Runs = append(w.timeline.Runs, &runs[i])
+	}
+	w.timeline.Index()
+	return w
+}
+
+// Add takes the next stored event, which it may change.
+func (w *Scribe) Add(e *event.Event) {
+	e.Time, e.Values = cmp.Or(e.Time, e.Arrived), e.Values.Possible()
+	// No delay makes a message seem sent later than it arrived: that clock is ahead.
+	if ahead := e.Sent.Sub(e.Arrived); !e.Sent.IsZero() && ahead > 30*time.Second {
+		e.Time = e.Time.Add(-ahead.Round(time.Second))
+	}
+	switch e.Type {
+	case event.TypeJob:
+		_, changed := w.timeline.Record(e)
+		for _, run := range changed {
+			w.allocate(run, e.Time)
+		}
+	case event.TypeHolding:
+		if run := w.timeline.Hold(e); run != nil {
+			w.allocate(run, e.Time)
+		}
+	case event.TypeDevice:
+		w.addDevice(e)
+	case event.TypeStep, event.TypeHeartbeat:
+		w.addProgress(e)
+	case event.TypeError:
+		w.addOneOff(e)
+	case event.TypeHealth:
+		if e.Status == event.StatusStopped {
+			w.addOneOff(e)
+		}
+	case event.TypeCommand:
+		if e.Command.Action == event.ActionLimit {
+			w.addOneOff(e)
+		}
+	}
+}
+
+func (w *Scribe) addOneOff(e *event.Event) {
+	if point, err := oneOffPoint(w.cluster, e); err == nil {
+		w.points = append(w.points, point)
+	}
+}
+
+func (w *Scribe) allocate(run *jobs.Run, at time.Time) {
+	w.points = append(w.points, allocationPoint(w.cluster, run, at))
+	w.stated[run.Key] = at.Truncate(restate)
+}
+
+func (w *Scribe) ownerOf(run *jobs.Run, at time.Time) owner {
+	if hour := at.Truncate(restate); hour.After(w.stated[run.Key]) {
+		w.allocate(run, at)
+	}
+	return owner{run.Job, run.Account}
+}
+
+func (w *Scribe) addDevice(e *event.Event) {
+	family, gpu := e.Family(), ""
+	_, xid := e.Values.Get(event.GPUXid)
+	_, sxid := e.Values.Get(event.GPUSXid)
+	if xid || sxid || e.Text != "" {
+		w.addOneOff(e)
+		return
+	}
+	if family == "" || family == event.FamilyModel {
+		return
+	}
+	if family == event.FamilyGPU {
+		w.timeline.SeeGPU(e)
+		gpu = e.Device
+	}
+	o := owner{job: e.Job}
+	if e.Job == "" {
+		w.holders = w.timeline.Holders(w.holders[:0], e.Node, gpu, e.Time, e.Time)
+		for _, run := range w.holders {
+			if held := w.ownerOf(run, e.Time); len(w.holders) == 1 {
+				o = held
+			}
+		}
+	} else if run := w.timeline.Find(e.Job, e.Attempt, e.Time); run != nil {
+		o = w.ownerOf(run, e.Time)
+	}
+	w.fold(series{family: family, source: e.Source, node: e.Node, device: e.Device, job: e.Job}, e, o, false)
+}
+
+func (w *Scribe) addProgress(e *event.Event) {
+	o := owner{job: e.Job}
+	if run := w.timeline.Find(e.Job, e.Attempt, e.Time); run != nil {
+		o = w.ownerOf(run, e.Time)
+	}
+	key := series{family: event.FamilyModel, kind: e.Type, source: e.Source, job: e.Job, attempt: e.Attempt, rank: e.Rank}
+	if !isBroken(e) {
+		if len(w.broken) > 0 {
+			delete(w.broken, key)
+		}
+		w.fold(key, e, o, false)
+		return
+	}
+	w.broken[key]++
+	w.fold(key, e, o, w.broken[key] <= brokenSteps)
+}
+
+// fold adds a sample to its series' rollup, and closes that at once if the sample is to stand alone.
+func (w *Scribe) fold(key series, e *event.Event, o owner, alone bool) {
+	r := w.open[key]
+	if r != nil && (alone || !r.takes(e, o)) {
+		w.close(key, r)
+		r = nil
+	}
+	if r == nil {
+		r = &rollup{owner: o, broken: isBroken(e), readings: make([]reading, 0, len(e.Values))}
+		w.open[key] = r
+	}
+	if r.add(e); alone || w.settings.Raw {
+		w.close(key, r)
+	}
+}
+
+// close writes a rollup at the time of its last sample, so two parts of one minute never replace each other.
+func (w *Scribe) close(key series, r *rollup) {
+	delete(w.open, key)
+	e, resolution := &r.newest, Rollups
+	if w.settings.Raw {
+		resolution = Raw
+	}
+	b := newPoint(prefix+string(key.family), w.cluster, e.Time).tag("resolution", resolution).tag("source", e.Source).
+		tag("job", w.jobTag(jobSeries{r.owner.job, key.node, key.device})).tag("account", r.owner.account).
+		text("job_id", r.owner.job).number("samples", float64(r.samples))
+	if key.family == event.FamilyModel {
+		b.SetTime(apart(e.Time, hash(e.Job, e.Attempt, e.Type, e.Step)+uint32(e.Rank)))
+		b.number("attempt", float64(e.Attempt)).number("rank", float64(e.Rank)).text("phase", string(e.Phase)).
+			text("rank_node", e.Node).text("rank_device", e.Device)
+		if e.Type == event.TypeStep {
+			b.number("step", float64(e.Step)).number("planned_steps", float64(e.PlannedSteps))
+		}
+	} else {
+		b.tag("node", e.Node).tag("device", e.Device).text("uuid", e.UUID).text("product", e.Model)
+		if e.Job != "" {
+			b.SetTime(apart(e.Time, hash(e.Job)))
+			b.tag("share", "job").number("attempt", float64(e.Attempt))
+		}
+	}
+	for _, reading := range r.readings {
+		b.number(reading.signal.String(), reading.value)
+	}
+	w.points = append(w.points, b.SortTags())
+}
+
+// jobTag is the job's id, until the day's limit of series is reached.
+func (w *Scribe) jobTag(s jobSeries) string {
+	if s.job == "" || w.tagged[s] {
+		return s.job
+	}
+	if len(w.tagged) >= cmp.Or(w.settings.JobSeriesPerDay, defaultJobSeries) {
+		return fmt.Sprintf("~%d", hash(s.job)%overflowTags)
+	}
+	w.tagged[s] = true
+	return s.job
+}
+
+// Waiting is how many points are finished.
+func (w *Scribe) Waiting() int { return len(w.points) }
+
+// Take returns the finished points, given the time of the last arrival. When that is in a new
+// minute every rollup is closed, and whole says that nothing added so far is still held.
+func (w *Scribe) Take(now time.Time) (points []Point, whole bool) {
+	newMinute := !now.Truncate(time.Minute).Equal(w.now.Truncate(time.Minute))
+	for key, r := range w.open {
+		if newMinute || now.Sub(r.newest.Time.Truncate(time.Minute)) > time.Minute+straggling && now.Sub(r.newest.Arrived) > time.Second {
+			w.close(key, r)
+		}
+	}
+	if !now.Truncate(time.Hour).Equal(w.now.Truncate(time.Hour)) {
+		w.prune(now)
+	}
+	points, w.points, w.now = w.points, nil, now
+	return points, len(w.open) == 0
+}
+
+// prune keeps memory flat, however many jobs come and go.
+func (w *Scribe) prune(now time.Time) {
+	if !w.now.IsZero() && now.YearDay() != w.now.YearDay() {
+		clear(w.tagged)
+	}
+	clear(w.broken)
+	w.timeline.Forget(func(run *jobs.Run) bool {
+		if run.Over() || run.State == "" {
+			w.over[run.Key] = cmp.Or(w.over[run.Key], now)
+			return now.Sub(w.over[run.Key]) > keepRun
+		}
+		return false
+	})
+	forgotten := func(key string, _ time.Time) bool { return w.timeline.Run(key) == nil }
+	maps.DeleteFunc(w.stated, forgotten)
+	maps.DeleteFunc(w.over, forgotten)
+}

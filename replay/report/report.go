@@ -1,0 +1,117 @@
+// Package report sums incidents, and the GPU-hours that they cost, by account, kind and node.
+package report
+
+import (
+	"cmp"
+	"encoding/csv"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// None names the row of incidents with no account, or with no one node as their cause.
+const None = "(none)"
+
+// Row is the sums of one account, kind or node.
+type Row struct {
+	Name string `json:"name,omitempty"`
+	// Incidents includes the FalseAlarms, which lose no GPU-hours.
+	Incidents    int     `json:"incidents"`
+	FalseAlarms  int     `json:"false_alarms"`
+	GPUHoursLost float64 `json:"gpu_hours_lost"`
+}
+
+// Report has its rows the most costly first. An incident counts under each account that it hurt,
+// with that account's own loss, and under the kind and node of its cause.
+type Report struct {
+	From     time.Time `json:"from,omitzero"`
+	To       time.Time `json:"to,omitzero"`
+	Total    Row       `json:"total"`
+	Accounts []Row     `json:"accounts"`
+	Kinds    []Row     `json:"kinds"`
+	Nodes    []Row     `json:"nodes"`
+}
+
+// Sum reports on the incidents of warning and above that opened from from until to. A zero time leaves that end open.
+func Sum(incidents []alerting.Incident, from, to time.Time) Report {
+	total, accounts, kinds, nodes := table{}, table{}, table{}, table{}
+	for n := range incidents {
+		i := &incidents[n]
+		if i.MergedInto != "" || i.Severity == event.Info || i.Opened.Before(from) || !to.IsZero() && !i.Opened.Before(to) {
+			continue
+		}
+		total.add("", i, i.GPUHoursLost)
+		kinds.add(string(i.Cause.Kind), i, i.GPUHoursLost)
+		nodes.add(cmp.Or(i.Cause.Node, None), i, i.GPUHoursLost)
+		lost := map[string]float64{}
+		for _, job := range i.Jobs {
+			lost[cmp.Or(job.Account, None)] += job.GPUHoursLost
+		}
+		if len(lost) == 0 {
+			lost[None] = i.GPUHoursLost
+		}
+		for account, hours := range lost {
+			accounts.add(account, i, hours)
+		}
+	}
+	return Report{From: from, To: to, Total: append(total.rows(), Row{})[0], Accounts: accounts.rows(), Kinds: kinds.rows(), Nodes: nodes.rows()}
+}
+
+type table map[string]Row
+
+func (t table) add(name string, i *alerting.Incident, lost float64) {
+	row := t[name]
+	if row.Name, row.Incidents = name, row.Incidents+1; i.FalseAlarm != nil {
+		row.FalseAlarms++
+	} else {
+		row.GPUHoursLost += lost
+	}
+	t[name] = row
+}
+
+func (t table) rows() []Row {
+	rows := []Row{}
+	for _, row := range t {
+		row.GPUHoursLost = math.Round(row.GPUHoursLost*1000) / 1000
+		rows = append(rows, row)
+	}
+	slices.SortFunc(rows, func(a, b Row) int {
+		return cmp.Or(cmp.Compare(b.GPUHoursLost, a.GPUHoursLost), b.Incidents-a.Incidents, cmp.Compare(a.Name, b.Name))
+	})
+	return rows
+}
+
+// Cells are the report as one table, under its heading.
+func (r Report) Cells() [][]string {
+	cells := [][]string{{"by", "name", "incidents", "false_alarms", "gpu_hours_lost"}}
+	for _, part := range []struct {
+		by   string
+		rows []Row
+	}{{"account", r.Accounts}, {"kind", r.Kinds}, {"node", r.Nodes}, {"total", []Row{r.Total}}} {
+		for _, row := range part.rows {
+			cells = append(cells, []string{
+				part.by, row.Name, strconv.Itoa(row.Incidents), strconv.Itoa(row.FalseAlarms), strconv.FormatFloat(row.GPUHoursLost, 'f', 2, 64),
+			})
+		}
+	}
+	return cells
+}
+
+// WriteCSV puts an apostrophe before any name that a spreadsheet would take for a formula.
+func (r Report) WriteCSV(w io.Writer) error {
+	cells := r.Cells()
+	for _, row := range cells {
+		// A spreadsheet that splits at semicolons or tabs would begin a cell inside the name.
+		name := strings.NewReplacer(";", " ", "\t", " ", "\r", " ", "\n", " ").Replace(row[1])
+		if row[1] = name; strings.IndexAny(strings.TrimSpace(name), "=+-@") == 0 {
+			row[1] = "'" + name
+		}
+	}
+	return csv.NewWriter(w).WriteAll(cells)
+}

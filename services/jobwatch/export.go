@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/replay/recording"
+)
+
+func (a *app) export() *cobra.Command {
+	var output string
+	var anonymous bool
+	var part selection
+	cmd := online(&cobra.Command{
+		Use:   "export INCIDENT -o FILE",
+		Short: "Save an incident's recording, which replay reads",
+		Long: `Save an incident's recording: its events, who owned what, and the settings in force.
+An open incident gives what there is so far. A user's export holds nothing of another account.
+
+With --job, or for an operator --from, it saves what the server's buffer still holds of that.`,
+		Example: `  jobwatch export 7f3a9c21 -o hot-gpu.jwr
+  jobwatch export 7f3a9c21 -o to-share.jwr --anonymous
+  jobwatch export --job 4242 -o 4242.jwr`,
+		Args: needs("one incident's id", 0, 1),
+	}, func(ctx context.Context, c *connection, ids []string) error {
+		if part.incident = cmp.Or(append(ids, "")...); !part.given() {
+			return usagef("export takes an incident's id, --job or --from")
+		}
+		if err := part.check(); err != nil {
+			return err
+		}
+		file, err := part.fetch(ctx, c, anonymous)
+		if err != nil {
+			return err
+		}
+		if r, err := recording.Open(bytes.NewReader(file)); err == nil {
+			a.sayOmitted(output, r.Header)
+		}
+		if output == "-" {
+			_, err = a.stdout.Write(file)
+			return err
+		}
+		return os.WriteFile(output, file, 0o600)
+	})
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the `FILE` to write, or - for standard output")
+	_ = cmd.MarkFlagRequired("output") // The flag exists.
+	cmd.Flags().BoolVar(&anonymous, "anonymous", false, "replace names, and drop addresses, paths and free text")
+	part.flags(cmd)
+	return cmd
+}
+
+// selection is a part of the past: an incident, a job or a time range.
+type selection struct {
+	incident, job string
+	period
+}
+
+func (s *selection) flags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.job, "job", "", "take one `JOB`, with the nodes that it held")
+	s.period.flags(cmd)
+}
+
+func (s *selection) given() bool { return s.incident != "" || s.job != "" || s.period.given() }
+
+func (s *selection) check() error {
+	if s.incident != "" && s.job != "" {
+		return usagef("name an incident or a job, not both")
+	}
+	return s.period.check()
+}
+
+// fetch has no time limit of its own: the server has one.
+func (s *selection) fetch(ctx context.Context, c *connection, anonymous bool) ([]byte, error) {
+	response, err := c.Export(ctx, connect.NewRequest(&v1.ExportRequest{
+		Cluster: c.cluster, Incident: s.incident, Job: s.job, From: s.from.message(), To: s.to.message(), Anonymous: anonymous,
+	}))
+	if err != nil {
+		return nil, err
+	}
+	return response.Msg.Recording, nil
+}
+
+func (a *app) sayOmitted(name string, h recording.Header) {
+	if len(h.Omitted) > 0 {
+		fmt.Fprintln(a.stderr, "jobwatch:", printable(name+" leaves out "+strings.Join(h.Omitted, "; ")))
+	}
+}
+
+// readRecording reads a recording as any other format is read.
+func readRecording(in io.Reader, file ingest.File, sink ingest.Sink) error {
+	r, err := recording.Open(in)
+	if err == nil {
+		err = r.Events(func(events []event.Event) error {
+			for _, e := range events {
+				sink.Emit(e)
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return file.Errorf(0, "%w", err)
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/history"
+	"github.com/jobwatch-hpc/jobwatch/replay"
+	"github.com/jobwatch-hpc/jobwatch/replay/recording"
+	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/services/settings"
+)
+
+// replayFlags say where a replay's events come from, besides files.
+type replayFlags struct {
+	selection
+	remote
+	influxDB            bool
+	prometheus          replay.Prometheus
+	prometheusTokenFile string
+	zone                string
+}
+
+func (f *replayFlags) flags(cmd *cobra.Command) {
+	f.selection.flags(cmd)
+	f.remote.flags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.incident, "incident", "", "take the incident with this `ID`")
+	flags.BoolVar(&f.influxDB, "influxdb", false, "read the InfluxDB of the settings, instead of the server")
+	flags.StringVar(&f.prometheus.URL, "prometheus", "", "read the Prometheus at this `URL`, instead of the server")
+	flags.StringVar(&f.prometheus.Match, "match", "", "label `MATCHERS` for Prometheus, such as cluster=\"a\"")
+	flags.StringVar(&f.prometheusTokenFile, "prometheus-token-file", "", "`FILE` that holds a bearer token for Prometheus")
+	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of times that files give without one, such as Local or Europe/Paris (default UTC)")
+	cmd.MarkFlagsMutuallyExclusive("influxdb", "prometheus")
+}
+
+// material is what a replay runs on.
+type material struct {
+	inputs []replay.Input
+	// recorded are the settings of the first recording.
+	recorded *engine.Settings
+	cluster  string
+	// rolledUp is set when samples may be a minute apart, however often they were taken.
+	rolledUp bool
+	// remarks are said once the inputs have been read.
+	remarks []string
+}
+
+var incidentID = regexp.MustCompile(`^[0-9a-f]{8,}$`)
+
+func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *material, err error) {
+	if len(paths) == 1 && f.incident == "" && incidentID.MatchString(paths[0]) && !exists(paths[0]) {
+		f.incident, paths = paths[0], nil
+	}
+	if a.zone, err = time.LoadLocation(f.zone); err != nil {
+		return nil, usagef("--zone: %w", err)
+	}
+	if err := f.check(); err != nil {
+		return nil, err
+	}
+	m = &material{cluster: cmp.Or(f.cluster, a.settings.Cluster)}
+	for _, path := range paths {
+		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
+			_, err := a.readFile(path, sink)
+			return err
+		})
+		if err := a.noteFile(m, path); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case f.prometheus.URL != "":
+		return m, m.addPrometheus(f)
+	case f.influxDB:
+		return m, m.addHistory(ctx, f, a.settings.InfluxDB)
+	case f.given() && len(paths) > 0:
+		return nil, usagef("files are replayed whole: --incident, --job, --from and --to pick from a server, --influxdb or --prometheus")
+	case f.given():
+		return m, a.addFromServer(ctx, m, f)
+	case len(paths) == 0:
+		return nil, usagef("replay takes one or more files, an incident's id, --job or --from")
+	}
+	return m, nil
+}
+
+// headerBytes is as far into standard input as a recording's header is looked for.
+const headerBytes = 4 << 20
+
+// noteFile takes a recording's settings. A pipe is left alone, because it can be read only once.
+func (a *app) noteFile(m *material, path string) error {
+	if path == "-" {
+		in := bufio.NewReaderSize(a.stdin, headerBytes)
+		a.stdin = in
+		head, _ := in.Peek(headerBytes) // A short input is all there.
+		return a.noteRecording(m, bytes.NewReader(head), "stdin")
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if f, err := os.Open(path); err == nil {
+			defer f.Close()
+			return a.noteRecording(m, f, path)
+		}
+	}
+	return nil
+}
+
+func (a *app) noteRecording(m *material, in io.Reader, name string) error {
+	if r, err := recording.Open(in); err == nil { // Whatever is wrong is said when the file is read.
+		if a.sayOmitted(name, r.Header); m.recorded == nil {
+			m.recorded, m.cluster = &r.Header.Settings, r.Header.Settings.Cluster
+			return settings.CheckRecorded(r.Header.Settings, name)
+		}
+	}
+	return nil
+}
+
+func (a *app) addFromServer(ctx context.Context, m *material, f *replayFlags) error {
+	c, err := f.connect()
+	if err != nil {
+		return err
+	}
+	file, err := f.fetch(ctx, c, false)
+	if err != nil && f.incident != "" {
+		return fmt.Errorf("%s is no file, nor an incident that can be fetched: %w", printable(f.incident), c.explain(err))
+	} else if err != nil {
+		return c.explain(err)
+	}
+	const name = "the server's recording"
+	m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
+		return readRecording(bytes.NewReader(file), ingest.File{Name: name}, sink)
+	})
+	return a.noteRecording(m, bytes.NewReader(file), name)
+}
+
+func (m *material) addPrometheus(f *replayFlags) (err error) {
+	if f.from.IsZero() || f.job != "" || f.incident != "" {
+		return usagef("--prometheus takes --from, and files such as sacct's output for the jobs")
+	}
+	if f.prometheusTokenFile != "" {
+		if f.prometheus.Token, err = auth.ReadSecret(f.prometheusTokenFile); err != nil {
+			return usagef("--prometheus-token-file: %w", err)
+		}
+	}
+	m.inputs = append(m.inputs, f.prometheus.Input(f.from.Time, cmp.Or(f.to.Time, time.Now())))
+	return nil
+}
+
+func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Settings) error {
+	if s.URL == "" {
+		return usagef("--influxdb needs influxdb.url in the settings: name them with --config")
+	}
+	if f.incident == "" && f.job == "" && f.from.IsZero() {
+		return usagef("--influxdb takes an incident's id, --job or --from")
+	}
+	client := history.NewClient(s)
+	q, err := client.Locate(ctx, history.Query{Cluster: m.cluster, From: f.from.Time, To: cmp.Or(f.to.Time, time.Now())}, f.incident, f.job)
+	if err != nil {
+		return err
+	}
+	m.rolledUp = !s.Raw
+	m.inputs = append(m.inputs, func(ctx context.Context, sink ingest.Sink) error {
+		points, err := client.Read(ctx, q, sink)
+		remark := fmt.Sprintf("the resolution of the history: %s, %s", count(points[history.Rollups], "one-minute rollup"), count(points[history.Raw], "raw sample"))
+		if points[history.Rollups] > 0 {
+			remark += "; with rollups, short faults can be missed and detection is later than it was live"
+		}
+		m.remarks = append(m.remarks, remark)
+		return err
+	})
+	return nil
+}
+
+// rolledUpSilence is the shortest silence that means anything between one-minute rollups.
+const rolledUpSilence = 3 * time.Minute
+
+// under returns the engine's settings for this material. Runbooks are linked as a server would link them.
+func (m *material) under(s settings.Settings) engine.Settings {
+	s.PublicURL, s.Cluster = cmp.Or(s.PublicURL, "http://"+s.Server.Listen), m.cluster
+	e := s.Engine()
+	if m.rolledUp {
+		lost, stalled := &e.Detectors.Device.TelemetryLost, &e.Detectors.Job.TrainingStalled
+		lost.MinSilence, stalled.MinSilence = max(lost.MinSilence, rolledUpSilence), max(stalled.MinSilence, rolledUpSilence)
+	}
+	return e
+}
