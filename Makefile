@@ -4,10 +4,19 @@ export JOBWATCH_LAB
 export PATH := $(JOBWATCH_LAB)/tools/bin:$(PATH)
 PYTHON = $(JOBWATCH_LAB)/torch/bin/python
 
-.PHONY: build test test-python bench-sdk lint corpus e2e generate
+# A commit that is not tagged with the release's number is a step towards it.
+RELEASE := $(shell sed -n 's/^version = "\(.*\)"/\1/p' sdk/python/pyproject.toml)
+VERSION ?= $(RELEASE)$(if $(shell git tag --points-at HEAD v$(RELEASE) 2>/dev/null),,-dev.$(shell git rev-list --count HEAD 2>/dev/null || echo 0))
+ARCHES ?= amd64 arm64
+DIST ?= dist
+
+.PHONY: build dist test test-python bench-sdk lint corpus e2e generate
 
 build:
-	CGO_ENABLED=0 go build -o jobwatch ./services/jobwatch
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.release=$(VERSION)" -o jobwatch ./services/jobwatch
+
+dist:
+	VERSION="$(VERSION)" ARCHES="$(ARCHES)" deploy/packaging/build "$(DIST)"
 
 test:
 	go test ./...
