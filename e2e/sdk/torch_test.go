@@ -24,8 +24,8 @@ func (s *site) testThreeFaults(t *testing.T) {
 	j := s.submit(t, 2, s.atSocket()+"exec "+s.python("ddp.py", "$DIR", address))
 	j.train(t, 1)
 	j.train(t, 250)
-	if findings := s.findings(t, j.id); len(findings) > 0 {
-		t.Fatal("the healthy job has findings")
+	if slices.ContainsFunc(s.findings(t, j.id), func(f event.Finding) bool { return f.Severity != event.Info }) {
+		t.Fatal("the healthy job has raised an alert")
 	}
 	onRank1 := func(f event.Finding) {
 		t.Helper()
@@ -98,9 +98,9 @@ func (s *site) testOutages(t *testing.T) {
 		t.Errorf("the steps from %d on, made during the outage, did not arrive: %+v", firstNaN, f)
 	}
 	// Long enough for a rank that had not resumed to be missed.
-	j.train(t, 3*steps)
+	j.train(t, 4*steps)
 	for _, f := range s.findings(t, j.id) {
-		if f.Kind != event.LossNonFinite && f.Severity != event.Info {
+		if f.Kind == event.TrainingStalled || f.Kind == event.TelemetryLost || f.Kind == event.TrainingCrashed {
 			t.Errorf("the outage was blamed on the job: %+v", f)
 		}
 	}

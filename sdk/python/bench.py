@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import torch
 
 import jobwatch
 
-STEP_SECONDS, STEPS, CALLS = 0.05, 200, 2000
+STEP_SECONDS, STEPS, CALLS = 0.05, 400, 2000
 SERVICE = "import sys, fake_service; fake_service.Service().listen(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
 
@@ -28,22 +29,29 @@ def microseconds_a_call(loss):
     return statistics.median(rounds)
 
 
-def seconds_a_step(watched):
-    """The CPU time of every thread in the process, the sender's included."""
-    model, loader = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1)), [torch.ones(4, 8)] * STEPS
-    if watched:
-        run = jobwatch.init()
-        model, loader = run.instrument(model), run.timed(loader)
-    began = time.process_time()
-    for step, batch in enumerate(loader):
-        time.sleep(STEP_SECONDS)
-        loss = model(batch).sum()
-        loss.backward()
-        if watched:
-            run.log(step, loss=loss, grad_norm=loss)
-    if watched:
-        run.finish()
-    return (time.process_time() - began) / STEPS
+def extra_seconds_a_step():
+    """On the training thread, and in the background. Plain and watched steps take turns, so noise hits both."""
+    run = jobwatch.init()
+    plain, watched = (torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1)) for _ in range(2))
+    run.instrument(watched)
+    loader = [torch.ones(4, 8)] * STEPS
+    batches, costs = {plain: iter(loader), watched: iter(run.timed(loader))}, {plain: [], watched: []}
+    for step in range(STEPS):
+        for model in (plain, watched):
+            time.sleep(STEP_SECONDS / 2)
+            began = time.thread_time()
+            loss = model(next(batches[model])).sum()
+            loss.backward()
+            if model is watched:
+                run.log(step, loss=loss, grad_norm=loss)
+            costs[model].append(time.thread_time() - began)
+    background = sum(
+        time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+        for thread in threading.enumerate()
+        if thread.name.startswith("jobwatch")
+    )
+    run.finish()
+    return statistics.median(costs[watched]) - statistics.median(costs[plain]), background / STEPS
 
 
 def main(folder):
@@ -55,8 +63,10 @@ def main(folder):
         service.stdout.readline()
         print(f"run.log with floats:      {microseconds_a_call(2.3):.1f} µs (limit 5)")
         print(f"run.log with CPU tensors: {microseconds_a_call(torch.tensor(2.3)):.1f} µs")
-        extra = statistics.median(seconds_a_step(True) - seconds_a_step(False) for _ in range(3))
-        print(f"everything on:            {extra * 1e6:.0f} µs, {extra / STEP_SECONDS:.2%} of a step (limit 0.5%)")
+        own, background = extra_seconds_a_step()
+        share = (own + background) / STEP_SECONDS
+        print(f"everything on:            {own * 1e6:.0f} µs a step, and {background * 1e6:.0f} µs in the background")
+        print(f"                          {share:.2%} of a 50 ms step (limit 0.5%)")
 
 
 if __name__ == "__main__":

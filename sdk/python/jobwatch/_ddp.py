@@ -19,23 +19,30 @@ from ._run import Run
 from ._steps import ALLREDUCE, OTHER_RANKS
 from ._tensors import CudaMark, Reading
 
-# The hooks must run as they are, even in a model that torch.compile traces.
-_uncompiled = getattr(getattr(torch, "compiler", None), "disable", lambda function: function)
+
+def _uncompiled(hook: Callable[..., None]) -> Callable[..., None]:
+    """Makes a hook run as it is in a model that torch.compile traces. Others are spared the cost of that."""
+    compiler: Any = getattr(torch, "compiler", None)
+    if not hasattr(compiler, "is_compiling"):
+        return hook
+    disabled = compiler.disable(hook)
+    return lambda *args: disabled(*args) if compiler.is_compiling() else hook(*args)
 
 
 def instrument(run: Run, model: Any) -> None:
     parameter = next(model.parameters())
     run._place.ask_torch_for_device(parameter)
-    model.register_forward_hook(_BackwardTimer(run, parameter.device))
+    gpu = parameter.device if parameter.is_cuda else None
+    model.register_forward_hook(_BackwardTimer(run, gpu))
     if hasattr(model, "_sync_buffers"):
-        model._sync_buffers = _BufferTimer(run, parameter.device, model)
+        model._sync_buffers = _BufferTimer(run, gpu, model)
 
 
-def _stopwatch(device: Any) -> Callable[[], Reading]:
+def _stopwatch(gpu: Any) -> Callable[[], Reading]:
     """Starts timing, and returns what stops it. NCCL only queues its work, so a GPU is timed by its own events."""
-    if device.type == "cuda":
-        mark = CudaMark(device)
-        return lambda: functools.partial(mark.seconds_until, CudaMark(device))
+    if gpu is not None:
+        mark = CudaMark(gpu)
+        return lambda: functools.partial(mark.seconds_until, CudaMark(gpu))
     began = time.perf_counter()
     return lambda: time.perf_counter() - began
 
@@ -45,34 +52,34 @@ def _at_end_of_backward(callback: Callable[[], None]) -> None:
 
 
 class _BackwardTimer:
-    def __init__(self, run: Run, device: Any) -> None:
-        self._run, self._device = run, device
+    def __init__(self, run: Run, gpu: Any) -> None:
+        self._steps, self._shield, self._gpu = run._steps, run._warner.shield("time AllReduce"), gpu
         self._queued = False
 
     def _hook_outputs(self, model: Any, _inputs: Any, output: Any) -> None:
         if not (torch.is_grad_enabled() and model.require_backward_grad_sync):
             return
         self._queued = False
-        with self._run._warner.shield("time AllReduce"):
-            for tensor in distributed._find_tensors(output):
-                if tensor.grad_fn is not None:
-                    tensor.register_hook(self._backward_began)
+        with self._shield:
+            for tensor in (output,) if isinstance(output, torch.Tensor) else distributed._find_tensors(output):
+                if (node := tensor.grad_fn) is not None:
+                    node.register_prehook(self._backward_began)
 
     __call__ = _uncompiled(_hook_outputs)
 
-    def _backward_began(self, _gradient: Any) -> None:
+    def _backward_began(self, _gradients: Any) -> None:
         if not self._queued:
             self._queued = True
-            with self._run._warner.shield("time AllReduce"):
+            with self._shield:
                 _at_end_of_backward(self._computed)
 
     def _computed(self) -> None:
-        with self._run._warner.shield("time AllReduce"):
-            _at_end_of_backward(functools.partial(self._reduced, _stopwatch(self._device)))
+        with self._shield:
+            _at_end_of_backward(functools.partial(self._reduced, _stopwatch(self._gpu)))
 
     def _reduced(self, stop: Callable[[], Reading]) -> None:
-        with self._run._warner.shield("time AllReduce"):
-            self._run._steps.waited(ALLREDUCE, stop())
+        with self._shield:
+            self._steps.waited(ALLREDUCE, stop())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copied or saved model gets a hook that does nothing."""
@@ -86,17 +93,18 @@ def _ignore(*_: Any) -> None:
 class _BufferTimer:
     """A model with buffers, such as batch norm's, also waits for rank 0 to broadcast them."""
 
-    def __init__(self, run: Run, device: Any, model: Any) -> None:
-        self._run, self._device, self._model = run, device, model
+    def __init__(self, run: Run, gpu: Any, model: Any) -> None:
+        self._steps, self._shield, self._gpu = run._steps, run._warner.shield("time AllReduce"), gpu
+        self._model = model
 
     def _sync(self) -> None:
         stop = None
-        with self._run._warner.shield("time AllReduce"):
-            stop = _stopwatch(self._device)
+        with self._shield:
+            stop = _stopwatch(self._gpu)
         type(self._model)._sync_buffers(self._model)
         if stop is not None:
-            with self._run._warner.shield("time AllReduce"):
-                self._run._steps.waited(OTHER_RANKS, stop())
+            with self._shield:
+                self._steps.waited(OTHER_RANKS, stop())
 
     __call__ = _uncompiled(_sync)
 

@@ -17,7 +17,8 @@ def capture(value: Any) -> Reading:
     """Keeps a scalar as it is now, and nothing of the graph that made it."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        return _capture_torch(value.detach())
+        plain = type(value) is torch.Tensor and value.is_cpu
+        return float(value.item()) if plain else _capture_torch(value.detach())
     if isinstance(value, (numbers.Number, str)):
         return float(value)  # type: ignore[arg-type]  # A complex number is refused like any other wrong value.
     if type(value).__module__ == "numpy":

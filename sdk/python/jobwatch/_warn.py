@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Iterator
 
 
 class Warner:
@@ -19,12 +18,23 @@ class Warner:
             with contextlib.suppress(Exception):
                 logging.getLogger("jobwatch").warning("jobwatch: %s", text)
 
-    @contextlib.contextmanager
-    def shield(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.failed(doing, error)
-
     def failed(self, doing: str, error: Exception) -> None:
         self.once(doing, f"cannot {doing}: {error}")
+
+    def shield(self, doing: str) -> Shield:
+        return Shield(self, doing)
+
+
+class Shield:
+    """A context in which an exception becomes a warning. It can be used again and again, at little cost."""
+
+    def __init__(self, warner: Warner, doing: str) -> None:
+        self._warner, self._doing = warner, doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        if isinstance(error, Exception):
+            self._warner.failed(self._doing, error)
+        return isinstance(error, Exception)

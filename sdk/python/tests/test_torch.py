@@ -96,6 +96,8 @@ DDP = """
             run.instrument(run.instrument(model))
         if hook == "after":
             model.register_comm_hook(None, own_hook)
+        if hook == "compiled":
+            model = torch.compile(model, backend="eager")
         for step in range(first, first + 5):
             time.sleep(0.4 * rank)
             model.zero_grad()
@@ -111,7 +113,7 @@ DDP = """
     def main(rank):
         torch.distributed.init_process_group("gloo", init_method="file://" + __file__ + "s", rank=rank, world_size=2)
         run = jobwatch.init()
-        cases = [("plain", 0), ("none", 0), ("before", 0), ("after", 0), ("none", 1)]
+        cases = [("plain", 0), ("none", 0), ("before", 0), ("after", 0), ("none", 1), ("compiled", 1)]
         results = [train(run, rank, 5 * i, *case) for i, case in enumerate(cases)]
         run.finish()
         if rank == 0:
@@ -127,9 +129,9 @@ def test_r18_ddp_tells_the_slow_rank_from_the_waiting_one_beside_any_comm_hook(s
     result = script(DDP)
     assert "jobwatch:" not in result.stderr
     calls, gradients = zip(*json.loads(result.stdout))
-    assert calls == (0, 0, 5, 5, 0)
+    assert calls == (0, 0, 5, 5, 0, 0)
     assert gradients[1:4] == pytest.approx([gradients[0]] * 3)
-    for first in (5, 10, 15, 20):
+    for first in (5, 10, 15, 20, 25):
         own = [statistics.median(service.values("compute_seconds", rank)[first + 1 : first + 5]) for rank in (0, 1)]
         assert own[1] > 2 * own[0]
     waits = [statistics.median(service.values("allreduce_seconds", rank)[6:20]) for rank in (0, 1)]

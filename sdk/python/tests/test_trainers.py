@@ -55,6 +55,32 @@ def test_hugging_face_gives_each_steps_loss_with_nan_unfiltered(service, tmp_pat
     assert warnings() == []
 
 
+def test_hugging_face_on_two_ranks_times_allreduce(service, script):
+    result = script("""
+        import os, torch, jobwatch
+        from transformers import Trainer, TrainingArguments
+
+        class Model(torch.nn.Linear):
+            def forward(self, labels):
+                return {"loss": super().forward(labels).sum()}
+
+        def main(rank):
+            os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+            os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
+            torch.distributed.init_process_group("gloo", init_method=f"file://{__file__}s", rank=rank, world_size=2)
+            arguments = TrainingArguments("out", max_steps=4, use_cpu=True, report_to=[], save_strategy="no")
+            trainer = Trainer(Model(1, 1), arguments, train_dataset=[{"labels": torch.ones(1)}] * 64)
+            jobwatch.init().instrument(trainer).train()
+            jobwatch.init().finish()
+
+        torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+    """)
+    assert "jobwatch:" not in result.stderr
+    for rank in (0, 1):
+        for name in ("allreduce_seconds", "compute_seconds"):
+            assert [seconds is not None for seconds in service.values(name, rank)] == [False, True, True, True]
+
+
 @pytest.mark.parametrize(("package", "distributed"), [("lightning", True), ("pytorch_lightning", False)])
 def test_lightning_gives_each_optimizer_steps_loss(service, tmp_path, warnings, request, package, distributed):
     lightning = importlib.import_module(package)
