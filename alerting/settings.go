@@ -9,6 +9,7 @@ import (
 
 // Settings say who is told, and how often. They are top-level keys.
 type Settings struct {
+	// Operators hear of faults in the cluster itself.
 	Operators Contact `yaml:"operators"`
 	// Accounts are keyed by name, or by a pattern such as "bio-*".
 	Accounts map[string]Contact `yaml:"accounts"`
@@ -63,8 +64,11 @@ func (s Site) Runbook(kind event.Kind) string {
 
 // Contact is where a person or a team is told, and of what.
 type Contact struct {
-	Email   List `yaml:"email"`
-	Slack   List `yaml:"slack"`
+	// Email lists mail addresses.
+	Email List `yaml:"email"`
+	// Slack lists channels, such as "#hpc-oncall".
+	Slack List `yaml:"slack"`
+	// Webhook lists names under webhooks.
 	Webhook List `yaml:"webhook"`
 	// Severity is the least that they hear of, by default warning.
 	Severity event.Severity `yaml:"severity"`

@@ -37,7 +37,7 @@ var formats = map[string]format{FormatJSON: jsonBody, FormatSlack: slackBody, Fo
 
 // Settings describe one endpoint under "webhooks".
 type Settings struct {
-	// Format is json (the default), slack or alertmanager.
+	// Format is one of json (the default), slack or alertmanager.
 	Format string `yaml:"format"`
 	// URL is the endpoint. For Alertmanager it is the base address.
 	URL string `yaml:"url"`

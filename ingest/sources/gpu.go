@@ -23,7 +23,7 @@ type GPUSettings struct {
 	AMDExporter string `yaml:"amd_exporter"`
 	// NvidiaSMI is the program's path. It reads the GPUs where no exporter does, and lists their processes.
 	NvidiaSMI string `yaml:"nvidia_smi"`
-	// GPUProcesses, when "off", keeps jobwatch from learning who holds a GPU from the processes on it.
+	// GPUProcesses is on (the default) or off. It learns who holds a GPU from the processes on it.
 	GPUProcesses string `yaml:"gpu_processes"`
 	// KernelLog is the log to follow for Xids. The default is /dev/kmsg.
 	KernelLog string `yaml:"kernel_log"`

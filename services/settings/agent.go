@@ -22,9 +22,9 @@ type Agent struct {
 	CAFile string `yaml:"ca_file"`
 	// Node is this node's name in the scheduler, by default the host's short name.
 	Node string `yaml:"node"`
-	// DataDir holds the node's credential and its spool.
+	// DataDir holds the node's credential and its spool. The default is /var/lib/jobwatch-agent/NODE, or the user's cache.
 	DataDir string `yaml:"data_dir"`
-	// Socket is the path of the socket for the SDKs and the commands, or "off".
+	// Socket is the path of the socket for the SDKs and the commands, or off. The default is /run/jobwatch/agent.sock.
 	Socket string `yaml:"socket"`
 	// Interval is the time between samples.
 	Interval time.Duration `yaml:"interval"`

@@ -14,7 +14,7 @@ import (
 type Server struct {
 	// Listen is the address of the API, the pages and the nodes' connections.
 	Listen string `yaml:"listen"`
-	// DataDir holds the embedded server's data, the operator's token and the self-signed certificate.
+	// DataDir holds the embedded server's data, the operator's token and the self-signed certificate. The default is ./jobwatch-data.
 	DataDir string `yaml:"data_dir"`
 	// TLS is used beyond loopback, with a self-signed certificate unless one is named.
 	TLS bus.TLS `yaml:"tls"`

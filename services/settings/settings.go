@@ -35,7 +35,7 @@ type Settings struct {
 
 // Log says what goes to standard error.
 type Log struct {
-	// Level is debug, info, warn or error.
+	// Level is the least that is logged: debug, info (the default for serve and agent), warn or error.
 	Level *zapcore.Level `yaml:"level"`
 	// JSON writes one object a line.
 	JSON bool `yaml:"json"`
