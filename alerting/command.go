@@ -55,7 +55,7 @@ type Amendment struct {
 // Mark records an acknowledgement or a false alarm. It returns an amendment if the incident is no longer held.
 func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	c := e.Command
-	mark := Mark{Action: c.Action, By: c.By, Operator: c.Operator, At: e.Time.UTC(), Note: plain(c.Note, maxSummaryBytes)}
+	mark := Mark{Action: c.Action, By: c.By, Job: e.Job, Operator: c.Operator, At: e.Time.UTC(), Note: plain(c.Note, maxSummaryBytes)}
 	if mark.At.IsZero() {
 		mark.At = now
 	}

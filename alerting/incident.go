@@ -121,6 +121,8 @@ type Mark struct {
 	By       string       `json:"by,omitempty"`
 	At       time.Time    `json:"at"`
 	Note     string       `json:"note,omitempty"`
+	// Job is one that they speak for, when they came by a link and By is no user's name.
+	Job string `json:"job,omitempty"`
 }
 
 // The statuses of what was sent to a recipient.

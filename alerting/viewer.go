@@ -118,7 +118,7 @@ func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark
 		if mark.Action != action {
 			continue
 		}
-		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return whole.speaksFor(mark.By, job) })
+		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == mark.Job || whole.speaksFor(mark.By, job) })
 		switch {
 		case mark.Operator, v.Operator && (action == event.ActionFalseAlarm || !whole.Infrastructure), !v.Operator && (mine || mark.By == v.User):
 			return &mark

@@ -162,6 +162,9 @@ func (l *Library) Names() []string { return slices.Sorted(maps.Keys(l.pages)) }
 // Title is a page's first heading.
 func (l *Library) Title(name string) string { return l.pages[name].title }
 
+// Link is the address of the site's own page on a kind, if it has one.
+func (l *Library) Link(name string) string { return l.links[event.Kind(name)] }
+
 // Markdown returns a page as it was written.
 func (l *Library) Markdown(name string) (string, bool) {
 	p, ok := l.pages[name]

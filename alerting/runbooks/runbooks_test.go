@@ -1,8 +1,6 @@
 package runbooks_test
 
 import (
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -72,28 +70,13 @@ func TestBadSettings(t *testing.T) {
 	}
 }
 
-func TestHandler(t *testing.T) {
+func TestPagesHoldNoScript(t *testing.T) {
 	library := load(t, map[string]string{"odd.md": "# <i>Odd\n\n<script>alert(1)</script>\n\n[a](javascript:alert(1))"})
-	for _, c := range []struct {
-		method, path string
-		status       int
-		want         string
-	}{
-		{"GET", "/runbooks/gpu_fault", http.StatusOK, "<td>The GPU fell off the bus</td>"},
-		{"GET", "/runbooks/gpu_idle", http.StatusOK, "https://wiki.example.org/idle"},
-		{"GET", "/runbooks/", http.StatusOK, `href="./straggler"`},
-		{"GET", "/runbooks/odd", http.StatusOK, "&lt;i&gt;Odd"},
-		{"GET", "/runbooks/../runbooks.go", http.StatusNotFound, "no such runbook"},
-		{"POST", "/runbooks/odd", http.StatusMethodNotAllowed, "only be read"},
-	} {
-		w := httptest.NewRecorder()
-		library.ServeHTTP(w, httptest.NewRequest(c.method, c.path, nil))
-		if w.Code != c.status {
-			t.Errorf("%s %s: status %d, want %d", c.method, c.path, w.Code, c.status)
-		}
-		mt.Contains(t, w.Body.String(), c.want)
-		mt.Lacks(t, w.Body.String(), "<script", "javascript:", "<i>")
-	}
+	table, _ := library.HTML("gpu_fault")
+	odd, _ := library.HTML("odd")
+	mt.Contains(t, string(table), "<td>The GPU fell off the bus</td>")
+	mt.Contains(t, library.Link("gpu_idle"), "https://wiki.example.org/idle")
+	mt.Lacks(t, string(odd), "<script", "javascript:", "<i>")
 }
 
 func FuzzPage(f *testing.F) {

@@ -81,10 +81,14 @@ func (s *Session) mark(ctx context.Context, action event.Action, id, note string
 	if err != nil {
 		return err
 	}
+	var job string
+	if len(s.caller.Runs) > 0 {
+		job = view.Jobs[0].Job
+	}
 	return s.change(ctx, func() bool {
 		current, _ := s.Incident(view.ID)
 		return marked(current)
-	}, s.command("", event.Command{Action: action, Incident: view.ID, Note: note}))
+	}, s.command(job, event.Command{Action: action, Incident: view.ID, Note: note}))
 }
 
 func checkNote(note string) error {

@@ -22,7 +22,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
-// Mount puts the API and the runbooks on a starting server, lets its nodes in, and writes the first operator's token.
+// Mount puts the API on a starting server, lets its nodes in, and writes the first operator's token.
 func Mount(ctx context.Context, service *server.Service, version string) (*API, error) {
 	a, err := open(ctx, service, version)
 	if err != nil {
@@ -37,7 +37,6 @@ func Mount(ctx context.Context, service *server.Service, version string) (*API, 
 	for pattern, handler := range a.routes(a.Identify) {
 		service.Mux.Handle(pattern, handler)
 	}
-	service.Mux.HandleFunc("GET /runbooks/", func(w http.ResponseWriter, r *http.Request) { service.Runbooks().ServeHTTP(w, r) })
 	service.Bus.SetAuthenticator(func(token string) (bus.NodeIdentity, error) {
 		caller, err := a.authenticate(ctx, token)
 		if err == nil && !caller.IsNode() {

@@ -135,6 +135,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{sites + "Export", job, "recording", ok, ok, missing, denied},
 		{sites + "Export", `{}`, "recording", ok, denied, denied, denied},
 		{tokens + "CreateToken", `{"user":"ann"}`, "jw_", ok, denied, denied, denied},
+		{tokens + "CreateSignInLink", `{}`, "/signin?ticket=", ok, ok, ok, denied},
 		{tokens + "ListTokens", `{}`, `"ann"`, ok, ok, blind, denied},
 		{tokens + "RevokeToken", spareToken, "", ok, ok, missing, denied},
 		{tokens + "Join", `{"node":"n09"}`, "jw_", ok, denied, denied, blind},

@@ -63,14 +63,19 @@ type Grant struct {
 
 // Tokens are those of one installation. Every server sees the same.
 type Tokens struct {
-	kv  *bus.KV[Token]
-	now func() time.Time
+	kv     *bus.KV[Token]
+	passes *bus.KV[pass]
+	now    func() time.Time
 }
 
 // OpenTokens opens the installation's tokens.
 func OpenTokens(ctx context.Context, b *bus.Bus, now func() time.Time) (*Tokens, error) {
 	kv, err := bus.OpenKV[Token](ctx, b, bus.Bucket{Name: "tokens"})
-	return &Tokens{kv: kv, now: now}, err
+	if err != nil {
+		return nil, err
+	}
+	passes, err := bus.OpenKV[pass](ctx, b, bus.Bucket{Name: "sign-ins", TTL: SessionLifetime, MaxBytes: maxPassBytes})
+	return &Tokens{kv: kv, passes: passes, now: now}, err
 }
 
 // Issue returns a new token's secret, which cannot be had again.
@@ -94,7 +99,7 @@ func (t *Tokens) Issue(ctx context.Context, g Grant) (string, Token, error) {
 
 // Check returns the holder of a secret. An error that is not ErrRefused is the store's.
 func (t *Tokens) Check(ctx context.Context, secret string) (Caller, error) {
-	id, _, _ := strings.Cut(strings.TrimPrefix(secret, prefix), "_")
+	id := idOf(secret)
 	if len(id) != 2*idBytes {
 		return Caller{}, errUnknown
 	}
@@ -139,6 +144,11 @@ func (t *Tokens) put(ctx context.Context, token Token) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	return t.kv.Put(ctx, token.ID, token)
+}
+
+func idOf(secret string) string {
+	id, _, _ := strings.Cut(strings.TrimPrefix(secret, prefix), "_")
+	return id
 }
 
 func hash(secret string) []byte {

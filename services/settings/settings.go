@@ -28,6 +28,7 @@ type Settings struct {
 	Sources   sources.Settings   `yaml:"sources"`
 	Server    Server             `yaml:",inline"`
 	API       API                `yaml:"api"`
+	Web       Web                `yaml:"web"`
 	Agent     Agent              `yaml:"agent"`
 	Log       Log                `yaml:"log"`
 	InfluxDB  history.Settings   `yaml:"influxdb"`
@@ -44,7 +45,7 @@ type Log struct {
 // Default returns the settings of a site that has set nothing.
 func Default() Settings {
 	return Settings{
-		Server: defaultServer(), API: defaultAPI(), Agent: defaultAgent(),
+		Server: defaultServer(), API: defaultAPI(), Web: defaultWeb(), Agent: defaultAgent(),
 		Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings(),
 	}
 }

@@ -560,6 +560,86 @@ func (x *JoinResponse) GetLogin() bool {
 	return false
 }
 
+type CreateSignInLinkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSignInLinkRequest) Reset() {
+	*x = CreateSignInLinkRequest{}
+	mi := &file_jobwatch_v1_token_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSignInLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSignInLinkRequest) ProtoMessage() {}
+
+func (x *CreateSignInLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_token_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSignInLinkRequest.ProtoReflect.Descriptor instead.
+func (*CreateSignInLinkRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_token_proto_rawDescGZIP(), []int{9}
+}
+
+type CreateSignInLinkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSignInLinkResponse) Reset() {
+	*x = CreateSignInLinkResponse{}
+	mi := &file_jobwatch_v1_token_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSignInLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSignInLinkResponse) ProtoMessage() {}
+
+func (x *CreateSignInLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_token_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSignInLinkResponse.ProtoReflect.Descriptor instead.
+func (*CreateSignInLinkResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_token_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CreateSignInLinkResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
 var File_jobwatch_v1_token_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_token_proto_rawDesc = "" +
@@ -600,13 +680,17 @@ const file_jobwatch_v1_token_proto_rawDesc = "" +
 	"\x06secret\x18\x01 \x01(\tR\x06secret\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x14\n" +
-	"\x05login\x18\x04 \x01(\bR\x05login2\xbe\x02\n" +
+	"\x05login\x18\x04 \x01(\bR\x05login\"\x19\n" +
+	"\x17CreateSignInLinkRequest\",\n" +
+	"\x18CreateSignInLinkResponse\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url2\x9f\x03\n" +
 	"\fTokenService\x12P\n" +
 	"\vCreateToken\x12\x1f.jobwatch.v1.CreateTokenRequest\x1a .jobwatch.v1.CreateTokenResponse\x12M\n" +
 	"\n" +
 	"ListTokens\x12\x1e.jobwatch.v1.ListTokensRequest\x1a\x1f.jobwatch.v1.ListTokensResponse\x12P\n" +
 	"\vRevokeToken\x12\x1f.jobwatch.v1.RevokeTokenRequest\x1a .jobwatch.v1.RevokeTokenResponse\x12;\n" +
-	"\x04Join\x12\x18.jobwatch.v1.JoinRequest\x1a\x19.jobwatch.v1.JoinResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
+	"\x04Join\x12\x18.jobwatch.v1.JoinRequest\x1a\x19.jobwatch.v1.JoinResponse\x12_\n" +
+	"\x10CreateSignInLink\x12$.jobwatch.v1.CreateSignInLinkRequest\x1a%.jobwatch.v1.CreateSignInLinkResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
 var (
 	file_jobwatch_v1_token_proto_rawDescOnce sync.Once
@@ -620,37 +704,41 @@ func file_jobwatch_v1_token_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_token_proto_rawDescData
 }
 
-var file_jobwatch_v1_token_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_jobwatch_v1_token_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_jobwatch_v1_token_proto_goTypes = []any{
-	(*Token)(nil),                 // 0: jobwatch.v1.Token
-	(*CreateTokenRequest)(nil),    // 1: jobwatch.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 2: jobwatch.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 3: jobwatch.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 4: jobwatch.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 5: jobwatch.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 6: jobwatch.v1.RevokeTokenResponse
-	(*JoinRequest)(nil),           // 7: jobwatch.v1.JoinRequest
-	(*JoinResponse)(nil),          // 8: jobwatch.v1.JoinResponse
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*Token)(nil),                    // 0: jobwatch.v1.Token
+	(*CreateTokenRequest)(nil),       // 1: jobwatch.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),      // 2: jobwatch.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 3: jobwatch.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 4: jobwatch.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 5: jobwatch.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 6: jobwatch.v1.RevokeTokenResponse
+	(*JoinRequest)(nil),              // 7: jobwatch.v1.JoinRequest
+	(*JoinResponse)(nil),             // 8: jobwatch.v1.JoinResponse
+	(*CreateSignInLinkRequest)(nil),  // 9: jobwatch.v1.CreateSignInLinkRequest
+	(*CreateSignInLinkResponse)(nil), // 10: jobwatch.v1.CreateSignInLinkResponse
+	(*timestamppb.Timestamp)(nil),    // 11: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 12: google.protobuf.Duration
 }
 var file_jobwatch_v1_token_proto_depIdxs = []int32{
-	9,  // 0: jobwatch.v1.Token.created:type_name -> google.protobuf.Timestamp
-	9,  // 1: jobwatch.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	9,  // 2: jobwatch.v1.Token.revoked:type_name -> google.protobuf.Timestamp
-	10, // 3: jobwatch.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
+	11, // 0: jobwatch.v1.Token.created:type_name -> google.protobuf.Timestamp
+	11, // 1: jobwatch.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	11, // 2: jobwatch.v1.Token.revoked:type_name -> google.protobuf.Timestamp
+	12, // 3: jobwatch.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
 	0,  // 4: jobwatch.v1.CreateTokenResponse.token:type_name -> jobwatch.v1.Token
 	0,  // 5: jobwatch.v1.ListTokensResponse.tokens:type_name -> jobwatch.v1.Token
 	1,  // 6: jobwatch.v1.TokenService.CreateToken:input_type -> jobwatch.v1.CreateTokenRequest
 	3,  // 7: jobwatch.v1.TokenService.ListTokens:input_type -> jobwatch.v1.ListTokensRequest
 	5,  // 8: jobwatch.v1.TokenService.RevokeToken:input_type -> jobwatch.v1.RevokeTokenRequest
 	7,  // 9: jobwatch.v1.TokenService.Join:input_type -> jobwatch.v1.JoinRequest
-	2,  // 10: jobwatch.v1.TokenService.CreateToken:output_type -> jobwatch.v1.CreateTokenResponse
-	4,  // 11: jobwatch.v1.TokenService.ListTokens:output_type -> jobwatch.v1.ListTokensResponse
-	6,  // 12: jobwatch.v1.TokenService.RevokeToken:output_type -> jobwatch.v1.RevokeTokenResponse
-	8,  // 13: jobwatch.v1.TokenService.Join:output_type -> jobwatch.v1.JoinResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
+	9,  // 10: jobwatch.v1.TokenService.CreateSignInLink:input_type -> jobwatch.v1.CreateSignInLinkRequest
+	2,  // 11: jobwatch.v1.TokenService.CreateToken:output_type -> jobwatch.v1.CreateTokenResponse
+	4,  // 12: jobwatch.v1.TokenService.ListTokens:output_type -> jobwatch.v1.ListTokensResponse
+	6,  // 13: jobwatch.v1.TokenService.RevokeToken:output_type -> jobwatch.v1.RevokeTokenResponse
+	8,  // 14: jobwatch.v1.TokenService.Join:output_type -> jobwatch.v1.JoinResponse
+	10, // 15: jobwatch.v1.TokenService.CreateSignInLink:output_type -> jobwatch.v1.CreateSignInLinkResponse
+	11, // [11:16] is the sub-list for method output_type
+	6,  // [6:11] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
@@ -667,7 +755,7 @@ func file_jobwatch_v1_token_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_token_proto_rawDesc), len(file_jobwatch_v1_token_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -43,6 +43,9 @@ const (
 	TokenServiceRevokeTokenProcedure = "/jobwatch.v1.TokenService/RevokeToken"
 	// TokenServiceJoinProcedure is the fully-qualified name of the TokenService's Join RPC.
 	TokenServiceJoinProcedure = "/jobwatch.v1.TokenService/Join"
+	// TokenServiceCreateSignInLinkProcedure is the fully-qualified name of the TokenService's
+	// CreateSignInLink RPC.
+	TokenServiceCreateSignInLinkProcedure = "/jobwatch.v1.TokenService/CreateSignInLink"
 )
 
 // TokenServiceClient is a client for the jobwatch.v1.TokenService service.
@@ -55,6 +58,8 @@ type TokenServiceClient interface {
 	RevokeToken(context.Context, *connect.Request[v1.RevokeTokenRequest]) (*connect.Response[v1.RevokeTokenResponse], error)
 	// Join trades a join token or an operator's for a node's own. A node's token only learns its name.
 	Join(context.Context, *connect.Request[v1.JoinRequest]) (*connect.Response[v1.JoinResponse], error)
+	// CreateSignInLink returns a link that signs one browser in to the pages as the caller, once.
+	CreateSignInLink(context.Context, *connect.Request[v1.CreateSignInLinkRequest]) (*connect.Response[v1.CreateSignInLinkResponse], error)
 }
 
 // NewTokenServiceClient constructs a client for the jobwatch.v1.TokenService service. By default,
@@ -92,15 +97,22 @@ func NewTokenServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(tokenServiceMethods.ByName("Join")),
 			connect.WithClientOptions(opts...),
 		),
+		createSignInLink: connect.NewClient[v1.CreateSignInLinkRequest, v1.CreateSignInLinkResponse](
+			httpClient,
+			baseURL+TokenServiceCreateSignInLinkProcedure,
+			connect.WithSchema(tokenServiceMethods.ByName("CreateSignInLink")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // tokenServiceClient implements TokenServiceClient.
 type tokenServiceClient struct {
-	createToken *connect.Client[v1.CreateTokenRequest, v1.CreateTokenResponse]
-	listTokens  *connect.Client[v1.ListTokensRequest, v1.ListTokensResponse]
-	revokeToken *connect.Client[v1.RevokeTokenRequest, v1.RevokeTokenResponse]
-	join        *connect.Client[v1.JoinRequest, v1.JoinResponse]
+	createToken      *connect.Client[v1.CreateTokenRequest, v1.CreateTokenResponse]
+	listTokens       *connect.Client[v1.ListTokensRequest, v1.ListTokensResponse]
+	revokeToken      *connect.Client[v1.RevokeTokenRequest, v1.RevokeTokenResponse]
+	join             *connect.Client[v1.JoinRequest, v1.JoinResponse]
+	createSignInLink *connect.Client[v1.CreateSignInLinkRequest, v1.CreateSignInLinkResponse]
 }
 
 // CreateToken calls jobwatch.v1.TokenService.CreateToken.
@@ -123,6 +135,11 @@ func (c *tokenServiceClient) Join(ctx context.Context, req *connect.Request[v1.J
 	return c.join.CallUnary(ctx, req)
 }
 
+// CreateSignInLink calls jobwatch.v1.TokenService.CreateSignInLink.
+func (c *tokenServiceClient) CreateSignInLink(ctx context.Context, req *connect.Request[v1.CreateSignInLinkRequest]) (*connect.Response[v1.CreateSignInLinkResponse], error) {
+	return c.createSignInLink.CallUnary(ctx, req)
+}
+
 // TokenServiceHandler is an implementation of the jobwatch.v1.TokenService service.
 type TokenServiceHandler interface {
 	// CreateToken issues a token. An operator may issue any; a user at a login node's socket, only their own.
@@ -133,6 +150,8 @@ type TokenServiceHandler interface {
 	RevokeToken(context.Context, *connect.Request[v1.RevokeTokenRequest]) (*connect.Response[v1.RevokeTokenResponse], error)
 	// Join trades a join token or an operator's for a node's own. A node's token only learns its name.
 	Join(context.Context, *connect.Request[v1.JoinRequest]) (*connect.Response[v1.JoinResponse], error)
+	// CreateSignInLink returns a link that signs one browser in to the pages as the caller, once.
+	CreateSignInLink(context.Context, *connect.Request[v1.CreateSignInLinkRequest]) (*connect.Response[v1.CreateSignInLinkResponse], error)
 }
 
 // NewTokenServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -166,6 +185,12 @@ func NewTokenServiceHandler(svc TokenServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(tokenServiceMethods.ByName("Join")),
 		connect.WithHandlerOptions(opts...),
 	)
+	tokenServiceCreateSignInLinkHandler := connect.NewUnaryHandler(
+		TokenServiceCreateSignInLinkProcedure,
+		svc.CreateSignInLink,
+		connect.WithSchema(tokenServiceMethods.ByName("CreateSignInLink")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/jobwatch.v1.TokenService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case TokenServiceCreateTokenProcedure:
@@ -176,6 +201,8 @@ func NewTokenServiceHandler(svc TokenServiceHandler, opts ...connect.HandlerOpti
 			tokenServiceRevokeTokenHandler.ServeHTTP(w, r)
 		case TokenServiceJoinProcedure:
 			tokenServiceJoinHandler.ServeHTTP(w, r)
+		case TokenServiceCreateSignInLinkProcedure:
+			tokenServiceCreateSignInLinkHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -199,4 +226,8 @@ func (UnimplementedTokenServiceHandler) RevokeToken(context.Context, *connect.Re
 
 func (UnimplementedTokenServiceHandler) Join(context.Context, *connect.Request[v1.JoinRequest]) (*connect.Response[v1.JoinResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.TokenService.Join is not implemented"))
+}
+
+func (UnimplementedTokenServiceHandler) CreateSignInLink(context.Context, *connect.Request[v1.CreateSignInLinkRequest]) (*connect.Response[v1.CreateSignInLinkResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.TokenService.CreateSignInLink is not implemented"))
 }

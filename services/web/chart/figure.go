@@ -1,0 +1,236 @@
+package chart
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// maxLines is how many series of each sort, in focus and not, a panel draws.
+const maxLines = 8
+
+// Figure is panels on one axis. It has none when the events held nothing to show.
+type Figure struct {
+	Panels []Panel
+	Ticks  []Tick
+	// Marks are the onset, the detection and the end, where they apply.
+	Marks []Mark
+	Ranks []Rank
+	// Heard has the families that gave a sample to any panel.
+	Heard map[event.Family]bool
+	// Axis says what the ticks count.
+	Axis string
+
+	from, to float64
+}
+
+// Tick is a label at a place on an axis, from 0 to 100.
+type Tick struct {
+	At    float64
+	Label string
+}
+
+// Mark is a moment that matters. Its Name is also its class in a page.
+type Mark struct {
+	Name, Label string
+	x           float64
+}
+
+// Panel is the chart of one signal.
+type Panel struct {
+	Role, Title, Unit string
+	// Subject names the series in focus, and Others those drawn for comparison.
+	Subject, Others string
+	// Usual is the range before the onset, in words, and Reading the value that is furthest from it.
+	Usual, Reading string
+	// NotFinite is set when some values were NaN or infinite.
+	NotFinite bool
+	// Ticks are placed from the top.
+	Ticks []Tick
+
+	lines                        []line
+	low, high, usualLow, usualUp float64
+}
+
+type line struct {
+	name   string
+	focus  bool
+	points []point
+	middle float64
+}
+
+// Figure lays out what has been gathered, in at most so many panels.
+func (c *Collector) Figure(maxPanels int) Figure {
+	f := Figure{Heard: map[event.Family]bool{}}
+	if c.ranks != nil {
+		f.Ranks = c.ranks.list()
+	}
+	f.from, f.to = c.window()
+	for _, g := range c.panels {
+		if len(g.series) > 0 {
+			f.Heard[g.signal.Family()] = true
+		}
+		if p, ok := g.panel(f.from, c.onset); ok {
+			f.Panels = append(f.Panels, p)
+		}
+	}
+	if len(f.Panels) == 0 {
+		return f
+	}
+	// Each role keeps its first panel for as long as any has a second.
+	for i := len(f.Panels) - 1; i > 0 && len(f.Panels) > maxPanels; i-- {
+		if f.Panels[i].Role == f.Panels[i-1].Role && (f.Panels[i].Role != "Symptom" || f.Panels[0].Role != f.Panels[1].Role) {
+			f.Panels = slices.Delete(f.Panels, i, i+1)
+		}
+	}
+	f.Panels = f.Panels[:min(len(f.Panels), maxPanels)]
+	axis := timeAxis
+	if c.bySteps {
+		axis = stepAxis
+	}
+	var label func(float64) string
+	f.Axis, f.Ticks, label = axis(f.from, f.to)
+	for _, m := range []Mark{{Name: "onset", x: c.onset}, {Name: "detected", x: c.detected}, {Name: "ended", x: c.ended}} {
+		if !math.IsNaN(m.x) {
+			m.Label = label(m.x)
+			f.Marks = append(f.Marks, m)
+		}
+	}
+	return f
+}
+
+// window covers the data and the marks, with no more of the calm before than leaves the fault easy to see.
+func (c *Collector) window() (from, to float64) {
+	from, to = math.Inf(1), math.Inf(-1)
+	for _, g := range c.panels {
+		for _, s := range g.series {
+			if points := s.points(false); len(points) > 0 {
+				from, to = min(from, points[0].x), max(to, points[len(points)-1].x)
+			}
+		}
+	}
+	for _, x := range []float64{c.onset, c.detected, c.ended} {
+		if !math.IsNaN(x) {
+			from, to = min(from, x), max(to, x)
+		}
+	}
+	if !math.IsNaN(c.onset) && !c.bySteps {
+		from = max(from, c.onset-max(2*(to-c.onset), 300))
+	}
+	return from, to + max((to-from)/50, 1)
+}
+
+func (g *gatherer) panel(from, onset float64) (Panel, bool) {
+	p := Panel{Role: g.role, Title: g.measure.title, Unit: g.measure.unit}
+	var focused, others []line
+	var before, after []point
+	for _, name := range slices.Sorted(maps.Keys(g.series)) {
+		s := g.series[name]
+		points := slices.DeleteFunc(s.points(g.measure.peak), func(p point) bool { return p.x < from })
+		if l := (line{name, s.focus, points, quantile(finite(points), 0.5)}); len(points) > 0 && s.focus {
+			focused = append(focused, l)
+		} else if len(points) > 0 {
+			others = append(others, l)
+		}
+	}
+	if len(focused) == 0 {
+		focused, others = others, nil
+	}
+	if len(focused) == 0 {
+		return p, false
+	}
+	p.Subject, p.Others = g.name(focused, ""), g.name(others, "other ")
+	p.lines = append(extremes(others), extremes(focused)...)
+	p.low, p.high = math.Inf(1), math.Inf(-1)
+	for i := range p.lines {
+		l := &p.lines[i]
+		l.focus = l.focus || len(others) == 0
+		values := finite(l.points)
+		if p.NotFinite = p.NotFinite || len(values) < len(l.points); len(values) > 0 {
+			p.low, p.high = min(p.low, values[0]), max(p.high, values[len(values)-1])
+		}
+		if l.focus {
+			split, _ := slices.BinarySearchFunc(l.points, onset, func(p point, x float64) int { return cmp.Compare(p.x, x) })
+			before, after = append(before, l.points[:split]...), append(after, l.points[split:]...)
+		}
+	}
+	if g.signal != progress && !math.IsNaN(onset) {
+		p.compare(finite(before), finite(after), g.usual)
+	}
+	p.scale(g.signal == progress)
+	return p, true
+}
+
+func (g *gatherer) name(lines []line, adjective string) string {
+	switch {
+	case len(lines) == 0:
+		return ""
+	case len(lines) == 1:
+		return lines[0].name
+	case len(lines) > maxLines:
+		return fmt.Sprintf("%d of %d %s%s", maxLines, len(lines), adjective, g.noun)
+	}
+	return fmt.Sprintf("%d %s%s", len(lines), adjective, g.noun)
+}
+
+// extremes keeps the lowest and the highest of many lines, between which the rest lie.
+func extremes(lines []line) []line {
+	if len(lines) <= maxLines {
+		return lines
+	}
+	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.middle, b.middle) })
+	return slices.Delete(lines, maxLines/2, len(lines)-maxLines/2)
+}
+
+// compare sets the usual range from the values before the onset, or else from the detector's figure.
+func (p *Panel) compare(before, after []float64, usual float64) {
+	switch {
+	case len(before) >= 3:
+		p.usualLow, p.usualUp = quantile(before, 0.05), quantile(before, 0.95)
+	case usual != 0:
+		p.usualLow, p.usualUp = usual, usual
+		p.low, p.high = min(p.low, usual), max(p.high, usual)
+	default:
+		return
+	}
+	if p.Usual = Number(p.usualLow); p.Usual != Number(p.usualUp) {
+		p.Usual += "–" + Number(p.usualUp)
+	}
+	lowest, highest := quantile(after, 0), quantile(after, 1)
+	switch under, over, noise := p.usualLow-lowest, highest-p.usualUp, p.usualUp-p.usualLow; {
+	case len(after) == 0 || max(under, over) <= noise:
+	case under > over:
+		p.Reading = "down to " + Number(lowest)
+	default:
+		p.Reading = "up to " + Number(highest)
+	}
+}
+
+// scale widens the range to round numbers. A small change is not blown up to look like a large one.
+func (p *Panel) scale(exact bool) {
+	if p.low > p.high {
+		p.low, p.high = 0, 1
+	}
+	least := cmp.Or(max(math.Abs(p.low), math.Abs(p.high))/5, 1)
+	if exact {
+		least = max(least/1e6, 3)
+	}
+	if short := least - (p.high - p.low); short > 0 && p.low >= 0 {
+		p.low, p.high = max(0, p.low-short/2), p.high+short/2
+	} else if short > 0 {
+		p.low, p.high = p.low-short/2, p.high+short/2
+	}
+	step := roundStep((p.high - p.low) / 4)
+	first, last := math.Floor(p.low/step), math.Ceil(p.high/step)
+	if p.Unit == "%" {
+		last = min(last, math.Ceil(100/step))
+	}
+	p.low, p.high = first*step-step/8, last*step+step/8
+	for n := first; n <= last && len(p.Ticks) < 8; n++ {
+		p.Ticks = append(p.Ticks, Tick{100 * (p.high - n*step) / (p.high - p.low), tickLabel(n*step, exact)})
+	}
+}

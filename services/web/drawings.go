@@ -1,0 +1,181 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"html/template"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
+)
+
+const (
+	maxDrawings = 200
+	// maxDrawing is how many are made at once, because each reads the buffer or a recording.
+	maxDrawing  = 2
+	drawTimeout = time.Minute
+	// A page waits this long for its first charts, and for newer ones. Then it shows what there is, and asks again.
+	firstWait, laterWait = 2 * time.Second, 80 * time.Millisecond
+	// A drawing is made again when it is this old, or ten times as old as it took to make.
+	drawingLife = 4 * time.Second
+
+	pagePanels, messagePanels = 6, 3
+)
+
+// drawing is a figure as a page shows it.
+type drawing struct {
+	chart.Figure
+	Plots []plot
+	// Pending is set while the first is being made, and Failed when it could not be.
+	Pending, Failed bool
+}
+
+type plot struct {
+	*chart.Panel
+	SVG template.HTML
+	// Times are the figure's ticks.
+	Times []chart.Tick
+}
+
+func draw(figure chart.Figure) (drawing, error) {
+	d := drawing{Figure: figure}
+	for i := range figure.Panels {
+		svg, err := figure.SVG(i)
+		if err != nil {
+			return drawing{}, err
+		}
+		d.Plots = append(d.Plots, plot{&figure.Panels[i], svg, figure.Ticks})
+	}
+	return d, nil
+}
+
+// Of lists the plots that have a role.
+func (d drawing) Of(role string) []plot {
+	var plots []plot
+	for _, p := range d.Plots {
+		if p.Role == role {
+			plots = append(plots, p)
+		}
+	}
+	return plots
+}
+
+// drawings keeps the charts that were lately looked at, so that no page waits long for evidence to be read.
+type drawings struct {
+	ctx   context.Context
+	log   *zap.Logger
+	turns chan struct{}
+
+	mu    sync.Mutex
+	byKey map[string]*easel
+}
+
+type easel struct {
+	drawing     drawing
+	used, stale time.Time
+	// done is closed when the drawing under way is finished. It is nil when none is.
+	done chan struct{}
+}
+
+func newDrawings(ctx context.Context, log *zap.Logger) *drawings {
+	return &drawings{ctx: ctx, log: log, turns: make(chan struct{}, maxDrawing), byKey: map[string]*easel{}}
+}
+
+// get returns the drawing for a key, which must name all that gather depends on, the viewer above all.
+func (d *drawings) get(ctx context.Context, key string, gather func(context.Context) (chart.Figure, error)) drawing {
+	d.mu.Lock()
+	e, wait := d.byKey[key], laterWait
+	if e == nil {
+		d.makeRoom()
+		e, wait = &easel{drawing: drawing{Pending: true}}, firstWait
+		d.byKey[key] = e
+	}
+	if e.used = time.Now(); e.done == nil && e.used.After(e.stale) {
+		e.done = make(chan struct{})
+		go d.redraw(e, gather)
+	}
+	done := e.done
+	d.mu.Unlock()
+
+	if done != nil {
+		select {
+		case <-done:
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return e.drawing
+}
+
+func (d *drawings) makeRoom() {
+	if len(d.byKey) < maxDrawings {
+		return
+	}
+	var oldest string
+	for key, e := range d.byKey {
+		if oldest == "" || e.used.Before(d.byKey[oldest].used) {
+			oldest = key
+		}
+	}
+	delete(d.byKey, oldest)
+}
+
+func (d *drawings) redraw(e *easel, gather func(context.Context) (chart.Figure, error)) {
+	began := time.Now()
+	made, err := d.inTurn(gather)
+	if made.Failed = err != nil; made.Failed && d.ctx.Err() == nil {
+		d.log.Warn("cannot draw a page's charts", zap.Error(err))
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	close(e.done)
+	e.drawing, e.done, e.stale = made, nil, time.Now().Add(min(max(drawingLife, 10*time.Since(began)), drawTimeout))
+}
+
+func (d *drawings) inTurn(gather func(context.Context) (chart.Figure, error)) (made drawing, err error) {
+	ctx, cancel := context.WithTimeout(d.ctx, drawTimeout)
+	defer cancel()
+	select {
+	case d.turns <- struct{}{}:
+	case <-ctx.Done():
+		return made, ctx.Err()
+	}
+	defer func() {
+		<-d.turns
+		// A chart library's panic on odd data must not stop the service.
+		if reason := recover(); reason != nil {
+			err = fmt.Errorf("%v", reason)
+		}
+	}()
+	figure, err := gather(ctx)
+	if err != nil {
+		return made, err
+	}
+	return draw(figure)
+}
+
+// incidentFigure charts a view from its recording, cut to the same viewer.
+func (s *site) incidentFigure(ctx context.Context, cluster string, view *alerting.Incident, viewer alerting.Viewer, panels int) (chart.Figure, error) {
+	collector := chart.OfIncident(view)
+	err := s.api.Recorder(cluster).Events(ctx, view.ID, viewer, collector.Add)
+	return collector.Figure(panels), err
+}
+
+// messageChart draws a delivery's incident as its recipient may see it.
+func (s *site) messageChart(ctx context.Context, d alerting.Delivery) ([]byte, error) {
+	cluster, err := s.service.Cluster(d.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	figure, err := s.incidentFigure(ctx, cluster.Name(), d.Incident, d.Viewer, messagePanels)
+	if err != nil {
+		return nil, err
+	}
+	return figure.PNG()
+}

@@ -1,0 +1,54 @@
+package web
+
+import (
+	"slices"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+)
+
+const maxMessages = 100
+
+// outbox keeps a demo's latest deliveries, newest first.
+type outbox struct {
+	mu sync.Mutex
+	// deliveries is replaced, never changed.
+	deliveries []alerting.Delivery
+}
+
+func (o *outbox) add(d alerting.Delivery) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !message.Quiet(d) {
+		o.deliveries = append([]alerting.Delivery{d}, first(maxMessages-1, o.deliveries).Shown...)
+	}
+}
+
+func (o *outbox) list() []alerting.Delivery {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Clip(o.deliveries)
+}
+
+// messages is for operators, because each message holds its recipient's links.
+func (s *site) messages(v *visit) error {
+	if s.outbox == nil {
+		return refusal(connect.CodeNotFound, "messages are kept only by jobwatch serve --demo")
+	}
+	if !v.caller.Operator() {
+		return refusal(connect.CodePermissionDenied, "only an operator may read everybody's messages")
+	}
+	page := struct {
+		frame
+		Messages []message.Message
+	}{frame: v.frame("Messages", "messages")}
+	composer := message.Composer{Runbooks: s.service.Runbooks(), Links: s.links}
+	for _, d := range s.outbox.list() {
+		page.Messages = append(page.Messages, composer.Compose(d))
+	}
+	page.Live = true
+	return v.show("messages", page)
+}

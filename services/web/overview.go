@@ -1,0 +1,210 @@
+package web
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+)
+
+const (
+	// staleAfter is how old the last word of a node, a source or a queue may be before its state is unknown.
+	staleAfter   = 5 * time.Minute
+	offenderSpan = 90 * 24 * time.Hour
+	maxOpen      = 20
+	maxOffenders = 8
+	maxJobRows   = 25
+)
+
+type overviewPage struct {
+	frame
+	Open   some[summary]
+	Jobs   some[jobRow]
+	Search string
+	// Clusters are the others that the visitor may switch to.
+	Clusters []string
+
+	// The rest is for operators.
+	Shadow    bool
+	Heard     time.Time
+	Behind    bool
+	Map       nodeMap
+	Queues    []queueRow
+	Offenders []offender
+	Sources   []healthRow
+	Channels  []healthRow
+}
+
+type jobRow struct {
+	*engine.Job
+	Health badge
+}
+
+func (s *site) overview(v *visit) error {
+	page := overviewPage{frame: v.frame("Overview", "overview"), Search: strings.TrimSpace(v.r.FormValue("job"))}
+	page.Live = true
+	views, err := v.session.Incidents(v.ctx, api.Filter{OnlyOpen: !v.caller.Operator()})
+	if err != nil {
+		return err
+	}
+	var open []alerting.Incident
+	for i := len(views) - 1; i >= 0; i-- {
+		if views[i].State == alerting.StateOpen {
+			open = append(open, views[i])
+		}
+	}
+	slices.SortStableFunc(open, func(a, b alerting.Incident) int { return b.Severity.Level() - a.Severity.Level() })
+	listed, jobs := first(maxOpen, open), v.session.Jobs()
+	page.Open = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
+	page.Jobs = first(maxJobRows, jobRows(jobs, worstByRun(open), page.Search))
+	for _, c := range s.service.Clusters {
+		if c != v.cluster && v.caller.Cluster == "" {
+			page.Clusters = append(page.Clusters, c.Name())
+		}
+	}
+	if v.caller.Operator() {
+		cluster, err := v.session.Overview(v.ctx)
+		if err != nil {
+			return err
+		}
+		now := time.Now()
+		row, _ := strconv.Atoi(v.r.FormValue("row")) // With no number, no row is opened.
+		page.Shadow, page.Heard, page.Behind = s.service.Settings().Alerting.Shadow, cluster.Now, now.Sub(cluster.Now) > time.Minute
+		page.Map, page.Queues = mapNodes(cluster.Nodes, jobs, open, row, now), queueRows(cluster.Queues, now)
+		page.Offenders, page.Sources, page.Channels = offenders(views, now), sourceRows(&cluster, now), v.channelRows()
+	}
+	return v.show("overview", page)
+}
+
+// jobRows lists the jobs that match a search: those in trouble first, and those that wait last.
+func jobRows(jobs []engine.Job, worst map[string]event.Severity, search string) []jobRow {
+	var rows []jobRow
+	for i := range jobs {
+		if j := &jobs[i]; search == "" || containsFold(search, j.Job, j.Name, j.User, j.Account) || j.Named(search) {
+			rows = append(rows, jobRow{j, healthOf(j, worst)})
+		}
+	}
+	order := map[string]int{critical: -2, warning: -1, neutral: 1}
+	slices.SortStableFunc(rows, func(a, b jobRow) int { return order[a.Health.Tone] - order[b.Health.Tone] })
+	return rows
+}
+
+func containsFold(part string, texts ...string) bool {
+	part = strings.ToLower(part)
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), part) })
+}
+
+type queueRow struct{ Name, Running, Pending, Median, Longest string }
+
+func queueRows(queues []engine.Queue, now time.Time) []queueRow {
+	var rows []queueRow
+	for _, q := range queues {
+		figure := func(signal event.Signal) string {
+			value, known := q.Values[signal.String()]
+			switch {
+			case now.Sub(q.At) > staleAfter:
+				return "unknown"
+			case !known:
+				return "–"
+			case signal == event.QueueMedianWait || signal == event.QueueLongestWait:
+				return span(time.Duration(value * float64(time.Second)))
+			}
+			return strconv.Itoa(int(value))
+		}
+		rows = append(rows, queueRow{q.Name, figure(event.QueueRunning), figure(event.QueuePending), figure(event.QueueMedianWait), figure(event.QueueLongestWait)})
+	}
+	return rows
+}
+
+// offender is a device that has been the cause of several incidents.
+type offender struct {
+	Node, Device string
+	Incidents    int
+	GPUHoursLost float64
+	Last         time.Time
+}
+
+func offenders(views []alerting.Incident, now time.Time) []offender {
+	byDevice := map[[2]string]offender{}
+	for i := range views {
+		view := &views[i]
+		if view.Infrastructure && view.Cause.Device != "" && view.Severity != event.Info && view.FalseAlarm == nil && now.Sub(view.Opened) < offenderSpan {
+			key := [2]string{view.Cause.Node, view.Cause.Device}
+			o := byDevice[key]
+			byDevice[key] = offender{key[0], key[1], o.Incidents + 1, o.GPUHoursLost + view.GPUHoursLost, view.Opened}
+		}
+	}
+	maps.DeleteFunc(byDevice, func(_ [2]string, o offender) bool { return o.Incidents < 2 })
+	return first(maxOffenders, slices.SortedFunc(maps.Values(byDevice), func(a, b offender) int {
+		return cmp.Or(b.Incidents-a.Incidents, b.Last.Compare(a.Last), cmp.Compare(a.Node+a.Device, b.Node+b.Device))
+	})).Shown
+}
+
+// healthRow is the state of a source or a channel.
+type healthRow struct {
+	Name   string
+	State  badge
+	Detail string
+}
+
+// sourceRows sums each source up over the nodes that have it.
+func sourceRows(cluster *engine.Overview, now time.Time) []healthRow {
+	type tally struct {
+		ok, failed, silent int
+		reason             string
+	}
+	tallies := map[string]tally{}
+	for _, node := range append([]engine.Node{{Sources: cluster.Sources}}, cluster.Nodes...) {
+		for _, source := range node.Sources {
+			t := tallies[source.Name]
+			switch {
+			case source.Status == event.StatusFailed:
+				t.failed, t.reason = t.failed+1, cmp.Or(t.reason, strings.TrimPrefix(node.Name+": "+source.Reason, ": "))
+			case source.Status == event.StatusOK && now.Sub(source.At) <= staleAfter:
+				t.ok++
+			default:
+				t.silent++
+			}
+			tallies[source.Name] = t
+		}
+	}
+	var rows []healthRow
+	for _, name := range slices.Sorted(maps.Keys(tallies)) {
+		t := tallies[name]
+		share := func(n int) string {
+			if all := t.ok + t.failed + t.silent; all > 1 {
+				return " on " + strconv.Itoa(n) + " of " + strconv.Itoa(all)
+			}
+			return ""
+		}
+		row := healthRow{name, badge{good, "Working" + share(t.ok)}, t.reason}
+		if t.failed > 0 {
+			row.State = badge{warning, "Failing" + share(t.failed)}
+		} else if t.silent > 0 {
+			row.State = badge{unknown, "Silent" + share(t.silent)}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (v *visit) channelRows() []healthRow {
+	var rows []healthRow
+	for _, h := range v.cluster.Channels() {
+		row := healthRow{h.Channel, badge{good, "Working"}, strconv.FormatInt(h.Delivered, 10) + " sent, " + strconv.Itoa(h.Pending) + " waiting"}
+		if h.Error != "" {
+			row.State, row.Detail = badge{critical, "Failing"}, row.Detail+": "+h.Error
+		} else if h.LastSuccess.IsZero() {
+			row.State = badge{unknown, "Not yet used"}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}

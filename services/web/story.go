@@ -1,0 +1,112 @@
+package web
+
+import (
+	"cmp"
+	"html/template"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// maxRows is the most rows of a table that has no pages.
+const maxRows = 50
+
+// story is one view of an incident, put in the order in which a reader needs it.
+type story struct {
+	frame
+	View    *alerting.Incident
+	Message message.Message
+	Status  badge
+	// When and Where are the message's facts of those names.
+	When, Where string
+	Evidence    string
+	Blame       blame
+	Jobs        some[alerting.Job]
+	Findings    some[event.Finding]
+	Told        some[alerting.Told]
+	Charts      drawing
+	Runbook     template.HTML
+	// Wiki is the site's own page on the cause.
+	Wiki string
+	// ID is that in the address, which a link is signed for. After a merge it is not the view's.
+	ID       string
+	Silences []alerting.Silence
+}
+
+func tell(f frame, view *alerting.Incident, viewer alerting.Viewer, library *runbooks.Library) story {
+	s := story{frame: f, View: view, ID: view.ID, Findings: first(maxRows, view.Findings), Told: first(maxRows, view.Recipients)}
+	s.Message, s.Status = compose(message.Composer{Runbooks: library}, view, viewer)
+	s.Title = s.Message.Title
+	for _, fact := range s.Message.Facts {
+		switch fact.Label {
+		case "When":
+			s.When = fact.Value
+		case "Where":
+			s.Where = fact.Value
+		}
+	}
+	cause := event.Finding{Kind: view.Cause.Kind}
+	if len(view.Findings) > 0 {
+		cause = view.Findings[0]
+	}
+	s.Evidence, s.Blame = cmp.Or(cause.Summary, sentence(cause.Headline)), blameFor(view, &cause, s.Where, viewer.Operator)
+	s.Jobs = first(maxRows, slices.SortedStableFunc(slices.Values(view.Jobs), func(a, b alerting.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }))
+	s.Jobs.More += view.MoreJobs
+	s.Findings.More += view.MoreFindings
+	page, _ := library.HTML(string(cause.Kind))
+	// The page has its own heading of each level.
+	s.Runbook = template.HTML(strings.NewReplacer("<h1>", "<h3>", "</h1>", "</h3>", "<h2>", "<h4>", "</h2>", "</h4>").Replace(string(page)))
+	s.Wiki = library.Link(string(cause.Kind))
+	return s
+}
+
+// blame says whose fault an incident probably is: in a few words, and then why.
+type blame struct{ Who, Why string }
+
+func blameFor(view *alerting.Incident, cause *event.Finding, where string, operator bool) blame {
+	notYours := "It is probably not your code."
+	if operator && len(view.Jobs) == 0 {
+		notYours = "No job is hurt."
+	} else if operator {
+		notYours = "It is probably not the users' code."
+	}
+	ownKinds := []event.Kind{event.LossNonFinite, event.LossSpike, event.LossDivergence, event.GradientAnomaly}
+	ownErrors := []event.ErrorClass{event.ClassCUDAOOM, event.ClassHostOOM, event.ClassException, event.ClassTimeLimit}
+	switch class := event.ErrorClass(cause.Variant); {
+	case cause.Suspect != "":
+		return blame{"Probably job " + cause.Suspect + ".", "Its load slows something that all jobs share."}
+	case cause.Kind == event.TelemetryLost:
+		return blame{"A gap in monitoring.", "Nothing is known of what is not heard from."}
+	case cause.Kind == event.QueueWait:
+		return blame{"The queue, or what the job asks for.", "Nothing has run yet."}
+	case view.Infrastructure && view.Shared && view.Hint != "":
+		return blame{"Something that jobs share.", notYours + " " + sentence(view.Hint)}
+	case view.Infrastructure && view.Shared:
+		return blame{"Something that jobs share: " + cmp.Or(where, "the cluster") + ".", notYours}
+	case view.Infrastructure, class == event.ClassNodeFailure, class == event.ClassECC:
+		return blame{strings.TrimSuffix("The cluster: "+where, ": ") + ".", notYours}
+	case cause.OwnFault, slices.Contains(ownKinds, cause.Kind), slices.Contains(ownErrors, class):
+		return blame{"Probably the job itself.", "Look at its code, data and settings first."}
+	}
+	return blame{"Not known.", "No fault was found in the devices that are watched."}
+}
+
+// summary is an incident as a line of a list.
+type summary struct {
+	View        *alerting.Incident
+	Status      badge
+	Title, Link string
+}
+
+func (v *visit) summaries(f frame, views []alerting.Incident) []summary {
+	lines := make([]summary, len(views))
+	for i := range views {
+		m, status := compose(message.Composer{}, &views[i], v.caller.Viewer())
+		lines[i] = summary{&views[i], status, m.Title, f.To("incidents", views[i].ID)}
+	}
+	return lines
+}

@@ -1,0 +1,164 @@
+package web
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
+	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/services/server"
+)
+
+// visit is one request, with who makes it.
+type visit struct {
+	*site
+	w   http.ResponseWriter
+	r   *http.Request
+	ctx context.Context
+
+	// person is who is signed in, if anybody. caller is whose rights apply, which a link decides where there is one.
+	person, caller auth.Caller
+	// recipient is set when a link decides.
+	recipient alerting.Recipient
+	cluster   *server.Cluster
+	session   *api.Session
+}
+
+var errSignIn = errors.New("sign in to see this page")
+
+// admit identifies the visitor, and opens their session unless the route needs none.
+func (v *visit) admit(need access) error {
+	var err error
+	if v.person, err = v.identify(); need == anyone {
+		return nil
+	}
+	v.caller = v.person
+	cluster := v.r.URL.Query().Get(clusterKey)
+	if signature := v.r.URL.Query().Get(signatureKey); need == linked && signature != "" {
+		// Somebody who is signed in is not held up by an old link.
+		if refused := v.followLink(cluster, signature); refused == nil || err != nil {
+			err = refused
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if v.session, err = v.api.As(v.caller, cluster); err != nil {
+		return err
+	}
+	if cluster == "" {
+		cluster = v.caller.Cluster
+	}
+	v.cluster, err = v.service.Cluster(cluster)
+	return err
+}
+
+// identify believes the site's proxy, a bearer token or a cookie, in that order.
+func (v *visit) identify() (caller auth.Caller, err error) {
+	proxy := v.service.Settings().Web.Proxy
+	names := v.r.Header.Values(proxy.Header)
+	cookie, noCookie := v.r.Cookie(cookieName)
+	switch {
+	case len(names) == 1 && names[0] != "" && proxy.Trusts(v.r.RemoteAddr):
+		if caller = (auth.Caller{Role: auth.RoleOperator, User: names[0]}); caller.Validate() != nil {
+			err = refusal(connect.CodeUnauthenticated, "the sign-in proxy gave no usable name")
+		} else if !slices.Contains(proxy.Operators, caller.User) {
+			caller = v.api.User(caller.User)
+		}
+	case strings.HasPrefix(strings.ToLower(v.r.Header.Get("Authorization")), "bearer "):
+		caller, err = v.api.Identify(v.r)
+	case noCookie == nil:
+		if caller, err = v.api.Tokens().Session(v.ctx, cookie.Value); errors.Is(err, auth.ErrRefused) {
+			err = connect.NewError(connect.CodeUnauthenticated, errSignIn)
+		}
+	default:
+		err = connect.NewError(connect.CodeUnauthenticated, errSignIn)
+	}
+	if err == nil && (!caller.IsPerson() || caller.Node != "") {
+		err = refusal(connect.CodePermissionDenied, "the pages open with a person's token, not a machine's")
+	}
+	if err != nil {
+		return auth.Caller{}, err
+	}
+	return caller, nil
+}
+
+func (v *visit) byLink() bool { return v.recipient != alerting.Recipient{} }
+
+// frame is what every page of this visit has around it.
+func (v *visit) frame(title, section string) frame {
+	// Addresses are relative, so that the pages also work under a proxy's prefix.
+	f := frame{Title: title, Section: section, root: strings.Repeat("../", strings.Count(v.r.URL.EscapedPath(), "/")-1), kept: url.Values{}}
+	if f.root == "" {
+		f.root = "./"
+	}
+	if v.person.IsPerson() {
+		_, noCookie := v.r.Cookie(cookieName)
+		f.Who, f.Operator, f.CanSignOut, f.Demo = v.person.User, v.person.Operator(), noCookie == nil, v.outbox != nil
+	}
+	if v.cluster != nil && v.cluster != v.service.Home {
+		f.kept.Set(clusterKey, v.cluster.Name())
+	}
+	if v.byLink() {
+		f.signature = v.r.URL.Query().Get(signatureKey)
+	}
+	return f
+}
+
+// redirect leaves the address relative, which http.Redirect does not.
+func (v *visit) redirect(to string) error {
+	v.w.Header().Set("Location", to)
+	v.w.WriteHeader(http.StatusSeeOther)
+	return nil
+}
+
+func (v *visit) show(name string, page any) error { return v.answer(http.StatusOK, name, page) }
+
+func (v *visit) answer(status int, name string, page any) error {
+	html, err := v.templates.render(name, page)
+	if err != nil {
+		return err
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	v.w.WriteHeader(status)
+	_, _ = v.w.Write(html) // It fails only when the visitor has gone.
+	return nil
+}
+
+// fail shows what went wrong, and what to do about it.
+func (v *visit) fail(err error) {
+	status, title, reason := http.StatusServiceUnavailable, "Try again in a moment", api.Reason(err)
+	switch connect.CodeOf(err) {
+	case connect.CodeUnauthenticated:
+		v.w.Header().Set("WWW-Authenticate", "Bearer")
+		page := signInPage{frame: v.frame("Sign in", "")}
+		if !errors.Is(err, errSignIn) {
+			page.Problem = sentence(reason)
+		}
+		_ = v.answer(http.StatusUnauthorized, "signin", page) // It has nothing that could fail to render.
+		return
+	case connect.CodePermissionDenied:
+		status, title = http.StatusForbidden, "Not allowed"
+	case connect.CodeNotFound:
+		status, title = http.StatusNotFound, "Not found"
+	case connect.CodeInvalidArgument:
+		status, title = http.StatusBadRequest, "That did not work"
+	case connect.CodeUnknown:
+		if v.ctx.Err() == nil {
+			v.service.Log.Warn("a page failed", zap.String("path", v.r.URL.Path), zap.Error(err))
+		}
+		reason = "the page could not be made: the server's log says why"
+	}
+	_ = v.answer(status, "problem", struct {
+		frame
+		Reason string
+	}{v.frame(title, ""), sentence(reason)})
+}

@@ -1,0 +1,127 @@
+package web
+
+import (
+	"fmt"
+	"html/template"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
+)
+
+func wording() template.FuncMap {
+	return template.FuncMap{
+		"moment": moment, "count": count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
+		"ago":     func(t time.Time) string { return span(time.Since(t)) + " ago" },
+		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
+		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },
+		"signed":  func(share float64) string { return fmt.Sprintf("%+.0f%%", 100*share) },
+		"number": func(v float64) string {
+			if v == 0 {
+				return "–"
+			}
+			return chart.Number(v)
+		},
+	}
+}
+
+// badge is a state in words. Its Tone picks a colour and a symbol.
+type badge struct{ Tone, Text string }
+
+// The tones, which are also classes in the style sheet.
+const critical, warning, good, neutral, unknown = "critical", "warning", "good", "neutral", "unknown"
+
+func severityBadge(s event.Severity) badge {
+	switch s {
+	case event.Critical:
+		return badge{critical, "Critical"}
+	case event.Warning:
+		return badge{warning, "Warning"}
+	}
+	return badge{neutral, "Info"}
+}
+
+// compose words a view as its messages do.
+func compose(composer message.Composer, view *alerting.Incident, viewer alerting.Viewer) (message.Message, badge) {
+	m := composer.Compose(alerting.Delivery{Incident: view, Viewer: viewer, Reason: alerting.ReasonEdited, Created: time.Now()})
+	status := badge{string(m.Tone), m.Status}
+	if view.Outcome == alerting.OutcomeUnknown {
+		status.Tone = unknown
+	}
+	return m, status
+}
+
+func deliveryBadge(status string) badge {
+	switch status {
+	case alerting.StatusDelivered:
+		return badge{good, "Delivered"}
+	case alerting.StatusFailed:
+		return badge{critical, "Failed"}
+	case alerting.StatusShadow:
+		return badge{neutral, "Held by shadow mode"}
+	}
+	return badge{unknown, "Not yet delivered"}
+}
+
+func moment(t time.Time) string {
+	if t.IsZero() {
+		return "–"
+	}
+	if t = t.Local(); t.Year() != time.Now().Year() {
+		return t.Format("2 Jan 2006 15:04 MST")
+	}
+	return t.Format("2 Jan 15:04:05 MST")
+}
+
+func span(d time.Duration) string {
+	switch {
+	case d < 100*time.Second:
+		return fmt.Sprintf("%.0f s", max(d, 0).Seconds())
+	case d < 100*time.Minute:
+		return fmt.Sprintf("%.0f min", d.Minutes())
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%.1f h", d.Hours())
+	}
+	return fmt.Sprintf("%.0f days", d.Hours()/24)
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func sentence(text string) string {
+	if text == "" {
+		return ""
+	}
+	first, size := utf8.DecodeRuneInString(text)
+	return strings.TrimSuffix(string(unicode.ToUpper(first))+text[size:], ".") + "."
+}
+
+// place names a device on a node. Either may be missing.
+func place(node, device string) string {
+	if device != "" && strings.Trim(device, "0123456789.") == "" {
+		device = "GPU " + device
+	}
+	if node != "" && device != "" {
+		return device + " on " + node
+	}
+	return device + node
+}
+
+// some is the start of a long list.
+type some[T any] struct {
+	Shown []T
+	More  int
+}
+
+func first[T any](n int, all []T) some[T] {
+	return some[T]{all[:min(n, len(all))], max(0, len(all)-n)}
+}
