@@ -18,7 +18,7 @@ import (
 
 func (a *app) replay() *cobra.Command {
 	var asJSON bool
-	var compare string
+	var compare, html string
 	var from replayFlags
 	cmd := &cobra.Command{
 		Use:   "replay FILE... | INCIDENT",
@@ -33,6 +33,7 @@ A recording is replayed under its own settings, unless --config names others.
 The exit status is 0 whatever is found, and 1 when an input cannot be read to its end.`,
 		Example: `  jobwatch replay slurm-4242.out slurm-4242.err
   jobwatch replay hot-gpu.jwr --compare stricter.yaml
+  jobwatch replay hot-gpu.jwr --html post-mortem.html
   jobwatch replay 7f3a9c21 --json
   jobwatch replay --job 4242 --influxdb --config jobwatch.yaml
   jobwatch replay sacct.json --prometheus http://prometheus:9090 --from 30d`,
@@ -53,8 +54,15 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if compare != "" {
 				players = append(players, replay.NewPlayer(engine.New(m.under(other))))
 			}
-			failed := a.play(cmd.Context(), m, players)
+			page, err := a.newPostMortem(html)
+			if err != nil {
+				return err
+			}
+			failed := a.play(cmd.Context(), m, players, page.keep)
 			incidents := players[0].Finish()
+			if failed == nil || len(incidents) > 0 {
+				failed = cmp.Or(page.write(incidents), failed)
+			}
 			if compare != "" {
 				return cmp.Or(a.writeChanges(replay.Compare(incidents, players[1].Finish()), asJSON), failed)
 			}
@@ -66,14 +74,16 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
 	cmd.Flags().StringVar(&compare, "compare", "", "show the incidents gained, lost, earlier and later under the settings in `FILE`")
+	cmd.Flags().StringVar(&html, "html", "", "also write the incidents' pages to `OUT`, as one self-contained file")
 	from.flags(cmd)
 	return cmd
 }
 
-func (a *app) play(ctx context.Context, m *material, players []*replay.Player) error {
+func (a *app) play(ctx context.Context, m *material, players []*replay.Player, also func(event.Event)) error {
 	problems := &fileSink{stderr: a.stderr}
 	played, shown := 0, time.Now()
 	failures := replay.Merge(ctx, m.inputs, func(e event.Event) {
+		also(e)
 		for _, player := range players {
 			player.Play(e)
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 	"github.com/jobwatch-hpc/jobwatch/services/settings"
 	"github.com/jobwatch-hpc/jobwatch/services/socket"
+	"github.com/jobwatch-hpc/jobwatch/services/web"
 )
 
 func (a *app) serve() *cobra.Command {
@@ -52,7 +53,10 @@ and keeps its data in ./` + demo.DataDir + `.`,
 					return flags.over(s), err
 				},
 				Mount: func(ctx context.Context, service *server.Service) error {
-					_, err := api.Mount(ctx, service, version())
+					rules, err := api.Mount(ctx, service, version())
+					if err == nil {
+						err = web.Mount(ctx, service, rules, web.Options{Demo: flags.demo, Terminal: a.stdout})
+					}
 					if err != nil {
 						return err
 					}

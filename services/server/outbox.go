@@ -99,6 +99,9 @@ func (s *Service) record(ctx context.Context, c *Cluster, result courier.Result)
 	if err != nil {
 		s.Log.Warn("cannot record a delivery, so it may be repeated", zap.String("delivery", d.ID), zap.Error(err))
 	}
+	if s.Sent != nil {
+		s.Sent(d)
+	}
 	s.metrics.deliveries.WithLabelValues(c.Name(), d.Channel, string(result.Outcome)).Inc()
 }
 

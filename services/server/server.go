@@ -72,6 +72,8 @@ type Service struct {
 	// Links and Chart are those of message.Composer. Mount may set them.
 	Links func(alerting.Delivery, *alerting.Incident) message.Links
 	Chart func(context.Context, alerting.Delivery) ([]byte, error)
+	// Sent is told of each delivery that has ended, however it did. Mount may set it.
+	Sent func(alerting.Delivery)
 
 	options Options
 	metrics *metrics
