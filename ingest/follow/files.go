@@ -63,6 +63,8 @@ type chunk struct {
 	Cursor cursor
 	// History is data that is not news: an earlier run's, or reported before a restart.
 	History bool
+	// Own marks history that this attempt has written.
+	Own bool
 	// Rewound says that the file was emptied or replaced, and Skipped that Data may start within a line.
 	Rewound, Skipped bool
 	More             bool
@@ -178,7 +180,8 @@ func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget in
 		c.History = c.Rewound && !q.First && size > readBytes
 	case !appeared:
 		born, ok := birth(file)
-		c.History = !q.Unseen || ok && before(born) || !ok && q.Requeued
+		c.Own = ok && !before(born) || !ok && !q.Requeued
+		c.History = !q.Unseen || !c.Own
 	}
 	if behind := size - from.Offset; behind > historyBytes && (c.History || behind > backlogBytes) {
 		from.Offset, c.Skipped = size-historyBytes, true

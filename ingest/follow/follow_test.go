@@ -132,13 +132,18 @@ func TestRequeue(t *testing.T) {
 	}
 }
 
-func TestEarlierOutputIsNotNews(t *testing.T) {
+func TestEarlierOutputIsNotNewsButForItsOwnLastError(t *testing.T) {
 	for name, started := range map[string]time.Duration{"of an earlier job": time.Minute, "before a restart": -time.Hour} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)
 			b.write("out", 0, steps(1, 50000)+crash)
 			b.job("7", 0, event.StateRunning, b.now.Add(started), "out")
-			b.want("beat ok")
+			if started > 0 {
+				b.want("beat ok")
+			} else {
+				// The job may have died while jobwatch was down.
+				b.want("exception beat ok")
+			}
 			b.write("out", os.O_APPEND, crash+steps(50001, 50001))
 			b.want("exception 50001 beat")
 		})
@@ -159,7 +164,7 @@ func TestRotationAndLoss(t *testing.T) {
 
 func TestOneFileUnderTwoNamesIsReadOnce(t *testing.T) {
 	b := newBench(t)
-	b.job("7", 0, event.StateRunning, b.now, "a[1]-*.out", "link")
+	b.job("7_1", 0, event.StateRunning, b.now, "a[1]-*.out", "link")
 	b.write("a[1]-n1.out", 0, steps(1, 2))
 	b.write("a[1]-n2.out", 0, steps(8, 9))
 	b.must(os.Symlink("a[1]-n1.out", filepath.Join(b.dir, "link")))
@@ -245,6 +250,7 @@ func TestSetJobsEndsThoseLeftOut(t *testing.T) {
 	b.SetJobs(nil)
 	b.write("out", os.O_APPEND, crash)
 	b.want("exception")
+	// Its follower in between may have died before it could tell of the error.
 	b.SetJobs(jobs)
-	b.want("beat ok")
+	b.want("exception beat ok")
 }

@@ -107,6 +107,12 @@ func (t *tail) take(c chunk) {
 			break
 		}
 	}
+	if c.Own {
+		// But its last errors may have come while nobody followed the log. To be told one twice harms nothing.
+		t.events = append(t.events[:news], slices.DeleteFunc(history, func(e event.Event) bool { return e.Type != event.TypeError })...)
+		t.log.ForgetErrors()
+		return
+	}
 	for _, e := range history {
 		// Only the job's own errors: a scheduler's verdict in history is on an earlier attempt.
 		if e.Type == event.TypeError && !slices.Contains([]event.ErrorClass{event.ClassCancelled, event.ClassTimeLimit, event.ClassNodeFailure}, e.Class) {
