@@ -58,6 +58,8 @@ type Bus struct {
 	leases   *KV[string]
 	members  *KV[bool]
 	held     atomic.Int32
+	pulsing  sync.WaitGroup
+	stranded atomic.Bool
 
 	authenticator atomic.Pointer[Authenticator]
 	// home is the process's own cluster.
@@ -214,16 +216,34 @@ func (b *Bus) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	b.members, err = OpenKV[bool](ctx, b, Bucket{Name: membersBucket, TTL: b.leaseTTL, ephemeral: true})
+	if err == nil && b.external() {
+		b.pulsing.Go(b.pulse)
+	}
 	return err
 }
 
-// Connected reports whether NATS can be reached now.
-func (b *Bus) Connected() bool { return b.conn.IsConnected() }
+// pulse learns whether writes succeed. A NATS server that is cut off from its peers still takes
+// connections and answers reads, so the process must leave it by itself.
+func (b *Bus) pulse() {
+	for sleep(b.life, b.leaseTTL/5) {
+		ctx, cancel := context.WithTimeout(b.life, b.leaseTTL)
+		err := b.members.Put(ctx, b.process, true)
+		cancel()
+		if b.stranded.Store(err != nil); err != nil && b.life.Err() == nil && b.conn.IsConnected() {
+			b.log.Warn("the NATS server stores nothing, so another is tried", zap.Error(err))
+			_ = b.conn.ForceReconnect() // It fails only on a closed connection.
+		}
+	}
+}
+
+// Connected reports whether NATS can be reached now, and has lately stored a write.
+func (b *Bus) Connected() bool { return b.conn.IsConnected() && !b.stranded.Load() }
 
 // Close disconnects the nodes and stops the embedded server, which writes out all that it holds.
 func (b *Bus) Close() {
 	b.closing.Do(func() {
 		b.end()
+		b.pulsing.Wait()
 		if b.conn != nil {
 			b.conn.Close()
 		}

@@ -32,17 +32,18 @@ const (
 // NodeIdentity is whom a node's token stands for. An empty Cluster is the server's own.
 type NodeIdentity struct{ Cluster, Node string }
 
-// Authenticator checks a node's token. It returns an error for any other token.
+// Authenticator checks a node's token. It returns an error for any other token, and one that wraps
+// context.DeadlineExceeded when it could not find out.
 type Authenticator func(token string) (NodeIdentity, error)
 
 // SetAuthenticator lets nodes in. Until it is called, none can connect. It is asked again every 30 s.
 func (b *Bus) SetAuthenticator(a Authenticator) { b.authenticator.Store(&a) }
 
-var errNotReady = errors.New("the server is still starting")
+var errNotReady = errors.New("the server is not ready")
 
 func (b *Bus) identify(token string) (NodeIdentity, error) {
 	authenticate, home := b.authenticator.Load(), b.home.Load()
-	if authenticate == nil || home == nil {
+	if authenticate == nil || home == nil || !b.Connected() {
 		return NodeIdentity{}, errNotReady
 	}
 	who, err := (*authenticate)(token)
@@ -58,7 +59,7 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	who, err := b.identify(token)
 	switch {
-	case errors.Is(err, errNotReady) || !b.Connected():
+	case errors.Is(err, errNotReady) || errors.Is(err, context.DeadlineExceeded):
 		http.Error(w, "the server cannot store events now", http.StatusServiceUnavailable)
 		return
 	case err != nil:

@@ -87,18 +87,14 @@ func (k *KV[T]) do(ctx context.Context, key string, operation func(ctx context.C
 		return ErrNotFound
 	}
 	err := retry(ctx, func(ctx context.Context) error { return operation(ctx, key) })
-	refusal, _ := errors.AsType[*jetstream.APIError](err)
 	switch {
 	case errors.Is(err, jetstream.ErrKeyNotFound):
 		return ErrNotFound
-	case errors.Is(err, jetstream.ErrKeyExists), refusal != nil && refusal.ErrorCode == codeWriteInFlight:
+	case errors.Is(err, jetstream.ErrKeyExists):
 		return ErrConflict
 	}
 	return err
 }
-
-// codeWriteInFlight is a replicated stream's way to refuse a revision that another write is replacing.
-const codeWriteInFlight jetstream.ErrorCode = 10164
 
 // Get returns the key's entry, or ErrNotFound. In a NATS cluster it may be a moment out of date.
 func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {

@@ -42,6 +42,8 @@ type Node struct {
 	js      jetstream.JetStream
 	dialer  *tunnelDialer
 	probing atomic.Bool
+	// failing is when the present server first failed to store, or nil.
+	failing atomic.Pointer[time.Time]
 }
 
 // DialNode fails only if the options are wrong: the server need not be up yet.
@@ -88,10 +90,29 @@ func (n *Node) Publish(ctx context.Context, events []event.Event) error {
 	if err != nil {
 		return err
 	}
-	return Publisher{js: n.js, cluster: who.Cluster, node: who.Node, unanswered: n.redial}.Publish(ctx, events)
+	return Publisher{js: n.js, cluster: who.Cluster, node: who.Node, attempted: n.attempted}.Publish(ctx, events)
 }
 
-// redial leaves a server that is frozen or cut off, long before TCP would notice. One that is only
+// patience is how long a node that has other servers stays with one that stores nothing.
+const patience = 5 * time.Second
+
+// attempted moves the node on from a server that is frozen, or has lost its way to the store.
+func (n *Node) attempted(began time.Time, err error) {
+	switch {
+	case errors.Is(err, context.Canceled):
+	case err == nil || permanent(err) || !n.conn.IsConnected():
+		n.failing.Store(nil)
+	case len(n.dialer.servers) > 1:
+		n.failing.CompareAndSwap(nil, &began)
+		if since := n.failing.Load(); since != nil && time.Since(*since) > patience && n.failing.CompareAndSwap(since, nil) {
+			_ = n.conn.ForceReconnect() // It fails only on a closed connection.
+		}
+	case errors.Is(err, context.DeadlineExceeded):
+		n.redial()
+	}
+}
+
+// redial leaves a sole server that is frozen or cut off, long before TCP would notice. One that is only
 // slow is given time to show it: thousands of nodes that all connect again would finish it off.
 func (n *Node) redial() {
 	if !n.probing.CompareAndSwap(false, true) {

@@ -28,9 +28,10 @@ type Publisher struct {
 	js      jetstream.JetStream
 	cluster string
 	// node is set when the events are that node's own.
-	node       string
-	ordered    bool
-	unanswered func()
+	node    string
+	ordered bool
+	// attempted, if set, is told how each attempt went, and when it began.
+	attempted func(began time.Time, err error)
 }
 
 // Ordered keeps every event as a fact: synced, in order, and never shed. It is for commands, ticks and `send`.
@@ -118,13 +119,13 @@ func (p Publisher) subject(r route) string {
 func (p Publisher) store(ctx context.Context, subject string, batch []byte) error {
 	id := jetstream.WithMsgID(p.messageID(subject, batch))
 	return retry(ctx, func(attempt context.Context) error {
-		payload := batch
+		payload, began := batch, time.Now()
 		if p.node != "" {
-			payload = wire.Stamp(batch, time.Now())
+			payload = wire.Stamp(batch, began)
 		}
 		_, err := p.js.Publish(attempt, subject, payload, id, jetstream.WithRetryAttempts(0))
-		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && p.unanswered != nil {
-			p.unanswered()
+		if p.attempted != nil {
+			p.attempted(began, err)
 		}
 		return err
 	})

@@ -34,6 +34,8 @@ const (
 	codeNotClustered    jetstream.ErrorCode = 10074
 	// codeNoPeers is a bad request by its status, but passes once the cluster's servers are all up.
 	codeNoPeers jetstream.ErrorCode = 10005
+	// codeWriteInFlight refuses a revision that another write may replace. That one can still fail, so it is no conflict yet.
+	codeWriteInFlight jetstream.ErrorCode = 10164
 )
 
 func permanent(err error) bool {
@@ -41,7 +43,7 @@ func permanent(err error) bool {
 		switch refusal.ErrorCode {
 		case codeStorageExceeded, codeInvalidConfig, codeNotClustered:
 			return true
-		case codeNoPeers:
+		case codeNoPeers, codeWriteInFlight:
 			return false
 		}
 		return refusal.Code == http.StatusBadRequest
