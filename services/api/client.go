@@ -1,12 +1,15 @@
 package api
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
 )
@@ -33,7 +36,7 @@ func NewClient(transport http.RoundTripper) *Client {
 }
 
 // NewTransport sends each request to a server, with the token. Of several servers, which have
-// commas between them, it keeps to one until a request fails. A nil config trusts the system's authorities.
+// commas between them, it keeps to one that is ready until a request fails. A nil config trusts the system's authorities.
 func NewTransport(servers, token string, config *tls.Config) (http.RoundTripper, error) {
 	t := &transport{token: token, next: http.DefaultTransport.(*http.Transport).Clone()}
 	t.next.TLSClientConfig = config.Clone()
@@ -49,14 +52,15 @@ func NewTransport(servers, token string, config *tls.Config) (http.RoundTripper,
 
 type transport struct {
 	servers []*url.URL
-	turn    atomic.Uint32
-	token   string
-	next    *http.Transport
+	// chosen is nil until one of several servers has said that it is ready, and again after a failure.
+	chosen atomic.Pointer[url.URL]
+	token  string
+	next   *http.Transport
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	turn := t.turn.Load()
-	server := *t.servers[turn%uint32(len(t.servers))]
+	chosen := t.choose(r.Context())
+	server := *chosen
 	server.Path = strings.TrimRight(server.Path, "/") + r.URL.Path
 	r = r.Clone(r.Context())
 	r.URL, r.Host = &server, ""
@@ -65,8 +69,51 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		r.Header.Set("Authorization", "Bearer "+t.token)
 	}
 	response, err := t.next.RoundTrip(r)
-	if err != nil && r.Context().Err() == nil {
-		t.turn.CompareAndSwap(turn, turn+1)
+	if err != nil || response.StatusCode == http.StatusServiceUnavailable {
+		t.chosen.CompareAndSwap(chosen, nil)
 	}
 	return response, err
+}
+
+// choiceTimeout is how long the servers have to say that they are ready.
+const choiceTimeout = 3 * time.Second
+
+// choose asks all the servers at once, because a frozen one takes connections and never answers.
+func (t *transport) choose(ctx context.Context) *url.URL {
+	if len(t.servers) == 1 {
+		return t.servers[0]
+	}
+	if chosen := t.chosen.Load(); chosen != nil {
+		return chosen
+	}
+	ctx, cancel := context.WithTimeout(ctx, choiceTimeout)
+	defer cancel()
+	answers := make(chan *url.URL, len(t.servers))
+	for _, server := range t.servers {
+		go func() { answers <- t.ifReady(ctx, server) }()
+	}
+	for range t.servers {
+		if server := <-answers; server != nil {
+			t.chosen.Store(server)
+			return server
+		}
+	}
+	// The request itself then finds out what is wrong.
+	return t.servers[rand.N(len(t.servers))]
+}
+
+func (t *transport) ifReady(ctx context.Context, server *url.URL) *url.URL {
+	probe, err := http.NewRequestWithContext(ctx, http.MethodGet, server.JoinPath("readyz").String(), nil)
+	if err != nil {
+		return nil
+	}
+	response, err := t.next.RoundTrip(probe)
+	if err != nil {
+		return nil
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil
+	}
+	return server
 }
