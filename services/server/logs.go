@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/engine"
@@ -36,7 +37,7 @@ func (s *Service) followLogs(ctx context.Context, settings sources.Settings) err
 	s.Bus.Share(ctx, fmt.Sprintf("logs of cluster %q", s.Home.Name()), func(ctx context.Context, mine func(string) bool) {
 		logs := &logShare{
 			Follower: follow.New(settings.Model.Logs), mine: mine, local: s.Settings().Agent.LocalLogs,
-			running: map[string]follow.Job{}, owners: map[string]owner{},
+			followed: s.metrics.logs.WithLabelValues(s.Home.Name()), running: map[string]follow.Job{}, owners: map[string]owner{},
 		}
 		var watching sync.WaitGroup
 		defer watching.Wait()
@@ -59,7 +60,8 @@ type logShare struct {
 	*follow.Follower
 	mine func(user string) bool
 	// local are the folders that only the nodes can see, whose logs are their agents'.
-	local []string
+	local    []string
+	followed prometheus.Gauge
 
 	mu sync.Mutex
 	// running is keyed by run, and owners by job.
@@ -125,6 +127,7 @@ func (l *logShare) Poll(ctx context.Context, now time.Time, sink ingest.Sink) er
 	}
 	maps.DeleteFunc(l.owners, func(_ string, o owner) bool { return now.Sub(o.seen) > lastReads })
 	l.SetJobs(jobs)
+	l.followed.Set(float64(len(jobs)))
 	l.mu.Unlock()
 	return l.Follower.Poll(ctx, now, sink)
 }

@@ -16,7 +16,7 @@ type metrics struct {
 	events, samples, impossible, late *prometheus.CounterVec
 	malformed, forbidden, shed        *prometheus.CounterVec
 	deliveries, problems              *prometheus.CounterVec
-	roles, lag                        *prometheus.GaugeVec
+	roles, lag, logs                  *prometheus.GaugeVec
 	settingsOK                        prometheus.Gauge
 }
 
@@ -49,6 +49,7 @@ func newMetrics(clusters []*Cluster) *metrics {
 		problems:   counter("source_problems_total", "Pieces of input that a source of this process left out.", "source"),
 		roles:      gauge("role", "1 while this process does the role's work for the cluster.", "cluster", "role"),
 		lag:        gauge("engine_lag_seconds", "The age of the last tick when the engine took it.", "cluster"),
+		logs:       gauge("logs_followed", "Running jobs whose logs this process follows.", "cluster"),
 		settingsOK: gauge("settings_ok", "0 while the settings file is wrong and older settings stay in force.").WithLabelValues(),
 	}
 	m.settingsOK.Set(1)

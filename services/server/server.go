@@ -37,7 +37,8 @@ type Options struct {
 	Terminal io.Writer
 	// Isolated polls no source and sends nothing outside, whatever the settings say.
 	Isolated bool
-	// Mount adds handlers and background tasks. It runs once the stores are open, before any request is served.
+	// Mount adds handlers and background tasks. It runs once the stores are open, before any request is
+	// served, and again with a new Service when the server has outlasted a full disk.
 	Mount func(context.Context, *Service) error
 
 	// pace is set by tests, which cannot wait for the real one.
@@ -121,13 +122,31 @@ func (s *Service) Go(task func(context.Context)) { s.tasks.Go(func() { task(s.ct
 // errStopped is the cause of an orderly stop.
 var errStopped = errors.New("stopped")
 
+// errBroken is the cause of a stop from which the service starts again.
+var errBroken = errors.New("the embedded store has failed")
+
 // Run serves until ctx ends, and then shuts down cleanly and returns nil.
 func Run(ctx context.Context, o Options) error {
 	if o.Settings.Server.DataDir == "" {
 		return errors.New("the server needs a data directory")
 	}
 	o.pace, o.Terminal = cmp.Or(o.pace, realPace()), cmp.Or(o.Terminal, io.Discard)
-	s := &Service{Log: cmp.Or(o.Log, zap.NewNop()), Mux: http.NewServeMux(), DataDir: o.Settings.Server.DataDir, options: o}
+	for {
+		s := &Service{Log: cmp.Or(o.Log, zap.NewNop()), Mux: http.NewServeMux(), DataDir: o.Settings.Server.DataDir, options: o}
+		err := s.live(ctx)
+		if !errors.Is(err, errBroken) {
+			return err
+		}
+		s.Log.Error("nothing can be stored (is the disk full?): the service starts again when there is room", zap.String("data", s.DataDir), zap.Error(err))
+		if !awaitRoom(ctx, s.DataDir) {
+			return nil
+		}
+		o.Settings = s.Settings()
+	}
+}
+
+// live is the service from one start to its stop.
+func (s *Service) live(ctx context.Context) error {
 	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer s.fail(errStopped)
 	defer context.AfterFunc(ctx, func() { s.fail(errStopped) })()
@@ -193,7 +212,7 @@ func (s *Service) start() error {
 	}
 	s.Go(func(ctx context.Context) {
 		if err := s.Bus.AwaitFailure(ctx); err != nil {
-			s.fail(fmt.Errorf("nothing more can be stored in %s until a restart (is the disk full?): %w", s.DataDir, err))
+			s.fail(fmt.Errorf("%w: %w", errBroken, err))
 		}
 	})
 	if s.options.Reload != nil {
