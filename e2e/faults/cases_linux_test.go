@@ -1,0 +1,116 @@
+//go:build e2e
+
+package faults
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+func faults() map[string]fault {
+	return map[string]fault{
+		"Undisturbed":       {machines: 1, strike: harmless},
+		"KilledHolder":      {machines: 3, strike: killHolder, repeats: 1},
+		"FrozenHolders":     {machines: 3, strike: freezeHolders},
+		"KilledNATS":        {machines: 3, strike: killNATS, repeats: 1},
+		"CutNetwork":        {machines: 3, strike: cutHolder, repeats: 1},
+		"EverythingKilled":  {machines: 3, strike: killEverything, outage: scaled(8*time.Second, time.Minute)},
+		"FullDisk":          {machines: 1, prepare: smallDisk, strike: fillDisk, outage: scaled(15*time.Second, 2*time.Minute), repeats: 1},
+		"AgentsReturn":      {machines: 1, strike: leaveAgents, outage: scaled(50*time.Second, 10*time.Minute)},
+		"WrongClock":        {machines: 1, prepare: wrongClock, strike: harmless},
+		"RestoredToCluster": {machines: 1, strike: moveToCluster, outage: time.Second, repeats: 1},
+	}
+}
+
+func harmless(*story) func() { return func() {} }
+
+func killHolder(s *story) func() {
+	m := s.holder(alpha, "engine")
+	m.server.Stop(syscall.SIGKILL)
+	return func() { s.startServer(m) }
+}
+
+// freezeHolders freezes the engine's process and the outbox's, which wakes with a message that is due.
+func freezeHolders(s *story) func() {
+	holders := []*machine{s.holder(alpha, "engine"), s.holder(alpha, "outbox")}
+	signal := func(signal syscall.Signal) {
+		for _, m := range holders {
+			check(s.t, m.server.Signal(signal))
+		}
+	}
+	signal(syscall.SIGSTOP)
+	// A post that was just sent is still to be refused.
+	time.Sleep(time.Second)
+	return func() { signal(syscall.SIGCONT) }
+}
+
+func killNATS(s *story) func() {
+	m := s.machines[s.random.IntN(len(s.machines))]
+	m.nats.Stop(syscall.SIGKILL)
+	return func() { s.startNATS(m) }
+}
+
+// cutHolder leaves the engine's process with one NATS server, and with Slack, mail and the scheduler in reach.
+func cutHolder(s *story) func() {
+	m := s.holder(alpha, "engine")
+	m.cut(s.t)
+	return func() { m.mend(s.t) }
+}
+
+func killEverything(s *story) func() {
+	for _, m := range s.machines {
+		m.server.Stop(syscall.SIGKILL)
+		m.nats.Stop(syscall.SIGKILL)
+		m.nats = nil
+	}
+	for _, n := range s.nodes {
+		n.agent.Stop(syscall.SIGKILL)
+	}
+	return func() {
+		for _, n := range s.nodes {
+			s.startAgent(n)
+		}
+		s.start()
+	}
+}
+
+func smallDisk(s *story) {
+	dir := s.machines[0].dataDir
+	check(s.t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16m"))
+	s.t.Cleanup(func() { check(s.t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+}
+
+// fillDisk is repaired by making room, with no restart.
+func fillDisk(s *story) func() {
+	filler := filepath.Join(s.machines[0].dataDir, "filler")
+	if os.WriteFile(filler, make([]byte, 17<<20), 0o600) == nil {
+		s.t.Fatal("the disk did not fill")
+	}
+	return func() { check(s.t, os.Remove(filler)) }
+}
+
+// leaveAgents stops the server for longer than it takes to call a node lost. The agents fill their spools.
+func leaveAgents(s *story) func() {
+	s.machines[0].server.Stop(syscall.SIGTERM)
+	return s.start
+}
+
+// moveToCluster backs the running server up, and restores it to three new machines. The first has the old one's address.
+func moveToCluster(s *story) func() {
+	old, backup := s.machines[0], filepath.Join(s.Dir, "backup")
+	old.within(func() { s.Run(s.t, append([]string{"backup", backup}, s.configure(old)...)...) })
+	old.server.Stop(syscall.SIGKILL)
+	return func() {
+		token := s.TokenFile
+		old.dataDir = filepath.Join(s.Dir, "new")
+		s.addMachines(2)
+		s.TokenFile = token
+		for _, m := range s.machines {
+			s.startNATS(m)
+		}
+		old.within(func() { s.Run(s.t, append([]string{"restore", backup}, s.configure(old)...)...) })
+		s.start()
+	}
+}
