@@ -10,7 +10,7 @@ VERSION ?= $(RELEASE)$(if $(shell git tag --points-at HEAD v$(RELEASE) 2>/dev/nu
 ARCHES ?= amd64 arm64
 DIST ?= dist
 
-.PHONY: build dist test test-python bench-sdk lint corpus e2e generate
+.PHONY: build dist test test-python bench bench-sdk lint corpus e2e generate
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.release=$(VERSION)" -o jobwatch ./services/jobwatch
@@ -34,6 +34,11 @@ corpus:
 
 test-python:
 	cd sdk/python && $(PYTHON) -m pytest -q
+
+# PARTS is a pattern of those to run, such as 'prometheus|large'. docs/performance.md lists them.
+STEADY ?= 2m
+bench: build
+	cd e2e/bench && JOBWATCH_BINARY=$(CURDIR)/jobwatch go test -tags bench -v -timeout 1h -run 'Bench/^($(or $(PARTS),.*))$$' -steady $(STEADY)
 
 bench-sdk:
 	$(PYTHON) sdk/python/bench.py
