@@ -61,7 +61,7 @@ func (p *page) line(format string, args ...any) {
 			return ' '
 		}
 		return r
-	}, fmt.Sprintf(format, args...)))
+	}, strings.TrimRight(fmt.Sprintf(format, args...), " ")))
 	p.WriteByte('\n')
 }
 

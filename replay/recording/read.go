@@ -36,7 +36,7 @@ type Reader struct {
 func Open(in io.Reader) (*Reader, error) {
 	r := &Reader{in: bufio.NewReader(in), Header: Header{Settings: engine.DefaultSettings()}}
 	line, err := r.in.ReadSlice('\n')
-	if !Recognise(line) {
+	if !recognise(line) {
 		return nil, errors.New("not a recording")
 	}
 	version, badNumber := strconv.Atoi(string(bytes.TrimSpace(line[len(Magic):])))
@@ -133,14 +133,18 @@ func (r *Reader) broken(cause error) error {
 }
 
 // Each reads a recording that is in memory, and returns its header.
-func Each(file []byte, each func(*event.Event)) (Header, error) {
-	r, err := Open(bytes.NewReader(file))
+func Each(file []byte, take func(*event.Event)) (Header, error) {
+	return each(bytes.NewReader(file), take)
+}
+
+func each(in io.Reader, take func(*event.Event)) (Header, error) {
+	r, err := Open(in)
 	if err != nil {
 		return Header{}, err
 	}
 	return r.Header, r.Events(func(events []event.Event) error {
 		for i := range events {
-			each(&events[i])
+			take(&events[i])
 		}
 		return nil
 	})

@@ -7,10 +7,13 @@ package recording
 
 import (
 	"bytes"
+	"io"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -49,5 +52,14 @@ type Header struct {
 	Omitted []string `json:"omitted,omitempty"`
 }
 
-// Recognise judges a file by its first bytes.
-func Recognise(head []byte) bool { return bytes.HasPrefix(head, []byte(Magic)) }
+// Format reads a recording's events, as those of any other file are read.
+func Format() ingest.Format {
+	return ingest.Format{Name: "recording", Recognise: recognise, Read: func(in io.Reader, file ingest.File, sink ingest.Sink) error {
+		if _, err := each(in, func(e *event.Event) { sink.Emit(*e) }); err != nil {
+			return file.Errorf(0, "%w", err)
+		}
+		return nil
+	}}
+}
+
+func recognise(head []byte) bool { return bytes.HasPrefix(head, []byte(Magic)) }

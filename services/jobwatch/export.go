@@ -5,15 +5,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 )
@@ -95,21 +92,4 @@ func (a *app) sayOmitted(name string, h recording.Header) {
 	if len(h.Omitted) > 0 {
 		fmt.Fprintln(a.stderr, "jobwatch:", printable(name+" leaves out "+strings.Join(h.Omitted, "; ")))
 	}
-}
-
-// readRecording reads a recording as any other format is read.
-func readRecording(in io.Reader, file ingest.File, sink ingest.Sink) error {
-	r, err := recording.Open(in)
-	if err == nil {
-		err = r.Events(func(events []event.Event) error {
-			for _, e := range events {
-				sink.Emit(e)
-			}
-			return nil
-		})
-	}
-	if err != nil {
-		return file.Errorf(0, "%w", err)
-	}
-	return nil
 }

@@ -71,7 +71,7 @@ func (a *app) inspectFile(out io.Writer, path string, asJSON bool) bool {
 
 // readFile reads a file of any format, or standard input for "-", and returns the format's name.
 func (a *app) readFile(path string, sink ingest.Sink) (string, error) {
-	recordings := ingest.Format{Name: "recording", Recognise: recording.Recognise, Read: readRecording}
+	recordings := recording.Format()
 	if path == "-" {
 		return sources.Read(a.settings.Sources, a.stdin, ingest.File{Name: "stdin", Zone: a.zone}, sink, recordings)
 	}

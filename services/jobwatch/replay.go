@@ -59,12 +59,12 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 				return err
 			}
 			failed := a.play(cmd.Context(), m, players, page.keep)
-			incidents := players[0].Finish()
+			incidents := m.finish(players[0])
 			if failed == nil || len(incidents) > 0 {
 				failed = cmp.Or(page.write(incidents), failed)
 			}
 			if compare != "" {
-				return cmp.Or(a.writeChanges(replay.Compare(incidents, players[1].Finish()), asJSON), failed)
+				return cmp.Or(a.writeChanges(replay.Compare(incidents, m.finish(players[1])), asJSON), failed)
 			}
 			if failed != nil && len(incidents) == 0 {
 				return failed

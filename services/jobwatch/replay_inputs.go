@@ -9,10 +9,12 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
@@ -53,6 +55,8 @@ type material struct {
 	cluster  string
 	// rolledUp is set when samples may be a minute apart, however often they were taken.
 	rolledUp bool
+	// jobs are the ids of the one job that was asked for. Other incidents on its nodes are not shown.
+	jobs []string
 	// remarks are said once the inputs have been read.
 	remarks []string
 }
@@ -70,6 +74,9 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *ma
 		return nil, err
 	}
 	m = &material{cluster: cmp.Or(f.cluster, a.settings.Cluster)}
+	if f.job != "" {
+		m.jobs = []string{f.job}
+	}
 	for _, path := range paths {
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
 			_, err := a.readFile(path, sink)
@@ -118,6 +125,9 @@ func (a *app) noteRecording(m *material, in io.Reader, name string) error {
 	if r, err := recording.Open(in); err == nil { // Whatever is wrong is said when the file is read.
 		if a.sayOmitted(name, r.Header); m.recorded == nil {
 			m.recorded, m.cluster = &r.Header.Settings, r.Header.Settings.Cluster
+			for i := 0; i < len(r.Header.Runs) && m.jobs != nil; i++ {
+				m.jobs = append(m.jobs, r.Header.Runs[i].Job)
+			}
 			return settings.CheckRecorded(r.Header.Settings, name)
 		}
 	}
@@ -137,7 +147,7 @@ func (a *app) addFromServer(ctx context.Context, m *material, f *replayFlags) er
 	}
 	const name = "the server's recording"
 	m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
-		return readRecording(bytes.NewReader(file), ingest.File{Name: name}, sink)
+		return recording.Format().Read(bytes.NewReader(file), ingest.File{Name: name}, sink)
 	})
 	return a.noteRecording(m, bytes.NewReader(file), name)
 }
@@ -178,6 +188,13 @@ func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Set
 		return err
 	})
 	return nil
+}
+
+// finish ends a replay, and returns the incidents that were asked for.
+func (m *material) finish(player *replay.Player) []alerting.Incident {
+	return slices.DeleteFunc(player.Finish(), func(i alerting.Incident) bool {
+		return m.jobs != nil && !slices.ContainsFunc(i.Jobs, func(job alerting.Job) bool { return slices.Contains(m.jobs, job.Job) })
+	})
 }
 
 // rolledUpSilence is the shortest silence that means anything between one-minute rollups.

@@ -97,7 +97,7 @@ func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, vi
 			return nil, err
 		}
 		t := r.newTake(s, rangeBytes)
-		if err := t.read(ctx, from); err != nil {
+		if err := t.read(ctx, s.start); err != nil {
 			return nil, err
 		}
 		return t.finish(ctx)
@@ -138,16 +138,9 @@ func (r *Recorder) record(ctx context.Context, incident *alerting.Incident) ([]b
 	if unreadable == nil && !whole.beyond(&old) {
 		return r.extend(ctx, whole, saved, old)
 	}
-	var t *take
-	for _, b := range budgets() {
-		t = r.newTake(whole.within(b), r.limit)
-		t.countThrough = old.Through
-		if err := t.read(ctx, t.scanFrom()); err != nil {
-			return nil, err
-		}
-		if !t.full {
-			break
-		}
+	t, err := r.fit(ctx, whole, old.Through)
+	if err != nil {
+		return nil, err
 	}
 	if unreadable == nil && !t.full && t.counted < samples && old.Through.Before(time.Now().Add(-r.settle)) {
 		return r.extend(ctx, whole, saved, old)
@@ -156,6 +149,27 @@ func (r *Recorder) record(ctx context.Context, incident *alerting.Incident) ([]b
 		t.header.Settings = old.Settings
 	}
 	return t.finish(ctx)
+}
+
+// fit reads the buffer under ever smaller budgets, until the recording is within its limit.
+func (r *Recorder) fit(ctx context.Context, whole scope, countThrough time.Time) (t *take, err error) {
+	for _, b := range budgets() {
+		// Hours of a large cluster are dear to read, and only a job with slow steps needs them.
+		for _, back := range []time.Duration{0, stepsLead} {
+			t = r.newTake(whole.within(b), r.limit)
+			t.countThrough = countThrough
+			if err := t.read(ctx, t.scanFrom(back)); err != nil {
+				return nil, err
+			}
+			if t.full || !t.lacksSteps() {
+				break
+			}
+		}
+		if !t.full {
+			break
+		}
+	}
+	return t, nil
 }
 
 // extend adds to a saved recording what has come since.

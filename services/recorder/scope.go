@@ -21,6 +21,10 @@ const (
 	stepsLead, backlog = 6 * time.Hour, 24 * time.Hour
 	// trail is how long after its end the recording of an incident that was not saved goes on.
 	trail = 5 * time.Minute
+	// enoughSteps is how many a job's detectors look back on.
+	enoughSteps = 600
+	// ledgerLag is how long an incident's jobs can take to follow it into the store.
+	ledgerLag = 3 * time.Second
 	// maxJobs is the most jobs that an incident's recording follows.
 	maxJobs = 200
 )
@@ -70,8 +74,13 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *alerting.Inciden
 		ids = appendNew(ids, job.Job)
 		s.noteStep(job.Job, job.LastStep)
 	}
+	patience := time.Now().Add(ledgerLag)
 	for n, id := range ids {
 		runs, err := r.options.Store.Runs(ctx, id)
+		for err == nil && !hasOwners(runs, id, incident) && time.Now().Before(patience) {
+			time.Sleep(ledgerLag / 100)
+			runs, err = r.options.Store.Runs(ctx, id)
+		}
 		if err != nil {
 			return s, err
 		}
@@ -81,6 +90,13 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *alerting.Inciden
 		s.omitted = append(s.omitted, fmt.Sprintf("the devices of all but the first %d jobs", maxJobs))
 	}
 	return s, nil
+}
+
+// hasOwners reports whether the stored runs of a job know as much as the incident does.
+func hasOwners(runs []engine.Job, id string, incident *alerting.Incident) bool {
+	return !slices.ContainsFunc(incident.Jobs, func(job alerting.Job) bool {
+		return job.Job == id && !slices.ContainsFunc(runs, func(run engine.Job) bool { return run.Attempt == job.Attempt && run.User == job.User })
+	})
 }
 
 func (s *scope) noteStep(job string, step *int64) {
@@ -106,7 +122,9 @@ func (r *Recorder) rangeScope(ctx context.Context, job string, from, to time.Tim
 	s := scope{everything: job == "", start: from, end: to}
 	if job != "" {
 		runs, err := r.options.Store.Runs(ctx, job)
-		s.addRuns(runs, true)
+		if s.addRuns(runs, true); len(runs) > 0 && from.IsZero() && !s.runs[0].Started.IsZero() && s.runs[0].Started.Before(time.Now()) {
+			s.start = s.runs[0].Started.Add(-lead)
+		}
 		return s, err
 	}
 	entries, err := r.options.Store.Jobs.List(ctx)
@@ -165,12 +183,9 @@ func (s scope) narrowed(nodes []string) scope {
 	return s
 }
 
-// scanFrom is the earliest time of arrival that can matter.
-func (s scope) scanFrom() time.Time {
-	from := s.start
-	if len(s.onsetSteps) > 0 {
-		from = from.Add(-stepsLead)
-	}
+// scanFrom is the earliest time of arrival to read, going back that far before the start.
+func (s scope) scanFrom(back time.Duration) time.Time {
+	from := s.start.Add(-back)
 	// An old incident that was not saved is looked for at its own time, and any other in the last day.
 	if oldest := time.Now().Add(-backlog); from.Before(oldest) && s.incident.Severity != event.Info {
 		return oldest

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -34,8 +35,9 @@ type take struct {
 	tick    event.Event
 	flowing bool
 	// stepping has the jobs whose steps are being taken, and told what needs no opening.
-	stepping map[string]bool
-	told     map[fact]bool
+	stepping   map[string]bool
+	told       map[fact]bool
+	firstSteps map[string]int64
 	// counted is how many samples had arrived by countThrough.
 	countThrough time.Time
 	counted      int
@@ -51,7 +53,7 @@ type fact struct {
 }
 
 func (r *Recorder) newTake(s scope, limit int) *take {
-	t := &take{scope: s, options: &r.options, limit: limit, stepping: map[string]bool{}, told: map[fact]bool{}}
+	t := &take{scope: s, options: &r.options, limit: limit, stepping: map[string]bool{}, told: map[fact]bool{}, firstSteps: map[string]int64{}}
 	t.header = recording.Header{Incident: s.incident, Settings: r.options.Settings(), Nodes: s.nodes, Omitted: s.omitted}
 	t.header.Settings.Cluster = r.options.Streams.Name()
 	for i := 0; i < len(s.runs) && !s.everything; i++ {
@@ -130,12 +132,27 @@ func (t *take) wants(e *event.Event) bool {
 			return t.stepping[e.Job]
 		}
 	}
-	if !early && !t.flowing {
-		if t.flowing = true; t.tick.Type != "" {
-			t.add(&t.tick)
-		}
+	if !early {
+		t.flow()
 	}
 	return !early
+}
+
+// flow begins the ticks with the one before now. A backlog's recording is spared the hours before it came.
+func (t *take) flow() {
+	if !t.flowing && t.tick.Type != "" {
+		t.add(&t.tick)
+	}
+	t.flowing = true
+}
+
+// lacksSteps reports whether a job that ran before the reading began has too few steps for its detectors.
+func (t *take) lacksSteps() bool {
+	return slices.ContainsFunc(t.runs, func(run engine.Job) bool {
+		onset, stepped := t.onsetSteps[run.Job]
+		first, seen := t.firstSteps[run.Job]
+		return stepped && t.concerns(&run.Run) && run.Started.Before(t.from) && (!seen || first > max(onset-enoughSteps, 1))
+	})
 }
 
 func (t *take) wantsCommand(e *event.Event) bool {
@@ -158,12 +175,17 @@ func (t *take) noteJob(e *event.Event) {
 	if _, known := t.told[key]; !known {
 		t.told[key] = e.Spec.State == event.StatePending || e.Spec.State == event.StateRunning
 	}
-	t.flowing = t.flowing || !e.Arrived.Before(t.start)
+	if !e.Arrived.Before(t.start) {
+		t.flow()
+	}
 }
 
 func (t *take) add(e *event.Event) {
 	if len(e.Values) > 0 && !e.Arrived.After(t.countThrough) {
 		t.counted++
+	}
+	if _, seen := t.firstSteps[e.Job]; e.Type == event.TypeStep && !seen {
+		t.firstSteps[e.Job] = e.Step
 	}
 	t.first = cmp.Or(t.first, e.Arrived)
 	if e.Arrived.After(t.header.Through) {

@@ -1,0 +1,2 @@
+// Package history tests recordings and replay with the real binary, InfluxDB and Prometheus.
+package history

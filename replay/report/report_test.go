@@ -1,0 +1,40 @@
+package report
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+func TestSumsWithinAPeriodAsSafeCSV(t *testing.T) {
+	from := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
+	to := from.AddDate(0, 1, 0)
+	hot := alerting.Cause{Kind: event.GPUThrottling, Node: "n01"}
+	incidents := []alerting.Incident{
+		{Opened: from, Cause: alerting.Cause{Kind: event.MetadataStall}, GPUHoursLost: 6, Jobs: []alerting.Job{
+			{Account: "vision", GPUHoursLost: 1}, {Account: "vision", GPUHoursLost: 2}, {Account: "=1+1;=2", GPUHoursLost: 3},
+		}},
+		{Opened: from, Cause: hot, GPUHoursLost: 9, FalseAlarm: &alerting.Mark{}, Jobs: []alerting.Job{{Account: "vision", GPUHoursLost: 9}}},
+		{Opened: from, Cause: hot},
+		{Opened: from, Cause: hot, Severity: event.Info},
+		{Opened: from.Add(-time.Second), Cause: hot},
+		{Opened: to, Cause: hot},
+	}
+	const want = `by,name,incidents,false_alarms,gpu_hours_lost
+account,vision,2,1,3.00
+account,'=1+1 =2,1,0,3.00
+account,(none),1,0,0.00
+kind,metadata_stall,1,0,6.00
+kind,gpu_throttling,2,1,0.00
+node,(none),1,0,6.00
+node,n01,2,1,0.00
+total,,3,1,6.00
+`
+	var out strings.Builder
+	if err := Sum(incidents, from, to).WriteCSV(&out); err != nil || out.String() != want {
+		t.Errorf("%v\n%s", err, &out)
+	}
+}
