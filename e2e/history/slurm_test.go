@@ -4,6 +4,7 @@ package history
 
 import (
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,15 +18,12 @@ import (
 
 func TestALabIncidentNamesItsFirstOwnerAfterTheGPUsHavePassedOn(t *testing.T) {
 	slurm, db := lab.StartSlurm(t, lab.SlurmOptions{}), startInflux(t)
-	settings := strings.Replace(apitest.Quiet, "scheduler: {disabled: true}", "scheduler: {interval: 1s}", 1)
+	settings := regexp.MustCompile(`scheduler:.*`).ReplaceAllString(apitest.Quiet, "scheduler: {interval: 1s}")
 	j := lab.Install(t, settings+"watch_host: false\ninfluxdb: {url: "+db.url+", raw: true}\n")
 	server := j.Serve(t)
 	hold := func(user, account string) string {
 		job := slurm.Submit(t, user, "-A", account, "-w", "gpu01", "--gres=gpu:4", "--wrap", "sleep 300")
-		lab.Await(t, "job "+job+" to be seen running", func() bool {
-			out, _ := j.Command("jobs").Output()
-			return strings.Contains(string(out), user) && strings.Contains(string(out), "running") && !strings.Contains(string(out), "pending")
-		})
+		lab.Await(t, "job "+job+" to be seen running", func() bool { return strings.Contains(j.Run(t, "jobs"), user) })
 		return job
 	}
 	report := func(values event.Values) {

@@ -60,6 +60,9 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			}
 			failed := a.play(cmd.Context(), m, players, page.keep)
 			incidents := m.finish(players[0])
+			if m.incident != nil && len(m.inputs) == 1 && len(incidents) > 1 {
+				fmt.Fprintf(a.stderr, "jobwatch: the recording is of incident %s, and may hold only part of the others' evidence\n", printable(m.incident.ID))
+			}
 			if failed == nil || len(incidents) > 0 {
 				failed = cmp.Or(page.write(incidents), failed)
 			}

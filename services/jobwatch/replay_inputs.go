@@ -52,6 +52,8 @@ type material struct {
 	inputs []replay.Input
 	// recorded are the settings of the first recording.
 	recorded *engine.Settings
+	// incident is the one that it was made for, if any.
+	incident *alerting.Incident
 	cluster  string
 	// rolledUp is set when samples may be a minute apart, however often they were taken.
 	rolledUp bool
@@ -124,7 +126,7 @@ func (a *app) noteFile(m *material, path string) error {
 func (a *app) noteRecording(m *material, in io.Reader, name string) error {
 	if r, err := recording.Open(in); err == nil { // Whatever is wrong is said when the file is read.
 		if a.sayOmitted(name, r.Header); m.recorded == nil {
-			m.recorded, m.cluster = &r.Header.Settings, r.Header.Settings.Cluster
+			m.recorded, m.cluster, m.incident = &r.Header.Settings, r.Header.Settings.Cluster, r.Header.Incident
 			for i := 0; i < len(r.Header.Runs) && m.jobs != nil; i++ {
 				m.jobs = append(m.jobs, r.Header.Runs[i].Job)
 			}
