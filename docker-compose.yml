@@ -40,7 +40,7 @@ services:
       NATS_TOKEN: '"${NATS_TOKEN:?set it in .env}"'
     volumes:
       - ./deploy/compose/nats.conf:/etc/nats/jobwatch.conf:ro
-      - nats:/data
+      - nats:/var/lib/nats
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz?js-enabled-only=true"]
@@ -64,11 +64,11 @@ services:
     <<: *service
     image: axllent/mailpit:v1.30.1
     environment:
-      MP_DATABASE: /data/mail.db
+      MP_DATABASE: /var/lib/mailpit/mail.db
       MP_DISABLE_VERSION_CHECK: "true"
       MP_SMTP_DISABLE_RDNS: "true"
     ports: ["127.0.0.1:8025:8025"]
-    volumes: ["mailpit:/data"]
+    volumes: ["mailpit:/var/lib/mailpit"]
     healthcheck:
       <<: *health
       test: [CMD, /mailpit, readyz]
