@@ -48,6 +48,7 @@ nfpms:
       - {src: deploy/hooks/*.*, dst: /usr/share/jobwatch/hooks/}
       - {src: deploy/apptainer/*, dst: /usr/share/jobwatch/apptainer/}
       - {src: deploy/modulefiles/jobwatch/*, dst: /usr/share/jobwatch/modulefiles/jobwatch/}
+      - {src: deploy/grafana/*, dst: /usr/share/jobwatch/grafana/}
       - {src: deploy/dcgm-counters.csv, dst: /usr/share/jobwatch/}
       - {src: deploy/jobwatch.example.yaml, dst: /usr/share/jobwatch/}
       - {src: docs/*.md, dst: /usr/share/doc/jobwatch/}

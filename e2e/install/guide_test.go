@@ -99,7 +99,7 @@ func wantCapabilities(t *testing.T, unit, mask string) {
 }
 
 func (o operator) firstAlert(t *testing.T) {
-	want(t, o.follow(t, "A first alert"), "Scheduler: Slurm, through /usr/bin/squeue\n", "sent to oncall@example.org")
+	want(t, o.follow(t, "A first alert"), "Scheduler: Slurm, through /usr/bin/squeue\n", "sent to oncall@example.org", "\nhttp://127.0.0.1:8420/")
 	awaitMail(t, o.mail, lab.User1+"@example.org", "NaN")
 	want(t, o.run(t, "jobwatch incidents"), "NaN")
 	wantCapabilities(t, "jobwatch", "c0")

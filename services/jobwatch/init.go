@@ -21,7 +21,7 @@ func (a *app) initialise() *cobra.Command {
 		Short: "Look at this host, and write a first settings file",
 		Long: `Look for the scheduler, for exporters on its GPU nodes and for shared file systems, and write a short
 settings file. It is the one that --config names, or else ` + siteConfig + `.`,
-		Example: `  sudo jobwatch init --smtp smtp://mail.example.org --domain example.org --operator oncall@example.org
+		Example: `  sudo jobwatch init --smtp smtp://mail.example.org --domain example.org --operators oncall@example.org
   jobwatch init --config jobwatch.yaml --shadow`,
 		Args: cobra.NoArgs,
 		// The settings are not read, because they do not exist yet, or are to be replaced.
@@ -54,7 +54,7 @@ settings file. It is the one that --config names, or else ` + siteConfig + `.`,
 	flags := cmd.Flags()
 	flags.StringVar(&answers.SMTP, "smtp", "", "the mail relay's `URL`, such as smtp://mail.example.org")
 	flags.StringVar(&answers.Domain, "domain", "", "a job's owner is mailed at USER@`DOMAIN`")
-	flags.StringSliceVar(&answers.Operators, "operator", nil, "an operator's mail `ADDR` (repeatable)")
+	flags.StringSliceVar(&answers.Operators, "operators", nil, "an operator's mail `ADDRESS` (repeatable)")
 	flags.BoolVar(&answers.Shadow, "shadow", false, "start in shadow mode, which tells only the operators")
 	flags.BoolVar(&force, "force", false, "replace a file that exists")
 	return cmd
