@@ -1,0 +1,64 @@
+// Command scorecard measures how well jobwatch detects. It runs seeded faults on a simulated
+// cluster through the real engine, and scores fixed-threshold rules on the same events.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// plan says how much to simulate.
+type plan struct {
+	seed     uint64
+	clusters int
+	length   time.Duration
+	// faultEvery is the time between faults on one cluster.
+	faultEvery time.Duration
+}
+
+func main() {
+	p := plan{faultEvery: 45 * time.Minute}
+	flag.Uint64Var(&p.seed, "seed", 9000, "the first cluster's seed")
+	flag.IntVar(&p.clusters, "clusters", 12, "how many clusters to simulate")
+	flag.DurationVar(&p.length, "length", 60*time.Hour, "how long each cluster runs")
+	corpus := flag.String("corpus", "", "also score the real logs in this `FOLDER`")
+	verbose := flag.Bool("v", false, "list each miss, false alarm and wrong cause, and count the healthy oddities")
+	flag.Parse()
+	if flag.NArg() > 0 || p.clusters < 1 || p.length < time.Hour {
+		fmt.Fprintln(os.Stderr, "scorecard: it takes no arguments, and needs at least one cluster and one hour")
+		os.Exit(2)
+	}
+	if *corpus != "" {
+		if err := scoreCorpus(os.Stdout, *corpus); err != nil {
+			fmt.Fprintln(os.Stderr, "scorecard:", err)
+			os.Exit(1)
+		}
+	}
+	p.run(os.Stderr).write(os.Stdout, *verbose)
+}
+
+// run simulates the clusters side by side. The result does not depend on how many run at once.
+func (p plan) run(progress io.Writer) *card {
+	trials := make([]*trial, p.clusters)
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range trials {
+		group.Go(func() error {
+			trials[i] = p.simulate(p.seed + uint64(i))
+			fmt.Fprintf(progress, "simulated cluster %d of %d\n", i+1, p.clusters)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	c := newCard(p)
+	for _, t := range trials {
+		c.add(t)
+	}
+	return c
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"math"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// rule is an alerting rule of the kind that sites write: a condition that must hold for some time.
+type rule struct {
+	kind event.Kind
+	hold time.Duration
+	test func(*series) bool
+}
+
+// The rules are those of a careful site. They pass over the power cap, impossible values, counter
+// resets, quiet links, ports that were never up, read-only mounts, suspensions and held jobs.
+var rulesByFamily = map[event.Family][]rule{
+	event.FamilyGPU: {
+		{event.GPUThrottling, time.Minute, func(s *series) bool {
+			if bits := s.get(event.GPUThrottleReasons); bits >= 0 {
+				return int(bits)&0xe8 != 0
+			}
+			return s.get(event.GPUTemperature) >= 83
+		}},
+		{event.GPUFault, 0, func(s *series) bool {
+			return s.get(event.GPUMissing) == 1 || s.get(event.GPURemapFailed) == 1 || s.rate(event.GPUECCUncorrected) > 0 || s.rate(event.GPUNVLinkErrors) > 0
+		}},
+		{event.GPUIdle, 30 * time.Minute, func(s *series) bool { return s.job != "" && s.get(event.GPUUtilization) < 0.05 }},
+	},
+	event.FamilyNetwork: {
+		{event.RetransmitSpike, time.Minute, func(s *series) bool {
+			return s.rate(event.NetRetransmits) > max(5, 0.02*s.rate(event.NetTransmitPackets))
+		}},
+		{event.LinkDegraded, 0, func(s *series) bool {
+			return s.get(event.NetLinkUp) < s.was(event.NetLinkUp) || s.get(event.NetLinkRate) < s.was(event.NetLinkRate) || s.rate(event.NetSymbolErrors) > 0.2
+		}},
+		{event.FabricCongestion, time.Minute, func(s *series) bool { return s.rate(event.NetPause) > 0.2 }},
+	},
+	event.FamilyStorage: {
+		{event.MetadataStall, time.Minute, func(s *series) bool {
+			return s.get(event.FSProbe) > 5 || s.rate(event.FSMetadataSeconds) > 0.1*s.rate(event.FSMetadataOps)
+		}},
+		{event.StorageSlow, time.Minute, func(s *series) bool { return s.rate(event.FSReadSeconds) > 0.1*s.rate(event.FSReadOps) }},
+		{event.StorageFull, 0, func(s *series) bool {
+			return s.get(event.FSFree) < 0.05*s.get(event.FSSize) && s.get(event.FSReadOnly) != 1
+		}},
+	},
+	event.FamilyNode: {
+		{event.NodeHardware, 0, func(s *series) bool {
+			return s.get(event.NodeFanOK) == 0 || s.get(event.NodePowerSupplyOK) == 0 || s.get(event.NodeInletTemperature) >= 35 ||
+				s.rate(event.NodeRAMCorrected) > 0.08 || s.get(event.NodeRAIDActiveDisks) < s.get(event.NodeRAIDDisks)
+		}},
+	},
+	// No one number suits every job, so these compare with the last hour's mean.
+	event.FamilyModel: {
+		{event.StepSlowdown, 2 * time.Minute, func(s *series) bool { return s.overMean(event.StepSeconds, 1.25) }},
+		{event.AllReduceSlow, 2 * time.Minute, func(s *series) bool { return s.overMean(event.AllReduceSeconds, 2) }},
+		{event.Straggler, 2 * time.Minute, func(s *series) bool { return s.overMean(event.ComputeSeconds, 1.25) }},
+		{event.LossNonFinite, time.Minute, func(s *series) bool { return math.IsNaN(s.get(event.Loss)) && s.get(event.StepSkipped) != 1 }},
+		{event.LossSpike, time.Minute, func(s *series) bool { return s.overMean(event.Loss, 1.5) }},
+		{event.LossDivergence, 10 * time.Minute, func(s *series) bool { return s.overMean(event.Loss, 1.1) }},
+		{event.GradientAnomaly, time.Minute, func(s *series) bool {
+			norm := s.get(event.GradNorm)
+			return s.overMean(event.GradNorm, 5) || norm == 0 || math.IsNaN(norm)
+		}},
+	},
+}
+
+// The limits of the rules that fire on an absence.
+const (
+	noStepFor, pendingFor, noSampleFor = 10 * time.Minute, 4 * time.Hour, 2 * time.Minute
+	// groupFor is how long alerts of one kind are grouped, as Alertmanager would, and how long a series stays quiet after one.
+	groupFor = 5 * time.Minute
+)
+
+// series is one device or rank. A value that is missing is NaN, for which every comparison is false.
+type series struct {
+	now, before event.Values
+	at          time.Time
+	seconds     float64
+	job         string
+	rules       []rule
+	// since and last say from when and until when each rule has held.
+	since, last []time.Time
+	// means and weights are those of the model signals.
+	means, weights [event.DataWaitSeconds - event.Loss]float64
+}
+
+func lookup(values event.Values, signal event.Signal) float64 {
+	if v, ok := values.Get(signal); ok && signal.Possible(v) {
+		return v
+	}
+	return math.NaN()
+}
+
+func (s *series) get(signal event.Signal) float64 { return lookup(s.now, signal) }
+func (s *series) was(signal event.Signal) float64 { return lookup(s.before, signal) }
+
+func (s *series) rate(signal event.Signal) float64 {
+	if growth := s.get(signal) - s.was(signal); growth >= 0 {
+		return growth / s.seconds
+	}
+	return math.NaN()
+}
+
+func (s *series) overMean(signal event.Signal, factor float64) bool {
+	mean := s.means[signal-event.Loss]
+	return mean > 0 && s.get(signal) > factor*mean
+}
+
+// learn keeps moving means whose samples are half an hour old on average, as those of an hour's window are.
+func (s *series) learn() {
+	keep := max(0, 1-s.seconds/1800)
+	for i := range s.means {
+		if v := s.get(event.Loss + event.Signal(i)); !math.IsNaN(v) && !math.IsInf(v, 0) {
+			s.weights[i] = s.weights[i]*keep + 1
+			s.means[i] += (v - s.means[i]) / s.weights[i]
+		}
+	}
+}
