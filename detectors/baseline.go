@@ -71,12 +71,42 @@ func (b *baseline) usual() (float64, bool) {
 	return float64(b.Means[b.Minute%baselineMinutes]), b.Samples > 1
 }
 
-// middleOf sorts values and returns their median, or zero if there are none.
+// middleOf reorders values and returns their median, or zero if there are none.
 func middleOf(values []float64) float64 {
 	n := len(values)
 	if n == 0 {
 		return 0
 	}
-	slices.Sort(values)
-	return (values[(n-1)/2] + values[n/2]) / 2
+	upper := nthOf(values, n/2)
+	if n%2 == 1 {
+		return upper
+	}
+	return (slices.Max(values[:n/2]) + upper) / 2
+}
+
+// nthOf is the value that a sort would put in place n, with none greater before it. It takes
+// a third of a sort's time, and medians are most of what a step costs.
+func nthOf(values []float64, n int) float64 {
+	for low, high := 0, len(values)-1; low < high; {
+		pivot, i, j := values[n], low, high
+		for i <= j {
+			for values[i] < pivot {
+				i++
+			}
+			for pivot < values[j] {
+				j--
+			}
+			if i <= j {
+				values[i], values[j] = values[j], values[i]
+				i, j = i+1, j-1
+			}
+		}
+		if j < n {
+			low = i
+		}
+		if n < i {
+			high = j
+		}
+	}
+	return values[n]
 }

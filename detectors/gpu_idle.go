@@ -42,6 +42,9 @@ func (j *Job) judgeIdle(p *pass, g *heldGPU, at instant) {
 		if ph := j.phase(); ph.long() && j.SDK.Beats && at.since(g.IdleSince) < p.phaseLimit(ph) {
 			return
 		}
+		if j.startingUp(at) && at.since(g.IdleSince) < p.phaseLimit(phaseStartup) {
+			return
+		}
 	}
 
 	var longest *heldGPU
@@ -67,6 +70,12 @@ func (j *Job) judgeIdle(p *pass, g *heldGPU, at instant) {
 	case steady && int64(unused) != idle.Alarm.Finding.Count:
 		idle.Alarm.update(p, describeIdle(longest, unused, held, at))
 	}
+}
+
+// startingUp reports whether a job that has yet to step, or to work its GPUs, is still writing to its log.
+func (j *Job) startingUp(at instant) bool {
+	const lately = 15 * time.Minute
+	return !j.stepper().stepped() && !j.GPUs.WasUsed && at.since(j.Log.Polls.Grew) < lately && j.Log.Polls.Grew > j.Log.First
 }
 
 func describeIdle(longest *heldGPU, unused, held int, at instant) event.Finding {

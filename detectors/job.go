@@ -182,6 +182,7 @@ func (j *Job) observeDevice(p *pass, e *event.Event, at instant) {
 	case event.FamilyNode:
 		j.observeHost(e, at)
 	case event.FamilyStorage:
+		j.GPUs.observeWrites(e, at)
 		j.judgeStorage(p, e)
 	}
 }

@@ -22,8 +22,9 @@ const (
 )
 
 const (
-	idleUtilization = 0.05
-	spinUtilization = 0.9
+	idleUtilization  = 0.05
+	lightUtilization = 0.2
+	spinUtilization  = 0.9
 	// spinPower is the share of its working power under which a fully used GPU does no work.
 	spinPower = 0.55
 	// workSamples in use show how a GPU works.
@@ -37,6 +38,8 @@ type activity struct {
 	// These are the last times that any GPU was seen, was in use without spinning, surely worked, and spun.
 	Seen, Busy, Worked, Spun instant
 	SpinSince                instant
+	// Saved is when one of the job's nodes last wrote far more than it usually does, as for a checkpoint.
+	Saved instant
 	// SpinPower and SpinUsual are the present and the working power of the GPU that spun last.
 	SpinPower, SpinUsual float64
 	WasUsed              bool
@@ -91,7 +94,8 @@ func (j *Job) observeGPU(p *pass, e *event.Event, at instant) {
 	switch g.Use {
 	case useWorking, useBusy:
 		j.gpusResumed(p, at)
-		if a.Busy = max(a.Busy, at); g.Use == useWorking {
+		// A GPU that waits in a collective is fully used, so partial use is work, if lighter than training.
+		if a.Busy = max(a.Busy, at); g.Use == useWorking || utilization >= lightUtilization && utilization < spinUtilization {
 			a.Worked = max(a.Worked, at)
 		}
 	case useSpinning:
@@ -154,6 +158,33 @@ func (a *activity) spinning(at instant) bool {
 type linkTraffic struct {
 	Sent  counter
 	Usual float64
+	// Calm is when a mount was last written to at no more than its usual rate.
+	Calm instant
+}
+
+// leastTraffic is the bytes a second under which a link or a mount is only ticking over.
+const leastTraffic = 20e6
+
+// observeWrites notes a burst of writing. A steady writer's rate becomes usual, and then excuses nothing.
+func (a *activity) observeWrites(e *event.Event, at instant) {
+	total, known := e.Values.Get(event.FSWriteBytes)
+	if !known {
+		return
+	}
+	mount := entryOf(&a.Links, e)
+	if mount.Sent.read(event.FSWriteBytes, total, reading{at: at, gap: 2 * time.Minute}); !mount.Sent.ripe() {
+		return
+	}
+	rate, span := mount.Sent.take()
+	const longestBurst = 30 * time.Minute
+	switch {
+	case mount.Calm == 0 || at.since(mount.Calm) > longestBurst:
+		mount.Usual, mount.Calm = rate, at
+	case rate >= max(leastTraffic, 4*mount.Usual):
+		a.Saved = max(a.Saved, at)
+	default:
+		mount.Usual, mount.Calm = mount.Usual+(rate-mount.Usual)*min(1, span.Minutes()/5), at
+	}
 }
 
 // observeTraffic counts GPUs that look as if they spin as busy while their node's network carries its usual load.
@@ -166,7 +197,6 @@ func (a *activity) observeTraffic(e *event.Event, at instant) {
 	if link.Sent.read(event.NetTransmitBytes, total, reading{at: at, gap: 2 * time.Minute}); !link.Sent.ripe() {
 		return
 	}
-	const leastTraffic = 20e6
 	rate, span := link.Sent.take()
 	if !a.spinning(at) {
 		link.Usual = workingLevel(link.Usual, rate)

@@ -170,9 +170,7 @@ func (t trail) median() float64 {
 // quantile is the value that the given share of the trail lies under.
 func (t trail) quantile(share float64) float64 {
 	var room [longestTrail]float64
-	sorted := append(room[:0], t...)
-	slices.Sort(sorted)
-	return sorted[int(share*float64(len(sorted)))]
+	return nthOf(append(room[:0], t...), int(share*float64(len(t))))
 }
 
 // spread estimates the standard deviation about the median, slow swings included.

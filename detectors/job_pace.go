@@ -60,6 +60,15 @@ func (c *pace) advance(rec *record) {
 	c.Last = rec.moment
 }
 
+// couldEndBy reports whether the last planned step may have been made before then, and gone unheard.
+func (c *pace) couldEndBy(at instant) bool {
+	left := float64(c.Planned-c.Last.Step) / float64(max(c.Stride, 1))
+	return c.Planned > 0 && c.Typical > 0 && at > c.Last.At && 0.8*left*c.Typical.Seconds() <= at.since(c.Last.At).Seconds()
+}
+
+// buffered reports whether steps come many at a time.
+func (c *pace) buffered() bool { return c.Records >= paceRecords*c.Batches }
+
 func (c *pace) learn(gap time.Duration, at instant) {
 	if c.Records < paceRecords {
 		c.WarmUp = max(c.WarmUp, gap)
@@ -89,6 +98,9 @@ func (j *Job) normalGap(p *pass, r *reporter) (gap time.Duration, known bool) {
 		fill = max(fill, c.Began.since(j.Run.Started))
 	}
 	longest := p.phaseLimit(phaseStartup) / 3
+	if j.GPUs.Worked > c.Last.At {
+		longest = gapMemory
+	}
 	switch {
 	case r.Polls.Chunk > 0 && r.Polls.Chunk < bufferBytes:
 	case c.StepTime > 0:

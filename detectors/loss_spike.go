@@ -22,6 +22,8 @@ type spike struct {
 	From, To moment
 	Peak     float64
 	Hush     int
+	// Climb holds the first of those losses.
+	Climb trail
 }
 
 const (
@@ -44,15 +46,23 @@ func (s *spike) observe(p *pass, now moment, loss float64) {
 	s.Hush = max(s.Hush-1, 0)
 	if high {
 		if !s.From.Stepped {
-			s.From = now
+			s.From, s.Climb = now, nil
 		}
 		s.To, s.Peak = now, max(s.Peak, loss)
+		if len(s.Climb) < spikeWindow {
+			s.Climb = append(s.Climb, loss)
+		}
 	}
 	switch {
 	case s.Alarm.open():
 		s.From, s.Peak = moment{}, 0
 		s.Alarm.follow(p, high && count > 1, now.At)
 		return
+	case count >= spikeRecords && s.gradual(level):
+		for _, v := range s.Climb {
+			s.Normal.push(v, 64)
+		}
+		s.High, s.From, s.Peak = marks{}, moment{}, 0
 	case count >= spikeRecords:
 		f := s.describe(level)
 		f.Summary += fmt.Sprintf(" It stayed high for %d of the last %d logged steps.", count, spikeWindow)
@@ -70,6 +80,13 @@ func (s *spike) observe(p *pass, now moment, loss float64) {
 	if s.Learnt <= smoothRecords {
 		s.Start = s.Normal.median()
 	}
+}
+
+// gradual tells a swing from a jump, which makes most of its rise at once or else goes far.
+// A climb that does not come back is left to loss_divergence.
+func (s *spike) gradual(level float64) bool {
+	high := s.Climb.median()
+	return s.Peak < 2.2*level && s.Climb[:min(2, len(s.Climb))].median()-s.Normal.last(3).median() < (high-level)*0.6
 }
 
 // conclude notes a jump that did not last, if it was large and the first for a while.

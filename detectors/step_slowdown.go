@@ -86,7 +86,12 @@ func (j *Job) judgeSlowdown(p *pass, from *reporter, rec *record) {
 	default:
 		return
 	}
-	s.Alarm.raise(p, j.describeSlowdown(now, waits.median(), rec.At), s.onset(growth), rec.moment)
+	onset, lasted := s.onset(growth)
+	if rec.At != 0 && from.Pace.buffered() {
+		// Buffered steps all bear the time of their burst, so their own times say when they were made.
+		onset.At = rec.At.add(-lasted)
+	}
+	s.Alarm.raise(p, j.describeSlowdown(now, waits.median(), rec.At), onset, rec.moment)
 }
 
 // steep tells a change from a gentle creep, as of a GPU that warms up, which must go further to count.
@@ -191,16 +196,17 @@ func (s *slowdown) learn(old stepSample) {
 }
 
 // onset is the start of the stretch, up to now, in which slow samples most outnumber the others.
-func (s *slowdown) onset(growth float64) moment {
-	onset, lead, best := s.Window[0].From, 0, 0
+func (s *slowdown) onset(growth float64) (onset moment, lasted time.Duration) {
+	onset, lead, best, span := s.Window[0].From, 0, 0, 0.0
 	for i := len(s.Window) - 1; i >= 0; i-- {
+		span += s.Window[i].Span
 		if s.Window[i].Seconds <= s.Against*(1+growth/2) {
 			lead--
 		} else if lead++; lead > best {
-			onset, best = s.Window[i].From, lead
+			onset, best, lasted = s.Window[i].From, lead, time.Duration(min(span, 1e6)*float64(time.Second))
 		}
 	}
-	return onset
+	return onset, lasted
 }
 
 func (j *Job) describeSlowdown(now, wait float64, at instant) event.Finding {

@@ -75,6 +75,8 @@ const (
 	cancelGrace = 5 * time.Minute
 	// quietPhaseWait is how long an exception that the process outlived waits, in a phase that makes no steps.
 	quietPhaseWait = 30 * time.Minute
+	// activeWait is the longest that devices at work put off a crash, and activeSlack allows for their next samples.
+	activeWait, activeSlack = 5 * time.Minute, 30 * time.Second
 )
 
 func (e *jobError) traits() errorTraits { return errorClasses[e.Class] }
@@ -208,13 +210,24 @@ func (j *Job) crashWait(p *pass) time.Duration {
 	case j.probablyCaught():
 		return max(least, quietPhaseWait)
 	}
-	return max(least, 2*lead.Pace.Typical)
+	wait := max(least, 2*lead.Pace.Typical)
+	// A process that has died neither works its GPUs nor saves. Where the next step is slow to tell, they put the verdict off.
+	catchable := err.Class == event.ClassException || err.Class == event.ClassCUDAOOM
+	if active := max(j.GPUs.Worked, j.GPUs.Saved); catchable && (wait > least || err.Lived) && active > err.When.At.add(inFlight) {
+		wait += min(max(active.since(err.lastSign()), 0)+activeSlack, activeWait)
+	}
+	return wait
 }
 
 // probablyCaught reports whether the process lived on after an exception, in a phase where no step could show that.
 func (j *Job) probablyCaught() bool {
 	err := j.Crash.Error
-	return err.Lived && err.Class == event.ClassException && (j.phase().long() || !j.stepper().stepped())
+	if err.Class == event.ClassCUDAOOM {
+		// A process that runs out of memory inside a phase seldom survives, but one that goes on to the next has.
+		return j.phase().long() && err.When.At != 0 && j.phaseChanged() > err.When.At
+	}
+	lived := err.Lived || err.When.At != 0 && j.phaseChanged() > err.When.At
+	return lived && err.Class == event.ClassException && (j.phase().long() || !j.stepper().stepped())
 }
 
 func (c *crash) pending() bool { return c.Error != nil && !c.Alarm.open() }
@@ -276,7 +289,7 @@ func (j *Job) beatAfterError(p *pass, from *reporter, r *rankState, at instant) 
 		c.Error = nil
 	} else if from == j.stepper() && (from.OneVoice || r.Last.Stepped) || !j.stepper().stepped() {
 		// Only a stream that would have carried the next step can say that none came.
-		j.confirmIfWaited(p, at.since(err.lastSign()))
+		j.confirmIfWaited(p, at.since(max(err.lastSign(), r.Watch.Since)))
 	}
 }
 
@@ -295,12 +308,15 @@ func (j *Job) stepAfterError(p *pass, from *reporter, rec *record) {
 	}
 	clocked := rec.At != 0 && err.When.At != 0
 	after := rec.At.since(err.When.At)
+	// Steps may have been lost while the witness itself was away.
+	watch := &from.voice(rec.rank).Watch
+	watched := clocked && last.Stepped && !j.phase().long() && (watch.Beat == 0 || watch.Since <= err.lastSign())
 	switch {
 	case clocked && after < 0:
 		err.When = rec.at(err.When.At)
 		return
 	case clocked && !rec.restarted && (after < inFlight || from.OneVoice && from.Beats) && (err.Flushed == 0 || rec.At.since(err.Flushed) < flushTime):
-		if err.Flushed == 0 && c.pending() && last.Stepped && !j.phase().long() {
+		if err.Flushed == 0 && c.pending() && watched {
 			j.confirmIfWaited(p, after)
 		}
 		err.Flushed = cmp.Or(err.Flushed, rec.At)
@@ -308,7 +324,7 @@ func (j *Job) stepAfterError(p *pass, from *reporter, rec *record) {
 	case c.Alarm.open():
 	case rec.restarted:
 		j.confirmCrash(p, min(rec.At, err.When.At.add(j.crashWait(p))))
-	case clocked && last.Stepped && !j.phase().long():
+	case watched:
 		j.confirmIfWaited(p, rec.At.since(err.lastSign()))
 	}
 	c.Alarm.close(p, cmp.Or(err.Flushed, rec.At))

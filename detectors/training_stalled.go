@@ -128,14 +128,22 @@ func (j *Job) silenceAfterSteps(p *pass, w witness, s *silence) bool {
 	s.Onset, s.From, s.Gap, s.Limit = lead.Pace.Last.At, max(s.From, last), gap, p.silenceLimit(by, gap)
 	switch {
 	case s.Phase.long():
-	case j.nearlyFinished():
+	case j.nearlyFinished() || lead.Pace.couldEndBy(w.Since):
 		s.Phase = phaseFinishing
 	case !known:
 		s.Phase = phaseStartup
+	case p.minSilence() == 0 && j.GPUs.Saved > s.From:
+		// A burst of writes is a checkpoint that was not announced.
+		s.From = min(j.GPUs.Saved, s.From.add(p.phaseLimit(phaseCheckpoint)))
 	}
 
 	switch by {
 	case byGPUs:
+		if lead.Pace.buffered() && s.Limit > spinSilence && !s.Phase.long() && j.GPUs.spinning(w.At) {
+			// The next burst of output may be an hour away, so the GPUs tell sooner.
+			s.Limit = 0
+			return j.silenceOfGPUs(p, w, s)
+		}
 		if j.GPUs.Busy > s.From.add(gap+15*time.Second) {
 			// The GPUs went on after the last step. If its reporter is gone too, the steps may only be missing.
 			if s.From = j.GPUs.Busy; lead.Seen < w.At.add(-time.Minute) {
