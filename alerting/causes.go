@@ -53,6 +53,8 @@ var explanations = []explanation{
 
 	{event.Straggler, []event.Kind{event.StepSlowdown}, nil},
 	{event.AllReduceSlow, []event.Kind{event.StepSlowdown}, nil},
+	// A loss that jumps and stays up is later also seen to be above its best.
+	{event.LossSpike, []event.Kind{event.LossDivergence}, foundFirst},
 	{event.LossNonFinite, crashed, both(together, crashOf(event.ClassException))},
 	// Ranks that time out were waiting for the one that hung. Any other crash leaves its peers hanging.
 	{event.TrainingStalled, crashed, func(_, crash *event.Finding) bool { return afterHang(crash) }},
@@ -82,9 +84,13 @@ func together(cause, symptom *event.Finding) bool {
 	return cause.Onset.IsZero() || symptom.Onset.IsZero() || symptom.Onset.Sub(cause.Onset).Abs() <= recent
 }
 
+func foundFirst(cause, symptom *event.Finding) bool { return cause.Detected.Before(symptom.Detected) }
+
 // acute keeps a warning that has stood for days from taking the blame for whatever happens next.
 func acute(cause, symptom *event.Finding) bool {
-	return cause.Severity == event.Critical || together(cause, symptom)
+	// A stall is dated from the last step that was seen, which in a buffered log may be long before.
+	found := symptom.Kind == event.TrainingStalled && !cause.Onset.IsZero() && symptom.Detected.Sub(cause.Onset).Abs() <= recent
+	return cause.Severity == event.Critical || together(cause, symptom) || found
 }
 
 func wholeNode(cause, _ *event.Finding) bool {

@@ -60,6 +60,21 @@ func TestWhatExplainsWhat(t *testing.T) {
 		"NaN loss, NaN gradients": {func(w *world) (_, _ event.Finding) {
 			return w.inJob(event.LossNonFinite, "1", ""), w.inJob(event.GradientAnomaly, "1", "")
 		}, true},
+		"a loss that jumps and stays": {func(w *world) (_, _ event.Finding) {
+			later := w.inJob(event.LossDivergence, "1", "")
+			later.Detected = later.Detected.Add(time.Second)
+			return w.inJob(event.LossSpike, "1", ""), later
+		}, true},
+		"slow storage, stall of a buffered log": {func(w *world) (_, _ event.Finding) {
+			buffered := stall(w)
+			buffered.Onset = buffered.Onset.Add(-25 * time.Minute)
+			return w.onDevice(event.StorageSlow, event.FamilyStorage, "n01", "scratch"), buffered
+		}, true},
+		"slow AllReduce, slowdown of long steps": {func(w *world) (_, _ event.Finding) {
+			rough := slow(w)
+			rough.Onset, rough.Detected = rough.Onset.Add(-4*time.Minute), rough.Detected.Add(25*time.Minute)
+			return w.inJob(event.AllReduceSlow, "1", ""), rough
+		}, true},
 		"the neighbour's GPU": {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "3"), slow(w) }, false},
 		"throttling, NaN": {func(w *world) (_, _ event.Finding) {
 			return w.throttled("n01", "0"), w.inJob(event.LossNonFinite, "1", "")

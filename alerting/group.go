@@ -154,8 +154,9 @@ func follows(cause, symptom *tracked) bool {
 	if cause.Onset.IsZero() || symptom.Onset.IsZero() {
 		return overlap(cause, symptom)
 	}
+	// What took long to detect is dated the more roughly.
+	began := symptom.Onset.Add(max(symptomLead, symptom.Detected.Sub(symptom.Onset)/3))
 	// A stall is dated from the last step, which with slow steps is long before what stopped the next.
-	began := symptom.Onset.Add(symptomLead)
 	if symptom.Kind == event.TrainingStalled && symptom.Detected.After(began) || cause.Kind == event.TrainingStalled {
 		began = later(began, symptom.Detected)
 	}
