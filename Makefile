@@ -10,7 +10,7 @@ VERSION ?= $(RELEASE)$(if $(shell git tag --points-at HEAD v$(RELEASE) 2>/dev/nu
 ARCHES ?= amd64 arm64
 DIST ?= dist
 
-.PHONY: build dist test test-python bench bench-sdk lint corpus e2e generate
+.PHONY: build dist test test-python bench bench-sdk lint corpus scorecard e2e generate
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.release=$(VERSION)" -o jobwatch ./services/jobwatch
@@ -43,6 +43,9 @@ bench: build
 bench-sdk:
 	$(PYTHON) sdk/python/bench.py
 	go test -run '^$$' -bench . ./sdk
+
+scorecard:
+	go run ./services/scorecard $(if $(CORPUS),-corpus $(abspath $(CORPUS)))
 
 e2e: test-python
 	go test -tags e2e -timeout 20m ./e2e/...

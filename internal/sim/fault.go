@@ -91,6 +91,12 @@ func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Faul
 			if mend != nil {
 				mend()
 			}
+			// The step under way speeds up too.
+			for _, j := range f.touched {
+				if j.stage == training && j.style != notebook {
+					j.next = min(j.next, c.now+(j.compute*j.batch()+j.comm)*float64(j.every))
+				}
+			}
 			c.after(5*minute, func() { c.release(f) })
 		})
 	})

@@ -92,7 +92,7 @@ func deviceScenarios() []Scenario {
 		onNode("agent dies", event.TelemetryLost, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.mute, true) }),
 		onNode("GPU collector fails", event.TelemetryLost, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.blind, true) }),
 		onNode("GPU readings freeze", event.TelemetryLost, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.frozen, true) }),
-		{"scheduler unreachable", event.TelemetryLost, 0, 0, inScheduler, nil, nil, 0, func(c *Cluster, _ *Fault, _ *rank) func() { return set(&c.unreachable, true) }},
+		{"scheduler unreachable", event.TelemetryLost, 0, 0, inScheduler, nil, nil, 0, func(c *Cluster, f *Fault, _ *rank) func() { return set(&c.unreachable, f) }},
 	}
 }
 

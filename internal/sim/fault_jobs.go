@@ -42,8 +42,7 @@ func jobScenarios() []Scenario {
 		crash("uncaught exception", event.ClassException, "KeyError: 'attention_mask'", event.StateFailed),
 		crash("NCCL error", event.ClassNCCLError, "ncclInternalError: Internal check failed.", event.StateFailed),
 		crash("time limit", event.ClassTimeLimit, "slurmstepd: error: *** JOB CANCELLED DUE TO TIME LIMIT ***", event.StateTimeout),
-		{"illegal memory access", event.TrainingCrashed, 0, 0, inGPU, []event.Kind{event.GPUFault}, nil, 0, func(c *Cluster, f *Fault, r *rank) func() {
-			f.Job = r.job.id
+		{"illegal memory access", event.GPUFault, 0, 0, inGPU, []event.Kind{event.TrainingCrashed}, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
 			c.xid(r.gpu, 31, 1, "MMU Fault: ENGINE GRAPHICS")
 			c.crash(r, event.ClassCUDAError, "RuntimeError: CUDA error: an illegal memory access was encountered", event.StateFailed)
 			return nil
@@ -65,9 +64,12 @@ func jobScenarios() []Scenario {
 			f.Usual = r.job.noise
 			return set(&r.job.jump, f.Size)
 		}},
-		{"loss creeps up", event.LossDivergence, 0.15, 3, inJob, unstable, falls, 200, func(c *Cluster, f *Fault, r *rank) func() {
+		{"loss creeps up", event.LossDivergence, 0.3, 4, inJob, unstable, falls, 200, func(c *Cluster, f *Fault, r *rank) func() {
 			j := r.job
-			f.Usual, j.creep = j.noise, f.Size*j.step*float64(j.every)/f.lasts
+			record := j.step * float64(j.every)
+			f.Usual, j.creep = j.noise, f.Size*record/f.lasts
+			// The loss also falls as the model learns, so the size becomes what is left of the rise, 100 records before the end.
+			c.after(f.lasts-100*record, func() { f.Size = max(1e-6, j.trend/j.best-1) })
 			return func() { c.end(j, event.StateCancelled, "") }
 		}},
 		// The size is the factor by which the norm grows.

@@ -81,7 +81,9 @@ type habits struct {
 	reads, lookups float64
 	// It pauses for an evaluation or a checkpoint, which a log may not announce.
 	pauseEvery, evalTime, saveTime float64
-	announces, timed               bool
+	// saveRate is the writes a second of each rank's checkpoint.
+	saveRate         float64
+	announces, timed bool
 	// burst is how many records buffered output holds, evalEvery how often a step includes an evaluation,
 	// and rampEvery and cachedFrom the records at which the batch grows and the data is all in memory.
 	burst, evalEvery, rampEvery, cachedFrom int
@@ -130,7 +132,12 @@ func (c *Cluster) design(j *job) {
 	h.compute = step - h.comm
 	h.reads, h.lookups = step*c.spread(3, 40), step*c.spread(1, 20)
 	h.records = int(c.between(1.5*hour, 9*hour) / step / float64(h.every))
+	if c.now == 0 && c.config.Quirks {
+		// The cluster has been busy before, so its first jobs do not all have a whole run ahead.
+		h.records = 1 + int(float64(h.records)*c.Float64())
+	}
 	h.pauseEvery, h.evalTime, h.saveTime = c.between(30*minute, 2*hour), c.spread(15, 3*minute), c.spread(10, 2*minute)
+	h.saveRate = c.spread(40, 800)
 	if c.config.Uniform {
 		h.every, h.records, h.pauseEvery = 1, math.MaxInt32, math.Inf(1)
 	}
@@ -211,7 +218,7 @@ func (j *job) fileLoad() fileLoad {
 	case j.suspended || j.hang != 0 || j.style == notebook:
 		return fileLoad{}
 	case j.stage == saving:
-		return fileLoad{lookups: 300, writes: min(800, 8000/j.saveTime)}
+		return fileLoad{lookups: 300, writes: j.saveRate}
 	case j.stage == starting:
 		return fileLoad{lookups: 150, reads: 20}
 	case !j.reading():

@@ -1,10 +1,15 @@
 package sim
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // learning is the course of a job's loss and gradient.
 type learning struct {
 	first, floor, halfway float64
+	// trend is the loss without its noise, and best the lowest that it has been.
+	trend, best float64
 	// noise and normNoise are the deviations of the logarithms from one record to the next.
 	noise, normNoise float64
 	norm, drift      float64
@@ -49,7 +54,9 @@ func (c *Cluster) learn(j *job) (loss, norm float64, skipped bool) {
 	l, n := &j.learning, float64(j.record)
 	l.drift = 0.9*l.drift + 0.15*l.noise*c.NormFloat64()
 	l.crept += l.creep
-	loss = (l.floor + (l.first-l.floor)/(1+n/l.halfway)) * math.Exp(l.drift+l.noise*c.rough()) * (1 + l.jump + l.crept)
+	l.trend = (l.floor + (l.first-l.floor)/(1+n/l.halfway)) * (1 + l.crept)
+	l.best = min(cmp.Or(l.best, l.trend), l.trend)
+	loss = l.trend * math.Exp(l.drift+l.noise*c.rough()) * (1 + l.jump)
 	if l.epoch > 0 {
 		// The loss drops when the data comes round again, and climbs back through the epoch.
 		loss *= 1 + 0.06*float64(j.record%l.epoch)/float64(l.epoch)

@@ -21,7 +21,9 @@ type scheduler struct {
 	queue, parked, running []*job
 	news                   []event.Event
 	pollDue                float64
-	unreachable            bool
+	// While the scheduler is unreachable, nobody hears that the unreported jobs have ended.
+	unreachable *Fault
+	unreported  []*job
 }
 
 func (c *Cluster) submit(reason string) *job {
@@ -106,6 +108,7 @@ func (c *Cluster) start(j *job, gpus []*gpu) {
 	c.design(j)
 	c.running = append(c.running, j)
 	c.tally.Jobs++
+	c.tally.Waits[j.id] = max(c.tally.Waits[j.id], c.Now().Sub(c.at(j.submitted)))
 	c.announce(j, event.StateRunning, "")
 	for _, f := range c.active {
 		if f.reaches(j) {
@@ -126,6 +129,10 @@ func (c *Cluster) end(j *job, state event.State, reason string) {
 		r.gpu.rank = nil
 	}
 	c.announce(j, state, reason)
+	if c.unreachable != nil {
+		c.unreachable.touch(j)
+		c.unreported = append(c.unreported, j)
+	}
 	if state == event.StateRequeued {
 		again := &job{id: j.id, attempt: j.attempt + 1, shape: j.shape, spec: j.spec, submitted: c.now}
 		again.spec.Nodes, again.spec.Started, again.spec.Ended = nil, time.Time{}, time.Time{}
@@ -137,7 +144,12 @@ func (c *Cluster) end(j *job, state event.State, reason string) {
 func (c *Cluster) poll() {
 	c.schedule()
 	now := c.Now()
-	if c.unreachable {
+	if c.unreachable != nil {
+		for _, j := range c.unreported {
+			if j.style != withSDK {
+				c.heartbeat(j, c.now)
+			}
+		}
 		e := c.emit(event.TypeHealth, event.SourceScheduler, now)
 		e.Status, e.Text = event.StatusFailed, "squeue: Socket timed out on send/recv operation"
 		return
@@ -146,7 +158,7 @@ func (c *Cluster) poll() {
 		e.Time = now
 		c.events = append(c.events, e)
 	}
-	c.news = c.news[:0]
+	c.news, c.unreported = c.news[:0], nil
 	c.emit(event.TypeDevice, event.SourceScheduler, now).Device = partition
 	c.put(event.QueuePending, float64(len(c.queue)+len(c.parked)))
 	c.put(event.QueueRunning, float64(len(c.running)))

@@ -76,6 +76,8 @@ type Tally struct {
 	Jobs int
 	// HealthyJobDays is the running time of jobs while no fault touched them.
 	HealthyJobDays float64
+	// Waits are those of the jobs that queued in the ordinary way, and have started.
+	Waits map[string]time.Duration
 	// Quirks counts each healthy oddity by its name.
 	Quirks map[string]int
 }
@@ -83,7 +85,7 @@ type Tally struct {
 // New builds a cluster, and fills it with jobs that are starting up.
 func New(config Config) *Cluster {
 	c := &Cluster{config: config, dice: dice{rand.New(rand.NewPCG(config.Seed, 0))}}
-	c.tally.Quirks = map[string]int{}
+	c.tally.Quirks, c.tally.Waits = map[string]int{}, map[string]time.Duration{}
 	c.nextID = cmp.Or(config.FirstJob, 4200)
 	c.systems = []*fileSystem{c.newFileSystem("/scratch", 2e15)}
 	if config.Detailed {

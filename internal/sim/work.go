@@ -200,7 +200,8 @@ func (c *Cluster) heartbeat(j *job, at float64) {
 	case j.style == withSDK:
 		c.phase(j, at)
 	case !c.config.Uniform:
-		j.logBytes += 300 * bit(j.chatty)
+		// Imports, compilers and data preparation write to standard error, which is never held back.
+		j.logBytes += 300 * bit(j.chatty && j.stage != over || j.stage == starting && c.chance(interval/(2*minute)))
 		c.fromJob(j, nil, event.TypeHeartbeat, at)
 		c.put(event.LogBytes, j.logBytes)
 	}

@@ -67,9 +67,6 @@ func feed(ctx context.Context, service *server.Service, at position) error {
 		at = at.anew(time.Now())
 	}
 	story := newStory(at)
-	for story.Now().Before(at.Fed) {
-		story.next()
-	}
 	clock := time.NewTicker(time.Second)
 	defer clock.Stop()
 	for {

@@ -30,8 +30,9 @@ type story struct {
 	later   int
 }
 
+// newStory goes over what has already been fed, and stops at the position.
 func newStory(at position) *story {
-	return &story{
+	s := &story{
 		Cluster: sim.New(sim.Config{
 			Seed: 3, Start: at.Start, FirstJob: at.FirstJob, Nodes: 16, GPUs: 4, Detailed: true, Sensors: true,
 			Shapes: []sim.Shape{{Nodes: 2, GPUs: 4}, {Nodes: 2, GPUs: 2}, {Nodes: 1, GPUs: 4}, {Nodes: 1, GPUs: 2}},
@@ -46,6 +47,10 @@ func newStory(at position) *story {
 			{3 * time.Minute, "loss becomes NaN", 0, 15 * time.Minute},
 		},
 	}
+	for s.Now().Before(at.Fed) {
+		s.next()
+	}
+	return s
 }
 
 // next simulates a second. An act that finds no victim waits for one.

@@ -60,7 +60,9 @@ func (c *card) add(t *trial) {
 			}
 		}
 		for _, a := range alarms {
-			s.addAlarm(t, a)
+			if !t.trulyLate(a) {
+				s.addAlarm(t, a)
+			}
 		}
 	}
 }
@@ -115,7 +117,7 @@ func (s *sheet) addAlarm(t *trial, a alarm) {
 			seen[v] = true
 			s.kinds[f.Kind].count(v.real)
 			if !v.real {
-				s.flaw(t, f.Detected, "false: %s %s %s job %s: %s. %s", f.Kind, f.Node, f.Device, f.Job, f.Headline, f.Summary)
+				s.flaw(t, f.Detected, "false: %s %s %s job %s from %s: %s. %s", f.Kind, f.Node, f.Device, f.Job, f.Onset.Format(time.TimeOnly), f.Headline, f.Summary)
 			}
 		}
 	}
@@ -128,7 +130,7 @@ func (s *sheet) addAlarm(t *trial, a alarm) {
 		}
 	}
 	if !names(root, &a[0]) {
-		s.flaw(t, a[0].Detected, "wrong cause: %s of job %s (%s) for %s", a[0].Kind, a[0].Job, a[0].Headline, describe(root))
+		s.flaw(t, a[0].Detected, "wrong cause: %s of job %s from %s (%s) for %s", a[0].Kind, a[0].Job, a[0].Onset.Format(time.TimeOnly), a[0].Headline, describe(root))
 	}
 }
 

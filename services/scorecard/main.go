@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,8 +26,8 @@ type plan struct {
 func main() {
 	p := plan{faultEvery: 45 * time.Minute}
 	flag.Uint64Var(&p.seed, "seed", 9000, "the first cluster's seed")
-	flag.IntVar(&p.clusters, "clusters", 12, "how many clusters to simulate")
-	flag.DurationVar(&p.length, "length", 60*time.Hour, "how long each cluster runs")
+	flag.IntVar(&p.clusters, "clusters", 13, "how many clusters to simulate")
+	flag.DurationVar(&p.length, "length", 48*time.Hour, "how long each cluster runs")
 	corpus := flag.String("corpus", "", "also score the real logs in this `FOLDER`")
 	verbose := flag.Bool("v", false, "list each miss, false alarm and wrong cause, and count the healthy oddities")
 	flag.Parse()
@@ -34,6 +35,8 @@ func main() {
 		fmt.Fprintln(os.Stderr, "scorecard: it takes no arguments, and needs at least one cluster and one hour")
 		os.Exit(2)
 	}
+	// The heap is small, so it need seldom be collected.
+	debug.SetGCPercent(800)
 	if *corpus != "" {
 		if err := scoreCorpus(os.Stdout, *corpus); err != nil {
 			fmt.Fprintln(os.Stderr, "scorecard:", err)

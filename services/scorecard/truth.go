@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -8,7 +9,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
 
-// afterglow is how long after a fault's end a finding can still be of it.
+// afterglow is how long after a fault's end a finding can still be of it, unless it dates its onset to the fault.
 const afterglow = 3 * time.Minute
 
 // owed reports whether a fault is at or over the documented threshold of its kind. A smaller one is
@@ -53,7 +54,8 @@ func owed(f *sim.Fault) bool {
 // explains reports whether a finding is true of a fault: of its kind or a symptom's, in its place and in its time.
 func explains(fault *sim.Fault, f *event.Finding) bool {
 	// A GPU is hot before it throttles, and a notebook's cell ends between two samples.
-	if f.Detected.Before(fault.Onset.Add(-time.Minute)) || f.Detected.After(fault.End.Add(afterglow)) {
+	late := f.Detected.After(fault.End.Add(afterglow)) && (f.Onset.Before(fault.Onset.Add(-afterglow)) || f.Onset.After(fault.End))
+	if f.Detected.Before(fault.Onset.Add(-time.Minute)) || late {
 		return false
 	}
 	if f.Kind != fault.Kind && !slices.Contains(fault.Symptoms, f.Kind) {
@@ -66,6 +68,16 @@ func explains(fault *sim.Fault, f *event.Finding) bool {
 		return fault.Job == "" && fault.Device == f.Device
 	}
 	return fault.Node == f.Node && (fault.Device == "" || fault.Device == f.Device)
+}
+
+// trulyLate reports whether an alarm is of a job that nobody held up, but which did wait over an hour and
+// five times the median, behind a large job. Such an alarm is neither false nor a fault found.
+func (t *trial) trulyLate(a alarm) bool {
+	if a[0].Kind != event.QueueWait {
+		return false
+	}
+	waits := slices.Sorted(maps.Values(t.tally.Waits))
+	return t.tally.Waits[a[0].Job] > max(time.Hour, 5*waits[len(waits)/2])
 }
 
 // names reports whether a finding is of the fault's root, and blames the right rank where it blames one.
