@@ -43,13 +43,14 @@ func addDCGM(t table) {
 		rank   int
 		place  func(Labels) place
 	}{
-		{"DEV_GPU_UTIL DEV_GPU_UTIL_RATIO", event.GPUUtilization, percent, 0, dcgmInstance},
-		{"PROF_GR_ENGINE_ACTIVE PROF_GR_ENGINE_UTIL_RATIO", event.GPUUtilization, 1, 1, dcgmInstance},
+		{"DEV_GPU_UTIL", event.GPUUtilization, percent, 0, dcgmInstance},
+		{"PROF_GR_ENGINE_ACTIVE PROF_GR_ENGINE_UTIL_RATIO", event.GPUUtilization, 1, 2, dcgmInstance},
 		{"PROF_SM_ACTIVE PROF_SM_UTIL_RATIO", event.GPUSMActive, 1, 0, dcgmInstance},
 		{"PROF_SM_OCCUPANCY PROF_SM_OCCUPANCY_RATIO", event.GPUSMOccupancy, 1, 0, dcgmInstance},
 		{"PROF_DRAM_ACTIVE PROF_DRAM_UTIL_RATIO", event.GPUMemoryBandwidth, 1, 0, dcgmInstance},
 		{"DEV_MEM_COPY_UTIL", event.GPUMemoryBandwidth, percent, 1, dcgmInstance},
 		{"DEV_FB_USED", event.GPUMemoryUsed, mebibyte, 0, dcgmInstance},
+		{"DEV_FB_USED_BYTES", event.GPUMemoryUsed, 1, 1, dcgmInstance},
 		{"DEV_GPU_TEMP DEV_GPU_TEMP_CELSIUS", event.GPUTemperature, 1, 0, dcgmCard},
 		{"DEV_MEMORY_TEMP DEV_MEMORY_TEMP_CELSIUS", event.GPUMemoryTemperature, 1, 0, dcgmCard},
 		{"DEV_POWER_USAGE DEV_BOARD_POWER_WATTS", event.GPUPower, 1, 0, dcgmCard},
@@ -57,12 +58,16 @@ func addDCGM(t table) {
 		{"DEV_ENFORCED_POWER_LIMIT DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS", event.GPUPowerLimit, 1, 0, dcgmCard},
 		{"DEV_POWER_MGMT_LIMIT", event.GPUPowerLimit, 1, 1, dcgmCard},
 		{"DEV_TOTAL_ENERGY_CONSUMPTION", event.GPUEnergy, 1e-3, 0, dcgmCard},
+		{"DEV_GPU_ENERGY_JOULES_TOTAL", event.GPUEnergy, 1, 1, dcgmCard},
 		{"DEV_SM_CLOCK", event.GPUSMClock, 1, 0, dcgmCard},
 		{"DEV_SM_CLOCK_HERTZ", event.GPUSMClock, 1e-6, 1, dcgmCard},
 		{"DEV_MAX_SM_CLOCK", event.GPUMaxSMClock, 1, 0, dcgmCard},
 		{"DEV_MEM_CLOCK", event.GPUMemoryClock, 1, 0, dcgmCard},
+		{"DEV_SM_MAX_CLOCK_HERTZ", event.GPUMaxSMClock, 1e-6, 1, dcgmCard},
+		{"DEV_MEMORY_CLOCK_HERTZ", event.GPUMemoryClock, 1e-6, 1, dcgmCard},
 		{"DEV_CLOCK_THROTTLE_REASONS DEV_CLOCKS_EVENT_REASONS", event.GPUThrottleReasons, 1, 0, dcgmCard},
 		{"DEV_THERMAL_VIOLATION", event.GPUThermalViolation, 1e-9, 0, dcgmCard},
+		{"DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL", event.GPUThermalViolation, 1, 1, dcgmCard},
 		{"DEV_ECC_SBE_VOL_TOTAL", event.GPUECCCorrected, 1, 0, dcgmCard},
 		{"DEV_ECC_SBE_AGG_TOTAL", event.GPUECCCorrected, 1, 1, dcgmCard},
 		{"DEV_ECC_DBE_VOL_TOTAL", event.GPUECCUncorrected, 1, 0, dcgmCard},
@@ -91,6 +96,18 @@ func addDCGM(t table) {
 			exporter: dcgm, signal: row.signal, scale: row.scale, rank: row.rank, place: row.place, only: notOfOneLink,
 		})
 	}
+	t.add("DCGM_FI_", "DEV_GPU_UTIL_RATIO", rule{
+		exporter: dcgm, signal: event.GPUUtilization, convert: percentOrRatio, rank: 1, place: dcgmInstance, only: notOfOneLink,
+	})
+}
+
+// percentOrRatio reads a name that is in whole percent in DCGM 4.6, and from 0 to 1 in 4.7.
+// A 1 is far more often a busy GPU than one that is 1% used.
+func percentOrRatio(value, previous float64) float64 {
+	if value > 1 || previous > 1 {
+		return value / 100
+	}
+	return value
 }
 
 func notOfOneLink(ls Labels) bool { return ls.get("nvlink") == "" }

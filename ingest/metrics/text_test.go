@@ -23,7 +23,11 @@ DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL{gpu="0",UUID="GPU-a",Hostname="n01.e
 DCGM_FI_DEV_NVLINK_REPLAY_ERROR_TOTAL{gpu="0",UUID="GPU-a",Hostname="n01.example.org"} 3
 DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_TOTAL{gpu="0",UUID="GPU-a",Hostname="n01.example.org"} 1
 DCGM_FI_DEV_GPU_TEMP_CELSIUS{gpu="1",UUID="GPU-b",hostname="n01"} 62
-DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="1",UUID="GPU-b",hostname="n01"} 1
+DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="1",UUID="GPU-b",hostname="n01"} 2
+DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="2",hostname="n01"} 0.75
+DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="3",hostname="n01"} 1
+DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{gpu="3",hostname="n01"} 500
+DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL{gpu="3",hostname="n01"} 1.5
 DCGM_FI_DEV_SM_CLOCK_HERTZ{gpu="1",UUID="GPU-b",hostname="n01"} 1.98e9
 DCGM_FI_DEV_CLOCKS_EVENT_REASONS{gpu="1",UUID="GPU-b",hostname="n01"} 96
 `
@@ -33,7 +37,9 @@ func TestDCGMNamesAndUnitsOfEveryVersion(t *testing.T) {
 	readingstest.WantProblems(t, got.Problems)
 	readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=61 gpu_utilization_ratio=0.57 "+
 		"gpu_thermal_violation_seconds_total=2.5 gpu_nvlink_errors_total=4 gpu_throttle_reasons=-")
-	readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=62 gpu_utilization_ratio=0.01 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=96")
+	readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=62 gpu_utilization_ratio=0.02 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=96")
+	readingstest.Want(t, got.Events, "2", "gpu_utilization_ratio=0.75")
+	readingstest.Want(t, got.Events, "3", "gpu_utilization_ratio=1 gpu_energy_joules_total=500 gpu_thermal_violation_seconds_total=1.5")
 	if e := readingstest.Of(got.Events, "0")[0]; e.Node != "n01" || e.UUID != "GPU-a" || e.Model != "H100" || !e.Time.IsZero() {
 		t.Errorf("got %+v", e)
 	}
