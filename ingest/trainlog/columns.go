@@ -55,6 +55,10 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 	best := map[slot]int{}
 	for column, name := range names {
 		m := interpret(s, name)
+		if m.role == roleNone && in(splitWords, m.key) {
+			c.meanings[column] = &meaning{role: roleSplit}
+			continue
+		}
 		if m.role == roleNone || m.role == roleValidation || m.role == roleRunTime || m.aside && !m.training {
 			continue
 		}
@@ -101,9 +105,13 @@ func (c *Columns) Set(column int, number float64) {
 	}
 }
 
-// SetText gives the current row a cell that is no number, and reports whether it was a time.
+// SetText gives the current row a cell that is no number, and reports whether it was a time or a split.
 func (c *Columns) SetText(column int, text string) bool {
-	if m := c.meanings[column]; m == nil || m.role != roleTime {
+	if m := c.meanings[column]; m != nil && m.role == roleSplit {
+		words := wordsOf(text)
+		c.row.aside = c.row.aside || anyIn(validationWords, words) && !anyIn(trainingWords, words)
+		return true
+	} else if m == nil || m.role != roleTime {
 		return false
 	}
 	c.row.stamp = c.log.stampOf(line{text: []byte(text)})
@@ -114,7 +122,7 @@ func (c *Columns) SetText(column int, text string) bool {
 func (c *Columns) EndRow(keep bool) {
 	r := c.row
 	c.row = record{}
-	if !keep || len(r.values) == 0 {
+	if !keep || r.aside || len(r.values) == 0 {
 		return
 	}
 	c.rows++

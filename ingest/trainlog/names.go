@@ -1,6 +1,7 @@
 package trainlog
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -24,6 +25,7 @@ const (
 	roleTime    // of a step, of the steps since the last line, or of the whole run
 	roleSkipped // steps skipped since the last line
 	roleRunTime // in the summary of a run that has ended
+	roleSplit   // a column that says whether its row is of training or validation
 )
 
 // Of several names with one role, the one with the highest score is read.
@@ -48,6 +50,8 @@ type meaning struct {
 	unit float64
 	// aside says that the line is about validation or checkpoints from here on, and training that it no longer is.
 	aside, training bool
+	// tagged says that the whole line is a validation's, as "split": "val" does wherever it stands.
+	tagged bool
 	// plainLabel says that the name, as a progress bar's label, speaks of nothing but training.
 	plainLabel bool
 	// elapsed marks a time that is more likely a running total than a step's.
@@ -58,12 +62,13 @@ const (
 	validationWords = " val valid validation validate validating eval evaluation evaluate evaluating test testing dev sanity "
 	asideWords      = " best saving saved checkpoint ckpt resume resumed resuming loaded loading restored "
 	trainingWords   = " train training trn tr "
+	splitWords      = " split mode phase stage subset set type event "
 	// fillerWords qualify a name without changing what it is.
 	fillerWords  = " info debug root main metrics metric stats perf runtime timers timing throughput current cur completed finished final at " + trainingWords
 	notLossWords = " scale scaler scaling weight weights coef coeff factor lambda alpha every type fn window min max std var count" +
 		" ppl perplexity tokens packet packets signal link sync time threshold ratio delta change "
 	averageWords = " avg average mean running ema smooth smoothed epoch "
-	wholeWords   = " total lm reduced global step batch iter all overall value "
+	wholeWords   = " total lm reduced global step batch iter all overall value is was on the minibatch "
 	stepWords    = " step steps iter iters iteration iterations it itr update updates batch "
 	timeWords    = " time seconds second secs sec s ms msec us duration latency "
 )
@@ -106,7 +111,11 @@ func wordsOf(name string) []string {
 
 // clauseOf drops what a logger or an earlier phrase put before the name itself.
 func clauseOf(text string) string {
-	text = strings.TrimRight(text, " \t:=\"'[(#]")
+	// A table with a row for each name: "| loss    | 2.5 |".
+	if row := strings.TrimSpace(text); strings.HasPrefix(row, "| ") && strings.HasSuffix(row, " |") && strings.Count(row, "|") == 2 {
+		text = strings.TrimSuffix(row, "|")
+	}
+	text = strings.TrimRight(strings.TrimSuffix(strings.TrimRight(text, " "), "->"), " \t:=\"'[(#]")
 	for _, end := range []string{":", "]", " - ", "  ", "\t", "|", ",", ";", "{", "=", ">", ". "} {
 		if i := strings.LastIndex(text, end); i >= 0 {
 			text = text[i+len(end):]
@@ -115,13 +124,28 @@ func clauseOf(text string) string {
 	return text
 }
 
+// wrapper is how NumPy, PyTorch, JAX and TensorFlow begin to print a scalar.
+var wrapper = regexp.MustCompile(`(?i)\b(tensor|tf\.tensor|(device)?array|(np|jnp)\.float\d*)\(\[*$`)
+
+// tag is a name whose value is one word, unlike the "phase: val_loss" of a name with a prefix.
+var tag = regexp.MustCompile(`(?i)[a-z]["']?\s*[:=]\s*["']?(val|valid|validation|eval|test|dev)(["',|}]|\s*$|\s+[a-z_]+=)`)
+
 // interpret works out what a name means. It is slow, and its callers remember the answer.
 func interpret(s Settings, text string) *meaning {
-	text = strings.TrimSuffix(text, "tensor(")
+	if strings.Contains(text, "(") {
+		text = wrapper.ReplaceAllString(text, "")
+	}
 	clause := clauseOf(text)
 	all, words := wordsOf(text), wordsOf(clause)
+	// "Loss: train=2.5 val=2.9"
+	if n := len(all); len(words) == 1 && n > 1 && all[n-2] == "loss" && in(trainingWords, words[0]) {
+		words = all[n-2:]
+	}
 	m := &meaning{key: strings.Join(words, " "), score: scorePlain}
 	m.aside = anyIn(validationWords+asideWords, all)
+	for i := 1; i < len(all); i++ {
+		m.tagged = m.tagged || in(splitWords, all[i-1]) && in(validationWords, all[i]) && tag.MatchString(text)
+	}
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
 	m.plainLabel = len(without(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)) == 0
 	if len(words) > 0 {
@@ -143,6 +167,11 @@ func interpret(s Settings, text string) *meaning {
 		m.role = roleRunTime
 	case anyIn(" loss losses nll xent ce ", words) || strings.HasSuffix(m.key, "cross entropy"):
 		m.asLoss(words)
+	case len(words) > 0 && in(" cost objective mse trl ", m.counter) && len(without(fillerWords+averageWords+validationWords, words)) == 1:
+		// Other names for a loss, which count only where nothing is called one.
+		if m.asLoss(words); m.role == roleLoss {
+			m.score = scoreMinor
+		}
 	case anyIn(validationWords, words):
 		// "val_acc" is one field of a line, where "Validation:" or "val_step" speaks for the whole of it.
 		if strings.ContainsAny(clause, "_/") && !anyIn(stepWords+"epoch ", words) && !anyIn(validationWords, all[:len(all)-len(words)]) {
@@ -166,7 +195,10 @@ func isRate(clause string) bool {
 }
 
 func (m *meaning) asLoss(words []string) {
-	rest := without(fillerWords+wholeWords+"loss losses cross entropy ", words)
+	rest := without(fillerWords+wholeWords+"loss losses ", words)
+	if slices.Contains(words, "cross") {
+		rest = without(" cross entropy ", rest)
+	}
 	m.role = roleLoss
 	switch {
 	case anyIn(notLossWords, words):
@@ -176,7 +208,7 @@ func (m *meaning) asLoss(words []string) {
 	case len(rest) == 0 && slices.Contains(words, "total"):
 		m.score = scoreExact
 	case len(rest) == 0:
-	case len(without(averageWords+"ce nll xent per token gen generator g ", rest)) == 0:
+	case len(without(averageWords+"ce nll xent per token gen generator g actor pg policy ", rest)) == 0:
 		m.score = scoreFair
 	default:
 		m.score = scoreMinor
@@ -185,7 +217,7 @@ func (m *meaning) asLoss(words []string) {
 
 func (m *meaning) asCounter(core []string) bool {
 	switch strings.Join(core, " ") {
-	case "global step", "global steps", "trainer global step", "num updates", "optimizer step", "opt step", "global iter", "gstep":
+	case "global step", "global steps", "trainer global step", "num updates", "optimizer step", "opt step", "global iter", "gstep", "global step max steps":
 		m.role, m.score = roleStep, scoreExact
 	case "step", "iter", "iteration", "it", "itr", "update", "step num":
 		m.role = roleStep
@@ -210,7 +242,7 @@ func (m *meaning) asCounter(core []string) bool {
 
 func (m *meaning) asSignal(core []string) bool {
 	m.role = roleSignal
-	switch strings.Join(without(" total global l2 optim optimizer optimization number num of per ", core), " ") {
+	switch strings.Join(without(" total global actor l2 optim optimizer optimization number num of per ", core), " ") {
 	case "grad norm", "gradient norm", "gradnorm", "gnorm", "grad 2 norm", "grads norm", "grad norm step":
 		m.signal = event.GradNorm
 	case "norm", "grad", "gn":

@@ -47,12 +47,15 @@ type record struct {
 	aside, summary                bool
 	fractionalEpoch, pointedEpoch bool
 	runEnded, timing              bool
+	// countFirst is a bare fraction that stood before the epoch, where a logger puts "rank/ranks".
+	countFirst bool
 }
 
 // reader turns lines into records.
 type reader struct {
 	settings Settings
 	meanings map[string]*meaning
+	headings headings
 }
 
 func (d *reader) meaningOf(name []byte) *meaning {
@@ -70,6 +73,8 @@ func (d *reader) meaningOf(name []byte) *meaning {
 // read fills r from a line's fields.
 func (d *reader) read(line []byte, r *record) {
 	*r = record{rank: noRank, values: r.values[:0]}
+	validation := d.headings.underValidation(line)
+	line = d.headings.name(withPlainMarks(line))
 	var f field
 	var scores [event.LogBytes - event.Loss]int
 	set := func(signal event.Signal, score int, number float64) bool {
@@ -85,6 +90,7 @@ func (d *reader) read(line []byte, r *record) {
 		if r.label == nil {
 			r.label = m
 		}
+		validation = validation && !m.training || m.tagged
 		if r.loss == nil && m.role != roleValidation {
 			r.aside = (r.aside || m.aside) && !m.training
 		}
@@ -100,6 +106,7 @@ func (d *reader) read(line []byte, r *record) {
 		if !ok || at(line, f.end) == '%' {
 			continue
 		}
+		number *= f.magnitude(line)
 		unit, perStep, rate := parseUnit(f.unit)
 		if unit == 0 {
 			unit = m.unit
@@ -109,7 +116,7 @@ func (d *reader) read(line []byte, r *record) {
 		}
 		switch {
 		case m.role == roleLoss:
-			if !r.aside && set(event.Loss, m.score, number) {
+			if timed := f.unit != nil && m.counter == "cost"; !timed && !r.aside && set(event.Loss, m.score, number) {
 				r.loss = m
 			}
 		case m.role == roleValidation:
@@ -135,6 +142,12 @@ func (d *reader) read(line []byte, r *record) {
 		case m.key == "" && unit < 1:
 			set(event.StepSeconds, scoreMinor, number*unit)
 		}
+	}
+	if r.label == nil {
+		d.headings.learn(d.settings, line)
+	}
+	if rest := line[f.end:]; r.loss != nil && (validation || len(rest) > len("set=val")-1 && d.meaningOf(rest[:min(len(rest), maxNameBytes)]).tagged) {
+		r.loss, r.values, r.aside = nil, r.values[:0], true
 	}
 	// The Hugging Face Trainer's "epoch: 0.0" is a rounded fraction.
 	if r.pointedEpoch && (r.loss == nil || r.loss.key == "loss") {
@@ -167,12 +180,12 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	case m.role == roleEpoch && !ok:
 		r.fractionalEpoch = true
 	case !ok || total > 0 && n > total && m.role == roleNone || total > 1<<40 || at(line, f.end) == '%':
-	case m.role == roleEpoch || m.training && m.role == roleNone && bytes.HasPrefix(line[f.end:], []byte("][")):
+	case m.role == roleEpoch || m.role == roleNone && r.count.name == nil && fractionFollows(line[f.end:], m.training):
 		if r.epoch.name == nil && n < 1<<20 {
-			r.epoch, r.pointedEpoch = c, bytes.IndexByte(f.number, '.') >= 0
+			r.epoch, r.pointedEpoch, r.countFirst = c, bytes.IndexByte(f.number, '.') >= 0, r.count.name != nil
 		}
 	case m.role == roleStep:
-		if r.count.name == nil || m.score > r.count.name.score || r.count.name.role != roleStep && !r.bar && r.epoch.name == nil {
+		if r.count.name == nil || m.score > r.count.name.score || r.count.name.role != roleStep && !r.bar && (r.epoch.name == nil || r.countFirst) {
 			if c.total == 0 && c.at == r.count.at {
 				c.total = r.count.total
 			}
@@ -183,6 +196,15 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	case r.count.name == nil && (m.key == "" || m.training || m.aside):
 		r.count = c
 	}
+}
+
+// fractionFollows tells the epoch of "[3/25][120/500]".
+func fractionFollows(rest []byte, training bool) bool {
+	if !bytes.HasPrefix(rest, []byte("][")) {
+		return false
+	}
+	end := skipDigits(rest, skipSpaces(rest, 2))
+	return training || at(rest, end) == '/' && at(rest, skipDigits(rest, end+1)) == ']'
 }
 
 // takePair reads the bare numbers that count: timm's "Train: 3 [", mmengine's "[3][", "[3, 2000] loss" and tqdm's "120it [".
@@ -213,5 +235,6 @@ func isBar(f *field, line []byte) bool {
 		return true
 	}
 	keras := bytes.HasPrefix(rest, []byte(" - ")) && len(bytes.TrimSpace(f.name)) == 0 && isDigit(at(rest, 3))
-	return keras || bytes.HasPrefix(rest, []byte(" ━")) || bytes.HasSuffix(f.name, []byte("━ "))
+	return keras || bytes.HasPrefix(rest, []byte(" ━")) || bytes.HasSuffix(f.name, []byte("━ ")) || bytes.HasSuffix(f.name, []byte("─ ")) ||
+		bytes.HasSuffix(f.name, []byte("╸ "))
 }

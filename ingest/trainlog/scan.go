@@ -69,7 +69,7 @@ func (f *field) next(line []byte) bool {
 
 func separates(c byte) bool {
 	switch c {
-	case ' ', '\t', ':', '=', '[', '(', '"', '\'', '|', ',', '#', '{':
+	case ' ', '\t', ':', '=', '[', '(', '"', '\'', '|', ',', '#', '{', '>':
 		return true
 	}
 	return false
@@ -169,6 +169,26 @@ func (f *field) float() (float64, bool) {
 	}
 	number, err := strconv.ParseFloat(string(text), 64)
 	return number, err == nil
+}
+
+// magnitude is what the letter of "5.2K" multiplies by.
+func (f *field) magnitude(line []byte) float64 {
+	switch c := at(line, f.end); {
+	case f.unit != nil || isLetter(at(line, f.end+1)):
+	case c|0x20 == 'k':
+		return 1e3
+	case c == 'M':
+		return 1e6
+	}
+	return 1
+}
+
+// withPlainMarks replaces the wide colon and comma of Chinese and Japanese text.
+func withPlainMarks(line []byte) []byte {
+	if bytes.IndexByte(line, "："[0]) < 0 {
+		return line
+	}
+	return bytes.ReplaceAll(bytes.ReplaceAll(line, []byte("："), []byte(": ")), []byte("，"), []byte(", "))
 }
 
 // maxStep keeps the arithmetic on steps and epochs far from overflow.

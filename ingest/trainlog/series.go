@@ -18,7 +18,7 @@ const (
 const (
 	// takeover is how many records in a row let another loss replace the chosen one.
 	takeover = 3
-	// headerReach is how many lines below its step a loss may stand.
+	// headerReach is how many lines below its step a loss may stand. Indented lines do not count.
 	headerReach = 8
 	// maxRanks bounds the memory of a log in which every line claims another rank.
 	maxRanks = 1 << 15
@@ -35,6 +35,8 @@ type series struct {
 	// header is the last counter that stood alone on its line, for a loss on a line below.
 	header             count
 	headers, headerAge int
+	// above is what the header's line and the lines between it and the loss have said.
+	above record
 	// epoch is the last one that any line named.
 	epoch           count
 	fractionalEpoch bool
@@ -63,7 +65,9 @@ type rankState struct {
 
 // take reports whether the record was a step.
 func (s *series) take(r *record, ln line) bool {
-	s.headerAge++
+	if !indented(ln.text) {
+		s.headerAge++
+	}
 	if r.epoch.name != nil && r.epoch.name.role == roleEpoch && !r.aside {
 		s.epoch = r.epoch
 	}
@@ -86,6 +90,10 @@ func (s *series) take(r *record, ln line) bool {
 		return s.takeLoss(r, ln)
 	case r.count.name != nil:
 		return s.takeProgress(r, ln)
+	case s.header.name != nil:
+		if norm, ok := r.values.Get(event.GradNorm); ok {
+			s.above.values.Set(event.GradNorm, norm)
+		}
 	}
 	return false
 }
@@ -94,6 +102,12 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	counted := r.count.name != nil
 	if !counted && s.header.name != nil && s.headerAge <= headerReach && !s.bars.moving() && r.epoch.name == nil && !r.summary {
 		r.count, counted = s.header, true
+		if !r.stamp.found() {
+			r.stamp = s.above.stamp
+		}
+		for _, v := range s.above.values {
+			r.values.Set(v.Signal, v.Number)
+		}
 	}
 	onBar := !counted && s.bars.moving() && !s.bars.hasLoss
 	if !counted && r.epoch.name == nil && r.loss.score < scoreFair {
@@ -107,7 +121,10 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	if !s.choose(r, level) {
 		return false
 	}
-	s.header = count{}
+	// The whole loss may still come below one of its terms.
+	if r.loss.score > scoreMinor {
+		s.header = count{}
+	}
 	s.settle(level == tierSummary || s.chosen.seen > 1)
 	var e event.Event
 	switch {
@@ -120,7 +137,9 @@ func (s *series) takeLoss(r *record, ln line) bool {
 		r.count, r.epoch = r.epoch, count{}
 		e = s.step(r, ln)
 	default:
-		s.ordinal++
+		if s.ordinal++; first && s.epoch.name != nil && !s.fractionalEpoch {
+			s.ordinal = s.epoch.at // the epoch stood on a line above
+		}
 		e = s.stepAt(r, ln, s.ordinal, 0)
 	}
 	if p := s.pending; p != nil && p.Step == e.Step && !s.bars.hasLoss {
@@ -196,6 +215,7 @@ func (s *series) takeProgress(r *record, ln line) bool {
 	s.headers++
 	if !r.timing {
 		s.header, s.headerAge = c, 0
+		s.above.stamp, s.above.values = s.log.stampOf(ln), s.above.values[:0]
 	}
 	if s.chosen.seen > 0 {
 		state := s.state(r)

@@ -61,7 +61,7 @@ func New(s Settings, options Options, emit func(event.Event)) *Log {
 	if options.Zone == nil {
 		options.Zone = time.UTC
 	}
-	l := &Log{options: options, emit: emit, streams: map[*stream]bool{}, reader: reader{s, map[string]*meaning{}}}
+	l := &Log{options: options, emit: emit, streams: map[*stream]bool{}, reader: reader{settings: s, meanings: map[string]*meaning{}}}
 	l.series = series{log: l, ranks: map[int]*rankState{}}
 	for _, text := range s.Patterns {
 		if pattern, err := compile(text); err == nil {

@@ -1,0 +1,76 @@
+package trainlog
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+)
+
+// maxHeadingBytes is the longest line that is taken for a heading.
+const maxHeadingBytes = 400
+
+// headings are the lines without a number that say what the lines below them mean.
+type headings struct {
+	// names are those of a table's columns.
+	names []string
+	named []byte
+	// validation says that the lines stand under a title such as "Validation:", and titleAbove that the last line was it.
+	validation, titleAbove bool
+}
+
+var wideGap = regexp.MustCompile(`\s*[|\t]\s*| {2,}`)
+
+// learn reads a line that has no number.
+func (h *headings) learn(s Settings, line []byte) {
+	line = bytes.Trim(line, " \t|")
+	switch {
+	case len(line) > maxHeadingBytes:
+	case bytes.HasSuffix(line, []byte(":")):
+		words := wordsOf(clauseOf(string(line)))
+		h.validation = anyIn(validationWords, words) && len(without(validationWords+"results metrics stats set phase summary ", words)) == 0
+		h.titleAbove = true
+	case bytes.Contains(line, []byte("oss")) || bytes.Contains(line, []byte("OSS")):
+		for _, names := range [][]string{wideGap.Split(string(line), -1), strings.Fields(string(line))} {
+			// Rows are known by the counter that they start with.
+			if role := interpret(s, names[0]).role; (role == roleStep || role == roleEpoch) && s.IsHeader(strings.Split(strings.ToLower(strings.Join(names, "\n")), "\n")) {
+				h.names = names
+				return
+			}
+		}
+	}
+}
+
+// underValidation reports whether the line is the first below a validation's title, or is indented under it.
+func (h *headings) underValidation(line []byte) bool {
+	h.validation = h.validation && (h.titleAbove || indented(line))
+	h.titleAbove = false
+	return h.validation
+}
+
+func indented(line []byte) bool { return at(line, 0) == ' ' || at(line, 0) == '\t' }
+
+// name writes each column's name before its cell, if the line is a row of the table. What follows the cells stays.
+func (h *headings) name(line []byte) []byte {
+	if h.names == nil {
+		return line
+	}
+	const gaps = " \t|"
+	h.named = h.named[:0]
+	rest, words := line, 0
+	for column, name := range h.names {
+		rest = bytes.TrimLeft(rest, gaps)
+		end := bytes.IndexAny(rest, gaps)
+		if end < 0 {
+			end = len(rest)
+		}
+		if end == 0 || numberEnd(rest, 0) == 0 {
+			if words++; end == 0 || column == 0 || words > len(h.names)/3 {
+				return line
+			}
+		}
+		h.named = append(append(append(append(h.named, name...), '='), rest[:end]...), " | "...)
+		rest = rest[end:]
+	}
+	h.named = append(h.named, rest...)
+	return h.named
+}
