@@ -19,7 +19,7 @@ import (
 const (
 	chartName = "chart.png"
 	// chartPatience is the longest that a mail waits for its chart.
-	chartPatience = 500 * time.Millisecond
+	chartPatience = 2 * time.Second
 )
 
 //go:embed letter.html

@@ -44,7 +44,7 @@ func (a *app) newPostMortem(path string) (*postMortem, error) {
 }
 
 func (p *postMortem) keep(e event.Event) {
-	if p == nil || e.Type != event.TypeStep && e.Type != event.TypeDevice {
+	if p == nil || e.Type == event.TypeTick || e.Type == event.TypeHeartbeat {
 		return
 	}
 	if p.batch = append(p.batch, e); len(p.batch) == wire.MaxEvents {

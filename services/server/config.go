@@ -28,6 +28,9 @@ type config struct {
 	replaced chan struct{}
 }
 
+// Sends reports whether a channel is configured.
+func (s *Service) Sends(channel string) bool { return s.config.Load().channels[channel] != nil }
+
 // Runbooks returns the library now in force.
 func (s *Service) Runbooks() *runbooks.Library { return s.config.Load().runbooks }
 

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"html/template"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
@@ -174,6 +176,11 @@ func (s *site) messageChart(ctx context.Context, d alerting.Delivery) ([]byte, e
 		return nil, err
 	}
 	figure, err := s.incidentFigure(ctx, cluster.Name(), d.Incident, d.Viewer, messagePanels)
+	// A delivery is stored just before its incident.
+	for tries := 0; errors.Is(err, bus.ErrNotFound) && tries < 5; tries++ {
+		time.Sleep(laterWait)
+		figure, err = s.incidentFigure(ctx, cluster.Name(), d.Incident, d.Viewer, messagePanels)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -21,9 +21,16 @@ func (v *visit) story() (story, error) {
 		return story{}, err
 	}
 	s := tell(v.frame("", ""), &view, v.caller.Viewer(), v.service.Runbooks())
-	s.ID = v.r.PathValue("id")
+	s.ID, s.Unconfigured = v.r.PathValue("id"), v.unconfigured()
 	s.Silences, err = v.silencesOf(&view)
 	return s, err
+}
+
+// unconfigured has the channels whose messages go to the server's terminal instead.
+func (s *site) unconfigured() map[string]bool {
+	return map[string]bool{
+		alerting.ChannelEmail: !s.service.Sends(alerting.ChannelEmail), alerting.ChannelSlack: !s.service.Sends(alerting.ChannelSlack),
+	}
 }
 
 func (s *site) incident(v *visit) error {

@@ -199,7 +199,9 @@ func (v *visit) channelRows() []healthRow {
 	var rows []healthRow
 	for _, h := range v.cluster.Channels() {
 		row := healthRow{h.Channel, badge{good, "Working"}, strconv.FormatInt(h.Delivered, 10) + " sent, " + strconv.Itoa(h.Pending) + " waiting"}
-		if h.Error != "" {
+		if v.unconfigured()[h.Channel] {
+			row.State, row.Detail = badge{warning, "Not configured"}, "Its messages go to the server's terminal."
+		} else if h.Error != "" {
 			row.State, row.Detail = badge{critical, "Failing"}, row.Detail+": "+h.Error
 		} else if h.LastSuccess.IsZero() {
 			row.State = badge{unknown, "Not yet used"}

@@ -25,11 +25,13 @@ type story struct {
 	When, Where string
 	Evidence    string
 	Blame       blame
-	Jobs        some[alerting.Job]
-	Findings    some[event.Finding]
-	Told        some[alerting.Told]
-	Charts      drawing
-	Runbook     template.HTML
+	Jobs        []fold[alerting.Job]
+	Findings    []fold[event.Finding]
+	Told        []fold[alerting.Told]
+	// Unconfigured has the channels that send nothing.
+	Unconfigured map[string]bool
+	Charts       drawing
+	Runbook      template.HTML
 	// Wiki is the site's own page on the cause.
 	Wiki string
 	// ID is that in the address, which a link is signed for. After a merge it is not the view's.
@@ -38,7 +40,7 @@ type story struct {
 }
 
 func tell(f frame, view *alerting.Incident, viewer alerting.Viewer, library *runbooks.Library) story {
-	s := story{frame: f, View: view, ID: view.ID, Findings: first(maxRows, view.Findings), Told: first(maxRows, view.Recipients)}
+	s := story{frame: f, View: view, ID: view.ID, Findings: folded(varied(view.Findings), 4, view.MoreFindings), Told: folded(failedFirst(view.Recipients), 5, 0)}
 	s.Message, s.Status = compose(message.Composer{Runbooks: library}, view, viewer)
 	s.Title = s.Message.Title
 	for _, fact := range s.Message.Facts {
@@ -54,14 +56,50 @@ func tell(f frame, view *alerting.Incident, viewer alerting.Viewer, library *run
 		cause = view.Findings[0]
 	}
 	s.Evidence, s.Blame = cmp.Or(cause.Summary, sentence(cause.Headline)), blameFor(view, &cause, s.Where, viewer.Operator)
-	s.Jobs = first(maxRows, slices.SortedStableFunc(slices.Values(view.Jobs), func(a, b alerting.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }))
-	s.Jobs.More += view.MoreJobs
-	s.Findings.More += view.MoreFindings
+	mostLost := func(a, b alerting.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }
+	s.Jobs = folded(slices.SortedStableFunc(slices.Values(view.Jobs), mostLost), 5, view.MoreJobs)
 	page, _ := library.HTML(string(cause.Kind))
 	// The page has its own heading of each level.
 	s.Runbook = template.HTML(strings.NewReplacer("<h1>", "<h3>", "</h1>", "</h3>", "<h2>", "<h4>", "</h2>", "</h4>").Replace(string(page)))
 	s.Wiki = library.Link(string(cause.Kind))
 	return s
+}
+
+// fold is a part of a list. The first is in view, and the second opens on request.
+type fold[T any] struct {
+	some[T]
+	// Hidden counts all that is behind the fold.
+	Hidden int
+}
+
+func folded[T any](all []T, inView, unlisted int) []fold[T] {
+	switch {
+	case len(all) == 0:
+		return nil
+	case len(all) <= inView+1:
+		return []fold[T]{{some: some[T]{all, unlisted}}}
+	}
+	rest := first(10*maxRows, all[inView:])
+	rest.More += unlisted
+	return []fold[T]{{some: some[T]{Shown: all[:inView]}}, {rest, len(rest.Shown) + rest.More}}
+}
+
+// varied puts one finding of each kind before a second of any.
+func varied(findings []event.Finding) []event.Finding {
+	var firsts, others []event.Finding
+	for _, f := range findings {
+		if slices.ContainsFunc(firsts, func(g event.Finding) bool { return g.Kind == f.Kind }) {
+			others = append(others, f)
+		} else {
+			firsts = append(firsts, f)
+		}
+	}
+	return append(firsts, others...)
+}
+
+func failedFirst(told []alerting.Told) []alerting.Told {
+	order := map[string]int{alerting.StatusFailed: -2, alerting.StatusPending: -1}
+	return slices.SortedStableFunc(slices.Values(told), func(a, b alerting.Told) int { return order[a.Status] - order[b.Status] })
 }
 
 // blame says whose fault an incident probably is: in a few words, and then why.

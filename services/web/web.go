@@ -20,7 +20,11 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
-const maxFormBytes = 16 << 10
+const (
+	maxFormBytes = 16 << 10
+	// The key that signs links is kept in the bus, so that every server has the same.
+	secretsBucket, linkKeyName = "web", "link key"
+)
 
 // Options say how the pages are served.
 type Options struct {
@@ -42,12 +46,12 @@ type site struct {
 
 // Mount puts the pages on a starting server, and gives its messages their links and charts.
 func Mount(ctx context.Context, service *server.Service, a *api.API, o Options) error {
-	secrets, err := bus.OpenKV[string](ctx, service.Bus, bus.Bucket{Name: "web"})
+	secrets, err := bus.OpenKV[string](ctx, service.Bus, bus.Bucket{Name: secretsBucket})
 	if err != nil {
 		return err
 	}
 	fresh := rand.Text() + rand.Text()
-	key, err := secrets.Once(ctx, "link key", fresh)
+	key, err := secrets.Once(ctx, linkKeyName, fresh)
 	if err != nil {
 		return fmt.Errorf("the key that signs links: %w", err)
 	}

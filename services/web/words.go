@@ -56,7 +56,10 @@ func compose(composer message.Composer, view *alerting.Incident, viewer alerting
 	return m, status
 }
 
-func deliveryBadge(status string) badge {
+func deliveryBadge(status string, unconfigured bool) badge {
+	if unconfigured && status == alerting.StatusDelivered {
+		return badge{neutral, "Not sent"}
+	}
 	switch status {
 	case alerting.StatusDelivered:
 		return badge{good, "Delivered"}

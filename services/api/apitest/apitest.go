@@ -43,12 +43,17 @@ type Server struct {
 	Settings   settings.Settings
 	// Stop shuts the server down.
 	Stop func()
+
+	mounts []Mount
 }
 
+// Mount adds to a starting server, after its API.
+type Mount func(context.Context, *server.Service, *api.API) error
+
 // Start returns a server that is ready. Its settings are Quiet and more.
-func Start(t testing.TB, more string) *Server {
+func Start(t testing.TB, more string, mounts ...Mount) *Server {
 	t.Helper()
-	s := &Server{}
+	s := &Server{mounts: mounts}
 	var err error
 	s.Settings, err = settings.Read(strings.NewReader(Quiet+more), "test.yaml")
 	Must(t, err)
@@ -72,6 +77,9 @@ func (s *Server) Restart(t testing.TB) {
 			defer close(mounted)
 			s.URL = service.URL
 			s.API, err = api.Mount(ctx, service, "test")
+			for i := 0; i < len(s.mounts) && err == nil; i++ {
+				err = s.mounts[i](ctx, service, s.API)
+			}
 			return err
 		}})
 	}()

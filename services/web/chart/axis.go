@@ -17,7 +17,7 @@ func Number(v float64) string {
 	case size >= 100:
 		return strconv.FormatFloat(v, 'f', 0, 64)
 	}
-	return strconv.FormatFloat(v+0, 'g', 3, 64)
+	return strconv.FormatFloat(v, 'g', 3, 64)
 }
 
 func tickLabel(v float64, exact bool) string {
@@ -29,7 +29,7 @@ func tickLabel(v float64, exact bool) string {
 
 // roundStep is the least of 1, 2 and 5 times a power of ten that is not under step.
 func roundStep(step float64) float64 {
-	power := math.Pow(10, math.Floor(math.Log10(max(step, 1e-300))))
+	power := math.Pow(10, math.Floor(math.Log10(step)))
 	for _, factor := range []float64{1, 2, 5} {
 		if factor*power >= step {
 			return factor * power

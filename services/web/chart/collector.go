@@ -19,6 +19,8 @@ type Collector struct {
 	bySteps bool
 	// from and to bound what is gathered. onset, detected and ended are NaN where they do not apply.
 	from, to, onset, detected, ended float64
+	// held are the GPUs of the jobs that an incident's panels are about.
+	held map[string]map[device]bool
 	// ranks is nil except for a job.
 	ranks *rankTable
 }
@@ -43,7 +45,7 @@ type gatherer struct {
 }
 
 func newCollector() *Collector {
-	return &Collector{from: math.Inf(-1), to: math.Inf(1), onset: math.NaN(), detected: math.NaN(), ended: math.NaN()}
+	return &Collector{held: map[string]map[device]bool{}, from: math.Inf(-1), to: math.Inf(1), onset: math.NaN(), detected: math.NaN(), ended: math.NaN()}
 }
 
 func (c *Collector) want(signal event.Signal, role, noun string, pick picker) *gatherer {
@@ -56,6 +58,9 @@ func (c *Collector) want(signal event.Signal, role, noun string, pick picker) *g
 func (c *Collector) Add(events []event.Event) error {
 	for i := range events {
 		e := &events[i]
+		if e.Type == event.TypeJob || e.Type == event.TypeHolding {
+			c.learn(e)
+		}
 		x := seconds(e.Time)
 		if c.bySteps && e.Type == event.TypeStep {
 			x = float64(e.Step)

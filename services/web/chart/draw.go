@@ -25,6 +25,8 @@ func styleOf(class string) chartdraw.Style {
 		return style
 	case "focus":
 		return stroke("175cd3", 3.5)
+	case "many":
+		return stroke("175cd3", 2)
 	case "peer":
 		return stroke("a6afbd", 1.5)
 	case "onset":
@@ -67,9 +69,13 @@ func (f *Figure) plot(r chartdraw.Renderer, box chartdraw.Box, p *Panel) {
 	for _, m := range f.Marks {
 		draw(m.Name, point{m.x, p.low}, point{m.x, p.high})
 	}
+	// The lines in focus come last.
+	crowded := len(p.lines) > 2 && p.lines[len(p.lines)-3].focus
 	for _, l := range p.lines {
 		class := "peer"
-		if l.focus {
+		if l.focus && crowded {
+			class = "many"
+		} else if l.focus {
 			class = "focus"
 		}
 		for _, run := range unbroken(l.points) {
@@ -156,7 +162,7 @@ func (p *Panel) Caption() string {
 		parts = append(parts, "usually "+p.Usual+" (band)")
 	}
 	if p.Others != "" {
-		parts = append(parts, "thin: "+p.Others)
+		parts = append(parts, "grey: "+p.Others)
 	}
 	return joined(" · ", parts...)
 }

@@ -191,7 +191,7 @@ func (p *Panel) compare(before, after []float64, usual float64) {
 	switch {
 	case len(before) >= 3:
 		p.usualLow, p.usualUp = quantile(before, 0.05), quantile(before, 0.95)
-	case usual != 0:
+	case usual != 0 && math.Abs(usual) < huge:
 		p.usualLow, p.usualUp = usual, usual
 		p.low, p.high = min(p.low, usual), max(p.high, usual)
 	default:
@@ -215,7 +215,7 @@ func (p *Panel) scale(exact bool) {
 	if p.low > p.high {
 		p.low, p.high = 0, 1
 	}
-	least := cmp.Or(max(math.Abs(p.low), math.Abs(p.high))/5, 1)
+	least := max(cmp.Or(max(math.Abs(p.low), math.Abs(p.high))/5, 1), 1/huge)
 	if exact {
 		least = max(least/1e6, 3)
 	}

@@ -27,7 +27,9 @@ func OfIncident(view *alerting.Incident) *Collector {
 		if seen[topic{f.Kind, f.Signal}] {
 			continue
 		}
-		seen[topic{f.Kind, f.Signal}] = true
+		if seen[topic{f.Kind, f.Signal}] = true; f.Job != "" {
+			c.held[f.Job] = map[device]bool{}
+		}
 		for _, signal := range signalsOf(f) {
 			if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.signal == signal }) {
 				c.wantFinding(view, f, signal)
@@ -74,7 +76,7 @@ func (c *Collector) wantFinding(view *alerting.Incident, f *event.Finding, signa
 	var g *gatherer
 	switch {
 	case signal != progress && signal.Family() != event.FamilyModel:
-		g = c.want(signal, role, nounOf(signal.Family()), pickDevices(view, f))
+		g = c.want(signal, role, nounOf(signal.Family()), c.pickDevices(view, f))
 	case f.Kind == event.Straggler && signal == f.Signal && f.Rank != nil:
 		g = c.want(signal, role, "ranks", func(e *event.Event) (string, bool, bool) {
 			return "rank " + strconv.Itoa(e.Rank), e.Rank == *f.Rank, e.Job == f.Job && e.Attempt == f.Attempt
@@ -87,9 +89,26 @@ func (c *Collector) wantFinding(view *alerting.Incident, f *event.Finding, signa
 	}
 }
 
+type device struct{ node, name string }
+
+// learn notes the GPUs of a job that has a finding, so that its charts leave out those of its neighbours.
+func (c *Collector) learn(e *event.Event) {
+	held, nodes := c.held[e.Job], map[string][]string{e.Node: e.GPUs}
+	if held == nil {
+		return
+	}
+	if e.Spec != nil {
+		nodes = e.Spec.Nodes
+	}
+	for node, gpus := range nodes {
+		for _, gpu := range gpus {
+			held[device{node, gpu}] = true
+		}
+	}
+}
+
 // pickDevices picks the devices that have a fault like f's, with their neighbours for comparison.
-func pickDevices(view *alerting.Incident, f *event.Finding) picker {
-	type device struct{ node, name string }
+func (c *Collector) pickDevices(view *alerting.Incident, f *event.Finding) picker {
 	faulty, nodes := map[device]bool{}, map[string]bool{}
 	for _, other := range view.Findings {
 		if other.Kind == f.Kind && other.Node != "" {
@@ -99,6 +118,9 @@ func pickDevices(view *alerting.Incident, f *event.Finding) picker {
 	return func(e *event.Event) (string, bool, bool) {
 		focus := faulty[device{e.Node, e.Device}] || f.Node == "" && f.Device != "" && e.Device == f.Device || f.UUID != "" && e.UUID == f.UUID
 		neighbour := e.Family() == event.FamilyGPU && (nodes[e.Node] || len(nodes) == 0) || f.Family == event.FamilyNetwork && nodes[e.Node]
+		if held := c.held[f.Job]; len(held) > 0 {
+			neighbour = neighbour && (held[device{e.Node, e.Device}] || held[device{e.Node, e.UUID}])
+		}
 		if e.Job != "" || !focus && !neighbour {
 			return "", false, false
 		}

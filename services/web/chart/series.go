@@ -11,6 +11,9 @@ import (
 // maxBuckets bounds a series. Beyond it, neighbouring buckets are joined.
 const maxBuckets = 600
 
+// huge is the size beyond which a value is shown as not finite, so that no scale overflows.
+const huge = 1e200
+
 // point is a value at a time in Unix seconds, or at a step. A value that was not finite is NaN.
 type point struct{ x, y float64 }
 
@@ -52,7 +55,7 @@ func (s *series) take(m *measure, x, value float64, values event.Values) {
 }
 
 func (s *series) add(x, y float64) {
-	if !(math.Abs(y) < 1e300) {
+	if !(math.Abs(y) < huge) {
 		y = math.NaN()
 	}
 	s.width = cmp.Or(s.width, 0.25)

@@ -1,0 +1,197 @@
+package web
+
+import (
+	"bytes"
+	"fmt"
+	"image/png"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting"
+	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
+)
+
+func TestChartsShowOnlyTheViewersGPUs(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	incident := r.shareNode(t)
+	path := "/incidents/" + incident.ID
+	r.await(t, path, bearer(r.Admin), "grey: GPU 1 on n01")
+	for _, as := range []visitor{bearer(r.ann), signed(r.signature(t, incident.ID, annMail, time.Hour))} {
+		mt.Lacks(t, r.await(t, path, as, "GPU power"), "GPU 1", "grey:")
+	}
+	mt.Lacks(t, r.await(t, "/jobs/101", bearer(r.ann), "GPU power"), "GPU 1", "2 GPUs")
+	mt.Lacks(t, r.await(t, "/jobs/202", bearer(r.bob), "GPU power"), "GPU 0", "2 GPUs")
+
+	var images [][]byte
+	for _, told := range incident.Recipients {
+		view, _ := incident.For(told.Viewer)
+		image, err := r.service.Chart(t.Context(), alerting.Delivery{Incident: &view, Viewer: told.Viewer})
+		apitest.Must(t, err)
+		_, err = png.Decode(bytes.NewReader(image))
+		apitest.Must(t, err)
+		images = append(images, image)
+	}
+	if bytes.Equal(images[0], images[1]) {
+		t.Error("the owner's message has the operators' chart")
+	}
+}
+
+func TestLinkActsForItsRecipientAlone(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	r.StartJob(t, "101", "ann", "vision", "n01")
+	r.StartJob(t, "202", "bob", "speech", "n02")
+	for i := range 5 {
+		for _, node := range []string{"n01", "n02"} {
+			r.Send(t, apitest.Line("device", time.Duration(i-4)*10*time.Second, `"node":%q,"device":"/scratch","values":{"fs_probe_seconds":%d}`, node, 60+10*i))
+		}
+	}
+	incident := r.told(t, event.MetadataStall, annMail, bobMail, onCall)
+	path := "/incidents/" + incident.ID
+	as := func(to alerting.Recipient) visitor { return signed(r.signature(t, incident.ID, to, time.Hour)) }
+
+	links := r.service.Links(alerting.Delivery{Recipient: annMail, Viewer: alerting.Viewer{Runs: make([]string, 500)}}, &incident)
+	if len(links.Incident) > len(r.URL)+80 {
+		t.Errorf("the link is long: %s", links.Incident)
+	}
+	for _, link := range []string{links.Acknowledge, links.Mute, links.Incident} {
+		mt.Lacks(t, r.expect(t, http.StatusOK, "GET "+strings.TrimPrefix(link, r.URL), ""), "Acknowledged", "Muted", "bob", "n02")
+	}
+	r.expect(t, http.StatusSeeOther, "POST "+path+"/acknowledge", "", as(annMail))
+	r.expect(t, http.StatusSeeOther, "POST "+path+"/mute", "for=1h", as(annMail))
+	r.await(t, path, as(annMail), "Muted")
+	mt.Contains(t, r.await(t, path, bearer(r.ann), "Acknowledged"), "ann@example.org (email)", "probably not your code")
+	for _, other := range []alerting.Recipient{bobMail, onCall} {
+		r.expect(t, http.StatusSeeOther, "POST "+path+"/unmute", "", as(other))
+		mt.Lacks(t, r.expect(t, http.StatusOK, "GET "+path, "", as(other)), "Acknowledged", "Muted")
+	}
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET "+path, "", as(annMail)), "Muted")
+	r.expect(t, http.StatusSeeOther, "POST "+path+"/unmute", "", as(annMail))
+	r.await(t, path, as(annMail), "Mute…")
+
+	apitest.Must(t, r.service.Home.Incidents.Put(t.Context(), "old", alerting.Incident{ID: "old", MergedInto: incident.ID}))
+	r.await(t, "/incidents/old", signed(r.signature(t, "old", annMail, time.Hour)), "Incident old became part of it")
+	if response, _ := r.ask(t, "GET /incidents/old", "", bearer(r.ann)); response.Header.Get("Location") != ".."+path {
+		t.Errorf("a merged incident leads to %q", response.Header.Get("Location"))
+	}
+}
+
+// ongoing is a past incident that has not ended.
+func ongoing(n int, now time.Time) alerting.Incident {
+	incident := past(n, now)
+	incident.State, incident.Outcome, incident.Resolved = alerting.StateOpen, "", time.Time{}
+	incident.Findings[0].Closed, incident.Findings[0].Ended = false, time.Time{}
+	return incident
+}
+
+// past is the nth of many stored incidents, each ten minutes older than the last.
+func past(n int, now time.Time) alerting.Incident {
+	node, job, opened := fmt.Sprintf("n%02d", n%1024+1), fmt.Sprint(100000+n), now.Add(-time.Duration(n+1)*10*time.Minute)
+	incident := alerting.Incident{
+		ID: fmt.Sprintf("past%d", n), State: alerting.StateResolved, Outcome: alerting.OutcomeRecovered, Severity: event.Warning,
+		Opened: opened, Resolved: opened.Add(time.Minute), Title: "Job " + job + " is 38% slower: GPU 1 on " + node + " is thermally throttled",
+		Infrastructure: true, GPUHoursLost: 1, Cause: alerting.Cause{Kind: event.GPUThrottling, Node: node, Device: "1"},
+		Jobs: []alerting.Job{{Job: job, Run: job, User: "u", Account: []string{"vision", "speech"}[n%2], Findings: []int{0, 1}, GPUHoursLost: 1}},
+		Findings: []event.Finding{
+			{Kind: event.GPUThrottling, Severity: event.Warning, Family: event.FamilyGPU, Node: node, Device: "1", Headline: "GPU 1 on " + node + " is thermally throttled"},
+			{Kind: event.StepSlowdown, Severity: event.Warning, Job: job, Headline: "is 38% slower"},
+		},
+		Recipients: []alerting.Told{{Recipient: annMail, Viewer: alerting.Viewer{Runs: []string{job}}}},
+	}
+	for i := range incident.Findings {
+		f := &incident.Findings[i]
+		f.Onset, f.Detected, f.Ended, f.Closed = opened, opened, incident.Resolved, true
+	}
+	return incident
+}
+
+func TestHistoryKeepsItsFiltersInTheAddress(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	for n := range 102 {
+		incident := past(n, time.Date(2026, 3, 2, 1, 0, 0, 0, time.Local))
+		apitest.Must(t, r.service.Home.Incidents.Put(t.Context(), incident.ID, incident))
+	}
+	r.await(t, "/incidents", bearer(r.Admin), "102 incidents")
+	for query, want := range map[string]string{
+		"": "51 incidents", "account=speech": "0 incidents", "node=n03": "1 incident,", "node=n02": "0 incidents", "job=100004": "1 incident,",
+		"q=N05+IS": "1 incident,", "state=open": "Nothing matches", "severity=critical": "0 incidents", "kind=straggler": "0 incidents",
+		"from=2026-03-02": "3 incidents", "to=2026-03-01": "48 incidents",
+		"kind=step_slowdown": `href="./incidents?kind=step_slowdown&amp;page=2"`, "kind=step_slowdown&page=2": "past100", "page=9223372036854775807": "past100",
+	} {
+		if page := r.expect(t, http.StatusOK, "GET /incidents?"+query, "", bearer(r.ann)); !strings.Contains(page, want) {
+			t.Errorf("?%s does not say %q", query, want)
+		}
+	}
+	for _, query := range []string{"from=yesterday", "kind=hot", "q=%zz"} {
+		r.expect(t, http.StatusBadRequest, "GET /incidents?"+query, "", bearer(r.ann))
+	}
+}
+
+func TestUnknownNeverLooksHealthy(t *testing.T) {
+	now := time.Now()
+	heard := func(gpu, network time.Duration) map[event.Family]time.Time {
+		return map[event.Family]time.Time{event.FamilyGPU: now.Add(-gpu), event.FamilyNetwork: now.Add(-network)}
+	}
+	gpus := []string{"0", "1"}
+	nodes := []engine.Node{
+		{Name: "n01", GPUs: gpus, Heard: heard(0, 0)}, {Name: "n02", GPUs: gpus, Heard: heard(0, 0)}, {Name: "n03"},
+		{Name: "n04", GPUs: gpus, Heard: heard(time.Hour, 0)},
+		{Name: "n05", Heard: heard(0, 0), Sources: []engine.Source{{Name: "ipmi", Status: event.StatusFailed}}},
+	}
+	var job engine.Job
+	job.State, job.Nodes = event.StateRunning, map[string][]string{"n02": {"0"}, "n03": {"0"}}
+	var got []string
+	for _, tile := range mapNodes(nodes, []engine.Job{job}, []alerting.Incident{ongoing(0, now)}, 0, now).Tiles.Shown {
+		got = append(got, fmt.Sprint(tile.State, tile.GPUs))
+	}
+	const want = "warning[{0 idle} {1 warning}] busy[{0 busy} {1 idle}] unknown[] unknown[{0 unknown} {1 unknown}] unknown[]"
+	if strings.Join(got, " ") != want {
+		t.Errorf("the map is %v, want %s", got, want)
+	}
+	if health := healthOf(&job, nil); health.Tone != unknown {
+		t.Errorf("a job that nothing watches is %v", health)
+	}
+	stale := engine.Overview{Sources: []engine.Source{{Name: "scheduler", Status: event.StatusOK, At: now.Add(-time.Hour)}}}
+	if rows := sourceRows(&stale, now); rows[0].State.Tone != unknown {
+		t.Errorf("a silent source is %v", rows[0].State)
+	}
+}
+
+func TestBlameClaimsNoMoreThanIsKnown(t *testing.T) {
+	for want, cause := range map[string]event.Finding{
+		"Probably the job itself.": {Kind: event.TrainingCrashed, Job: "1", Variant: "cuda_oom"},
+		"Not known.":               {Kind: event.TrainingCrashed, Job: "1", Variant: "nccl_timeout"},
+		"The cluster: n01.":        {Kind: event.GPUFault, Node: "n01"},
+		"Probably job 7.":          {Kind: event.MetadataStall, Suspect: "7"},
+		"A gap in monitoring.":     {Kind: event.TelemetryLost},
+	} {
+		if got := blameFor(&alerting.Incident{Infrastructure: cause.Job == ""}, &cause, cause.Node, false); got.Who != want {
+			t.Errorf("%+v is blamed on %q, want %q", cause, got.Who, want)
+		}
+	}
+}
+
+func TestReportNeedsNothingElse(t *testing.T) {
+	library, err := runbooks.Load(runbooks.Settings{})
+	apitest.Must(t, err)
+	step := int64(30)
+	incident := alerting.Incident{ID: "a", State: alerting.StateOpen, Title: "<script>x</script>", Findings: []event.Finding{
+		{Kind: event.LossSpike, Job: "1", Signal: event.Loss, OnsetStep: &step, DetectedStep: &step},
+	}}
+	var steps []event.Event
+	for n := range int64(40) {
+		steps = append(steps, event.Event{Type: event.TypeStep, Job: "1", Step: n, Values: event.Values{{Signal: event.Loss, Number: float64(2 + n/30*7)}}})
+	}
+	var file strings.Builder
+	apitest.Must(t, WriteReport(&file, []alerting.Incident{incident}, library, func(each func([]event.Event) error) error { return each(steps) }))
+	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy")
+	mt.Lacks(t, file.String(), "<script", "<form", " src=", `href="/`, `href="./`, "http://")
+}
