@@ -50,6 +50,10 @@ func containsAny(text []byte, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return bytes.Contains(text, []byte(phrase)) })
 }
 
+// signsOfError pick the lines that are worth judging.
+var signsOfError = anyOf("rror", "ERROR", "xception", "Traceback", "atchdog", "NCCL WARN", "Killed", "PBS", "exitcode",
+	"Segmentation", "core dumped", "of memory", "what():", "etry", "Cgroup", "on signal", "srun: ")
+
 func (l *Log) takeError(ln line, namedRank int) {
 	d := &l.errors
 	d.excuse--
@@ -58,8 +62,7 @@ func (l *Log) takeError(ln line, namedRank int) {
 		if open.lines++; open.lines > tracebackReach {
 			delete(d.tracebacks, ln.rank)
 		}
-	} else if !containsAny(ln.text, "rror", "ERROR", "xception", "Traceback", "atchdog", "NCCL WARN", "Killed", "PBS", "exitcode",
-		"Segmentation", "core dumped", "of memory", "what():", "etry", "Cgroup", "on signal", "srun: ") {
+	} else if !signsOfError.in(ln.text) {
 		return
 	}
 	text, class, echo := d.judge(ln, open)

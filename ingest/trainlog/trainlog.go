@@ -188,11 +188,19 @@ var remarks = []struct {
 	{"raining completed", event.PhaseDone}, {"after training is done", event.PhaseDone}, {"`Trainer.fit` stopped", event.PhaseDone},
 }
 
+var anyRemark = func() *phraseSet {
+	var phrases []string
+	for _, remark := range remarks {
+		phrases = append(phrases, remark.phrase)
+	}
+	return anyOf(phrases...)
+}()
+
 func (l *Log) takeRemark(ln line) {
 	if bytes.Contains(ln.text, []byte("OVERFLOW!")) || bytes.Contains(ln.text, []byte("radient overflow")) {
 		l.series.overflowed = true
 	}
-	if l.phase == "" && l.series.pending == nil || len(ln.text) > 1<<10 {
+	if l.phase == "" && l.series.pending == nil || len(ln.text) > 1<<10 || !anyRemark.in(ln.text) {
 		return
 	}
 	for _, remark := range remarks {
