@@ -15,6 +15,8 @@ const (
 	// regroupEvery keeps the cost and the jobs of open incidents current.
 	regroupEvery = 10 * time.Second
 	pruneEvery   = 5 * time.Minute
+	// forgetEvery is longer, because forgetting goes through half a day of runs.
+	forgetEvery = time.Hour
 
 	// A gap between ticks longer than these is an outage of the service. A replay's ticks are only as dense as its events.
 	liveOutage, replayOutage = 5 * time.Second, 90 * time.Second
@@ -30,7 +32,7 @@ const (
 // clock is the service's own, with when each periodic duty was last done.
 type clock struct {
 	event.Tick
-	Swept, Regrouped, Pruned time.Time
+	Swept, Regrouped, Pruned, Forgot time.Time
 	// Gone says when each ended run's detectors were dropped.
 	Gone map[string]time.Time
 }
@@ -53,7 +55,7 @@ func (e *Engine) tick(ev *event.Event) {
 	switch gap := now.Sub(c.Now); {
 	case gap < -outage:
 		// The service's clock was set back. Its duties must not wait for it to catch up.
-		c.Since, c.Swept, c.Regrouped, c.Pruned = now, now, now, now
+		c.Since, c.Swept, c.Regrouped, c.Pruned, c.Forgot = now, now, now, now, now
 		e.Notifier.Reconsider(now)
 	case gap <= 0:
 		return
@@ -70,6 +72,9 @@ func (e *Engine) tick(ev *event.Event) {
 	e.alert(false)
 	if due(&c.Pruned, now, pruneEvery) {
 		e.prune(now)
+	}
+	if due(&c.Forgot, now, forgetEvery) {
+		e.forget(now)
 	}
 }
 
@@ -124,7 +129,10 @@ func (e *Engine) prune(now time.Time) {
 		return gone
 	})
 	e.indexWatchers()
+}
 
+// forget drops the runs that nothing can be attributed to any longer.
+func (e *Engine) forget(now time.Time) {
 	inUse := e.Correlator.RunsInUse(facts{e})
 	e.Timeline.Forget(func(run *jobs.Run) bool {
 		since, gone := e.Clock.Gone[run.Key]

@@ -16,7 +16,7 @@ import (
 var (
 	steady     = flag.Duration("steady", 2*time.Minute, "how long each server is measured")
 	largeNodes = flag.Int("large", 12800, "the nodes of the large cluster")
-	monthJobs  = flag.Int("jobs", 1_000_000, "the jobs of the simulated month")
+	monthDays  = flag.Int("days", 30, "how much of the simulated month is played")
 )
 
 // usualNodes is the size of cluster that all others are held against.

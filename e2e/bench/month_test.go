@@ -24,20 +24,19 @@ func month(t *testing.T) {
 
 // playMonth plays jobs of five minutes, of which percentFailing run out of memory.
 func playMonth(t *testing.T, percentFailing int) {
-	const days, tick, lifetime = 30, 30 * time.Second, 5 * time.Minute
-	gap := days * 24 * time.Hour / time.Duration(*monthJobs)
+	const day, tick, lifetime = 24 * time.Hour, time.Minute, 5 * time.Minute
+	const gap = 30 * day / 1_000_000
+	length := time.Duration(*monthDays) * day
 	startOf := func(job int) time.Time { return clockAt(0).Add(time.Duration(job) * gap) }
 	settings := engine.DefaultSettings()
 	settings.Alerting.Site = alerting.Site{MailDomain: "example.org"}
 	e, cpu := engine.New(settings), -cpuOf(t, os.Getpid())
 	var events []event.Event
-	var started, ended, failed int
+	var started, ended, failed, changes int
 	var heaps string
-	told := map[string]bool{}
-	toldBefore := 0
-	for passed := tick; passed <= days*24*time.Hour+2*lifetime; passed += tick {
+	for passed := tick; passed <= length+2*lifetime; passed += tick {
 		now := clockAt(0).Add(passed)
-		for ; started < *monthJobs && startOf(started).Before(now); started++ {
+		for ; started < int(length/gap) && startOf(started).Before(now); started++ {
 			events = appendStart(events, started, startOf(started))
 		}
 		for ; ended < started && startOf(ended).Add(lifetime).Before(now); ended++ {
@@ -51,18 +50,13 @@ func playMonth(t *testing.T, percentFailing int) {
 		for _, d := range out.Deliveries {
 			events = append(events, event.Event{Type: event.TypeCommand, Time: now, Command: delivered(d)})
 		}
-		for _, incident := range out.Incidents {
-			told[incident.ID] = true
-		}
-		if day := passed / (24 * time.Hour); passed%(24*time.Hour) == 0 {
-			toldBefore, told = toldBefore+len(told), map[string]bool{}
-			if day == 2 || day%10 == 0 {
-				heaps += fmt.Sprintf(" %.1f MiB on day %d,", liveHeapMiB(), day)
-			}
+		changes += len(out.Incidents)
+		if passed == 2*day || passed%(10*day) == 0 {
+			heaps += fmt.Sprintf(" %.1f MiB on day %d,", liveHeapMiB(), passed/day)
 		}
 	}
-	if incidents := toldBefore + len(told); (incidents == 0) != (failed == 0) {
-		t.Errorf("%d failed jobs gave %d incidents", failed, incidents)
+	if changes < failed || failed == 0 && changes > 0 {
+		t.Errorf("%d failed jobs gave %d changes of incidents", failed, changes)
 	}
 	say("%d jobs, %d%% failing: a live heap of%s in %.0f CPU-s", ended, percentFailing, heaps, (cpu + cpuOf(t, os.Getpid())).Seconds())
 }

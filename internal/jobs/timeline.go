@@ -209,8 +209,21 @@ func (t *Timeline) holdKnown(e *event.Event) *Run {
 
 // Forget drops the runs for which gone is true.
 func (t *Timeline) Forget(gone func(*Run) bool) {
-	before := len(t.Runs)
-	if t.Runs = slices.DeleteFunc(t.Runs, gone); len(t.Runs) < before {
-		t.Index()
+	dropped := map[*Run]bool{}
+	t.Runs = slices.DeleteFunc(t.Runs, func(r *Run) bool {
+		if gone(r) {
+			dropped[r] = true
+			delete(t.byKey, r.Key)
+		}
+		return dropped[r]
+	})
+	for _, index := range []map[string][]*Run{t.byID, t.byNode} {
+		for name, runs := range index {
+			if left := slices.DeleteFunc(runs, func(r *Run) bool { return dropped[r] }); len(left) == 0 {
+				delete(index, name)
+			} else if len(left) < len(runs) {
+				index[name] = left
+			}
+		}
 	}
 }
