@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -44,6 +46,7 @@ and keeps its data in ./` + demo.DataDir + `.`,
 			if err := errors.Join(s.Server.Validate(), channelErr, runbookErr); err != nil {
 				return usagef("%w", err)
 			}
+			collectSooner()
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
 			return server.Run(ctx, server.Options{
@@ -73,6 +76,13 @@ and keeps its data in ./` + demo.DataDir + `.`,
 	cmd.Flags().StringVar(&flags.listen, "listen", "", "the `ADDR` to listen on (default "+defaultListen+")")
 	cmd.Flags().StringVar(&flags.socket, "socket", "", "also serve this host's users and jobs at a `PATH`, such as "+socket.DefaultPath)
 	return cmd
+}
+
+// collectSooner trades a little CPU for much memory: most of a server's heap is buffers, which cost nothing to mark.
+func collectSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
 }
 
 type serveFlags struct {
