@@ -62,6 +62,7 @@ type Bus struct {
 	stranded atomic.Bool
 
 	authenticator atomic.Pointer[Authenticator]
+	nodeTurns     chan struct{}
 	// home is the process's own cluster.
 	home atomic.Pointer[string]
 	// life ends when the bus is closed.
@@ -108,7 +109,7 @@ func newBus(o Options) *Bus {
 	host, _ := os.Hostname()
 	life, end := context.WithCancel(context.Background())
 	return &Bus{
-		life: life, end: end,
+		life: life, end: end, nodeTurns: make(chan struct{}, nodeTurns),
 		settings: o.Settings, log: cmp.Or(o.Log, zap.NewNop()), replicas: 1,
 		process:  fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:6]),
 		leaseTTL: cmp.Or(o.LeaseTTL, 10*time.Second),

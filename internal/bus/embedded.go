@@ -60,6 +60,8 @@ func (s Settings) serverOptions(dir string) (*server.Options, error) {
 	options := &server.Options{
 		ServerName: "jobwatch", NoSigs: true, NoLog: true, AuthTimeout: 10, WriteDeadline: time.Minute,
 		JetStream: true, StoreDir: dir, SyncAlways: true, DisableJetStreamBanner: true,
+		// Each node has its own subjects, and each answer another, so a cache of them would never be hit.
+		NoSublistCache: true,
 		// Each stream has its own cap. Without this one, their sum is held against the disk's free space.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 30,
 	}

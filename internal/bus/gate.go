@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strings"
@@ -27,6 +28,8 @@ const (
 	// A node that sends more than nodeBytesPerSecond is slowed down.
 	nodeBytesPerSecond = 4 << 20
 	maxLineBytes       = 1 << 10
+	// nodeTurns is how many of the nodes' requests NATS has at once.
+	nodeTurns = 128
 )
 
 // NodeIdentity is whom a node's token stands for. An empty Cluster is the server's own.
@@ -79,7 +82,9 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n%s: %s\r\n\r\n",
 		tunnelProtocol, clusterHeader, url.QueryEscape(who.Cluster), nodeHeader, url.QueryEscape(who.Node))
 
-	from, checked := sender(who.Node), time.Now()
+	// Nodes that came together are not all asked again together.
+	recheck := 3 * b.leaseTTL
+	from, checked := sender(who.Node), time.Now().Add(-rand.N(recheck))
 	s := &session{
 		in: bufio.NewReaderSize(conn, maxLineBytes), out: conn, store: b.forward,
 		limit: rate.NewLimiter(nodeBytesPerSecond, 4*nodeBytesPerSecond),
@@ -88,11 +93,14 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			samplesSubject(who.Cluster, partition(who.Node), from, stepsClass), factsSubject(who.Cluster, from),
 		},
 		welcome: func() bool {
-			if time.Since(checked) < 3*b.leaseTTL {
-				return true
+			var err error
+			if time.Since(checked) >= recheck {
+				// With no turn, the next message asks again. To hang up would only add to an overload.
+				b.inTurn(func(context.Context) {
+					checked = time.Now()
+					_, err = b.identify(token)
+				})
 			}
-			checked = time.Now()
-			_, err := b.identify(token)
 			return err == nil
 		},
 	}
@@ -107,9 +115,25 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // forward stores a node's message, and returns JetStream's answer. Nothing but the subject, the id and the
 // payload is passed on. It gives up before the node does, which then knows that the way here is open.
 func (b *Bus) forward(subject, id string, payload []byte) []byte {
-	answer, err := b.conn.RequestMsg(&nats.Msg{Subject: subject, Header: nats.Header{jetstream.MsgIDHeader: {id}}, Data: payload}, requestTimeout*3/4)
-	if err != nil {
+	var answer *nats.Msg
+	b.inTurn(func(ctx context.Context) {
+		answer, _ = b.conn.RequestMsgWithContext(ctx, &nats.Msg{Subject: subject, Header: nats.Header{jetstream.MsgIDHeader: {id}}, Data: payload})
+	})
+	if answer == nil {
 		return []byte(`{"error":{"code":503,"description":"the server cannot store events now"}}`)
 	}
 	return answer.Data
+}
+
+// inTurn runs a node's request unless it has waited too long. Leases, ticks and the API share the
+// connection to NATS, and must not queue there behind thousands of nodes.
+func (b *Bus) inTurn(request func(context.Context)) {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout*3/4)
+	defer cancel()
+	select {
+	case b.nodeTurns <- struct{}{}:
+		request(ctx)
+		<-b.nodeTurns
+	case <-ctx.Done():
+	}
 }

@@ -15,7 +15,8 @@ import (
 //
 // SENDER is "node-NAME", or "service" for whatever a server has already authorised.
 const (
-	everySubject  = "jw.>"
+	// everySubject is the one filter for which NATS does not go through a stream's subjects.
+	everySubject  = ">"
 	serviceSender = "service"
 	nodePrefix    = "node-"
 	devicesClass  = "devices"

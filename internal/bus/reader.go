@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// readEvery paces a reader that has caught up: the cost at the real pace is per wake-up.
-	readEvery = 250 * time.Millisecond
 	// readEvents is about the most that one Read returns.
 	readEvents = 4096
 	// thinTo is the gap that a shedding reader leaves between a node's device samples.
@@ -58,7 +56,6 @@ type Reader struct {
 	batch     Batch
 	log       *zap.Logger
 	complain  rate.Sometimes
-	polled    time.Time
 	// oldFacts is the number of the last fact that was stored when the reader was made.
 	oldFacts uint64
 
@@ -154,10 +151,10 @@ func (r *Reader) overdue() *cursor {
 
 func (r *Reader) awaitFacts(ctx context.Context) error {
 	for len(r.facts.buffer) == 0 {
-		if r.facts.drained && !sleep(ctx, readEvery-time.Since(r.polled)) {
+		if r.facts.drained && !sleep(ctx, untilNext(time.Now().Add(-readOffset), beat)) {
 			return ctx.Err()
 		}
-		r.polled, r.factsRound = time.Now(), r.round
+		r.factsRound = r.round
 		if err := r.facts.fill(ctx); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package bus
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -31,6 +33,8 @@ type session struct {
 	store   func(subject, id string, payload []byte) (answer []byte)
 	// inbox is the number of the subscription on which the node expects answers.
 	inbox string
+	// answered is when the node's last message was dealt with.
+	answered time.Time
 }
 
 var errProtocol = errors.New("not understood")
@@ -40,11 +44,22 @@ func (s *session) serve(ctx context.Context) {
 	_, err := fmt.Fprintf(s.out, "INFO {\"server_id\":\"jobwatch\",\"proto\":1,\"headers\":true,\"max_payload\":%d}\r\n", maxPayloadBytes)
 	for err == nil {
 		var line []byte
-		if line, err = s.in.ReadSlice('\n'); err != nil || !s.welcome() {
+		if line, err = s.in.ReadSlice('\n'); err != nil {
+			return
+		}
+		if s.canWait(line) {
+			time.Sleep(untilNext(time.Now(), beat))
+		}
+		if !s.welcome() {
 			return
 		}
 		err = s.obey(ctx, strings.Fields(string(line)))
 	}
+}
+
+// canWait reports whether a line starts a message of samples, from a node that is not working off a backlog.
+func (s *session) canWait(line []byte) bool {
+	return bytes.Contains(line, []byte(".samples.")) && time.Since(s.answered) > hurry
 }
 
 func (s *session) obey(ctx context.Context, words []string) (err error) {
@@ -96,6 +111,7 @@ func (s *session) publish(ctx context.Context, subjects []string, headerSize, to
 	_, id, _ := strings.Cut(string(message[:head]), "\r\n"+jetstream.MsgIDHeader+": ")
 	id, _, _ = strings.Cut(id, "\r")
 	answer := s.store(subjects[0], id, message[head:total])
+	s.answered = time.Now()
 	if len(subjects) < 2 {
 		return nil
 	}

@@ -68,17 +68,19 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 
 // tick stores the service's clock. A tick that cannot be stored soon is given up for a newer one.
 func (r *runner) tick(ctx context.Context) {
-	every(ctx, r.service.options.pace.tick, func() {
-		if r.lease.Check() != nil {
-			return
+	for ctx.Err() == nil {
+		if r.lease.Check() == nil {
+			soon, cancel := context.WithTimeout(ctx, 5*time.Second)
+			err := r.cluster.Ordered().Publish(soon, []event.Event{{Type: event.TypeTick, Time: time.Now()}})
+			if cancel(); err != nil && ctx.Err() == nil {
+				r.log.Warn("cannot store a tick", zap.Error(err))
+			}
 		}
-		soon, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		err := r.cluster.Ordered().Publish(soon, []event.Event{{Type: event.TypeTick, Time: time.Now()}})
-		if err != nil && ctx.Err() == nil {
-			r.log.Warn("cannot store a tick", zap.Error(err))
+		select {
+		case <-time.After(bus.UntilTick(time.Now(), r.service.options.pace.tick)):
+		case <-ctx.Done():
 		}
-	})
+	}
 }
 
 // take applies a batch, and stores what came of it: deliveries, then the rest, then perhaps a snapshot.
