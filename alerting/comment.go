@@ -43,6 +43,7 @@ words:
 		case "mute":
 			w.muteAll = w.muteAll || value == "" || strings.EqualFold(value, "all")
 			w.mute = append(w.mute, parseKinds(value)...)
+		case "metrics": // for the follower of logs
 		default:
 			break words
 		}

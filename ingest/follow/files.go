@@ -41,6 +41,8 @@ type request struct {
 	Missed []string
 	// Unseen says that no follower has reported any of this attempt.
 	Unseen, Requeued bool
+	// Whole asks for files from their start, because they make no sense from anywhere else.
+	Whole bool
 }
 
 type answer struct {
@@ -120,12 +122,18 @@ func (q request) expand(pattern string) ([]string, error) {
 	matches, _ := filepath.Glob(strings.NewReplacer(`\`, `\\`, "[", `\[`, "?", `\?`).Replace(pattern))
 	matches = slices.DeleteFunc(matches, func(path string) bool {
 		named := len(q.Nodes) == 0 || slices.ContainsFunc(q.Nodes, func(node string) bool { return strings.Contains(path, node) })
-		return !named && !strings.Contains(path, q.Job)
+		return !named && !strings.Contains(path, q.Job) || q.Whole && q.outdated(path)
 	})
 	if len(matches) == 0 {
 		return nil, syscall.ENOENT
 	}
 	return matches[:min(len(matches), maxFiles)], nil
+}
+
+// outdated reports whether only earlier runs have written the file.
+func (q request) outdated(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.ModTime().Before(q.Started.Add(-clockSlack))
 }
 
 // openOwned opens a regular file that uid owns. Opening it anew for each read makes NFS ask for its size.
@@ -174,6 +182,9 @@ func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget in
 	before := func(t time.Time) bool { return t.Before(q.Started.Add(-clockSlack)) }
 	appeared := slices.Contains(q.Missed, pattern)
 	switch {
+	case q.Whole:
+		born, ok := birth(file)
+		c.History = before(info.ModTime()) || ok && before(born) || q.First && !q.Unseen
 	case (q.First || !known) && !appeared && before(info.ModTime()):
 		from.Offset = size // all of it is an earlier run's
 	case known:
@@ -183,11 +194,11 @@ func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget in
 		c.Own = ok && !before(born) || !ok && !q.Requeued
 		c.History = !q.Unseen || !c.Own
 	}
-	if behind := size - from.Offset; behind > historyBytes && (c.History || behind > backlogBytes) {
+	if behind := size - from.Offset; behind > historyBytes && !q.Whole && (c.History || behind > backlogBytes) {
 		from.Offset, c.Skipped = size-historyBytes, true
 	}
 	want := size - from.Offset
-	if !c.History {
+	if !c.History || q.Whole {
 		want = min(want, max(budget, 0))
 	}
 	c.Data = make([]byte, max(want, 0))

@@ -35,6 +35,8 @@ type Job struct {
 	UID  *int
 	// Stdout and Stderr are absolute paths, in which * stands for a part that the scheduler cannot expand.
 	Stdout, Stderr string
+	// Comment is the job's own, which may name a metrics file.
+	Comment string
 	// Nodes help to choose among the files that match a *.
 	Nodes []string
 	// Started tells this run's output from what the file held before.
@@ -81,7 +83,7 @@ func (f *Follower) Observe(e event.Event) {
 	spec := e.Spec
 	job := Job{
 		Cluster: e.Cluster, ID: e.Job, Attempt: e.Attempt, User: spec.User, UID: spec.UID,
-		Stdout: spec.Stdout, Stderr: spec.Stderr, Nodes: slices.Collect(maps.Keys(spec.Nodes)), Started: spec.Started,
+		Stdout: spec.Stdout, Stderr: spec.Stderr, Comment: spec.Comment, Nodes: slices.Collect(maps.Keys(spec.Nodes)), Started: spec.Started,
 	}
 	known := f.runs[job.key()]
 	// A job that failed between two polls of the scheduler was never seen running, and its error is still wanted.
@@ -121,7 +123,7 @@ func (f *Follower) start(job Job) *run {
 	if old == nil || job.Attempt > old.job.Attempt || old.ending && job.Started.After(old.job.Started) && !old.job.Started.IsZero() {
 		if old != nil {
 			old.ending = true
-			job = merged(Job{User: old.job.User, UID: old.job.UID, Stdout: old.job.Stdout, Stderr: old.job.Stderr}, job)
+			job = merged(Job{User: old.job.User, UID: old.job.UID, Stdout: old.job.Stdout, Stderr: old.job.Stderr, Comment: old.job.Comment}, job)
 		}
 		f.runs[job.key()] = &run{job: job, previous: old}
 	} else if job.Attempt == old.job.Attempt {
@@ -132,7 +134,7 @@ func (f *Follower) start(job Job) *run {
 
 // merged fills what job leaves empty from what was known.
 func merged(known, job Job) Job {
-	job.User, job.UID = cmp.Or(job.User, known.User), cmp.Or(job.UID, known.UID)
+	job.User, job.UID, job.Comment = cmp.Or(job.User, known.User), cmp.Or(job.UID, known.UID), cmp.Or(job.Comment, known.Comment)
 	job.Stdout, job.Stderr, job.Started = cmp.Or(job.Stdout, known.Stdout), cmp.Or(job.Stderr, known.Stderr), cmp.Or(job.Started, known.Started)
 	if len(job.Nodes) == 0 {
 		job.Nodes = known.Nodes

@@ -25,6 +25,7 @@ type tail struct {
 	streams map[string]io.WriteCloser
 	cursors map[string]cursor
 	bytes   int64
+	metrics metrics
 	// unseen says that no follower has reported any of this attempt, and looked that its files have been looked for.
 	unseen, looked bool
 	// missed are the paths that were looked for in vain, so that all they come to hold is new.
@@ -40,7 +41,12 @@ func newTail(s trainlog.Settings, job Job, cursors map[string]cursor, unseen boo
 	maps.Copy(t.cursors, cursors)
 	// The poll stamps the events.
 	options := trainlog.Options{Job: job.ID, Attempt: job.Attempt, Now: func() time.Time { return time.Time{} }}
-	t.log = trainlog.New(s, options, func(e event.Event) { t.events = append(t.events, e) })
+	t.log = trainlog.New(s, options, func(e event.Event) {
+		if e.Type != event.TypeStep || t.metrics.chosen == "" {
+			t.events = append(t.events, e)
+		}
+	})
+	t.metrics = metrics{settings: s, files: map[string]*metricsFile{}, cursors: map[string]cursor{}}
 	return t
 }
 

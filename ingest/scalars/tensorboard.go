@@ -32,9 +32,11 @@ func TensorBoard(s trainlog.Settings) ingest.Format {
 		Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			return expectSteps(file, sink, func(emit func(event.Event)) error {
 				// The best tag for the loss is known only at the end.
-				found := gathered{settings: s, names: []string{stepColumn: "step", timeColumn: "timestamp"}, columns: map[string]int{}}
+				found := newGathered(s)
 				err := eachRecord(r, file, sink, found.takeEvent)
-				found.emit(file, emit)
+				columns := trainlog.NewColumns(s, file, found.names, emit)
+				found.fill(columns)
+				columns.Close()
 				return err
 			})
 		},
@@ -100,6 +102,10 @@ type gathered struct {
 	names    []string
 	columns  map[string]int
 	all      []scalar
+}
+
+func newGathered(s trainlog.Settings) gathered {
+	return gathered{settings: s, names: []string{stepColumn: "step", timeColumn: "timestamp"}, columns: map[string]int{}}
 }
 
 type scalar struct {
@@ -203,9 +209,8 @@ func eachField(message []byte, each func(number protowire.Number, word uint64, d
 	return nil
 }
 
-func (s *gathered) emit(file ingest.File, emit func(event.Event)) {
-	columns := trainlog.NewColumns(s.settings, file, s.names, emit)
-	defer columns.Close()
+// fill hands over the values that have been gathered.
+func (s *gathered) fill(columns *trainlog.Columns) {
 	for _, one := range s.all {
 		if columns.Reads(one.column) {
 			columns.Set(stepColumn, one.step)
@@ -214,4 +219,5 @@ func (s *gathered) emit(file ingest.File, emit func(event.Event)) {
 			columns.EndRow(true)
 		}
 	}
+	s.all = nil
 }

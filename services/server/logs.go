@@ -109,7 +109,7 @@ func (l *logShare) update(key string, run *engine.Job) {
 	if run.State == event.StateRunning || run.State == event.StateSuspended {
 		l.running[key] = follow.Job{
 			ID: run.Job, Attempt: run.Attempt, User: run.User, UID: run.UID, Stdout: run.Stdout, Stderr: run.Stderr,
-			Nodes: slices.Sorted(maps.Keys(run.Nodes)), Started: run.Started,
+			Nodes: slices.Sorted(maps.Keys(run.Nodes)), Started: run.Started, Comment: run.Comment,
 		}
 	} else if run.State.Ended() && l.mine(run.User) {
 		l.Observe(event.Event{Type: event.TypeJob, Job: run.Job, Attempt: run.Attempt, Spec: &run.JobSpec})

@@ -1,0 +1,111 @@
+package follow
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest/scalars"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+var metricsWish = regexp.MustCompile(`(?i)(?:^|[\s;,])jobwatch[:\s](?:.*?[\s;,])?metrics=([^\s;,]+)`)
+
+// metricsPath is the file that a comment such as "jobwatch:metrics=/runs/7/events.out.*" names.
+func metricsPath(comment string) string {
+	if match := metricsWish.FindStringSubmatch(comment); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// metrics follows the file of scalars that a job names. Of several that match, the first to give a loss is the job's.
+type metrics struct {
+	settings trainlog.Settings
+	files    map[string]*metricsFile
+	cursors  map[string]cursor
+	chosen   string
+	looked   bool
+	bytes    int64
+}
+
+type metricsFile struct {
+	reader *scalars.Live
+	steps  []event.Event
+	// last is the latest step read, and told the last that is no news when the file is read again.
+	last, told int64
+	// past says that what the file held at first is still being read.
+	past bool
+}
+
+// advance returns the steps that the file has gained. It fails only once the job's steps depend on the file.
+func (m *metrics) advance(readers readers, job Job, unseen bool, now time.Time) (steps []event.Event, err error) {
+	for round, more := 0, true; more && round < maxRounds; round++ {
+		answer, err := readers.read(job, request{
+			Paths: []string{cmp.Or(m.chosen, metricsPath(job.Comment))}, Cursors: m.cursors, Started: job.Started,
+			First: !m.looked, Unseen: unseen, Whole: true,
+		}, now)
+		if err != nil {
+			return steps, err
+		}
+		if m.chosen != "" && answer.Problem != "" {
+			return steps, errors.New(answer.Problem[:min(len(answer.Problem), 1<<10)])
+		}
+		m.looked, more = true, false
+		for _, c := range answer.Chunks[:min(len(answer.Chunks), maxFiles)] {
+			if m.chosen == "" || m.chosen == c.Path {
+				steps, more = append(steps, m.take(c)...), more || c.More
+			}
+		}
+	}
+	return steps, nil
+}
+
+func (m *metrics) take(c chunk) []event.Event {
+	f := m.files[c.Path]
+	if f == nil {
+		if len(m.files) >= 4*maxFiles {
+			return nil
+		}
+		f = &metricsFile{last: -1, past: c.History}
+		m.files[c.Path] = f
+	}
+	// Lightning writes its whole CSV again when it gains a column.
+	if f.reader == nil || c.Rewound {
+		f.told = f.last
+		f.reader = scalars.NewLive(m.settings, func(e event.Event) {
+			if e.Type == event.TypeStep && e.Step > f.told {
+				f.steps, f.last, f.told = append(f.steps, e), e.Step, -1
+			}
+		})
+	}
+	m.cursors[c.Path], m.bytes = c.Cursor, m.bytes+int64(len(c.Data))
+	f.reader.Take(c.Data)
+	steps, past := f.steps, f.past
+	f.steps, f.past = nil, past && c.More
+	hasLoss := func(e event.Event) bool { _, ok := e.Values.Get(event.Loss); return ok }
+	if m.chosen == "" && !past && slices.ContainsFunc(steps, hasLoss) {
+		m.chosen = c.Path
+		maps.DeleteFunc(m.files, func(path string, _ *metricsFile) bool { return path != c.Path })
+	}
+	if past || m.chosen == "" {
+		return nil
+	}
+	return steps[max(0, len(steps)-maxSteps):]
+}
+
+// advanceMetrics reads the job's metrics file. From its first loss on, its steps stand in for the log's.
+func (t *tail) advanceMetrics(readers readers, job Job, now time.Time) error {
+	if metricsPath(job.Comment) == "" {
+		return nil
+	}
+	before := t.metrics.bytes
+	steps, err := t.metrics.advance(readers, job, t.unseen, now)
+	t.bytes += t.metrics.bytes - before
+	t.events = append(t.events, steps...)
+	return err
+}

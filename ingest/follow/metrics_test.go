@@ -1,0 +1,75 @@
+package follow
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+func (b *bench) nameMetrics(pattern string) {
+	comment := "my run jobwatch:email=me@example.org,metrics=" + filepath.Join(b.dir, pattern) + ",mute=gpu_idle"
+	b.Observe(event.Event{Type: event.TypeJob, Job: "7", Spec: &event.JobSpec{State: event.StateRunning, Comment: comment}})
+}
+
+func (b *bench) wantSteps(want ...int64) {
+	b.Helper()
+	b.now = b.now.Add(time.Second)
+	for _, reading := range b.begin(b.now) {
+		<-reading.done
+	}
+	var got []int64
+	for _, e := range b.collect(b.now) {
+		if b.must(e.Validate()); e.Type == event.TypeStep {
+			got = append(got, e.Step)
+		}
+	}
+	if !slices.Equal(got, want) {
+		b.Errorf("got steps %v, want %v", got, want)
+	}
+}
+
+func TestMetricsFileThatTheCommentNames(t *testing.T) {
+	b := newBench(t)
+	b.write("old.csv", 0, "step,loss\n900,1.5\n")
+	b.must(os.Chtimes(filepath.Join(b.dir, "old.csv"), time.Time{}, b.now.Add(-time.Hour)))
+	b.job("7", 0, event.StateRunning, time.Now(), "out")
+	b.nameMetrics("*.csv")
+	b.write("out", 0, steps(1, 1))
+	b.wantSteps(1)
+	b.write("new.csv", 0, "step,loss\n2,2.5\n3,2.")
+	b.wantSteps(2)
+	b.write("out", os.O_APPEND, steps(2, 3))
+	b.write("new.csv", os.O_APPEND, "25\n")
+	b.wantSteps(3)
+	b.write("new.csv", os.O_TRUNC, "step,val_loss,loss\n2,,2.5\n3,9,2.25\n4,,2\n")
+	b.wantSteps(4)
+	b.must(os.Remove(filepath.Join(b.dir, "new.csv")))
+	if b.wantSteps(); b.Why("7") == "" {
+		t.Error("a lost metrics file still counts as a witness")
+	}
+}
+
+func TestMetricsFromBeforeARestartAreNotNews(t *testing.T) {
+	b := newBench(t)
+	b.write("out", 0, "")
+	b.write("m.csv", 0, "step,loss\n1,2.5\n")
+	b.job("7", 0, event.StateRunning, b.now.Add(-time.Hour), "out")
+	b.nameMetrics("m.csv")
+	b.wantSteps()
+	b.write("m.csv", os.O_APPEND, "2,2.5\n")
+	b.wantSteps(2)
+}
+
+func TestMetricsFileMustBeTheUsersOwn(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "m.csv")
+	if err := os.WriteFile(path, []byte("step,loss\n1,2.5\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if a := serve(request{UID: os.Geteuid() + 1, Paths: []string{path}, Whole: true}); len(a.Chunks) > 0 || a.Problem == "" {
+		t.Errorf("got %+v", a)
+	}
+}
