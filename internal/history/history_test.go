@@ -3,7 +3,6 @@ package history
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -120,7 +119,7 @@ func TestWritesToVersion2AsItIsDocumented(t *testing.T) {
 			t.Errorf("asked %s", r.URL)
 		}
 		w.WriteHeader(status)
-		io.WriteString(w, body)
+		fmt.Fprint(w, body)
 	}))
 	defer server.Close()
 	s := Settings{URL: server.URL, Org: "hpc", TokenFile: filepath.Join(t.TempDir(), "token")}
