@@ -135,7 +135,7 @@ var ethtoolCommand = regexp.MustCompile(`\bethtool\s+(?:-S|--statistics)\s+([\w.
 // EthtoolFormat reads the output of ethtool -S. That does not name the interface,
 // so the name comes from the command if it was saved too, or else from the file.
 func EthtoolFormat() ingest.Format {
-	return ingest.Format{Name: "ethtool -S", Recognise: regexp.MustCompile(`(?m)^\s*NIC statistics:`).Match, Read: readEthtool}
+	return ingest.Format{Name: "ethtool -S", Recognise: regexp.MustCompile(`(?m)^\s*(NIC statistics:|[rt]x_(prio\d|global)_pause\w*: *\d+\s*$)`).Match, Read: readEthtool}
 }
 
 func readEthtool(r io.Reader, file ingest.File, sink ingest.Sink) error {
@@ -149,6 +149,9 @@ func readEthtool(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	b, device := block{source: "ethtool", file: file, sink: sink}, cmp.Or(file.Job, "nic")
 	return b.read(r, "this ethtool output holds none of the counters that jobwatch reads", func(number int, line, name, value string) {
 		if s, ok := statistics[name]; ok {
+			if b.device == "" {
+				b.start(device, number) // grep has left the title out
+			}
 			if raw, ok := b.count(number, name, value, s.Signal); ok {
 				s.addTo(&b.port.values, raw)
 			}

@@ -40,6 +40,12 @@ func TestEveryFormOfTheLog(t *testing.T) {
 	}
 }
 
+func TestAnXidOfAMIGInstanceIsItsCards(t *testing.T) {
+	got := readingstest.Read(t, format, "NVRM: Xid (PCI:0000:9b:00 GPU-I:03 GPU-CI:01): 94, pid=7, Contained\n")
+	readingstest.WantProblems(t, got.Problems)
+	readingstest.Want(t, got.Events, "0000:9b:00", "gpu_xid=94")
+}
+
 const assorted = `[ 1.000000] NVRM: GPU at PCI:0000:1b:00: GPU-0a1b
 [ 2.000000] NVRM: Xid (0000:1b:00): 48, a double-bit error
 [ 3.000000] nvidia-nvswitch2: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 3

@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	xidLine    = regexp.MustCompile(`^NVRM: Xid \(([^)]*)\): *(\d+)`)
+	xidLine    = regexp.MustCompile(`^NVRM: Xid \(([^) ]*)(?: GPU-[^)]*)?\): *(\d+)`)
 	sxidLine   = regexp.MustCompile(`^(?:nvidia-(nvswitch\d+): )?SXid \(([^)]*)\): *(\d+)`)
 	gpuLine    = regexp.MustCompile(`^NVRM: (?:The NVIDIA )?GPU (?:at )?((?:PCI:)?[0-9a-fA-F]+:[0-9a-fA-F:.]*[0-9a-fA-F])(?:: (GPU-[0-9a-fA-F-]+))?`)
 	fallenText = []byte("fallen off the bus")

@@ -21,7 +21,7 @@ func dcgmBlank(v float64) bool {
 
 // dcgmCard is the whole GPU. With MIG, its readings are repeated on every instance's series.
 func dcgmCard(ls Labels) place {
-	uuid := ls.get("UUID", "gpu_uuid")
+	uuid := ls.get("UUID", "gpu_uuid", "uuid")
 	return place{cmp.Or(ls.get("gpu"), uuid), uuid, ls.get("modelName", "model_name")}
 }
 
@@ -95,6 +95,14 @@ func addDCGM(t table) {
 		t.add("DCGM_FI_", row.names, rule{
 			exporter: dcgm, signal: row.signal, scale: row.scale, rank: row.rank, place: row.place, only: notOfOneLink,
 		})
+	}
+	for first, classic := range map[string]string{ // the names of dcgm-exporter 1
+		"gpu_utilization": "GPU_UTIL", "mem_copy_utilization": "MEM_COPY_UTIL", "fb_used": "FB_USED", "gpu_temp": "GPU_TEMP",
+		"memory_temp": "MEMORY_TEMP", "power_usage": "POWER_USAGE", "total_energy_consumption": "TOTAL_ENERGY_CONSUMPTION",
+		"sm_clock": "SM_CLOCK", "memory_clock": "MEM_CLOCK", "xid_errors": "XID_ERRORS", "pcie_replay_counter": "PCIE_REPLAY_COUNTER",
+		"ecc_sbe_volatile_total": "ECC_SBE_VOL_TOTAL", "ecc_dbe_volatile_total": "ECC_DBE_VOL_TOTAL",
+	} {
+		t["dcgm_"+first] = t["DCGM_FI_DEV_"+classic]
 	}
 	t.add("DCGM_FI_", "DEV_GPU_UTIL_RATIO", rule{
 		exporter: dcgm, signal: event.GPUUtilization, convert: percentOrRatio, rank: 1, place: dcgmInstance, only: notOfOneLink,

@@ -18,7 +18,7 @@ const MaxLabels = 256
 
 var (
 	typeLine   = regexp.MustCompile(`(?m)^# TYPE \w+ (counter|gauge|summary|histogram|untyped)\s*$`)
-	sampleLine = regexp.MustCompile(`(?m)^[ \t]*((?:DCGM|node|amd|gpu|pcie)_\w+)(?:\{.*\})?[ \t]+[-+\w.]+(?:[ \t]+[\d.]+)?\s*$`)
+	sampleLine = regexp.MustCompile(`(?m)^[ \t]*((?:DCGM|dcgm|node|amd|gpu|pcie)_\w+)(?:\{.*\})?[ \t]+[-+\w.]+(?:[ \t]+[\d.]+)?\s*$`)
 )
 
 // Format reads an exporter's saved /metrics page, or several one after another.

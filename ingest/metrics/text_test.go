@@ -25,6 +25,7 @@ DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_TOTAL{gpu="0",UUID="GPU-a",Hostname="n01.examp
 DCGM_FI_DEV_GPU_TEMP_CELSIUS{gpu="1",UUID="GPU-b",hostname="n01"} 62
 DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="1",UUID="GPU-b",hostname="n01"} 2
 DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="2",hostname="n01"} 0.75
+dcgm_gpu_temp{gpu="2",hostname="n01"} 41
 DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="3",hostname="n01"} 1
 DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{gpu="3",hostname="n01"} 500
 DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL{gpu="3",hostname="n01"} 1.5
@@ -38,7 +39,7 @@ func TestDCGMNamesAndUnitsOfEveryVersion(t *testing.T) {
 	readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=61 gpu_utilization_ratio=0.57 "+
 		"gpu_thermal_violation_seconds_total=2.5 gpu_nvlink_errors_total=4 gpu_throttle_reasons=-")
 	readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=62 gpu_utilization_ratio=0.02 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=96")
-	readingstest.Want(t, got.Events, "2", "gpu_utilization_ratio=0.75")
+	readingstest.Want(t, got.Events, "2", "gpu_utilization_ratio=0.75 gpu_temperature_celsius=41")
 	readingstest.Want(t, got.Events, "3", "gpu_utilization_ratio=1 gpu_energy_joules_total=500 gpu_thermal_violation_seconds_total=1.5")
 	if e := readingstest.Of(got.Events, "0")[0]; e.Node != "n01" || e.UUID != "GPU-a" || e.Model != "H100" || !e.Time.IsZero() {
 		t.Errorf("got %+v", e)

@@ -47,12 +47,13 @@ func schedulerStart(line []byte) int {
 var fatalRules = []rule{
 	{event.ClassECC, []string{"uncorrectable ECC error", "cudaErrorECCUncorrectable", "CUDA_ERROR_ECC_UNCORRECTABLE"}},
 	{event.ClassCUDAOOM, []string{"CUDA out of memory", "HIP out of memory", "CUDA error: out of memory", "HIP error: out of memory", "Cuda failure 'out of memory",
-		"Cuda failure 2 "}},
+		"Cuda failure 2 ", "Out of memory error on GPU"}},
 	{event.ClassNCCLTimeout, []string{"Watchdog caught collective operation timeout", "watchdog got stuck"}},
-	{event.ClassCUDAError, []string{"CUDA error: ", "HIP error: ", "[CUDA ERROR]", "Cuda failure", "cuDNN error: "}},
+	{event.ClassCUDAError, []string{"CUDA error: ", "HIP error: ", "[CUDA ERROR]", "Cuda failure", "cuDNN error: ", "Memory access fault by GPU"}},
 	{event.ClassNCCLError, []string{"NCCL error", "ncclSystemError", "ncclRemoteError", "ncclInternalError", "ncclUnhandledCudaError", "Got completion from peer",
 		"Got completion with error"}},
 	{event.ClassSignal, []string{"Segmentation fault", "Fatal Python error", "(core dumped)", "exited on signal"}},
+	{event.ClassException, []string{"is nan, stopping training", "is inf, stopping training", "MPI_ABORT was invoked", "Terminating process because"}},
 }
 
 // raisedRules sort an exception further, by phrases too common to be errors elsewhere.

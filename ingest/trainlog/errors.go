@@ -52,7 +52,7 @@ func containsAny(text []byte, phrases ...string) bool {
 
 // signsOfError pick the lines that are worth judging.
 var signsOfError = anyOf("rror", "ERROR", "xception", "Traceback", "atchdog", "NCCL WARN", "Killed", "PBS", "exitcode",
-	"Segmentation", "core dumped", "of memory", "what():", "etry", "Cgroup", "on signal", "srun: ")
+	"Segmentation", "core dumped", "of memory", "what():", "etry", "Cgroup", "on signal", "srun: ", "access fault", "MPI_ABORT", "topping training", "Terminating process")
 
 func (l *Log) takeError(ln line, namedRank int) {
 	d := &l.errors
@@ -155,7 +155,11 @@ func exception(text []byte, inTraceback bool) (name string, raised []byte) {
 	if at(text, 0) == ' ' || at(text, 0) == '\t' {
 		return "", nil
 	}
-	if i := bytes.Index(text, []byte("Error: ")); inTraceback && i > 0 && !containsAny(text[:i], "raise ", `"`, "'", "   ") {
+	i := bytes.Index(text, []byte("Error: "))
+	if i < 0 && bytes.HasSuffix(text, []byte("Error")) && bytes.Count(text, []byte(" ")) == 1 && bytes.Contains(text, []byte(": ")) {
+		i = len(text) - len("Error") // no message, behind the host name that pdsh puts first
+	}
+	if inTraceback && i > 0 && !containsAny(text[:i], "raise ", `"`, "'", "   ") {
 		text = text[bytes.LastIndexByte(text[:i], ' ')+1:]
 	}
 	end := 0

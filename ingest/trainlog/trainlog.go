@@ -118,7 +118,7 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 		}
 		l.takeRemark(ln)
 	}
-	if !taken || bytes.Contains(ln.text, []byte("Error: ")) {
+	if !taken || bytes.Contains(ln.text, []byte("Error: ")) || bytes.HasSuffix(ln.text, []byte("stopping training")) {
 		l.takeError(ln, r.rank)
 	}
 }

@@ -154,6 +154,11 @@ var errorSamples = []sample{
 	{"pbs", "=>> PBS: job killed: walltime 3620 exceeded limit 3600\n=>> PBS: job killed: mem 9kb exceeded limit 8kb", "time_limit; host_oom"},
 	{"killed", "/var/spool/job: line 9: 123 Killed                  python t.py", "signal"},
 	{"segfault", "E0101 00:00:00.0 1 api.py:8] failed (exitcode: -11) local_rank: 0 (pid: 5)", "signal"},
+	{"behind a host name", "n1: Traceback (most recent call last):\nn1:     raise KeyError\nn1: AssertionError", "exception"},
+	{"rocm", "Memory access fault by GPU node-2 on address 0x10.", "cuda_error"},
+	{"paddle", "Out of memory error on GPU 1.", "cuda_oom"},
+	{"gave up by itself", "Loss is nan, stopping training", "1 L=NaN; exception"},
+	{"mpi", "MPI_ABORT was invoked on rank 0", "exception"},
 	{"interrupt", tracebackLines + "KeyboardInterrupt", "cancelled"},
 	{"harmless", "W0818 03:13:05.7 1 b.py:2] Traceback (most recent call last):\nW0818 03:13:05.7 1 b.py:2] RuntimeError: no cubin\nException ignored in: <function f>\n" + tracebackLines + "OSError: closed\n" +
 		"ConnectionError: timed out. Retrying in 2s\nWARNING: CUDA out of memory, halving the batch\nt.py:1: UserWarning: CUDA error: none\n  error_injection_rate .... 0\n    if 'CUDA out of memory' in str(e):\nexcept ValueError:\nError: see above\nsrun: error: n1: task 1: Terminated", ""},
