@@ -100,7 +100,8 @@ func TestTheComposeTopologyAsPlainProcesses(t *testing.T) {
 	p.start(t, "nats", inWork("nats-server"), "http://127.0.0.1:8222/healthz")
 	p.start(t, "mailpit", inLab("tools/bin/mailpit"), "http://127.0.0.1:8025/readyz")
 	// The image's own configuration and entry point do this much.
-	p.start(t, "influxdb", inLab("tools/bin/influxd"), "http://127.0.0.1:8086/ping?verbose=true", "HOME=/var/lib/influxdb")
+	p.start(t, "influxdb", inLab("tools/bin/influxd"), "http://127.0.0.1:8086/ping?verbose=true",
+		"INFLUXDB_META_DIR=/var/lib/influxdb/meta", "INFLUXDB_DATA_DIR=/var/lib/influxdb/data", "INFLUXDB_DATA_WAL_DIR=/var/lib/influxdb/wal")
 	env := p.Services["influxdb"].Environment
 	influx := func(query string) string {
 		return sh(t, `curl -sf -u "$1:$2" "http://127.0.0.1:8086/query?db=$3" --data-urlencode "q=$4"`,
