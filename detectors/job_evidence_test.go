@@ -95,6 +95,14 @@ func TestDevicesSpeakForAQuietJob(t *testing.T) {
 				s.log().step(15000, event.StepSeconds, either(i < 20, 100, 150))
 			}
 		}},
+		{name: "a slowdown is not dated before an outage", live: true, want: []outcome{{event.StepSlowdown, 540, 640, "onset=53"}}, tell: func(s *story) {
+			s.down, s.up = 301, 540
+			for at := 1.0; at < 700; at += either(at < 300, 1.0, 2) {
+				if at <= 300 || at >= 540 {
+					s.sdk(0).step(at, event.StepSeconds, either(at <= 300, 1, 2))
+				}
+			}
+		}},
 		{name: "a start-up that still prints", live: true, tell: startUp(3900), want: []outcome{{event.GPUIdle, 3600, 3620, ""}}},
 		{name: "a job that printed and then sat", live: true, tell: startUp(60), want: []outcome{{event.GPUIdle, 1800, 1820, ""}}},
 	})

@@ -87,7 +87,7 @@ func (d *divergence) observe(p *pass, now moment, loss float64) {
 	lasting := d.Over >= swingRecords || d.Over >= divergeRecords && d.Best < 0.4*d.Start
 	// A loss that swings keeps coming back to its best, however high its median stands.
 	away := func() bool {
-		return d.Losses.last(min(d.Over+smoothRecords/2, 2*smoothRecords)).quantile(0.1) > d.Best+margin/2
+		return d.Losses.last(min(d.Over+smoothRecords, 2*smoothRecords)).quantile(0.1) > d.Best+margin/2
 	}
 	if d.Far >= farRecords && d.Losses.last(5).median()-d.Best > margin || (lasting && !recovering || d.Over >= 2*swingRecords) && away() {
 		d.Alarm.raise(p, event.Finding{

@@ -140,7 +140,10 @@ func (s *slowdown) measure(from *reporter, rec *record) (stepSample, bool) {
 	}
 	s.Anchor = rec.moment
 	if sample.Span = sample.Seconds * float64(steps); clocked && elapsed > 0 {
-		sample.Span = min(elapsed.Seconds(), 3*sample.Span)
+		if sample.Span = min(elapsed.Seconds(), 3*sample.Span); sample.Span < elapsed.Seconds() {
+			// A pause or an outage before this record is no part of it.
+			sample.From.At = rec.At.add(-time.Duration(sample.Span * float64(time.Second)))
+		}
 	}
 	sample.Seconds /= s.ramp()
 	sample.Wait, _ = rec.values.Get(event.DataWaitSeconds)

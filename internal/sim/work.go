@@ -179,10 +179,11 @@ func (c *Cluster) report(j *job, at float64) {
 	c.events, j.unflushed = c.events[:first], append(j.unflushed, held)
 	if len(j.unflushed) >= j.burst || j.record == j.records {
 		for _, e := range j.unflushed {
-			e.Time, j.logBytes = held.Time, j.logBytes+120
+			e.Time = held.Time
 			c.events = append(c.events, e)
 		}
-		j.unflushed = j.unflushed[:0]
+		// The buffer is let out because it is full.
+		j.unflushed, j.logBytes = j.unflushed[:0], j.logBytes+8192
 	}
 }
 
