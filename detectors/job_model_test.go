@@ -131,6 +131,9 @@ func TestLossesAndGradients(t *testing.T) {
 		{name: "R20 routine overflows", tell: curve(event.GradNorm, func(step int, usual float64) float64 { return either(step < 17 || step%100 == 0, inf, usual) })},
 		{name: "a logger that prints no norm", tell: curve(event.GradNorm, func(int, float64) float64 { return 0 })},
 		{name: "a negative loss", tell: curve(event.Loss, func(step int, _ float64) float64 { return math.Sin(float64(step)/40 - 1) })},
+		{name: "a policy's loss, printed to four places", tell: curve(event.Loss, func(step int, _ float64) float64 {
+			return either(step < 30, 0, either(step < 60, 0.0001, 0.0003))
+		})},
 		{name: "an oscillating loss", tell: curve(event.Loss, func(step int, _ float64) float64 { return 1 + 0.3*math.Sin(float64(step)/12) })},
 		{name: "steps that a scaler skips", tell: func(s *story) {
 			for step := 1; step < 100; step++ {

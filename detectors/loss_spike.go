@@ -41,7 +41,8 @@ func (s *spike) limit(p *pass) (level, margin float64) {
 
 func (s *spike) observe(p *pass, now moment, loss float64) {
 	level, margin := s.limit(p)
-	high := !s.Off && len(s.Normal) >= spikeWindow && margin > 0 && loss > level+margin
+	// A loss that starts at zero, as a policy gradient's does, has no scale and can only rise.
+	high := !s.Off && s.Start != 0 && len(s.Normal) >= spikeWindow && margin > 0 && loss > level+margin
 	count := s.High.add(high, now, spikeWindow)
 	s.Hush = max(s.Hush-1, 0)
 	if high {

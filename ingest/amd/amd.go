@@ -21,13 +21,16 @@ import (
 
 var (
 	rocmSMI = regexp.MustCompile(`"card\d+"\s*:\s*\{`)
-	amdSMI  = regexp.MustCompile(`(?s)"gpu"\s*:\s*\d+\s*,.*"(gfx_activity|socket_power|hotspot|hotspot_temperature|used_vram|power_usage|total_correctable_count)"`)
+	amdSMI  = regexp.MustCompile(`"(gfx_activity|socket_power|hotspot|hotspot_temperature|used_vram|power_usage|total_correctable_count)"`)
+	amdGPU  = regexp.MustCompile(`"gpu"\s*:\s*\d`)
 	opening = regexp.MustCompile(`(?m)^\s*(\{\s*"|\[\s*\{)`)
 )
 
 // Format reads rocm-smi --json, and amd-smi metric --json or monitor --json.
 func Format() ingest.Format {
-	recognise := func(head []byte) bool { return opening.Match(head) && (rocmSMI.Match(head) || amdSMI.Match(head)) }
+	recognise := func(head []byte) bool {
+		return opening.Match(head) && (rocmSMI.Match(head) || amdSMI.Match(head) && amdGPU.Match(head))
+	}
 	return ingest.Format{Name: "AMD SMI JSON", Recognise: recognise, Read: read}
 }
 

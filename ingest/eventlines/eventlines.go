@@ -18,6 +18,15 @@ func Format() ingest.Format {
 	return ingest.Format{Name: "event lines", Recognise: recognise, Read: Read}
 }
 
+var listOfEvents = regexp.MustCompile(`(?s)^\s*\[\s*\{.*"type"\s*:\s*"(device|step)".*"values"\s*:\s*\{`)
+
+// List knows events that were saved as one JSON list, which could pass for a list of metrics.
+func List() ingest.Format {
+	return ingest.Unread("a JSON list of events", "write one event a line, as jq -c '.[]' does", func(head []byte) bool {
+		return bytes.HasPrefix(bytes.TrimSpace(head), []byte("[")) && listOfEvents.Match(head)
+	})
+}
+
 // recognise wants a line that is an event, and is not misled by a log that holds JSON with a "type" key.
 func recognise(head []byte) bool {
 	for _, line := range typeKey.FindAll(head, 20) {

@@ -63,7 +63,11 @@ func readRow(row table.Row, columns *trainlog.Columns) error {
 		if !columns.Reads(i) || slices.Contains([]string{"none", "null", "n/a", "na", "-"}, strings.ToLower(cell)) {
 			continue
 		}
-		if number, err := row.Number(i); err == nil {
+		parse := row.Number
+		if columns.Counts(i) {
+			parse = row.Count
+		}
+		if number, err := parse(i); err == nil {
 			columns.Set(i, number)
 		} else if !errors.Is(err, table.ErrEmpty) && !columns.SetText(i, cell) {
 			return err

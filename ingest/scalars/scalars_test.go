@@ -73,6 +73,7 @@ func files() map[string]string {
 		"Step,a - train/loss__MIN,a - train/loss,b - train/loss\n0,1,2.5,9\n1,,,8\n":                                         "0 [{loss 2.5}]",
 		"Run 5\nEpoch;Loss;Timestamp\n1;2,5;2026-01-01 10:00:00\n2;x;\n3;1,5;2026-01-01 10:01:00\n1;2,5;\n":                  `1 [{loss 2.5}]; 3 [{loss 1.5} {step_seconds 30}]; '1 [{loss 2.5}]; f:4: loss: "x" is not a number`,
 		"epoch,phase,loss\n1,train,2.5\n1,val,9\n2,train,2\n":                                                                "1 [{loss 2.5}]; 2 [{loss 2}]",
+		"step;loss;timestamp\n1.000;2,5;14 Mar 2026 10:00:00\n2 000;2;3/14/2026 10:01:40\n":                                  "1000 [{loss 2.5}]; 2000 [{loss 2} {step_seconds 0.1}]",
 		"Epoch 1, step 5, loss 0.3\n": "not recognised",
 		"step,val_loss\n1,2\n":        "not recognised",
 

@@ -20,7 +20,7 @@ type Settings struct {
 
 // Formats lists the file formats, in the order to try them. Training logs come last, being the loosest.
 func Formats(s Settings) []ingest.Format {
-	return slices.Concat([]ingest.Format{eventlines.Format()},
+	return slices.Concat([]ingest.Format{eventlines.List(), eventlines.Format()},
 		schedulerFormats(s), gpuFormats(s), networkFormats(s), storageFormats(s), nodeFormats(s), modelFormats(s))
 }
 

@@ -38,6 +38,15 @@ func (m *marks) learn(cells []string) {
 // Number reads the cell of a column. NaN and infinities are numbers.
 func (r Row) Number(column int) (float64, error) { return r.Parse(column, r.Cells[column]) }
 
+// Count reads a column of whole numbers, where "1.000" is a thousand if the table writes only decimal commas.
+func (r Row) Count(column int) (float64, error) {
+	text := strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "").Replace(r.Cells[column])
+	if _, doubtful := decimalMark(text); doubtful && r.marks.all == comma {
+		text = ungroup(text, '.')
+	}
+	return r.Parse(column, text)
+}
+
 // Parse reads a number out of a column, for a caller that has cut a unit off the cell.
 // "1,234" is read as its column or else its table writes numbers, and is an error where neither tells.
 func (r Row) Parse(column int, text string) (float64, error) {

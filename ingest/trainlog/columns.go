@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -76,6 +77,11 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 // Reads reports whether the column is one of those chosen.
 func (c *Columns) Reads(column int) bool { return c.meanings[column] != nil }
 
+// Counts reports whether the column is that of the steps.
+func (c *Columns) Counts(column int) bool {
+	return c.Reads(column) && c.meanings[column].role == roleStep
+}
+
 // Set gives the current row a number.
 func (c *Columns) Set(column int, number float64) {
 	m, r := c.meanings[column], &c.row
@@ -115,6 +121,14 @@ func (c *Columns) SetText(column int, text string) bool {
 		return false
 	}
 	c.row.stamp = c.log.stampOf(line{text: []byte(text)})
+	for _, layout := range []string{"2 Jan 2006 15:04:05", "Jan 2, 2006 15:04:05", time.ANSIC, "1/2/2006 15:04:05", "2/1/2006 15:04:05"} {
+		if c.row.stamp.found() {
+			break
+		}
+		if t, err := time.ParseInLocation(layout, text, c.log.options.Zone); err == nil && (t.Day() > 12 || !strings.Contains(layout, "/")) {
+			c.row.stamp = stamp{time: t.UTC(), dated: true, hasYear: true, coarse: t.Nanosecond() == 0}
+		}
+	}
 	return c.row.stamp.found()
 }
 
