@@ -10,7 +10,7 @@ VERSION ?= $(RELEASE)$(if $(shell git tag --points-at HEAD v$(RELEASE) 2>/dev/nu
 ARCHES ?= amd64 arm64
 DIST ?= dist
 
-.PHONY: build dist test test-python bench bench-sdk lint corpus scorecard e2e generate
+.PHONY: build dist test race test-python bench bench-sdk lint corpus scorecard e2e generate
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.release=$(VERSION)" -o jobwatch ./services/jobwatch
@@ -21,9 +21,16 @@ dist:
 test:
 	go test ./...
 
+# The packages that share memory between goroutines.
+race:
+	CGO_ENABLED=1 go test -race ./alerting/courier ./ingest/follow ./ingest/fsprobe ./internal/bus ./sdk \
+		./services/agent ./services/collect ./services/server ./services/wrap
+	CGO_ENABLED=1 go test -race -run Shards ./engine
+
 lint:
 	golangci-lint run
 	buf lint
+	buf breaking --against proto/released.binpb
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	cd sdk/python && $(PYTHON) -m mypy
@@ -47,8 +54,9 @@ bench-sdk:
 scorecard:
 	go run ./services/scorecard $(if $(CORPUS),-corpus $(abspath $(CORPUS)))
 
-e2e: test-python
-	go test -tags e2e -timeout 20m ./e2e/...
+# These tests mostly wait, so more packages run at once than there are cores.
+e2e: build
+	JOBWATCH_BINARY=$(CURDIR)/jobwatch go test -tags e2e -count 1 -p 3 -parallel 4 -timeout 15m ./e2e/...
 
 generate:
 	buf generate
