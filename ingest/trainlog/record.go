@@ -117,7 +117,7 @@ func (d *reader) read(line []byte, r *record) {
 		switch {
 		case m.role == roleLoss:
 			if timed := f.unit != nil && m.counter == "cost"; !timed && !r.aside && set(event.Loss, m.score, number) {
-				r.loss = m
+				r.loss, validation = m, validation || labelledValidation(line[f.end:])
 			}
 		case m.role == roleValidation:
 			r.summary = true
@@ -196,6 +196,16 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	case r.count.name == nil && (m.key == "" || m.training || m.aside):
 		r.count = c
 	}
+}
+
+// labelledValidation reports whether a number is followed by "(val)" or "[eval]".
+func labelledValidation(rest []byte) bool {
+	start := skipSpaces(rest, 0)
+	if c := at(rest, start); c != '(' && c != '[' || !isLetter(at(rest, start+1)) {
+		return false
+	}
+	end := bytes.IndexAny(rest, ")]")
+	return end > start && in(validationWords, strings.ToLower(string(rest[start+1:end]))) && end == len(bytes.TrimRight(rest, " "))-1
 }
 
 // fractionFollows tells the epoch of "[3/25][120/500]".

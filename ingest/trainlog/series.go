@@ -20,6 +20,8 @@ const (
 	takeover = 3
 	// headerReach is how many lines below its step a loss may stand. Indented lines do not count.
 	headerReach = 8
+	// validationReach is how many other lines may come between those of an announced validation.
+	validationReach = 4
 	// maxRanks bounds the memory of a log in which every line claims another rank.
 	maxRanks = 1 << 15
 )
@@ -47,6 +49,9 @@ type series struct {
 	// doubtful is a first summary, which is dropped if proper steps follow.
 	doubtful *event.Event
 
+	// validating counts down the lines in which a validation may print what looks like training.
+	validating int
+
 	overflowed, negative bool
 	lastRank             int
 }
@@ -65,6 +70,7 @@ type rankState struct {
 
 // take reports whether the record was a step.
 func (s *series) take(r *record, ln line) bool {
+	s.validating--
 	if !indented(ln.text) {
 		s.headerAge++
 	}
@@ -86,6 +92,8 @@ func (s *series) take(r *record, ln line) bool {
 		}
 	case r.bar:
 		return s.takeBar(r, ln)
+	case r.loss != nil && s.validates(r):
+		s.validating = validationReach
 	case r.loss != nil:
 		return s.takeLoss(r, ln)
 	case r.count.name != nil:
@@ -96,6 +104,15 @@ func (s *series) take(r *record, ln line) bool {
 		}
 	}
 	return false
+}
+
+// validates reports whether a loss belongs to the validation that was just announced: it counts anew, in the same epoch.
+func (s *series) validates(r *record) bool {
+	if s.validating < 0 || s.log.phase != event.PhaseEval || r.count.name == nil || r.loss.training {
+		return false
+	}
+	p, c := s.state(r).position, r.count
+	return p.started && max(s.epoch.at, r.epoch.at) == p.epoch && (c.total != p.total || c.total == 0 && c.at < p.at)
 }
 
 func (s *series) takeLoss(r *record, ln line) bool {

@@ -184,7 +184,7 @@ var remarks = []struct {
 	{"aving a model", event.PhaseCheckpoint}, {"aving current state", event.PhaseCheckpoint}, {"riting checkpoint", event.PhaseCheckpoint},
 	{"unning Evaluation", event.PhaseEval}, {"unning evaluation", event.PhaseEval}, {"unning validation", event.PhaseEval},
 	{"tarting validation", event.PhaseEval}, {"tarting evaluation", event.PhaseEval}, {"egin validation", event.PhaseEval},
-	{"valuating", event.PhaseEval}, {"Validating", event.PhaseEval},
+	{"valuating", event.PhaseEval}, {"Evaluation on ", event.PhaseEval}, {"Validating", event.PhaseEval},
 	{"raining completed", event.PhaseDone}, {"after training is done", event.PhaseDone}, {"`Trainer.fit` stopped", event.PhaseDone},
 }
 
@@ -217,6 +217,6 @@ func (l *Log) enter(phase event.Phase) {
 	if l.phase == "" || l.phase == phase || l.phase == event.PhaseDone {
 		return
 	}
-	l.phase = phase
+	l.phase, l.series.validating = phase, validationReach
 	l.send(event.Event{Type: event.TypeHeartbeat, Phase: phase, Rank: l.series.lastRank})
 }
