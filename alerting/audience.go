@@ -49,7 +49,7 @@ func (n *Notifier) audienceOf(s *Settings, incident *Incident, timeline *jobs.Ti
 	for i := range incident.Findings {
 		f := &incident.Findings[i]
 		all = append(all, f)
-		if f.Job == "" && !f.OwnFault || f.Kind == event.TelemetryLost && incident.Cause.Kind == event.TelemetryLost {
+		if f.Job == "" && !f.OwnFault || hardwareCrash(f) || f.Kind == event.TelemetryLost && incident.Cause.Kind == event.TelemetryLost {
 			ofCluster = append(ofCluster, f)
 		}
 	}
@@ -65,7 +65,11 @@ func (n *Notifier) audienceOf(s *Settings, incident *Incident, timeline *jobs.Ti
 			continue
 		}
 		findings := incident.findingsOf(job)
-		routes, comment := s.jobRoutes(run, n.Subscriptions[run.Job]), parseComment(run.Comment)
+		subscribers := n.Subscriptions[run.Job]
+		if timeline.Superseded(run) {
+			subscribers = nil
+		}
+		routes, comment := s.jobRoutes(run, subscribers), parseComment(run.Comment)
 		orphaned = orphaned || !slices.ContainsFunc(routes, func(r Route) bool { return !r.Optional && !r.Escalation })
 		for _, route := range routes {
 			if route.wants(findings) {

@@ -48,8 +48,8 @@ var explanations = []explanation{
 	{event.RetransmitSpike, stopped, acute},
 	{event.RetransmitSpike, crashed, both(acute, crashOf(event.ClassNCCLTimeout, event.ClassNCCLError))},
 	{event.NodeHardware, crashed, both(acute, crashOf(event.ClassNodeFailure, event.ClassSignal))},
-	{event.TelemetryLost, stopped, both(together, wholeNode)},
-	{event.TelemetryLost, crashed, both(wholeNode, crashOf(event.ClassNodeFailure, event.ClassNCCLTimeout, event.ClassNCCLError))},
+	{event.TelemetryLost, stopped, both(together, silentBefore)},
+	{event.TelemetryLost, crashed, both(silentBefore, crashOf(event.ClassNodeFailure, event.ClassNCCLTimeout, event.ClassNCCLError))},
 
 	{event.Straggler, []event.Kind{event.StepSlowdown}, nil},
 	{event.AllReduceSlow, []event.Kind{event.StepSlowdown}, nil},
@@ -93,8 +93,16 @@ func acute(cause, symptom *event.Finding) bool {
 	return cause.Severity == event.Critical || together(cause, symptom) || found
 }
 
-func wholeNode(cause, _ *event.Finding) bool {
-	return cause.Job == "" && cause.Node != "" && cause.Device == "" && cause.Family == "" && cause.Variant != variantClock
+// silentBefore accepts a whole node that fell silent first. One that still reported once the job was in trouble is not to blame.
+func silentBefore(cause, symptom *event.Finding) bool {
+	whole := cause.Job == "" && cause.Node != "" && cause.Device == "" && cause.Family == "" && cause.Variant != variantClock
+	switch {
+	case symptom.Variant == string(event.ClassNodeFailure):
+		return whole
+	case symptom.Kind == event.TrainingCrashed:
+		return whole && symptom.Node != cause.Node && symptom.Onset.Sub(cause.Onset) > oneSample
+	}
+	return whole && symptom.Detected.Sub(cause.Onset) > 2*oneSample
 }
 
 func coolingOrPower(cause, _ *event.Finding) bool {

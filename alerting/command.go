@@ -1,6 +1,7 @@
 package alerting
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -44,6 +45,20 @@ func (n *Notifier) Silence(e *event.Event, now time.Time) Silence {
 	}
 	n.Reconsider(now)
 	return silence
+}
+
+// Forget drops the subscribers of some job ids, and ends and returns their silences.
+func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []Silence) {
+	maps.DeleteFunc(n.Subscriptions, func(job string, _ []Subscription) bool { return gone(job) })
+	n.Silences = slices.DeleteFunc(n.Silences, func(s Silence) bool {
+		over := s.Job != "" && gone(s.Job)
+		if over && now.Before(s.Until) {
+			s.Until = now
+			ended = append(ended, s)
+		}
+		return over
+	})
+	return ended
 }
 
 // Amendment is a mark for an incident so old that only the store still has it. Apply it with Incident.AddMark.

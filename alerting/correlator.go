@@ -18,7 +18,8 @@ const (
 	// repeatMemory is how long a device is remembered as a cause.
 	repeatMemory = 90 * 24 * time.Hour
 	// clearing is how long a finding stays open after its fault has stopped, with a sample to spare.
-	clearing = 2*time.Minute + 15*time.Second
+	clearing  = 2*time.Minute + 15*time.Second
+	oneSample = 10 * time.Second
 )
 
 // Cluster is what the engine knows around the findings.
@@ -28,6 +29,8 @@ type Cluster interface {
 	NodeClock(node string) time.Time
 	RunClock(run string) time.Time
 	LastStep(run string) (int64, bool)
+	// SickUntil is how long the fault of a device's open finding has been seen to last. It is zero if unknown.
+	SickUntil(f *event.Finding) time.Time
 }
 
 // record is a finding as its detector last reported it.
@@ -54,13 +57,15 @@ type Correlator struct {
 	Blamed map[string][]time.Time
 
 	open map[string]*record
+	ids  map[string]bool
 }
 
 // Report takes a finding when it opens, changes or ends. run is empty unless a job's detectors made it.
 func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cluster) {
 	if c.open == nil {
-		c.open = map[string]*record{}
+		c.open, c.ids = map[string]*record{}, map[string]bool{}
 		for _, r := range c.Records {
+			c.ids[r.ID] = true
 			if !r.Finding.Closed {
 				c.open[r.key()] = r
 			}
@@ -77,7 +82,7 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 		r = fresh
 		r.ID = c.newID(name, r)
 		c.Records = append(c.Records, r)
-		c.open[r.key()] = r
+		c.open[r.key()], c.ids[r.ID] = r, true
 	}
 	r.Finding = fresh.Finding
 	if f.Closed {
@@ -88,6 +93,9 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 		r.Steps = map[string]int64{}
 		for _, touched := range r.track(cluster).runs {
 			if step, ok := cluster.LastStep(touched.Key); ok {
+				if f.Kind == event.TrainingStalled && f.OnsetStep != nil {
+					step = *f.OnsetStep // In a backlog, the step that ends a stall may be the one that shows it.
+				}
 				r.Steps[touched.Key] = step
 			}
 		}
@@ -109,7 +117,7 @@ func (c *Correlator) newID(cluster string, r *record) string {
 		step = *r.Finding.OnsetStep
 	}
 	id := digest(cluster, r.key(), r.Finding.Onset.UnixMilli(), step)[:10]
-	for slices.ContainsFunc(c.Records, func(other *record) bool { return other.ID == id }) {
+	for c.ids[id] {
 		id = digest(id)[:10]
 	}
 	return id
@@ -135,22 +143,10 @@ func (c *Correlator) Abandon(node, run string) {
 func (r *record) track(cluster Cluster) *tracked {
 	t := &tracked{Finding: r.Finding, record: r, until: r.Finding.Ended}
 	if r.Run == "" {
-		lasted := t.Ended
-		if !t.Closed {
-			t.until = later(t.Detected, cluster.NodeClock(t.Node))
-			// The fault may be over already, so a job that has only just started is not yet charged with it.
-			lasted = later(t.Detected, t.until.Add(-clearing))
-		}
-		gpu := ""
-		if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
-			gpu = t.Device
-		}
-		if t.OwnFault {
-			lasted = t.Onset
-		}
-		t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, later(lasted, t.Onset))
+		t.chargeHolders(cluster)
 		return t
 	}
+	defer t.retellStall()
 	if !t.Closed {
 		t.until = later(t.Detected, cluster.RunClock(r.Run))
 	}
@@ -172,6 +168,31 @@ func (r *record) track(cluster Cluster) *tracked {
 		t.Severity = event.Info
 	}
 	return t
+}
+
+// chargeHolders finds the runs that held a device while it was seen to be sick.
+func (t *tracked) chargeHolders(cluster Cluster) {
+	// A fault ends at the first sample without it, so a job that starts just before then never met it.
+	lasted := t.Ended.Add(-oneSample)
+	if !t.Closed {
+		t.until = later(t.Detected, cluster.NodeClock(t.Node))
+		lasted = t.until.Add(-clearing)
+		if sick := cluster.SickUntil(&t.Finding); !sick.IsZero() {
+			lasted = sick.Add(-oneSample)
+		}
+	}
+	if lasted = later(lasted, t.Detected); t.OwnFault {
+		lasted = t.Onset
+	}
+	gpu := ""
+	if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
+		gpu = t.Device
+	}
+	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, later(lasted, t.Onset))
+	// What an application does to its GPU ends with it.
+	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
+		t.Closed, t.cut, t.Ended = true, true, later(t.runs[0].Ended, t.Onset)
+	}
 }
 
 var ofSilence = []event.Kind{event.TrainingStalled, event.TelemetryLost, event.GPUIdle}

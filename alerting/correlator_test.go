@@ -149,7 +149,7 @@ func TestASickFileSystemIsOnePageAndOneNoteForEachAccount(t *testing.T) {
 		t.Errorf("the note to speech has %d jobs: %.300s", len(note.Jobs), line)
 	}
 	equal(t, "shared, and not their code", note.Shared && note.Infrastructure, true)
-	equal(t, "the title", note.Title, "Jobs 1, 3 and 98 more: scratch on n001 has metadata_stall, likewise on 99 more nodes")
+	equal(t, "the title", note.Title, "Jobs 1, 3 and 98 more: scratch has metadata_stall across 100 nodes")
 }
 
 func TestAnIncidentOfAWholeClusterStaysWithinOneMessage(t *testing.T) {
@@ -178,7 +178,7 @@ func TestTheSameRailOnManyNodesPointsAtOneSwitch(t *testing.T) {
 	w.report(w.onDevice(event.LinkDegraded, event.FamilyNetwork, "n03", "mlx5_2/1"), w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n04", "mlx5_5/1"))
 	w.pass(soon)
 	rail := w.incidents(2)[0]
-	equal(t, "the title", rail.Title, "mlx5_2/1 on n03 has link_degraded, likewise on 2 more nodes, which points at one leaf switch")
+	equal(t, "the title", rail.Title, "mlx5_2/1 has link_degraded across 3 nodes, which points at one leaf switch")
 	equal(t, "where the second id leads", w.stored[second.ID].MergedInto, rail.ID)
 }
 

@@ -162,8 +162,8 @@ func hundredths(x float64) float64 { return math.Round(x*100) / 100 }
 func (i *Incident) summarise() {
 	cause := &i.Findings[0]
 	i.Cause = Cause{Kind: cause.Kind, Node: cause.Node, Device: cause.Device, Job: cause.Job, Rank: cause.Rank}
-	i.Infrastructure = cause.Job == "" && !cause.OwnFault
-	i.Shared = i.Infrastructure && cause.Family != event.FamilyGPU && cause.Kind != event.TelemetryLost
+	i.Infrastructure = cause.Job == "" && !cause.OwnFault || hardwareCrash(cause)
+	i.Shared = i.Infrastructure && cause.Job == "" && cause.Family != event.FamilyGPU && cause.Kind != event.TelemetryLost
 	if nodes := i.causeNodes(); nodes > 1 {
 		i.Cause.Node, i.Shared = "", i.Infrastructure
 	}
@@ -197,6 +197,12 @@ func (i *Incident) summarise() {
 	i.Title = i.title()
 }
 
+// hardwareCrash reports a crash that shows a fault of the cluster, even where no device has reported one.
+func hardwareCrash(f *event.Finding) bool {
+	class := event.ErrorClass(f.Variant)
+	return f.Kind == event.TrainingCrashed && (class == event.ClassNodeFailure || class == event.ClassECC)
+}
+
 func (i *Incident) jobsEnded() bool {
 	return len(i.Jobs) > 0 && !slices.ContainsFunc(i.Jobs, func(job Job) bool { return !job.State.Ended() })
 }
@@ -215,7 +221,7 @@ func (i *Incident) causeNodes() int {
 // culprit names the device that caused the incident, if one did.
 func (i *Incident) culprit() string {
 	cause := &i.Findings[0]
-	if !i.Infrastructure || cause.Device == "" || i.Severity == event.Info {
+	if !i.Infrastructure || cause.Job != "" || cause.Device == "" || i.Severity == event.Info {
 		return ""
 	}
 	if cause.Family == event.FamilyStorage && cause.Variant != variantLocal {

@@ -74,9 +74,17 @@ func (p *planner) plan(d *dossier) {
 	}
 	d.Unsaved = true
 	incident := d.current()
+	// No message lists the other recipients, and cutting the list for each of them would be quadratic.
+	incident.Recipients = nil
 	audience := p.audienceOf(p.settings, &incident, p.timeline, p.now)
+	threads := make(map[Recipient]*thread, len(d.Threads))
+	for _, t := range d.Threads {
+		if !t.Spare {
+			threads[t.Recipient] = t
+		}
+	}
 	for _, l := range audience.listeners {
-		t := d.thread(l.Recipient)
+		t := threads[l.Recipient]
 		if t == nil {
 			t = &thread{Told: Told{Recipient: l.Recipient}, ID: incident.ID}
 			d.Threads = append(d.Threads, t)

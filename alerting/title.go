@@ -3,8 +3,10 @@ package alerting
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -24,9 +26,9 @@ func (i *Incident) title() string {
 		case len(i.Jobs) == 0:
 			return capital(i.causeClause())
 		case len(i.Jobs) == 1 && symptom != nil:
-			return fmt.Sprintf("Job %s %s: %s", symptom.Job, symptom.Headline, i.causeClause())
+			return fmt.Sprintf("Job %s %s: %s", symptom.Job, symptom.Headline, midSentence(i.causeClause()))
 		}
-		return i.jobList() + ": " + i.causeClause()
+		return i.jobList() + ": " + midSentence(i.causeClause())
 	}
 	title := fmt.Sprintf("Job %s %s", cause.Job, cause.Headline)
 	switch others := len(i.Jobs) + i.MoreJobs - 1; {
@@ -59,12 +61,16 @@ func (i *Incident) symptom() *event.Finding {
 func (i *Incident) causeClause() string {
 	cause := &i.Findings[0]
 	clause := cause.Headline
-	if more := i.causeNodes() - 1; more > 0 {
-		clause += ", likewise on "
-		if i.MoreFindings > 0 {
-			clause += "at least "
-		}
-		clause += count(more, "more node")
+	nodes, atLeast := i.causeNodes(), ""
+	if i.MoreFindings > 0 {
+		atLeast = "at least "
+	}
+	if subject, state, placed := strings.Cut(clause, " on "+cause.Node+" "); nodes > 1 && placed {
+		clause = fmt.Sprintf("%s %s across %s%d nodes", subject, state, atLeast, nodes)
+	} else if nodes > 1 {
+		clause += ", like " + atLeast + count(nodes-1, "more node")
+	} else if i.Hint != "" {
+		clause += ", as on other nodes"
 	} else if more := i.causeDevices() - 1; more > 0 && cause.Family == event.FamilyGPU {
 		clause += ", like " + count(more, "more GPU") + " there"
 	}
@@ -111,4 +117,47 @@ func capital(clause string) string {
 		return clause
 	}
 	return strings.ToUpper(clause[:1]) + clause[1:]
+}
+
+// midSentence lowers the first word of a clause, unless it is a name or an abbreviation.
+func midSentence(clause string) string {
+	if word, _, _ := strings.Cut(clause, " "); plainWord.MatchString(word) {
+		return strings.ToLower(word) + clause[len(word):]
+	}
+	return clause
+}
+
+var (
+	plainWord   = regexp.MustCompile(`^(The|Port|File|Interface|Fan|Power|Disk)$`)
+	stallLength = regexp.MustCompile(` for [\d.]+ (?:s|min|h)(?: \d+ (?:s|min))?\b`)
+	pastTense   = strings.NewReplacer("has made no", "made no", "has been in", "was in", "has probably hung", "probably hung", "have been spinning", "spun")
+)
+
+// retellStall gives a stall's headline the length that it has reached since it was detected.
+// While it lasts, that moves in strides, because each change edits the Slack posts.
+func (t *tracked) retellStall() {
+	at := stallLength.FindStringIndex(t.Headline)
+	if t.Kind != event.TrainingStalled || t.Onset.IsZero() || at == nil {
+		return
+	}
+	length := t.until.Sub(t.Onset)
+	if !t.Closed {
+		length = length.Truncate(max(5*time.Minute, length.Truncate(time.Hour)))
+	}
+	if length > t.Detected.Sub(t.Onset) {
+		t.Headline = t.Headline[:at[0]] + " for " + inWords(length) + t.Headline[at[1]:]
+	}
+	if t.Closed {
+		t.Headline = pastTense.Replace(t.Headline)
+	}
+}
+
+func inWords(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%.0f s", d.Seconds())
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%.0f min", d.Minutes())
+	}
+	return fmt.Sprintf("%.0f h", d.Hours())
 }

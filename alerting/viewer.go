@@ -92,6 +92,7 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 	if i.Cause.Kind != whole.Cause.Kind {
 		i.Runbook, i.Repeats = whole.Runbooks[i.Cause.Kind], 0
 	}
+	i.Runbooks = nil
 	// The device may stay sick, but for these jobs it is over.
 	if i.State == StateOpen && i.jobsEnded() {
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
@@ -120,7 +121,7 @@ func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark
 		}
 		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == mark.Job || whole.speaksFor(mark.By, job) })
 		switch {
-		case mark.Operator, v.Operator && (action == event.ActionFalseAlarm || !whole.Infrastructure), !v.Operator && (mine || mark.By == v.User):
+		case mark.Operator, v.Operator && (action == event.ActionFalseAlarm || !whole.Infrastructure), !v.Operator && (mine || v.User != "" && mark.By == v.User):
 			return &mark
 		}
 	}

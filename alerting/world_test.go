@@ -40,6 +40,8 @@ func (w *world) NodeClock(string) time.Time    { return w.now }
 func (w *world) RunClock(string) time.Time     { return w.now }
 func (w *world) LastStep(string) (int64, bool) { return 120, true }
 
+func (w *world) SickUntil(*event.Finding) time.Time { return time.Time{} }
+
 // start runs a job of user uID on GPUs given as "node:index".
 func (w *world) start(id, account string, gpus []string, change ...func(*event.JobSpec)) {
 	spec := &event.JobSpec{State: event.StateRunning, User: "u" + id, Account: account, Nodes: map[string][]string{}, Started: w.now.Add(-time.Hour)}

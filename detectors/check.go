@@ -139,13 +139,7 @@ func (c *check) where() string {
 
 // spoken rounds a number of seconds to what a person would say.
 func spoken(seconds float64) string {
-	d := time.Duration(min(seconds, 1e9) * float64(time.Second))
-	for _, unit := range [...]time.Duration{time.Second, 10 * time.Millisecond, 100 * time.Microsecond} {
-		if d >= 10*unit {
-			return d.Round(unit).String()
-		}
-	}
-	return d.Round(time.Microsecond).String()
+	return inWords(time.Duration(min(seconds, 1e9) * float64(time.Second)))
 }
 
 // readCounter passes the event's value of a signal, if it has one, to its counter.

@@ -210,7 +210,7 @@ func (a *activity) describe(at instant) string {
 	case !a.WasUsed || at.since(a.Seen) > time.Minute || a.Busy > at.add(-10*time.Second):
 		return ""
 	case a.spinning(at):
-		return "Its GPUs are fully used at far less than their working power, as when they wait in a collective."
+		return fmt.Sprintf("Its GPUs are fully used at %.0f W, against a working %.0f W, as when they wait in a collective.", a.SpinPower, a.SpinUsual)
 	}
 	return "Its GPUs are idle."
 }

@@ -93,7 +93,7 @@ func TestStallsAreFound(t *testing.T) {
 			s.limit(event.Limits{MinSilence: 2 * time.Minute})
 			s.sdk(0).stopsAt300(600)
 		}},
-		{name: "R16 a log and spinning GPUs", want: stalledAt(345, 360, "far less than their working power|device=/:"), tell: func(s *story) {
+		{name: "R16 a log and spinning GPUs", want: stalledAt(345, 360, "at 70 W, against a working 600 W|device=/:"), tell: func(s *story) {
 			s.log().stopsAt300(500)
 			s.gpus(0, 300, 1, 600)
 			s.gpus(310, 500, 1, 70)

@@ -1,6 +1,10 @@
 package detectors
 
-import "github.com/jobwatch-hpc/jobwatch/internal/event"
+import (
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
 
 // Node judges one node's devices and sources. It knows nothing of jobs.
 type Node struct {
@@ -54,4 +58,33 @@ func (n *Node) Tick(s *Settings, tick event.Tick, report Report) {
 	for _, g := range n.GPUs {
 		g.expireXids(&c, tick)
 	}
+}
+
+// SickUntil is how long the fault of an open finding has been seen to last: the finding itself
+// stays open for two minutes more. It is zero for a finding that the node's devices do not hold.
+func (n *Node) SickUntil(f *event.Finding) time.Time {
+	for _, d := range [...]*device{named(n.GPUs, f.Device), named(n.Ports, f.Device), named(n.Mounts, f.Device), named(n.Sensors, f.Device)} {
+		if d == nil {
+			continue
+		}
+		for i := range d.Faults {
+			switch p := &d.Faults[i].Episode; {
+			case p.Finding == nil || p.Finding.Kind != f.Kind || p.Finding.Variant != f.Variant:
+			case p.Clearing:
+				return p.ClearSince.time()
+			default:
+				return p.Last.time()
+			}
+		}
+	}
+	return time.Time{}
+}
+
+func named[P interface{ base() *device }](devices []P, name string) *device {
+	for _, p := range devices {
+		if d := p.base(); d.Name == name {
+			return d
+		}
+	}
+	return nil
 }

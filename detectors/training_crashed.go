@@ -3,6 +3,7 @@ package detectors
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -47,7 +48,7 @@ type errorTraits struct {
 	echo bool
 }
 
-// classFailed stands for a failure of which only the scheduler has inWords.
+// classFailed stands for a failure of which only the scheduler has spoken.
 const classFailed event.ErrorClass = "failed"
 
 var errorClasses = map[event.ErrorClass]errorTraits{
@@ -187,7 +188,7 @@ func (j *Job) judgeEnd(p *pass, spec *event.JobSpec) {
 		j.concludeCrash(p)
 		return
 	}
-	c.Cancelled, c.Verdict = false, "The scheduler ended it as "+string(spec.State)
+	c.Cancelled, c.Verdict = false, "Its final state is "+strings.ToUpper(string(spec.State))
 	if spec.Reason != "" && reason != "none" {
 		c.Verdict += fmt.Sprintf(" (%s)", spec.Reason)
 	}
@@ -349,5 +350,10 @@ func (c *crash) describe() event.Finding {
 		}
 	}
 	f.Variant, f.Headline, f.Summary = string(class), errorClasses[class].headline, sentences(evidence, c.Verdict)
+	if name := exceptionName.FindStringSubmatch(f.Quote); name != nil && class == event.ClassException {
+		f.Headline = "crashed with " + name[1]
+	}
 	return f
 }
+
+var exceptionName = regexp.MustCompile(`^(?:\w+\.)*([A-Z]\w{0,40}(?:Error|Exception|Iteration))(?:[:\n]|$)`)

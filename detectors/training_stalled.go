@@ -70,7 +70,9 @@ func (p *pass) silenceLimit(by witnessKind, gap time.Duration) time.Duration {
 // overdue reports whether the witness has seen a longer silence than the job may keep.
 func (j *Job) overdue(p *pass, w witness) (silence, bool) {
 	resumed, running := j.Run.runningSince(w.At)
-	if !running || j.finished() || j.Crash.Cancelled {
+	// A backlog from well before a cancel is still judged.
+	cancelled := j.Crash.Cancelled && w.At >= j.Crash.CancelledAt.add(-schedulerLag)
+	if !running || j.finished() || cancelled {
 		return silence{}, false
 	}
 	s := silence{From: max(w.Since, resumed, j.phaseChanged()), Phase: j.phase()}

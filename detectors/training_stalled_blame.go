@@ -95,7 +95,8 @@ func (r *reporter) laggard() *rankState {
 			level++
 		}
 	}
-	if steppers < 2 || level > 1 {
+	// A rank that made the job's last step is behind only because another has just resumed.
+	if steppers < 2 || level > 1 || last.Last.Step >= r.Pace.Last.Step {
 		return nil
 	}
 	return last

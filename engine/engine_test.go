@@ -108,16 +108,7 @@ func TestBatchesAndRestartsChangeNothing(t *testing.T) {
 func TestABacklogGivesTheIncidentsOfTheLiveRun(t *testing.T) {
 	events := eventfulScene()
 	live := play(events)
-	stored := start.Add(5 * time.Hour)
-	backlog := slices.DeleteFunc(slices.Clone(events), func(e event.Event) bool { return e.Type == event.TypeTick })
-	for i := range backlog {
-		backlog[i].Sent, backlog[i].Arrived = stored, stored
-	}
-	for n := range 10 {
-		now := stored.Add(time.Duration(n) * time.Second)
-		backlog = append(backlog, event.Event{Type: event.TypeTick, Time: now, Arrived: now})
-	}
-	late := play(backlog)
+	late := play(backlog(events))
 	for id, want := range live.incidents {
 		if got := late.incidents[id]; got.Title != want.Title || !got.Opened.Equal(want.Opened) || got.State != want.State {
 			t.Errorf("got %q at %s, want %q at %s", got.Title, got.Opened, want.Title, want.Opened)

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -117,8 +116,8 @@ func (e *Engine) takeFact(ev *event.Event) {
 func (e *Engine) takeJob(ev *event.Event) {
 	known := len(e.Timeline.Runs)
 	run, changed := e.Timeline.Record(ev)
-	if len(e.Timeline.Runs) > known {
-		e.forgetSubscribersOfReusedID(run)
+	if len(e.Timeline.Runs) > known && e.Timeline.Reuses(run) {
+		e.forgetWishes(run.Named)
 	}
 	e.Cluster.Observe(&e.settings.Detectors, ev, e.reporter(nil))
 	if run.State != event.StatePending {
@@ -140,11 +139,9 @@ func (e *Engine) takeJob(ev *event.Event) {
 	}
 }
 
-// forgetSubscribersOfReusedID keeps one job's subscribers from hearing of a stranger's. A requeue keeps them.
-func (e *Engine) forgetSubscribersOfReusedID(run *jobs.Run) {
-	if slices.ContainsFunc(e.Timeline.Attempts(run.Job), func(old *jobs.Run) bool { return old.User != "" && run.User != "" && old.User != run.User }) {
-		delete(e.Notifier.Subscriptions, run.Job)
-	}
+// forgetWishes drops the subscribers and silences of jobs that are gone, which a later job with the same id must not inherit.
+func (e *Engine) forgetWishes(gone func(job string) bool) {
+	e.out.Silences = append(e.out.Silences, e.Notifier.Forget(gone, e.Clock.Now)...)
 }
 
 func (e *Engine) takeCommand(ev *event.Event) {

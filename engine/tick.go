@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -17,6 +16,8 @@ const (
 	pruneEvery   = 5 * time.Minute
 	// forgetEvery is longer, because forgetting goes through half a day of runs.
 	forgetEvery = time.Hour
+	// backlogPause is how long after its last event a backlog is taken to be whole.
+	backlogPause = time.Second
 
 	// A gap between ticks longer than these is an outage of the service. A replay's ticks are only as dense as its events.
 	liveOutage, replayOutage = 5 * time.Second, 90 * time.Second
@@ -89,6 +90,9 @@ func (e *Engine) sweep() {
 	for _, job := range e.Jobs {
 		if job.Over.IsZero() {
 			job.Detectors.Tick(settings, e.Clock.Tick, e.reporter(job))
+		} else if e.Clock.Now.Sub(job.Arrived) >= backlogPause {
+			// A backlog may come after the word that its job has ended.
+			job.Detectors.End(settings, e.reporter(job))
 		}
 	}
 }
@@ -134,11 +138,21 @@ func (e *Engine) prune(now time.Time) {
 // forget drops the runs that nothing can be attributed to any longer.
 func (e *Engine) forget(now time.Time) {
 	inUse := e.Correlator.RunsInUse(facts{e})
+	forgotten := map[string]bool{}
 	e.Timeline.Forget(func(run *jobs.Run) bool {
 		since, gone := e.Clock.Gone[run.Key]
-		return gone && now.Sub(since) > keepRun && !inUse[run.Key] && e.jobs[run.Key] == nil
+		if gone = gone && now.Sub(since) > keepRun && !inUse[run.Key] && e.jobs[run.Key] == nil; gone {
+			for _, id := range append([]string{run.Job, run.Array}, run.Aliases...) {
+				forgotten[id] = true
+			}
+		}
+		return gone
 	})
 	maps.DeleteFunc(e.Clock.Gone, func(key string, _ time.Time) bool { return e.Timeline.Run(key) == nil || e.jobs[key] != nil })
-	maps.DeleteFunc(e.Notifier.Subscriptions, func(job string, _ []alerting.Subscription) bool { return len(e.Timeline.Attempts(job)) == 0 })
+	arrays := map[string]bool{}
+	for _, run := range e.Timeline.Runs {
+		arrays[run.Array] = true
+	}
+	e.forgetWishes(func(job string) bool { return forgotten[job] && len(e.Timeline.Attempts(job)) == 0 && !arrays[job] })
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
 }

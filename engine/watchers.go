@@ -128,3 +128,10 @@ func (f facts) LastStep(run string) (int64, bool) {
 	}
 	return 0, false
 }
+
+func (f facts) SickUntil(finding *event.Finding) time.Time {
+	if w := f.e.nodes[finding.Node]; w != nil {
+		return w.Detectors.SickUntil(finding)
+	}
+	return time.Time{}
+}

@@ -59,6 +59,8 @@ type File struct {
 	Job string
 	// Zone is for times that are written without one. Nil means UTC.
 	Zone *time.Location
+	// ByTime asks for a file that lists one series after another to be merged by time.
+	ByTime bool
 }
 
 // Location is the file's Zone, or UTC.

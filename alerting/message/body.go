@@ -225,6 +225,8 @@ func (w wording) next(library *runbooks.Library) string {
 		return "Nothing is urgent, but this fault keeps coming back: have the device looked at."
 	case w.Outcome == alerting.OutcomeRecovered:
 		return "There is nothing to do."
+	case w.Outcome == alerting.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
+		return "The job completed. Check its output, and read the runbook before the next run."
 	case w.Outcome == alerting.OutcomeJobEnded && !w.crashed() && !operator:
 		return "Check the job's output and its last checkpoint, and read the runbook before you resubmit."
 	case library == nil:

@@ -47,6 +47,13 @@ func partlyRead(err error) bool {
 // Read emits the event of each good line, and reports each bad one.
 func Read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	reported := map[string]bool{}
+	var order event.Order[event.Event]
+	release := func() {
+		for _, e := range order.Take() {
+			sink.Emit(e)
+		}
+	}
+	defer release()
 	return ingest.Lines(r, file, sink, func(number int, line []byte) {
 		// Files that were joined with cat can have a byte-order mark on any line.
 		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
@@ -63,6 +70,10 @@ func Read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			reported[err.Error()] = true
 			sink.Problem(file.Errorf(number, "%w", err))
 		}
-		sink.Emit(e)
+		if !file.ByTime {
+			sink.Emit(e)
+		} else if order.Add(&e, e); order.Len() >= event.OrderWindow {
+			release()
+		}
 	})
 }

@@ -31,6 +31,19 @@ type errorReader struct {
 type traceback struct {
 	lines   int
 	excused bool
+	// place is the innermost frame so far, or with own the innermost outside any installed package.
+	place string
+	own   bool
+}
+
+func (t *traceback) noteFrame(text []byte) {
+	at := bytes.Index(text, []byte(`File "`))
+	if at < 0 || !bytes.Contains(text[at:], []byte(`", line `)) {
+		return
+	}
+	if own := !containsAny(text, "-packages/", "/lib/python", `File "<`); own || !t.own {
+		t.place, t.own = strings.ToValidUTF8(string(bytes.TrimSpace(text[at:min(len(text), at+maxErrorBytes)])), ""), own
+	}
 }
 
 type errorKey struct {
@@ -59,6 +72,7 @@ func (l *Log) takeError(ln line, namedRank int) {
 	d.excuse--
 	open := d.tracebacks[ln.rank]
 	if open != nil {
+		open.noteFrame(ln.text)
 		if open.lines++; open.lines > tracebackReach {
 			delete(d.tracebacks, ln.rank)
 		}
@@ -89,6 +103,10 @@ func (l *Log) takeError(ln line, namedRank int) {
 	d.told[class]++
 	d.seen = append(d.seen, key)
 	e := event.Event{Type: event.TypeError, Class: class, Rank: key.rank, Text: key.text}
+	// A plain exception, such as a bare StopIteration, says little without its place in the code.
+	if class == event.ClassException && open != nil && open.place != "" {
+		e.Text += "\n  " + open.place
+	}
 	if s := l.stampOf(ln); s.dated {
 		e.Time = s.time
 	}

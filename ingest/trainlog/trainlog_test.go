@@ -298,3 +298,16 @@ func BenchmarkLog(b *testing.B) {
 		})
 	}
 }
+
+func TestAnExceptionIsQuotedWithItsPlaceInTheJobsOwnCode(t *testing.T) {
+	events := parse(Settings{}, `Traceback (most recent call last):
+  File "/home/u/train.py", line 6, in train
+    batch = next(batches)
+  File "/venv/lib/python3.11/site-packages/torch/utils/data/dataloader.py", line 701, in __next__
+    raise StopIteration
+StopIteration
+`)
+	if want := "StopIteration\n  File \"/home/u/train.py\", line 6, in train"; len(events) != 1 || events[0].Text != want {
+		t.Errorf("got %+v, want %q", events, want)
+	}
+}

@@ -4,7 +4,9 @@ package jobs
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -99,6 +101,19 @@ func (r *Run) update(at time.Time, s *event.JobSpec) {
 	} else {
 		r.describe(&r.JobSpec, s)
 	}
+	if r.Array == "" {
+		r.Array = arrayOf(r.Job)
+	}
+}
+
+var taskID = regexp.MustCompile(`^(\d+)(?:_\d+|(\[)\d+(\].*))$`)
+
+// arrayOf names the array of a task whose id shows it, as Slurm's 88_3 and PBS's 88[3].server do.
+func arrayOf(id string) string {
+	if parts := taskID.FindStringSubmatch(id); parts != nil {
+		return strings.Join(parts[1:], "")
+	}
+	return ""
 }
 
 // describe takes each field from first, or from second where first does not have it.

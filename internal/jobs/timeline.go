@@ -52,6 +52,28 @@ func (t *Timeline) Run(key string) *Run { return t.byKey[key] }
 // Attempts lists the runs that go by an id.
 func (t *Timeline) Attempts(id string) []*Run { return t.byID[id] }
 
+// Superseded reports whether a later, unrelated job has taken the run's id. A requeue is the same job.
+func (t *Timeline) Superseded(r *Run) bool {
+	runs := t.byID[r.Job]
+	return slices.ContainsFunc(runs[slices.Index(runs, r)+1:], func(next *Run) bool { return next.reuses(r) })
+}
+
+// Reuses reports whether a run is unrelated to the one that had its id before.
+func (t *Timeline) Reuses(r *Run) bool {
+	runs := t.byID[r.Job]
+	at := slices.Index(runs, r)
+	return at > 0 && r.reuses(runs[at-1])
+}
+
+func (r *Run) reuses(old *Run) bool {
+	if r.Job != old.Job || !r.Started.IsZero() && r.Started.Before(old.Started) {
+		return false
+	}
+	// A scheduler that counts no attempts starts the same one again after any end but these.
+	final := old.State == event.StateCompleted || old.State == event.StateCancelled
+	return r.User != "" && old.User != "" && r.User != old.User || final && r.Attempt <= old.Attempt
+}
+
 // Find returns the run that an id and attempt meant at a time, or nil. A zero time means the newest.
 func (t *Timeline) Find(id string, attempt int, at time.Time) *Run {
 	var found *Run

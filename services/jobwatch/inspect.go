@@ -58,7 +58,7 @@ func (a *app) inspectFile(out io.Writer, path string, asJSON bool) bool {
 			}
 		}
 	}
-	format, err := a.readFile(path, sink)
+	format, err := a.readFile(ingest.File{Name: path}, sink)
 	sink.close(path)
 	if !asJSON && format != "" {
 		found.write(out, path, format)
@@ -70,12 +70,13 @@ func (a *app) inspectFile(out io.Writer, path string, asJSON bool) bool {
 }
 
 // readFile reads a file of any format, or standard input for "-", and returns the format's name.
-func (a *app) readFile(path string, sink ingest.Sink) (string, error) {
+func (a *app) readFile(file ingest.File, sink ingest.Sink) (string, error) {
 	recordings := recording.Format()
-	if path == "-" {
-		return sources.Read(a.settings.Sources, a.stdin, ingest.File{Name: "stdin", Zone: a.zone}, sink, recordings)
+	if file.Zone = a.zone; file.Name == "-" {
+		file.Name = "stdin"
+		return sources.Read(a.settings.Sources, a.stdin, file, sink, recordings)
 	}
-	return sources.ReadPath(a.settings.Sources, ingest.File{Name: path, Zone: a.zone}, sink, recordings)
+	return sources.ReadPath(a.settings.Sources, file, sink, recordings)
 }
 
 // shownProblems is how many of a file's problems are printed.

@@ -81,7 +81,7 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *ma
 	}
 	for _, path := range paths {
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
-			_, err := a.readFile(path, sink)
+			_, err := a.readFile(ingest.File{Name: path, ByTime: true}, sink)
 			return err
 		})
 		if err := a.noteFile(m, path); err != nil {

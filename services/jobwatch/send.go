@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 )
@@ -21,6 +22,8 @@ const (
 	chunkBytes = 1 << 20
 	// linger is how long a line from a slow pipe waits for others.
 	linger = 200 * time.Millisecond
+	// heldBytes bounds the lines that are put in order at a time.
+	heldBytes = 64 << 20
 )
 
 func (a *app) send() *cobra.Command {
@@ -28,7 +31,8 @@ func (a *app) send() *cobra.Command {
 		Use:   "send FILE...",
 		Short: "Publish event lines to a server",
 		Long: `Publish event lines, one JSON object a line, to a server. A FILE of - is standard input.
-They may be hours old: detectors judge events by their own times.
+They may be hours old: detectors judge events by their own times. A file that lists one
+rank or device after another is merged by time.
 
 The exit status is 0 once every line is stored. A bad or refused line is named on standard
 error, the others are still stored, and the exit status is 1.
@@ -67,9 +71,8 @@ type upload struct {
 	warned   map[string]bool
 	stored   int
 
-	lines   []string
-	numbers []int
-	size    int
+	order event.Order[fileLine]
+	held  int
 }
 
 // fileLine is a line to send, or a problem with the file.
@@ -94,27 +97,41 @@ func (u *upload) run(ctx context.Context, stdin io.Reader) error {
 	defer cancel()
 	read := make(chan fileLine, 1024)
 	go readLines(ctx, content, ingest.File{Name: u.path}, read)
-	flush := time.NewTicker(linger)
-	defer flush.Stop()
+	// A file is put in order as a whole. A pipe's lines go when it pauses, or soon anyway.
+	piped := !isRegular(content)
+	pause := time.NewTicker(linger)
+	defer pause.Stop()
+	var first, last time.Time
 	for {
 		select {
 		case line, more := <-read:
 			if !more {
 				return u.flush(ctx)
 			}
-			if u.add(line); u.size < chunkBytes && len(u.lines) < api.MaxLines {
+			if last = time.Now(); u.order.Len() == 0 {
+				first = last
+			}
+			if u.add(line); u.held < heldBytes && u.order.Len() < event.OrderWindow {
 				continue
 			}
-		case <-flush.C:
-			if len(u.lines) == 0 {
+		case <-pause.C:
+			if !piped || u.order.Len() == 0 || time.Since(last) < linger/2 && time.Since(first) < 5*linger {
 				continue
 			}
 		}
 		if err := u.flush(ctx); err != nil {
 			return err
 		}
-		flush.Reset(linger)
 	}
+}
+
+func isRegular(r io.Reader) bool {
+	f, ok := r.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := f.Stat()
+	return err == nil && info.Mode().IsRegular()
 }
 
 func readLines(ctx context.Context, r io.Reader, file ingest.File, read chan<- fileLine) {
@@ -144,20 +161,42 @@ func (u *upload) add(line fileLine) {
 		u.problems.Problem(line.problem)
 		return
 	}
-	u.lines, u.numbers, u.size = append(u.lines, line.text), append(u.numbers, line.number), u.size+len(line.text)
+	e, _ := event.ParseLine([]byte(line.text)) // The server says what is wrong with a line.
+	u.order.Add(&e, line)
+	u.held += len(line.text)
 }
 
+// flush sends the lines held, oldest first. With none, it still shows that the server takes this caller's lines.
 func (u *upload) flush(ctx context.Context) error {
-	response, err := call(ctx, u.to.Send, &v1.SendRequest{Lines: u.lines})
+	lines, size, from := u.order.Take(), 0, 0
+	u.held = 0
+	for i, line := range lines {
+		if size >= chunkBytes || i-from == api.MaxLines {
+			if err := u.send(ctx, lines[from:i]); err != nil {
+				return err
+			}
+			size, from = 0, i
+		}
+		size += len(line.text)
+	}
+	return u.send(ctx, lines[from:])
+}
+
+func (u *upload) send(ctx context.Context, lines []fileLine) error {
+	request := &v1.SendRequest{}
+	for _, line := range lines {
+		request.Lines = append(request.Lines, line.text)
+	}
+	response, err := call(ctx, u.to.Send, request)
 	if err != nil {
 		return err
 	}
 	u.stored += int(response.Stored)
 	for _, p := range response.Problems {
-		if p.Index < 0 || int(p.Index) >= len(u.numbers) {
+		if p.Index < 0 || int(p.Index) >= len(lines) {
 			return fmt.Errorf("the server named a line that was not sent: %s", printable(p.Reason))
 		}
-		problem := fmt.Errorf("%s:%d: %s", u.path, u.numbers[p.Index], printable(p.Reason))
+		problem := fmt.Errorf("%s:%d: %s", u.path, lines[p.Index].number, printable(p.Reason))
 		if !p.Stored {
 			u.problems.Problem(problem)
 		} else if !u.warned[p.Reason] && len(u.warned) < shownProblems {
@@ -165,6 +204,5 @@ func (u *upload) flush(ctx context.Context) error {
 			fmt.Fprintln(u.stderr, "jobwatch: warning:", problem)
 		}
 	}
-	u.lines, u.numbers, u.size = nil, nil, 0
 	return nil
 }
