@@ -34,8 +34,13 @@ func (s *Session) Incidents(ctx context.Context, filter Filter) ([]alerting.Inci
 	}
 	viewer := s.viewer()
 	var views []alerting.Incident
-	for _, incident := range s.cluster.Incidents() {
-		if !matches(&incident) {
+	all := s.cluster.Incidents()
+	if viewer.Operator && filter == (Filter{}) {
+		views = slices.Grow(views, len(all))
+	}
+	for i := range all {
+		incident := &all[i]
+		if !matches(incident) {
 			continue
 		}
 		// The view must match too, or a filter would tell who else shares a fault.

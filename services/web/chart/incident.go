@@ -11,7 +11,7 @@ import (
 )
 
 // How much is gathered before an incident's onset and after its end, in seconds.
-const lead, trail = 3600, 300
+const lead, trail = 1200, 300
 
 // OfIncident charts the cause and the symptoms in a view. Its events must be cut to the same viewer.
 func OfIncident(view *alerting.Incident) *Collector {
