@@ -188,7 +188,7 @@ func (j *Job) judgeEnd(p *pass, spec *event.JobSpec) {
 		j.concludeCrash(p)
 		return
 	}
-	c.Cancelled, c.Verdict = false, "Its final state is "+strings.ToUpper(string(spec.State))
+	c.Cancelled, c.Verdict = false, "The job's final state is "+strings.ToUpper(string(spec.State))
 	if spec.Reason != "" && reason != "none" {
 		c.Verdict += fmt.Sprintf(" (%s)", spec.Reason)
 	}

@@ -23,7 +23,7 @@ func (w wording) verdict() string {
 	var cause, blame, history, past string
 	// A job's lone symptom is not its own cause, and the title has already said it.
 	explains := slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind != w.cause.Kind })
-	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(w.Title, w.cause.Headline)) {
+	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(strings.ToLower(w.Title), strings.ToLower(w.cause.Headline))) {
 		cause = sentence(strings.TrimSuffix("Probable cause: "+headline(w.cause)+", "+w.Hint, ", "))
 	}
 	suspected := slices.ContainsFunc(w.Jobs, func(j alerting.Job) bool { return j.Job == w.cause.Suspect })
