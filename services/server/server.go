@@ -52,7 +52,7 @@ type pace struct {
 
 func realPace() pace {
 	return pace{
-		tick: time.Second, leaseTTL: 10 * time.Second, snapshot: 30 * time.Second,
+		tick: time.Second, leaseTTL: 10 * time.Second, snapshot: time.Minute,
 		overview: 3 * time.Second, reload: 2 * time.Second, heartbeat: time.Minute,
 	}
 }
