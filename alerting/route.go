@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -134,14 +135,17 @@ func (r *Route) wants(findings []*event.Finding) bool {
 	})
 }
 
-var slackTarget = regexp.MustCompile(`^[#@]?[\pL\pN][\pL\pN._-]{0,79}$`)
+// maxSlackName is not in the pattern, which would then take megabytes in every agent.
+const maxSlackName = 80
+
+var slackTarget = regexp.MustCompile(`^[#@]?[\pL\pN][\pL\pN._-]*$`)
 
 // CheckRecipient says why a user may not add a recipient to a job.
 func (s *Settings) CheckRecipient(r Recipient) error {
 	if r.Channel != ChannelEmail && r.Channel != ChannelSlack {
 		return fmt.Errorf("a job's recipients are on email or slack, not %.40q", r.Channel)
 	}
-	if r.Channel == ChannelSlack && slackTarget.MatchString(r.To) {
+	if r.Channel == ChannelSlack && slackTarget.MatchString(r.To) && utf8.RuneCountInString(strings.TrimLeft(r.To, "#@")) <= maxSlackName {
 		return nil
 	}
 	if err := checkAddress(r.To); err != nil {
