@@ -26,10 +26,10 @@ type summary struct {
 
 // subject is one job, device or error.
 type subject struct {
-	name, detail string
-	firstStep    int64
-	events       int
-	ranges       map[event.Signal]*valueRange
+	name, detail        string
+	firstStep, lastStep int64
+	events              int
+	ranges              map[event.Signal]*valueRange
 }
 
 type valueRange struct{ least, most, last float64 }
@@ -68,7 +68,7 @@ func subjectOf(e *event.Event) string {
 	case event.TypeError:
 		return fmt.Sprintf("%s error of %s", e.Class, job)
 	case event.TypeStep, event.TypeHeartbeat, event.TypeHolding:
-		return fmt.Sprintf("%ss of %s", e.Type, job)
+		return string(e.Type) + "s of " + job
 	}
 	return string(e.Type) + " events"
 }
@@ -80,9 +80,9 @@ func (s *subject) add(e *event.Event) {
 		s.detail = fmt.Sprintf("%s, user %s, account %s, %s", e.Spec.State,
 			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), count(len(e.Spec.Nodes), "node"))
 	case e.Type == event.TypeStep:
-		s.detail = fmt.Sprintf("%d read, from %d to %d", s.events, s.firstStep, e.Step)
+		s.lastStep = e.Step
 	case e.Type == event.TypeError:
-		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text))
+		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text), "no text")
 	default:
 		s.detail = strings.TrimSuffix(count(s.events, "event")+", "+e.Model, ", ")
 	}
@@ -105,7 +105,9 @@ func (s *summary) write(out io.Writer, path, format string) {
 	}
 	fmt.Fprintln(out)
 	for _, subject := range s.subjects {
-		fmt.Fprintf(out, "  %s\n", printable(subject.name+": "+subject.detail))
+		// Steps are too many to put into words one by one.
+		steps := fmt.Sprintf("%d read, from %d to %d", subject.events, subject.firstStep, subject.lastStep)
+		fmt.Fprintf(out, "  %s\n", printable(subject.name+": "+cmp.Or(subject.detail, steps)))
 		var rows [][]string
 		for _, signal := range slices.Sorted(maps.Keys(subject.ranges)) {
 			r := subject.ranges[signal]
