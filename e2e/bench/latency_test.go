@@ -17,13 +17,14 @@ import (
 )
 
 // latency breaks a GPU in each of a hundred jobs, and times the way from the node's
-// first word of it to the post in that job's channel. The grouping wait is zero.
+// first word of it to the post or mail for that job's account. The grouping wait is zero.
 func latency(t *testing.T) {
 	const faults, firstJob, jobs = 100, 4200, usualNodes / 8
-	slack := slacktest.New(t)
-	settings := fmt.Sprintf("alerts: {wait: 0s}\nslack: {api_url: %q, token_file: %q}\naccounts:\n", slack.URL, slack.TokenFile)
-	for job := firstJob; job < firstJob+jobs; job++ {
-		settings += fmt.Sprintf("  a%d: {slack: '#a%[1]d'}\n", job)
+	slack, mail := slacktest.New(t), lab.StartMailpit(t)
+	settings := fmt.Sprintf("alerts: {wait: 0s}\nslack: {api_url: %q, token_file: %q}\nemail: {smtp: %q, from: jobwatch@example.org}\naccounts:\n",
+		slack.URL, slack.TokenFile, mail.SMTP)
+	for job := firstJob; job < firstJob+jobs; job += 2 {
+		settings += fmt.Sprintf("  a%d: {slack: '#a%[1]d'}\n  a%d: {email: a%[2]d@example.org}\n", job, job+1)
 	}
 	s := serve(t, settings)
 	var decided sync.Map
@@ -40,16 +41,35 @@ func latency(t *testing.T) {
 	var injected []*sim.Fault
 	for range faults {
 		injected = append(injected, l.inject(t, "row remap fails"))
-		time.Sleep(time.Duration(pauses.IntN(400)) * time.Millisecond)
+		time.Sleep(time.Duration(pauses.IntN(800)) * time.Millisecond)
 	}
-	var took []time.Duration
+	took := map[string][]time.Duration{}
 	for _, fault := range injected {
-		channel := "#a" + fault.Jobs[0]
-		lab.Await(t, "a post to "+channel, func() bool { return len(slack.MessagesTo(channel)) > 0 })
+		var channel string
+		var at time.Time
+		lab.Await(t, "word of job "+fault.Jobs[0], func() bool {
+			channel, at = firstWord(t, slack, mail, "a"+fault.Jobs[0])
+			return channel != ""
+		})
 		sent, _ := decided.Load(fault.Node)
-		took = append(took, slack.MessagesTo(channel)[0].Posted.Sub(sent.(time.Time)))
+		took[channel] = append(took[channel], at.Sub(sent.(time.Time)))
 	}
-	slices.Sort(took)
-	say("from the deciding sample to Slack: median %.2f s, 99th percentile %.2f s, longest %.2f s, of %d",
-		took[faults/2].Seconds(), took[faults*99/100-1].Seconds(), took[faults-1].Seconds(), faults)
+	took["either"] = slices.Concat(took["Slack"], took["SMTP"])
+	for _, channel := range []string{"Slack", "SMTP", "either"} {
+		times := slices.Sorted(slices.Values(took[channel]))
+		say("from the deciding sample to %s: median %.2f s, 99th percentile %.2f s, of %d",
+			channel, times[len(times)/2].Seconds(), times[(len(times)*99-1)/100].Seconds(), len(times))
+	}
+}
+
+// firstWord says how and when an account was first told, if it has been.
+func firstWord(t *testing.T, slack *slacktest.Server, mail *lab.Mailpit, account string) (channel string, at time.Time) {
+	if posts := slack.MessagesTo("#" + account); len(posts) > 0 {
+		return "Slack", posts[0].Posted
+	}
+	var found struct{ Messages []struct{ Created time.Time } }
+	if lab.GetJSON(t, mail.URL+"/api/v1/search?query=to:"+account+"@example.org", &found); len(found.Messages) > 0 {
+		return "SMTP", found.Messages[len(found.Messages)-1].Created
+	}
+	return "", time.Time{}
 }

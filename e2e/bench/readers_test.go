@@ -107,14 +107,17 @@ func readers(t *testing.T) {
 
 func replayAndLogs(t *testing.T) {
 	j := lab.Install(t, "")
-	file, samples := record(t, 128, 128, time.Hour)
+	file, samples := record(t, 128, 128, 50*time.Minute)
 	var incidents strings.Builder
 	cmd := j.Command("replay", "--json", j.Write(t, "load"+recording.Ending, string(file)))
 	cmd.Stdout = &incidents
 	used, err := measureCommand(t, cmd)
 	must(t, err)
 	if found := lab.ParseIncidents(t, incidents.String()); len(found) != 1 || found[0].Cause.Kind != event.GPUThrottling {
-		t.Errorf("a throttled GPU gave these incidents: %.1000s", &incidents)
+		t.Errorf("a throttled GPU gave %d incidents, and should give one of its kind", len(found))
+		for _, incident := range found {
+			t.Log(incident.Title)
+		}
 	}
 	say("replay: %.1f million samples a second, %.1f million a CPU-second, in %.0f MiB",
 		samples/1e6/used.wall.Seconds(), samples/1e6/used.cpu.Seconds(), used.peakMiB)
