@@ -3,14 +3,16 @@
 package faults
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
 )
 
 func faults() map[string]fault {
-	return map[string]fault{
+	all := map[string]fault{
 		"Undisturbed":       {machines: 1, strike: harmless},
 		"KilledHolder":      {machines: 3, strike: killHolder, repeats: 1},
 		"FrozenHolders":     {machines: 3, strike: freezeHolders},
@@ -21,7 +23,14 @@ func faults() map[string]fault {
 		"AgentsReturn":      {machines: 1, strike: leaveAgents, outage: scaled(50*time.Second, 10*time.Minute)},
 		"WrongClock":        {machines: 1, prepare: wrongClock, strike: harmless},
 		"RestoredToCluster": {machines: 1, strike: moveToCluster, outage: time.Second, repeats: 1},
+		"KilledInfluxDB":    {machines: 1, prepare: startInflux, strike: killInflux},
 	}
+	if *soak > 0 {
+		all["UndisturbedCluster"] = fault{machines: 3, strike: harmless}
+		all["FrozenNATS"] = fault{machines: 3, strike: freezeNATS, repeats: 1}
+		all["CutFromPeers"] = fault{machines: 3, strike: cutFromPeers, repeats: 1}
+	}
+	return all
 }
 
 func harmless(*story) func() { return func() {} }
@@ -50,6 +59,23 @@ func killNATS(s *story) func() {
 	m := s.machines[s.random.IntN(len(s.machines))]
 	m.nats.Stop(syscall.SIGKILL)
 	return func() { s.startNATS(m) }
+}
+
+func freezeNATS(s *story) func() {
+	m := s.machines[s.random.IntN(len(s.machines))]
+	check(s.t, m.nats.Signal(syscall.SIGSTOP))
+	return func() { check(s.t, m.nats.Signal(syscall.SIGCONT)) }
+}
+
+// cutFromPeers parts the engine's machine from the other two, while nodes and commands still reach it.
+func cutFromPeers(s *story) func() {
+	m := s.holder(alpha, "engine")
+	filter := func(rules string) {
+		m.within(func() { check(s.t, exec.Command("nft", rules).Run()) })
+	}
+	filter(fmt.Sprintf("table ip cut { chain in { type filter hook input priority 0; iifname cable ip saddr != %[1]s drop; }; "+
+		"chain out { type filter hook output priority 0; oifname cable ip daddr != %[1]s drop; }; }", s.floor.address))
+	return func() { filter("delete table ip cut") }
 }
 
 // cutHolder leaves the engine's process with one NATS server, and with Slack, mail and the scheduler in reach.

@@ -74,7 +74,9 @@ func scaled[T any](short, long T) T {
 	return short
 }
 
-func pause(random *rand.Rand, most time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(most)))) }
+func pause(random *rand.Rand, most time.Duration) {
+	time.Sleep(time.Duration(random.Int64N(int64(most))))
+}
 
 func check(t testing.TB, err error) {
 	t.Helper()

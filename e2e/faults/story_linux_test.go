@@ -41,6 +41,7 @@ type story struct {
 	owed            post
 	hung, oom, late *rank
 	log             string
+	influx          *lab.Process
 	// besides are the incidents that the fault itself should raise.
 	besides []string
 }

@@ -1,8 +1,10 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -59,7 +61,7 @@ func (c *cursor) picks() bool { return !strings.HasSuffix(c.filter, ">") }
 
 // fill fetches more messages into the empty buffer.
 func (c *cursor) fill(ctx context.Context) error {
-	if err := retry(ctx, c.fetch); err != nil {
+	if err := c.bus.retryRead(ctx, c.fetch); err != nil {
 		return fmt.Errorf("reading stream %s: %w", c.stream, err)
 	}
 	return nil
@@ -90,7 +92,10 @@ func (c *cursor) fetch(ctx context.Context) error {
 		return err
 	}
 	if len(messages) == 0 && end > 0 {
-		return fmt.Errorf("a replica has not reached message %d", c.next)
+		if err := c.confirmEnd(ctx); err != nil {
+			return err
+		}
+		c.next = end + 1
 	}
 	if len(messages) > 0 {
 		c.next = messages[len(messages)-1].Sequence + 1
@@ -99,6 +104,18 @@ func (c *cursor) fetch(ctx context.Context) error {
 	return nil
 }
 
+const codeNoMessage jetstream.ErrorCode = 10037
+
+// confirmEnd asks the leader whether a replica that has no more is right, as it is when the last messages have expired.
+func (c *cursor) confirmEnd(ctx context.Context) error {
+	_, err := c.bus.ask(ctx, "$JS.API.STREAM.MSG.GET."+c.stream, fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q}`, c.next, c.filter))
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == codeNoMessage {
+		return nil
+	}
+	return cmp.Or(err, fmt.Errorf("a replica has not reached message %d", c.next))
+}
+
+// get returns the messages that come without a gap before ctx ends.
 func (c *cursor) get(ctx context.Context, request directGet) (messages []stored, drained bool, err error) {
 	body, err := json.Marshal(request)
 	if err != nil {
@@ -113,13 +130,21 @@ func (c *cursor) get(ctx context.Context, request directGet) (messages []stored,
 	if err := c.bus.conn.PublishRequest("$JS.API.DIRECT.GET."+c.stream, sub.Subject, body); err != nil {
 		return nil, false, err
 	}
-	for {
+	for previous := uint64(0); ; {
 		select {
 		case <-ctx.Done():
+			if len(messages) > 0 {
+				return messages, false, nil
+			}
 			return nil, false, ctx.Err()
 		case reply := <-replies:
+			// Replies are lost when a connection between servers breaks. Each names the one before it.
+			if before := lastHeader(reply, jetstream.LastSequenceHeader); before != "" && before != strconv.FormatUint(previous, 10) {
+				return nil, false, errors.New("a part of the answer was lost")
+			}
 			if len(reply.Header[jetstream.SequenceHeader]) > 0 {
 				messages = append(messages, parseStored(reply))
+				previous = messages[len(messages)-1].Sequence
 				continue
 			}
 			switch status := reply.Header.Get("Status"); status {
@@ -134,17 +159,18 @@ func (c *cursor) get(ctx context.Context, request directGet) (messages []stored,
 	}
 }
 
-func parseStored(reply *nats.Msg) stored {
-	// The server adds its headers after any that the sender set.
-	last := func(name string) string {
-		if values := reply.Header[name]; len(values) > 0 {
-			return values[len(values)-1]
-		}
-		return ""
+// lastHeader is the server's own, which it adds after any that the sender set.
+func lastHeader(reply *nats.Msg, name string) string {
+	if values := reply.Header[name]; len(values) > 0 {
+		return values[len(values)-1]
 	}
-	m := stored{subject: last(jetstream.SubjectHeader), data: reply.Data}
-	m.Sequence, _ = strconv.ParseUint(last(jetstream.SequenceHeader), 10, 64)
-	m.Stored, _ = time.Parse(time.RFC3339Nano, last(jetstream.TimeStampHeaer))
+	return ""
+}
+
+func parseStored(reply *nats.Msg) stored {
+	m := stored{subject: lastHeader(reply, jetstream.SubjectHeader), data: reply.Data}
+	m.Sequence, _ = strconv.ParseUint(lastHeader(reply, jetstream.SequenceHeader), 10, 64)
+	m.Stored, _ = time.Parse(time.RFC3339Nano, lastHeader(reply, jetstream.TimeStampHeaer))
 	return m
 }
 
@@ -154,7 +180,7 @@ func (c *cursor) seek(ctx context.Context, p Position) error {
 	if c.next = 1; p.Stored.IsZero() {
 		return nil
 	}
-	return retry(ctx, func(ctx context.Context) error {
+	return c.bus.retryRead(ctx, func(ctx context.Context) error {
 		found, _, err := c.get(ctx, directGet{Sequence: max(p.Sequence, 1), Filter: c.filter, Batch: 1, MaxBytes: 1})
 		if len(found) == 1 && found[0].Sequence == p.Sequence && found[0].Stored.Equal(p.Stored) {
 			c.next = p.Sequence + 1

@@ -81,7 +81,7 @@ func OpenKV[T any](ctx context.Context, b *Bus, bucket Bucket) (*KV[T], error) {
 const keyPrefix = "k"
 
 // do runs an operation on a key, and translates its errors.
-func (k *KV[T]) do(ctx context.Context, key string, operation func(ctx context.Context, key string) error) error {
+func (k *KV[T]) do(ctx context.Context, retry retrier, key string, operation func(ctx context.Context, key string) error) error {
 	// The key is part of a subject, and NATS hangs up on a line of 4 kB.
 	if key = keyPrefix + encode(key); len(key) > 3000 {
 		return ErrNotFound
@@ -99,7 +99,7 @@ func (k *KV[T]) do(ctx context.Context, key string, operation func(ctx context.C
 // Get returns the key's entry, or ErrNotFound. In a NATS cluster it may be a moment out of date.
 func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
 	var raw jetstream.KeyValueEntry
-	if err := k.do(ctx, key, func(ctx context.Context, key string) (err error) {
+	if err := k.do(ctx, k.bus.retryRead, key, func(ctx context.Context, key string) (err error) {
 		raw, err = k.kv.Get(ctx, key)
 		return err
 	}); err != nil {
@@ -145,7 +145,7 @@ func (k *KV[T]) write(ctx context.Context, key string, value T, put func(context
 	if err != nil {
 		return 0, err
 	}
-	err = k.do(ctx, key, func(ctx context.Context, key string) (err error) {
+	err = k.do(ctx, retry, key, func(ctx context.Context, key string) (err error) {
 		revision, err = put(ctx, key, data)
 		return err
 	})
@@ -157,7 +157,7 @@ const markerAge = time.Hour
 
 // Delete removes the key. One that is not there is no error.
 func (k *KV[T]) Delete(ctx context.Context, key string) error {
-	return k.do(ctx, key, func(ctx context.Context, key string) error {
+	return k.do(ctx, retry, key, func(ctx context.Context, key string) error {
 		// The client's own marker would stay for ever, in a bucket whose keys come and go.
 		marker := &nats.Msg{Subject: "$KV." + k.kv.Bucket() + "." + key, Header: nats.Header{"KV-Operation": {"DEL"}}}
 		_, err := k.bus.js.PublishMsg(ctx, marker, jetstream.WithMsgTTL(markerAge))
@@ -169,30 +169,56 @@ func (k *KV[T]) Delete(ctx context.Context, key string) error {
 func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
 	var entries []Entry[T]
 	places := map[string]int{}
-	c := &cursor{bus: k.bus, stream: "KV_" + k.kv.Bucket(), filter: ">", next: 1}
-	for {
-		if next, err := earliest(ctx, []*cursor{c}); err != nil {
-			return nil, err
-		} else if next == nil {
-			return slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.Deleted }), nil
-		}
-		m := c.pop()
-		entry, err := newEntry[T](m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence)
-		if err != nil {
-			k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
-			continue
-		}
+	if err := k.readOn(ctx, k.cursor(), func(entry Entry[T]) {
 		// A key that is written during the listing comes twice.
 		if earlier, seen := places[entry.Key]; seen {
 			entries[earlier].Deleted = true
 		}
 		places[entry.Key], entries = len(entries), append(entries, entry)
+	}); err != nil {
+		return nil, err
 	}
+	return slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.Deleted }), nil
+}
+
+func (k *KV[T]) cursor() *cursor {
+	return &cursor{bus: k.bus, stream: "KV_" + k.kv.Bucket(), filter: ">", next: 1}
+}
+
+// readOn calls each for the entries from the cursor to the bucket's end.
+func (k *KV[T]) readOn(ctx context.Context, c *cursor, each func(Entry[T])) error {
+	for c.drained = false; ; {
+		if next, err := earliest(ctx, []*cursor{c}); next == nil {
+			return err
+		}
+		m := c.pop()
+		if entry, err := newEntry[T](m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence); err != nil {
+			k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
+		} else {
+			each(entry)
+		}
+	}
+}
+
+// poll is Watch for a replicated bucket. A consumer lives on one server, and is slow to notice its loss.
+func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
+	c := k.cursor()
+	err := k.readOn(ctx, c, each)
+	if err == nil && caughtUp != nil {
+		caughtUp()
+	}
+	for err == nil && sleep(ctx, readEvery) {
+		err = k.readOn(ctx, c, each)
+	}
+	return cmp.Or(ctx.Err(), err)
 }
 
 // Watch calls each for every entry in the order written, then caughtUp unless it is nil, and then
 // each for every change. It returns when ctx ends, or with the error that broke the watch.
 func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
+	if k.bus.replicas > 1 {
+		return k.poll(ctx, each, caughtUp)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var watcher jetstream.KeyWatcher

@@ -109,7 +109,7 @@ func (o *Objects) purge(ctx context.Context, info *jetstream.ObjectInfo) {
 }
 
 func (o *Objects) info(ctx context.Context, name string) (info *jetstream.ObjectInfo, err error) {
-	err = retry(ctx, func(ctx context.Context) (err error) {
+	err = o.bus.retryRead(ctx, func(ctx context.Context) (err error) {
 		info, err = o.store.GetInfo(ctx, name)
 		return err
 	})

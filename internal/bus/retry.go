@@ -11,11 +11,26 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+type retrier func(ctx context.Context, attempt func(context.Context) error) error
+
 // retry repeats an attempt until it succeeds, fails for good, or ctx ends.
 func retry(ctx context.Context, attempt func(context.Context) error) error {
-	pauses := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 2 * time.Second}
-	for {
-		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
+	return retryFrom(ctx, requestTimeout, attempt)
+}
+
+// retryRead is retry for what any replica may answer. NATS goes on passing its share of such requests to a
+// server that is frozen or cut off, by default for over a minute, so the first attempts are given up soon.
+func (b *Bus) retryRead(ctx context.Context, attempt func(context.Context) error) error {
+	if b.replicas == 1 {
+		return retry(ctx, attempt)
+	}
+	return retryFrom(ctx, 200*time.Millisecond, attempt)
+}
+
+func retryFrom(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 2 * time.Second}
+	for ; ; timeout = min(timeout*3/2, requestTimeout) {
+		bounded, cancel := context.WithTimeout(ctx, timeout)
 		err := attempt(bounded)
 		cancel()
 		if err == nil || permanent(err) {
