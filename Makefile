@@ -60,3 +60,9 @@ e2e: build
 
 generate:
 	buf generate
+
+# Every fault with SEEDS seeds and long outages. It needs root, and takes about 8 minutes a seed.
+SEEDS ?= 5
+.PHONY: soak
+soak:
+	go test -tags e2e -count 1 -timeout 0 -v ./e2e/faults -soak $(SEEDS) -together 4

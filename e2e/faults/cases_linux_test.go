@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -20,13 +21,15 @@ func faults() map[string]fault {
 		"CutNetwork":        {machines: 3, strike: cutHolder, repeats: 1},
 		"EverythingKilled":  {machines: 3, strike: killEverything, outage: scaled(8*time.Second, time.Minute)},
 		"FullDisk":          {machines: 1, prepare: smallDisk, strike: fillDisk, outage: scaled(15*time.Second, 2*time.Minute), repeats: 1},
-		"AgentsReturn":      {machines: 1, strike: leaveAgents, outage: scaled(50*time.Second, 10*time.Minute)},
+		"AgentsReturn":      {machines: 1, prepare: moreNodes, strike: leaveAgents, outage: scaled(50*time.Second, 10*time.Minute)},
+		"AgentsCutOff":      {machines: 1, prepare: patientWithNodes, strike: cutAgents, outage: scaled(25*time.Second, 10*time.Minute)},
 		"WrongClock":        {machines: 1, prepare: wrongClock, strike: harmless},
 		"RestoredToCluster": {machines: 1, strike: moveToCluster, outage: time.Second, repeats: 1},
 		"KilledInfluxDB":    {machines: 1, prepare: startInflux, strike: killInflux},
 	}
 	if *soak > 0 {
 		all["UndisturbedCluster"] = fault{machines: 3, strike: harmless}
+		all["FullNATSDisk"] = fault{machines: 3, prepare: smallDisk, strike: fillDisk, repeats: 1}
 		all["FrozenNATS"] = fault{machines: 3, strike: freezeNATS, repeats: 1}
 		all["CutFromPeers"] = fault{machines: 3, strike: cutFromPeers, repeats: 1}
 	}
@@ -104,23 +107,55 @@ func killEverything(s *story) func() {
 
 func smallDisk(s *story) {
 	dir := s.machines[0].dataDir
-	check(s.t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16m"))
+	check(s.t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=32m"))
 	s.t.Cleanup(func() { check(s.t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 }
 
 // fillDisk is repaired by making room, with no restart.
 func fillDisk(s *story) func() {
 	filler := filepath.Join(s.machines[0].dataDir, "filler")
-	if os.WriteFile(filler, make([]byte, 17<<20), 0o600) == nil {
+	if os.WriteFile(filler, make([]byte, 33<<20), 0o600) == nil {
 		s.t.Fatal("the disk did not fill")
 	}
 	return func() { check(s.t, os.Remove(filler)) }
 }
 
+func moreNodes(s *story) {
+	for _, name := range numbered("idle", scaled(1, 20)) {
+		s.addNode(alpha, name, false)
+	}
+}
+
 // leaveAgents stops the server for longer than it takes to call a node lost. The agents fill their spools.
 func leaveAgents(s *story) func() {
 	s.machines[0].server.Stop(syscall.SIGTERM)
-	return s.start
+	return func() {
+		s.start()
+		s.wantSpoolsSent()
+	}
+}
+
+// patientWithNodes keeps silent nodes from being called lost. That would be right, and is not part of the story.
+func patientWithNodes(s *story) { s.settings += "  telemetry_lost: {min_silence: 1h}\n" }
+
+// cutAgents leaves the server running while it hears nothing of the jobs, which must not be called stalled.
+func cutAgents(s *story) func() {
+	s.floor.cut(s.t)
+	return func() {
+		s.floor.mend(s.t)
+		s.wantSpoolsSent()
+	}
+}
+
+func (s *story) wantSpoolsSent() {
+	for _, n := range s.nodes {
+		await(s.t, func() error {
+			if !strings.Contains(n.agent.Output(), `"dropped_files": 0`) {
+				return fmt.Errorf("%s has not sent its spool whole", n)
+			}
+			return nil
+		})
+	}
 }
 
 // moveToCluster backs the running server up, and restores it to three new machines. The first has the old one's address.

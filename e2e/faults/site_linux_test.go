@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -34,6 +33,8 @@ type site struct {
 	nodes    map[string]*node
 	// settings are added to those of every server.
 	settings string
+	// certificate is the file of the NATS servers'.
+	certificate string
 
 	mu sync.Mutex
 	// queue is what the scheduler answers, and pollers lists who has asked it, without repeats in a row.
@@ -89,23 +90,11 @@ func (s *site) list(each func(*machine) string) string {
 
 func (s *site) clustered() bool { return len(s.machines) > 1 }
 
-func (s *site) startNATS(m *machine) {
-	config := s.Write(s.t, m.address+".conf", fmt.Sprintf(`
-server_name: %[1]s
-listen: "%[2]s:4222"
-jetstream: {store_dir: %[3]q, max_file_store: 1TB}
-cluster: {name: faults, listen: "%[2]s:6222", routes: [%[4]s]}
-`, m.port, m.address, m.dataDir, s.list(func(m *machine) string { return `"nats://` + m.address + `:6222"` })))
-	program := *s.Jobwatch
-	program.Binary = os.Getenv(natsVariable)
-	m.within(func() { m.nats = program.Start(s.t, "-c", config) })
-}
-
 // configure writes a machine's settings, and returns the flags that name them and its data.
 func (s *site) configure(m *machine) []string {
 	settings := s.settings + fmt.Sprintf("sources: {scheduler: {interval: 2s}, slurm: {url: %q}, pbs: {disabled: true}}\n", m.scheduler)
 	if s.clustered() {
-		settings += fmt.Sprintf("nats: {shards: 1, tls: {disabled: true}, urls: [%s]}\n", s.list(func(m *machine) string { return `"` + m.address + `:4222"` }))
+		settings += s.natsSettings()
 	}
 	return []string{"--config", s.Write(s.t, m.address+".yaml", settings), "--data-dir", m.dataDir}
 }
@@ -139,8 +128,7 @@ func (s *site) operate(args ...string) (output string) {
 		cmd := s.Command(args...)
 		cmd.Stderr = &complaint
 		if s.floor.within(func() { out, err = cmd.Output() }); err != nil {
-			s.t.Logf("%s jobwatch %s: %s", time.Now().Format(time.TimeOnly), args[0], &complaint)
-			return fmt.Errorf("jobwatch %s: %w", args[0], err)
+			return fmt.Errorf("jobwatch %s: %w: %s", args[0], err, &complaint)
 		}
 		output = string(out)
 		return nil

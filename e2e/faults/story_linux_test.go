@@ -61,7 +61,7 @@ type fault struct {
 
 func (f fault) play(t *testing.T, random *rand.Rand) {
 	s := &story{site: newSite(t, []string{"steady", "hot", "hung", "waiting", "oom", "late", "logged", "sent", "sent-too"}), random: random, owed: post{}}
-	s.settings += "detectors: {training_stalled: {min_silence: 6s}, training_crashed: {wait: 2s}, gpu_throttling: {sustain: 3s}}\n"
+	s.settings += "detectors:\n  training_stalled: {min_silence: 6s}\n  training_crashed: {wait: 2s}\n  gpu_throttling: {sustain: 3s}\n"
 	s.addMachines(f.machines)
 	s.addNode(alpha, "n01", true)
 	s.addNode(alpha, "n02", false)
@@ -74,13 +74,14 @@ func (f fault) play(t *testing.T, random *rand.Rand) {
 	pause(random, 2*time.Second)
 	repair := f.strike(s)
 	since := time.Now()
-	t.Log(since.Format(time.TimeOnly), "struck")
+	t.Log("the fault struck at", since.Format(time.TimeOnly))
 	s.slack.Chaos(nil)
 	s.breakJobs()
 	if f.outage > 0 {
 		time.Sleep(f.outage)
+		since = time.Now()
 		repair()
-		since, repair = time.Now(), func() {}
+		repair = func() {}
 	}
 	s.send(slices.Concat(crash(alpha, "sent"), crash(beta, "sent-too"))...)
 	s.owed.owe(first, "waiting", "oom", "late", "logged", "sent", "sent-too")
@@ -182,8 +183,8 @@ func (s *story) wantOneWorkerEach() {
 	s.onlyOne(followed)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Two pollers at once would take turns. The fault and its repair may each move the role.
-	if len(s.pollers) > 4 {
+	// Two pollers at once would take turns. The role moves only a few times: with the fault, and on a starved machine.
+	if len(s.pollers) > 6 {
 		s.t.Errorf("the scheduler was polled in turn by %v", s.pollers)
 	}
 }

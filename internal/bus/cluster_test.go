@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
 )
 
@@ -73,6 +75,7 @@ func TestAHolderThatIsCutOffStopsBeforeItsStandbyStarts(t *testing.T) {
 	taken := <-ofStandby
 	wantError(t, old.Check(), ErrLeaseLost)
 	link.Flow.Unlock()
+	wantError(t, holder.format.Put(old.Guard(patient(t)), "late", 1), ErrLeaseLost)
 
 	// Even a holder whose clock stood still is stopped, by the revision.
 	asleep := &Lease{bus: holder, name: "engine", revision: 1}
@@ -82,6 +85,24 @@ func TestAHolderThatIsCutOffStopsBeforeItsStandbyStarts(t *testing.T) {
 	stopStandby()
 	<-ofHolder
 	wantError(t, taken.Check(), ErrLeaseLost)
+}
+
+func TestAReplicatedBucketIsReadPastALastEntryThatHasExpired(t *testing.T) {
+	t.Parallel()
+	b, _ := open(t, external(bustest.Start(t).URLs...))
+	ctx, cancel := context.WithCancel(patient(t))
+	defer cancel()
+	kv := must(OpenKV[int](ctx, b, Bucket{Name: "expiring"}))
+	check(t, kv.Put(ctx, "a", 1))
+	must(kv.kv.Create(ctx, keyPrefix+"b", []byte("2"), jetstream.KeyTTL(time.Second)))
+	bustest.Await(t, "the entry to expire", func() bool { return len(must(kv.List(ctx))) == 1 })
+	var seen []int
+	wantError(t, kv.Watch(ctx, func(entry Entry[int]) {
+		if seen = append(seen, entry.Value); entry.Key == "c" {
+			cancel()
+		}
+	}, func() { check(t, kv.Put(ctx, "c", 3)) }), context.Canceled)
+	want(t, []int{seen[0], seen[len(seen)-1]}, 1, 3)
 }
 
 func TestSharedWorkSpreadsAndIsNeverDoneTwice(t *testing.T) {

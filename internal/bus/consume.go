@@ -29,9 +29,7 @@ func (c *Cluster) Consume(ctx context.Context, name string, start func() Handler
 			}
 			commit, err := handle(ctx, batch)
 			if err == nil && commit {
-				if err = lease.Check(); err == nil {
-					err = saved.Put(ctx, key, reader.Positions())
-				}
+				err = saved.Put(lease.Guard(ctx), key, reader.Positions())
 			}
 			if err != nil {
 				return err

@@ -70,6 +70,20 @@ func TestObjectsOfSeveralChunksComeBackWhole(t *testing.T) {
 	wantError(t, errOf(objects.Get(ctx, "a b")), ErrNotFound)
 }
 
+func TestAnObjectThatHasLostItsChunksIsDamaged(t *testing.T) {
+	t.Parallel()
+	b, _ := open(t, Options{})
+	ctx := patient(t)
+	objects := must(b.Objects(ctx, "snapshots", 0))
+	check(t, errors.Join(objects.Put(ctx, "latest", strings.NewReader("old")), objects.Put(ctx, "latest", strings.NewReader("new"))))
+	// A name and one chunk are left, and NATS's own client reads them.
+	if n := must(objects.stream.Info(ctx)).State.Msgs; n != 2 || must(objects.store.GetString(ctx, "latest")) != "new" {
+		t.Errorf("the store holds %d messages", n)
+	}
+	objects.purge(ctx, must(objects.info(ctx, "latest")))
+	wantError(t, errOf(objects.Get(ctx, "latest")), ErrDamaged)
+}
+
 func TestDataOfAnotherFormatIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	b, _ := open(t, Options{Dir: dir})

@@ -37,6 +37,21 @@ func (l *Lease) Check() error {
 	return nil
 }
 
+type guardKey struct{}
+
+// Guard returns a context under which each request to NATS, and each retry, begins with Check.
+// Cancellation alone comes too late for a process that wakes in the middle of its work.
+func (l *Lease) Guard(ctx context.Context) context.Context {
+	return context.WithValue(ctx, guardKey{}, l)
+}
+
+func checkGuard(ctx context.Context) error {
+	if lease, guarded := ctx.Value(guardKey{}).(*Lease); guarded {
+		return lease.Check()
+	}
+	return nil
+}
+
 // Renew proves, against the bucket's revision, that no other process has taken the lease.
 func (l *Lease) Renew(ctx context.Context) error {
 	if err := l.Check(); err != nil || !l.bus.external() {

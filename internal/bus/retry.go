@@ -30,6 +30,9 @@ func (b *Bus) retryRead(ctx context.Context, attempt func(context.Context) error
 func retryFrom(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
 	pauses := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 2 * time.Second}
 	for ; ; timeout = min(timeout*3/2, requestTimeout) {
+		if err := checkGuard(ctx); err != nil {
+			return err
+		}
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		err := attempt(bounded)
 		cancel()

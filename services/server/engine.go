@@ -31,6 +31,7 @@ type runner struct {
 }
 
 func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) error {
+	ctx = lease.Guard(ctx)
 	r := &runner{
 		service: s, cluster: c, lease: lease, log: s.Log.With(zap.String("cluster", c.Name())), config: s.config.Load(),
 		snapshots: chore{period: s.options.pace.snapshot, due: time.Now().Add(s.options.pace.snapshot)},

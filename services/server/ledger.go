@@ -115,11 +115,8 @@ func flush[T any](l *ledger, what string, changed map[string]T, put func(T) erro
 	return nil
 }
 
-// write makes one write while the lease holds. A value that can never be stored must not stop the engine.
+// write makes one write. A value that can never be stored must not stop the engine.
 func (l *ledger) write(what, key string, put func() error) error {
-	if err := l.lease.Check(); err != nil {
-		return err
-	}
 	err := put()
 	if errors.Is(err, bus.ErrUnstorable) || errors.Is(err, bus.ErrNotFound) || errors.Is(err, bus.ErrDamaged) {
 		l.log.Error("cannot store this "+what, zap.String("id", key), zap.Error(err))

@@ -102,10 +102,7 @@ type publishFunc = func(context.Context, []event.Event) error
 // whileHeld keeps a process that has lost its lease from publishing what it read before.
 func whileHeld(lease *bus.Lease, publish publishFunc) publishFunc {
 	return func(ctx context.Context, events []event.Event) error {
-		if err := lease.Check(); err != nil {
-			return err
-		}
-		return publish(ctx, events)
+		return publish(lease.Guard(ctx), events)
 	}
 }
 
