@@ -7,6 +7,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -30,6 +33,8 @@ const (
 	leasesBucket, membersBucket = "leases", "members"
 	// relaxedKey marks a stream that an embedded server need not sync, wherever it is restored.
 	relaxedKey = "jobwatch_relaxed"
+	// configKey holds a digest of the configuration that jobwatch last gave a stream.
+	configKey = "jobwatch_config"
 )
 
 // Options say where the bus keeps its data.
@@ -261,14 +266,25 @@ func (b *Bus) Close() {
 // each write, which only the embedded server does: replicas are what keeps an external stream safe.
 func (b *Bus) ensureStream(ctx context.Context, config jetstream.StreamConfig, relaxed bool) error {
 	config.Replicas, config.AllowDirect = b.replicas, true
+	config.Metadata = map[string]string{}
 	if relaxed {
-		config.Metadata = map[string]string{relaxedKey: "yes"}
+		config.Metadata[relaxedKey] = "yes"
 		if !b.external() {
 			config.PersistMode = jetstream.AsyncPersistMode
 		}
 	}
+	wanted, _ := json.Marshal(config) // It is plain data.
+	config.Metadata[configKey] = fmt.Sprintf("%x", sha256.Sum256(wanted))
 	err := retry(ctx, func(ctx context.Context) error {
-		_, err := b.js.CreateOrUpdateStream(ctx, config)
+		// An update costs every replica a sync, and holds up the others, even when it changes nothing.
+		stream, err := b.js.Stream(ctx, config.Name)
+		if err == nil {
+			if has := stream.CachedInfo().Config; has.Metadata[configKey] != config.Metadata[configKey] || has.Replicas != config.Replicas {
+				_, err = b.js.UpdateStream(ctx, config)
+			}
+		} else if errors.Is(err, jetstream.ErrStreamNotFound) {
+			_, err = b.js.CreateOrUpdateStream(ctx, config)
+		}
 		return err
 	})
 	if err != nil {
