@@ -61,7 +61,7 @@ e2e: build
 generate:
 	buf generate
 
-# Every fault with SEEDS seeds and long outages. It needs root, and takes about 8 minutes a seed.
+# Every fault with SEEDS seeds and long outages. It needs root, and takes over 10 minutes a seed.
 SEEDS ?= 5
 .PHONY: soak
 soak:

@@ -20,7 +20,7 @@ func faults() map[string]fault {
 		"KilledNATS":        {machines: 3, strike: killNATS, repeats: 1},
 		"CutNetwork":        {machines: 3, strike: cutHolder, repeats: 1},
 		"EverythingKilled":  {machines: 3, strike: killEverything, outage: scaled(8*time.Second, time.Minute)},
-		"FullDisk":          {machines: 1, prepare: smallDisk, strike: fillDisk, outage: scaled(15*time.Second, 2*time.Minute), repeats: 1},
+		"FullDisk":          {machines: 1, strike: fillDisk, outage: scaled(15*time.Second, 2*time.Minute), repeats: 1},
 		"AgentsReturn":      {machines: 1, prepare: moreNodes, strike: leaveAgents, outage: scaled(50*time.Second, 10*time.Minute)},
 		"AgentsCutOff":      {machines: 1, prepare: patientWithNodes, strike: cutAgents, outage: scaled(25*time.Second, 10*time.Minute)},
 		"WrongClock":        {machines: 1, prepare: wrongClock, strike: harmless},
@@ -29,7 +29,7 @@ func faults() map[string]fault {
 	}
 	if *soak > 0 {
 		all["UndisturbedCluster"] = fault{machines: 3, strike: harmless}
-		all["FullNATSDisk"] = fault{machines: 3, prepare: smallDisk, strike: fillDisk, repeats: 1}
+		all["FullNATSDisk"] = fault{machines: 3, strike: fillDisk, repeats: 1}
 		all["FrozenNATS"] = fault{machines: 3, strike: freezeNATS, repeats: 1}
 		all["CutFromPeers"] = fault{machines: 3, strike: cutFromPeers, repeats: 1}
 	}
@@ -105,16 +105,10 @@ func killEverything(s *story) func() {
 	}
 }
 
-func smallDisk(s *story) {
-	dir := s.machines[0].dataDir
-	check(s.t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=32m"))
-	s.t.Cleanup(func() { check(s.t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-}
-
 // fillDisk is repaired by making room, with no restart.
 func fillDisk(s *story) func() {
 	filler := filepath.Join(s.machines[0].dataDir, "filler")
-	if os.WriteFile(filler, make([]byte, 33<<20), 0o600) == nil {
+	if os.WriteFile(filler, make([]byte, diskBytes+1), 0o600) == nil {
 		s.t.Fatal("the disk did not fill")
 	}
 	return func() { check(s.t, os.Remove(filler)) }
@@ -165,7 +159,7 @@ func moveToCluster(s *story) func() {
 	old.server.Stop(syscall.SIGKILL)
 	return func() {
 		token := s.TokenFile
-		old.dataDir = filepath.Join(s.Dir, "new")
+		old.dataDir = s.newDisk("new")
 		s.addMachines(2)
 		s.TokenFile = token
 		for _, m := range s.machines {

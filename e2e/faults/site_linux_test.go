@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
@@ -67,8 +68,7 @@ alerts: {wait: 1s}
 func (s *site) addMachines(n int) {
 	for range n {
 		m := &machine{host: s.network.newHost(s.t)}
-		m.dataDir = filepath.Join(s.Dir, m.address)
-		check(s.t, os.Mkdir(m.dataDir, 0o700))
+		m.dataDir = s.newDisk(m.address)
 		m.scheduler = m.serve(s.t, func(w http.ResponseWriter, _ *http.Request) { s.answerPoll(w, m) })
 		for _, standIn := range []string{s.slack.URL, s.mail.URL} {
 			u, err := url.Parse(standIn)
@@ -79,6 +79,17 @@ func (s *site) addMachines(n int) {
 	}
 	s.URL, s.TokenFile = s.list(func(m *machine) string { return m.url() }), filepath.Join(s.machines[0].dataDir, "admin.token")
 }
+
+// newDisk is a small one in memory, so that a dozen machines do not queue for the syncs of one real disk.
+func (s *site) newDisk(name string) string {
+	dir := filepath.Join(s.Dir, name)
+	check(s.t, os.Mkdir(dir, 0o700))
+	check(s.t, syscall.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprint("size=", diskBytes)))
+	s.t.Cleanup(func() { check(s.t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir
+}
+
+const diskBytes = 64 << 20
 
 func (s *site) list(each func(*machine) string) string {
 	var items []string
