@@ -200,6 +200,8 @@ func (k *KV[T]) readOn(ctx context.Context, c *cursor, each func(Entry[T])) erro
 	}
 }
 
+const pollEvery = 250 * time.Millisecond
+
 // poll is Watch for a replicated bucket. A consumer lives on one server, and is slow to notice its loss.
 func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
 	c := k.cursor()
@@ -207,7 +209,7 @@ func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) 
 	if err == nil && caughtUp != nil {
 		caughtUp()
 	}
-	for err == nil && sleep(ctx, readEvery) {
+	for err == nil && sleep(ctx, pollEvery) {
 		err = k.readOn(ctx, c, each)
 	}
 	return cmp.Or(ctx.Err(), err)
