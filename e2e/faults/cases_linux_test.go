@@ -157,15 +157,13 @@ func moveToCluster(s *story) func() {
 	old, backup := s.machines[0], filepath.Join(s.Dir, "backup")
 	old.within(func() { s.Run(s.t, append([]string{"backup", backup}, s.configure(old)...)...) })
 	old.server.Stop(syscall.SIGKILL)
-	return func() {
-		token := s.TokenFile
-		old.dataDir = s.newDisk("new")
-		s.addMachines(2)
-		s.TokenFile = token
-		for _, m := range s.machines {
-			s.startNATS(m)
-		}
-		old.within(func() { s.Run(s.t, append([]string{"restore", backup}, s.configure(old)...)...) })
-		s.start()
+	token := s.TokenFile
+	old.dataDir = s.newDisk("new")
+	s.addMachines(2)
+	s.TokenFile = token
+	for _, m := range s.machines {
+		s.startNATS(m)
 	}
+	old.within(func() { s.Run(s.t, append([]string{"restore", backup}, s.configure(old)...)...) })
+	return s.start
 }
