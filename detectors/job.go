@@ -70,6 +70,7 @@ func (j *Job) Observe(s *Settings, e *event.Event, report Report) bool {
 // waiting in case another stream had more to say; their times stay the job's own.
 func (j *Job) Tick(s *Settings, t event.Tick, report Report) {
 	p := j.pass(s, instantOf(t.Now), report)
+	j.Run.Unpolled = t.SchedulerDown
 	j.tickCrash(p)
 	if j.Run.Ended {
 		return
@@ -105,7 +106,8 @@ func (j *Job) observeStep(p *pass, e *event.Event, at instant) bool {
 		return false
 	}
 	from.hear(p, r, at)
-	unbroken := from.voice(r).Watch.see(at, p.hiccup())
+	watch := &from.voice(r).Watch
+	unbroken := watch.see(at, p.hiccup()) && !watch.brokeBetween(from.Pace.Last.At, at)
 	if e.PlannedSteps > 0 {
 		from.Pace.Planned = e.PlannedSteps
 	}

@@ -40,6 +40,10 @@ type activity struct {
 	SpinSince                instant
 	// Saved is when one of the job's nodes last wrote far more than it usually does, as for a checkpoint.
 	Saved instant
+	// Saving is when the writes that went on until Saved began.
+	Saving instant
+	// Rested is when a GPU that had been in use was last idle.
+	Rested instant
 	// SpinPower and SpinUsual are the present and the working power of the GPU that spun last.
 	SpinPower, SpinUsual float64
 	WasUsed              bool
@@ -97,6 +101,10 @@ func (j *Job) observeGPU(p *pass, e *event.Event, at instant) {
 		// A GPU that waits in a collective is fully used, so partial use is work, if lighter than training.
 		if a.Busy = max(a.Busy, at); g.Use == useWorking || utilization >= lightUtilization && utilization < spinUtilization {
 			a.Worked = max(a.Worked, at)
+		}
+	case useIdle:
+		if g.Samples >= workSamples {
+			a.Rested = max(a.Rested, at)
 		}
 	case useSpinning:
 		if !a.spinning(at) {
@@ -181,6 +189,9 @@ func (a *activity) observeWrites(e *event.Event, at instant) {
 	case mount.Calm == 0 || at.since(mount.Calm) > longestBurst:
 		mount.Usual, mount.Calm = rate, at
 	case rate >= max(leastTraffic, 4*mount.Usual):
+		if began := at.add(-span); began.since(a.Saved) > agreedSilence || a.Saved == 0 {
+			a.Saving = began
+		}
 		a.Saved = max(a.Saved, at)
 	default:
 		mount.Usual, mount.Calm = mount.Usual+(rate-mount.Usual)*min(1, span.Minutes()/5), at

@@ -17,6 +17,17 @@ type lifecycle struct {
 	Woken   instant
 	Ended   bool
 	EndedAt instant
+	// Unpolled is set while the scheduler cannot be reached.
+	Unpolled bool
+}
+
+// unpolledWait is how long a job that looks ended or suspended waits for the scheduler to come back and say.
+const unpolledWait = 30 * time.Minute
+
+// perhapsStopped reports whether the job's GPUs are idle as after an end or a suspension, of which no word can come.
+func (j *Job) perhapsStopped() bool {
+	a := &j.GPUs
+	return j.Run.Unpolled && a.Rested > max(a.Busy, a.Spun)
 }
 
 func (l *lifecycle) over(at instant) bool { return l.Ended && (at == 0 || at > l.EndedAt) }

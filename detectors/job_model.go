@@ -80,7 +80,7 @@ func (m *model) observeLoss(p *pass, rec *record, loss float64) {
 	taken, again := m.Losses.take(rec)
 	m.NonFinite.observe(p, rec, loss, taken)
 	if again {
-		m.Spike, m.Divergence = spike{Alarm: m.Spike.Alarm}, divergence{Alarm: m.Divergence.Alarm}
+		m.Spike, m.Divergence = spike{Alarm: m.Spike.Alarm, Earlier: m.Spike.Swing}, m.Divergence.resumed()
 	}
 	if !taken || !finite(loss) {
 		return

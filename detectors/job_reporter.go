@@ -181,6 +181,8 @@ func (r *reporter) poll(e *event.Event, voice *rankState, at instant) bool {
 type watch struct {
 	// The witness has been heard without an outage from Since until Seen.
 	Since, Seen instant
+	// Returned is when its periodic reports last came back from an outage.
+	Returned instant
 	// Beat is its last periodic report, and Every their usual interval.
 	Beat  instant
 	Every time.Duration
@@ -194,9 +196,16 @@ func (w *watch) see(at instant, hiccup time.Duration) bool {
 	const unknownInterval = 12 * time.Second
 	unbroken := w.Seen != 0 && at.since(w.Seen) <= max(hiccup, 3*cmp.Or(w.Every, unknownInterval))
 	if w.Seen = at; !unbroken {
-		w.Since = at
+		if w.Since = at; w.Beat != 0 {
+			w.Returned = at
+		}
 	}
 	return unbroken || w.Beat == 0
+}
+
+// brokeBetween reports whether the witness came back from an outage between two times.
+func (w *watch) brokeBetween(from, to instant) bool {
+	return w.Returned > from && w.Returned <= to
 }
 
 func (w *watch) beat(at instant, hiccup time.Duration) {

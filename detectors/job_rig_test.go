@@ -26,6 +26,8 @@ type story struct {
 	lasts float64
 	// up is when the service came up again, after it went down at down.
 	down, up float64
+	// schedulerDown is set if no poll of the scheduler succeeds.
+	schedulerDown bool
 }
 
 func storyTime(second float64) time.Time {
@@ -123,7 +125,8 @@ type told struct {
 	settings *Settings
 	reports  []event.Finding
 	// restores says at which events the state is saved and restored, if at all.
-	restores *rand.Rand
+	restores      *rand.Rand
+	schedulerDown bool
 }
 
 func (r *told) report(f event.Finding) { r.reports = append(r.reports, f) }
@@ -144,12 +147,13 @@ func (r *told) observe(t *testing.T, e event.Event, arrived float64, chance int)
 }
 
 func (r *told) tick(now, up float64) {
-	r.job.Tick(r.settings, event.Tick{Now: storyTime(now), Since: storyTime(up)}, r.report)
+	r.job.Tick(r.settings, event.Tick{Now: storyTime(now), Since: storyTime(up), SchedulerDown: r.schedulerDown}, r.report)
 }
 
 // live delivers each event when it happens.
 func (r *told) live(t *testing.T, s *story) *told {
 	next := 2.5
+	r.schedulerDown = s.schedulerDown
 	tickUntil := func(now float64) {
 		for ; next <= now; next += 5 {
 			if next >= s.up {

@@ -63,6 +63,9 @@ func (j *Job) judgeSilence(p *pass, r *reporter, listening instant) bool {
 			phase = fmt.Sprintf("It was in %s, whose limit is %s.", phaseWords[ph], inWords(p.phaseLimit(ph)))
 		}
 	}
+	if r == &j.SDK && j.perhapsStopped() {
+		limit = max(limit, unpolledWait)
+	}
 	if quiet < limit {
 		return false
 	}

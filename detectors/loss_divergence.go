@@ -17,6 +17,8 @@ type divergence struct {
 	// Start and Best are the first and the lowest smoothed loss.
 	Start, Best float64
 	BestStep    int64
+	// Guessed is set while Best rests on so few losses that it is nearly as noisy as one.
+	Guessed bool
 	// Scale is the level of the first whole window, which a few huge first losses do not move.
 	Scale float64
 	// Swing is the largest rise, as a share of Best, that the loss has come back from by itself.
@@ -35,14 +37,20 @@ const (
 	divergeRecords = 25
 	swingRecords   = 45
 	farRecords     = 20
+	guessRecords   = 16
 )
+
+// resumed keeps what a step back to a checkpoint does not change: how far the loss has fallen, and how it swings.
+func (d *divergence) resumed() divergence {
+	return divergence{Alarm: d.Alarm, Start: d.Start, Swing: d.Swing}
+}
 
 func (d *divergence) observe(p *pass, now moment, loss float64) {
 	d.Losses.push(loss, longestTrail)
 	if d.Moments = append(d.Moments, now); len(d.Moments) > smoothRecords/2+1 {
 		d.Moments = d.Moments[:copy(d.Moments, d.Moments[1:])]
 	}
-	if d.Records++; refresh(d.Records) && d.Over == 0 && !d.Alarm.open() {
+	if d.Records++; refresh(d.Records) && (d.Over == 0 || d.Records <= smoothRecords) && !d.Alarm.open() {
 		d.Noise = d.Losses.noise()
 	}
 	if d.Records < 2 {
@@ -50,15 +58,19 @@ func (d *divergence) observe(p *pass, now moment, loss float64) {
 	}
 	level := d.Losses.last(smoothRecords).median()
 	if d.Records == 2 {
-		d.Start, d.Best, d.BestStep = level, level, now.Step
+		d.Start, d.Best, d.BestStep, d.Guessed = max(d.Start, level), level, now.Step, true
 	}
 	if d.Records <= smoothRecords {
 		d.Scale = min(level, d.Start)
 	}
 	margin := max(2*d.Noise, max(p.Job.LossDivergence.Growth, 1.25*d.Swing)*d.Best, lossFloor*d.Scale)
+	if d.Guessed {
+		margin = max(margin, 4*d.Noise)
+	}
 	rise := level - d.Best
-	if rise < 0 {
-		d.Best, d.BestStep = level, now.Step
+	// A whole window that agrees with a guess replaces it.
+	if rise < 0 || d.Guessed && d.Records >= smoothRecords && rise <= margin {
+		d.Best, d.BestStep, d.Guessed = level, now.Step, d.Records < guessRecords
 	}
 	if d.Alarm.open() {
 		d.Over, d.Far, d.Peak = 0, 0, 0

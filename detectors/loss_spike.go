@@ -14,6 +14,8 @@ type spike struct {
 	Normal       trail
 	Learnt       int
 	Noise, Swing float64
+	// Earlier is the swing from before the step number went back, which stands in until Normal is full.
+	Earlier float64
 	// Start is the level of the first losses, which gives a scale to one that has fallen to almost nothing.
 	Start float64
 
@@ -29,6 +31,7 @@ type spike struct {
 const (
 	spikeWindow  = 10
 	spikeRecords = 8
+	spikeMemory  = 64
 	// lossFloor is the share of its starting level under which no change in a loss matters.
 	lossFloor = 0.02
 )
@@ -36,7 +39,7 @@ const (
 // limit returns the recent level, and how far over it a loss may go.
 func (s *spike) limit(p *pass) (level, margin float64) {
 	level = s.Normal.last(spikeWindow + 1).median()
-	return level, max(6*s.Noise, p.Job.LossSpike.Growth*level, min(2*s.Swing, level), lossFloor*s.Start)
+	return level, max(6*s.Noise, p.Job.LossSpike.Growth*level, min(2*max(s.Swing, s.Earlier), level), lossFloor*s.Start)
 }
 
 func (s *spike) observe(p *pass, now moment, loss float64) {
@@ -61,7 +64,7 @@ func (s *spike) observe(p *pass, now moment, loss float64) {
 		return
 	case count >= spikeRecords && s.gradual(level):
 		for _, v := range s.Climb {
-			s.Normal.push(v, 64)
+			s.Normal.push(v, spikeMemory)
 		}
 		s.High, s.From, s.Peak = marks{}, moment{}, 0
 	case count >= spikeRecords:
@@ -74,7 +77,9 @@ func (s *spike) observe(p *pass, now moment, loss float64) {
 	if high {
 		return
 	}
-	s.Normal.push(loss, 64)
+	if s.Normal.push(loss, spikeMemory); len(s.Normal) == spikeMemory {
+		s.Earlier = 0
+	}
 	if s.Learnt++; refresh(s.Learnt) {
 		s.Noise, s.Swing = s.Normal.noise(), s.Normal.spread(s.Normal.median())
 	}

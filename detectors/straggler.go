@@ -154,7 +154,8 @@ func (s *slot) lags(growth float64) []lag {
 		l := lag{standing: o, excess: (o.Ratio - typical) * o.Usual, share: o.Ratio/typical - 1}
 		holdsUp := o.Ratio*o.Usual > max(g.Slowest, g.Own.Top*2/3) && l.excess > min(s.Seconds/50, o.Usual)
 		// When every loader starves, the rank with the least to compute grows most, and holds up nobody.
-		holdsUp = holdsUp && (!o.Starved || typical <= 1+growth || o.Wait > (1+growth)*g.Wait.Second+g.Own.Top-o.Own)
+		outlasts := typical <= 1+growth && o.Own+o.Wait > (1+growth)*g.Own.Top || o.Wait > (1+growth)*g.Wait.Second+g.Own.Top-o.Own
+		holdsUp = holdsUp && (!o.Starved || outlasts)
 		if l.enough = holdsUp && l.share > max(growth, 3*o.Noise); l.share > growth/2 && len(g.Sample) > 1 {
 			lags = append(lags, l)
 		}

@@ -82,6 +82,10 @@ const (
 
 func (e *jobError) traits() errorTraits { return errorClasses[e.Class] }
 
+func (e *jobError) catchable() bool {
+	return e.Class == event.ClassException || e.Class == event.ClassCUDAOOM
+}
+
 func (e *jobError) lastSign() instant { return max(e.When.At, e.Flushed) }
 
 // explains reports whether e is a better account of the crash than the error that came in before it.
@@ -210,12 +214,24 @@ func (j *Job) crashWait(p *pass) time.Duration {
 		return least
 	case j.probablyCaught():
 		return max(least, quietPhaseWait)
+	case err.Class == event.ClassSignal && j.Run.Unpolled:
+		// Only the scheduler can tell a cancel from a kill.
+		return max(least, unpolledWait)
 	}
 	wait := max(least, 2*lead.Pace.Typical)
 	// A process that has died neither works its GPUs nor saves. Where the next step is slow to tell, they put the verdict off.
-	catchable := err.Class == event.ClassException || err.Class == event.ClassCUDAOOM
-	if active := max(j.GPUs.Worked, j.GPUs.Saved); catchable && (wait > least || err.Lived) && active > err.When.At.add(inFlight) {
+	if !err.catchable() {
+		return wait
+	}
+	a := &j.GPUs
+	held := max(a.Busy, a.Spun) > err.When.At.add(inFlight) && a.Rested < err.When.At
+	if active := max(a.Worked, a.Saved); (wait > least || err.Lived || held && lead.Pace.Typical == 0) && active > err.When.At.add(inFlight) {
 		wait += min(max(active.since(err.lastSign()), 0)+activeSlack, activeWait)
+	}
+	// A process that still holds all its GPUs may be in one of its longer steps, such as one with an evaluation.
+	if held {
+		gap, _ := j.normalGap(p, lead)
+		wait = max(wait, min(gap+gap/4, activeWait))
 	}
 	return wait
 }
@@ -286,7 +302,9 @@ func (j *Job) beatAfterError(p *pass, from *reporter, r *rankState, at instant) 
 	} else {
 		err.Lived = err.Lived || from.Polls.Grew > after
 	}
-	if j.phase() == phaseDone && j.probablyCaught() {
+	// A rank that comes back from a phase to its training has survived.
+	returned := from == &j.SDK && err.catchable() && err.Ranked && r.Number == err.Rank && r.Phase == phaseTrain && r.PhaseAt > err.When.At.add(inFlight)
+	if returned || j.phase() == phaseDone && j.probablyCaught() {
 		c.Error = nil
 	} else if from == j.stepper() && (from.OneVoice || r.Last.Stepped) || !j.stepper().stepped() {
 		// Only a stream that would have carried the next step can say that none came.

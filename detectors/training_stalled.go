@@ -25,6 +25,9 @@ const (
 	spinSilence   = 3 * time.Minute
 )
 
+// hiddenSave is how long another job's writes can put off a stall.
+const hiddenSave = 2 * time.Minute
+
 // witness has watched the job from Since until At.
 type witness struct {
 	By        witnessKind
@@ -85,6 +88,9 @@ func (j *Job) overdue(p *pass, w witness) (silence, bool) {
 	if s.Phase.long() {
 		s.Onset, s.Limit = max(s.Onset, j.phaseChanged()), max(s.Limit, p.phaseLimit(s.Phase))
 	}
+	if j.perhapsStopped() && j.SDK.Seen < w.At.add(-agreedSilence/2) {
+		s.Limit = max(s.Limit, unpolledWait)
+	}
 	return s, credible && w.At >= s.due()
 }
 
@@ -134,9 +140,14 @@ func (j *Job) silenceAfterSteps(p *pass, w witness, s *silence) bool {
 		s.Phase = phaseFinishing
 	case !known:
 		s.Phase = phaseStartup
-	case p.minSilence() == 0 && j.GPUs.Saved > s.From:
-		// A burst of writes is a checkpoint that was not announced.
-		s.From = min(j.GPUs.Saved, s.From.add(p.phaseLimit(phaseCheckpoint)))
+	case p.minSilence() == 0 && j.GPUs.Saved > s.From && (!j.GPUs.spinning(w.At) || j.GPUs.Rested > last):
+		// A burst of writes is a checkpoint that was not announced, unless every rank waits in a collective.
+		patience := p.phaseLimit(phaseCheckpoint)
+		if j.GPUs.Saving < last.add(-time.Minute) {
+			// The job stepped through its start, so it is a neighbour's, which may yet hide a short one of the job's own.
+			patience = min(patience, hiddenSave)
+		}
+		s.From = min(j.GPUs.Saved, s.From.add(patience))
 	}
 
 	switch by {

@@ -205,3 +205,27 @@ func TestASnapshotOfAnotherFormatIsRefused(t *testing.T) {
 		t.Error("got no error")
 	}
 }
+
+func TestANeighboursTrafficHidesNoHang(t *testing.T) {
+	traffic := every(10, 0, forever, func(second int, add func(event.Event)) {
+		add(event.Event{Type: event.TypeDevice, Source: "network", Node: "n01", Device: "mlx5_0/1", Values: event.Values{{Signal: event.NetTransmitBytes, Number: 5e9 * float64(second)}}})
+	})
+	o := play(scene(900, state(0, "1", event.StateRunning, "0"), state(0, "2", event.StateRunning, "1"),
+		spinsFrom(600, healthyGPU("0", forever)), healthyGPU("1", forever), traffic))
+	if got, want := o.mails(), []string{"u1 opened training_stalled"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAJobThatStopsUnheardIsNoStall(t *testing.T) {
+	down := every(10, 590, forever, func(_ int, add func(event.Event)) {
+		add(event.Event{Type: event.TypeHealth, Source: event.SourceScheduler, Status: event.StatusFailed, Text: "squeue: timed out"})
+	})
+	idle := every(10, 600, forever, func(_ int, add func(event.Event)) {
+		add(event.Event{Type: event.TypeDevice, Source: "gpu", Node: "n01", Device: "0", Values: event.Values{{Signal: event.GPUUtilization}}})
+	})
+	o := play(scene(1200, state(0, "1", event.StateRunning, "0"), logSteps("1", 1, 0, 600), logPolls("1", forever, growsUntil(600)), healthyGPU("0", 600), idle, down))
+	if got := o.mails(); slices.Contains(got, "u1 opened training_stalled") {
+		t.Errorf("got %q", got)
+	}
+}

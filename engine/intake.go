@@ -44,6 +44,9 @@ func (e *Engine) takeDevice(ev *event.Event) {
 		return
 	}
 	e.holders = e.Timeline.Holders(e.holders[:0], ev.Node, gpu, ev.Time, ev.Time)
+	if family == event.FamilyNetwork && len(e.holders) > 1 {
+		return // a neighbour's traffic would make a hung job look busy
+	}
 	for _, run := range e.holders {
 		job := e.job(run)
 		if gpu != "" {

@@ -87,9 +87,13 @@ func (e *Engine) sweep() {
 			node.Detectors.Tick(settings, e.Clock.Tick, report)
 		}
 	}
+	tick := e.Clock.Tick
+	tick.SchedulerDown = slices.ContainsFunc(e.Sources, func(s Source) bool {
+		return s.Name == event.SourceScheduler && s.Status == event.StatusFailed
+	})
 	for _, job := range e.Jobs {
 		if job.Over.IsZero() {
-			job.Detectors.Tick(settings, e.Clock.Tick, e.reporter(job))
+			job.Detectors.Tick(settings, tick, e.reporter(job))
 		} else if e.Clock.Now.Sub(job.Arrived) >= backlogPause {
 			// A backlog may come after the word that its job has ended.
 			job.Detectors.End(settings, e.reporter(job))

@@ -140,4 +140,6 @@ type Tick struct {
 	Now time.Time
 	// Since is when the service last came up. Silence before it was the service's own.
 	Since time.Time
+	// SchedulerDown is set while polls of the scheduler fail, so that a job may end or be suspended unheard.
+	SchedulerDown bool
 }
