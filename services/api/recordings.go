@@ -8,7 +8,6 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 	"github.com/jobwatch-hpc/jobwatch/services/recorder"
@@ -29,17 +28,6 @@ func (s *Session) Recording(ctx context.Context, id string, anonymous bool) ([]b
 	return s.record(ctx, anonymous, func(ctx context.Context, r *recorder.Recorder) ([]byte, error) {
 		return r.Incident(ctx, incident.ID, s.viewer())
 	})
-}
-
-// Evidence hands over the events of Recording, in the order stored. The slice is reused between calls.
-func (s *Session) Evidence(ctx context.Context, id string, each func([]event.Event) error) error {
-	incident, err := s.Incident(id)
-	if err == nil {
-		_, err = s.record(ctx, false, func(ctx context.Context, r *recorder.Recorder) ([]byte, error) {
-			return nil, r.Events(ctx, incident.ID, s.viewer(), each)
-		})
-	}
-	return err
 }
 
 // recordRange returns what the buffer holds of a job or, for an operator, of the whole cluster.
