@@ -17,7 +17,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	soak      = flag.Int("soak", 0, "run this many seeds, with long faults, and hold detection to its real limit")
-	together  = flag.Int("together", 16, "how many cases run at once")
+	together  = flag.Int("together", 8, "how many cases run at once")
 )
 
 // natsVariable names the nats-server that TestMain has built.

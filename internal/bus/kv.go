@@ -108,6 +108,23 @@ func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
 	return decodeEntry[T](raw)
 }
 
+// GetSettled is Get for a value that may have been written a moment ago. In a NATS cluster, it asks
+// a few more times while the answer is not the one expected, since a replica may be behind.
+func (k *KV[T]) GetSettled(ctx context.Context, key string, expected func(T) bool) (Entry[T], error) {
+	for tries := 1; ; tries++ {
+		entry, err := k.Get(ctx, key)
+		settled := err == nil && expected(entry.Value) || err != nil && !errors.Is(err, ErrNotFound)
+		if settled || tries >= 2*k.bus.replicas-1 {
+			return entry, err
+		}
+		select {
+		case <-ctx.Done():
+			return entry, ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
 // Put sets the key's value.
 func (k *KV[T]) Put(ctx context.Context, key string, value T) error {
 	_, err := k.write(ctx, key, value, k.kv.Put)

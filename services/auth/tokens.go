@@ -94,7 +94,22 @@ func (t *Tokens) Issue(ctx context.Context, g Grant) (string, Token, error) {
 	}
 	secret := prefix + token.ID + "_" + rand.Text()
 	token.Hash = hash(secret)
+	if g.Sole {
+		return secret, token, t.replace(ctx, token)
+	}
 	return secret, token, t.put(ctx, token)
+}
+
+// replace writes against the revision that it read. A request that its node gave up on may still be on
+// its way, and must not undo the one that the node made next.
+func (t *Tokens) replace(ctx context.Context, token Token) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	earlier, err := t.kv.Get(ctx, token.ID)
+	if err == nil || errors.Is(err, bus.ErrNotFound) {
+		_, err = t.kv.Update(ctx, token.ID, token, earlier.Revision)
+	}
+	return err
 }
 
 // Check returns the holder of a secret. An error that is not ErrRefused is the store's.
@@ -105,11 +120,12 @@ func (t *Tokens) Check(ctx context.Context, secret string) (Caller, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	entry, err := t.kv.Get(ctx, id)
+	matches := func(token Token) bool { return subtle.ConstantTimeCompare(token.Hash, hash(secret)) == 1 }
+	entry, err := t.kv.GetSettled(ctx, id, matches)
 	if err != nil && !errors.Is(err, bus.ErrNotFound) {
 		return Caller{}, err
 	}
-	if subtle.ConstantTimeCompare(entry.Value.Hash, hash(secret)) != 1 {
+	if !matches(entry.Value) {
 		return Caller{}, errUnknown
 	}
 	if err := entry.Value.Refusal(t.now()); err != nil {
