@@ -27,6 +27,12 @@ func TestWhatMustNotPutOffAStall(t *testing.T) {
 			s.gpus(0, 300, 1, 600)
 			s.gpus(310, 1200, 1, 70)
 		}},
+		{name: "writes that began well into the silence", live: true, want: stalledAt(720, 735, ""), tell: func(s *story) {
+			s.sdk(0).train(100, 300, 100).beat(0, 1200, "")
+			s.gpus(0, 300, 1, 600)
+			s.gpus(310, 1200, 0, 60)
+			s.writes(1200, func(at float64) float64 { return either(at > 450, 1e8, 1e4) })
+		}},
 		{name: "writes that began with the silence are its own", live: true, tell: writesFrom(300)},
 	})
 }

@@ -143,8 +143,8 @@ func (j *Job) silenceAfterSteps(p *pass, w witness, s *silence) bool {
 	case p.minSilence() == 0 && j.GPUs.Saved > s.From && (!j.GPUs.spinning(w.At) || j.GPUs.Rested > last):
 		// A burst of writes is a checkpoint that was not announced, unless every rank waits in a collective.
 		patience := p.phaseLimit(phaseCheckpoint)
-		if j.GPUs.Saving < last.add(-time.Minute) {
-			// The job stepped through its start, so it is a neighbour's, which may yet hide a short one of the job's own.
+		if a := &j.GPUs; a.Saving < last.add(-time.Minute) || a.WasUsed && a.Saving > max(last, a.Busy).add(time.Minute) {
+			// It did not begin when the job paused, so it is a neighbour's, which may yet hide a short one of the job's own.
 			patience = min(patience, hiddenSave)
 		}
 		s.From = min(j.GPUs.Saved, s.From.add(patience))
