@@ -40,7 +40,7 @@ func latency(t *testing.T) {
 	pauses := rand.New(rand.NewPCG(1, 1))
 	var injected []*sim.Fault
 	for range faults {
-		injected = append(injected, l.inject(t, "row remap fails"))
+		injected = append(injected, l.inject(t, "row remap fails", 0))
 		time.Sleep(time.Duration(pauses.IntN(800)) * time.Millisecond)
 	}
 	took := map[string][]time.Duration{}

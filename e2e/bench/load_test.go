@@ -65,11 +65,11 @@ func (l *load) advance(sinks []sink) time.Time {
 	return l.cluster.Now()
 }
 
-func (l *load) inject(t *testing.T, scenario string) (fault *sim.Fault) {
+func (l *load) inject(t *testing.T, scenario string, size float64) (fault *sim.Fault) {
 	lab.Await(t, "a victim of "+scenario, func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		fault, _ = l.cluster.Inject(scenario, 0, time.Hour)
+		fault, _ = l.cluster.Inject(scenario, size, time.Hour)
 		return fault != nil
 	})
 	return fault

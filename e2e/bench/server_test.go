@@ -15,7 +15,7 @@ import (
 
 const (
 	// noSources keeps a server from looking at this host. Every detector stays on.
-	noSources = "watch_host: false\nsources: {scheduler: off}\n"
+	noSources = "watch_host: false\nsources: {scheduler: off}\nlog: {level: warn}\n"
 	// warmUp lets every node report more than once before anything is measured.
 	warmUp = 25 * time.Second
 )
@@ -77,8 +77,10 @@ func (l *load) costs(t *testing.T, meters ...meter) []cost {
 // breakThings waits out the warm-up, and injects faults that need no long baseline.
 func (l *load) breakThings(t *testing.T, more ...string) (faults []*sim.Fault) {
 	time.Sleep(warmUp)
+	// A size that is drawn may be too slight to count as a fault.
+	sizes := map[string]float64{"power brake": 0.5, "RDMA loses packets": 0.05}
 	for _, scenario := range append(more, "power brake", "row remap fails", "port goes down", "RDMA loses packets") {
-		faults = append(faults, l.inject(t, scenario))
+		faults = append(faults, l.inject(t, scenario, sizes[scenario]))
 	}
 	return faults
 }
