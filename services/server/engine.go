@@ -89,6 +89,11 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 	if err := r.govern(ctx, batch); err != nil {
 		return err
 	}
+	if config := r.service.config.Load(); config != r.config && !batch.Repeat {
+		// Work that is repeated after a crash must be done under the settings that it first had.
+		r.config, r.snapshots.due = config, time.Time{}
+		r.engine.Reconfigure(config.engine(r.cluster.Name()))
+	}
 	before := r.engine.Stats()
 	r.apply(batch)
 	r.service.metrics.count(r.cluster.Name(), before, r.engine.Stats(), batch.Dropped)
@@ -98,11 +103,6 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 	r.cluster.applied.Store(new(time.Now()))
 	if batch.Repeat {
 		return nil
-	}
-	if config := r.service.config.Load(); config != r.config {
-		// Work that is repeated after a crash must be done under the settings that it first had.
-		r.config, r.snapshots.due = config, time.Time{}
-		r.engine.Reconfigure(config.engine(r.cluster.Name()))
 	}
 	if err := r.overviews.run(func() error { return r.cluster.PutOverview(ctx, r.engine.Overview()) }); err != nil {
 		r.log.Warn("cannot store the overview", zap.Error(err))
