@@ -32,8 +32,6 @@ type feed struct {
 	Stopped bool
 }
 
-func (d *device) base() *device { return d }
-
 // isSlice reports whether a GPU's name is that of a MIG instance, which may carry its parent's UUID.
 func isSlice(name string) bool { return strings.Contains(name, ".") && !strings.Contains(name, ":") }
 

@@ -81,6 +81,3 @@ func (p *Player) Finish() []alerting.Incident {
 	slices.SortFunc(listed, func(a, b alerting.Incident) int { return cmp.Compare(a.Number, b.Number) })
 	return listed
 }
-
-// Stats returns the engine's counts.
-func (p *Player) Stats() engine.Stats { return p.engine.Stats() }
