@@ -155,14 +155,14 @@ func First(d alerting.Delivery) bool {
 	return d.Reason == alerting.ReasonOpened || d.Reason == alerting.ReasonEscalated || d.Reason == alerting.ReasonFallback
 }
 
-// ReasonTest marks the message that proves a channel.
-const ReasonTest alerting.Reason = "test"
+// reasonTest marks the message that proves a channel.
+const reasonTest alerting.Reason = "test"
 
 // Test is a message that shows a recipient that alerts reach them.
 func Test(to alerting.Recipient, now time.Time) Message {
 	const title = "Test message from jobwatch"
 	return Message{
-		Delivery: alerting.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: ReasonTest},
+		Delivery: alerting.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: reasonTest},
 		Subject:  title, Status: "Test", Tone: ToneGood, Title: title,
 		Verdict: "Alerts will reach you here. Nothing is wrong, and there is nothing to do.",
 		Why:     "You got this because somebody ran jobwatch doctor.",

@@ -15,7 +15,7 @@ var typeKey = regexp.MustCompile(`(?mi)^\s*\{.*"type"\s*:\s*"(job|device|step|he
 
 // Format reads files of event lines.
 func Format() ingest.Format {
-	return ingest.Format{Name: "event lines", Recognise: recognise, Read: Read}
+	return ingest.Format{Name: "event lines", Recognise: recognise, Read: read}
 }
 
 var listOfEvents = regexp.MustCompile(`(?s)^\s*\[\s*\{.*"type"\s*:\s*"(device|step)".*"values"\s*:\s*\{`)
@@ -44,8 +44,8 @@ func partlyRead(err error) bool {
 	return ok
 }
 
-// Read emits the event of each good line, and reports each bad one.
-func Read(r io.Reader, file ingest.File, sink ingest.Sink) error {
+// read emits the event of each good line, and reports each bad one.
+func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	reported := map[string]bool{}
 	var order event.Order[event.Event]
 	release := func() {

@@ -26,8 +26,8 @@ const (
 	memory = time.Hour
 )
 
-// ErrFull means that the Mapper took nothing, being at its limit of series or of waiting samples.
-var ErrFull = errors.New("over the limit of 8 million series or 32 million waiting samples")
+// errFull means that the Mapper took nothing, being at its limit of series or of waiting samples.
+var errFull = errors.New("over the limit of 8 million series or 32 million waiting samples")
 
 // Sample is a value at a time, in milliseconds since 1970. A time of zero is no time.
 type Sample struct {
@@ -64,7 +64,7 @@ func (m *Mapper) Add(labels Labels, samples ...Sample) error {
 		return nil
 	}
 	if m.series >= maxSeries || m.waiting+len(samples) > maxWaiting {
-		return ErrFull
+		return errFull
 	}
 	key := targetKey{labels.get("instance"), labels.get("node", "hostname")}
 	t := m.targets[key]

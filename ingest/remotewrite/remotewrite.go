@@ -20,7 +20,7 @@ import (
 // The limits of one request, as sent and as decompressed. Prometheus sends well under 1 MiB.
 const (
 	MaxRequestBytes = 8 << 20
-	MaxDecodedBytes = 32 << 20
+	maxDecodedBytes = 32 << 20
 )
 
 // Receiver turns requests into events. Prometheus spreads one scrape over many requests,
@@ -73,9 +73,9 @@ func readBody(request *http.Request) (body []byte, status int, err error) {
 	if err != nil {
 		return nil, http.StatusBadRequest, fmt.Errorf("reading the body: %w", err)
 	}
-	if size, _ := snappy.DecodedLen(compressed); len(compressed) > MaxRequestBytes || size > MaxDecodedBytes {
+	if size, _ := snappy.DecodedLen(compressed); len(compressed) > MaxRequestBytes || size > maxDecodedBytes {
 		return nil, http.StatusRequestEntityTooLarge,
-			fmt.Errorf("the request is over the limit of %d MiB, or %d MiB decompressed", MaxRequestBytes>>20, MaxDecodedBytes>>20)
+			fmt.Errorf("the request is over the limit of %d MiB, or %d MiB decompressed", MaxRequestBytes>>20, maxDecodedBytes>>20)
 	}
 	if body, err = snappy.Decode(nil, compressed); err != nil {
 		return nil, http.StatusBadRequest, fmt.Errorf("the body is not a Snappy block: %w", err)

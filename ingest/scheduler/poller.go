@@ -17,8 +17,8 @@ import (
 // Timeout is how long a scheduler may take to answer.
 const Timeout = 2 * time.Minute
 
-// ReasonLeftQueue ends a job that left the list without the scheduler saying how.
-const ReasonLeftQueue = "LeftQueue"
+// reasonLeftQueue ends a job that left the list without the scheduler saying how.
+const reasonLeftQueue = "LeftQueue"
 
 const (
 	defaultInterval = 10 * time.Second
@@ -129,7 +129,7 @@ func (r *report) endBefore(next *Job) {
 }
 
 func (r *report) leave() {
-	r.Reason = ReasonLeftQueue
+	r.Reason = reasonLeftQueue
 	if r.State == event.StatePending {
 		r.State = event.StateCancelled
 	} else {

@@ -81,7 +81,7 @@ func Gunzip(content io.Reader) (io.Reader, error) {
 func readTree(file ingest.File, sink ingest.Sink) (string, error) {
 	var found []string
 	var failures []error
-	for _, tree := range Trees() {
+	for _, tree := range allTrees() {
 		if err := tree.Read(os.DirFS(file.Name), file, sink); !errors.Is(err, ingest.ErrAbsent) {
 			found, failures = append(found, tree.Name), append(failures, err)
 		}

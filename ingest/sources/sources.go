@@ -24,8 +24,8 @@ func Formats(s Settings) []ingest.Format {
 		schedulerFormats(s), gpuFormats(s), networkFormats(s), storageFormats(s), nodeFormats(s), modelFormats(s))
 }
 
-// Trees lists the readers of /sys and /proc.
-func Trees() []ingest.Tree {
+// allTrees lists the readers of /sys and /proc.
+func allTrees() []ingest.Tree {
 	return slices.Concat(networkTrees(), storageTrees(), nodeTrees())
 }
 

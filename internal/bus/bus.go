@@ -174,7 +174,7 @@ func (s Settings) clientOptions() ([]nats.Option, error) {
 			address = "nats://" + address
 		}
 		u, err := url.Parse(address)
-		return err != nil || !Loopback(u.Hostname())
+		return err != nil || !isLoopback(u.Hostname())
 	})
 	if !s.TLS.Disabled && (remote || s.TLS != TLS{}) {
 		config, err := s.TLS.Config()

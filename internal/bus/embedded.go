@@ -71,7 +71,7 @@ func (s Settings) serverOptions(dir string) (*server.Options, error) {
 		return nil, fmt.Errorf("nats.listen: port %q is not a number", port)
 	}
 	options.Host, options.Port = host, cmp.Or(number, server.RANDOM_PORT)
-	if s.TLS.Disabled || Loopback(host) && s.TLS.CertFile == "" {
+	if s.TLS.Disabled || isLoopback(host) && s.TLS.CertFile == "" {
 		return options, nil
 	}
 	if s.TLS.CertFile == "" {

@@ -100,5 +100,5 @@ func (t TLS) Config() (*tls.Config, error) {
 	return config, nil
 }
 
-// Loopback reports whether a host name or address is of this machine alone.
-func Loopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+// isLoopback reports whether a host name or address is of this machine alone.
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }

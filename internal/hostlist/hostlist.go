@@ -11,13 +11,13 @@ import (
 
 // The limits of one list.
 const (
-	MaxHosts     = 1 << 17
-	MaxNameBytes = 256
+	maxHosts     = 1 << 17
+	maxNameBytes = 256
 )
 
 var (
-	errTooMany  = fmt.Errorf("it names more than %d hosts", MaxHosts)
-	errTooLong  = fmt.Errorf("a name is over %d bytes", MaxNameBytes)
+	errTooMany  = fmt.Errorf("it names more than %d hosts", maxHosts)
+	errTooLong  = fmt.Errorf("a name is over %d bytes", maxNameBytes)
 	errBrackets = errors.New("its brackets do not match")
 )
 
@@ -26,7 +26,7 @@ var (
 func Expand(list string) ([]string, error) {
 	var hosts []string
 	for _, pattern := range split(list) {
-		names, err := expandOne(pattern, MaxHosts-len(hosts))
+		names, err := expandOne(pattern, maxHosts-len(hosts))
 		if err != nil {
 			return nil, fmt.Errorf("host list %.60q: %w", list, err)
 		}
@@ -73,7 +73,7 @@ func expandOne(pattern string, room int) ([]string, error) {
 				return nil, err
 			}
 		}
-		if length += len(literal) + len(choices[len(choices)-1]); length > MaxNameBytes {
+		if length += len(literal) + len(choices[len(choices)-1]); length > maxNameBytes {
 			return nil, errTooLong
 		}
 		if count *= len(choices); count > room {

@@ -45,7 +45,7 @@ func FuzzExpand(f *testing.F) {
 	f.Fuzz(func(t *testing.T, list string) {
 		hosts, _ := Expand(list)
 		for _, host := range hosts {
-			if host == "" || strings.ContainsAny(host, "[],") || len(hosts) > MaxHosts {
+			if host == "" || strings.ContainsAny(host, "[],") || len(hosts) > maxHosts {
 				t.Fatalf("Expand(%q) gave %d hosts, among them %q", list, len(hosts), host)
 			}
 		}

@@ -23,8 +23,8 @@ func Decode(dst []event.Event, data []byte) ([]event.Event, error) {
 	if err := proto.Unmarshal(data, b); err != nil {
 		return dst, fmt.Errorf("not a batch of events: %w", err)
 	}
-	if b.Version != Version {
-		return dst, fmt.Errorf("a batch of version %d, where this jobwatch reads version %d", b.Version, Version)
+	if b.Version != formatVersion {
+		return dst, fmt.Errorf("a batch of version %d, where this jobwatch reads version %d", b.Version, formatVersion)
 	}
 	if len(b.Types) > MaxEvents {
 		return dst, fmt.Errorf("%d events is over the limit of %d in a batch", len(b.Types), MaxEvents)

@@ -37,7 +37,7 @@ func Encode(events []event.Event) ([]byte, error) {
 	if len(events) > MaxEvents {
 		return nil, fmt.Errorf("%d events is over the limit of %d in a batch", len(events), MaxEvents)
 	}
-	b := &pb.Batch{Version: Version, Types: make([]uint32, len(events))}
+	b := &pb.Batch{Version: formatVersion, Types: make([]uint32, len(events))}
 	encodeNames(b, events)
 	for _, c := range numberColumns(b) {
 		var last int64

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// Version is the layout that Encode writes.
-	Version = 1
+	// formatVersion is the layout that Encode writes.
+	formatVersion = 1
 	// MaxEvents is the most that one batch holds.
 	MaxEvents = 1 << 14
 

@@ -149,14 +149,14 @@ func TestSplitKeepsOrderUnderTheLimit(t *testing.T) {
 func TestDamageIsRefused(t *testing.T) {
 	one := []uint32{0}
 	for name, batch := range map[string]*pb.Batch{
-		"a newer version":  {Version: Version + 1},
-		"too many events":  {Version: Version, Types: make([]uint32, MaxEvents+1)},
-		"an unknown name":  {Version: Version, Types: []uint32{1}},
-		"a long name":      {Version: Version, NameLengths: []uint32{1}},
-		"a long column":    {Version: Version, Types: one, Steps: []int64{1, 2}},
-		"missing values":   {Version: Version, Types: one, ValueCounts: []uint32{1}},
-		"a stray detail":   {Version: Version, Types: one, Details: []*pb.BatchDetail{{Index: 1}}},
-		"a broken command": {Version: Version, Types: one, Details: []*pb.BatchDetail{{Command: []byte("{")}}},
+		"a newer version":  {Version: formatVersion + 1},
+		"too many events":  {Version: formatVersion, Types: make([]uint32, MaxEvents+1)},
+		"an unknown name":  {Version: formatVersion, Types: []uint32{1}},
+		"a long name":      {Version: formatVersion, NameLengths: []uint32{1}},
+		"a long column":    {Version: formatVersion, Types: one, Steps: []int64{1, 2}},
+		"missing values":   {Version: formatVersion, Types: one, ValueCounts: []uint32{1}},
+		"a stray detail":   {Version: formatVersion, Types: one, Details: []*pb.BatchDetail{{Index: 1}}},
+		"a broken command": {Version: formatVersion, Types: one, Details: []*pb.BatchDetail{{Command: []byte("{")}}},
 	} {
 		data, _ := proto.Marshal(batch)
 		if got, err := Decode(make([]event.Event, 2), data); err == nil || len(got) != 2 {

@@ -39,12 +39,12 @@ func Open(in io.Reader) (*Reader, error) {
 	if !recognise(line) {
 		return nil, errors.New("not a recording")
 	}
-	version, badNumber := strconv.Atoi(string(bytes.TrimSpace(line[len(Magic):])))
+	version, badNumber := strconv.Atoi(string(bytes.TrimSpace(line[len(magic):])))
 	if err != nil || badNumber != nil {
 		return nil, r.broken(errors.New("its first line has no version"))
 	}
-	if version != Version {
-		return nil, fmt.Errorf("the recording has format %d, and this version of jobwatch reads %d", version, Version)
+	if version != formatVersion {
+		return nil, fmt.Errorf("the recording has format %d, and this version of jobwatch reads %d", version, formatVersion)
 	}
 	r.next = int64(len(line))
 	if r.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxFrame)); err != nil {

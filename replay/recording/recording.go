@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// Version is the layout that this package writes.
-	Version = 1
-	// Magic opens every recording.
-	Magic = "jobwatch recording "
+	// formatVersion is the layout that this package writes.
+	formatVersion = 1
+	// magic opens every recording.
+	magic = "jobwatch recording "
 	// Ending is the usual end of a recording's name.
 	Ending = ".jwr"
 )
@@ -62,4 +62,4 @@ func Format() ingest.Format {
 	}}
 }
 
-func recognise(head []byte) bool { return bytes.HasPrefix(head, []byte(Magic)) }
+func recognise(head []byte) bool { return bytes.HasPrefix(head, []byte(magic)) }

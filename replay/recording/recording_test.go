@@ -48,7 +48,7 @@ func TestDamageCostsOnlyWhatFollowsIt(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 40 {
-		at := len(Magic) + 2 + random.IntN(len(file)-len(Magic)-2)
+		at := len(magic) + 2 + random.IntN(len(file)-len(magic)-2)
 		flipped := slices.Clone(file)
 		flipped[at] ^= 1 << random.IntN(8)
 		for _, damaged := range [][]byte{file[:at], flipped} {
@@ -58,7 +58,7 @@ func TestDamageCostsOnlyWhatFollowsIt(t *testing.T) {
 			}
 		}
 	}
-	for content, want := range map[string]string{Magic + "2\n": "has format 2", "hello\n": "not a recording", string(file) + "x": "follows its end"} {
+	for content, want := range map[string]string{magic + "2\n": "has format 2", "hello\n": "not a recording", string(file) + "x": "follows its end"} {
 		if _, _, err := read([]byte(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
@@ -160,8 +160,8 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, header, batch []byte) {
 		var b Builder
 		// The frames are sealed here, or no change would get past a checksum.
-		file := b.appendFrame(b.appendFrame(b.appendFrame([]byte(Magic+"1\n"), frameHeader, header), frameEvents, batch), frameEnd, nil)
-		for _, content := range [][]byte{file, append([]byte(Magic+"1\n"), batch...)} {
+		file := b.appendFrame(b.appendFrame(b.appendFrame([]byte(magic+"1\n"), frameHeader, header), frameEvents, batch), frameEnd, nil)
+		for _, content := range [][]byte{file, append([]byte(magic+"1\n"), batch...)} {
 			if view, err := For(content, alerting.Viewer{User: "u"}); err == nil {
 				if _, err := Open(bytes.NewReader(view)); err != nil {
 					t.Errorf("a view cannot be read: %v", err)

@@ -48,7 +48,7 @@ func (b *Builder) Finish(h Header, first ...event.Event) ([]byte, error) {
 	if len(header) > maxFrame {
 		return nil, fmt.Errorf("a recording's header is over the limit of %d MiB", maxFrame>>20)
 	}
-	file := b.appendFrame(fmt.Appendf(nil, "%s%d\n", Magic, Version), frameHeader, header)
+	file := b.appendFrame(fmt.Appendf(nil, "%s%d\n", magic, formatVersion), frameHeader, header)
 	for events := range slices.Chunk(first, frameSize) {
 		file = b.appendEvents(file, events)
 	}

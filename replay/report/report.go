@@ -15,8 +15,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// None names the row of incidents with no account, or with no one node as their cause.
-const None = "(none)"
+// unnamedRow names the row of incidents with no account, or with no one node as their cause.
+const unnamedRow = "(none)"
 
 // Row is the sums of one account, kind or node.
 type Row struct {
@@ -48,13 +48,13 @@ func Sum(incidents []alerting.Incident, from, to time.Time) Report {
 		}
 		total.add("", i, i.GPUHoursLost)
 		kinds.add(string(i.Cause.Kind), i, i.GPUHoursLost)
-		nodes.add(cmp.Or(i.Cause.Node, None), i, i.GPUHoursLost)
+		nodes.add(cmp.Or(i.Cause.Node, unnamedRow), i, i.GPUHoursLost)
 		lost := map[string]float64{}
 		for _, job := range i.Jobs {
-			lost[cmp.Or(job.Account, None)] += job.GPUHoursLost
+			lost[cmp.Or(job.Account, unnamedRow)] += job.GPUHoursLost
 		}
 		if len(lost) == 0 {
-			lost[None] = i.GPUHoursLost
+			lost[unnamedRow] = i.GPUHoursLost
 		}
 		for account, hours := range lost {
 			accounts.add(account, i, hours)

@@ -19,8 +19,8 @@ import (
 	"go.uber.org/zap"
 )
 
-// CertificateFile, in the data directory, is the self-signed certificate, which clients take as their authority.
-const CertificateFile = "tls.crt"
+// certificateFile, in the data directory, is the self-signed certificate, which clients take as their authority.
+const certificateFile = "tls.crt"
 
 func (s *Service) tlsConfig(host string) (*tls.Config, error) {
 	files := s.options.Settings.Server.TLS
@@ -31,7 +31,7 @@ func (s *Service) tlsConfig(host string) (*tls.Config, error) {
 	if public, err := url.Parse(s.options.Settings.PublicURL); err == nil && public.Host != "" {
 		names = append(names, public.Hostname())
 	}
-	files.CertFile, files.KeyFile = filepath.Join(s.DataDir, CertificateFile), filepath.Join(s.DataDir, "tls.key")
+	files.CertFile, files.KeyFile = filepath.Join(s.DataDir, certificateFile), filepath.Join(s.DataDir, "tls.key")
 	// Every node has a copy of the certificate, so it is never replaced unasked.
 	if _, err := os.Stat(files.CertFile); errors.Is(err, os.ErrNotExist) {
 		if err := selfSign(files.CertFile, files.KeyFile, append(names, localNames()...)); err != nil {

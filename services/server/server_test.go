@@ -27,7 +27,7 @@ func TestANodeOverTLSReportsItsOwnJobsOnly(t *testing.T) {
 	s := newSite(t)
 	own := &s.options.Settings.Server
 	must((&Service{DataDir: own.DataDir, Log: zap.NewNop()}).tlsConfig("127.0.0.1"))
-	certificate := filepath.Join(own.DataDir, CertificateFile)
+	certificate := filepath.Join(own.DataDir, certificateFile)
 	own.TLS = bus.TLS{CertFile: certificate, KeyFile: filepath.Join(own.DataDir, "tls.key")}
 	p := s.start()
 	node := must(bus.DialNode(bus.NodeOptions{Server: p.URL, Token: "n2", TLS: must(bus.TLS{CAFile: certificate}.Config())}))
