@@ -148,7 +148,7 @@ func (r *record) track(cluster Cluster) *tracked {
 	}
 	defer t.retellStall()
 	if !t.Closed {
-		t.until = later(t.Detected, cluster.RunClock(r.Run))
+		t.until = event.Later(t.Detected, cluster.RunClock(r.Run))
 	}
 	run := cluster.Timeline().Run(r.Run)
 	if run == nil {
@@ -160,7 +160,7 @@ func (r *record) track(cluster Cluster) *tracked {
 	}
 	t.Closed, t.cut = true, true
 	if !t.Onset.IsZero() {
-		t.Ended = later(run.Ended, t.Onset)
+		t.Ended = event.Later(run.Ended, t.Onset)
 		t.until = t.Ended
 	}
 	// The scheduler's late word shows that the job was silent because it had ended.
@@ -175,23 +175,23 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 	// A fault ends at the first sample without it, so a job that starts just before then never met it.
 	lasted := t.Ended.Add(-oneSample)
 	if !t.Closed {
-		t.until = later(t.Detected, cluster.NodeClock(t.Node))
+		t.until = event.Later(t.Detected, cluster.NodeClock(t.Node))
 		lasted = t.until.Add(-clearing)
 		if sick := cluster.SickUntil(&t.Finding); !sick.IsZero() {
 			lasted = sick.Add(-oneSample)
 		}
 	}
-	if lasted = later(lasted, t.Detected); t.OwnFault {
+	if lasted = event.Later(lasted, t.Detected); t.OwnFault {
 		lasted = t.Onset
 	}
 	gpu := ""
 	if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
 		gpu = t.Device
 	}
-	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, later(lasted, t.Onset))
+	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, event.Later(lasted, t.Onset))
 	// What an application does to its GPU ends with it.
 	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
-		t.Closed, t.cut, t.Ended = true, true, later(t.runs[0].Ended, t.Onset)
+		t.Closed, t.cut, t.Ended = true, true, event.Later(t.runs[0].Ended, t.Onset)
 	}
 }
 

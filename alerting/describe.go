@@ -153,7 +153,7 @@ func (t *tracked) hoursOf(run *jobs.Run) float64 {
 	if t.Onset.IsZero() || until.IsZero() {
 		return 0
 	}
-	return max(0, until.Sub(later(t.Onset, run.Started)).Hours())
+	return max(0, until.Sub(event.Later(t.Onset, run.Started)).Hours())
 }
 
 func hundredths(x float64) float64 { return math.Round(x*100) / 100 }
@@ -178,7 +178,7 @@ func (i *Incident) summarise() {
 			i.Opened = f.Detected
 		}
 		closed = closed && f.Closed
-		i.Resolved = later(i.Resolved, f.Ended)
+		i.Resolved = event.Later(i.Resolved, f.Ended)
 	}
 	for _, job := range i.Jobs {
 		i.GPUHoursLost = hundredths(i.GPUHoursLost + job.GPUHoursLost)
@@ -192,7 +192,7 @@ func (i *Incident) summarise() {
 		i.State, i.Outcome = StateResolved, OutcomeRecovered
 	}
 	if closed && !i.Resolved.IsZero() {
-		i.Resolved = later(i.Resolved, i.Opened)
+		i.Resolved = event.Later(i.Resolved, i.Opened)
 	}
 	i.Title = i.title()
 }

@@ -158,7 +158,7 @@ func follows(cause, symptom *tracked) bool {
 	began := symptom.Onset.Add(max(symptomLead, symptom.Detected.Sub(symptom.Onset)/3))
 	// A stall is dated from the last step, which with slow steps is long before what stopped the next.
 	if symptom.Kind == event.TrainingStalled && symptom.Detected.After(began) || cause.Kind == event.TrainingStalled {
-		began = later(began, symptom.Detected)
+		began = event.Later(began, symptom.Detected)
 	}
 	if cause.Kind == event.TrainingStalled && symptom.Kind == event.GPUThrottling {
 		return overlap(cause, symptom)
@@ -231,11 +231,4 @@ func (k kinship) unite(kin []*tracked) {
 			t.hint = cmp.Or(t.hint, k.hint)
 		}
 	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -3,6 +3,8 @@ package alerting
 import (
 	"slices"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 const (
@@ -37,7 +39,7 @@ func (p *planner) collapse(delivery *Delivery) bool {
 		return false
 	}
 	if len(in.Held) == 0 {
-		in.Due = later(p.now.Add(min(firstDigestWait, pacing.StormWindow)), in.Digested.Add(pacing.StormWindow/5))
+		in.Due = event.Later(p.now.Add(min(firstDigestWait, pacing.StormWindow)), in.Digested.Add(pacing.StormWindow/5))
 	}
 	held := *delivery
 	held.Incident = brief(held.Incident)

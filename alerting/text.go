@@ -1,6 +1,7 @@
 package alerting
 
 import (
+	"fmt"
 	"math"
 	"regexp"
 	"strings"
@@ -73,4 +74,12 @@ func shorten(text string, limit int) string {
 		text = strings.ToValidUTF8(text[:limit], "") + "…"
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
+}
+
+// Count writes a number with its noun, such as "1 job" or "3 jobs".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -33,9 +33,9 @@ func (i *Incident) title() string {
 	title := fmt.Sprintf("Job %s %s", cause.Job, cause.Headline)
 	switch others := len(i.Jobs) + i.MoreJobs - 1; {
 	case others > 0 && i.Jobs[0].Array != "" && i.Jobs[0].Array == i.Jobs[len(i.Jobs)-1].Array:
-		return fmt.Sprintf("%s, like %s of array %s", title, count(others, "more task"), i.Jobs[0].Array)
+		return fmt.Sprintf("%s, like %s of array %s", title, Count(others, "more task"), i.Jobs[0].Array)
 	case others > 0:
-		return fmt.Sprintf("%s, like %s", title, count(others, "more job"))
+		return fmt.Sprintf("%s, like %s", title, Count(others, "more job"))
 	case symptom == nil || symptom.Kind == cause.Kind || cause.Kind == event.TrainingCrashed:
 		return title
 	case symptom.Kind == event.TrainingCrashed:
@@ -68,11 +68,11 @@ func (i *Incident) causeClause() string {
 	if subject, state, placed := strings.Cut(clause, " on "+cause.Node+" "); nodes > 1 && placed {
 		clause = fmt.Sprintf("%s %s across %s%d nodes", subject, state, atLeast, nodes)
 	} else if nodes > 1 {
-		clause += ", like " + atLeast + count(nodes-1, "more node")
+		clause += ", like " + atLeast + Count(nodes-1, "more node")
 	} else if i.Hint != "" {
 		clause += ", as on other nodes"
 	} else if more := i.causeDevices() - 1; more > 0 && cause.Family == event.FamilyGPU {
-		clause += ", like " + count(more, "more GPU") + " there"
+		clause += ", like " + Count(more, "more GPU") + " there"
 	}
 	if i.Hint != "" {
 		clause += ", " + i.Hint
@@ -101,13 +101,6 @@ func (i *Incident) jobList() string {
 	default:
 		return fmt.Sprintf("Jobs %s, %s and %d more", i.Jobs[0].Job, i.Jobs[1].Job, total-2)
 	}
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // capital starts a sentence, unless its first word is a name such as n01 or mlx5_0/1.

@@ -97,7 +97,7 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 	if i.State == StateOpen && i.jobsEnded() {
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
 		for _, job := range i.Jobs {
-			i.Resolved = later(i.Resolved, job.Ended)
+			i.Resolved = event.Later(i.Resolved, job.Ended)
 		}
 	}
 	return true

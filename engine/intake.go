@@ -125,7 +125,7 @@ func (e *Engine) takeJob(ev *event.Event) {
 	e.Cluster.Observe(&e.settings.Detectors, ev, e.reporter(nil))
 	if run.State != event.StatePending {
 		job := e.job(run)
-		job.Arrived, job.Clock = ev.Arrived, later(job.Clock, ev.Time)
+		job.Arrived, job.Clock = ev.Arrived, event.Later(job.Clock, ev.Time)
 		job.Detectors.Observe(&e.settings.Detectors, ev, e.reporter(job))
 	}
 	for _, run := range changed {
@@ -148,7 +148,7 @@ func (e *Engine) forgetWishes(gone func(job string) bool) {
 }
 
 func (e *Engine) takeCommand(ev *event.Event) {
-	now := later(e.Clock.Now, ev.Arrived)
+	now := event.Later(e.Clock.Now, ev.Arrived)
 	switch ev.Command.Action {
 	case event.ActionSubscribe, event.ActionUnsubscribe:
 		runs := e.Timeline.Attempts(ev.Job)

@@ -3,7 +3,6 @@ package engine
 import (
 	"runtime"
 	"sync"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -61,9 +60,9 @@ func (e *Engine) conclude(t *task) {
 	ev := t.event
 	switch {
 	case t.node != nil:
-		t.node.Clock = later(t.node.Clock, ev.Time)
+		t.node.Clock = event.Later(t.node.Clock, ev.Time)
 	case t.job != nil:
-		t.job.Clock = later(t.job.Clock, ev.Time)
+		t.job.Clock = event.Later(t.job.Clock, ev.Time)
 		if ev.Type == event.TypeStep && !t.late && (ev.Source != event.SourceLog || t.job.Witnesses&witnessSDK == 0 || !t.job.Stepped) {
 			t.job.LastStep, t.job.Stepped = ev.Step, true
 		}
@@ -100,11 +99,4 @@ func (e *Engine) report(f event.Finding, job *jobWatcher) {
 	}
 	e.Correlator.Report(e.settings.Cluster, f, key, facts{e})
 	e.Stale = true
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -125,7 +125,7 @@ func (e *Engine) prune(now time.Time) {
 		return gone
 	})
 	e.Jobs = slices.DeleteFunc(e.Jobs, func(job *jobWatcher) bool {
-		run, quiet := e.Timeline.Run(job.Run), now.Sub(later(job.Arrived, job.Over))
+		run, quiet := e.Timeline.Run(job.Run), now.Sub(event.Later(job.Arrived, job.Over))
 		unclaimed := run.State == "" && !run.Over() && !job.Arrived.IsZero() && quiet > keepUnclaimed
 		if unclaimed {
 			e.Correlator.Abandon("", run.Key)

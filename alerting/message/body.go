@@ -39,7 +39,7 @@ func (w wording) verdict() string {
 		blame = "The fault is in the cluster, so it is probably not your code."
 	}
 	if w.Repeats > 0 {
-		history = "The same device was the cause of " + count(w.Repeats, "earlier incident") + " in the last 90 days."
+		history = "The same device was the cause of " + alerting.Count(w.Repeats, "earlier incident") + " in the last 90 days."
 	}
 	// The evidence that follows is in the present tense.
 	if w.Outcome == alerting.OutcomeRecovered && len(w.Findings) > 0 {
@@ -68,7 +68,7 @@ func (w wording) evidence() []string {
 		lines = append(lines, sentence(w.label(f)+f.Summary))
 	}
 	if rest := len(w.Findings) + w.MoreFindings - len(lines); rest > 0 && len(lines) > 0 {
-		lines = append(lines, "And "+count(rest, "more finding")+".")
+		lines = append(lines, "And "+alerting.Count(rest, "more finding")+".")
 	}
 	return lines
 }
@@ -131,7 +131,7 @@ func describe(j alerting.Job) string {
 	}
 	details := distinct([]string{line(j.User, maxName), line(j.Account, maxName)})
 	if j.Attempt > 0 {
-		details = append(details, "after "+count(j.Attempt, "restart"))
+		details = append(details, "after "+alerting.Count(j.Attempt, "restart"))
 	}
 	if len(details) > 0 {
 		text += " (" + strings.Join(details, ", ") + ")"
@@ -211,7 +211,7 @@ func (w wording) jobList() []Item {
 		items = append(items, Item{Text: text})
 	}
 	if rest := len(jobs) + w.MoreJobs - len(items); rest > 0 {
-		items = append(items, Item{Text: "And " + count(rest, "more job") + "."})
+		items = append(items, Item{Text: "And " + alerting.Count(rest, "more job") + "."})
 	}
 	return items
 }

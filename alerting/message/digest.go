@@ -45,9 +45,9 @@ func (c Composer) digest(d alerting.Delivery) Message {
 		}
 	}
 	if rest := len(incidents) - len(m.Items); rest > 0 {
-		m.Items = append(m.Items, Item{Text: "And " + count(rest, "more incident") + "."})
+		m.Items = append(m.Items, Item{Text: "And " + alerting.Count(rest, "more incident") + "."})
 	}
-	m.Title = fmt.Sprintf("%s, %d still open", count(len(incidents), "incident"), open)
+	m.Title = fmt.Sprintf("%s, %d still open", alerting.Count(len(incidents), "incident"), open)
 	m.Subject = "[Digest] " + m.Title + worst
 	return m
 }

@@ -77,13 +77,6 @@ func sentences(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 // listed joins at most limit names, and counts the rest.
 func listed(names []string, limit int) string {
 	switch n := len(names); {

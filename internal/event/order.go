@@ -61,3 +61,11 @@ func (o *Order[T]) Take() []T {
 	*o = Order[T]{}
 	return items
 }
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

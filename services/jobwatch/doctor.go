@@ -53,7 +53,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 				checkServer(ctx, c, &r)
 			}
 			if c.failures > 0 {
-				return fmt.Errorf("%s failed", count(c.failures, "check"))
+				return fmt.Errorf("%s failed", alerting.Count(c.failures, "check"))
 			}
 			return nil
 		},
@@ -112,10 +112,10 @@ func (a *app) checkSources(ctx context.Context, c *checkup) {
 			c.say("absent", subject, "not on this host")
 			continue
 		}
-		c.judge(subject, fmt.Sprintf("%s in %d ms", count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
+		c.judge(subject, fmt.Sprintf("%s in %d ms", alerting.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
 			"run doctor as the user that runs jobwatch, and check this source's keys under sources in the settings.")
 		if len(result.Problems) > 0 {
-			c.say("note", subject, fmt.Sprintf("%s, the first: %v", count(len(result.Problems), "problem"), result.Problems[0]))
+			c.say("note", subject, fmt.Sprintf("%s, the first: %v", alerting.Count(len(result.Problems), "problem"), result.Problems[0]))
 		}
 	}
 }

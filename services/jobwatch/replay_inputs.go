@@ -182,7 +182,7 @@ func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Set
 	m.rolledUp = !s.Raw
 	m.inputs = append(m.inputs, func(ctx context.Context, sink ingest.Sink) error {
 		points, err := client.Read(ctx, q, sink)
-		remark := fmt.Sprintf("the resolution of the history: %s, %s", count(points[history.Rollups], "one-minute rollup"), count(points[history.Raw], "raw sample"))
+		remark := fmt.Sprintf("the resolution of the history: %s, %s", alerting.Count(points[history.Rollups], "one-minute rollup"), alerting.Count(points[history.Raw], "raw sample"))
 		if points[history.Rollups] > 0 {
 			remark += "; with rollups, short faults can be missed and detection is later than it was live"
 		}

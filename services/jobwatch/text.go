@@ -21,13 +21,6 @@ func printable(text string) string {
 	}, text)
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func stamp(t time.Time) string {
 	if t.IsZero() {
 		return "-"

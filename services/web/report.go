@@ -21,7 +21,7 @@ func WriteReport(w io.Writer, incidents []alerting.Incident, library *runbooks.L
 		frame
 		Stories []story
 		Index   []summary
-	}{frame: frame{Title: count(len(incidents), "incident"), Standalone: true}}
+	}{frame: frame{Title: alerting.Count(len(incidents), "incident"), Standalone: true}}
 	incidents = slices.SortedStableFunc(slices.Values(incidents), func(a, b alerting.Incident) int {
 		return cmp.Compare(b.Severity.Level(), a.Severity.Level())
 	})

@@ -16,7 +16,7 @@ import (
 
 func wording() template.FuncMap {
 	return template.FuncMap{
-		"moment": moment, "count": count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
+		"moment": moment, "count": alerting.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
 		"ago":     func(t time.Time) string { return span(time.Since(t)) + " ago" },
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },
@@ -91,13 +91,6 @@ func span(d time.Duration) string {
 		return fmt.Sprintf("%.1f h", d.Hours())
 	}
 	return fmt.Sprintf("%.0f days", d.Hours()/24)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func sentence(text string) string {
