@@ -87,18 +87,16 @@ func connect(t *testing.T, sender, receiver *namespace) (out, in net.Conn) {
 func TestRealPacketLossIsARetransmitSpike(t *testing.T) {
 	sender, receiver := newNamespace(t), newNamespace(t)
 	out, in := connect(t, sender, receiver)
-	go func() { _, _ = io.Copy(out, endless{}) }()
 
 	source := fabric.TCP{Path: fmt.Sprintf("/proc/self/task/%d/net/snmp", sender.thread)}
 	settings, now := detectors.DefaultSettings(), time.Now()
 	var node detectors.Node
 	var findings []event.Finding
 	// The packets are real and the clock is not: each sample stands for 10 s in which 8 MiB were sent.
-	sample := func(count int) {
+	sample := func(count int, piece int64) {
 		for range count {
 			now = now.Add(10 * time.Second)
-			_ = in.SetReadDeadline(time.Now().Add(2 * time.Minute))
-			_, err := io.CopyN(io.Discard, in, 8<<20)
+			err := transfer(out, in, piece)
 			var got ingest.Collected
 			if err := errors.Join(err, source.Poll(t.Context(), now, &got)); err != nil {
 				t.Fatal(err)
@@ -108,22 +106,37 @@ func TestRealPacketLossIsARetransmitSpike(t *testing.T) {
 			node.Observe(&settings, &e, func(f event.Finding) { findings = append(findings, f) })
 		}
 	}
-	if sample(36); len(findings) > 0 {
+	if sample(36, smallPiece); len(findings) > 0 {
 		t.Fatalf("without loss: %+v", findings)
 	}
 	receiver.run("nft add table inet loss", "nft add chain inet loss input { type filter hook input priority 0 ; }",
 		"nft add rule inet loss input numgen random mod 100 < 4 drop")
-	if sample(6); len(findings) != 1 || findings[0].Kind != event.RetransmitSpike || findings[0].Device != "tcp" {
+	if sample(6, sampleBytes); len(findings) != 1 || findings[0].Kind != event.RetransmitSpike || findings[0].Device != "tcp" {
 		t.Fatalf("after a minute of loss: %+v", findings)
 	}
 	t.Log(findings[0].Summary)
 	receiver.run("nft delete table inet loss")
-	if sample(18); !findings[len(findings)-1].Closed {
+	if sample(18, smallPiece); !findings[len(findings)-1].Closed {
 		t.Errorf("three minutes after the loss: %+v", findings)
 	}
 }
 
-// endless reads as many bytes as are asked for.
-type endless struct{}
+// On a busy host a full pipe reorders packets, which TCP then really sends again. Small pieces, one at a
+// time, keep a healthy link clean. A lossy one needs the full pipe, or each loss waits for a timeout.
+const sampleBytes, smallPiece = 8 << 20, 8 << 10
 
-func (endless) Read(p []byte) (int, error) { return len(p), nil }
+// transfer sends one sample's bytes, and waits for each piece to arrive before it sends the next.
+func transfer(out, in net.Conn, piece int64) error {
+	data, written := make([]byte, piece), make(chan error, 1)
+	err := in.SetReadDeadline(time.Now().Add(2 * time.Minute))
+	for sent := int64(0); sent < sampleBytes && err == nil; sent += piece {
+		go func() {
+			_, err := out.Write(data)
+			written <- err
+		}()
+		if _, err = io.CopyN(io.Discard, in, piece); err == nil {
+			err = <-written
+		}
+	}
+	return err
+}

@@ -3,6 +3,7 @@
 package history
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -58,7 +59,14 @@ bind-address = %q
 func (db *influx) start(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cmd := exec.CommandContext(ctx, filepath.Join(os.Getenv("JOBWATCH_LAB"), "tools", "bin", "influxd"), "run", "-config", db.config)
+	var log bytes.Buffer
+	cmd.Stderr = &log
 	apitest.Must(t, cmd.Start())
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("influxd said:\n%s", log.Bytes()[max(0, log.Len()-3000):])
+		}
+	})
 	db.stop = func() {
 		cancel()
 		_ = cmd.Wait() // It was killed.

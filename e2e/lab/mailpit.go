@@ -2,6 +2,8 @@ package lab
 
 import (
 	"encoding/json"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -69,12 +71,16 @@ func (m *Mailpit) MailsTo(t testing.TB, address string) []Mail {
 // FreeAddress is a loopback address on which nothing listens just now.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+	// These lie above the kernel's ephemeral ports, of which another process may take any before a program has started.
+	const first, count = 61000, 4500
+	for range 100 {
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first+rand.IntN(count))); err == nil {
+			listener.Close()
+			return listener.Addr().String()
+		}
 	}
-	defer listener.Close()
-	return listener.Addr().String()
+	t.Fatal("found no free port")
+	return ""
 }
 
 // StartDaemon runs a program until the test ends, and waits for readyURL to answer 200.

@@ -165,7 +165,8 @@ func (b *Bus) ask(ctx context.Context, subject string, request []byte) ([]byte, 
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	reply, err := b.conn.RequestWithContext(ctx, subject, request)
-	// Nobody answers for a stream while it elects its leader. The request has then had no effect, and can be repeated.
+	// Nobody answers while a stream elects its leader, or until a cluster has spread word of an upload's
+	// subject. The request has then had no effect, and can be repeated.
 	for errors.Is(err, nats.ErrNoResponders) && sleep(ctx, 200*time.Millisecond) {
 		reply, err = b.conn.RequestWithContext(ctx, subject, request)
 	}
