@@ -82,6 +82,9 @@ func TestCommandsAgainstAServer(t *testing.T) {
 	expect(t, "jobs"+asLead, "", 0, "4242", "")
 	expect(t, "ack --false-alarm "+id+asLead, "", 0, "false alarm", "")
 	expect(t, "incidents --json"+asLead, "", 0, `"acknowledged":{`, "")
+	if listed := expect(t, "incidents"+asLead, "", 0, id, ""); !strings.Contains(listed, "taken by lead") && !strings.Contains(listed, "false alarm") {
+		t.Errorf("the list shows no mark: %s", listed)
+	}
 	expect(t, "subscribe 4242 --email nonsense"+asLead, "", exitUsage, "", "not a mail address")
 	expect(t, "subscribe 4242 --email x@example.org"+asLead, "", 0, "", "")
 	expect(t, "route 4242"+asLead, "", 0, "x@example.org", "")

@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -34,7 +37,11 @@ func (a *app) incidents() *cobra.Command {
 		}
 		rows := [][]string{{"ID", "STATE", "SEVERITY", "OPENED", "TITLE"}}
 		for _, i := range response.Incidents {
-			rows = append(rows, []string{i.Id, i.State, i.Severity, stampOf(i.Opened), i.Title})
+			var whole alerting.Incident
+			if err := json.Unmarshal([]byte(i.Line), &whole); err != nil {
+				return err
+			}
+			rows = append(rows, []string{i.Id, markedState(&whole), i.Severity, stampOf(i.Opened), i.Title})
 		}
 		return a.list(rows, "No incidents.")
 	})
@@ -42,6 +49,16 @@ func (a *app) incidents() *cobra.Command {
 	cmd.Flags().BoolVar(&request.OnlyOpen, "open", false, "leave out those that are resolved")
 	cmd.Flags().StringVar(&request.Job, "job", "", "only those that hurt the `JOB`")
 	return cmd
+}
+
+func markedState(i *alerting.Incident) string {
+	switch {
+	case i.FalseAlarm != nil:
+		return i.State + ", false alarm"
+	case i.Acknowledged != nil:
+		return i.State + ", taken by " + i.Acknowledged.By
+	}
+	return i.State
 }
 
 func (a *app) printLines(incidents ...*v1.Incident) error {
@@ -62,7 +79,11 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	if asJSON {
 		return a.printLines(i)
 	}
-	rows := [][]string{{i.Id, i.Title}, {"state", i.State + ", " + i.Severity}, {"opened", stampOf(i.Opened)}}
+	var whole alerting.Incident
+	if err := json.Unmarshal([]byte(i.Line), &whole); err != nil {
+		return err
+	}
+	rows := [][]string{{i.Id, i.Title}, {"state", markedState(&whole) + ", " + i.Severity}, {"opened", stampOf(i.Opened)}}
 	if i.Resolved != nil {
 		rows = append(rows, []string{"resolved", stampOf(i.Resolved)})
 	}
@@ -72,8 +93,8 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	for _, finding := range i.Findings {
 		rows = append(rows, []string{finding.Kind, finding.Summary})
 	}
-	for _, told := range i.Recipients {
-		rows = append(rows, []string{"told", told.Channel + " " + told.To})
+	for _, told := range whole.Recipients {
+		rows = append(rows, []string{told.Status, strings.TrimSuffix(told.Channel+" "+told.To+": "+told.Error, ": ")})
 	}
 	return writeTable(a.stdout, append(rows, []string{"runbook", i.Runbook}))
 }

@@ -90,8 +90,8 @@ func (s *Service) reload() {
 	if err == nil {
 		fixed := s.Settings()
 		fixed.Server.HeartbeatURL = wanted.Server.HeartbeatURL
-		if fixed.Cluster != wanted.Cluster || !reflect.DeepEqual(fixed.Server, wanted.Server) {
-			s.Log.Warn("changes to cluster, other_clusters, listen, data_dir, tls, nats, keep and watch_host wait for a restart")
+		if fixed.Cluster != wanted.Cluster || !reflect.DeepEqual([]any{fixed.Server, fixed.API, fixed.Log}, []any{wanted.Server, wanted.API, wanted.Log}) {
+			s.Log.Warn("changes to cluster, other_clusters, listen, data_dir, tls, nats, keep, watch_host, api and log wait for a restart")
 		}
 		wanted.Cluster, wanted.Server = fixed.Cluster, fixed.Server
 		err = s.configure(wanted)

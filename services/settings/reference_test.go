@@ -30,7 +30,8 @@ an error that gives its line and the nearest known key. A flag overrules the key
 | no default | The key is unset, and its meaning says what holds then. |
 
 A running server reads the file again when it changes. It must be restarted for ~cluster~, ~other_clusters~, ~listen~,
-~data_dir~, ~tls~, ~nats~, ~keep~, ~watch_host~, ~api~ and ~log~, and an agent for any key.
+~data_dir~, ~tls~, ~nats~, ~keep~, ~watch_host~, ~api~, ~log~, ~influxdb.raw~ and ~influxdb.job_series_per_day~, and an
+agent for any key.
 `
 
 func TestReferenceIsCurrent(t *testing.T) {
