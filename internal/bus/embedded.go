@@ -84,12 +84,39 @@ func (s Settings) serverOptions(dir string) (*server.Options, error) {
 // AwaitFailure returns when the embedded store has broken, or nil when ctx ends. After a failed write,
 // as on a full disk, a stream refuses all others until the server is started again.
 func (b *Bus) AwaitFailure(ctx context.Context) error {
-	// A stream that is being made looks broken for a moment.
-	for failures := 0; b.embedded != nil && sleep(ctx, 2*time.Second); {
-		if health := b.embedded.server.Healthz(nil); health.Error == "" {
-			failures = 0
-		} else if failures++; failures == 3 {
-			return errors.New(health.Error)
+	if b.embedded == nil {
+		return nil
+	}
+	return awaitFailure(ctx, func() string { return b.embedded.server.Healthz(nil).Error })
+}
+
+const (
+	healthEvery = 2 * time.Second
+	// mostFailures allows for a stream that is being made, which looks broken for a moment.
+	mostFailures = 3
+	// mostSilences allows for a slow disk. It counts turns, not time, so that a frozen process is not misjudged.
+	mostSilences = 10
+)
+
+// awaitFailure never waits on the check itself. When a write fails during a purge, NATS 2.15 deadlocks
+// with the stream's lock held, and neither its health check nor its shutdown returns again.
+func awaitFailure(ctx context.Context, complaint func() string) error {
+	answers := make(chan string, 1)
+	ask := func() { answers <- complaint() }
+	go ask()
+	for failures, silences := 0, 0; sleep(ctx, healthEvery); {
+		select {
+		case answer := <-answers:
+			if silences = 0; answer == "" {
+				failures = 0
+			} else if failures++; failures == mostFailures {
+				return errors.New(answer)
+			}
+			go ask()
+		default:
+			if silences++; silences == mostSilences {
+				return fmt.Errorf("it has not answered a health check for %s", mostSilences*healthEvery)
+			}
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -49,8 +50,9 @@ and keeps its data in ./` + demo.DataDir + `.`,
 			collectSooner()
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
-			return server.Run(ctx, server.Options{
-				Settings: s, ConfigFile: a.config, Log: a.logger(zap.InfoLevel), Terminal: a.stdout, Isolated: flags.demo,
+			log := a.logger(zap.InfoLevel)
+			err := server.Run(ctx, server.Options{
+				Settings: s, ConfigFile: a.config, Log: log, Terminal: a.stdout, Isolated: flags.demo,
 				Reload: func() (settings.Settings, error) {
 					s, err := settings.Load(a.config)
 					return flags.over(s), err
@@ -69,6 +71,11 @@ and keeps its data in ./` + demo.DataDir + `.`,
 					return demo.Mount(service, a.stdout)
 				},
 			})
+			if errors.Is(err, server.ErrStartAfresh) {
+				log.Warn(err.Error())
+				return errors.Join(err, startAfresh())
+			}
+			return err
 		},
 	}
 	dataDirFlag(cmd, &flags.dataDir)
@@ -76,6 +83,15 @@ and keeps its data in ./` + demo.DataDir + `.`,
 	cmd.Flags().StringVar(&flags.listen, "listen", "", "the `ADDR` to listen on (default "+defaultListen+")")
 	cmd.Flags().StringVar(&flags.socket, "socket", "", "also serve this host's users and jobs at a `PATH`, such as "+socket.DefaultPath)
 	return cmd
+}
+
+// startAfresh replaces the program and keeps its process id, so it needs no supervisor. It returns only if it fails.
+func startAfresh() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(self, os.Args, os.Environ())
 }
 
 // collectSooner trades a little CPU for much memory: most of a server's heap is buffers, which cost nothing to mark.

@@ -48,12 +48,14 @@ type Options struct {
 // pace is how often the service does things.
 type pace struct {
 	tick, leaseTTL, snapshot, overview, reload, heartbeat time.Duration
+	// stop is the longest that stopping may take.
+	stop time.Duration
 }
 
 func realPace() pace {
 	return pace{
 		tick: time.Second, leaseTTL: 10 * time.Second, snapshot: time.Minute,
-		overview: 3 * time.Second, reload: 2 * time.Second, heartbeat: time.Minute,
+		overview: 3 * time.Second, reload: 2 * time.Second, heartbeat: time.Minute, stop: 30 * time.Second,
 	}
 }
 
@@ -125,7 +127,14 @@ var errStopped = errors.New("stopped")
 // errBroken is the cause of a stop from which the service starts again.
 var errBroken = errors.New("the embedded store has failed")
 
-// Run serves until ctx ends, and then shuts down cleanly and returns nil.
+// errStuck means that part of the service is still running, and still has the data directory.
+var errStuck = errors.New("the service did not stop")
+
+// ErrStartAfresh means that the disk has room again, but only a new process may open the store.
+var ErrStartAfresh = errors.New("the failed store cannot be closed, so the process must start again")
+
+// Run serves until ctx ends, and then shuts down cleanly and returns nil. It gives up on a stop that
+// hangs, and the caller must then end the process.
 func Run(ctx context.Context, o Options) error {
 	if o.Settings.Server.DataDir == "" {
 		return errors.New("the server needs a data directory")
@@ -137,9 +146,11 @@ func Run(ctx context.Context, o Options) error {
 		if !errors.Is(err, errBroken) {
 			return err
 		}
-		s.Log.Error("nothing can be stored (is the disk full?): the service starts again when there is room", zap.String("data", s.DataDir), zap.Error(err))
 		if !awaitRoom(ctx, s.DataDir) {
 			return nil
+		}
+		if errors.Is(err, errStuck) {
+			return ErrStartAfresh
 		}
 		o.Settings = s.Settings()
 	}
@@ -151,13 +162,24 @@ func (s *Service) live(ctx context.Context) error {
 	defer s.fail(errStopped)
 	defer context.AfterFunc(ctx, func() { s.fail(errStopped) })()
 
-	if err := s.run(); err != nil {
-		s.fail(err)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		s.fail(cmp.Or(s.run(), errStopped))
+	}()
+	<-s.ctx.Done()
+	err := context.Cause(s.ctx)
+	if errors.Is(err, errStopped) {
+		err = nil
+	} else if errors.Is(err, errBroken) {
+		s.Log.Error("nothing can be stored (is the disk full?): the service starts again when there is room", zap.String("data", s.DataDir), zap.Error(err))
 	}
-	if err := context.Cause(s.ctx); !errors.Is(err, errStopped) {
+	select {
+	case <-ended:
 		return err
+	case <-time.After(s.options.pace.stop):
+		return errors.Join(err, fmt.Errorf("%w within %s", errStuck, s.options.pace.stop))
 	}
-	return nil
 }
 
 func (s *Service) run() error {

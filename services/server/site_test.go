@@ -61,7 +61,7 @@ func newSite(t *testing.T) *site {
 	own.Alerting.Alerts.Wait = 100 * time.Millisecond
 	s.options = Options{Settings: own, Log: zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)), pace: pace{
 		tick: 100 * time.Millisecond, leaseTTL: 3 * time.Second, snapshot: time.Hour,
-		overview: 100 * time.Millisecond, reload: 20 * time.Millisecond, heartbeat: 240 * time.Millisecond,
+		overview: 100 * time.Millisecond, reload: 20 * time.Millisecond, heartbeat: 240 * time.Millisecond, stop: time.Minute,
 	}}
 	return s
 }

@@ -1,0 +1,39 @@
+package bus
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestAStoreHasFailedWhenItKeepsComplainingOrFallsSilent(t *testing.T) {
+	for name, c := range map[string]struct {
+		takes   time.Duration
+		answers []string
+		want    string
+	}{
+		"healthy":    {answers: []string{""}},
+		"slow":       {takes: 15 * time.Second, answers: []string{""}},
+		"flickering": {answers: []string{"not ready", "not ready", ""}},
+		"broken":     {answers: []string{"no space left"}, want: "no space left"},
+		"deadlocked": {takes: time.Hour, answers: []string{""}, want: "not answered"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+				defer cancel()
+				asked := 0
+				err := awaitFailure(ctx, func() string {
+					sleep(ctx, c.takes)
+					asked++
+					return c.answers[asked%len(c.answers)]
+				})
+				if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+					t.Errorf("got %v, want %q", err, c.want)
+				}
+			})
+		})
+	}
+}
