@@ -80,18 +80,17 @@ func linkCauses(all []*tracked) {
 		run, node string
 	}
 	near := map[key][]*tracked{}
-	keys := func(t *tracked, kind event.Kind) []key {
+	keys := func(t *tracked, kind event.Kind) (places []key) {
 		if kind == event.NodeHardware && t.Job == "" {
-			return []key{{kind: kind, node: t.Node}}
+			places = append(places, key{kind: kind, node: t.Node})
 		}
-		return nil
+		for _, r := range t.runs {
+			places = append(places, key{kind: kind, run: r.Key})
+		}
+		return places
 	}
 	for _, t := range all {
 		for _, k := range keys(t, t.Kind) {
-			near[k] = append(near[k], t)
-		}
-		for _, r := range t.runs {
-			k := key{kind: t.Kind, run: r.Key}
 			near[k] = append(near[k], t)
 		}
 	}
@@ -104,11 +103,7 @@ func linkCauses(all []*tracked) {
 			if symptom.Job == "" && symptom.Kind != event.GPUThrottling {
 				continue
 			}
-			places := keys(symptom, rule.cause)
-			for _, r := range symptom.runs {
-				places = append(places, key{kind: rule.cause, run: r.Key})
-			}
-			for _, place := range places {
+			for _, place := range keys(symptom, rule.cause) {
 				for _, cause := range near[place] {
 					if rule.fits(cause, symptom) && (symptom.cause == nil || nearer(cause, symptom.cause, symptom)) {
 						symptom.cause = cause

@@ -5,7 +5,6 @@ import (
 	"math"
 	"regexp"
 	"strings"
-	"unicode"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -61,12 +60,7 @@ func mask(text string) string {
 
 // plain makes one line of text from outside.
 func plain(text string, limit int) string {
-	return shorten(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, mask(text)), limit)
+	return shorten(event.Printable(mask(text)), limit)
 }
 
 func shorten(text string, limit int) string {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -56,12 +55,7 @@ type page struct{ strings.Builder }
 
 // line keeps text from outside from steering the terminal.
 func (p *page) line(format string, args ...any) {
-	p.WriteString(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, strings.TrimRight(fmt.Sprintf(format, args...), " ")))
+	p.WriteString(event.Printable(strings.TrimRight(fmt.Sprintf(format, args...), " ")))
 	p.WriteByte('\n')
 }
 

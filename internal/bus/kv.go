@@ -113,10 +113,8 @@ func (k *KV[T]) GetSettled(ctx context.Context, key string, expected func(T) boo
 		if settled || tries >= 2*k.bus.replicas-1 {
 			return entry, err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, 100*time.Millisecond) {
 			return entry, ctx.Err()
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

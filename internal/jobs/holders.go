@@ -40,9 +40,11 @@ func (t *Timeline) SeeGPU(e *event.Event) {
 	if seen && gpu == known {
 		return
 	}
+	if t.GPUs == nil {
+		t.GPUs = map[string]map[string]GPU{}
+	}
 	if table == nil {
 		table = map[string]GPU{}
-		t.GPUs = ensure(t.GPUs)
 		t.GPUs[e.Node] = table
 	}
 	table[e.Device] = gpu
@@ -55,13 +57,6 @@ func (t *Timeline) NameGPU(e *event.Event) {
 			e.Device = index
 		}
 	}
-}
-
-func ensure[V any](m map[string]V) map[string]V {
-	if m == nil {
-		return map[string]V{}
-	}
-	return m
 }
 
 // Holders appends to found the runs that held a node, or the GPU on it if one is named, at any

@@ -71,7 +71,7 @@ type checkup struct {
 }
 
 func (c *checkup) say(verdict, subject, detail string) {
-	fmt.Fprintf(c.out, "%-7s %-22s %s\n", verdict, printable(subject), printable(detail))
+	fmt.Fprintf(c.out, "%-7s %-22s %s\n", verdict, event.Printable(subject), event.Printable(detail))
 }
 
 // judge prints detail when err is nil, and otherwise err and how to mend it.

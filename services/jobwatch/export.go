@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 )
@@ -90,6 +91,6 @@ func (s *selection) fetch(ctx context.Context, c *connection, anonymous bool) ([
 
 func (a *app) sayOmitted(name string, h recording.Header) {
 	if len(h.Omitted) > 0 {
-		fmt.Fprintln(a.stderr, "jobwatch:", printable(name+" leaves out "+strings.Join(h.Omitted, "; ")))
+		fmt.Fprintln(a.stderr, "jobwatch:", event.Printable(name+" leaves out "+strings.Join(h.Omitted, "; ")))
 	}
 }

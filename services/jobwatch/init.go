@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/survey"
 )
 
@@ -36,7 +37,7 @@ settings file. It is the one that --config names, or else ` + siteConfig + `.`,
 			}
 			site := survey.Look(cmd.Context(), survey.Usual())
 			for _, line := range site.Summary() {
-				fmt.Fprintln(a.stdout, printable(line))
+				fmt.Fprintln(a.stdout, event.Printable(line))
 			}
 			content, err := survey.File(site, answers)
 			if err == nil {

@@ -97,7 +97,7 @@ func (s *fileSink) Emit(e event.Event) {
 
 func (s *fileSink) Problem(err error) {
 	if s.problems++; s.problems <= shownProblems {
-		fmt.Fprintln(s.stderr, "jobwatch:", printable(err.Error()))
+		fmt.Fprintln(s.stderr, "jobwatch:", event.Printable(err.Error()))
 	}
 }
 

@@ -108,7 +108,7 @@ func (s *summary) write(out io.Writer, path, format string) {
 	for _, subject := range s.subjects {
 		// Steps are too many to put into words one by one.
 		steps := fmt.Sprintf("%d read, from %d to %d", subject.events, subject.firstStep, subject.lastStep)
-		fmt.Fprintf(out, "  %s\n", printable(subject.name+": "+cmp.Or(subject.detail, steps)))
+		fmt.Fprintf(out, "  %s\n", event.Printable(subject.name+": "+cmp.Or(subject.detail, steps)))
 		var rows [][]string
 		for _, signal := range slices.Sorted(maps.Keys(subject.ranges)) {
 			r := subject.ranges[signal]

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -21,7 +22,7 @@ It works once, within an hour. On a login node it needs no token.`,
 		if err != nil {
 			return err
 		}
-		_, err = fmt.Fprintln(a.stdout, printable(response.Url))
+		_, err = fmt.Fprintln(a.stdout, event.Printable(response.Url))
 		return err
 	})
 }

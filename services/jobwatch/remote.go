@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/socket"
@@ -116,15 +117,15 @@ func (c *connection) explain(err error) error {
 		return err
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("%s: %s: name the server's tls.crt with --ca-file", c.to, printable(coded.Message()))
+		return fmt.Errorf("%s: %s: name the server's tls.crt with --ca-file", c.to, event.Printable(coded.Message()))
 	}
 	if !connect.IsWireError(err) {
-		return fmt.Errorf("no answer from %s: %s", c.to, printable(coded.Message()))
+		return fmt.Errorf("no answer from %s: %s", c.to, event.Printable(coded.Message()))
 	}
 	if coded.Code() == connect.CodeInvalidArgument {
-		return usagef("%s", printable(coded.Message()))
+		return usagef("%s", event.Printable(coded.Message()))
 	}
-	return errors.New(printable(coded.Message()))
+	return errors.New(event.Printable(coded.Message()))
 }
 
 // call makes one request. It waits out a rate limit, which refuses a request before any of it is done.

@@ -61,7 +61,7 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			failed := a.play(cmd.Context(), m, players, page.keep)
 			incidents := m.finish(players[0])
 			if m.incident != nil && len(m.inputs) == 1 && len(incidents) > 1 {
-				fmt.Fprintf(a.stderr, "jobwatch: the recording is of incident %s, and may hold only part of the others' evidence\n", printable(m.incident.ID))
+				fmt.Fprintf(a.stderr, "jobwatch: the recording is of incident %s, and may hold only part of the others' evidence\n", event.Printable(m.incident.ID))
 			}
 			if failed == nil || len(incidents) > 0 {
 				failed = cmp.Or(page.write(incidents), failed)
@@ -103,7 +103,7 @@ func (a *app) play(ctx context.Context, m *material, players []*replay.Player, a
 	var failed error
 	for _, err := range failures {
 		if err != nil {
-			fmt.Fprintln(a.stderr, "jobwatch:", printable(err.Error()))
+			fmt.Fprintln(a.stderr, "jobwatch:", event.Printable(err.Error()))
 			failed = &exitError{status: exitFailed}
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -143,7 +144,7 @@ func (a *app) addFromServer(ctx context.Context, m *material, f *replayFlags) er
 	}
 	file, err := f.fetch(ctx, c, false)
 	if err != nil && f.incident != "" {
-		return fmt.Errorf("%s is no file, nor an incident that can be fetched: %w", printable(f.incident), c.explain(err))
+		return fmt.Errorf("%s is no file, nor an incident that can be fetched: %w", event.Printable(f.incident), c.explain(err))
 	} else if err != nil {
 		return c.explain(err)
 	}

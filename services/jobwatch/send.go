@@ -195,9 +195,9 @@ func (u *upload) send(ctx context.Context, lines []fileLine) error {
 	u.stored += int(response.Stored)
 	for _, p := range response.Problems {
 		if p.Index < 0 || int(p.Index) >= len(lines) {
-			return fmt.Errorf("the server named a line that was not sent: %s", printable(p.Reason))
+			return fmt.Errorf("the server named a line that was not sent: %s", event.Printable(p.Reason))
 		}
-		problem := fmt.Errorf("%s:%d: %s", u.path, lines[p.Index].number, printable(p.Reason))
+		problem := fmt.Errorf("%s:%d: %s", u.path, lines[p.Index].number, event.Printable(p.Reason))
 		if !p.Stored {
 			u.problems.Problem(problem)
 		} else if !u.warned[p.Reason] && len(u.warned) < shownProblems {

@@ -6,20 +6,11 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
-)
 
-// printable keeps text from outside from steering the terminal or breaking a table.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
 
 func stamp(t time.Time) string {
 	if t.IsZero() {
@@ -33,7 +24,7 @@ func writeTable(out io.Writer, rows [][]string) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = printable(cell)
+			row[i] = event.Printable(cell)
 		}
 		fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
