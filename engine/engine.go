@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -18,12 +20,12 @@ import (
 type Settings struct {
 	Cluster   string
 	Detectors detectors.Settings
-	Alerting  alerting.Settings
+	Alerting  route.Settings
 }
 
 // DefaultSettings returns those of a site that has set nothing.
 func DefaultSettings() Settings {
-	return Settings{Detectors: detectors.DefaultSettings(), Alerting: alerting.DefaultSettings()}
+	return Settings{Detectors: detectors.DefaultSettings(), Alerting: route.DefaultSettings()}
 }
 
 // Engine serves one cluster. One goroutine uses it at a time.
@@ -44,8 +46,8 @@ type Engine struct {
 // ledger is the state other than the detectors'.
 type ledger struct {
 	Timeline   jobs.Timeline
-	Correlator alerting.Correlator
-	Notifier   alerting.Notifier
+	Correlator incident.Correlator
+	Notifier   notify.Notifier
 	Clock      clock
 	Skews      map[string]*skew
 	Sources    []Source

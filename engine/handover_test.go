@@ -6,7 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -129,14 +130,14 @@ func TestANodeThatFallsSilentAfterAStallIsNotItsCause(t *testing.T) {
 func TestAnApplicationsXidEndsWithItsJob(t *testing.T) {
 	xid := event.Event{Type: event.TypeDevice, Node: "n01", Device: "0", Values: event.Values{{Signal: event.GPUXid, Number: 31}}}
 	got := play(scene(40, state(0, "1", event.StateRunning, "0"), once(10, xid), state(12, "1", event.StateFailed)))
-	if last := got.deliveries[len(got.deliveries)-1]; got.incidents[last.Incident.ID].Outcome != alerting.OutcomeJobEnded {
+	if last := got.deliveries[len(got.deliveries)-1]; got.incidents[last.Incident.ID].Outcome != incident.OutcomeJobEnded {
 		t.Errorf("got %+v", got.incidents)
 	}
 }
 
 func TestWishesOutliveARequeueButNotAReusedID(t *testing.T) {
 	mute := command(5, "1", event.Command{Action: event.ActionSilence, ID: "s", Until: start.Add(24 * time.Hour), By: "u1"})
-	subscribe := command(5, "1", event.Command{Action: event.ActionSubscribe, Channel: alerting.ChannelEmail, To: "friend@example.org"})
+	subscribe := command(5, "1", event.Command{Action: event.ActionSubscribe, Channel: recipient.ChannelEmail, To: "friend@example.org"})
 	for _, c := range []struct {
 		wish  actor
 		first event.State

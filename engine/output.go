@@ -3,7 +3,9 @@ package engine
 import (
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -12,20 +14,20 @@ import (
 // Output is what some events changed. It shares no memory that the engine will change.
 type Output struct {
 	// Deliveries are to be stored first, before the rest and before a snapshot.
-	Deliveries []alerting.Delivery
+	Deliveries []notify.Delivery
 	// Incidents and Jobs are those that changed, whole.
-	Incidents []alerting.Incident
+	Incidents []incident.Incident
 	Jobs      []Job
 	// Silences are those that were made or ended. An ended one has an Until that has passed.
-	Silences []alerting.Silence
+	Silences []route.Silence
 	// Amendments are marks for stored incidents that the engine no longer holds.
-	Amendments []alerting.Amendment
+	Amendments []notify.Amendment
 }
 
 // Job is a run, with what is known about it.
 type Job struct {
 	jobs.Run
-	Subscribers []alerting.Subscription `json:"subscribers,omitempty"`
+	Subscribers []route.Subscription `json:"subscribers,omitempty"`
 	// Progress is as of the last change to the run or to its witnesses, not as of the last step.
 	Progress detectors.Progress `json:"progress"`
 	// LogProblem says why the job's log cannot be read.

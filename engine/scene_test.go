@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -104,19 +106,19 @@ func spinsFrom(from int, gpu actor) actor {
 func siteSettings() Settings {
 	s := DefaultSettings()
 	s.Alerting.Site.MailDomain = "example.org"
-	s.Alerting.Operators.Email = alerting.List{"oncall@example.org"}
+	s.Alerting.Operators.Email = route.List{"oncall@example.org"}
 	return s
 }
 
 // outcome is all that came out of an engine.
 type outcome struct {
-	incidents  map[string]alerting.Incident
-	deliveries []alerting.Delivery
+	incidents  map[string]incident.Incident
+	deliveries []notify.Delivery
 }
 
 func (o *outcome) take(out Output) {
 	if o.incidents == nil {
-		o.incidents = map[string]alerting.Incident{}
+		o.incidents = map[string]incident.Incident{}
 	}
 	o.deliveries = append(o.deliveries, out.Deliveries...)
 	for _, incident := range out.Incidents {
@@ -133,7 +135,7 @@ func play(events []event.Event) (o outcome) {
 func (o *outcome) mails() (mails []string) {
 	for _, d := range o.deliveries {
 		mail := d.To[:len(d.To)-len("@example.org")] + " " + string(d.Reason) + " " + string(d.Incident.Cause.Kind)
-		if d.Reason == alerting.ReasonResolved {
+		if d.Reason == notify.ReasonResolved {
 			mail += " " + d.Incident.Outcome
 		}
 		mails = append(mails, mail)

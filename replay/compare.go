@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 )
 
 // The ways in which an incident differs under other settings.
@@ -23,15 +23,15 @@ type Change struct {
 	Seconds float64 `json:"seconds,omitempty"`
 	Steps   int64   `json:"steps,omitempty"`
 	// Incident is as the other settings have it, unless it was lost.
-	Incident alerting.Incident `json:"incident"`
+	Incident incident.Incident `json:"incident"`
 }
 
 // Compare pairs the incidents of one input under two settings.
-func Compare(before, after []alerting.Incident) []Change {
+func Compare(before, after []incident.Incident) []Change {
 	var changes []Change
 	unpaired := slices.Clone(after)
 	for _, old := range before {
-		at := slices.IndexFunc(unpaired, func(other alerting.Incident) bool { return sameFault(&old, &other) })
+		at := slices.IndexFunc(unpaired, func(other incident.Incident) bool { return sameFault(&old, &other) })
 		if at < 0 {
 			changes = append(changes, Change{Change: Lost, Incident: old})
 			continue
@@ -55,7 +55,7 @@ func Compare(before, after []alerting.Incident) []Change {
 }
 
 // sameFault reports whether two incidents have a finding about the same thing at the same time.
-func sameFault(a, b *alerting.Incident) bool {
+func sameFault(a, b *incident.Incident) bool {
 	for _, f := range a.Findings {
 		for _, g := range b.Findings {
 			same := f.Kind == g.Kind && f.Job == g.Job && f.Attempt == g.Attempt && (f.Job != "" || f.Node == g.Node && f.Device == g.Device)

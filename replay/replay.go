@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -20,14 +20,14 @@ const batchSize = 2048
 type Player struct {
 	engine    *engine.Engine
 	batch     []event.Event
-	incidents map[string]alerting.Incident
+	incidents map[string]incident.Incident
 	// clock is the newest time seen, which stands in for the service's own.
 	clock time.Time
 }
 
 // NewPlayer starts from an engine, which is usually new.
 func NewPlayer(e *engine.Engine) *Player {
-	return &Player{engine: e, incidents: map[string]alerting.Incident{}}
+	return &Player{engine: e, incidents: map[string]incident.Incident{}}
 }
 
 // Play takes the next event. For events that no service has stored, it makes the ticks from their times.
@@ -65,19 +65,19 @@ func (p *Player) keep(out engine.Output) {
 }
 
 // Finish ends the input, and returns the incidents in the order opened, as an operator sees them.
-func (p *Player) Finish() []alerting.Incident {
+func (p *Player) Finish() []incident.Incident {
 	if !p.clock.IsZero() {
 		p.batch = append(p.batch, event.Event{Type: event.TypeTick, Time: p.clock})
 	}
 	p.apply()
 	p.keep(p.engine.Flush())
-	var listed []alerting.Incident
-	for incident := range maps.Values(p.incidents) {
-		if incident.MergedInto == "" {
-			view, _ := incident.For(alerting.Viewer{Operator: true})
+	var listed []incident.Incident
+	for inc := range maps.Values(p.incidents) {
+		if inc.MergedInto == "" {
+			view, _ := inc.For(incident.Viewer{Operator: true})
 			listed = append(listed, view)
 		}
 	}
-	slices.SortFunc(listed, func(a, b alerting.Incident) int { return cmp.Compare(a.Number, b.Number) })
+	slices.SortFunc(listed, func(a, b incident.Incident) int { return cmp.Compare(a.Number, b.Number) })
 	return listed
 }

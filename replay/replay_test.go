@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -32,7 +32,7 @@ func inputOf(events []event.Event, failure error) Input {
 	}
 }
 
-func run(t testing.TB, s engine.Settings, inputs ...Input) []alerting.Incident {
+func run(t testing.TB, s engine.Settings, inputs ...Input) []incident.Incident {
 	player := NewPlayer(engine.New(s))
 	if err := errors.Join(Merge(t.Context(), inputs, player.Play, func(err error) { t.Error(err) })...); err != nil {
 		t.Fatal(err)
@@ -41,14 +41,14 @@ func run(t testing.TB, s engine.Settings, inputs ...Input) []alerting.Incident {
 }
 
 func TestR26AnotherHoldTimeOnTheSameData(t *testing.T) {
-	under := func(sustain time.Duration, slowdowns bool) []alerting.Incident {
+	under := func(sustain time.Duration, slowdowns bool) []incident.Incident {
 		s := engine.DefaultSettings()
 		s.Detectors.Device.GPUThrottling.Sustain, s.Detectors.Job.StepSlowdown.Disabled = sustain, !slowdowns
 		return run(t, s, inputOf(scenes.HotGPU(start), nil))
 	}
 	usual, later, never := under(30*time.Second, true), under(time.Minute, true), under(time.Hour, false)
 	for _, c := range []struct {
-		before, after []alerting.Incident
+		before, after []incident.Incident
 		change        string
 		seconds       float64
 		shown         string

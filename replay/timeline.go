@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -17,7 +18,7 @@ const shownFindings, shownJobs, shownQuoteLines = 8, 5, 4
 
 // WriteTimeline tells, for each incident, what began when, when it was detected, the probable cause,
 // whose jobs it hurt and who would have been told. Times are in UTC.
-func WriteTimeline(w io.Writer, incidents []alerting.Incident) error {
+func WriteTimeline(w io.Writer, incidents []incident.Incident) error {
 	var out page
 	for i := range incidents {
 		out.incident(&incidents[i])
@@ -59,7 +60,7 @@ func (p *page) line(format string, args ...any) {
 	p.WriteByte('\n')
 }
 
-func (p *page) incident(i *alerting.Incident) {
+func (p *page) incident(i *incident.Incident) {
 	if p.Len() > 0 {
 		p.line("")
 	}
@@ -77,11 +78,11 @@ func (p *page) incident(i *alerting.Incident) {
 		p.line("  %-10s %d more findings", "and", more)
 	}
 	switch ended := moment(i.Resolved, nil, i.Opened); i.Outcome {
-	case alerting.OutcomeRecovered:
+	case incident.OutcomeRecovered:
 		p.line("  %-10s %s", "recovered", ended)
-	case alerting.OutcomeJobEnded:
+	case incident.OutcomeJobEnded:
 		p.line("  %-10s %s", "job ended", ended)
-	case alerting.OutcomeUnknown:
+	case incident.OutcomeUnknown:
 		p.line("  %-10s never heard from again", "unknown")
 	default:
 		p.line("  %-10s when the input ends", "still open")
@@ -97,7 +98,7 @@ func (p *page) incident(i *alerting.Incident) {
 	}
 	var told []string
 	for _, r := range i.Recipients {
-		if r.Channel != alerting.ChannelTerminal && r.Status != alerting.StatusShadow {
+		if r.Channel != recipient.ChannelTerminal && r.Status != incident.StatusShadow {
 			told = append(told, r.To)
 		}
 	}
@@ -126,7 +127,7 @@ func (p *page) finding(f *event.Finding, cause bool) {
 	}
 }
 
-func ownership(job alerting.Job) string {
+func ownership(job incident.Job) string {
 	text := ""
 	if job.Attempt > 0 {
 		text = fmt.Sprintf(", attempt %d", job.Attempt)

@@ -25,7 +25,7 @@ type Channel interface {
 	Check(ctx context.Context) error
 }
 
-// Set holds the configured channels by name, such as alerting.ChannelEmail.
+// Set holds the configured channels by name, such as recipient.ChannelEmail.
 type Set map[string]Channel
 
 // Thread is what a channel must remember of its first message about an incident. It is empty before that.

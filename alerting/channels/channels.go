@@ -9,9 +9,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/email"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/alerting/slack"
 	"github.com/jobwatch-hpc/jobwatch/alerting/webhook"
@@ -27,8 +28,8 @@ type Settings struct {
 }
 
 // Site is what routing must know of these settings.
-func (s Settings) Site(publicURL string) alerting.Site {
-	site := alerting.Site{
+func (s Settings) Site(publicURL string) route.Site {
+	site := route.Site{
 		PublicURL: publicURL, RunbookLinks: s.Runbooks.Links, MailDomain: s.Email.Domain, AllowedDomains: s.Email.AllowedDomains,
 		DirectMessages: s.Slack.TokenFile != "" && (s.Slack.DirectMessages == nil || *s.Slack.DirectMessages),
 	}
@@ -51,15 +52,15 @@ func (s Settings) open() []opened {
 	var all []opened
 	if s.Email.SMTP != "" {
 		c, err := email.New(s.Email)
-		all = append(all, opened{alerting.ChannelEmail, "", c, err})
+		all = append(all, opened{recipient.ChannelEmail, "", c, err})
 	}
 	if s.Slack.TokenFile != "" {
 		c, err := slack.New(s.Slack)
-		all = append(all, opened{alerting.ChannelSlack, "", c, err})
+		all = append(all, opened{recipient.ChannelSlack, "", c, err})
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Webhooks)) {
 		c, err := webhook.New(name, s.Webhooks[name])
-		all = append(all, opened{alerting.ChannelWebhook, name, c, err})
+		all = append(all, opened{recipient.ChannelWebhook, name, c, err})
 	}
 	return all
 }

@@ -12,12 +12,13 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/email"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/slack"
 	"github.com/jobwatch-hpc/jobwatch/alerting/webhook"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
@@ -26,7 +27,7 @@ import (
 
 // service is the far end of a channel.
 type service struct {
-	to alerting.Recipient
+	to recipient.Recipient
 	// settings point the channel at the service, or at another host and port.
 	settings func(address string) channels.Settings
 	address  string
@@ -51,7 +52,7 @@ func texts[T any](list func() []T, text func(T) string) func() []string {
 func mailService(t *testing.T) service {
 	relay := smtptest.New(t, smtptest.Options{})
 	return service{
-		to: alerting.Recipient{Channel: alerting.ChannelEmail, To: "u1001@example.org"}, address: hostOf(relay.URL),
+		to: recipient.Recipient{Channel: recipient.ChannelEmail, To: "u1001@example.org"}, address: hostOf(relay.URL),
 		settings: func(address string) channels.Settings {
 			return channels.Settings{Email: email.Settings{SMTP: "smtp://" + address, Domain: "example.org"}}
 		},
@@ -63,7 +64,7 @@ func mailService(t *testing.T) service {
 func slackService(t *testing.T) service {
 	workspace := slacktest.New(t)
 	return service{
-		to: alerting.Recipient{Channel: alerting.ChannelSlack, To: "#vision"}, address: hostOf(workspace.URL),
+		to: recipient.Recipient{Channel: recipient.ChannelSlack, To: "#vision"}, address: hostOf(workspace.URL),
 		settings: func(address string) channels.Settings {
 			return channels.Settings{Slack: slack.Settings{TokenFile: workspace.TokenFile, APIURL: "http://" + address + "/api"}}
 		},
@@ -76,7 +77,7 @@ func slackService(t *testing.T) service {
 
 func hookService(format, path string) service {
 	return service{
-		to: alerting.Recipient{Channel: alerting.ChannelWebhook, To: "hook"},
+		to: recipient.Recipient{Channel: recipient.ChannelWebhook, To: "hook"},
 		settings: func(address string) channels.Settings {
 			return channels.Settings{Webhooks: map[string]webhook.Settings{"hook": {Format: format, URL: "http://" + address + path}}}
 		},
@@ -127,7 +128,7 @@ func (s service) open(t *testing.T, address string) channel.Set {
 }
 
 // send uses a new channel each time, which Slack's pace between posts does not hold up.
-func (s service) send(ctx context.Context, t *testing.T, d alerting.Delivery, thread channel.Thread) (channel.Thread, error) {
+func (s service) send(ctx context.Context, t *testing.T, d notify.Delivery, thread channel.Thread) (channel.Thread, error) {
 	return s.open(t, s.address)[s.to.Channel].Send(ctx, mt.Composer(t).Compose(d), thread)
 }
 
@@ -149,14 +150,14 @@ func listen(t *testing.T, serve func(net.Conn)) string {
 
 var contract = map[string]func(*testing.T, service){
 	"a message has the essentials": func(t *testing.T, s service) {
-		if _, err := s.send(t.Context(), t, mt.Throttled(s.to, alerting.ReasonOpened), nil); err != nil || len(s.received()) != 1 {
+		if _, err := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonOpened), nil); err != nil || len(s.received()) != 1 {
 			t.Fatalf("received %q: %v", s.received(), err)
 		}
 		mt.Contains(t, s.received()[0], "Job 4242 is 38% slower", "10:20 UTC", "n01", "1,980 MHz", "1040", "resubmit", "/runbooks/gpu_throttling")
 	},
 	"an edit notifies nobody": func(t *testing.T, s service) {
-		thread, _ := s.send(t.Context(), t, mt.Throttled(s.to, alerting.ReasonOpened), nil)
-		if _, err := s.send(t.Context(), t, mt.Throttled(s.to, alerting.ReasonEdited), thread); err != nil || len(s.received()) != 1 {
+		thread, _ := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonOpened), nil)
+		if _, err := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonEdited), thread); err != nil || len(s.received()) != 1 {
 			t.Errorf("received %q: %v", s.received(), err)
 		}
 	},
@@ -174,7 +175,7 @@ var contract = map[string]func(*testing.T, service){
 	"failures say whether to retry": func(t *testing.T, s service) {
 		for _, permanently := range []bool{false, true} {
 			s.failNext(permanently)
-			_, err := s.send(t.Context(), t, mt.Throttled(s.to, alerting.ReasonOpened), nil)
+			_, err := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonOpened), nil)
 			if err == nil || channel.IsPermanent(err) != permanently || len(s.received()) != 0 {
 				t.Errorf("permanently %t: %v", permanently, err)
 			}
@@ -182,7 +183,7 @@ var contract = map[string]func(*testing.T, service){
 	},
 	"a broken service is retried, fails its check and shows no secret": func(t *testing.T, s service) {
 		s.address = listen(t, func(net.Conn) {})
-		_, err := s.send(t.Context(), t, mt.Throttled(s.to, alerting.ReasonOpened), nil)
+		_, err := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonOpened), nil)
 		if checked := channels.Check(t.Context(), s.settings(s.address)); err == nil || channel.IsPermanent(err) || checked[0].Err == nil {
 			t.Errorf("send: %v; check: %v", err, checked)
 		}
@@ -192,7 +193,7 @@ var contract = map[string]func(*testing.T, service){
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		s.address = listen(t, func(conn net.Conn) { cancel(); _, _ = io.Copy(io.Discard, conn) })
-		if _, err := s.send(ctx, t, mt.Throttled(s.to, alerting.ReasonOpened), nil); err == nil || channel.IsPermanent(err) {
+		if _, err := s.send(ctx, t, mt.Throttled(s.to, notify.ReasonOpened), nil); err == nil || channel.IsPermanent(err) {
 			t.Errorf("got %v", err)
 		}
 	},

@@ -15,9 +15,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -48,7 +49,7 @@ const (
 
 // Result is the end of a delivery.
 type Result struct {
-	Delivery alerting.Delivery
+	Delivery notify.Delivery
 	Outcome  Outcome
 	Err      error
 }
@@ -99,7 +100,7 @@ type Courier struct {
 	mu       sync.Mutex
 	channels channel.Set
 	composer message.Composer
-	queues   map[alerting.Recipient]*queue
+	queues   map[recipient.Recipient]*queue
 	lanes    map[string]*lane
 	// idle is closed while there are no queues.
 	idle chan struct{}
@@ -109,7 +110,7 @@ type Courier struct {
 func New(config Config) *Courier {
 	c := &Courier{
 		threads: config.Threads, done: config.Done, log: cmp.Or(config.Log, zap.NewNop()), screen: &terminal{out: config.Terminal},
-		queues: map[alerting.Recipient]*queue{}, lanes: map[string]*lane{}, idle: make(chan struct{}),
+		queues: map[recipient.Recipient]*queue{}, lanes: map[string]*lane{}, idle: make(chan struct{}),
 	}
 	if c.threads == nil {
 		c.threads = &memoryThreads{}
@@ -124,7 +125,7 @@ func New(config Config) *Courier {
 }
 
 // Add queues a delivery, unless its id is already waiting. It never blocks.
-func (c *Courier) Add(d alerting.Delivery) {
+func (c *Courier) Add(d notify.Delivery) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
@@ -142,9 +143,9 @@ func (c *Courier) Add(d alerting.Delivery) {
 	q.add(&parcel{Delivery: d})
 }
 
-func (c *Courier) lane(to alerting.Recipient) *lane {
+func (c *Courier) lane(to recipient.Recipient) *lane {
 	name := to.Channel
-	if name == alerting.ChannelWebhook {
+	if name == recipient.ChannelWebhook {
 		name += " " + to.To
 	}
 	if c.lanes[name] == nil {
@@ -159,8 +160,8 @@ func (c *Courier) Reconfigure(channels channel.Set, composer message.Composer) {
 	defer c.mu.Unlock()
 	c.channels, c.composer = channels, composer
 	for name := range channels {
-		if name != alerting.ChannelWebhook {
-			c.lane(alerting.Recipient{Channel: name})
+		if name != recipient.ChannelWebhook {
+			c.lane(recipient.Recipient{Channel: name})
 		}
 	}
 	for _, q := range c.queues {
@@ -211,7 +212,7 @@ func (c *Courier) Health() []Health {
 }
 
 // SendTest sends one test message, with no retry.
-func SendTest(ctx context.Context, channels channel.Set, to alerting.Recipient) error {
+func SendTest(ctx context.Context, channels channel.Set, to recipient.Recipient) error {
 	ch := channels[to.Channel]
 	if ch == nil {
 		return fmt.Errorf("%s is not configured", to.Channel)

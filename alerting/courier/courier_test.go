@@ -12,11 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -26,7 +27,7 @@ var errDown = errors.New("connection refused")
 type rig struct {
 	*courier.Courier
 	start time.Time
-	fail  func(ctx context.Context, d alerting.Delivery, attempt int) error
+	fail  func(ctx context.Context, d notify.Delivery, attempt int) error
 
 	mu       sync.Mutex
 	attempts map[string][]time.Duration
@@ -36,7 +37,7 @@ type rig struct {
 	screen   strings.Builder
 }
 
-func rigged(t *testing.T, fail func(context.Context, alerting.Delivery, int) error, test func(*testing.T, *rig)) {
+func rigged(t *testing.T, fail func(context.Context, notify.Delivery, int) error, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{
 			start: time.Now(), fail: fail, attempts: map[string][]time.Duration{}, results: map[string]courier.Result{}, stored: map[string][]byte{},
@@ -109,20 +110,20 @@ func (r *rig) expectOutcome(t *testing.T, id string, want courier.Outcome) {
 	}
 }
 
-func delivery(id, to, thread string, reason alerting.Reason) alerting.Delivery {
-	d := mt.Throttled(alerting.Recipient{Channel: "fake", To: to}, reason)
+func delivery(id, to, thread string, reason notify.Reason) notify.Delivery {
+	d := mt.Throttled(recipient.Recipient{Channel: "fake", To: to}, reason)
 	d.ID, d.Thread = id, thread
 	return d
 }
 
-func opened(id, to string) alerting.Delivery { return delivery(id, to, id, alerting.ReasonOpened) }
+func opened(id, to string) notify.Delivery { return delivery(id, to, id, notify.ReasonOpened) }
 
-func always(err error) func(context.Context, alerting.Delivery, int) error {
-	return func(context.Context, alerting.Delivery, int) error { return err }
+func always(err error) func(context.Context, notify.Delivery, int) error {
+	return func(context.Context, notify.Delivery, int) error { return err }
 }
 
 func TestADeadRecipientDelaysNoOther(t *testing.T) {
-	hang := func(ctx context.Context, d alerting.Delivery, _ int) error {
+	hang := func(ctx context.Context, d notify.Delivery, _ int) error {
 		if d.To == "dead" {
 			<-ctx.Done()
 		}
@@ -166,7 +167,7 @@ func TestRetriesStartFastLevelOffAndEndAfterADay(t *testing.T) {
 }
 
 func TestR23RetryAfterIsHonouredEvenByADrain(t *testing.T) {
-	limited := func(_ context.Context, _ alerting.Delivery, attempt int) error {
+	limited := func(_ context.Context, _ notify.Delivery, attempt int) error {
 		return map[int]error{1: channel.RetryAfter(errDown, 90*time.Second)}[attempt]
 	}
 	rigged(t, limited, func(t *testing.T, r *rig) {
@@ -197,15 +198,15 @@ func TestARefusalIsFinalAndAnOptionalOneIsQuiet(t *testing.T) {
 }
 
 func TestEditsCoalesceAndNeverHoldUpNews(t *testing.T) {
-	limited := func(_ context.Context, d alerting.Delivery, _ int) error {
+	limited := func(_ context.Context, d notify.Delivery, _ int) error {
 		return map[string]error{"e1": channel.RetryAfter(errDown, time.Minute)}[d.ID]
 	}
 	rigged(t, limited, func(t *testing.T, r *rig) {
 		r.Add(opened("a", "x"))
-		r.Add(delivery("e1", "x", "a", alerting.ReasonEdited))
+		r.Add(delivery("e1", "x", "a", notify.ReasonEdited))
 		r.expect(t, time.Second, "a")
-		r.Add(delivery("e2", "x", "a", alerting.ReasonEdited))
-		r.Add(delivery("e3", "x", "a", alerting.ReasonEdited))
+		r.Add(delivery("e2", "x", "a", notify.ReasonEdited))
+		r.Add(delivery("e3", "x", "a", notify.ReasonEdited))
 		r.Add(opened("b", "x"))
 		r.expect(t, 0, "a", "b")
 		r.expect(t, time.Minute, "a", "b", "e3 under a")
@@ -215,12 +216,12 @@ func TestEditsCoalesceAndNeverHoldUpNews(t *testing.T) {
 }
 
 func TestAStaleFirstMessageIsEditedLaterWithoutRepeatingTheNews(t *testing.T) {
-	stale := func(_ context.Context, d alerting.Delivery, _ int) error {
+	stale := func(_ context.Context, d notify.Delivery, _ int) error {
 		return map[string]error{"end": fmt.Errorf("%w: %w", channel.ErrStale, channel.RetryAfter(errDown, time.Minute))}[d.ID]
 	}
 	rigged(t, stale, func(t *testing.T, r *rig) {
 		r.Add(opened("a", "x"))
-		r.Add(delivery("end", "x", "a", alerting.ReasonResolved))
+		r.Add(delivery("end", "x", "a", notify.ReasonResolved))
 		r.expect(t, 59*time.Second, "a", "end under a")
 		r.expect(t, time.Second, "a", "end under a", "end/edit under a")
 		r.expectOutcome(t, "end", courier.Delivered)
@@ -235,7 +236,7 @@ func TestARestartKeepsThreadsAndRepeatsNothing(t *testing.T) {
 		r.Close()
 		r.open(t)
 		r.Add(opened("a", "x"))
-		r.Add(delivery("end", "x", "a", alerting.ReasonResolved))
+		r.Add(delivery("end", "x", "a", notify.ReasonResolved))
 		r.expect(t, 0, "a", "end under a")
 	})
 }
@@ -243,7 +244,7 @@ func TestARestartKeepsThreadsAndRepeatsNothing(t *testing.T) {
 func TestReconfigureRetriesAtOnceAndTheTerminalStandsIn(t *testing.T) {
 	rigged(t, always(errDown), func(t *testing.T, r *rig) {
 		r.Add(opened("a", "x"))
-		r.Add(delivery("e", "x", "a", alerting.ReasonEdited))
+		r.Add(delivery("e", "x", "a", notify.ReasonEdited))
 		r.expect(t, time.Hour)
 		r.Reconfigure(nil, message.Composer{})
 		r.expect(t, 0)
@@ -254,7 +255,7 @@ func TestReconfigureRetriesAtOnceAndTheTerminalStandsIn(t *testing.T) {
 }
 
 func TestSendsInFlightAreBounded(t *testing.T) {
-	slow := func(context.Context, alerting.Delivery, int) error { time.Sleep(time.Second); return nil }
+	slow := func(context.Context, notify.Delivery, int) error { time.Sleep(time.Second); return nil }
 	rigged(t, slow, func(t *testing.T, r *rig) {
 		for n := range 100 {
 			r.Add(opened(fmt.Sprint(n), fmt.Sprint(n)))
@@ -270,7 +271,7 @@ func TestSendsInFlightAreBounded(t *testing.T) {
 }
 
 func TestEachRecipientGetsEverythingOnceAndInOrderThroughRandomFailures(t *testing.T) {
-	flaky := func(_ context.Context, d alerting.Delivery, attempt int) error {
+	flaky := func(_ context.Context, d notify.Delivery, attempt int) error {
 		random := rand.New(rand.NewPCG(uint64(d.Incident.Number), uint64(attempt)))
 		return []error{nil, errDown, channel.RetryAfter(errDown, 7*time.Second)}[random.IntN(3)]
 	}

@@ -6,13 +6,14 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
 
 // parcel is a delivery on its way.
 type parcel struct {
-	alerting.Delivery
+	notify.Delivery
 	// own marks an edit that the courier queued by itself, of which the caller knows nothing.
 	own bool
 	// queued starts the day after which it is given up. Time that jobwatch was down does not count.
@@ -21,7 +22,7 @@ type parcel struct {
 
 // queue is what one recipient is owed. The Courier's lock guards it.
 type queue struct {
-	to   alerting.Recipient
+	to   recipient.Recipient
 	lane *lane
 	wake chan struct{}
 	ids  map[string]bool
@@ -54,12 +55,12 @@ func (p *pace) wait(now time.Time) time.Duration {
 	return max(p.retryAt.Sub(now), p.notBefore.Sub(now))
 }
 
-func newQueue(to alerting.Recipient, lane *lane) *queue {
+func newQueue(to recipient.Recipient, lane *lane) *queue {
 	return &queue{to: to, lane: lane, wake: make(chan struct{}, 1), ids: map[string]bool{}, sendPace: newPace(), editPace: newPace()}
 }
 
 func (q *queue) paceOf(p *parcel) *pace {
-	if p.Reason == alerting.ReasonEdited {
+	if p.Reason == notify.ReasonEdited {
 		return &q.editPace
 	}
 	return &q.sendPace

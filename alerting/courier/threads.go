@@ -11,9 +11,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 )
 
 // ThreadStore keeps a small value for each recipient and incident. Keys are hexadecimal.
@@ -35,12 +35,12 @@ type storedThread struct {
 	Last string `json:"last,omitempty"`
 }
 
-func threadKey(d alerting.Delivery) string {
+func threadKey(d notify.Delivery) string {
 	sum := sha256.Sum256([]byte(d.Cluster + "\x00" + d.Channel + "\x00" + d.To + "\x00" + d.Thread))
 	return hex.EncodeToString(sum[:16])
 }
 
-func (c *Courier) loadThread(ctx context.Context, d alerting.Delivery) (storedThread, error) {
+func (c *Courier) loadThread(ctx context.Context, d notify.Delivery) (storedThread, error) {
 	if d.Thread == "" {
 		return storedThread{}, nil
 	}
@@ -55,7 +55,7 @@ func (c *Courier) loadThread(ctx context.Context, d alerting.Delivery) (storedTh
 	return stored, nil
 }
 
-func (c *Courier) saveThread(d alerting.Delivery, known storedThread, thread channel.Thread) {
+func (c *Courier) saveThread(d notify.Delivery, known storedThread, thread channel.Thread) {
 	if d.Thread == "" || message.Quiet(d) && maps.Equal(thread, known.Thread) {
 		return
 	}

@@ -10,9 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 )
 
 const (
@@ -113,7 +113,7 @@ func (c *Courier) settle(q *queue, p *parcel, err error) {
 		*q.paceOf(p) = newPace()
 		if stale && !q.holdsThreadOf(p) {
 			edit := &parcel{Delivery: p.Delivery, own: true}
-			edit.ID, edit.Reason = p.ID+"/edit", alerting.ReasonEdited
+			edit.ID, edit.Reason = p.ID+"/edit", notify.ReasonEdited
 			q.editPace.failed(now, channel.Delay(err))
 			q.add(edit)
 		}

@@ -8,16 +8,17 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/email"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/smtptest"
 )
 
-var owner = alerting.Recipient{Channel: alerting.ChannelEmail, To: "u1001@example.org"}
+var owner = recipient.Recipient{Channel: recipient.ChannelEmail, To: "u1001@example.org"}
 
-func send(t *testing.T, s email.Settings, d alerting.Delivery, thread channel.Thread) (channel.Thread, error) {
+func send(t *testing.T, s email.Settings, d notify.Delivery, thread channel.Thread) (channel.Thread, error) {
 	t.Helper()
 	s.Domain = "example.org"
 	c, err := email.New(s)
@@ -25,14 +26,14 @@ func send(t *testing.T, s email.Settings, d alerting.Delivery, thread channel.Th
 		t.Fatal(err)
 	}
 	composer := mt.Composer(t)
-	composer.Chart = func(context.Context, alerting.Delivery) ([]byte, error) { return []byte("png"), nil }
+	composer.Chart = func(context.Context, notify.Delivery) ([]byte, error) { return []byte("png"), nil }
 	return c.Send(t.Context(), composer.Compose(d), thread)
 }
 
 func TestMailIsThreadedAndARepeatHasTheSameID(t *testing.T) {
 	relay := smtptest.New(t, smtptest.Options{})
 	var thread channel.Thread
-	for _, reason := range []alerting.Reason{alerting.ReasonOpened, alerting.ReasonOpened, alerting.ReasonUpdated, alerting.ReasonResolved} {
+	for _, reason := range []notify.Reason{notify.ReasonOpened, notify.ReasonOpened, notify.ReasonUpdated, notify.ReasonResolved} {
 		var err error
 		if thread, err = send(t, email.Settings{SMTP: relay.URL}, mt.Throttled(owner, reason), thread); err != nil {
 			t.Fatal(err)
@@ -50,7 +51,7 @@ func TestMailIsThreadedAndARepeatHasTheSameID(t *testing.T) {
 
 func TestUsersTextStaysText(t *testing.T) {
 	relay := smtptest.New(t, smtptest.Options{})
-	d := mt.Crowded(owner, alerting.ReasonOpened, mt.Hostile)
+	d := mt.Crowded(owner, notify.ReasonOpened, mt.Hostile)
 	d.Incident.ID, d.Incident.Runbook = mt.Hostile, "javascript:alert(1)"
 	if _, err := send(t, email.Settings{SMTP: relay.URL}, d, nil); err != nil {
 		t.Fatal(err)
@@ -94,7 +95,7 @@ func TestEncryptionAndSigningIn(t *testing.T) {
 		if c.settings.SMTP = relay.URL; c.trusted {
 			c.settings.CAFile = relay.CAFile
 		}
-		_, err := send(t, c.settings, mt.Throttled(owner, alerting.ReasonOpened), nil)
+		_, err := send(t, c.settings, mt.Throttled(owner, notify.ReasonOpened), nil)
 		got := map[bool]string{true: "refused", false: "retried"}[channel.IsPermanent(err)]
 		if err == nil {
 			got = map[bool]string{true: "encrypted", false: "plain"}[relay.Mails()[0].Encrypted]

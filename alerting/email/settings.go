@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 )
 
 // Settings are the keys under "email".
@@ -21,7 +21,7 @@ type Settings struct {
 	// Domain makes USER@domain the address of an owner who has none listed.
 	Domain string `yaml:"domain"`
 	// AllowedDomains limit the addresses that users may add. Empty allows all.
-	AllowedDomains alerting.List `yaml:"allowed_domains"`
+	AllowedDomains route.List `yaml:"allowed_domains"`
 	// User and PasswordFile sign in to the relay.
 	User         string `yaml:"user"`
 	PasswordFile string `yaml:"password_file"`

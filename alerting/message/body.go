@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -26,7 +26,7 @@ func (w wording) verdict() string {
 	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(strings.ToLower(w.Title), strings.ToLower(w.cause.Headline))) {
 		cause = sentence(strings.TrimSuffix("Probable cause: "+headline(w.cause)+", "+w.Hint, ", "))
 	}
-	suspected := slices.ContainsFunc(w.Jobs, func(j alerting.Job) bool { return j.Job == w.cause.Suspect })
+	suspected := slices.ContainsFunc(w.Jobs, func(j incident.Job) bool { return j.Job == w.cause.Suspect })
 	switch {
 	case w.cause.Suspect != "" && (suspected || w.delivery.Viewer.Operator):
 		blame = sentence("The load probably comes from job " + w.cause.Suspect)
@@ -39,10 +39,10 @@ func (w wording) verdict() string {
 		blame = "The fault is in the cluster, so it is probably not your code."
 	}
 	if w.Repeats > 0 {
-		history = "The same device was the cause of " + alerting.Count(w.Repeats, "earlier incident") + " in the last 90 days."
+		history = "The same device was the cause of " + incident.Count(w.Repeats, "earlier incident") + " in the last 90 days."
 	}
 	// The evidence that follows is in the present tense.
-	if w.Outcome == alerting.OutcomeRecovered && len(w.Findings) > 0 {
+	if w.Outcome == incident.OutcomeRecovered && len(w.Findings) > 0 {
 		past = "This is how it looked while it lasted:"
 	}
 	return sentences(cause, blame, history, past)
@@ -68,7 +68,7 @@ func (w wording) evidence() []string {
 		lines = append(lines, sentence(w.label(f)+f.Summary))
 	}
 	if rest := len(w.Findings) + w.MoreFindings - len(lines); rest > 0 && len(lines) > 0 {
-		lines = append(lines, "And "+alerting.Count(rest, "more finding")+".")
+		lines = append(lines, "And "+incident.Count(rest, "more finding")+".")
 	}
 	return lines
 }
@@ -124,14 +124,14 @@ func (w wording) facts() []Fact {
 	return facts
 }
 
-func describe(j alerting.Job) string {
+func describe(j incident.Job) string {
 	text := line(j.Job, maxName)
 	if j.Name != "" {
 		text += " “" + line(j.Name, maxName) + "”"
 	}
 	details := distinct([]string{line(j.User, maxName), line(j.Account, maxName)})
 	if j.Attempt > 0 {
-		details = append(details, "after "+alerting.Count(j.Attempt, "restart"))
+		details = append(details, "after "+incident.Count(j.Attempt, "restart"))
 	}
 	if len(details) > 0 {
 		text += " (" + strings.Join(details, ", ") + ")"
@@ -188,7 +188,7 @@ func (w wording) lost() string {
 	return lost
 }
 
-func (w wording) mark(m *alerting.Mark) string {
+func (w wording) mark(m *incident.Mark) string {
 	if m == nil {
 		return ""
 	}
@@ -201,7 +201,7 @@ func (w wording) jobList() []Item {
 		return nil
 	}
 	jobs := slices.Clone(w.Jobs)
-	slices.SortStableFunc(jobs, func(a, b alerting.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) })
+	slices.SortStableFunc(jobs, func(a, b incident.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) })
 	var items []Item
 	for _, job := range jobs[:min(len(jobs), maxItems)] {
 		text := "Job " + describe(job)
@@ -211,7 +211,7 @@ func (w wording) jobList() []Item {
 		items = append(items, Item{Text: text})
 	}
 	if rest := len(jobs) + w.MoreJobs - len(items); rest > 0 {
-		items = append(items, Item{Text: "And " + alerting.Count(rest, "more job") + "."})
+		items = append(items, Item{Text: "And " + incident.Count(rest, "more job") + "."})
 	}
 	return items
 }
@@ -219,15 +219,15 @@ func (w wording) jobList() []Item {
 func (w wording) next(library *runbooks.Library) string {
 	// An operator whose own job has a bug needs an owner's advice.
 	viewer := w.delivery.Viewer
-	operator := viewer.Operator && (w.Infrastructure || !slices.ContainsFunc(w.Jobs, func(j alerting.Job) bool { return j.User != "" && j.User == viewer.User }))
+	operator := viewer.Operator && (w.Infrastructure || !slices.ContainsFunc(w.Jobs, func(j incident.Job) bool { return j.User != "" && j.User == viewer.User }))
 	switch {
-	case w.Outcome == alerting.OutcomeRecovered && operator && w.Repeats > 0:
+	case w.Outcome == incident.OutcomeRecovered && operator && w.Repeats > 0:
 		return "Nothing is urgent, but this fault keeps coming back: have the device looked at."
-	case w.Outcome == alerting.OutcomeRecovered:
+	case w.Outcome == incident.OutcomeRecovered:
 		return "There is nothing to do."
-	case w.Outcome == alerting.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
+	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
 		return "The job completed. Check its output, and read the runbook before the next run."
-	case w.Outcome == alerting.OutcomeJobEnded && !w.crashed() && !operator:
+	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator:
 		return "Check the job's output and its last checkpoint, and read the runbook before you resubmit."
 	case library == nil:
 		return ""
@@ -244,7 +244,7 @@ func (w wording) why() string {
 	return role(w.delivery.Viewer)
 }
 
-func role(v alerting.Viewer) string {
+func role(v incident.Viewer) string {
 	switch {
 	case v.Operator:
 		return "Why you got this: you are an operator of the cluster."

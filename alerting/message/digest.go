@@ -5,21 +5,22 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 )
 
 const maxDigestItems = 15
 
 // digest lists a storm's incidents: the open ones first, and among those the most severe.
-func (c Composer) digest(d alerting.Delivery) Message {
-	weight := func(i alerting.Incident) int {
-		if i.State == alerting.StateResolved {
+func (c Composer) digest(d notify.Delivery) Message {
+	weight := func(i incident.Incident) int {
+		if i.State == incident.StateResolved {
 			return 0
 		}
 		return 1 + i.Severity.Level()
 	}
 	incidents := slices.Clone(d.Digest)
-	slices.SortStableFunc(incidents, func(a, b alerting.Incident) int { return cmp.Compare(weight(b), weight(a)) })
+	slices.SortStableFunc(incidents, func(a, b incident.Incident) int { return cmp.Compare(weight(b), weight(a)) })
 	m := Message{
 		Delivery: d, Status: "Digest", Tone: ToneNeutral, Why: role(d.Viewer),
 		News: "Many alerts came at once, so they are gathered here.",
@@ -30,24 +31,24 @@ func (c Composer) digest(d alerting.Delivery) Message {
 	}
 	open, worst := 0, ""
 	for i := range incidents {
-		incident := &incidents[i]
-		if weight(*incident) > 0 {
+		inc := &incidents[i]
+		if weight(*inc) > 0 {
 			open++
 		}
 		if i >= maxDigestItems {
 			continue
 		}
-		w := wording{Incident: incident, clock: newClock(c.Zone, d.Created), cause: causeOf(incident)}
-		m.Items = append(m.Items, Item{Text: w.subject(), Link: c.links(d, incident).Incident})
+		w := wording{Incident: inc, clock: newClock(c.Zone, d.Created), cause: causeOf(inc)}
+		m.Items = append(m.Items, Item{Text: w.subject(), Link: c.links(d, inc).Incident})
 		if i == 0 {
 			_, m.Tone = w.status()
 			worst = ". " + w.subject()
 		}
 	}
 	if rest := len(incidents) - len(m.Items); rest > 0 {
-		m.Items = append(m.Items, Item{Text: "And " + alerting.Count(rest, "more incident") + "."})
+		m.Items = append(m.Items, Item{Text: "And " + incident.Count(rest, "more incident") + "."})
 	}
-	m.Title = fmt.Sprintf("%s, %d still open", alerting.Count(len(incidents), "incident"), open)
+	m.Title = fmt.Sprintf("%s, %d still open", incident.Count(len(incidents), "incident"), open)
 	m.Subject = "[Digest] " + m.Title + worst
 	return m
 }

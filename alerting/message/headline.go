@@ -7,24 +7,25 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // wording is one incident as it is put to one recipient.
 type wording struct {
-	*alerting.Incident
-	delivery alerting.Delivery
+	*incident.Incident
+	delivery notify.Delivery
 	cause    event.Finding
 	clock    clock
 }
 
-func status(i *alerting.Incident) (string, Tone) {
-	if i.State == alerting.StateResolved {
+func status(i *incident.Incident) (string, Tone) {
+	if i.State == incident.StateResolved {
 		switch i.Outcome {
-		case alerting.OutcomeRecovered:
+		case incident.OutcomeRecovered:
 			return "Recovered", ToneGood
-		case alerting.OutcomeJobEnded:
+		case incident.OutcomeJobEnded:
 			return "Job ended", ToneNeutral
 		}
 		return "Outcome unknown", ToneNeutral
@@ -32,7 +33,7 @@ func status(i *alerting.Incident) (string, Tone) {
 	return severity(i)
 }
 
-func severity(i *alerting.Incident) (string, Tone) {
+func severity(i *incident.Incident) (string, Tone) {
 	switch i.Severity {
 	case event.Critical:
 		return "Critical", ToneCritical
@@ -42,11 +43,11 @@ func severity(i *alerting.Incident) (string, Tone) {
 	return "Info", ToneNeutral
 }
 
-func (w wording) resolved() bool { return w.State == alerting.StateResolved }
+func (w wording) resolved() bool { return w.State == incident.StateResolved }
 
 // status is the incident's, but a crash stays a crash: that the job then ended is no relief.
 func (w wording) status() (string, Tone) {
-	if w.Outcome == alerting.OutcomeJobEnded && w.crashed() && w.delivery.Reason != alerting.ReasonResolved {
+	if w.Outcome == incident.OutcomeJobEnded && w.crashed() && w.delivery.Reason != notify.ReasonResolved {
 		return severity(w.Incident)
 	}
 	return status(w.Incident)
@@ -84,13 +85,13 @@ func (w wording) subject() string {
 	case w.resolved() && First(w.delivery) && label != grade:
 		label = grade + ", " + strings.ToLower(label)
 	case w.resolved():
-	case reason == alerting.ReasonUpdated:
+	case reason == notify.ReasonUpdated:
 		label += ", update"
-	case reason == alerting.ReasonReminder:
+	case reason == notify.ReasonReminder:
 		label += ", still open"
-	case reason == alerting.ReasonEscalated:
+	case reason == notify.ReasonEscalated:
 		label += ", escalated"
-	case reason == alerting.ReasonFallback:
+	case reason == notify.ReasonFallback:
 		label += ", undelivered"
 	}
 	subject := "[" + label + "] " + w.title()
@@ -131,19 +132,19 @@ func (w wording) period() string {
 func (w wording) news() string {
 	var reason string
 	switch w.delivery.Reason {
-	case alerting.ReasonUpdated:
+	case notify.ReasonUpdated:
 		reason = "This incident has changed since the last message."
-	case alerting.ReasonReminder:
+	case notify.ReasonReminder:
 		reason = "This is still going on, and nobody has acknowledged it."
-	case alerting.ReasonEscalated:
+	case notify.ReasonEscalated:
 		reason = "Nobody has acknowledged this, so it has been escalated to you."
-	case alerting.ReasonFallback:
+	case notify.ReasonFallback:
 		reason = "This alert could not be delivered to " + undelivered(w.delivery) + ". Please pass it on."
 	}
 	return sentences(reason, w.ending())
 }
 
-func undelivered(d alerting.Delivery) string {
+func undelivered(d notify.Delivery) string {
 	var failures []string
 	for _, told := range d.Undelivered {
 		failure := line(told.To, maxName) + " by " + line(told.Channel, maxName)
@@ -164,9 +165,9 @@ func (w wording) ending() string {
 		at = " at " + w.clock.at(w.Resolved)
 	}
 	switch w.Outcome {
-	case alerting.OutcomeRecovered:
+	case incident.OutcomeRecovered:
 		return "Recovered: the fault cleared" + at + "."
-	case alerting.OutcomeJobEnded:
+	case incident.OutcomeJobEnded:
 		ended := "The job ended" + at
 		if len(w.Jobs) > 1 {
 			ended = "The jobs ended" + at

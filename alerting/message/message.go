@@ -6,14 +6,16 @@ import (
 	"context"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // Message is what one recipient is told.
 type Message struct {
-	Delivery alerting.Delivery
+	Delivery notify.Delivery
 	// Subject says alone what happened to which job, and since when.
 	Subject string
 	// News says why this message is sent. It is empty in a plain first message about an open incident.
@@ -67,15 +69,15 @@ type Links struct{ Incident, Acknowledge, Mute string }
 type Composer struct {
 	Runbooks *runbooks.Library
 	// Links gives the recipient's links to the delivery's incident, or to one in its digest.
-	Links func(alerting.Delivery, *alerting.Incident) Links
+	Links func(notify.Delivery, *incident.Incident) Links
 	// Chart draws the delivery's incident as a PNG. It may return nothing.
-	Chart func(context.Context, alerting.Delivery) ([]byte, error)
+	Chart func(context.Context, notify.Delivery) ([]byte, error)
 	// Zone is the time zone that people read, by default this host's.
 	Zone *time.Location
 }
 
 // Compose words a delivery.
-func (c Composer) Compose(d alerting.Delivery) Message {
+func (c Composer) Compose(d notify.Delivery) Message {
 	if d.Incident == nil {
 		return c.digest(d)
 	}
@@ -92,27 +94,27 @@ func (c Composer) Compose(d alerting.Delivery) Message {
 // Current is the incident as it stands, without the reason for this message. It is what an edit shows.
 func (m Message) Current() Message {
 	d := m.Delivery
-	d.Reason = alerting.ReasonEdited
+	d.Reason = notify.ReasonEdited
 	return m.composer.Compose(d)
 }
 
 // links leaves out the actions that no longer apply.
-func (c Composer) links(d alerting.Delivery, incident *alerting.Incident) Links {
+func (c Composer) links(d notify.Delivery, inc *incident.Incident) Links {
 	if c.Links == nil {
 		return Links{}
 	}
-	links := c.Links(d, incident)
-	if incident.State == alerting.StateResolved {
+	links := c.Links(d, inc)
+	if inc.State == incident.StateResolved {
 		return Links{Incident: links.Incident}
 	}
-	if incident.Acknowledged != nil {
+	if inc.Acknowledged != nil {
 		links.Acknowledge = ""
 	}
 	return links
 }
 
 // causeOf is the incident's first finding or, in a view that shows none, what its Cause says.
-func causeOf(i *alerting.Incident) event.Finding {
+func causeOf(i *incident.Incident) event.Finding {
 	if len(i.Findings) > 0 {
 		return i.Findings[0]
 	}
@@ -146,23 +148,23 @@ func (m Message) Chart(ctx context.Context, patience time.Duration) []byte {
 }
 
 // Quiet reports whether a delivery only keeps an earlier message current, and has nothing new to tell a person.
-func Quiet(d alerting.Delivery) bool {
-	return d.Reason == alerting.ReasonEdited || d.Reason == alerting.ReasonRefreshed
+func Quiet(d notify.Delivery) bool {
+	return d.Reason == notify.ReasonEdited || d.Reason == notify.ReasonRefreshed
 }
 
 // First reports whether a delivery can be the recipient's first about its incident.
-func First(d alerting.Delivery) bool {
-	return d.Reason == alerting.ReasonOpened || d.Reason == alerting.ReasonEscalated || d.Reason == alerting.ReasonFallback
+func First(d notify.Delivery) bool {
+	return d.Reason == notify.ReasonOpened || d.Reason == notify.ReasonEscalated || d.Reason == notify.ReasonFallback
 }
 
 // reasonTest marks the message that proves a channel.
-const reasonTest alerting.Reason = "test"
+const reasonTest notify.Reason = "test"
 
 // Test is a message that shows a recipient that alerts reach them.
-func Test(to alerting.Recipient, now time.Time) Message {
+func Test(to recipient.Recipient, now time.Time) Message {
 	const title = "Test message from jobwatch"
 	return Message{
-		Delivery: alerting.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: reasonTest},
+		Delivery: notify.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: reasonTest},
 		Subject:  title, Status: "Test", Tone: ToneGood, Title: title,
 		Verdict: "Alerts will reach you here. Nothing is wrong, and there is nothing to do.",
 		Why:     "You got this because somebody ran jobwatch doctor.",

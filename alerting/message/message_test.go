@@ -12,13 +12,15 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-var owner = alerting.Recipient{Channel: alerting.ChannelEmail, To: "u1001@example.org"}
+var owner = recipient.Recipient{Channel: recipient.ChannelEmail, To: "u1001@example.org"}
 
 func TestAnOwnersFirstMessage(t *testing.T) {
 	const want = `Warning: Job 4242 is 38% slower: GPU 1 on n01 is thermally throttled
@@ -43,7 +45,7 @@ Mute: https://jobwatch.example.org/incidents/7f3a9c21?for=u1001&sig=c2lnbmVk#mut
 
 Why you got this: owner of job 4242. Incident 7f3a9c21.
 `
-	if got := mt.Composer(t).Compose(mt.Throttled(owner, alerting.ReasonOpened)).Text(); got != want {
+	if got := mt.Composer(t).Compose(mt.Throttled(owner, notify.ReasonOpened)).Text(); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
@@ -52,26 +54,26 @@ func TestEachReasonAndOutcome(t *testing.T) {
 	const title = "Job 4242 is 38% slower: GPU 1 on n01 is thermally throttled"
 	const open, over = " (since 10:20 UTC)", " (from 10:20 UTC, for 21 min)"
 	for _, c := range []struct {
-		reason             alerting.Reason
+		reason             notify.Reason
 		outcome            string
 		subject, say, omit string
 	}{
-		{alerting.ReasonUpdated, "", "[Warning, update] " + title + open, "has changed", "Recovered"},
-		{alerting.ReasonReminder, "", "[Warning, still open] " + title + open, "still going on", "Recovered"},
-		{alerting.ReasonEscalated, "", "[Warning, escalated] " + title + open, "escalated to you", "Recovered"},
-		{alerting.ReasonFallback, "", "[Warning, undelivered] " + title + open, "to #vision by slack (is_archived)", "Recovered"},
-		{alerting.ReasonResolved, alerting.OutcomeRecovered, "[Recovered] " + title + over, "cleared at 10:41 UTC", "Acknowledge"},
-		{alerting.ReasonResolved, alerting.OutcomeJobEnded, "[Job ended] " + title + over, "not seen to clear", "ecovered"},
-		{alerting.ReasonResolved, alerting.OutcomeUnknown, "[Outcome unknown] " + title + over, "may still be there", "ecovered"},
-		{alerting.ReasonOpened, alerting.OutcomeRecovered, "[Warning, recovered] " + title + over, "1,230 MHz", "so far"},
-		{alerting.ReasonOpened, alerting.OutcomeJobEnded, "[Warning, job ended] " + title + over, "1,230 MHz", "Mute"},
+		{notify.ReasonUpdated, "", "[Warning, update] " + title + open, "has changed", "Recovered"},
+		{notify.ReasonReminder, "", "[Warning, still open] " + title + open, "still going on", "Recovered"},
+		{notify.ReasonEscalated, "", "[Warning, escalated] " + title + open, "escalated to you", "Recovered"},
+		{notify.ReasonFallback, "", "[Warning, undelivered] " + title + open, "to #vision by slack (is_archived)", "Recovered"},
+		{notify.ReasonResolved, incident.OutcomeRecovered, "[Recovered] " + title + over, "cleared at 10:41 UTC", "Acknowledge"},
+		{notify.ReasonResolved, incident.OutcomeJobEnded, "[Job ended] " + title + over, "not seen to clear", "ecovered"},
+		{notify.ReasonResolved, incident.OutcomeUnknown, "[Outcome unknown] " + title + over, "may still be there", "ecovered"},
+		{notify.ReasonOpened, incident.OutcomeRecovered, "[Warning, recovered] " + title + over, "1,230 MHz", "so far"},
+		{notify.ReasonOpened, incident.OutcomeJobEnded, "[Warning, job ended] " + title + over, "1,230 MHz", "Mute"},
 	} {
 		d := mt.Throttled(owner, c.reason)
 		if c.outcome != "" {
-			d = mt.Throttled(owner, alerting.ReasonResolved)
+			d = mt.Throttled(owner, notify.ReasonResolved)
 			d.Reason, d.Incident.Outcome = c.reason, c.outcome
 		}
-		d.Undelivered = []alerting.Told{{Recipient: alerting.Recipient{Channel: "slack", To: "#vision"}, Error: "is_archived"}}
+		d.Undelivered = []incident.Told{{Recipient: recipient.Recipient{Channel: "slack", To: "#vision"}, Error: "is_archived"}}
 		m := mt.Composer(t).Compose(d)
 		if m.Subject != c.subject {
 			t.Errorf("subject %q, want %q", m.Subject, c.subject)
@@ -82,9 +84,9 @@ func TestEachReasonAndOutcome(t *testing.T) {
 }
 
 func TestACrashThatEndedItsJobIsStillACrash(t *testing.T) {
-	d := mt.Throttled(owner, alerting.ReasonResolved)
+	d := mt.Throttled(owner, notify.ReasonResolved)
 	i := d.Incident
-	d.Reason, i.Outcome, i.Severity, i.Infrastructure, i.Repeats = alerting.ReasonOpened, alerting.OutcomeJobEnded, event.Critical, false, 0
+	d.Reason, i.Outcome, i.Severity, i.Infrastructure, i.Repeats = notify.ReasonOpened, incident.OutcomeJobEnded, event.Critical, false, 0
 	i.Title, i.Jobs[0].State = "Job 4242 ran out of GPU memory", event.StateFailed
 	i.Findings = []event.Finding{{
 		Kind: event.TrainingCrashed, Variant: string(event.ClassCUDAOOM), Job: "4242", Rank: new(0), Node: "n01", Device: "3",
@@ -99,15 +101,15 @@ func TestACrashThatEndedItsJobIsStillACrash(t *testing.T) {
 }
 
 func TestOperatorsGetTheirOwnNextStep(t *testing.T) {
-	d := mt.Throttled(owner, alerting.ReasonOpened)
-	d.Viewer = alerting.Viewer{Operator: true}
+	d := mt.Throttled(owner, notify.ReasonOpened)
+	d.Viewer = incident.Viewer{Operator: true}
 	text := mt.Composer(t).Compose(d).Text()
 	mt.Contains(t, text, "drain the node")
 	mt.Lacks(t, text, "your code", "resubmit")
 }
 
 func TestTheSuspectIsNamedOnlyToThoseWhoSeeIt(t *testing.T) {
-	d := mt.Throttled(owner, alerting.ReasonOpened)
+	d := mt.Throttled(owner, notify.ReasonOpened)
 	d.Incident.Findings[0].Suspect = "9999"
 	mt.Lacks(t, mt.Composer(t).Compose(d).Text(), "9999")
 	d.Incident.Findings[0].Suspect = "4242"
@@ -117,7 +119,7 @@ func TestTheSuspectIsNamedOnlyToThoseWhoSeeIt(t *testing.T) {
 }
 
 func TestSubjectNamesTheJobAndSinceWhen(t *testing.T) {
-	d := mt.Throttled(owner, alerting.ReasonOpened)
+	d := mt.Throttled(owner, notify.ReasonOpened)
 	d.Incident.Title, d.Created = "GPU 1 on n01 is thermally throttled", d.Created.Add(24*time.Hour)
 	mt.Contains(t, message.Composer{Zone: time.FixedZone("CET", 3600)}.Compose(d).Subject, "Job 4242: GPU 1", "(since 2 Mar 11:20 CET)")
 
@@ -126,7 +128,7 @@ func TestSubjectNamesTheJobAndSinceWhen(t *testing.T) {
 }
 
 func TestTerminalWithNoServer(t *testing.T) {
-	d := mt.Throttled(owner, alerting.ReasonOpened)
+	d := mt.Throttled(owner, notify.ReasonOpened)
 	d.Incident.Runbook = "jobwatch runbook gpu_throttling"
 	shown := message.Composer{}.Compose(d).Terminal()
 	mt.Contains(t, shown, "jobwatch: [Warning] Job 4242", "Not sent to u1001@example.org", "Runbook: jobwatch runbook gpu_throttling")
@@ -134,11 +136,11 @@ func TestTerminalWithNoServer(t *testing.T) {
 }
 
 func TestDigestPutsTheWorstFirst(t *testing.T) {
-	d := alerting.Delivery{Reason: alerting.ReasonDigest}
+	d := notify.Delivery{Reason: notify.ReasonDigest}
 	for range 40 {
-		d.Digest = append(d.Digest, *mt.Throttled(owner, alerting.ReasonResolved).Incident)
+		d.Digest = append(d.Digest, *mt.Throttled(owner, notify.ReasonResolved).Incident)
 	}
-	d.Digest = append(d.Digest, alerting.Incident{ID: "last", State: alerting.StateOpen, Severity: event.Critical, Title: "Job 7 has stalled"})
+	d.Digest = append(d.Digest, incident.Incident{ID: "last", State: incident.StateOpen, Severity: event.Critical, Title: "Job 7 has stalled"})
 	m := mt.Composer(t).Compose(d)
 	mt.Contains(t, m.Subject, "41 incidents, 1 still open", "Job 7 has stalled")
 	mt.Contains(t, m.Items[0].Link, "/incidents/last")
@@ -146,7 +148,7 @@ func TestDigestPutsTheWorstFirst(t *testing.T) {
 }
 
 func TestACrowdStaysShort(t *testing.T) {
-	d := mt.Crowded(owner, alerting.ReasonOpened, "x")
+	d := mt.Crowded(owner, notify.ReasonOpened, "x")
 	d.Incident.MoreJobs, d.Incident.MoreFindings, d.Incident.Hint = 100, 1000, "which points at one switch"
 	d.Incident.Findings[499] = event.Finding{Kind: event.TrainingStalled, Job: "7", Summary: "No step for 70 s."}
 	text := mt.Composer(t).Compose(d).Text()
@@ -183,8 +185,8 @@ func TestABadChartCostsOnlyTheChart(t *testing.T) {
 			"stuck": func() ([]byte, error) { <-release; return nil, nil },
 			"panic": func() ([]byte, error) { panic("empty range") },
 		} {
-			composer := message.Composer{Chart: func(context.Context, alerting.Delivery) ([]byte, error) { return draw() }}
-			if got := composer.Compose(mt.Throttled(owner, alerting.ReasonOpened)).Chart(t.Context(), time.Second); (got != nil) != (name == "png") {
+			composer := message.Composer{Chart: func(context.Context, notify.Delivery) ([]byte, error) { return draw() }}
+			if got := composer.Compose(mt.Throttled(owner, notify.ReasonOpened)).Chart(t.Context(), time.Second); (got != nil) != (name == "png") {
 				t.Errorf("%s: got %q", name, got)
 			}
 		}

@@ -6,8 +6,8 @@ import (
 
 	api "github.com/slack-go/slack"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 )
 
 // The sizes stay under Slack's: 4,000 characters for an edit's text, 3,000 for a section,
@@ -119,7 +119,7 @@ func Render(m message.Message) (text string, blocks []api.Block) {
 // reply is news for a thread, whose first message has the detail.
 func reply(m message.Message) string {
 	lines := []string{symbols[m.Tone] + " *" + escape(m.Subject) + "*", escape(m.News)}
-	if m.Delivery.Reason == alerting.ReasonUpdated {
+	if m.Delivery.Reason == notify.ReasonUpdated {
 		lines = append(lines, escape(m.Verdict))
 	}
 	return fit(maxText, append(lines, next(m), actions(m))...)

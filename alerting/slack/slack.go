@@ -13,9 +13,9 @@ import (
 
 	api "github.com/slack-go/slack"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 )
 
 const (
@@ -79,7 +79,7 @@ func (c *Channel) Check(ctx context.Context) error {
 // Send starts a thread, or replies in it and brings its first message up to date.
 func (c *Channel) Send(ctx context.Context, m message.Message, thread channel.Thread) (channel.Thread, error) {
 	switch started := thread["ts"] != ""; {
-	case m.Delivery.Reason == alerting.ReasonEdited && started:
+	case m.Delivery.Reason == notify.ReasonEdited && started:
 		return thread, c.edit(ctx, m, thread)
 	case message.Quiet(m.Delivery):
 		return thread, nil

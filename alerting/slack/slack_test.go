@@ -10,15 +10,17 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
 )
 
-var vision = alerting.Recipient{Channel: alerting.ChannelSlack, To: "#vision"}
+var vision = recipient.Recipient{Channel: recipient.ChannelSlack, To: "#vision"}
 
 // conversation sends into one thread.
 type conversation struct {
@@ -37,7 +39,7 @@ func converse(t *testing.T) *conversation {
 	return &conversation{Server: server, channel: c, composer: mt.Composer(t)}
 }
 
-func (c *conversation) try(t *testing.T, d alerting.Delivery) (err error) {
+func (c *conversation) try(t *testing.T, d notify.Delivery) (err error) {
 	// The gap between posts has a test of its own.
 	for _, to := range []string{d.To, c.thread["channel"]} {
 		c.channel.limits.hold("to "+to, 0)
@@ -46,7 +48,7 @@ func (c *conversation) try(t *testing.T, d alerting.Delivery) (err error) {
 	return err
 }
 
-func (c *conversation) send(t *testing.T, d alerting.Delivery) []slacktest.Message {
+func (c *conversation) send(t *testing.T, d notify.Delivery) []slacktest.Message {
 	t.Helper()
 	if err := c.try(t, d); err != nil {
 		t.Fatal(err)
@@ -56,19 +58,19 @@ func (c *conversation) send(t *testing.T, d alerting.Delivery) []slacktest.Messa
 
 func TestOneThreadWhoseFirstMessageStaysCurrent(t *testing.T) {
 	c := converse(t)
-	c.send(t, mt.Throttled(vision, alerting.ReasonOpened))
+	c.send(t, mt.Throttled(vision, notify.ReasonOpened))
 
-	acknowledged := mt.Throttled(vision, alerting.ReasonEdited)
-	acknowledged.Incident.Acknowledged = &alerting.Mark{By: "u1002"}
+	acknowledged := mt.Throttled(vision, notify.ReasonEdited)
+	acknowledged.Incident.Acknowledged = &incident.Mark{By: "u1002"}
 	first := c.send(t, acknowledged)[0]
 	mt.Contains(t, first.Blocks, "by u1002")
 	mt.Lacks(t, first.Blocks, "#acknowledge")
 
-	worse := mt.Throttled(vision, alerting.ReasonUpdated)
+	worse := mt.Throttled(vision, notify.ReasonUpdated)
 	worse.Incident.Severity = event.Critical
 	mt.Lacks(t, c.send(t, worse)[0].Blocks, "has changed")
 
-	all := c.send(t, mt.Throttled(vision, alerting.ReasonResolved))
+	all := c.send(t, mt.Throttled(vision, notify.ReasonResolved))
 	if len(all) != 3 || all[0].Edits != 3 || all[1].ThreadTS != first.TS || all[2].ThreadTS != first.TS || !all[1].Broadcast || all[2].Broadcast {
 		t.Fatalf("%+v", all)
 	}
@@ -77,13 +79,13 @@ func TestOneThreadWhoseFirstMessageStaysCurrent(t *testing.T) {
 }
 
 func TestDirectMessages(t *testing.T) {
-	c, person := converse(t), alerting.Recipient{Channel: alerting.ChannelSlack, To: "u1001@example.org"}
-	if err := c.try(t, mt.Throttled(person, alerting.ReasonOpened)); !channel.IsPermanent(err) {
+	c, person := converse(t), recipient.Recipient{Channel: recipient.ChannelSlack, To: "u1001@example.org"}
+	if err := c.try(t, mt.Throttled(person, notify.ReasonOpened)); !channel.IsPermanent(err) {
 		t.Errorf("an unknown person: %v", err)
 	}
 	c.AddUser(person.To)
-	c.send(t, mt.Throttled(person, alerting.ReasonOpened))
-	if got := c.send(t, mt.Throttled(person, alerting.ReasonEdited)); len(got) != 1 || got[0].To != person.To || got[0].Edits != 1 {
+	c.send(t, mt.Throttled(person, notify.ReasonOpened))
+	if got := c.send(t, mt.Throttled(person, notify.ReasonEdited)); len(got) != 1 || got[0].To != person.To || got[0].Edits != 1 {
 		t.Errorf("%+v", got)
 	}
 }
@@ -92,23 +94,23 @@ func TestR23ARateLimitCarriesItsDelay(t *testing.T) {
 	c := converse(t)
 	c.Fail("chat.postMessage", slacktest.Fault{RetryAfter: 7 * time.Second}, slacktest.Fault{Status: 429})
 	for _, want := range []time.Duration{7 * time.Second, 0} {
-		if err := c.try(t, mt.Throttled(vision, alerting.ReasonOpened)); err == nil || channel.IsPermanent(err) || channel.Delay(err) != want {
+		if err := c.try(t, mt.Throttled(vision, notify.ReasonOpened)); err == nil || channel.IsPermanent(err) || channel.Delay(err) != want {
 			t.Errorf("want a retry after %s: %v", want, err)
 		}
 	}
-	if got := c.send(t, mt.Throttled(vision, alerting.ReasonOpened)); len(got) != 1 {
+	if got := c.send(t, mt.Throttled(vision, notify.ReasonOpened)); len(got) != 1 {
 		t.Errorf("%+v", got)
 	}
 }
 
 func TestR23EditsShareOneBudgetThatNewsDoesNotWaitFor(t *testing.T) {
 	c := converse(t)
-	c.send(t, mt.Throttled(vision, alerting.ReasonOpened))
+	c.send(t, mt.Throttled(vision, notify.ReasonOpened))
 	c.Fail("chat.update", slacktest.Fault{RetryAfter: time.Hour})
-	if err := c.try(t, mt.Throttled(vision, alerting.ReasonResolved)); !errors.Is(err, channel.ErrStale) || len(c.Messages()) != 2 {
+	if err := c.try(t, mt.Throttled(vision, notify.ReasonResolved)); !errors.Is(err, channel.ErrStale) || len(c.Messages()) != 2 {
 		t.Errorf("%d messages: %v", len(c.Messages()), err)
 	}
-	if err := c.try(t, mt.Throttled(vision, alerting.ReasonEdited)); channel.Delay(err) == 0 || c.Calls("chat.update") != 1 {
+	if err := c.try(t, mt.Throttled(vision, notify.ReasonEdited)); channel.Delay(err) == 0 || c.Calls("chat.update") != 1 {
 		t.Errorf("%d calls: %v", c.Calls("chat.update"), err)
 	}
 }
@@ -133,15 +135,15 @@ func TestRefusedBlocksAndALostFirstMessageCostNoAlert(t *testing.T) {
 	c := converse(t)
 	c.Fail("chat.postMessage", slacktest.Fault{Error: "invalid_blocks"})
 	c.Fail("chat.update", slacktest.Fault{Error: "edit_window_closed"})
-	c.send(t, mt.Throttled(vision, alerting.ReasonOpened))
-	if got := c.send(t, mt.Throttled(vision, alerting.ReasonResolved)); len(got) != 2 || got[0].Blocks != "" {
+	c.send(t, mt.Throttled(vision, notify.ReasonOpened))
+	if got := c.send(t, mt.Throttled(vision, notify.ReasonResolved)); len(got) != 2 || got[0].Blocks != "" {
 		t.Errorf("%+v", got)
 	}
 }
 
 func TestUsersTextStaysTextAndFits(t *testing.T) {
 	for _, text := range []string{mt.Hostile, strings.Repeat("&", 500), strings.Repeat(strings.Repeat("<", 300)+"\n", 9)} {
-		for _, reason := range []alerting.Reason{alerting.ReasonFallback, alerting.ReasonDigest} {
+		for _, reason := range []notify.Reason{notify.ReasonFallback, notify.ReasonDigest} {
 			m := converse(t).send(t, mt.Crowded(vision, reason, text))[0]
 			var blocks any
 			if err := json.Unmarshal([]byte(m.Blocks), &blocks); err != nil {
@@ -158,8 +160,8 @@ func TestUsersTextStaysTextAndFits(t *testing.T) {
 
 func TestTheChartFollowsThePost(t *testing.T) {
 	c, drawn := converse(t), make(chan struct{})
-	c.composer.Chart = func(context.Context, alerting.Delivery) ([]byte, error) { <-drawn; return []byte("png"), nil }
-	first := c.send(t, mt.Throttled(vision, alerting.ReasonOpened))[0]
+	c.composer.Chart = func(context.Context, notify.Delivery) ([]byte, error) { <-drawn; return []byte("png"), nil }
+	first := c.send(t, mt.Throttled(vision, notify.ReasonOpened))[0]
 	close(drawn)
 	// Taking every slot waits for the upload.
 	for range maxUploads {

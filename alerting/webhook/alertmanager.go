@@ -6,9 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -30,7 +31,7 @@ type alert struct {
 // Only the severity may change, since sites route by it: the old alert then ends as the new one starts.
 func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (any, channel.Thread) {
 	d := m.Delivery
-	if d.Reason == alerting.ReasonEdited {
+	if d.Reason == notify.ReasonEdited {
 		return nil, nil
 	}
 	current := alert{
@@ -44,7 +45,7 @@ func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (
 		// Alertmanager tells nobody of an alert that ends before its group is flushed. A crash, and a first
 		// message about a fault that is already over, are therefore left to lapse.
 		crashed := slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Kind == event.TrainingCrashed })
-		if i.State == alerting.StateResolved && !message.First(d) && !crashed {
+		if i.State == incident.StateResolved && !message.First(d) && !crashed {
 			current.EndsAt = now
 		}
 	}

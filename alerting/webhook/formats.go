@@ -3,9 +3,10 @@ package webhook
 import (
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/slack"
 )
 
@@ -15,13 +16,13 @@ type payload struct {
 	ID       string              `json:"id"`
 	Cluster  string              `json:"cluster,omitempty"`
 	Created  time.Time           `json:"created"`
-	Reason   alerting.Reason     `json:"reason"`
+	Reason   notify.Reason       `json:"reason"`
 	Thread   string              `json:"thread,omitempty"`
 	Subject  string              `json:"subject"`
 	Text     string              `json:"text"`
 	URL      string              `json:"url,omitempty"`
-	Incident *alerting.Incident  `json:"incident,omitempty"`
-	Digest   []alerting.Incident `json:"digest,omitempty"`
+	Incident *incident.Incident  `json:"incident,omitempty"`
+	Digest   []incident.Incident `json:"digest,omitempty"`
 }
 
 func jsonBody(m message.Message, _ channel.Thread, _ time.Time) (any, channel.Thread) {

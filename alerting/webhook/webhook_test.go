@@ -14,13 +14,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-var hook = alerting.Recipient{Channel: alerting.ChannelWebhook, To: "hook"}
+var hook = recipient.Recipient{Channel: recipient.ChannelWebhook, To: "hook"}
 
 // post sends one message to a handler, through an endpoint whose URL and key are secrets.
 func post(t *testing.T, handler http.HandlerFunc) error {
@@ -37,7 +39,7 @@ func post(t *testing.T, handler http.HandlerFunc) error {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = Endpoints{"hook": e}.Send(t.Context(), mt.Composer(t).Compose(mt.Throttled(hook, alerting.ReasonOpened)), nil)
+	_, err = Endpoints{"hook": e}.Send(t.Context(), mt.Composer(t).Compose(mt.Throttled(hook, notify.ReasonOpened)), nil)
 	return err
 }
 
@@ -85,7 +87,7 @@ func TestAnswers(t *testing.T) {
 }
 
 func TestAnUnknownNameFailsForGood(t *testing.T) {
-	if _, err := (Endpoints{}).Send(t.Context(), mt.Composer(t).Compose(mt.Throttled(hook, alerting.ReasonOpened)), nil); !channel.IsPermanent(err) {
+	if _, err := (Endpoints{}).Send(t.Context(), mt.Composer(t).Compose(mt.Throttled(hook, notify.ReasonOpened)), nil); !channel.IsPermanent(err) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -93,20 +95,20 @@ func TestAnUnknownNameFailsForGood(t *testing.T) {
 func TestAlertmanagerLabelsHoldAndOnlyASeenAlertEnds(t *testing.T) {
 	var thread channel.Thread
 	now := time.Date(2026, 3, 2, 11, 0, 0, 0, time.UTC)
-	send := func(d alerting.Delivery) []alert {
+	send := func(d notify.Delivery) []alert {
 		var body any
 		body, thread = alertmanagerBody(mt.Composer(t).Compose(d), thread, now)
 		return body.([]alert)
 	}
-	over := mt.Throttled(hook, alerting.ReasonResolved)
-	over.Reason = alerting.ReasonOpened
+	over := mt.Throttled(hook, notify.ReasonResolved)
+	over.Reason = notify.ReasonOpened
 	first := send(over)[0]
 	if !first.EndsAt.After(now) {
 		t.Errorf("a first alert that has already ended reaches nobody: %+v", first)
 	}
 
-	moved := mt.Throttled(hook, alerting.ReasonRefreshed)
-	moved.Incident.ID, moved.Incident.Cause = "merged", alerting.Cause{Kind: event.NodeHardware, Node: "n02"}
+	moved := mt.Throttled(hook, notify.ReasonRefreshed)
+	moved.Incident.ID, moved.Incident.Cause = "merged", incident.Cause{Kind: event.NodeHardware, Node: "n02"}
 	if got := send(moved); len(got) != 1 || !maps.Equal(got[0].Labels, first.Labels) {
 		t.Errorf("after a new cause: %+v", got)
 	}

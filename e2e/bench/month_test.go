@@ -10,8 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -29,7 +30,7 @@ func playMonth(t *testing.T, percentFailing int) {
 	length := time.Duration(*monthDays) * day
 	startOf := func(job int) time.Time { return clockAt(0).Add(time.Duration(job) * gap) }
 	settings := engine.DefaultSettings()
-	settings.Alerting.Site = alerting.Site{MailDomain: "example.org"}
+	settings.Alerting.Site = route.Site{MailDomain: "example.org"}
 	e, cpu := engine.New(settings), -cpuOf(t, os.Getpid())
 	var events []event.Event
 	var started, ended, failed, changes int
@@ -80,7 +81,7 @@ func appendEnd(events []event.Event, job int, at time.Time, fails bool) []event.
 	return append(events, event.Event{Type: event.TypeJob, Time: at, Source: event.SourceScheduler, Job: id, Spec: &event.JobSpec{State: state, Ended: at}})
 }
 
-func delivered(d alerting.Delivery) *event.Command {
+func delivered(d notify.Delivery) *event.Command {
 	command, _ := courier.Result{Delivery: d, Outcome: courier.Delivered}.Command()
 	return &command
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
@@ -87,11 +87,11 @@ func (l *load) breakThings(t *testing.T, more ...string) (faults []*sim.Fault) {
 
 // mustHaveFound fails unless each fault has an incident, there is no other, and nothing was left out.
 func (s server) mustHaveFound(t *testing.T, faults []*sim.Fault) {
-	var incidents []alerting.Incident
+	var incidents []incident.Incident
 	for _, fault := range faults {
 		lab.Await(t, "the incident of "+fault.Scenario, func() bool {
 			incidents = s.Incidents(t)
-			return slices.ContainsFunc(incidents, func(i alerting.Incident) bool {
+			return slices.ContainsFunc(incidents, func(i incident.Incident) bool {
 				return slices.ContainsFunc(i.Findings, func(f event.Finding) bool {
 					return f.Kind == fault.Kind && (f.Node == fault.Node || f.Job != "" && f.Job == fault.Job)
 				})

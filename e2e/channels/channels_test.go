@@ -11,18 +11,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/email"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/webhook"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // sender checks the channels, and returns a function that sends a delivery through a courier.
-func sender(t *testing.T, settings channels.Settings) func(alerting.Delivery) {
+func sender(t *testing.T, settings channels.Settings) func(notify.Delivery) {
 	for _, checked := range channels.Check(t.Context(), settings) {
 		if checked.Err != nil {
 			t.Fatalf("%s: %v", checked.Name, checked.Err)
@@ -33,14 +34,14 @@ func sender(t *testing.T, settings channels.Settings) func(alerting.Delivery) {
 		t.Fatal(err)
 	}
 	composer := mt.Composer(t)
-	composer.Chart = func(context.Context, alerting.Delivery) ([]byte, error) { return []byte("\x89PNG\r\n\x1a\n"), nil }
+	composer.Chart = func(context.Context, notify.Delivery) ([]byte, error) { return []byte("\x89PNG\r\n\x1a\n"), nil }
 	c := courier.New(courier.Config{Channels: set, Composer: composer, Done: func(r courier.Result) {
 		if r.Outcome != courier.Delivered {
 			t.Errorf("%s was %s: %v", r.Delivery.ID, r.Outcome, r.Err)
 		}
 	}})
 	t.Cleanup(c.Close)
-	return func(d alerting.Delivery) {
+	return func(d notify.Delivery) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		c.Add(d)
@@ -53,10 +54,10 @@ func sender(t *testing.T, settings channels.Settings) func(alerting.Delivery) {
 func TestMailpitGetsAThreadWithItsChart(t *testing.T) {
 	mailpit := lab.StartMailpit(t)
 	send := sender(t, channels.Settings{Email: email.Settings{SMTP: mailpit.SMTP, From: "jobwatch@example.org"}})
-	owner := alerting.Recipient{Channel: alerting.ChannelEmail, To: "u1001@example.org"}
-	send(mt.Throttled(owner, alerting.ReasonOpened))
-	send(mt.Crowded(owner, alerting.ReasonUpdated, strings.Repeat("é"+mt.Hostile, 20)))
-	send(mt.Throttled(owner, alerting.ReasonResolved))
+	owner := recipient.Recipient{Channel: recipient.ChannelEmail, To: "u1001@example.org"}
+	send(mt.Throttled(owner, notify.ReasonOpened))
+	send(mt.Crowded(owner, notify.ReasonUpdated, strings.Repeat("é"+mt.Hostile, 20)))
+	send(mt.Throttled(owner, notify.ReasonResolved))
 
 	mails := mailpit.MailsTo(t, owner.To)
 	if len(mails) != 3 || len(mailpit.Mails(t)) != 3 {
@@ -86,17 +87,17 @@ func TestAlertmanagerHoldsOneAlertUntilItIsResolved(t *testing.T) {
 	lab.StartDaemon(t, base+"/api/v2/status", "prometheus-alertmanager",
 		"--config.file="+config, "--storage.path="+dir, "--web.listen-address="+address, "--cluster.listen-address=")
 	send := sender(t, channels.Settings{Webhooks: map[string]webhook.Settings{"am": {Format: webhook.FormatAlertmanager, URL: base}}})
-	to := alerting.Recipient{Channel: alerting.ChannelWebhook, To: "am"}
+	to := recipient.Recipient{Channel: recipient.ChannelWebhook, To: "am"}
 
 	for _, step := range []struct {
-		reason   alerting.Reason
+		reason   notify.Reason
 		severity event.Severity
 		want     string
 	}{
-		{alerting.ReasonOpened, event.Warning, "gpu_throttling/4242/warning;"},
-		{alerting.ReasonRefreshed, event.Warning, "gpu_throttling/4242/warning;"},
-		{alerting.ReasonUpdated, event.Critical, "gpu_throttling/4242/critical;"},
-		{alerting.ReasonResolved, event.Critical, ""},
+		{notify.ReasonOpened, event.Warning, "gpu_throttling/4242/warning;"},
+		{notify.ReasonRefreshed, event.Warning, "gpu_throttling/4242/warning;"},
+		{notify.ReasonUpdated, event.Critical, "gpu_throttling/4242/critical;"},
+		{notify.ReasonResolved, event.Critical, ""},
 	} {
 		d := mt.Throttled(to, step.reason)
 		d.Incident.Severity = step.severity

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
@@ -90,8 +90,8 @@ func killsDuringABurst(t *testing.T, random *rand.Rand) {
 	}
 }
 
-func undelivered(i alerting.Incident) bool {
-	return slices.ContainsFunc(i.Recipients, func(r alerting.Told) bool { return r.Status == alerting.StatusPending })
+func undelivered(i incident.Incident) bool {
+	return slices.ContainsFunc(i.Recipients, func(r incident.Told) bool { return r.Status == incident.StatusPending })
 }
 
 // killsAfterAnAnswer kills the server as soon as each command has returned.

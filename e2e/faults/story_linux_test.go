@@ -13,7 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
@@ -139,7 +140,7 @@ func (s *story) begin() {
 		incidents := s.incidents(alpha)
 		for _, i := range incidents {
 			for _, told := range i.Recipients {
-				if told.To == "waiting@example.org" && told.Channel == alerting.ChannelEmail && told.Status == alerting.StatusDelivered {
+				if told.To == "waiting@example.org" && told.Channel == recipient.ChannelEmail && told.Status == incident.StatusDelivered {
 					return nil
 				}
 			}
@@ -189,7 +190,7 @@ func (s *story) wantOneWorkerEach() {
 	}
 }
 
-func (s *site) incidents(cluster string) []alerting.Incident {
+func (s *site) incidents(cluster string) []incident.Incident {
 	return lab.ParseIncidents(s.t, s.operate("incidents", "--json", "--cluster", cluster))
 }
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -43,8 +43,8 @@ func hungJob(from, to int, steps bool) (events []event.Event) {
 	return events
 }
 
-func find(incidents []alerting.Incident, kind event.Kind) (found alerting.Incident) {
-	if at := slices.IndexFunc(incidents, func(i alerting.Incident) bool { return i.Cause.Kind == kind }); at >= 0 {
+func find(incidents []incident.Incident, kind event.Kind) (found incident.Incident) {
+	if at := slices.IndexFunc(incidents, func(i incident.Incident) bool { return i.Cause.Kind == kind }); at >= 0 {
 		return incidents[at]
 	}
 	return found
@@ -92,7 +92,7 @@ func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 		tar(t, "-xzf", fixture, "-C", j.Dir)
 		server := j.Serve(t)
 		hot, hung := find(j.Incidents(t), event.GPUThrottling), find(j.Incidents(t), event.TrainingStalled)
-		if !strings.Contains(hot.Title, hotGPU) || hung.State != alerting.StateOpen || hung.Acknowledged == nil {
+		if !strings.Contains(hot.Title, hotGPU) || hung.State != incident.StateOpen || hung.Acknowledged == nil {
 			t.Fatalf("%s holds %+v", fixture, j.Incidents(t))
 		}
 		if routes := j.Run(t, "route", "77"); !strings.Contains(routes, "subscriber@example.org") {
@@ -104,8 +104,8 @@ func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 
 		// Only an engine that has its old state can see this stall end.
 		j.Run(t, "send", j.Save(t, "resumed.jsonl", hungJob(150, 300, true)))
-		lab.Await(t, "the stored stall to end", func() bool { return find(j.Incidents(t), event.TrainingStalled).State == alerting.StateResolved })
-		if after := find(j.Incidents(t), event.TrainingStalled); after.ID != hung.ID || after.Outcome != alerting.OutcomeRecovered || strings.Contains(server.Output(), "rebuil") {
+		lab.Await(t, "the stored stall to end", func() bool { return find(j.Incidents(t), event.TrainingStalled).State == incident.StateResolved })
+		if after := find(j.Incidents(t), event.TrainingStalled); after.ID != hung.ID || after.Outcome != incident.OutcomeRecovered || strings.Contains(server.Output(), "rebuil") {
 			t.Errorf("with %s the stall became %+v", fixture, after)
 		}
 	}

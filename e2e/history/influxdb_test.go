@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -121,10 +121,10 @@ func TestInfluxDB(t *testing.T) {
 	}
 	file := j.Save(t, "events.jsonl", events)
 	j.Run(t, "send", file)
-	var live alerting.Incident
+	var live incident.Incident
 	lab.Await(t, "the alert, while InfluxDB is down", func() bool {
-		live = append(j.Incidents(t), alerting.Incident{})[0]
-		return live.State == alerting.StateResolved && len(live.Recipients) > 0
+		live = append(j.Incidents(t), incident.Incident{})[0]
+		return live.State == incident.StateResolved && len(live.Recipients) > 0
 	})
 	fromFile := lab.ParseIncidents(t, j.Run(t, "replay", "--json", "--config", j.Config, file))
 	if len(fromFile) != 1 || fromFile[0].ID != live.ID || fromFile[0].Title != live.Title || !reflect.DeepEqual(fromFile[0].Findings, live.Findings) {

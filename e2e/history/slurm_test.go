@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
@@ -32,9 +32,9 @@ func TestALabIncidentNamesItsFirstOwnerAfterTheGPUsHavePassedOn(t *testing.T) {
 
 	first := hold(lab.User1, lab.Account1)
 	report(event.Values{{Signal: event.GPUXid, Number: 48}})
-	var live alerting.Incident
+	var live incident.Incident
 	lab.Await(t, "the incident", func() bool {
-		live = append(j.Incidents(t), alerting.Incident{})[0]
+		live = append(j.Incidents(t), incident.Incident{})[0]
 		return len(live.Jobs) > 0
 	})
 	slurm.Run(t, "scancel", first)

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -116,16 +116,16 @@ func (j *Jobwatch) Save(t testing.TB, name string, events []event.Event) string 
 }
 
 // Incidents lists the server's incidents, as the operator sees them.
-func (j *Jobwatch) Incidents(t testing.TB) []alerting.Incident {
+func (j *Jobwatch) Incidents(t testing.TB) []incident.Incident {
 	t.Helper()
 	return ParseIncidents(t, j.Run(t, "incidents", "--json"))
 }
 
 // ParseIncidents reads incident lines.
-func ParseIncidents(t testing.TB, lines string) (incidents []alerting.Incident) {
+func ParseIncidents(t testing.TB, lines string) (incidents []incident.Incident) {
 	t.Helper()
 	for line := range strings.Lines(lines) {
-		incidents = append(incidents, alerting.Incident{})
+		incidents = append(incidents, incident.Incident{})
 		must(t, json.Unmarshal([]byte(line), &incidents[len(incidents)-1]))
 	}
 	return incidents

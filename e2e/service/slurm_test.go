@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
@@ -51,9 +51,9 @@ func (s *site) subjects(t *testing.T, user string) (subjects []string) {
 	return subjects
 }
 
-func (s *site) about(t *testing.T, job string) []alerting.Incident {
-	return slices.DeleteFunc(s.Incidents(t), func(i alerting.Incident) bool {
-		return i.Severity == event.Info || !slices.ContainsFunc(i.Jobs, func(j alerting.Job) bool { return j.Job == job })
+func (s *site) about(t *testing.T, job string) []incident.Incident {
+	return slices.DeleteFunc(s.Incidents(t), func(i incident.Incident) bool {
+		return i.Severity == event.Info || !slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Job == job })
 	})
 }
 
@@ -146,7 +146,7 @@ for n in range(9999): print("step", n, "loss 2.5"); time.sleep(0.5)'`),
 	slurm.Run(t, "scontrol", "suspend", healthy["suspended, then resumed"])
 
 	lab.Await(t, "the peer's error to be quoted", func() bool {
-		return slices.ContainsFunc(s.about(t, timedOut), func(i alerting.Incident) bool {
+		return slices.ContainsFunc(s.about(t, timedOut), func(i incident.Incident) bool {
 			return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return strings.Contains(f.Quote, "Timed out") })
 		})
 	})

@@ -10,7 +10,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -40,7 +40,7 @@ const (
 // Header says what a recording is of.
 type Header struct {
 	// Incident is as the live run last had it. A recording of a job or of a time range has none.
-	Incident *alerting.Incident `json:"incident,omitempty"`
+	Incident *incident.Incident `json:"incident,omitempty"`
 	// Settings were in force when it was first saved. They hold no secret.
 	Settings engine.Settings `json:"settings"`
 	// Runs are the ownership timeline of its jobs, and Nodes those whose devices it holds.

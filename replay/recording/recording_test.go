@@ -12,7 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
@@ -97,18 +98,18 @@ func shared(t *testing.T) []byte {
 			timeline.Record(&e)
 		}
 	}
-	h := Header{Settings: engine.DefaultSettings(), Nodes: []string{"n01", "speech-node"}, Incident: &alerting.Incident{
+	h := Header{Settings: engine.DefaultSettings(), Nodes: []string{"n01", "speech-node"}, Incident: &incident.Incident{
 		ID: "1", Title: "speech and vision", Findings: []event.Finding{{Kind: event.GPUThrottling, Node: "n01", Device: "1"}},
 	}}
 	for _, run := range timeline.Runs {
 		h.Runs = append(h.Runs, *run)
-		h.Incident.Jobs = append(h.Incident.Jobs, alerting.Job{Job: run.Job, Run: run.Key, User: run.User, Account: run.Account, Findings: []int{0}})
+		h.Incident.Jobs = append(h.Incident.Jobs, incident.Job{Job: run.Job, Run: run.Key, User: run.User, Account: run.Account, Findings: []int{0}})
 	}
 	h.Settings.Detectors.Device.GPUFault.Expect = []detectors.ExpectedGPUs{{Nodes: "speech-*"}}
 	routing := &h.Settings.Alerting
-	routing.Operators.Slack = alerting.List{"#speech-and-all-oncall"}
-	routing.Accounts = map[string]alerting.Contact{"vis*": {Slack: alerting.List{"#vision"}}, "speech": {Slack: alerting.List{"#speech"}}}
-	routing.Users = map[string]alerting.Contact{"u2002": {Email: alerting.List{"speech@example.org"}}}
+	routing.Operators.Slack = route.List{"#speech-and-all-oncall"}
+	routing.Accounts = map[string]route.Contact{"vis*": {Slack: route.List{"#vision"}}, "speech": {Slack: route.List{"#speech"}}}
+	routing.Users = map[string]route.Contact{"u2002": {Email: route.List{"speech@example.org"}}}
 	return build(t, h, events)
 }
 
@@ -125,7 +126,7 @@ func text(t *testing.T, file []byte, err error) string {
 }
 
 func TestAUsersViewHoldsNothingOfAnotherAccount(t *testing.T) {
-	file, err := For(shared(t), alerting.Viewer{User: "lead", Accounts: []string{"vision"}})
+	file, err := For(shared(t), incident.Viewer{User: "lead", Accounts: []string{"vision"}})
 	all := text(t, file, err)
 	for _, theirs := range []string{"speech", "u2002", `"4300"`, ":777"} {
 		if i := strings.Index(all, theirs); i >= 0 {
@@ -137,7 +138,7 @@ func TestAUsersViewHoldsNothingOfAnotherAccount(t *testing.T) {
 			t.Errorf("the view lacks %s", own)
 		}
 	}
-	if _, err := For(shared(t), alerting.Viewer{User: "stranger"}); !errors.Is(err, ErrNotTheirs) {
+	if _, err := For(shared(t), incident.Viewer{User: "stranger"}); !errors.Is(err, ErrNotTheirs) {
 		t.Errorf("a stranger's view gave %v", err)
 	}
 }
@@ -162,7 +163,7 @@ func FuzzRead(f *testing.F) {
 		// The frames are sealed here, or no change would get past a checksum.
 		file := b.appendFrame(b.appendFrame(b.appendFrame([]byte(magic+"1\n"), frameHeader, header), frameEvents, batch), frameEnd, nil)
 		for _, content := range [][]byte{file, append([]byte(magic+"1\n"), batch...)} {
-			if view, err := For(content, alerting.Viewer{User: "u"}); err == nil {
+			if view, err := For(content, incident.Viewer{User: "u"}); err == nil {
 				if _, err := Open(bytes.NewReader(view)); err != nil {
 					t.Errorf("a view cannot be read: %v", err)
 				}

@@ -7,7 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -18,7 +19,7 @@ var ErrNotTheirs = errors.New("the recording holds none of the viewer's jobs")
 
 // For cuts a recording to what a viewer may see: their own jobs, the devices that those held while
 // they held them, and the contacts of those jobs.
-func For(file []byte, viewer alerting.Viewer) ([]byte, error) {
+func For(file []byte, viewer incident.Viewer) ([]byte, error) {
 	if viewer.Operator {
 		return file, nil
 	}
@@ -44,7 +45,7 @@ func For(file []byte, viewer alerting.Viewer) ([]byte, error) {
 type device struct{ node, name string }
 
 type view struct {
-	viewer   alerting.Viewer
+	viewer   incident.Viewer
 	timeline jobs.Timeline
 	findings []event.Finding
 	// partitions are those of the viewer's runs.
@@ -89,19 +90,19 @@ func (v *view) header(whole Header) (Header, error) {
 func thresholds(s engine.Settings) engine.Settings {
 	d := s.Detectors
 	d.Device.GPUFault.Expect, d.Device.LinkDegraded.Expect = nil, nil
-	return engine.Settings{Detectors: d, Alerting: alerting.Settings{Alerts: s.Alerting.Alerts, Shadow: s.Alerting.Shadow}}
+	return engine.Settings{Detectors: d, Alerting: route.Settings{Alerts: s.Alerting.Alerts, Shadow: s.Alerting.Shadow}}
 }
 
 // contactsOf keeps the entries by which somebody is told of the runs.
-func contactsOf(runs []jobs.Run, whole alerting.Settings) alerting.Settings {
+func contactsOf(runs []jobs.Run, whole route.Settings) route.Settings {
 	s := whole
-	s.Operators, s.Site.Refreshed = alerting.Contact{}, nil
+	s.Operators, s.Site.Refreshed = route.Contact{}, nil
 	s.Users, s.Accounts = maps.Clone(whole.Users), maps.Clone(whole.Accounts)
-	maps.DeleteFunc(s.Users, func(user string, _ alerting.Contact) bool {
+	maps.DeleteFunc(s.Users, func(user string, _ route.Contact) bool {
 		return !slices.ContainsFunc(runs, func(run jobs.Run) bool { return run.User == user })
 	})
-	maps.DeleteFunc(s.Accounts, func(name string, contact alerting.Contact) bool {
-		alone := alerting.Settings{Accounts: map[string]alerting.Contact{name: contact}}
+	maps.DeleteFunc(s.Accounts, func(name string, contact route.Contact) bool {
+		alone := route.Settings{Accounts: map[string]route.Contact{name: contact}}
 		return !slices.ContainsFunc(runs, func(run jobs.Run) bool {
 			return len(alone.Routes(&jobs.Run{JobSpec: event.JobSpec{Account: run.Account}}, nil)) > 0
 		})

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -39,7 +39,7 @@ type Report struct {
 }
 
 // Sum reports on the incidents of warning and above that opened from from until to. A zero time leaves that end open.
-func Sum(incidents []alerting.Incident, from, to time.Time) Report {
+func Sum(incidents []incident.Incident, from, to time.Time) Report {
 	total, accounts, kinds, nodes := table{}, table{}, table{}, table{}
 	for n := range incidents {
 		i := &incidents[n]
@@ -65,7 +65,7 @@ func Sum(incidents []alerting.Incident, from, to time.Time) Report {
 
 type table map[string]Row
 
-func (t table) add(name string, i *alerting.Incident, lost float64) {
+func (t table) add(name string, i *incident.Incident, lost float64) {
 	row := t[name]
 	if row.Name, row.Incidents = name, row.Incidents+1; i.FalseAlarm != nil {
 		row.FalseAlarms++

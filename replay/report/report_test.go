@@ -5,19 +5,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 func TestSumsWithinAPeriodAsSafeCSV(t *testing.T) {
 	from := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 	to := from.AddDate(0, 1, 0)
-	hot := alerting.Cause{Kind: event.GPUThrottling, Node: "n01"}
-	incidents := []alerting.Incident{
-		{Opened: from, Cause: alerting.Cause{Kind: event.MetadataStall}, GPUHoursLost: 6, Jobs: []alerting.Job{
+	hot := incident.Cause{Kind: event.GPUThrottling, Node: "n01"}
+	incidents := []incident.Incident{
+		{Opened: from, Cause: incident.Cause{Kind: event.MetadataStall}, GPUHoursLost: 6, Jobs: []incident.Job{
 			{Account: "vision", GPUHoursLost: 1}, {Account: "vision", GPUHoursLost: 2}, {Account: "=1+1;=2", GPUHoursLost: 3},
 		}},
-		{Opened: from, Cause: hot, GPUHoursLost: 9, FalseAlarm: &alerting.Mark{}, Jobs: []alerting.Job{{Account: "vision", GPUHoursLost: 9}}},
+		{Opened: from, Cause: hot, GPUHoursLost: 9, FalseAlarm: &incident.Mark{}, Jobs: []incident.Job{{Account: "vision", GPUHoursLost: 9}}},
 		{Opened: from, Cause: hot},
 		{Opened: from, Cause: hot, Severity: event.Info},
 		{Opened: from.Add(-time.Second), Cause: hot},

@@ -14,7 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/auth"
@@ -38,13 +39,13 @@ type Cluster interface {
 	// Relay stores samples and reports that arrive as they happen.
 	Relay(ctx context.Context, events []event.Event) error
 	// Incidents are in the order opened.
-	Incidents() []alerting.Incident
-	Incident(id string) (alerting.Incident, bool)
+	Incidents() []incident.Incident
+	Incident(id string) (incident.Incident, bool)
 	// Jobs are the runs that have not ended.
 	Jobs() []engine.Job
 	// Runs are those of one job id or alias, newest first.
 	Runs(ctx context.Context, job string) ([]engine.Job, error)
-	Silences() []alerting.Silence
+	Silences() []route.Silence
 	Overview(ctx context.Context) (engine.Overview, error)
 }
 
@@ -53,7 +54,7 @@ type Options struct {
 	// Cluster finds a cluster by name. The empty name is the server's own.
 	Cluster func(name string) (Cluster, bool)
 	// Routing returns the settings in force.
-	Routing func() alerting.Settings
+	Routing func() route.Settings
 	// Tokens is nil where every caller comes through a socket.
 	Tokens *auth.Tokens
 	// AccountsOf asks the scheduler for a user's accounts. Without it a user at a socket sees only their own jobs.

@@ -7,7 +7,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -41,15 +43,15 @@ func lineOf(value any) string {
 // text makes bytes from a log fit for a protobuf string.
 func text(s string) string { return strings.ToValidUTF8(s, "\ufffd") }
 
-func incidentMessage(i alerting.Incident) *v1.Incident {
+func incidentMessage(i incident.Incident) *v1.Incident {
 	message := &v1.Incident{
 		Id: i.ID, Cluster: i.Cluster, State: i.State, Severity: string(i.Severity),
 		Opened: stampOf(i.Opened), Resolved: stampOf(i.Resolved), Title: text(i.Title),
-		Jobs: each(i.Jobs, func(j alerting.Job) *v1.IncidentJob {
+		Jobs: each(i.Jobs, func(j incident.Job) *v1.IncidentJob {
 			return &v1.IncidentJob{Job: j.Job, Attempt: int32(j.Attempt), User: j.User, Account: j.Account}
 		}),
 		Findings:     each(i.Findings, findingMessage),
-		Recipients:   each(i.Recipients, func(t alerting.Told) *v1.Recipient { return recipientMessage(t.Recipient) }),
+		Recipients:   each(i.Recipients, func(t incident.Told) *v1.Recipient { return recipientMessage(t.Recipient) }),
 		GpuHoursLost: i.GPUHoursLost, Runbook: i.Runbook, Line: lineOf(i),
 	}
 	if len(message.Findings) > 0 {
@@ -70,19 +72,19 @@ func findingMessage(f event.Finding) *v1.Finding {
 	return message
 }
 
-func recipientMessage(r alerting.Recipient) *v1.Recipient {
+func recipientMessage(r recipient.Recipient) *v1.Recipient {
 	return &v1.Recipient{Channel: r.Channel, To: r.To}
 }
 
-func recipientOf(r *v1.Recipient) alerting.Recipient {
-	return alerting.Recipient{Channel: r.GetChannel(), To: strings.TrimSpace(r.GetTo())}
+func recipientOf(r *v1.Recipient) recipient.Recipient {
+	return recipient.Recipient{Channel: r.GetChannel(), To: strings.TrimSpace(r.GetTo())}
 }
 
 func kindOf(name string) event.Kind { return event.Kind(name) }
 
 func kindName(kind event.Kind) string { return string(kind) }
 
-func silenceMessage(s alerting.Silence) *v1.Silence {
+func silenceMessage(s route.Silence) *v1.Silence {
 	return &v1.Silence{
 		Id: s.ID, Job: s.Job, Node: s.Node, Incident: s.Incident, Until: stampOf(s.Until), By: s.By, Note: s.Note,
 		Kinds: each(s.Kinds, kindName),

@@ -6,7 +6,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -21,19 +21,19 @@ type Filter struct {
 }
 
 // Incidents lists the caller's view of each incident that they may see, in the order opened.
-func (s *Session) Incidents(ctx context.Context, filter Filter) ([]alerting.Incident, error) {
+func (s *Session) Incidents(ctx context.Context, filter Filter) ([]incident.Incident, error) {
 	if err := s.needPerson(); err != nil {
 		return nil, err
 	}
 	if run, err := s.knownJob(ctx, filter.Job); err == nil {
 		filter.Job = run.Job
 	}
-	matches := func(i *alerting.Incident) bool {
-		return i.MergedInto == "" && (!filter.OnlyOpen || i.State == alerting.StateOpen) &&
-			(filter.Job == "" || slices.ContainsFunc(i.Jobs, func(j alerting.Job) bool { return j.Job == filter.Job }))
+	matches := func(i *incident.Incident) bool {
+		return i.MergedInto == "" && (!filter.OnlyOpen || i.State == incident.StateOpen) &&
+			(filter.Job == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Job == filter.Job }))
 	}
 	viewer := s.viewer()
-	var views []alerting.Incident
+	var views []incident.Incident
 	all := s.cluster.Incidents()
 	if viewer.Operator && filter == (Filter{}) {
 		views = slices.Grow(views, len(all))
@@ -52,33 +52,33 @@ func (s *Session) Incidents(ctx context.Context, filter Filter) ([]alerting.Inci
 }
 
 // Incident returns the caller's view of an incident, or of the one that it was merged into.
-func (s *Session) Incident(id string) (alerting.Incident, error) {
+func (s *Session) Incident(id string) (incident.Incident, error) {
 	if err := s.needPerson(); err != nil {
-		return alerting.Incident{}, err
+		return incident.Incident{}, err
 	}
-	incident, ok := s.cluster.Incident(id)
-	for merges := 0; ok && incident.MergedInto != "" && merges < maxMerges; merges++ {
-		incident, ok = s.cluster.Incident(incident.MergedInto)
+	inc, ok := s.cluster.Incident(id)
+	for merges := 0; ok && inc.MergedInto != "" && merges < maxMerges; merges++ {
+		inc, ok = s.cluster.Incident(inc.MergedInto)
 	}
 	if ok {
-		if view, ok := incident.For(s.viewer()); ok {
+		if view, ok := inc.For(s.viewer()); ok {
 			return view, nil
 		}
 	}
-	return alerting.Incident{}, failure(connect.CodeNotFound, "there is no incident %.80q among those that you may see", id)
+	return incident.Incident{}, failure(connect.CodeNotFound, "there is no incident %.80q among those that you may see", id)
 }
 
 // Acknowledge takes an incident.
 func (s *Session) Acknowledge(ctx context.Context, id, note string) error {
-	return s.mark(ctx, event.ActionAcknowledge, id, note, func(i alerting.Incident) bool { return i.Acknowledged != nil })
+	return s.mark(ctx, event.ActionAcknowledge, id, note, func(i incident.Incident) bool { return i.Acknowledged != nil })
 }
 
 // MarkFalseAlarm records that an incident was no fault.
 func (s *Session) MarkFalseAlarm(ctx context.Context, id, note string) error {
-	return s.mark(ctx, event.ActionFalseAlarm, id, note, func(i alerting.Incident) bool { return i.FalseAlarm != nil })
+	return s.mark(ctx, event.ActionFalseAlarm, id, note, func(i incident.Incident) bool { return i.FalseAlarm != nil })
 }
 
-func (s *Session) mark(ctx context.Context, action event.Action, id, note string, marked func(alerting.Incident) bool) error {
+func (s *Session) mark(ctx context.Context, action event.Action, id, note string, marked func(incident.Incident) bool) error {
 	if err := checkNote(note); err != nil {
 		return err
 	}

@@ -8,7 +8,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -34,11 +36,11 @@ func (s *Session) sees(run *jobs.Run) bool {
 }
 
 // viewer is what the caller may see of incidents.
-func (s *Session) viewer() alerting.Viewer {
+func (s *Session) viewer() incident.Viewer {
 	if s.caller.Node == "" {
 		return s.caller.Viewer()
 	}
-	var v alerting.Viewer
+	var v incident.Viewer
 	for _, job := range slices.Concat(append(slices.Collect(maps.Values(s.runs)), s.cluster.Jobs())...) {
 		if s.sees(&job.Run) {
 			v.Runs = append(v.Runs, job.Key)
@@ -118,7 +120,7 @@ func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 }
 
 // Subscribe adds recipients to a job, to hear of the kinds (or all) from the severity (or warning) up.
-func (s *Session) Subscribe(ctx context.Context, job string, to []alerting.Recipient, least event.Severity, kinds []event.Kind) error {
+func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Recipient, least event.Severity, kinds []event.Kind) error {
 	if least != "" && least.Level() == 0 {
 		return invalid("unknown severity %.40q: use info, warning or critical", least)
 	}
@@ -135,43 +137,43 @@ func (s *Session) Subscribe(ctx context.Context, job string, to []alerting.Recip
 }
 
 // Unsubscribe removes recipients from a job.
-func (s *Session) Unsubscribe(ctx context.Context, job string, to []alerting.Recipient) error {
+func (s *Session) Unsubscribe(ctx context.Context, job string, to []recipient.Recipient) error {
 	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionUnsubscribe})
 }
 
-func (s *Session) changeSubscribers(ctx context.Context, job string, to []alerting.Recipient, c event.Command) error {
-	tooLong := func(r alerting.Recipient) bool { return len(r.Channel)+len(r.To) > maxNoteBytes }
-	if len(to) == 0 || len(to) > alerting.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
-		return invalid("name from 1 to %d recipients, of at most %d bytes each", alerting.MaxSubscribers, maxNoteBytes)
+func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipient.Recipient, c event.Command) error {
+	tooLong := func(r recipient.Recipient) bool { return len(r.Channel)+len(r.To) > maxNoteBytes }
+	if len(to) == 0 || len(to) > route.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
+		return invalid("name from 1 to %d recipients, of at most %d bytes each", route.MaxSubscribers, maxNoteBytes)
 	}
 	job, err := s.ownJob(ctx, job)
 	if err != nil {
 		return err
 	}
 	if c.Action == event.ActionSubscribe && s.tooManySubscribers(ctx, job, to) {
-		return invalid("a job has at most %d subscribers", alerting.MaxSubscribers)
+		return invalid("a job has at most %d subscribers", route.MaxSubscribers)
 	}
 	var commands []event.Event
 	for _, r := range to {
 		c.Channel, c.To = r.Channel, r.To
 		commands = append(commands, s.command(job, c))
 	}
-	isLast := func(sub alerting.Subscription) bool { return sub.Recipient == to[len(to)-1] }
+	isLast := func(sub route.Subscription) bool { return sub.Recipient == to[len(to)-1] }
 	return s.change(ctx, func() bool {
 		return s.lookUp(ctx, job) != nil || len(s.runs[job]) == 0 ||
 			slices.ContainsFunc(s.runs[job][0].Subscribers, isLast) == (c.Action == event.ActionSubscribe)
 	}, commands...)
 }
 
-func (s *Session) tooManySubscribers(ctx context.Context, id string, more []alerting.Recipient) bool {
+func (s *Session) tooManySubscribers(ctx context.Context, id string, more []recipient.Recipient) bool {
 	job, _ := s.knownJob(ctx, id) // One that is yet to come has none.
 	total := len(job.Subscribers)
 	for _, r := range more {
-		if !slices.ContainsFunc(job.Subscribers, func(sub alerting.Subscription) bool { return sub.Recipient == r }) {
+		if !slices.ContainsFunc(job.Subscribers, func(sub route.Subscription) bool { return sub.Recipient == r }) {
 			total++
 		}
 	}
-	return total > alerting.MaxSubscribers
+	return total > route.MaxSubscribers
 }
 
 // SetLimits sets the thresholds of one attempt of a job.
@@ -201,7 +203,7 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 }
 
 // Routes says who would be told about a job, and why.
-func (s *Session) Routes(ctx context.Context, id string) ([]alerting.Route, error) {
+func (s *Session) Routes(ctx context.Context, id string) ([]route.Route, error) {
 	if err := s.needPerson(); err != nil {
 		return nil, err
 	}

@@ -11,7 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
@@ -63,7 +63,7 @@ func open(ctx context.Context, service *server.Service, version string) (*API, e
 	clusters[""] = clusters[service.Home.Name()]
 	a := New(Options{
 		Cluster: func(name string) (Cluster, bool) { return clusters[name], clusters[name] != nil },
-		Routing: func() alerting.Settings { return service.Settings().Routing() },
+		Routing: func() route.Settings { return service.Settings().Routing() },
 		AccountsOf: func(ctx context.Context, user string) ([]string, error) {
 			accounts, err := sources.AccountsOf(ctx, service.Settings().Sources, user)
 			if errors.Is(err, ingest.ErrAbsent) {

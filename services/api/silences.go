@@ -9,14 +9,15 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 const maxSilence = 366 * 24 * time.Hour
 
 // Silence mutes what matches want's Job, Node, Incident, Kinds and Recipient for a time, and returns what it made.
-func (s *Session) Silence(ctx context.Context, want alerting.Silence, length time.Duration) ([]alerting.Silence, error) {
+func (s *Session) Silence(ctx context.Context, want route.Silence, length time.Duration) ([]route.Silence, error) {
 	if err := s.checkSilence(want, length); err != nil {
 		return nil, err
 	}
@@ -25,7 +26,7 @@ func (s *Session) Silence(ctx context.Context, want alerting.Silence, length tim
 		return nil, err
 	}
 	want.Until, want.By, want.Operator = time.Now().Add(length), s.caller.User, s.caller.Operator()
-	var made []alerting.Silence
+	var made []route.Silence
 	var commands []event.Event
 	for _, want.Job = range jobs {
 		want.ID = strings.ToLower(rand.Text()[:10])
@@ -42,7 +43,7 @@ func (s *Session) Silence(ctx context.Context, want alerting.Silence, length tim
 	return made, s.change(ctx, func() bool { return s.inForce(want.ID) }, commands...)
 }
 
-func (s *Session) checkSilence(want alerting.Silence, length time.Duration) error {
+func (s *Session) checkSilence(want route.Silence, length time.Duration) error {
 	switch named := want.Job != "" || want.Incident != ""; {
 	case length <= 0 || length > maxSilence:
 		return invalid("a silence needs a length, of at most 366 days")
@@ -58,8 +59,8 @@ func (s *Session) checkSilence(want alerting.Silence, length time.Duration) erro
 }
 
 // scopeSilence returns the jobs to make a silence for. A user's always names a job, so that it mutes no other account.
-func (s *Session) scopeSilence(ctx context.Context, want *alerting.Silence) ([]string, error) {
-	var view alerting.Incident
+func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]string, error) {
+	var view incident.Incident
 	if want.Incident != "" {
 		var err error
 		if view, err = s.Incident(want.Incident); err != nil {
@@ -83,11 +84,11 @@ func (s *Session) scopeSilence(ctx context.Context, want *alerting.Silence) ([]s
 }
 
 // Silences lists those in force: all to an operator, and to a user those of their jobs.
-func (s *Session) Silences(ctx context.Context) ([]alerting.Silence, error) {
+func (s *Session) Silences(ctx context.Context) ([]route.Silence, error) {
 	if err := s.needPerson(); err != nil {
 		return nil, err
 	}
-	var seen []alerting.Silence
+	var seen []route.Silence
 	for _, silence := range s.cluster.Silences() {
 		if !time.Now().Before(silence.Until) {
 			continue
@@ -105,7 +106,7 @@ func (s *Session) EndSilence(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(seen, func(silence alerting.Silence) bool { return silence.ID == id })
+	i := slices.IndexFunc(seen, func(silence route.Silence) bool { return silence.ID == id })
 	if i < 0 {
 		return failure(connect.CodeNotFound, "there is no silence %.80q among those that you may see", id)
 	}
@@ -116,7 +117,7 @@ func (s *Session) EndSilence(ctx context.Context, id string) error {
 }
 
 func (s *Session) inForce(id string) bool {
-	return slices.ContainsFunc(s.cluster.Silences(), func(silence alerting.Silence) bool {
+	return slices.ContainsFunc(s.cluster.Silences(), func(silence route.Silence) bool {
 		return silence.ID == id && time.Now().Before(silence.Until)
 	})
 }

@@ -6,7 +6,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -44,7 +44,7 @@ func (v siteService) MarkFalseAlarm(ctx context.Context, r *connect.Request[v1.M
 
 func (v siteService) CreateSilence(ctx context.Context, r *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error) {
 	return answer(ctx, v.api, r.Msg.Cluster, func(s *Session, response *v1.CreateSilenceResponse) error {
-		want := alerting.Silence{Job: r.Msg.Job, Node: r.Msg.Node, Incident: r.Msg.Incident, Kinds: each(r.Msg.Kinds, kindOf), Note: r.Msg.Note}
+		want := route.Silence{Job: r.Msg.Job, Node: r.Msg.Node, Incident: r.Msg.Incident, Kinds: each(r.Msg.Kinds, kindOf), Note: r.Msg.Note}
 		made, err := s.Silence(ctx, want, r.Msg.Duration.AsDuration())
 		response.Silences = each(made, silenceMessage)
 		return err
@@ -101,8 +101,8 @@ func (v siteService) GetStatus(ctx context.Context, r *connect.Request[v1.GetSta
 }
 
 // RouteMessages puts routes in the API's form.
-func RouteMessages(routes []alerting.Route) []*v1.Route {
-	return each(routes, func(r alerting.Route) *v1.Route {
+func RouteMessages(routes []route.Route) []*v1.Route {
+	return each(routes, func(r route.Route) *v1.Route {
 		return &v1.Route{
 			Recipient: recipientMessage(r.Recipient), Why: r.Why, Severity: string(r.Severity), Kinds: each(r.Kinds, kindName),
 		}

@@ -8,7 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -19,9 +20,9 @@ import (
 type stored struct {
 	streams   *bus.Cluster
 	store     *store.Store
-	incidents mirror[alerting.Incident]
+	incidents mirror[incident.Incident]
 	jobs      mirror[engine.Job]
-	silences  mirror[alerting.Silence]
+	silences  mirror[route.Silence]
 }
 
 // openCluster returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
@@ -31,7 +32,7 @@ func openCluster(ctx context.Context, streams *bus.Cluster, s *store.Store, star
 	c.jobs.order = func(a, b engine.Job) int {
 		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
 	}
-	c.silences.order = func(a, b alerting.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
+	c.silences.order = func(a, b route.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
 	for _, ready := range []<-chan struct{}{
 		c.incidents.start(s.Incidents, start), c.jobs.start(s.Active, start), c.silences.start(s.Silences, start),
 	} {
@@ -45,7 +46,7 @@ func openCluster(ctx context.Context, streams *bus.Cluster, s *store.Store, star
 }
 
 // ByOpening orders incidents as they were opened.
-func ByOpening(a, b alerting.Incident) int {
+func ByOpening(a, b incident.Incident) int {
 	return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
 }
 
@@ -59,13 +60,13 @@ func (c *stored) Relay(ctx context.Context, events []event.Event) error {
 	return c.streams.Relay().Publish(ctx, events)
 }
 
-func (c *stored) Incidents() []alerting.Incident { return c.incidents.list() }
+func (c *stored) Incidents() []incident.Incident { return c.incidents.list() }
 
-func (c *stored) Incident(id string) (alerting.Incident, bool) { return c.incidents.get(id) }
+func (c *stored) Incident(id string) (incident.Incident, bool) { return c.incidents.get(id) }
 
 func (c *stored) Jobs() []engine.Job { return c.jobs.list() }
 
-func (c *stored) Silences() []alerting.Silence { return c.silences.list() }
+func (c *stored) Silences() []route.Silence { return c.silences.list() }
 
 func (c *stored) Runs(ctx context.Context, job string) ([]engine.Job, error) {
 	return c.store.Runs(ctx, job)

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -59,11 +59,11 @@ func (c Caller) IsNode() bool { return c.Role == RoleNode || c.Role == RoleLogin
 func (c Caller) IsPerson() bool { return c.Role == RoleOperator || c.Role == RoleUser }
 
 // Viewer is what the caller may see, leaving aside the jobs that a node holds.
-func (c Caller) Viewer() alerting.Viewer {
+func (c Caller) Viewer() incident.Viewer {
 	if !c.IsPerson() || c.Node != "" {
-		return alerting.Viewer{}
+		return incident.Viewer{}
 	}
-	return alerting.Viewer{Operator: c.Operator(), User: c.User, Accounts: c.Accounts, Runs: c.Runs}
+	return incident.Viewer{Operator: c.Operator(), User: c.User, Accounts: c.Accounts, Runs: c.Runs}
 }
 
 func (c Caller) String() string {

@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
@@ -28,10 +28,10 @@ func Settings(real settings.Settings) settings.Settings {
 	s.PublicURL, s.Log, s.Detectors = real.PublicURL, real.Log, real.Detectors
 	s.Server.Listen, s.Server.TLS, s.Server.DataDir = real.Server.Listen, real.Server.TLS, DataDir
 	s.Channels.Email.Domain = "example.org"
-	s.Alerting.Operators = alerting.Contact{Slack: alerting.List{"#hpc-oncall"}}
-	s.Alerting.Accounts = map[string]alerting.Contact{}
+	s.Alerting.Operators = route.Contact{Slack: route.List{"#hpc-oncall"}}
+	s.Alerting.Accounts = map[string]route.Contact{}
 	for _, account := range sim.Accounts() {
-		s.Alerting.Accounts[account] = alerting.Contact{Slack: alerting.List{"#" + account + "-alerts"}}
+		s.Alerting.Accounts[account] = route.Contact{Slack: route.List{"#" + account + "-alerts"}}
 	}
 	return s
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay"
@@ -89,7 +89,7 @@ func TestARestartGoesOnWhereItStopped(t *testing.T) {
 func TestNoSettingReachesOutside(t *testing.T) {
 	site := settings.Default()
 	site.Server.DataDir, site.InfluxDB.URL, site.API.Socket = "/var/lib/jobwatch", "http://influx.example.org", "/run/jobwatch.sock"
-	site.Alerting.Operators.Email = alerting.List{"oncall@example.org"}
+	site.Alerting.Operators.Email = route.List{"oncall@example.org"}
 	if got := Settings(site); !reflect.DeepEqual(got, Settings(settings.Default())) || got.Server.DataDir != DataDir {
 		t.Errorf("the demo took some of the site's settings: %+v", got)
 	}

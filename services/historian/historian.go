@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -133,7 +133,7 @@ func (h *historian) copyIncidents(ctx context.Context, _ *bus.Lease) error {
 	changed := map[string]history.Incident{}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
-		return h.cluster.Incidents.Watch(ctx, func(entry bus.Entry[alerting.Incident]) {
+		return h.cluster.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) {
 			mu.Lock()
 			defer mu.Unlock()
 			if !entry.Deleted {
@@ -172,7 +172,7 @@ func (h *historian) incidentPoints(changed map[string]history.Incident, written 
 	return points
 }
 
-func summarise(i *alerting.Incident) history.Incident {
+func summarise(i *incident.Incident) history.Incident {
 	s := history.Incident{
 		ID: i.ID, State: i.State, Severity: string(i.Severity), Kind: string(i.Cause.Kind), Node: i.Cause.Node, Title: i.Title,
 		Opened: i.Opened, Began: i.Opened, Resolved: i.Resolved, GPUHoursLost: i.GPUHoursLost, FalseAlarm: i.FalseAlarm != nil,

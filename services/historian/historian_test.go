@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
@@ -75,7 +75,7 @@ func TestAlertsDoNotWaitAndTheHistoryCatchesUp(t *testing.T) {
 	apitest.Must(t, home.Ordered().Publish(ctx, scenes.HotGPU(time.Now().Add(-time.Hour).Truncate(time.Minute))))
 	apitest.Await(t, "the incident", func() bool {
 		incidents, _ := home.ListIncidents(ctx)
-		return len(incidents) == 1 && incidents[0].State == alerting.StateResolved
+		return len(incidents) == 1 && incidents[0].State == incident.StateResolved
 	})
 	db.await(t, "a write to fail", func() bool {
 		db.up = db.refused > 0

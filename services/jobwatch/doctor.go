@@ -11,9 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -45,7 +46,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 			a.checkSources(ctx, c)
 			recipients := to.list()
 			for _, name := range webhooks {
-				recipients = append(recipients, &v1.Recipient{Channel: alerting.ChannelWebhook, To: name})
+				recipients = append(recipients, &v1.Recipient{Channel: recipient.ChannelWebhook, To: name})
 			}
 			a.checkChannels(ctx, c, recipients)
 			a.checkHistory(ctx, c)
@@ -53,7 +54,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 				checkServer(ctx, c, &r)
 			}
 			if c.failures > 0 {
-				return fmt.Errorf("%s failed", alerting.Count(c.failures, "check"))
+				return fmt.Errorf("%s failed", incident.Count(c.failures, "check"))
 			}
 			return nil
 		},
@@ -112,10 +113,10 @@ func (a *app) checkSources(ctx context.Context, c *checkup) {
 			c.say("absent", subject, "not on this host")
 			continue
 		}
-		c.judge(subject, fmt.Sprintf("%s in %d ms", alerting.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
+		c.judge(subject, fmt.Sprintf("%s in %d ms", incident.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
 			"run doctor as the user that runs jobwatch, and check this source's keys under sources in the settings.")
 		if len(result.Problems) > 0 {
-			c.say("note", subject, fmt.Sprintf("%s, the first: %v", alerting.Count(len(result.Problems), "problem"), result.Problems[0]))
+			c.say("note", subject, fmt.Sprintf("%s, the first: %v", incident.Count(len(result.Problems), "problem"), result.Problems[0]))
 		}
 	}
 }
@@ -133,7 +134,7 @@ func (a *app) checkChannels(ctx context.Context, c *checkup, recipients []*v1.Re
 	for _, r := range recipients {
 		set, err := channels.Open(a.settings.Channels)
 		if err == nil {
-			err = courier.SendTest(ctx, set, alerting.Recipient{Channel: r.Channel, To: r.To})
+			err = courier.SendTest(ctx, set, recipient.Recipient{Channel: r.Channel, To: r.To})
 		}
 		c.judge("test message", "sent to "+r.To, err, "check the recipient. In Slack, invite the app to the channel.")
 	}

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
@@ -21,7 +21,7 @@ const exampleFile = "../../examples/hot-gpu.jsonl"
 func verdicts(t *testing.T, lines string) (all []string) {
 	t.Helper()
 	for line := range strings.Lines(lines) {
-		var i alerting.Incident
+		var i incident.Incident
 		apitest.Must(t, json.Unmarshal([]byte(line), &i))
 		text := fmt.Sprint(i.ID, " ", i.Severity)
 		for _, f := range i.Findings {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -37,7 +37,7 @@ func (a *app) incidents() *cobra.Command {
 		}
 		rows := [][]string{{"ID", "STATE", "SEVERITY", "OPENED", "TITLE"}}
 		for _, i := range response.Incidents {
-			var whole alerting.Incident
+			var whole incident.Incident
 			if err := json.Unmarshal([]byte(i.Line), &whole); err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ func (a *app) incidents() *cobra.Command {
 	return cmd
 }
 
-func markedState(i *alerting.Incident) string {
+func markedState(i *incident.Incident) string {
 	switch {
 	case i.FalseAlarm != nil:
 		return i.State + ", false alarm"
@@ -79,7 +79,7 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	if asJSON {
 		return a.printLines(i)
 	}
-	var whole alerting.Incident
+	var whole incident.Incident
 	if err := json.Unmarshal([]byte(i.Line), &whole); err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -103,6 +103,6 @@ func (s *fileSink) Problem(err error) {
 
 func (s *fileSink) close(path string) {
 	if more := s.problems - shownProblems; more > 0 {
-		fmt.Fprintf(s.stderr, "jobwatch: %s: %s more\n", path, alerting.Count(more, "problem"))
+		fmt.Fprintf(s.stderr, "jobwatch: %s: %s more\n", path, incident.Count(more, "problem"))
 	}
 }

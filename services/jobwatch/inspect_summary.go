@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -79,13 +79,13 @@ func (s *subject) add(e *event.Event) {
 	switch {
 	case e.Type == event.TypeJob && e.Spec != nil:
 		s.detail = fmt.Sprintf("%s, user %s, account %s, %s", e.Spec.State,
-			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), alerting.Count(len(e.Spec.Nodes), "node"))
+			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), incident.Count(len(e.Spec.Nodes), "node"))
 	case e.Type == event.TypeStep:
 		s.lastStep = e.Step
 	case e.Type == event.TypeError:
 		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text), "no text")
 	default:
-		s.detail = strings.TrimSuffix(alerting.Count(s.events, "event")+", "+e.Model, ", ")
+		s.detail = strings.TrimSuffix(incident.Count(s.events, "event")+", "+e.Model, ", ")
 	}
 	for _, v := range e.Values {
 		r := s.ranges[v.Signal]
@@ -100,7 +100,7 @@ func (s *subject) add(e *event.Event) {
 }
 
 func (s *summary) write(out io.Writer, path, format string) {
-	fmt.Fprintf(out, "%s: %s, %s", path, format, alerting.Count(s.events, "event"))
+	fmt.Fprintf(out, "%s: %s, %s", path, format, incident.Count(s.events, "event"))
 	if s.last.After(s.first) {
 		fmt.Fprintf(out, ", from %s to %s", stamp(s.first), stamp(s.last))
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay"
@@ -113,7 +113,7 @@ func (a *app) play(ctx context.Context, m *material, players []*replay.Player, a
 	return failed
 }
 
-func (a *app) writeIncidents(incidents []alerting.Incident, asJSON bool) error {
+func (a *app) writeIncidents(incidents []incident.Incident, asJSON bool) error {
 	if asJSON {
 		return writeJSONLines(a, incidents)
 	}

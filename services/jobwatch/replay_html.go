@@ -9,7 +9,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/wire"
@@ -77,7 +77,7 @@ func (p *postMortem) events(each func([]event.Event) error) error {
 	}
 }
 
-func (p *postMortem) write(incidents []alerting.Incident) error {
+func (p *postMortem) write(incidents []incident.Incident) error {
 	if p == nil {
 		return nil
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -54,7 +54,7 @@ type material struct {
 	// recorded are the settings of the first recording.
 	recorded *engine.Settings
 	// incident is the one that it was made for, if any.
-	incident *alerting.Incident
+	incident *incident.Incident
 	cluster  string
 	// rolledUp is set when samples may be a minute apart, however often they were taken.
 	rolledUp bool
@@ -183,7 +183,7 @@ func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Set
 	m.rolledUp = !s.Raw
 	m.inputs = append(m.inputs, func(ctx context.Context, sink ingest.Sink) error {
 		points, err := client.Read(ctx, q, sink)
-		remark := fmt.Sprintf("the resolution of the history: %s, %s", alerting.Count(points[history.Rollups], "one-minute rollup"), alerting.Count(points[history.Raw], "raw sample"))
+		remark := fmt.Sprintf("the resolution of the history: %s, %s", incident.Count(points[history.Rollups], "one-minute rollup"), incident.Count(points[history.Raw], "raw sample"))
 		if points[history.Rollups] > 0 {
 			remark += "; with rollups, short faults can be missed and detection is later than it was live"
 		}
@@ -194,9 +194,9 @@ func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Set
 }
 
 // finish ends a replay, and returns the incidents that were asked for.
-func (m *material) finish(player *replay.Player) []alerting.Incident {
-	return slices.DeleteFunc(player.Finish(), func(i alerting.Incident) bool {
-		return m.jobs != nil && !slices.ContainsFunc(i.Jobs, func(job alerting.Job) bool { return slices.Contains(m.jobs, job.Job) })
+func (m *material) finish(player *replay.Player) []incident.Incident {
+	return slices.DeleteFunc(player.Finish(), func(i incident.Incident) bool {
+		return m.jobs != nil && !slices.ContainsFunc(i.Jobs, func(job incident.Job) bool { return slices.Contains(m.jobs, job.Job) })
 	})
 }
 

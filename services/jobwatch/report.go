@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/report"
@@ -57,7 +57,7 @@ With a FILE (- is standard input), it sums the incident lines in that instead of
 	return cmd
 }
 
-func (a *app) incidentsToSum(ctx context.Context, c *connection, paths []string) ([]alerting.Incident, error) {
+func (a *app) incidentsToSum(ctx context.Context, c *connection, paths []string) ([]incident.Incident, error) {
 	if len(paths) == 0 {
 		response, err := call(ctx, c.ListIncidents, &v1.ListIncidentsRequest{Cluster: c.cluster})
 		var lines strings.Builder
@@ -81,10 +81,10 @@ func (a *app) incidentsToSum(ctx context.Context, c *connection, paths []string)
 }
 
 // readIncidents names each line that is no incident, and fails only when none is.
-func (a *app) readIncidents(r io.Reader, name string) (incidents []alerting.Incident, err error) {
+func (a *app) readIncidents(r io.Reader, name string) (incidents []incident.Incident, err error) {
 	file, problems := ingest.File{Name: name}, &fileSink{stderr: a.stderr}
 	err = ingest.Lines(ingest.Decode(r), file, problems, func(number int, line []byte) {
-		var incident alerting.Incident
+		var incident incident.Incident
 		if json.Unmarshal(line, &incident) == nil && incident.ID != "" && incident.Cause.Kind != "" {
 			incident.Findings, incident.Recipients = nil, nil
 			incidents = append(incidents, incident)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -68,10 +68,10 @@ func (f *recipientFlags) flags(cmd *cobra.Command) {
 func (f *recipientFlags) list() []*v1.Recipient {
 	var list []*v1.Recipient
 	for _, to := range f.email {
-		list = append(list, &v1.Recipient{Channel: alerting.ChannelEmail, To: to})
+		list = append(list, &v1.Recipient{Channel: recipient.ChannelEmail, To: to})
 	}
 	for _, to := range f.slack {
-		list = append(list, &v1.Recipient{Channel: alerting.ChannelSlack, To: to})
+		list = append(list, &v1.Recipient{Channel: recipient.ChannelSlack, To: to})
 	}
 	return list
 }

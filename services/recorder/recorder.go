@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -59,7 +59,7 @@ func Open(ctx context.Context, o Options) (*Recorder, error) {
 }
 
 // Incident returns an incident's recording, cut to a viewer. An open incident gives what there is so far.
-func (r *Recorder) Incident(ctx context.Context, id string, viewer alerting.Viewer) ([]byte, error) {
+func (r *Recorder) Incident(ctx context.Context, id string, viewer incident.Viewer) ([]byte, error) {
 	return r.inTurn(ctx, viewer, func() ([]byte, error) {
 		incident, err := r.options.Store.Incident(ctx, id)
 		if err != nil {
@@ -76,7 +76,7 @@ func (r *Recorder) Incident(ctx context.Context, id string, viewer alerting.View
 
 // Events hands over the events of an incident's recording that a viewer may see, in the order stored.
 // The slice is reused between calls.
-func (r *Recorder) Events(ctx context.Context, id string, viewer alerting.Viewer, each func([]event.Event) error) error {
+func (r *Recorder) Events(ctx context.Context, id string, viewer incident.Viewer, each func([]event.Event) error) error {
 	file, err := r.Incident(ctx, id, viewer)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (r *Recorder) Events(ctx context.Context, id string, viewer alerting.Viewer
 
 // Range returns what the buffer holds of a job or, with none, of the whole cluster, from one time
 // of arrival to another. A zero time leaves that end open.
-func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, viewer alerting.Viewer) ([]byte, error) {
+func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, viewer incident.Viewer) ([]byte, error) {
 	return r.inTurn(ctx, viewer, func() ([]byte, error) {
 		s, err := r.rangeScope(ctx, job, from, to)
 		if err != nil {
@@ -104,7 +104,7 @@ func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, vi
 	})
 }
 
-func (r *Recorder) inTurn(ctx context.Context, viewer alerting.Viewer, read func() ([]byte, error)) ([]byte, error) {
+func (r *Recorder) inTurn(ctx context.Context, viewer incident.Viewer, read func() ([]byte, error)) ([]byte, error) {
 	select {
 	case r.turns <- struct{}{}:
 		defer func() { <-r.turns }()
@@ -120,7 +120,7 @@ func (r *Recorder) inTurn(ctx context.Context, viewer alerting.Viewer, read func
 
 // record makes an incident's recording up to now. It goes on from the saved one, whose start may
 // have left the buffer, unless the incident has spread and the buffer still has it all.
-func (r *Recorder) record(ctx context.Context, incident *alerting.Incident) ([]byte, error) {
+func (r *Recorder) record(ctx context.Context, incident *incident.Incident) ([]byte, error) {
 	saved, err := r.files.Get(ctx, incident.ID)
 	if err != nil && !errors.Is(err, bus.ErrNotFound) && !errors.Is(err, bus.ErrDamaged) {
 		return nil, err

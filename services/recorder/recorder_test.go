@@ -10,7 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -23,7 +25,7 @@ import (
 type rig struct {
 	*testing.T
 	*Recorder
-	incident alerting.Incident
+	incident incident.Incident
 }
 
 func (r *rig) must(err error) {
@@ -50,10 +52,10 @@ func newRig(t *testing.T) *rig {
 		Run: jobs.Run{Key: "1/0", Job: "1", JobSpec: event.JobSpec{
 			State: event.StateRunning, User: "ann", Started: time.Now().AddDate(0, -1, 0), Nodes: map[string][]string{"n01": {"0"}},
 		}},
-		Subscribers: []alerting.Subscription{{Recipient: alerting.Recipient{Channel: "slack", To: "#mine"}}},
+		Subscribers: []route.Subscription{{Recipient: recipient.Recipient{Channel: "slack", To: "#mine"}}},
 	}))
-	r.incident = alerting.Incident{
-		ID: "abc", State: alerting.StateOpen, Severity: event.Warning, Jobs: []alerting.Job{{Job: "1", User: "ann"}},
+	r.incident = incident.Incident{
+		ID: "abc", State: incident.StateOpen, Severity: event.Warning, Jobs: []incident.Job{{Job: "1", User: "ann"}},
 		Findings: []event.Finding{{Kind: event.GPUThrottling, Node: "n01", Device: "0", Onset: time.Now()}},
 	}
 	r.must(o.Store.Incidents.Put(ctx, "abc", r.incident))
@@ -86,7 +88,7 @@ func (r *rig) awaitSave(final bool) {
 	}
 }
 
-var operator = alerting.Viewer{Operator: true}
+var operator = incident.Viewer{Operator: true}
 
 func TestAnIncidentIsSavedWhenItOpensAndAfterItEnds(t *testing.T) {
 	r := newRig(t)
@@ -107,12 +109,12 @@ func TestAnIncidentIsSavedWhenItOpensAndAfterItEnds(t *testing.T) {
 	if _, counts := r.read(r.Incident(ctx, "abc", operator)); counts[event.TypeDevice] != 15 || counts[event.TypeJob] != 1 {
 		t.Errorf("an open incident gave %v", counts)
 	}
-	r.incident.State, r.incident.Resolved = alerting.StateResolved, time.Now()
+	r.incident.State, r.incident.Resolved = incident.StateResolved, time.Now()
 	r.incident.Findings = append(r.incident.Findings, event.Finding{Kind: event.GPUThrottling, Node: "n02"})
 	r.must(r.options.Store.Incidents.Put(ctx, "abc", r.incident))
 	r.awaitSave(true)
 	r.publish("n01", 0, 5)
-	if h, counts := r.read(r.Incident(ctx, "abc", operator)); counts[event.TypeDevice] != 25 || h.Incident.State != alerting.StateResolved || len(h.Omitted) > 0 {
+	if h, counts := r.read(r.Incident(ctx, "abc", operator)); counts[event.TypeDevice] != 25 || h.Incident.State != incident.StateResolved || len(h.Omitted) > 0 {
 		t.Errorf("after it spread and ended it gave %v, and left out %v", counts, h.Omitted)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -36,13 +36,13 @@ type save struct {
 }
 
 // covers reports whether nothing is left to add. Late news can reopen an incident, or correct it.
-func (s save) covers(i *alerting.Incident) bool {
-	return s.Final && i.State == alerting.StateResolved && s.Resolved.Equal(i.Resolved) && s.Findings == len(i.Findings) && s.Jobs == len(i.Jobs)
+func (s save) covers(i *incident.Incident) bool {
+	return s.Final && i.State == incident.StateResolved && s.Resolved.Equal(i.Resolved) && s.Findings == len(i.Findings) && s.Jobs == len(i.Jobs)
 }
 
 // duty is an incident that is still to be saved, for the first time or again.
 type duty struct {
-	incident alerting.Incident
+	incident incident.Incident
 	// due is the next saving, and ended when the incident was first seen resolved.
 	due, ended time.Time
 }
@@ -59,7 +59,7 @@ func (r *Recorder) Run(ctx context.Context) {
 		todo := &roster{duties: map[string]duty{}}
 		tasks, ctx := errgroup.WithContext(ctx)
 		tasks.Go(func() error {
-			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[alerting.Incident]) { r.note(ctx, todo, entry) }, func() {})
+			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, todo, entry) }, func() {})
 		})
 		tasks.Go(func() error {
 			for {
@@ -77,29 +77,29 @@ func (r *Recorder) Run(ctx context.Context) {
 	})
 }
 
-func (r *Recorder) note(ctx context.Context, todo *roster, entry bus.Entry[alerting.Incident]) {
-	incident, now := entry.Value, time.Now()
+func (r *Recorder) note(ctx context.Context, todo *roster, entry bus.Entry[incident.Incident]) {
+	inc, now := entry.Value, time.Now()
 	todo.mu.Lock()
 	defer todo.mu.Unlock()
 	d, known := todo.duties[entry.Key]
-	if entry.Deleted || incident.MergedInto != "" || !known && incident.Severity.Level() < event.Warning.Level() {
+	if entry.Deleted || inc.MergedInto != "" || !known && inc.Severity.Level() < event.Warning.Level() {
 		delete(todo.duties, entry.Key)
 		return
 	}
 	if !known {
-		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(&incident) { // Without a note, it is saved.
+		if last, _ := r.saves.Get(ctx, inc.ID); last.Value.covers(&inc) { // Without a note, it is saved.
 			return
 		}
 		d.due = now
 	}
-	if d.incident = incident; incident.State != alerting.StateResolved {
+	if d.incident = inc; inc.State != incident.StateResolved {
 		d.ended = time.Time{}
 	} else if d.ended.IsZero() {
 		if d.ended = now; d.due.After(now.Add(r.settle)) {
 			d.due = now.Add(r.settle)
 		}
 	}
-	todo.duties[incident.ID] = d
+	todo.duties[inc.ID] = d
 }
 
 func (r *Recorder) saveDue(ctx context.Context, todo *roster, lease *bus.Lease) error {
@@ -125,7 +125,7 @@ func (r *Recorder) saveDue(ctx context.Context, todo *roster, lease *bus.Lease) 
 	return nil
 }
 
-func (r *Recorder) save(ctx context.Context, incident *alerting.Incident, made save, lease *bus.Lease) error {
+func (r *Recorder) save(ctx context.Context, incident *incident.Incident, made save, lease *bus.Lease) error {
 	file, err := r.record(ctx, incident)
 	if err != nil {
 		return err

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -45,7 +45,7 @@ func budgets() []budget {
 
 // scope is what one recording is of.
 type scope struct {
-	incident *alerting.Incident
+	incident *incident.Incident
 	// everything is set for a time range of the whole cluster.
 	everything bool
 	runs       []engine.Job
@@ -59,7 +59,7 @@ type scope struct {
 	omitted    []string
 }
 
-func (r *Recorder) incidentScope(ctx context.Context, incident *alerting.Incident) (scope, error) {
+func (r *Recorder) incidentScope(ctx context.Context, incident *incident.Incident) (scope, error) {
 	s := scope{incident: incident, start: time.Now(), onsetSteps: map[string]int64{}}
 	var ids []string
 	for _, f := range incident.Findings {
@@ -93,8 +93,8 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *alerting.Inciden
 }
 
 // hasOwners reports whether the stored runs of a job know as much as the incident does.
-func hasOwners(runs []engine.Job, id string, incident *alerting.Incident) bool {
-	return !slices.ContainsFunc(incident.Jobs, func(job alerting.Job) bool {
+func hasOwners(runs []engine.Job, id string, inc *incident.Incident) bool {
+	return !slices.ContainsFunc(inc.Jobs, func(job incident.Job) bool {
 		return job.Job == id && !slices.ContainsFunc(runs, func(run engine.Job) bool { return run.Attempt == job.Attempt && run.User == job.User })
 	})
 }

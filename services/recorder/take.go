@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -255,7 +255,7 @@ func (t *take) appendLimits(ctx context.Context, events []event.Event, job strin
 	return events, err
 }
 
-func silenceEvent(s alerting.Silence) event.Event {
+func silenceEvent(s route.Silence) event.Event {
 	return event.Event{Type: event.TypeCommand, Job: s.Job, Node: s.Node, Command: &event.Command{
 		Action: event.ActionSilence, ID: s.ID, Incident: s.Incident, Kinds: s.Kinds, Until: s.Until,
 		Channel: s.Recipient.Channel, To: s.Recipient.To, By: s.By, Operator: s.Operator, Note: s.Note,

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
@@ -36,7 +36,7 @@ func (p plan) simulate(seed uint64) *trial {
 		Shapes: append(slices.Repeat([]sim.Shape{one}, 12), []sim.Shape{{Nodes: 1, GPUs: 2}, {Nodes: 2, GPUs: 1}, {Nodes: 2, GPUs: 1}, {Nodes: 2, GPUs: 2}}...),
 	})
 	settings := engine.DefaultSettings()
-	settings.Alerting.Operators.Email, settings.Alerting.Site.MailDomain = alerting.List{"oncall@example.org"}, "example.org"
+	settings.Alerting.Operators.Email, settings.Alerting.Site.MailDomain = route.List{"oncall@example.org"}, "example.org"
 	var (
 		t        = &trial{seed: seed, end: start.Add(p.length)}
 		live     = engine.New(settings)

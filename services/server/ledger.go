@@ -10,7 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 )
@@ -22,11 +24,11 @@ type ledger struct {
 	lease   *bus.Lease
 	log     *zap.Logger
 
-	deliveries []alerting.Delivery
-	amendments []alerting.Amendment
-	incidents  map[string]alerting.Incident
+	deliveries []notify.Delivery
+	amendments []notify.Amendment
+	incidents  map[string]incident.Incident
 	jobs       map[string]engine.Job
-	silences   map[string]alerting.Silence
+	silences   map[string]route.Silence
 	// sentThrough is set when the engine is rebuilt: its messages up to then went out under other ids.
 	sentThrough time.Time
 }
@@ -34,7 +36,7 @@ type ledger struct {
 func newLedger(c *Cluster, lease *bus.Lease, log *zap.Logger) *ledger {
 	return &ledger{
 		cluster: c, lease: lease, log: log,
-		incidents: map[string]alerting.Incident{}, jobs: map[string]engine.Job{}, silences: map[string]alerting.Silence{},
+		incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}, silences: map[string]route.Silence{},
 	}
 }
 
@@ -60,10 +62,10 @@ func (l *ledger) settled() bool {
 func (l *ledger) rebuild(ctx context.Context, saved time.Time) error {
 	l.sentThrough = cmp.Or(saved, time.Now())
 	incidents, err := l.cluster.ListIncidents(ctx)
-	for _, incident := range incidents {
-		if incident.State == alerting.StateOpen {
-			incident.State, incident.Outcome, incident.Resolved = alerting.StateResolved, alerting.OutcomeUnknown, l.sentThrough
-			l.incidents[incident.ID] = incident
+	for _, inc := range incidents {
+		if inc.State == incident.StateOpen {
+			inc.State, inc.Outcome, inc.Resolved = incident.StateResolved, incident.OutcomeUnknown, l.sentThrough
+			l.incidents[inc.ID] = inc
 		}
 	}
 	return err
@@ -84,8 +86,8 @@ func (l *ledger) store(ctx context.Context, repeat bool) error {
 		return nil
 	}
 	l.sentThrough = time.Time{}
-	if err := flush(l, "incident", l.incidents, func(incident alerting.Incident) error {
-		return l.changeIncident(ctx, incident.ID, func(stored *alerting.Incident) { *stored = incident })
+	if err := flush(l, "incident", l.incidents, func(inc incident.Incident) error {
+		return l.changeIncident(ctx, inc.ID, func(stored *incident.Incident) { *stored = inc })
 	}); err != nil {
 		return err
 	}
@@ -97,7 +99,7 @@ func (l *ledger) store(ctx context.Context, repeat bool) error {
 	if err := flush(l, "job", l.jobs, func(job engine.Job) error { return l.cluster.PutJob(ctx, job) }); err != nil {
 		return err
 	}
-	return flush(l, "silence", l.silences, func(s alerting.Silence) error {
+	return flush(l, "silence", l.silences, func(s route.Silence) error {
 		if s.Until.After(time.Now()) {
 			return l.cluster.Silences.Put(ctx, s.ID, s)
 		}
@@ -125,17 +127,17 @@ func (l *ledger) write(what, key string, put func() error) error {
 	return err
 }
 
-func (l *ledger) amend(ctx context.Context, amendment alerting.Amendment) error {
-	incident, err := l.cluster.Incident(ctx, amendment.Incident)
+func (l *ledger) amend(ctx context.Context, amendment notify.Amendment) error {
+	inc, err := l.cluster.Incident(ctx, amendment.Incident)
 	if err != nil {
 		return err
 	}
-	return l.changeIncident(ctx, incident.ID, func(stored *alerting.Incident) { stored.AddMark(amendment.Mark) })
+	return l.changeIncident(ctx, inc.ID, func(stored *incident.Incident) { stored.AddMark(amendment.Mark) })
 }
 
 // changeIncident writes against a revision that was read under the lease. A process that freezes
 // at any point of it cannot, on waking, overwrite what its successor has stored.
-func (l *ledger) changeIncident(ctx context.Context, id string, change func(*alerting.Incident)) error {
+func (l *ledger) changeIncident(ctx context.Context, id string, change func(*incident.Incident)) error {
 	for {
 		stored, _ := l.cluster.Incidents.Get(ctx, id) // One that is missing or unreadable is simply replaced.
 		if err := cmp.Or(ctx.Err(), l.lease.Check()); err != nil {

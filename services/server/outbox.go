@@ -8,10 +8,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -26,11 +26,11 @@ const (
 // parcel is an entry of the outbox, under its delivery's id. Once that has ended the entry stays,
 // empty, so that repeated work does not owe it again.
 type parcel struct {
-	Owed *alerting.Delivery `json:"owed,omitempty"`
+	Owed *notify.Delivery `json:"owed,omitempty"`
 }
 
 // owe stores a delivery, unless it has been stored before.
-func (c *Cluster) owe(ctx context.Context, d alerting.Delivery) error {
+func (c *Cluster) owe(ctx context.Context, d notify.Delivery) error {
 	if _, err := c.outbox.Update(ctx, d.ID, parcel{Owed: &d}, 0); !errors.Is(err, bus.ErrConflict) {
 		return err
 	}

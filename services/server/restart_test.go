@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -16,10 +16,10 @@ import (
 )
 
 // throttle opens an incident whose symptom is folded under its cause, and waits until it has been told.
-func throttle(p *process) (*training, alerting.Incident) {
+func throttle(p *process) (*training, incident.Incident) {
 	job := newTraining()
 	p.send(slices.Concat([]event.Event{running("1", job.now)}, job.goOn(20, false), job.goOn(10, true))...)
-	return job, p.awaitIncident("of a cause and a symptom", func(i alerting.Incident) bool {
+	return job, p.awaitIncident("of a cause and a symptom", func(i incident.Incident) bool {
 		return i.Cause.Kind == event.GPUThrottling && len(i.Findings) > 1 && delivered(i)
 	})
 }
@@ -34,7 +34,7 @@ func TestR25ARestartKeepsTheSymptomFoldedAndSendsNothingTwice(t *testing.T) {
 	p.send(job.goOn(2, true)...)
 	s.wantOnly(p, 1)
 	after := must(p.Home.Incident(t.Context(), before.ID))
-	if after.State != alerting.StateOpen || len(after.Findings) != len(before.Findings) {
+	if after.State != incident.StateOpen || len(after.Findings) != len(before.Findings) {
 		t.Errorf("the incident became %+v", after)
 	}
 	p.send(job.goOn(10, false)...)
@@ -47,13 +47,13 @@ func TestR25ARestartKeepsTheSymptomFoldedAndSendsNothingTwice(t *testing.T) {
 func TestWorkRepeatedAfterACrashSendsNothingTwiceAndUndoesNothing(t *testing.T) {
 	s := newSite(t)
 	p := s.start()
-	job, incident := throttle(p)
+	job, inc := throttle(p)
 	// Enough events for the repeat to take several batches, in the first of which the incident is still open.
 	for range 5 {
 		p.send(slices.Repeat([]event.Event{{Type: event.TypeHealth, Time: time.Now(), Source: "filler", Status: event.StatusStopped}}, 2000)...)
 	}
 	p.send(job.goOn(10, false)...)
-	p.awaitIncident("that is resolved", func(i alerting.Incident) bool { return i.State == alerting.StateResolved })
+	p.awaitIncident("that is resolved", func(i incident.Incident) bool { return i.State == incident.StateResolved })
 	bustest.Await(t, "the recovery", func() bool { return len(s.slack.MessagesTo("#vision")) == 2 })
 	p.awaitMetric(`jobwatch_deliveries_pending{cluster=""} 0`)
 	s.crash(p)
@@ -61,14 +61,14 @@ func TestWorkRepeatedAfterACrashSendsNothingTwiceAndUndoesNothing(t *testing.T) 
 	p = s.start()
 	var reopened atomic.Bool
 	p.Go(func(ctx context.Context) {
-		_ = p.Home.Incidents.Watch(ctx, func(entry bus.Entry[alerting.Incident]) {
-			if entry.Key == incident.ID && entry.Value.State != alerting.StateResolved {
+		_ = p.Home.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) {
+			if entry.Key == inc.ID && entry.Value.State != incident.StateResolved {
 				reopened.Store(true)
 			}
 		}, nil)
 	})
 	s.wantOnly(p, 2)
-	if incidents := must(p.Home.ListIncidents(t.Context())); reopened.Load() || incidents[0].ID != incident.ID || len(incidents) > 2 {
+	if incidents := must(p.Home.ListIncidents(t.Context())); reopened.Load() || incidents[0].ID != inc.ID || len(incidents) > 2 {
 		t.Errorf("reopened: %v; incidents: %+v", reopened.Load(), incidents)
 	}
 }
@@ -98,7 +98,7 @@ func TestADamagedSnapshotIsRebuiltWithoutRepeatingMessages(t *testing.T) {
 
 	p = s.start()
 	s.wantOnly(p, 1)
-	if after := must(p.Home.Incident(t.Context(), before.ID)); after.State != alerting.StateOpen {
+	if after := must(p.Home.Incident(t.Context(), before.ID)); after.State != incident.StateOpen {
 		t.Errorf("the incident became %+v", after)
 	}
 }

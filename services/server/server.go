@@ -17,9 +17,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/services/settings"
 	"github.com/jobwatch-hpc/jobwatch/services/store"
@@ -73,10 +74,10 @@ type Service struct {
 	Home     *Cluster
 	Clusters []*Cluster
 	// Links and Chart are those of message.Composer. Mount may set them.
-	Links func(alerting.Delivery, *alerting.Incident) message.Links
-	Chart func(context.Context, alerting.Delivery) ([]byte, error)
+	Links func(notify.Delivery, *incident.Incident) message.Links
+	Chart func(context.Context, notify.Delivery) ([]byte, error)
 	// Sent is told of each delivery that has ended, however it did. Mount may set it.
-	Sent func(alerting.Delivery)
+	Sent func(notify.Delivery)
 
 	options Options
 	metrics *metrics

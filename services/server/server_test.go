@@ -16,7 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -140,7 +140,7 @@ func TestTheLogOfAJobThatWasNeverSeenRunningIsRead(t *testing.T) {
 	job.Spec.State, job.Spec.Ended, job.Spec.Stdout = event.StateFailed, time.Now(), log
 	job.Spec.User, job.Spec.UID = must(user.Current()).Username, new(os.Getuid())
 	p.send(job)
-	p.awaitIncident("that quotes the log", func(i alerting.Incident) bool { return strings.Contains(i.Findings[0].Quote, "2.00 GiB") })
+	p.awaitIncident("that quotes the log", func(i incident.Incident) bool { return strings.Contains(i.Findings[0].Quote, "2.00 GiB") })
 }
 
 func TestTheLogOfARunningJobIsFollowed(t *testing.T) {

@@ -15,7 +15,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
@@ -57,7 +58,7 @@ func newSite(t *testing.T) *site {
 	own.Server.Listen, own.Server.DataDir, own.Server.WatchHost, own.Server.NATS.Shards = "127.0.0.1:0", t.TempDir(), new(false), 1
 	own.Sources.Scheduler.Poller.Disabled = true
 	own.Channels.Slack.APIURL, own.Channels.Slack.TokenFile = s.slack.URL, s.slack.TokenFile
-	own.Alerting.Accounts = map[string]alerting.Contact{"vision": {Slack: alerting.List{"#vision"}}}
+	own.Alerting.Accounts = map[string]route.Contact{"vision": {Slack: route.List{"#vision"}}}
 	own.Alerting.Alerts.Wait = 100 * time.Millisecond
 	s.options = Options{Settings: own, Log: zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)), pace: pace{
 		tick: 100 * time.Millisecond, leaseTTL: 3 * time.Second, snapshot: time.Hour,
@@ -146,10 +147,10 @@ func (p *process) awaitMetric(line string) {
 	bustest.Await(p.t, line, func() bool { return strings.Contains(p.get("/metrics"), line+"\n") })
 }
 
-func (p *process) awaitIncident(what string, matches func(alerting.Incident) bool) (found alerting.Incident) {
+func (p *process) awaitIncident(what string, matches func(incident.Incident) bool) (found incident.Incident) {
 	p.t.Helper()
 	bustest.Await(p.t, "an incident "+what, func() bool {
-		return slices.ContainsFunc(must(p.Home.ListIncidents(p.t.Context())), func(i alerting.Incident) bool {
+		return slices.ContainsFunc(must(p.Home.ListIncidents(p.t.Context())), func(i incident.Incident) bool {
 			found = i
 			return matches(i)
 		})
@@ -157,8 +158,8 @@ func (p *process) awaitIncident(what string, matches func(alerting.Incident) boo
 	return found
 }
 
-func delivered(i alerting.Incident) bool {
-	return slices.ContainsFunc(i.Recipients, func(t alerting.Told) bool { return t.To == "#vision" && t.Status == alerting.StatusDelivered })
+func delivered(i incident.Incident) bool {
+	return slices.ContainsFunc(i.Recipients, func(t incident.Told) bool { return t.To == "#vision" && t.Status == incident.StatusDelivered })
 }
 
 func running(job string, since time.Time) event.Event {

@@ -8,8 +8,8 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
@@ -22,7 +22,7 @@ type Settings struct {
 	PublicURL string `yaml:"public_url"`
 	// Cluster names the cluster of events that name none.
 	Cluster   string             `yaml:"cluster"`
-	Alerting  alerting.Settings  `yaml:",inline"`
+	Alerting  route.Settings     `yaml:",inline"`
 	Channels  channels.Settings  `yaml:",inline"`
 	Detectors detectors.Settings `yaml:"detectors"`
 	Sources   sources.Settings   `yaml:"sources"`
@@ -46,7 +46,7 @@ type Log struct {
 func Default() Settings {
 	return Settings{
 		Server: defaultServer(), API: defaultAPI(), Web: defaultWeb(), Agent: defaultAgent(),
-		Alerting: alerting.DefaultSettings(), Detectors: detectors.DefaultSettings(),
+		Alerting: route.DefaultSettings(), Detectors: detectors.DefaultSettings(),
 	}
 }
 
@@ -66,7 +66,7 @@ func (s Settings) Validate() error {
 }
 
 // Routing returns the alerting settings, with what they must know of the channels and links.
-func (s Settings) Routing() alerting.Settings {
+func (s Settings) Routing() route.Settings {
 	routing := s.Alerting
 	routing.Site = s.Channels.Site(s.PublicURL)
 	return routing

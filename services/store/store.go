@@ -15,7 +15,8 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 )
@@ -32,8 +33,8 @@ const (
 // Store is one cluster's buckets.
 type Store struct {
 	// Incidents and Silences are keyed by id.
-	Incidents *bus.KV[alerting.Incident]
-	Silences  *bus.KV[alerting.Silence]
+	Incidents *bus.KV[incident.Incident]
+	Silences  *bus.KV[route.Silence]
 	// Jobs holds every run, and Active those that have not ended, by the run's key.
 	Jobs, Active *bus.KV[engine.Job]
 
@@ -45,8 +46,8 @@ type Store struct {
 // Open opens a cluster's buckets. An incident or a job is dropped keep after its last change.
 func Open(ctx context.Context, b *bus.Bus, cluster string, keep time.Duration) (*Store, error) {
 	s, errs := &Store{}, [6]error{}
-	s.Incidents, errs[0] = bus.OpenKV[alerting.Incident](ctx, b, bus.Bucket{Name: "incidents-" + cluster, TTL: keep})
-	s.Silences, errs[1] = bus.OpenKV[alerting.Silence](ctx, b, bus.Bucket{Name: "silences-" + cluster})
+	s.Incidents, errs[0] = bus.OpenKV[incident.Incident](ctx, b, bus.Bucket{Name: "incidents-" + cluster, TTL: keep})
+	s.Silences, errs[1] = bus.OpenKV[route.Silence](ctx, b, bus.Bucket{Name: "silences-" + cluster})
 	s.Jobs, errs[2] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "jobs-" + cluster, TTL: keep, MaxBytes: jobsBytes, Relaxed: true})
 	s.Active, errs[3] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "active-" + cluster, TTL: max(keep, 90*24*time.Hour), Relaxed: true})
 	s.runKeys, errs[4] = bus.OpenKV[[]string](ctx, b, bus.Bucket{Name: "runs-" + cluster, TTL: keep, MaxBytes: jobsBytes / 4, Relaxed: true})
@@ -55,28 +56,28 @@ func Open(ctx context.Context, b *bus.Bus, cluster string, keep time.Duration) (
 }
 
 // Incident returns the incident with the id, or the one that it was merged into, or bus.ErrNotFound.
-func (s *Store) Incident(ctx context.Context, id string) (alerting.Incident, error) {
+func (s *Store) Incident(ctx context.Context, id string) (incident.Incident, error) {
 	for range maxMerges {
 		entry, err := s.Incidents.Get(ctx, id)
 		if id = entry.Value.MergedInto; err != nil || id == "" {
 			return entry.Value, err
 		}
 	}
-	return alerting.Incident{}, fmt.Errorf("incident %s is merged in a circle", id)
+	return incident.Incident{}, fmt.Errorf("incident %s is merged in a circle", id)
 }
 
 // ListIncidents returns those that were not merged into another, in the order opened.
-func (s *Store) ListIncidents(ctx context.Context) ([]alerting.Incident, error) {
-	incidents, err := values(ctx, s.Incidents, func(i *alerting.Incident) bool { return i.MergedInto == "" })
-	slices.SortStableFunc(incidents, func(a, b alerting.Incident) int {
+func (s *Store) ListIncidents(ctx context.Context) ([]incident.Incident, error) {
+	incidents, err := values(ctx, s.Incidents, func(i *incident.Incident) bool { return i.MergedInto == "" })
+	slices.SortStableFunc(incidents, func(a, b incident.Incident) int {
 		return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
 	})
 	return incidents, err
 }
 
 // ListSilences returns those in force.
-func (s *Store) ListSilences(ctx context.Context, now time.Time) ([]alerting.Silence, error) {
-	return values(ctx, s.Silences, func(s *alerting.Silence) bool { return s.Until.After(now) })
+func (s *Store) ListSilences(ctx context.Context, now time.Time) ([]route.Silence, error) {
+	return values(ctx, s.Silences, func(s *route.Silence) bool { return s.Until.After(now) })
 }
 
 func values[T any](ctx context.Context, kv *bus.KV[T], keep func(*T) bool) ([]T, error) {

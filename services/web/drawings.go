@@ -10,7 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
@@ -163,14 +164,14 @@ func (d *drawings) inTurn(gather func(context.Context) (chart.Figure, error)) (m
 }
 
 // incidentFigure charts a view from its recording, cut to the same viewer.
-func (s *site) incidentFigure(ctx context.Context, cluster string, view *alerting.Incident, viewer alerting.Viewer, panels int) (chart.Figure, error) {
+func (s *site) incidentFigure(ctx context.Context, cluster string, view *incident.Incident, viewer incident.Viewer, panels int) (chart.Figure, error) {
 	collector := chart.OfIncident(view)
 	err := s.api.Recorder(cluster).Events(ctx, view.ID, viewer, collector.Add)
 	return collector.Figure(panels), err
 }
 
 // messageChart draws a delivery's incident as its recipient may see it.
-func (s *site) messageChart(ctx context.Context, d alerting.Delivery) ([]byte, error) {
+func (s *site) messageChart(ctx context.Context, d notify.Delivery) ([]byte, error) {
 	cluster, err := s.service.Cluster(d.Cluster)
 	if err != nil {
 		return nil, err

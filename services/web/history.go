@@ -10,7 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 )
@@ -42,7 +42,7 @@ func choices() []choice {
 		kinds = append(kinds, string(kind))
 	}
 	return []choice{
-		{"state", "State", []string{alerting.StateOpen, alerting.StateResolved, falseAlarm}},
+		{"state", "State", []string{incident.StateOpen, incident.StateResolved, falseAlarm}},
 		{"severity", "Severity", []string{string(event.Critical), string(event.Warning), string(event.Info)}},
 		{"kind", "Kind", slices.Sorted(slices.Values(kinds))},
 	}
@@ -66,7 +66,7 @@ func (*site) history(v *visit) error {
 	}
 	number, _ := strconv.Atoi(v.r.FormValue("page")) // With no number, it is the first.
 	number = min(max(number, 1), len(views)/pageLength+1)
-	var shown []alerting.Incident
+	var shown []incident.Incident
 	for i := len(views) - 1; i >= 0; i-- {
 		if !matches(&views[i]) {
 			continue
@@ -93,7 +93,7 @@ func (*site) history(v *visit) error {
 }
 
 // matcher refuses a filter that could never match, which would look like a clean history.
-func matcher(filters url.Values, choices []choice) (func(*alerting.Incident) bool, error) {
+func matcher(filters url.Values, choices []choice) (func(*incident.Incident) bool, error) {
 	for _, c := range choices {
 		if filters.Has(c.Key) && !slices.Contains(c.Values, filters.Get(c.Key)) {
 			return nil, refusal(connect.CodeInvalidArgument, "%s must be one of %s", c.Key, strings.Join(c.Values, ", "))
@@ -107,14 +107,14 @@ func matcher(filters url.Values, choices []choice) (func(*alerting.Incident) boo
 	to = to.AddDate(0, 0, 1)
 	text, state, severity, kind := filters.Get("q"), filters.Get("state"), filters.Get("severity"), filters.Get("kind")
 	node, account := filters.Get("node"), filters.Get("account")
-	return func(i *alerting.Incident) bool {
+	return func(i *incident.Incident) bool {
 		return !i.Opened.Before(from) && i.Opened.Before(to) &&
 			(state == "" || state == i.State || state == falseAlarm && i.FalseAlarm != nil) &&
 			(severity == "" || severity == string(i.Severity)) &&
 			(kind == "" || slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return string(f.Kind) == kind })) &&
 			(node == "" || slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Node == node })) &&
-			(account == "" || slices.ContainsFunc(i.Jobs, func(j alerting.Job) bool { return j.Account == account })) &&
+			(account == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Account == account })) &&
 			(text == "" || containsFold(text, i.ID, i.Title, i.Cause.Device) ||
-				slices.ContainsFunc(i.Jobs, func(j alerting.Job) bool { return containsFold(text, j.Name, j.User) }))
+				slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return containsFold(text, j.Name, j.User) }))
 	}, nil
 }

@@ -9,7 +9,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
@@ -29,7 +31,7 @@ func (v *visit) story() (story, error) {
 // unconfigured has the channels whose messages go to the server's terminal instead.
 func (s *site) unconfigured() map[string]bool {
 	return map[string]bool{
-		alerting.ChannelEmail: !s.service.Sends(alerting.ChannelEmail), alerting.ChannelSlack: !s.service.Sends(alerting.ChannelSlack),
+		recipient.ChannelEmail: !s.service.Sends(recipient.ChannelEmail), recipient.ChannelSlack: !s.service.Sends(recipient.ChannelSlack),
 	}
 }
 
@@ -99,7 +101,7 @@ func (*site) mute(v *visit) error {
 	if err != nil {
 		return refusal(connect.CodeInvalidArgument, "choose for how long to mute it")
 	}
-	_, err = v.session.Silence(v.ctx, alerting.Silence{Incident: v.r.PathValue("id"), Recipient: v.recipient, Note: v.r.PostFormValue("note")}, length)
+	_, err = v.session.Silence(v.ctx, route.Silence{Incident: v.r.PathValue("id"), Recipient: v.recipient, Note: v.r.PostFormValue("note")}, length)
 	return v.backToIncident(err)
 }
 
@@ -114,13 +116,13 @@ func (*site) unmute(v *visit) error {
 }
 
 // silencesOf lists the silences of an incident that the visitor could have made, the longest first.
-func (v *visit) silencesOf(view *alerting.Incident) ([]alerting.Silence, error) {
-	if view.State != alerting.StateOpen {
+func (v *visit) silencesOf(view *incident.Incident) ([]route.Silence, error) {
+	if view.State != incident.StateOpen {
 		return nil, nil
 	}
 	silences, err := v.session.Silences(v.ctx)
 	slices.Reverse(silences)
-	return slices.DeleteFunc(silences, func(s alerting.Silence) bool {
+	return slices.DeleteFunc(silences, func(s route.Silence) bool {
 		return s.Incident != view.ID || s.Recipient != v.recipient || s.Operator != v.caller.Operator()
 	}), err
 }

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -35,7 +37,7 @@ type jobPage struct {
 	Devices   []plot
 	Ranks     some[chart.Rank]
 	Witnesses []witness
-	Routes    []alerting.Route
+	Routes    []route.Route
 }
 
 func (s *site) job(v *visit) error {
@@ -58,7 +60,7 @@ func (s *site) job(v *visit) error {
 
 	var findings []event.Finding
 	for _, view := range listed.Shown {
-		if slices.ContainsFunc(view.Jobs, func(j alerting.Job) bool { return j.Run == job.Key }) {
+		if slices.ContainsFunc(view.Jobs, func(j incident.Job) bool { return j.Run == job.Key }) {
 			findings = append(findings, view.Findings...)
 		}
 	}
@@ -87,11 +89,11 @@ func nodesToChart(job *engine.Job, findings []event.Finding) []string {
 }
 
 // worstByRun gives the severity of each run's worst open incident.
-func worstByRun(views []alerting.Incident) map[string]event.Severity {
+func worstByRun(views []incident.Incident) map[string]event.Severity {
 	worst := map[string]event.Severity{}
 	for i := range views {
 		for _, job := range views[i].Jobs {
-			if views[i].State == alerting.StateOpen && views[i].Severity.Level() > worst[job.Run].Level() {
+			if views[i].State == incident.StateOpen && views[i].Severity.Level() > worst[job.Run].Level() {
 				worst[job.Run] = views[i].Severity
 			}
 		}
@@ -159,16 +161,16 @@ func witnessesOf(job *engine.Job, charts drawing) []witness {
 }
 
 func (*site) subscribe(v *visit) error {
-	to := alerting.Recipient{Channel: alerting.ChannelEmail, To: strings.TrimSpace(v.r.PostFormValue("to"))}
+	to := recipient.Recipient{Channel: recipient.ChannelEmail, To: strings.TrimSpace(v.r.PostFormValue("to"))}
 	if !strings.Contains(to.To, "@") {
-		to.Channel = alerting.ChannelSlack
+		to.Channel = recipient.ChannelSlack
 	}
-	return v.backToJob(v.session.Subscribe(v.ctx, v.r.PathValue("id"), []alerting.Recipient{to}, event.Severity(v.r.PostFormValue("severity")), nil))
+	return v.backToJob(v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(v.r.PostFormValue("severity")), nil))
 }
 
 func (*site) unsubscribe(v *visit) error {
-	to := alerting.Recipient{Channel: v.r.PostFormValue("channel"), To: v.r.PostFormValue("to")}
-	return v.backToJob(v.session.Unsubscribe(v.ctx, v.r.PathValue("id"), []alerting.Recipient{to}))
+	to := recipient.Recipient{Channel: v.r.PostFormValue("channel"), To: v.r.PostFormValue("to")}
+	return v.backToJob(v.session.Unsubscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}))
 }
 
 func (v *visit) backToJob(err error) error {

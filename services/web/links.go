@@ -14,8 +14,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/services/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
@@ -44,7 +46,7 @@ func (k signingKey) mac(parts ...any) []byte {
 	return h.Sum(nil)
 }
 
-func (k signingKey) tag(to alerting.Recipient) []byte {
+func (k signingKey) tag(to recipient.Recipient) []byte {
 	return k.mac("recipient", to.Channel, to.To)[:sealAt-tagAt]
 }
 
@@ -52,7 +54,7 @@ func (k signingKey) seal(cluster, incident string, claims []byte) []byte {
 	return k.mac("link", cluster, incident, claims)[:linkBytes-sealAt]
 }
 
-func (k signingKey) sign(cluster, incident string, to alerting.Recipient, expires time.Time) string {
+func (k signingKey) sign(cluster, incident string, to recipient.Recipient, expires time.Time) string {
 	claims := append(binary.BigEndian.AppendUint64([]byte{linkVersion}, uint64(expires.Unix())), k.tag(to)...)
 	return base64.RawURLEncoding.EncodeToString(append(claims, k.seal(cluster, incident, claims)...))
 }
@@ -72,7 +74,7 @@ func (k signingKey) check(cluster, incident, signature string, now time.Time) ([
 }
 
 // links are those of one recipient to one incident.
-func (s *site) links(d alerting.Delivery, incident *alerting.Incident) message.Links {
+func (s *site) links(d notify.Delivery, incident *incident.Incident) message.Links {
 	cluster, err := s.service.Cluster(d.Cluster)
 	if err != nil {
 		return message.Links{}
@@ -111,23 +113,23 @@ func (v *visit) followLink(clusterName, signature string) error {
 	return nil
 }
 
-func (v *visit) toldOf(cluster *server.Cluster, id string, tag []byte) (alerting.Told, error) {
+func (v *visit) toldOf(cluster *server.Cluster, id string, tag []byte) (incident.Told, error) {
 	ctx, cancel := context.WithTimeout(v.ctx, linkPatience)
 	defer cancel()
 	for {
-		incident, err := cluster.Incident(ctx, id)
-		for _, told := range incident.Recipients {
+		inc, err := cluster.Incident(ctx, id)
+		for _, told := range inc.Recipients {
 			if hmac.Equal(tag, v.key.tag(told.Recipient)) {
 				return told, nil
 			}
 		}
 		if err != nil && !errors.Is(err, bus.ErrNotFound) {
-			return alerting.Told{}, err
+			return incident.Told{}, err
 		}
 		select {
 		case <-time.After(linkPatience / 7):
 		case <-ctx.Done():
-			return alerting.Told{}, refusal(connect.CodeNotFound, "this incident is no longer kept, or no longer lists the link's recipient")
+			return incident.Told{}, refusal(connect.CodeNotFound, "this incident is no longer kept, or no longer lists the link's recipient")
 		}
 	}
 }

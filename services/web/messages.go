@@ -6,8 +6,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 )
 
 const maxMessages = 100
@@ -16,18 +16,18 @@ const maxMessages = 100
 type outbox struct {
 	mu sync.Mutex
 	// deliveries is replaced, never changed.
-	deliveries []alerting.Delivery
+	deliveries []notify.Delivery
 }
 
-func (o *outbox) add(d alerting.Delivery) {
+func (o *outbox) add(d notify.Delivery) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !message.Quiet(d) {
-		o.deliveries = append([]alerting.Delivery{d}, first(maxMessages-1, o.deliveries).Shown...)
+		o.deliveries = append([]notify.Delivery{d}, first(maxMessages-1, o.deliveries).Shown...)
 	}
 }
 
-func (o *outbox) list() []alerting.Delivery {
+func (o *outbox) list() []notify.Delivery {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return slices.Clip(o.deliveries)

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -48,7 +48,7 @@ type legendEntry struct {
 // faults holds the worst open finding of each node, and of each GPU.
 type faults map[[2]string]*event.Finding
 
-func faultsOf(open []alerting.Incident) faults {
+func faultsOf(open []incident.Incident) faults {
 	worst := faults{}
 	for i := range open {
 		for n := range open[i].Findings {
@@ -78,7 +78,7 @@ func stateOf(fault *event.Finding, heard, held bool) string {
 	return idle
 }
 
-func mapNodes(nodes []engine.Node, jobs []engine.Job, open []alerting.Incident, openedRow int, now time.Time) nodeMap {
+func mapNodes(nodes []engine.Node, jobs []engine.Job, open []incident.Incident, openedRow int, now time.Time) nodeMap {
 	worst, held := faultsOf(open), map[[2]string]bool{}
 	for i := range jobs {
 		for _, node := range jobs[i].NodeNames() {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
@@ -54,13 +54,13 @@ func (s *site) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	var open []alerting.Incident
+	var open []incident.Incident
 	for i := len(views) - 1; i >= 0; i-- {
-		if views[i].State == alerting.StateOpen {
+		if views[i].State == incident.StateOpen {
 			open = append(open, views[i])
 		}
 	}
-	slices.SortStableFunc(open, func(a, b alerting.Incident) int { return b.Severity.Level() - a.Severity.Level() })
+	slices.SortStableFunc(open, func(a, b incident.Incident) int { return b.Severity.Level() - a.Severity.Level() })
 	listed, jobs := first(maxOpen, open), v.session.Jobs()
 	page.Open = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
 	page.Jobs = first(maxJobRows, jobRows(jobs, worstByRun(open), page.Search))
@@ -131,7 +131,7 @@ type offender struct {
 	Last         time.Time
 }
 
-func offenders(views []alerting.Incident, now time.Time) []offender {
+func offenders(views []incident.Incident, now time.Time) []offender {
 	byDevice := map[[2]string]offender{}
 	for i := range views {
 		view := &views[i]

@@ -9,8 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -32,7 +34,7 @@ func TestChartsShowOnlyTheViewersGPUs(t *testing.T) {
 	var images [][]byte
 	for _, told := range incident.Recipients {
 		view, _ := incident.For(told.Viewer)
-		image, err := r.service.Chart(t.Context(), alerting.Delivery{Incident: &view, Viewer: told.Viewer})
+		image, err := r.service.Chart(t.Context(), notify.Delivery{Incident: &view, Viewer: told.Viewer})
 		apitest.Must(t, err)
 		_, err = png.Decode(bytes.NewReader(image))
 		apitest.Must(t, err)
@@ -53,11 +55,11 @@ func TestLinkActsForItsRecipientAlone(t *testing.T) {
 			r.Send(t, apitest.Line("device", time.Duration(i-4)*10*time.Second, `"node":%q,"device":"/scratch","values":{"fs_probe_seconds":%d}`, node, 60+10*i))
 		}
 	}
-	incident := r.told(t, event.MetadataStall, annMail, bobMail, onCall)
-	path := "/incidents/" + incident.ID
-	as := func(to alerting.Recipient) visitor { return signed(r.signature(t, incident.ID, to, time.Hour)) }
+	inc := r.told(t, event.MetadataStall, annMail, bobMail, onCall)
+	path := "/incidents/" + inc.ID
+	as := func(to recipient.Recipient) visitor { return signed(r.signature(t, inc.ID, to, time.Hour)) }
 
-	links := r.service.Links(alerting.Delivery{Recipient: annMail, Viewer: alerting.Viewer{Runs: make([]string, 500)}}, &incident)
+	links := r.service.Links(notify.Delivery{Recipient: annMail, Viewer: incident.Viewer{Runs: make([]string, 500)}}, &inc)
 	if len(links.Incident) > len(r.URL)+80 {
 		t.Errorf("the link is long: %s", links.Incident)
 	}
@@ -68,7 +70,7 @@ func TestLinkActsForItsRecipientAlone(t *testing.T) {
 	r.expect(t, http.StatusSeeOther, "POST "+path+"/mute", "for=1h", as(annMail))
 	r.await(t, path, as(annMail), "Muted")
 	mt.Contains(t, r.await(t, path, bearer(r.ann), "Acknowledged"), "ann@example.org (email)", "probably not your code")
-	for _, other := range []alerting.Recipient{bobMail, onCall} {
+	for _, other := range []recipient.Recipient{bobMail, onCall} {
 		r.expect(t, http.StatusSeeOther, "POST "+path+"/unmute", "", as(other))
 		mt.Lacks(t, r.expect(t, http.StatusOK, "GET "+path, "", as(other)), "Acknowledged", "Muted")
 	}
@@ -76,7 +78,7 @@ func TestLinkActsForItsRecipientAlone(t *testing.T) {
 	r.expect(t, http.StatusSeeOther, "POST "+path+"/unmute", "", as(annMail))
 	r.await(t, path, as(annMail), "Mute…")
 
-	apitest.Must(t, r.service.Home.Incidents.Put(t.Context(), "old", alerting.Incident{ID: "old", MergedInto: incident.ID}))
+	apitest.Must(t, r.service.Home.Incidents.Put(t.Context(), "old", incident.Incident{ID: "old", MergedInto: inc.ID}))
 	r.await(t, "/incidents/old", signed(r.signature(t, "old", annMail, time.Hour)), "Incident old became part of it")
 	if response, _ := r.ask(t, "GET /incidents/old", "", bearer(r.ann)); response.Header.Get("Location") != ".."+path {
 		t.Errorf("a merged incident leads to %q", response.Header.Get("Location"))
@@ -84,32 +86,32 @@ func TestLinkActsForItsRecipientAlone(t *testing.T) {
 }
 
 // ongoing is a past incident that has not ended.
-func ongoing(n int, now time.Time) alerting.Incident {
-	incident := past(n, now)
-	incident.State, incident.Outcome, incident.Resolved = alerting.StateOpen, "", time.Time{}
-	incident.Findings[0].Closed, incident.Findings[0].Ended = false, time.Time{}
-	return incident
+func ongoing(n int, now time.Time) incident.Incident {
+	inc := past(n, now)
+	inc.State, inc.Outcome, inc.Resolved = incident.StateOpen, "", time.Time{}
+	inc.Findings[0].Closed, inc.Findings[0].Ended = false, time.Time{}
+	return inc
 }
 
 // past is the nth of many stored incidents, each ten minutes older than the last.
-func past(n int, now time.Time) alerting.Incident {
+func past(n int, now time.Time) incident.Incident {
 	node, job, opened := fmt.Sprintf("n%02d", n%1024+1), fmt.Sprint(100000+n), now.Add(-time.Duration(n+1)*10*time.Minute)
-	incident := alerting.Incident{
-		ID: fmt.Sprintf("past%d", n), State: alerting.StateResolved, Outcome: alerting.OutcomeRecovered, Severity: event.Warning,
+	inc := incident.Incident{
+		ID: fmt.Sprintf("past%d", n), State: incident.StateResolved, Outcome: incident.OutcomeRecovered, Severity: event.Warning,
 		Opened: opened, Resolved: opened.Add(time.Minute), Title: "Job " + job + " is 38% slower: GPU 1 on " + node + " is thermally throttled",
-		Infrastructure: true, GPUHoursLost: 1, Cause: alerting.Cause{Kind: event.GPUThrottling, Node: node, Device: "1"},
-		Jobs: []alerting.Job{{Job: job, Run: job, User: "u", Account: []string{"vision", "speech"}[n%2], Findings: []int{0, 1}, GPUHoursLost: 1}},
+		Infrastructure: true, GPUHoursLost: 1, Cause: incident.Cause{Kind: event.GPUThrottling, Node: node, Device: "1"},
+		Jobs: []incident.Job{{Job: job, Run: job, User: "u", Account: []string{"vision", "speech"}[n%2], Findings: []int{0, 1}, GPUHoursLost: 1}},
 		Findings: []event.Finding{
 			{Kind: event.GPUThrottling, Severity: event.Warning, Family: event.FamilyGPU, Node: node, Device: "1", Headline: "GPU 1 on " + node + " is thermally throttled"},
 			{Kind: event.StepSlowdown, Severity: event.Warning, Job: job, Headline: "is 38% slower"},
 		},
-		Recipients: []alerting.Told{{Recipient: annMail, Viewer: alerting.Viewer{Runs: []string{job}}}},
+		Recipients: []incident.Told{{Recipient: annMail, Viewer: incident.Viewer{Runs: []string{job}}}},
 	}
-	for i := range incident.Findings {
-		f := &incident.Findings[i]
-		f.Onset, f.Detected, f.Ended, f.Closed = opened, opened, incident.Resolved, true
+	for i := range inc.Findings {
+		f := &inc.Findings[i]
+		f.Onset, f.Detected, f.Ended, f.Closed = opened, opened, inc.Resolved, true
 	}
-	return incident
+	return inc
 }
 
 func TestHistoryKeepsItsFiltersInTheAddress(t *testing.T) {
@@ -149,7 +151,7 @@ func TestUnknownNeverLooksHealthy(t *testing.T) {
 	var job engine.Job
 	job.State, job.Nodes = event.StateRunning, map[string][]string{"n02": {"0"}, "n03": {"0"}}
 	var got []string
-	for _, tile := range mapNodes(nodes, []engine.Job{job}, []alerting.Incident{ongoing(0, now)}, 0, now).Tiles.Shown {
+	for _, tile := range mapNodes(nodes, []engine.Job{job}, []incident.Incident{ongoing(0, now)}, 0, now).Tiles.Shown {
 		got = append(got, fmt.Sprint(tile.State, tile.GPUs))
 	}
 	const want = "warning[{0 idle} {1 warning}] busy[{0 busy} {1 idle}] unknown[] unknown[{0 unknown} {1 unknown}] unknown[]"
@@ -173,7 +175,7 @@ func TestBlameClaimsNoMoreThanIsKnown(t *testing.T) {
 		"Probably job 7.":          {Kind: event.MetadataStall, Suspect: "7"},
 		"A gap in monitoring.":     {Kind: event.TelemetryLost},
 	} {
-		if got := blameFor(&alerting.Incident{Infrastructure: cause.Job == ""}, &cause, cause.Node, false); got.Who != want {
+		if got := blameFor(&incident.Incident{Infrastructure: cause.Job == ""}, &cause, cause.Node, false); got.Who != want {
 			t.Errorf("%+v is blamed on %q, want %q", cause, got.Who, want)
 		}
 	}
@@ -183,7 +185,7 @@ func TestReportNeedsNothingElse(t *testing.T) {
 	library, err := runbooks.Load(runbooks.Settings{})
 	apitest.Must(t, err)
 	step := int64(30)
-	incident := alerting.Incident{ID: "a", State: alerting.StateOpen, Title: "<script>x</script>", Findings: []event.Finding{
+	inc := incident.Incident{ID: "a", State: incident.StateOpen, Title: "<script>x</script>", Findings: []event.Finding{
 		{Kind: event.LossSpike, Job: "1", Signal: event.Loss, OnsetStep: &step, DetectedStep: &step},
 	}}
 	var steps []event.Event
@@ -191,7 +193,7 @@ func TestReportNeedsNothingElse(t *testing.T) {
 		steps = append(steps, event.Event{Type: event.TypeStep, Job: "1", Step: n, Values: event.Values{{Signal: event.Loss, Number: float64(2 + n/30*7)}}})
 	}
 	var file strings.Builder
-	apitest.Must(t, WriteReport(&file, []alerting.Incident{incident}, library, func(each func([]event.Event) error) error { return each(steps) }))
+	apitest.Must(t, WriteReport(&file, []incident.Incident{inc}, library, func(each func([]event.Event) error) error { return each(steps) }))
 	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy")
 	mt.Lacks(t, file.String(), "<script", "<form", " src=", `href="/`, `href="./`, "http://")
 }

@@ -5,7 +5,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
@@ -16,18 +16,18 @@ const maxStories = 25
 
 // WriteReport writes the pages of some incidents as one file that needs nothing else.
 // Events hands over, once, the events that they were found in.
-func WriteReport(w io.Writer, incidents []alerting.Incident, library *runbooks.Library, events func(each func([]event.Event) error) error) error {
+func WriteReport(w io.Writer, incidents []incident.Incident, library *runbooks.Library, events func(each func([]event.Event) error) error) error {
 	page := struct {
 		frame
 		Stories []story
 		Index   []summary
-	}{frame: frame{Title: alerting.Count(len(incidents), "incident"), Standalone: true}}
-	incidents = slices.SortedStableFunc(slices.Values(incidents), func(a, b alerting.Incident) int {
+	}{frame: frame{Title: incident.Count(len(incidents), "incident"), Standalone: true}}
+	incidents = slices.SortedStableFunc(slices.Values(incidents), func(a, b incident.Incident) int {
 		return cmp.Compare(b.Severity.Level(), a.Severity.Level())
 	})
 	var collectors []*chart.Collector
 	for i := range incidents {
-		s := tell(page.frame, &incidents[i], alerting.Viewer{Operator: true}, library)
+		s := tell(page.frame, &incidents[i], incident.Viewer{Operator: true}, library)
 		page.Index = append(page.Index, summary{View: s.View, Status: s.Status, Title: s.Title})
 		if i < maxStories {
 			page.Stories, page.Index[i].Link = append(page.Stories, s), "#"+s.ID

@@ -10,7 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -42,7 +43,7 @@ func start(t testing.TB, settings string, o Options) *rig {
 }
 
 // shareNode runs ann's job 101 on GPU 0 of n01, and bob's 202 on GPU 1. Then ann's GPU fails.
-func (r *rig) shareNode(t testing.TB) alerting.Incident {
+func (r *rig) shareNode(t testing.TB) incident.Incident {
 	const job = `"job":%q,"state":"running","name":%q,"user":%q,"account":%q,"nodes":{"n01":[%q]}`
 	lines := []string{
 		apitest.Line("job", -5*time.Minute, job, "101", "<b>ann's</b>", "ann", "vision", "0"),
@@ -59,19 +60,19 @@ func (r *rig) shareNode(t testing.TB) alerting.Incident {
 }
 
 var (
-	annMail = alerting.Recipient{Channel: alerting.ChannelEmail, To: "ann@example.org"}
-	bobMail = alerting.Recipient{Channel: alerting.ChannelEmail, To: "bob@example.org"}
-	onCall  = alerting.Recipient{Channel: alerting.ChannelSlack, To: "#oncall"}
+	annMail = recipient.Recipient{Channel: recipient.ChannelEmail, To: "ann@example.org"}
+	bobMail = recipient.Recipient{Channel: recipient.ChannelEmail, To: "bob@example.org"}
+	onCall  = recipient.Recipient{Channel: recipient.ChannelSlack, To: "#oncall"}
 )
 
 // told waits for an incident of a kind that lists some recipients.
-func (r *rig) told(t testing.TB, kind event.Kind, recipients ...alerting.Recipient) (found alerting.Incident) {
+func (r *rig) told(t testing.TB, kind event.Kind, recipients ...recipient.Recipient) (found incident.Incident) {
 	apitest.Await(t, "an incident of "+string(kind), func() bool {
 		incidents, _ := r.service.Home.ListIncidents(t.Context())
-		return slices.ContainsFunc(incidents, func(i alerting.Incident) bool {
+		return slices.ContainsFunc(incidents, func(i incident.Incident) bool {
 			found = i
-			return i.Cause.Kind == kind && !slices.ContainsFunc(recipients, func(to alerting.Recipient) bool {
-				return !slices.ContainsFunc(i.Recipients, func(told alerting.Told) bool { return told.Recipient == to })
+			return i.Cause.Kind == kind && !slices.ContainsFunc(recipients, func(to recipient.Recipient) bool {
+				return !slices.ContainsFunc(i.Recipients, func(told incident.Told) bool { return told.Recipient == to })
 			})
 		})
 	})
@@ -94,7 +95,7 @@ func signed(signature string) visitor {
 	return func(r *http.Request) { r.URL.RawQuery = url.Values{signatureKey: {signature}}.Encode() }
 }
 
-func (r *rig) signature(t testing.TB, incident string, to alerting.Recipient, life time.Duration) string {
+func (r *rig) signature(t testing.TB, incident string, to recipient.Recipient, life time.Duration) string {
 	secrets, err := bus.OpenKV[string](t.Context(), r.service.Bus, bus.Bucket{Name: secretsBucket})
 	apitest.Must(t, err)
 	key, err := secrets.Get(t.Context(), linkKeyName)

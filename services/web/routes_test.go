@@ -9,8 +9,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
@@ -150,7 +150,7 @@ func TestProxyHeaderCountsOnlyFromListedAddresses(t *testing.T) {
 
 func FuzzSignature(f *testing.F) {
 	key, now := signingKey("key"), time.Unix(1e9, 0)
-	good := key.sign("", "a", alerting.Recipient{}, now.Add(time.Hour))
+	good := key.sign("", "a", recipient.Recipient{}, now.Add(time.Hour))
 	f.Add(good, "a")
 	f.Add(good[1:], "b")
 	f.Fuzz(func(t *testing.T, signature, incident string) {

@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -18,16 +19,16 @@ const maxRows = 50
 // story is one view of an incident, put in the order in which a reader needs it.
 type story struct {
 	frame
-	View    *alerting.Incident
+	View    *incident.Incident
 	Message message.Message
 	Status  badge
 	// When and Where are the message's facts of those names.
 	When, Where string
 	Evidence    string
 	Blame       blame
-	Jobs        []fold[alerting.Job]
+	Jobs        []fold[incident.Job]
 	Findings    []fold[event.Finding]
-	Told        []fold[alerting.Told]
+	Told        []fold[incident.Told]
 	// Unconfigured has the channels that send nothing.
 	Unconfigured map[string]bool
 	Charts       drawing
@@ -36,10 +37,10 @@ type story struct {
 	Wiki string
 	// ID is that in the address, which a link is signed for. After a merge it is not the view's.
 	ID       string
-	Silences []alerting.Silence
+	Silences []route.Silence
 }
 
-func tell(f frame, view *alerting.Incident, viewer alerting.Viewer, library *runbooks.Library) story {
+func tell(f frame, view *incident.Incident, viewer incident.Viewer, library *runbooks.Library) story {
 	s := story{frame: f, View: view, ID: view.ID, Findings: folded(varied(view.Findings), 4, view.MoreFindings), Told: folded(failedFirst(view.Recipients), 5, 0)}
 	s.Message, s.Status = compose(message.Composer{Runbooks: library}, view, viewer)
 	s.Title = s.Message.Title
@@ -56,7 +57,7 @@ func tell(f frame, view *alerting.Incident, viewer alerting.Viewer, library *run
 		cause = view.Findings[0]
 	}
 	s.Evidence, s.Blame = cmp.Or(cause.Summary, sentence(cause.Headline)), blameFor(view, &cause, s.Where, viewer.Operator)
-	mostLost := func(a, b alerting.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }
+	mostLost := func(a, b incident.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }
 	s.Jobs = folded(slices.SortedStableFunc(slices.Values(view.Jobs), mostLost), 5, view.MoreJobs)
 	page, _ := library.HTML(string(cause.Kind))
 	// The page has its own heading of each level.
@@ -97,15 +98,15 @@ func varied(findings []event.Finding) []event.Finding {
 	return append(firsts, others...)
 }
 
-func failedFirst(told []alerting.Told) []alerting.Told {
-	order := map[string]int{alerting.StatusFailed: -2, alerting.StatusPending: -1}
-	return slices.SortedStableFunc(slices.Values(told), func(a, b alerting.Told) int { return order[a.Status] - order[b.Status] })
+func failedFirst(told []incident.Told) []incident.Told {
+	order := map[string]int{incident.StatusFailed: -2, incident.StatusPending: -1}
+	return slices.SortedStableFunc(slices.Values(told), func(a, b incident.Told) int { return order[a.Status] - order[b.Status] })
 }
 
 // blame says whose fault an incident probably is: in a few words, and then why.
 type blame struct{ Who, Why string }
 
-func blameFor(view *alerting.Incident, cause *event.Finding, where string, operator bool) blame {
+func blameFor(view *incident.Incident, cause *event.Finding, where string, operator bool) blame {
 	notYours := "It is probably not your code."
 	if operator && len(view.Jobs) == 0 {
 		notYours = "No job is hurt."
@@ -135,12 +136,12 @@ func blameFor(view *alerting.Incident, cause *event.Finding, where string, opera
 
 // summary is an incident as a line of a list.
 type summary struct {
-	View        *alerting.Incident
+	View        *incident.Incident
 	Status      badge
 	Title, Link string
 }
 
-func (v *visit) summaries(f frame, views []alerting.Incident) []summary {
+func (v *visit) summaries(f frame, views []incident.Incident) []summary {
 	lines := make([]summary, len(views))
 	for i := range views {
 		m, status := compose(message.Composer{}, &views[i], v.caller.Viewer())

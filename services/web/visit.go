@@ -11,7 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
@@ -27,7 +27,7 @@ type visit struct {
 	// person is who is signed in, if anybody. caller is whose rights apply, which a link decides where there is one.
 	person, caller auth.Caller
 	// recipient is set when a link decides.
-	recipient alerting.Recipient
+	recipient recipient.Recipient
 	cluster   *server.Cluster
 	session   *api.Session
 }
@@ -91,7 +91,7 @@ func (v *visit) identify() (caller auth.Caller, err error) {
 	return caller, nil
 }
 
-func (v *visit) byLink() bool { return v.recipient != alerting.Recipient{} }
+func (v *visit) byLink() bool { return v.recipient != recipient.Recipient{} }
 
 // frame is what every page of this visit has around it.
 func (v *visit) frame(title, section string) frame {

@@ -61,8 +61,8 @@ func Mount(ctx context.Context, service *server.Service, a *api.API, o Options) 
 		s.outbox = &outbox{}
 		service.Sent = s.outbox.add
 	}
-	for _, route := range s.routes() {
-		service.Mux.Handle(route.pattern, s.handler(route))
+	for _, endpoint := range s.routes() {
+		service.Mux.Handle(endpoint.pattern, s.handler(endpoint))
 	}
 	if firstStart := key == fresh; o.Terminal != nil && (firstStart || o.Demo) {
 		return s.welcome(ctx, o.Terminal)
@@ -85,7 +85,7 @@ func (s *site) welcome(ctx context.Context, terminal io.Writer) error {
 	return err
 }
 
-// access says who may use a route.
+// access says who may use a endpoint.
 type access int
 
 const (
@@ -95,14 +95,14 @@ const (
 	linked
 )
 
-type route struct {
+type endpoint struct {
 	pattern string
 	access  access
 	serve   func(*visit) error
 }
 
-func (s *site) routes() []route {
-	return []route{
+func (s *site) routes() []endpoint {
+	return []endpoint{
 		{"GET /{$}", signedIn, s.overview},
 		{"GET /incidents", signedIn, s.history},
 		{"GET /incidents/{id}", linked, s.incident},
@@ -126,7 +126,7 @@ func (s *site) routes() []route {
 	}
 }
 
-func (s *site) handler(route route) http.Handler {
+func (s *site) handler(endpoint endpoint) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -145,8 +145,8 @@ func (s *site) handler(route route) http.Handler {
 		case r.ParseForm() != nil:
 			err = refusal(connect.CodeInvalidArgument, "the address or the form is not well formed, or is over %d KiB", maxFormBytes>>10)
 		default:
-			if err = v.admit(route.access); err == nil {
-				err = route.serve(v)
+			if err = v.admit(endpoint.access); err == nil {
+				err = endpoint.serve(v)
 			}
 		}
 		if err != nil {

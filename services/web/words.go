@@ -8,15 +8,16 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
 func wording() template.FuncMap {
 	return template.FuncMap{
-		"moment": moment, "count": alerting.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
+		"moment": moment, "count": incident.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
 		"ago":     func(t time.Time) string { return span(time.Since(t)) + " ago" },
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },
@@ -47,25 +48,25 @@ func severityBadge(s event.Severity) badge {
 }
 
 // compose words a view as its messages do.
-func compose(composer message.Composer, view *alerting.Incident, viewer alerting.Viewer) (message.Message, badge) {
-	m := composer.Compose(alerting.Delivery{Incident: view, Viewer: viewer, Reason: alerting.ReasonEdited, Created: time.Now()})
+func compose(composer message.Composer, view *incident.Incident, viewer incident.Viewer) (message.Message, badge) {
+	m := composer.Compose(notify.Delivery{Incident: view, Viewer: viewer, Reason: notify.ReasonEdited, Created: time.Now()})
 	status := badge{string(m.Tone), m.Status}
-	if view.Outcome == alerting.OutcomeUnknown {
+	if view.Outcome == incident.OutcomeUnknown {
 		status.Tone = unknown
 	}
 	return m, status
 }
 
 func deliveryBadge(status string, unconfigured bool) badge {
-	if unconfigured && status == alerting.StatusDelivered {
+	if unconfigured && status == incident.StatusDelivered {
 		return badge{neutral, "Not sent"}
 	}
 	switch status {
-	case alerting.StatusDelivered:
+	case incident.StatusDelivered:
 		return badge{good, "Delivered"}
-	case alerting.StatusFailed:
+	case incident.StatusFailed:
 		return badge{critical, "Failed"}
-	case alerting.StatusShadow:
+	case incident.StatusShadow:
 		return badge{neutral, "Held by shadow mode"}
 	}
 	return badge{unknown, "Not yet delivered"}

@@ -9,7 +9,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
@@ -17,18 +19,18 @@ import (
 
 // local is an engine in this process, which the API can serve as it does a cluster's.
 type local struct {
-	deliver func(alerting.Delivery)
+	deliver func(notify.Delivery)
 	log     *zap.Logger
 
 	mu sync.Mutex
 	// engine is nil once it has failed.
 	engine    *engine.Engine
-	incidents map[string]alerting.Incident
+	incidents map[string]incident.Incident
 	jobs      map[string]engine.Job
 }
 
-func newLocal(s engine.Settings, deliver func(alerting.Delivery), log *zap.Logger) *local {
-	return &local{engine: engine.New(s), deliver: deliver, log: log, incidents: map[string]alerting.Incident{}, jobs: map[string]engine.Job{}}
+func newLocal(s engine.Settings, deliver func(notify.Delivery), log *zap.Logger) *local {
+	return &local{engine: engine.New(s), deliver: deliver, log: log, incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}}
 }
 
 func (l *local) apply(events ...event.Event) {
@@ -77,13 +79,13 @@ func (l *local) Store(_ context.Context, events []event.Event) error {
 
 func (l *local) Relay(ctx context.Context, events []event.Event) error { return l.Store(ctx, events) }
 
-func (l *local) Incidents() []alerting.Incident {
+func (l *local) Incidents() []incident.Incident {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.SortedFunc(maps.Values(l.incidents), api.ByOpening)
 }
 
-func (l *local) Incident(id string) (alerting.Incident, bool) {
+func (l *local) Incident(id string) (incident.Incident, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	incident, ok := l.incidents[id]
@@ -100,6 +102,6 @@ func (l *local) Runs(_ context.Context, id string) ([]engine.Job, error) {
 	return slices.DeleteFunc(l.Jobs(), func(j engine.Job) bool { return j.Job != id }), nil
 }
 
-func (l *local) Silences() []alerting.Silence { return nil }
+func (l *local) Silences() []route.Silence { return nil }
 
 func (l *local) Overview(context.Context) (engine.Overview, error) { return engine.Overview{}, nil }

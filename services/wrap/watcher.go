@@ -15,9 +15,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
@@ -32,21 +35,21 @@ import (
 type watcher struct {
 	options  *Options
 	job      job
-	routing  alerting.Settings
+	routing  route.Settings
 	engine   *local
 	courier  *courier.Courier
 	output   *trainlog.Log
 	bytes    atomic.Int64
 	listener net.Listener
 	// shown is whose messages the terminal copies, by incident. The engine's lock guards it.
-	shown map[string]alerting.Recipient
+	shown map[string]recipient.Recipient
 
 	stop    context.CancelFunc
 	working sync.WaitGroup
 }
 
 func newWatcher(o *Options, j job) *watcher {
-	w := &watcher{options: o, job: j, shown: map[string]alerting.Recipient{}}
+	w := &watcher{options: o, job: j, shown: map[string]recipient.Recipient{}}
 	w.job.user = cmp.Or(j.user, socket.UserName(context.Background(), os.Getuid()))
 	s := o.Settings
 	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
@@ -119,7 +122,7 @@ func (w *watcher) start(ctx context.Context) {
 	}
 	handler := api.New(api.Options{
 		Cluster:  func(string) (api.Cluster, bool) { return w.engine, true },
-		Routing:  func() alerting.Settings { return w.routing },
+		Routing:  func() route.Settings { return w.routing },
 		Settings: s.API, Log: w.options.Log,
 	}).Handler(func(*http.Request) (auth.Caller, error) {
 		return auth.Caller{Role: auth.RoleUser, User: w.job.user}, nil
@@ -162,7 +165,7 @@ func (w *watcher) takeSamples(events []event.Event) {
 
 // deliver sends only what is about this job, by the channels that exist. The terminal
 // gets a copy of what each incident's first recipient is told, so that it says each thing once.
-func (w *watcher) deliver(d alerting.Delivery) {
+func (w *watcher) deliver(d notify.Delivery) {
 	if d.Incident != nil && len(d.Incident.Jobs) == 0 {
 		return
 	}
@@ -178,9 +181,9 @@ func (w *watcher) deliver(d alerting.Delivery) {
 	if w.shown[about] = cmp.Or(w.shown[about], d.Recipient); w.shown[about] != d.Recipient {
 		return
 	}
-	if d.Reason != alerting.ReasonEdited && d.Reason != alerting.ReasonRefreshed {
-		d.ID, d.Optional, d.Viewer = "terminal-"+d.ID, false, alerting.Viewer{User: w.job.user}
-		d.Recipient = alerting.Recipient{Channel: alerting.ChannelTerminal, To: w.job.user}
+	if d.Reason != notify.ReasonEdited && d.Reason != notify.ReasonRefreshed {
+		d.ID, d.Optional, d.Viewer = "terminal-"+d.ID, false, incident.Viewer{User: w.job.user}
+		d.Recipient = recipient.Recipient{Channel: recipient.ChannelTerminal, To: w.job.user}
 		w.courier.Add(d)
 	}
 }

@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -23,20 +25,20 @@ func Composer(t testing.TB) message.Composer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return message.Composer{Runbooks: library, Zone: time.UTC, Links: func(_ alerting.Delivery, i *alerting.Incident) message.Links {
+	return message.Composer{Runbooks: library, Zone: time.UTC, Links: func(_ notify.Delivery, i *incident.Incident) message.Links {
 		page := "https://jobwatch.example.org/incidents/" + i.ID + "?for=u1001&sig=c2lnbmVk"
 		return message.Links{Incident: page, Acknowledge: page + "#acknowledge", Mute: page + "#mute"}
 	}}
 }
 
 // Throttled tells a job's owner that a hot GPU slows it. With ReasonResolved, it has recovered.
-func Throttled(to alerting.Recipient, reason alerting.Reason) alerting.Delivery {
+func Throttled(to recipient.Recipient, reason notify.Reason) notify.Delivery {
 	onset := time.Date(2026, 3, 2, 10, 20, 10, 0, time.UTC)
-	i := &alerting.Incident{
-		ID: "7f3a9c21", State: alerting.StateOpen, Severity: event.Warning, Opened: onset.Add(30 * time.Second),
+	i := &incident.Incident{
+		ID: "7f3a9c21", State: incident.StateOpen, Severity: event.Warning, Opened: onset.Add(30 * time.Second),
 		Title: "Job 4242 is 38% slower: GPU 1 on n01 is thermally throttled", Infrastructure: true, GPUHoursLost: 0.38, Repeats: 2,
-		Jobs:  []alerting.Job{{Job: "4242", Name: "pretrain", User: "u1001", Account: "vision", LastStep: new(int64(1040))}},
-		Cause: alerting.Cause{Kind: event.GPUThrottling, Node: "n01", Device: "1"},
+		Jobs:  []incident.Job{{Job: "4242", Name: "pretrain", User: "u1001", Account: "vision", LastStep: new(int64(1040))}},
+		Cause: incident.Cause{Kind: event.GPUThrottling, Node: "n01", Device: "1"},
 		Findings: []event.Finding{{
 			Kind: event.GPUThrottling, Node: "n01", Device: "1", Family: event.FamilyGPU, Onset: onset,
 			Headline: "GPU 1 on n01 is thermally throttled", Summary: "Its clock is 1,230 MHz at 91 °C, against the usual 1,980 MHz.",
@@ -44,35 +46,35 @@ func Throttled(to alerting.Recipient, reason alerting.Reason) alerting.Delivery 
 			Kind: event.StepSlowdown, Job: "4242", Onset: onset.Add(2 * time.Second),
 			Headline: "is 38% slower", Summary: "Steps take 1.66 s, against the usual 1.20 s.",
 		}},
-		Recipients: []alerting.Told{{Recipient: to, Why: []string{"owner of job 4242"}}},
+		Recipients: []incident.Told{{Recipient: to, Why: []string{"owner of job 4242"}}},
 		Runbook:    "https://jobwatch.example.org/runbooks/gpu_throttling",
 	}
-	if reason == alerting.ReasonResolved {
-		i.State, i.Outcome, i.Resolved = alerting.StateResolved, alerting.OutcomeRecovered, onset.Add(21*time.Minute)
+	if reason == notify.ReasonResolved {
+		i.State, i.Outcome, i.Resolved = incident.StateResolved, incident.OutcomeRecovered, onset.Add(21*time.Minute)
 	}
-	return alerting.Delivery{
-		ID: to.To + "/" + string(reason), Created: onset.Add(time.Minute), Recipient: to, Viewer: alerting.Viewer{User: "u1001"},
+	return notify.Delivery{
+		ID: to.To + "/" + string(reason), Created: onset.Add(time.Minute), Recipient: to, Viewer: incident.Viewer{User: "u1001"},
 		Reason: reason, Thread: i.ID, Incident: i,
 	}
 }
 
 // Crowded has 200 jobs and 500 findings, with text in every field that comes from outside.
-func Crowded(to alerting.Recipient, reason alerting.Reason, text string) alerting.Delivery {
+func Crowded(to recipient.Recipient, reason notify.Reason, text string) notify.Delivery {
 	d := Throttled(to, reason)
 	i := d.Incident
-	i.Title, i.Cluster, i.Acknowledged = text, text, &alerting.Mark{By: text, Note: text}
+	i.Title, i.Cluster, i.Acknowledged = text, text, &incident.Mark{By: text, Note: text}
 	i.Recipients[0].Why = []string{text}
-	d.Undelivered = []alerting.Told{{Recipient: alerting.Recipient{Channel: text, To: text}, Error: text}}
+	d.Undelivered = []incident.Told{{Recipient: recipient.Recipient{Channel: text, To: text}, Error: text}}
 	i.Jobs, i.Findings = nil, nil
 	for n := range 200 {
-		i.Jobs = append(i.Jobs, alerting.Job{Job: fmt.Sprint(n, text), Name: text, User: text, Account: text})
+		i.Jobs = append(i.Jobs, incident.Job{Job: fmt.Sprint(n, text), Name: text, User: text, Account: text})
 	}
 	for n := range 500 {
 		i.Findings = append(i.Findings, event.Finding{
 			Kind: event.MetadataStall, Node: fmt.Sprint(n, text), Device: text, Headline: text, Summary: text, Quote: text,
 		})
 	}
-	if reason == alerting.ReasonDigest {
+	if reason == notify.ReasonDigest {
 		d.Incident, d.Thread = nil, ""
 		for range 30 {
 			d.Digest = append(d.Digest, *i)
@@ -82,10 +84,10 @@ func Crowded(to alerting.Recipient, reason alerting.Reason, text string) alertin
 }
 
 // Reasons lists every reason.
-func Reasons() []alerting.Reason {
-	return []alerting.Reason{
-		alerting.ReasonOpened, alerting.ReasonUpdated, alerting.ReasonEdited, alerting.ReasonRefreshed, alerting.ReasonReminder,
-		alerting.ReasonEscalated, alerting.ReasonFallback, alerting.ReasonResolved, alerting.ReasonDigest,
+func Reasons() []notify.Reason {
+	return []notify.Reason{
+		notify.ReasonOpened, notify.ReasonUpdated, notify.ReasonEdited, notify.ReasonRefreshed, notify.ReasonReminder,
+		notify.ReasonEscalated, notify.ReasonFallback, notify.ReasonResolved, notify.ReasonDigest,
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -23,9 +23,9 @@ func value(signal event.Signal, number float64) event.Value {
 	return event.Value{Signal: signal, Number: number}
 }
 
-func incidentOf(f event.Finding) *alerting.Incident {
+func incidentOf(f event.Finding) *incident.Incident {
 	f.Onset, f.Detected = at(100), at(130)
-	return &alerting.Incident{Opened: f.Detected, Findings: []event.Finding{f}}
+	return &incident.Incident{Opened: f.Detected, Findings: []event.Finding{f}}
 }
 
 func TestCounterIsShownAsARatioThroughAReset(t *testing.T) {

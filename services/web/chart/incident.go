@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -14,7 +14,7 @@ import (
 const lead, trail = 1200, 300
 
 // OfIncident charts the cause and the symptoms in a view. Its events must be cut to the same viewer.
-func OfIncident(view *alerting.Incident) *Collector {
+func OfIncident(view *incident.Incident) *Collector {
 	c := newCollector()
 	c.span(view)
 	type topic struct {
@@ -40,7 +40,7 @@ func OfIncident(view *alerting.Incident) *Collector {
 }
 
 // span sets the axis, and the moments to mark on it.
-func (c *Collector) span(view *alerting.Incident) {
+func (c *Collector) span(view *incident.Incident) {
 	c.bySteps = view.Opened.IsZero()
 	earliest := func(mark *float64, x float64) {
 		if math.IsNaN(*mark) || x < *mark {
@@ -66,7 +66,7 @@ func (c *Collector) span(view *alerting.Incident) {
 	}
 }
 
-func (c *Collector) wantFinding(view *alerting.Incident, f *event.Finding, signal event.Signal) {
+func (c *Collector) wantFinding(view *incident.Incident, f *event.Finding, signal event.Signal) {
 	role := "Symptom"
 	if len(view.Findings) == 1 {
 		role = ""
@@ -108,7 +108,7 @@ func (c *Collector) learn(e *event.Event) {
 }
 
 // pickDevices picks the devices that have a fault like f's, with their neighbours for comparison.
-func (c *Collector) pickDevices(view *alerting.Incident, f *event.Finding) picker {
+func (c *Collector) pickDevices(view *incident.Incident, f *event.Finding) picker {
 	faulty, nodes := map[device]bool{}, map[string]bool{}
 	for _, other := range view.Findings {
 		if other.Kind == f.Kind && other.Node != "" {
@@ -129,7 +129,7 @@ func (c *Collector) pickDevices(view *alerting.Incident, f *event.Finding) picke
 }
 
 // pickJobs picks the jobs that have a finding like f, each as one series.
-func pickJobs(view *alerting.Incident, f *event.Finding) picker {
+func pickJobs(view *incident.Incident, f *event.Finding) picker {
 	attempts := map[string]int{}
 	for _, other := range view.Findings {
 		if other.Kind == f.Kind {

@@ -1,10 +1,11 @@
-package alerting
+package route
 
 import (
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -30,9 +31,9 @@ words:
 	for word := range strings.FieldsFuncSeq(match[1], func(r rune) bool { return strings.ContainsRune(",; \t", r) }) {
 		key, value, _ := strings.Cut(word, "=")
 		switch key = strings.ToLower(key); key {
-		case ChannelEmail, ChannelSlack:
+		case recipient.ChannelEmail, recipient.ChannelSlack:
 			if len(w.subscribers) < MaxSubscribers {
-				w.subscribers = append(w.subscribers, Subscription{Recipient: Recipient{key, value}})
+				w.subscribers = append(w.subscribers, Subscription{Recipient: recipient.Recipient{Channel: key, To: value}})
 			}
 		case "severity":
 			if asked := event.Severity(strings.ToLower(value)); asked.Level() > 0 {

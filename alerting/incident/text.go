@@ -1,4 +1,4 @@
-package alerting
+package incident
 
 import (
 	"fmt"
@@ -11,9 +11,10 @@ import (
 
 const (
 	maxNameBytes     = 120
-	maxHeadlineBytes = 200
-	maxSummaryBytes  = 700
 	maxOneQuoteBytes = 4 << 10
+	// MaxHeadlineBytes bounds a clause from outside, and MaxSummaryBytes a few sentences.
+	MaxHeadlineBytes = 200
+	MaxSummaryBytes  = 700
 )
 
 // secrets match what looks like a credential. The first group, which names it, is kept.
@@ -30,7 +31,7 @@ var secrets = []*regexp.Regexp{
 
 // presentable makes a finding safe to store and to show: bounded, finite, and with no secrets.
 func presentable(f event.Finding) event.Finding {
-	f.Headline, f.Summary = plain(f.Headline, maxHeadlineBytes), plain(f.Summary, maxSummaryBytes)
+	f.Headline, f.Summary = Plain(f.Headline, MaxHeadlineBytes), Plain(f.Summary, MaxSummaryBytes)
 	f.Quote = shorten(mask(f.Quote), maxOneQuoteBytes)
 	for _, number := range []*float64{&f.Value, &f.Usual, &f.Waste} {
 		if math.IsNaN(*number) || math.IsInf(*number, 0) {
@@ -58,8 +59,8 @@ func mask(text string) string {
 	return text
 }
 
-// plain makes one line of text from outside.
-func plain(text string, limit int) string {
+// Plain makes one line of text from outside.
+func Plain(text string, limit int) string {
 	return shorten(event.Printable(mask(text)), limit)
 }
 

@@ -1,7 +1,6 @@
-package alerting
+package incident
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,27 +11,19 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
-// world plays a timeline of jobs and findings through the correlator and the notifier, a second at a time.
+// world plays a timeline of jobs and findings through the correlator, a second at a time.
 type world struct {
-	t        *testing.T
-	settings Settings
-	now      time.Time
-	state    struct {
+	t     *testing.T
+	now   time.Time
+	state struct {
 		Timeline   jobs.Timeline
 		Correlator Correlator
-		Notifier   Notifier
 	}
 	stored map[string]Incident
-	sent   []Delivery
-	read   int
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, settings: DefaultSettings(), now: time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC), stored: map[string]Incident{}}
-	w.settings.Site.MailDomain = "example.org"
-	w.settings.Operators = Contact{Slack: List{"#oncall"}}
-	w.settings.Accounts = map[string]Contact{"vision": {Slack: List{"#vision"}}, "sp*": {Slack: List{"#speech"}}}
-	return w
+	return &world{t: t, now: time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC), stored: map[string]Incident{}}
 }
 
 func (w *world) Timeline() *jobs.Timeline      { return &w.state.Timeline }
@@ -56,10 +47,6 @@ func (w *world) start(id, account string, gpus []string, change ...func(*event.J
 }
 
 func on(gpus ...string) []string { return gpus }
-
-func (w *world) end(id string, state event.State) {
-	w.state.Timeline.Record(&event.Event{Type: event.TypeJob, Time: w.now, Job: id, Spec: &event.JobSpec{State: state}})
-}
 
 func (w *world) finding(kind event.Kind, headline string) event.Finding {
 	f := event.Finding{Kind: kind, Severity: event.Warning, Headline: headline, Onset: w.now.Add(-30 * time.Second), Detected: w.now}
@@ -103,64 +90,12 @@ func (w *world) report(findings ...event.Finding) {
 	}
 }
 
-func (w *world) close(findings ...event.Finding) {
-	for _, f := range findings {
-		f.Closed, f.Ended = true, w.now
-		w.report(f)
-	}
-}
-
 func (w *world) pass(d time.Duration) {
 	for end := w.now.Add(d); w.now.Before(end); {
 		w.now = w.now.Add(min(max(d/120, time.Second), end.Sub(w.now)))
-		w.state.Notifier.Update(&w.settings, "", w.state.Correlator.Incidents(w.now, w), w.now)
-		w.sent = append(w.sent, w.state.Notifier.Plan(&w.settings, &w.state.Timeline, w.now, false)...)
-		for _, incident := range w.state.Notifier.Changed() {
+		for _, incident := range w.state.Correlator.Incidents(w.now, w) {
 			w.stored[incident.ID] = incident
 		}
-	}
-}
-
-func (w *world) restart() {
-	saved, err := json.Marshal(&w.state)
-	if err != nil {
-		w.t.Fatal(err)
-	}
-	w.state = (&world{}).state
-	if err := json.Unmarshal(saved, &w.state); err != nil {
-		w.t.Fatal(err)
-	}
-	w.state.Timeline.Index()
-}
-
-func (w *world) command(job string, c event.Command) {
-	e := &event.Event{Job: job, Time: w.now, Command: &c}
-	switch c.Action {
-	case event.ActionSubscribe, event.ActionUnsubscribe:
-		w.state.Notifier.Subscribe(job, &c, w.now)
-	case event.ActionSilence, event.ActionUnsilence:
-		w.state.Notifier.Silence(e, w.now)
-	case event.ActionAcknowledge, event.ActionFalseAlarm:
-		w.state.Notifier.Mark(e, w.now)
-	default:
-		w.state.Notifier.Settle(&c, w.now)
-	}
-}
-
-// expect lets time pass, and checks the notifications since the last check, as "recipient reason".
-func (w *world) expect(after time.Duration, want ...string) {
-	w.t.Helper()
-	w.pass(after)
-	var got []string
-	for _, d := range w.sent[w.read:] {
-		if d.Reason != ReasonEdited {
-			got = append(got, strings.TrimSuffix(d.To, "@example.org")+" "+string(d.Reason))
-		}
-	}
-	w.read = len(w.sent)
-	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
-		w.t.Errorf("by %s got %q, want %q", w.now.Format(time.TimeOnly), got, want)
 	}
 }
 
@@ -177,17 +112,6 @@ func (w *world) incidents(want int) (listed []Incident) {
 	}
 	slices.SortFunc(listed, func(a, b Incident) int { return int(a.Number - b.Number) })
 	return listed
-}
-
-func (w *world) lastTo(to string) Delivery {
-	w.t.Helper()
-	for _, d := range slices.Backward(w.sent) {
-		if d.To == to {
-			return d
-		}
-	}
-	w.t.Fatalf("nothing was sent to %s", to)
-	return Delivery{}
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

@@ -1,4 +1,4 @@
-package alerting
+package incident
 
 import (
 	"cmp"
@@ -120,7 +120,7 @@ const sampleGap = 30 * time.Second
 func describeJob(run *jobs.Run, findings []*tracked, places map[*tracked]int) Job {
 	job := Job{
 		Job: run.Job, Attempt: run.Attempt, User: run.User, Account: run.Account,
-		Name: plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(),
+		Name: Plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(),
 	}
 	// What the job itself shows is the better measure of its loss. A device's own figure is the fallback.
 	var ownHours, deviceHours float64
@@ -162,7 +162,7 @@ func hundredths(x float64) float64 { return math.Round(x*100) / 100 }
 func (i *Incident) summarise() {
 	cause := &i.Findings[0]
 	i.Cause = Cause{Kind: cause.Kind, Node: cause.Node, Device: cause.Device, Job: cause.Job, Rank: cause.Rank}
-	i.Infrastructure = cause.Job == "" && !cause.OwnFault || hardwareCrash(cause)
+	i.Infrastructure = cause.Job == "" && !cause.OwnFault || HardwareCrash(cause)
 	i.Shared = i.Infrastructure && cause.Job == "" && cause.Family != event.FamilyGPU && cause.Kind != event.TelemetryLost
 	if nodes := i.causeNodes(); nodes > 1 {
 		i.Cause.Node, i.Shared = "", i.Infrastructure
@@ -197,8 +197,8 @@ func (i *Incident) summarise() {
 	i.Title = i.title()
 }
 
-// hardwareCrash reports a crash that shows a fault of the cluster, even where no device has reported one.
-func hardwareCrash(f *event.Finding) bool {
+// HardwareCrash reports a crash that shows a fault of the cluster, even where no device has reported one.
+func HardwareCrash(f *event.Finding) bool {
 	class := event.ErrorClass(f.Variant)
 	return f.Kind == event.TrainingCrashed && (class == event.ClassNodeFailure || class == event.ClassECC)
 }

@@ -1,4 +1,4 @@
-package alerting
+package notify
 
 import (
 	"fmt"
@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 func stalledWorld(t *testing.T, change ...func(*event.JobSpec)) (*world, event.Finding) {
@@ -24,7 +26,7 @@ func TestTheJobEndedIsNotRecovered(t *testing.T) {
 	w.expect(soon, "u1 opened", "#vision opened")
 	w.end("1", event.StateCancelled)
 	w.expect(soon, "u1 resolved", "#vision resolved")
-	equal(t, "the outcome", w.lastTo("#vision").Incident.Outcome, OutcomeJobEnded)
+	equal(t, "the outcome", w.lastTo("#vision").Incident.Outcome, incident.OutcomeJobEnded)
 }
 
 func TestACrashAndTheEndThatFollowsAreOneMessage(t *testing.T) {
@@ -34,7 +36,7 @@ func TestACrashAndTheEndThatFollowsAreOneMessage(t *testing.T) {
 	w.expect(soon, "u1 opened", "#vision opened")
 	w.end("1", event.StateFailed)
 	w.expect(time.Minute)
-	equal(t, "the post's state", w.lastTo("#vision").Incident.State, StateResolved)
+	equal(t, "the post's state", w.lastTo("#vision").Incident.State, incident.StateResolved)
 }
 
 func TestAStallFoundAfterTheJobHadEndedIsNotSent(t *testing.T) {
@@ -88,28 +90,8 @@ func TestWhoHearsOfWhat(t *testing.T) {
 
 func TestWithNoContactsTheTerminalIsTold(t *testing.T) {
 	w, _ := stalledWorld(t)
-	w.settings = DefaultSettings()
+	w.settings = route.DefaultSettings()
 	w.expect(soon, "operators opened")
-}
-
-func TestTheOwnersAddress(t *testing.T) {
-	s := Settings{
-		Users: map[string]Contact{"listed": {Email: List{"listed@lab.example"}}},
-		Site:  Site{MailDomain: "example.org", AllowedDomains: []string{"uni.example"}},
-	}
-	for _, c := range []struct{ user, mailUser, want string }{
-		{"listed", "x@uni.example", "listed@lab.example"},
-		{"u1", "x@uni.example", "x@uni.example"},
-		{"u1", "short", "short@example.org"},
-		{"u1", "x@elsewhere.example", "u1@example.org"},
-		{"u1", "x@uni.example\r\nBcc: y@uni.example", "u1@example.org"},
-		{"u1", "", "u1@example.org"},
-	} {
-		routes := s.Routes(&jobs.Run{JobSpec: event.JobSpec{User: c.user, MailUser: c.mailUser}}, nil)
-		if len(routes) != 1 || routes[0].To != c.want {
-			t.Errorf("%+v goes to %+v", c, routes)
-		}
-	}
 }
 
 func TestADirectMessageIsListedOnlyOnceItHasArrived(t *testing.T) {
@@ -126,13 +108,13 @@ func TestADirectMessageIsListedOnlyOnceItHasArrived(t *testing.T) {
 func TestSubscribersChooseKindsAndSeverities(t *testing.T) {
 	w, _ := stalledWorld(t, func(s *event.JobSpec) { s.Comment = "run 7; jobwatch:slack=#runs,email=bad address" })
 	subscribe := func(to string, c event.Command) {
-		c.Action, c.Channel, c.To = event.ActionSubscribe, ChannelEmail, to+"@example.org"
+		c.Action, c.Channel, c.To = event.ActionSubscribe, recipient.ChannelEmail, to+"@example.org"
 		w.command("1", c)
 	}
 	subscribe("all", event.Command{Severity: event.Info})
 	subscribe("loss", event.Command{Kinds: []event.Kind{event.LossSpike}})
 	subscribe("gone", event.Command{})
-	w.command("1", event.Command{Action: event.ActionUnsubscribe, Channel: ChannelEmail, To: "gone@example.org"})
+	w.command("1", event.Command{Action: event.ActionUnsubscribe, Channel: recipient.ChannelEmail, To: "gone@example.org"})
 	w.expect(soon, "u1 opened", "#vision opened", "#runs opened", "all opened")
 	blip := w.inJob(event.LossSpike, "1", "")
 	blip.Severity = event.Info
@@ -148,17 +130,6 @@ func TestACommentMutes(t *testing.T) {
 		w.pass(soon)
 		equal(t, comment+" mutes", len(w.sent) == 0, muted)
 	}
-}
-
-func FuzzParseComment(f *testing.F) {
-	f.Add("jobwatch:email=a@b.example,slack=#x,severity=info,kinds=gpu_idle+straggler,mute=all")
-	f.Fuzz(func(t *testing.T, comment string) {
-		for _, route := range (&Settings{}).Routes(&jobs.Run{JobSpec: event.JobSpec{Comment: comment}}, nil) {
-			if strings.ContainsAny(route.To, "\r\n<>") || route.Severity.Level() == 0 {
-				t.Errorf("%q gives %+v", comment, route)
-			}
-		}
-	})
 }
 
 func TestAUsersSilenceMutesTheirJobAloneAndOnlyForItsTime(t *testing.T) {
@@ -187,13 +158,13 @@ func TestShadowModeRecordsAndTellsNoUser(t *testing.T) {
 	w.start("1", "vision", on("n01:0"))
 	w.report(w.throttled("n01", "0"))
 	w.expect(soon, "#oncall opened")
-	equal(t, "the owner's status", w.incidents(1)[0].Recipients[0].Status, StatusShadow)
+	equal(t, "the owner's status", w.incidents(1)[0].Recipients[0].Status, incident.StatusShadow)
 }
 
-func TestR24AcknowledgingIsNotSilencing(t *testing.T) {
+func TestAcknowledgingIsNotSilencing(t *testing.T) {
 	w, stall := stalledWorld(t)
 	w.settings.Alerts.RemindEvery = time.Hour
-	w.settings.Accounts["vision"] = Contact{Escalation: &Contact{Slack: List{"#lead"}}}
+	w.settings.Accounts["vision"] = route.Contact{Escalation: &route.Contact{Slack: route.List{"#lead"}}}
 	w.expect(14*time.Minute, "u1 opened")
 	w.expect(2*time.Minute, "#lead escalated")
 	w.expect(46*time.Minute, "u1 reminder")
@@ -211,7 +182,7 @@ func TestR24AcknowledgingIsNotSilencing(t *testing.T) {
 
 func TestAUserCannotAcknowledgeForTheOperatorsOrAnotherAccount(t *testing.T) {
 	w := newWorld(t)
-	w.settings.Operators.Escalation = &Contact{Slack: List{"#second"}}
+	w.settings.Operators.Escalation = &route.Contact{Slack: route.List{"#second"}}
 	w.start("1", "vision", on("n01:0"))
 	w.start("2", "speech", on("n01:1"))
 	down := w.onDevice(event.LinkDegraded, event.FamilyNetwork, "n01", "mlx5_0/1")
@@ -220,16 +191,16 @@ func TestAUserCannotAcknowledgeForTheOperatorsOrAnotherAccount(t *testing.T) {
 	w.expect(soon, "u1 opened", "u2 opened", "#vision opened", "#speech opened", "#oncall opened")
 	w.command("", event.Command{Action: event.ActionAcknowledge, Incident: w.incidents(1)[0].ID, By: "u1"})
 	w.expect(4*time.Hour+5*time.Minute, "#second escalated", "#oncall reminder", "u2 reminder", "#speech reminder")
-	view, _ := w.incidents(1)[0].For(Viewer{Accounts: []string{"speech"}})
+	view, _ := w.incidents(1)[0].For(incident.Viewer{Accounts: []string{"speech"}})
 	if line := fmt.Sprintf("%+v", view); view.Acknowledged != nil || strings.Contains(line, "u1") || strings.Contains(line, "oncall") {
 		t.Errorf("the other account sees %s", line)
 	}
-	if _, ok := w.incidents(1)[0].For(Viewer{User: "u3", Accounts: []string{"other"}}); ok {
+	if _, ok := w.incidents(1)[0].For(incident.Viewer{User: "u3", Accounts: []string{"other"}}); ok {
 		t.Error("a stranger sees the incident")
 	}
 }
 
-func TestR25ARestartSendsNothingAgainAndLeaksNoSymptom(t *testing.T) {
+func TestARestartSendsNothingAgainAndLeaksNoSymptom(t *testing.T) {
 	w := newWorld(t)
 	w.start("1", "vision", on("n01:0"))
 	slow := w.inJob(event.StepSlowdown, "1", "is slower")
@@ -264,25 +235,12 @@ func TestAStormCollapsesIntoADigest(t *testing.T) {
 	equal(t, "the digest's incidents", len(w.lastTo("#oncall").Digest), 30)
 	w.command("", event.Command{Action: event.ActionDelivered, ID: w.lastTo("#oncall").ID})
 	w.pass(soon)
-	equal(t, "the last one's status", w.incidents(40)[39].Recipients[0].Status, StatusDelivered)
+	equal(t, "the last one's status", w.incidents(40)[39].Recipients[0].Status, incident.StatusDelivered)
 }
 
 func TestAlertmanagerIsRefreshed(t *testing.T) {
 	w := newWorld(t)
-	w.settings.Operators, w.settings.Site.Refreshed = Contact{Webhook: List{"am", "plain"}}, []string{"am"}
+	w.settings.Operators, w.settings.Site.Refreshed = route.Contact{Webhook: route.List{"am", "plain"}}, []string{"am"}
 	w.report(w.throttled("n01", "0"))
 	w.expect(90*time.Second, "am opened", "plain opened", "am refreshed")
-}
-
-func TestBadContactsAreNamed(t *testing.T) {
-	for want, s := range map[string]Settings{
-		"operators: severity":     {Operators: Contact{Email: List{"a@example.org"}, Severity: "high"}},
-		`accounts.a: "nobody"`:    {Accounts: map[string]Contact{"a": {Email: List{"nobody"}}}},
-		"not a valid pattern":     {Accounts: map[string]Contact{"[": {}}},
-		`"stalled" is not a kind`: {Users: map[string]Contact{"u": {Slack: List{"#u"}, Kinds: []event.Kind{"stalled"}}}},
-	} {
-		if err := s.Validate(); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
 }

@@ -1,11 +1,11 @@
-// Package alerting turns findings into incidents, and incidents into the deliveries owed to each
-// recipient. It does no I/O: the packages below it word the messages and send them.
-package alerting
+// Package incident joins findings that share a cause into incidents, and cuts each to what a viewer may see.
+package incident
 
 import (
 	"encoding/json"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -75,14 +75,26 @@ func (i Incident) MarshalJSON() ([]byte, error) {
 	type fields Incident
 	line := struct {
 		fields
-		Addresses []Recipient `json:"recipients,omitempty"`
+		Addresses []recipient.Recipient `json:"recipients,omitempty"`
 	}{fields: fields(i)}
 	for _, told := range i.Recipients {
-		if told.Status != StatusShadow && told.Channel != ChannelTerminal {
+		if told.Status != StatusShadow && told.HasAddress() {
 			line.Addresses = append(line.Addresses, told.Recipient)
 		}
 	}
 	return json.Marshal(line)
+}
+
+// FindingsOf returns the findings that touch a job, or the cause when none of them is listed.
+func (i *Incident) FindingsOf(job Job) []*event.Finding {
+	findings := make([]*event.Finding, 0, len(job.Findings))
+	for _, place := range job.Findings {
+		findings = append(findings, &i.Findings[place])
+	}
+	if len(findings) == 0 {
+		findings = append(findings, &i.Findings[0])
+	}
+	return findings
 }
 
 // Job is one run that an incident hurts.
@@ -136,7 +148,7 @@ const (
 
 // Told is a recipient who was, or in a replay would be, told of an incident.
 type Told struct {
-	Recipient
+	recipient.Recipient
 	// Why lists their roles, such as "owner of job 4242".
 	Why []string `json:"why,omitempty"`
 	// Status is that of their latest message, and Error the reason for a failure.

@@ -1,4 +1,4 @@
-package alerting
+package incident
 
 import (
 	"slices"
@@ -119,7 +119,7 @@ func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark
 		if mark.Action != action {
 			continue
 		}
-		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == mark.Job || whole.speaksFor(mark.By, job) })
+		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == mark.Job || whole.SpeaksFor(mark.By, job) })
 		switch {
 		case mark.Operator, v.Operator && (action == event.ActionFalseAlarm || !whole.Infrastructure), !v.Operator && (mine || v.User != "" && mark.By == v.User):
 			return &mark
@@ -128,8 +128,8 @@ func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark
 	return nil
 }
 
-// speaksFor reports whether a user who may see the incident belongs with one of its jobs.
-func (i *Incident) speaksFor(user string, job Job) bool {
+// SpeaksFor reports whether a user who may see the incident belongs with one of its jobs.
+func (i *Incident) SpeaksFor(user string, job Job) bool {
 	sameTenant := func(other Job) bool {
 		return other.User == job.User || other.Account != "" && other.Account == job.Account
 	}

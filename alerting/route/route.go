@@ -1,4 +1,5 @@
-package alerting
+// Package route says who hears of an incident: owners, accounts, subscribers and operators, less those who are muted.
+package route
 
 import (
 	"cmp"
@@ -12,13 +13,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 // Route is one reason for one recipient to be told.
 type Route struct {
-	Recipient
+	recipient.Recipient
 	Why string `json:"why"`
 	// Severity is the least that they hear of, and Kinds, if set, all that they hear of.
 	Severity event.Severity `json:"severity"`
@@ -33,7 +35,7 @@ type Route struct {
 
 // Routes lists who would be told about a run, and why: its owner, account and subscribers, and the operators.
 func (s *Settings) Routes(run *jobs.Run, subscribers []Subscription) []Route {
-	return append(s.jobRoutes(run, subscribers), s.operatorRoutes()...)
+	return append(s.jobRoutes(run, subscribers), s.OperatorRoutes()...)
 }
 
 func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route {
@@ -43,7 +45,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 	}
 	for _, sub := range slices.Concat(subscribers, parseComment(run.Comment).subscribers) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
-		if sub.Channel == ChannelTerminal || s.CheckRecipient(sub.Recipient) == nil {
+		if sub.Channel == recipient.ChannelTerminal || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
 				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
 			})
@@ -64,7 +66,7 @@ func (s *Settings) ownerRoutes(run *jobs.Run) []Route {
 	routes := owner.routes(why)
 	if len(owner.Slack) == 0 && len(owner.Email) > 0 && s.Site.DirectMessages {
 		direct := routes[0]
-		direct.Channel, direct.Optional = ChannelSlack, true
+		direct.Channel, direct.Optional = recipient.ChannelSlack, true
 		routes = append(routes, direct)
 	}
 	return routes
@@ -80,7 +82,7 @@ func (s *Settings) ownerAddresses(run *jobs.Run) (addresses List) {
 	}
 	for name := range strings.SplitSeq(run.MailUser, ",") {
 		address := complete(strings.TrimSpace(name))
-		if len(addresses) < MaxSubscribers && s.CheckRecipient(Recipient{ChannelEmail, address}) == nil {
+		if len(addresses) < MaxSubscribers && s.CheckRecipient(recipient.Recipient{Channel: recipient.ChannelEmail, To: address}) == nil {
 			addresses = append(addresses, address)
 		}
 	}
@@ -102,7 +104,8 @@ func (s *Settings) accountEntries(account string) (names []string) {
 	return names
 }
 
-func (s *Settings) operatorRoutes() []Route {
+// OperatorRoutes lists the operators' addresses.
+func (s *Settings) OperatorRoutes() []Route {
 	routes := s.Operators.routes("operator")
 	for i := range routes {
 		routes[i].Operator = true
@@ -114,9 +117,9 @@ func (c Contact) routes(why string) (routes []Route) {
 	for _, channel := range []struct {
 		name string
 		to   List
-	}{{ChannelEmail, c.Email}, {ChannelSlack, c.Slack}, {ChannelWebhook, c.Webhook}} {
+	}{{recipient.ChannelEmail, c.Email}, {recipient.ChannelSlack, c.Slack}, {recipient.ChannelWebhook, c.Webhook}} {
 		for _, to := range channel.to {
-			routes = append(routes, Route{Recipient: Recipient{channel.name, to}, Why: why, Severity: cmp.Or(c.Severity, event.Warning), Kinds: c.Kinds})
+			routes = append(routes, Route{Recipient: recipient.Recipient{Channel: channel.name, To: to}, Why: why, Severity: cmp.Or(c.Severity, event.Warning), Kinds: c.Kinds})
 		}
 	}
 	if c.Escalation != nil {
@@ -141,15 +144,15 @@ const maxSlackName = 80
 var slackTarget = regexp.MustCompile(`^[#@]?[\pL\pN][\pL\pN._-]*$`)
 
 // CheckRecipient says why a user may not add a recipient to a job.
-func (s *Settings) CheckRecipient(r Recipient) error {
-	if r.Channel != ChannelEmail && r.Channel != ChannelSlack {
+func (s *Settings) CheckRecipient(r recipient.Recipient) error {
+	if r.Channel != recipient.ChannelEmail && r.Channel != recipient.ChannelSlack {
 		return fmt.Errorf("a job's recipients are on email or slack, not %.40q", r.Channel)
 	}
-	if r.Channel == ChannelSlack && slackTarget.MatchString(r.To) && utf8.RuneCountInString(strings.TrimLeft(r.To, "#@")) <= maxSlackName {
+	if r.Channel == recipient.ChannelSlack && slackTarget.MatchString(r.To) && utf8.RuneCountInString(strings.TrimLeft(r.To, "#@")) <= maxSlackName {
 		return nil
 	}
 	if err := checkAddress(r.To); err != nil {
-		if r.Channel == ChannelSlack {
+		if r.Channel == recipient.ChannelSlack {
 			return fmt.Errorf("%.80q is neither a Slack channel nor a mail address", r.To)
 		}
 		return err
@@ -196,7 +199,7 @@ func (c Contact) check(key string) error {
 		if n := slices.IndexFunc(route.Kinds, func(k event.Kind) bool { return !slices.Contains(event.Kinds(), k) }); n >= 0 {
 			return fmt.Errorf("%s: %q is not a kind: use one of %v", key, route.Kinds[n], event.Kinds())
 		}
-		if route.Channel == ChannelWebhook {
+		if route.Channel == recipient.ChannelWebhook {
 			continue
 		}
 		if err := (&Settings{}).CheckRecipient(route.Recipient); err != nil {

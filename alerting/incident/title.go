@@ -1,4 +1,4 @@
-package alerting
+package incident
 
 import (
 	"cmp"
@@ -19,7 +19,7 @@ var felt = []event.Kind{
 
 // title says what happened to which job, and then why.
 func (i *Incident) title() string {
-	cause, symptom := &i.Findings[0], i.symptom()
+	cause, symptom := &i.Findings[0], i.Symptom()
 	if cause.Job == "" {
 		switch {
 		case len(i.Jobs) == 0:
@@ -43,8 +43,8 @@ func (i *Incident) title() string {
 	return fmt.Sprintf("Job %s %s and %s", cause.Job, symptom.Headline, cause.Headline)
 }
 
-// symptom is the finding of a job's own that matters most, or nil.
-func (i *Incident) symptom() *event.Finding {
+// Symptom is the finding of a job's own that matters most, or nil.
+func (i *Incident) Symptom() *event.Finding {
 	var worst *event.Finding
 	for n := range i.Findings {
 		f := &i.Findings[n]

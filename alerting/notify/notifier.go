@@ -1,10 +1,14 @@
-package alerting
+// Package notify decides which deliveries each recipient of an incident is owed, and when. It does no I/O.
+package notify
 
 import (
 	"reflect"
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -16,8 +20,8 @@ const deliveryPatience = 25 * time.Hour
 type Notifier struct {
 	Dossiers []*dossier
 	// Subscriptions are by job id.
-	Subscriptions map[string][]Subscription
-	Silences      []Silence
+	Subscriptions map[string][]route.Subscription
+	Silences      []route.Silence
 	Inboxes       []*inbox
 
 	byID map[string]*dossier
@@ -26,8 +30,8 @@ type Notifier struct {
 // dossier is an incident with what has been said about it.
 type dossier struct {
 	// Incident is as the correlator last gave it, and Published as it was last handed out.
-	Incident, Published Incident
-	Marks               []Mark
+	Incident, Published incident.Incident
+	Marks               []incident.Mark
 	Threads             []*thread
 	// Began, Changed and Due are on the service's clock. A zero Due means that nothing is left to say.
 	Began, Changed, Due time.Time
@@ -55,28 +59,28 @@ func (n *Notifier) resolve(id string) string {
 }
 
 // Update takes all of the correlator's incidents.
-func (n *Notifier) Update(s *Settings, cluster string, incidents []Incident, now time.Time) {
+func (n *Notifier) Update(s *route.Settings, cluster string, incidents []incident.Incident, now time.Time) {
 	for _, d := range n.Dossiers {
 		d.Retired = true
 	}
-	for _, incident := range incidents {
-		d := n.dossier(incident.ID)
-		if d == nil && incident.MergedInto != "" {
+	for _, inc := range incidents {
+		d := n.dossier(inc.ID)
+		if d == nil && inc.MergedInto != "" {
 			continue
 		}
 		if d == nil {
 			d = &dossier{Began: now}
-			n.Dossiers, n.byID[incident.ID] = append(n.Dossiers, d), d
+			n.Dossiers, n.byID[inc.ID] = append(n.Dossiers, d), d
 		}
 		d.Retired = false
-		incident.Cluster = cluster
-		if incident.MergedInto == "" {
-			incident.linkRunbooks(s.Site)
+		inc.Cluster = cluster
+		if inc.MergedInto == "" {
+			linkRunbooks(&inc, s.Site)
 		} else if d.Incident.MergedInto == "" {
-			n.dossier(incident.MergedInto).absorb(d)
+			n.dossier(inc.MergedInto).absorb(d)
 		}
-		if !reflect.DeepEqual(&incident, &d.Incident) {
-			d.Incident, d.Changed, d.Due, d.Unsaved = incident, now, now, true
+		if !reflect.DeepEqual(&inc, &d.Incident) {
+			d.Incident, d.Changed, d.Due, d.Unsaved = inc, now, now, true
 		}
 	}
 	before := len(n.Dossiers)
@@ -89,10 +93,10 @@ func (n *Notifier) Update(s *Settings, cluster string, incidents []Incident, now
 	}
 }
 
-func (i *Incident) linkRunbooks(site Site) {
+func linkRunbooks(i *incident.Incident, site route.Site) {
 	i.Runbook = site.Runbook(i.Cause.Kind)
 	for _, job := range i.Jobs {
-		if kind := i.findingsOf(job)[0].Kind; kind != i.Cause.Kind {
+		if kind := i.FindingsOf(job)[0].Kind; kind != i.Cause.Kind {
 			if i.Runbooks == nil {
 				i.Runbooks = map[event.Kind]string{}
 			}
@@ -117,7 +121,7 @@ func (d *dossier) absorb(merged *dossier) {
 	d.Unsaved = true
 }
 
-func (d *dossier) thread(r Recipient) *thread {
+func (d *dossier) thread(r recipient.Recipient) *thread {
 	if i := slices.IndexFunc(d.Threads, func(t *thread) bool { return t.Recipient == r && !t.Spare }); i >= 0 {
 		return d.Threads[i]
 	}
@@ -125,25 +129,25 @@ func (d *dossier) thread(r Recipient) *thread {
 }
 
 // current is the incident with its marks and recipients.
-func (d *dossier) current() Incident {
-	incident := d.Incident
-	if incident.MergedInto != "" {
-		return incident
+func (d *dossier) current() incident.Incident {
+	inc := d.Incident
+	if inc.MergedInto != "" {
+		return inc
 	}
 	for _, mark := range d.Marks {
-		incident.AddMark(mark)
+		inc.AddMark(mark)
 	}
 	for _, t := range d.Threads {
 		// A DM that was only tried is nobody's business.
 		if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {
-			incident.Recipients = append(incident.Recipients, t.Told)
+			inc.Recipients = append(inc.Recipients, t.Told)
 		}
 	}
-	return incident
+	return inc
 }
 
 // Plan returns the deliveries that are owed by now. With flush, nothing waits any longer.
-func (n *Notifier) Plan(s *Settings, timeline *jobs.Timeline, now time.Time, flush bool) []Delivery {
+func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) []Delivery {
 	p := planner{Notifier: n, settings: s, timeline: timeline, now: now, flush: flush}
 	for _, d := range n.Dossiers {
 		if flush || !d.Due.IsZero() && !now.Before(d.Due) {
@@ -155,15 +159,15 @@ func (n *Notifier) Plan(s *Settings, timeline *jobs.Timeline, now time.Time, flu
 }
 
 // Changed returns the incidents that differ from when they were last returned.
-func (n *Notifier) Changed() (incidents []Incident) {
+func (n *Notifier) Changed() (incidents []incident.Incident) {
 	for _, d := range n.Dossiers {
 		if !d.Unsaved {
 			continue
 		}
 		d.Unsaved = false
-		if incident := d.current(); !reflect.DeepEqual(&incident, &d.Published) {
-			d.Published = incident
-			incidents = append(incidents, incident)
+		if inc := d.current(); !reflect.DeepEqual(&inc, &d.Published) {
+			d.Published = inc
+			incidents = append(incidents, inc)
 		}
 	}
 	return incidents
@@ -172,7 +176,7 @@ func (n *Notifier) Changed() (incidents []Incident) {
 // Reconsider has every open incident planned again, after a change of settings or wishes.
 func (n *Notifier) Reconsider(now time.Time) {
 	for _, d := range n.Dossiers {
-		if d.Incident.State == StateOpen {
+		if d.Incident.State == incident.StateOpen {
 			d.Due = now
 		}
 	}

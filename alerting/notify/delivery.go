@@ -1,23 +1,11 @@
-package alerting
+package notify
 
-import "time"
+import (
+	"time"
 
-// The channels.
-const (
-	ChannelEmail = "email"
-	// ChannelSlack reaches a channel by name or id, or a person by their mail address.
-	ChannelSlack = "slack"
-	// ChannelWebhook reaches an endpoint by its name in the settings, because its URL may be a secret.
-	ChannelWebhook = "webhook"
-	// ChannelTerminal takes what has no other recipient.
-	ChannelTerminal = "terminal"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
-
-// Recipient is one destination on one channel.
-type Recipient struct {
-	Channel string `json:"channel"`
-	To      string `json:"to"`
-}
 
 // Reason says why a message is sent.
 type Reason string
@@ -49,15 +37,15 @@ type Delivery struct {
 	ID      string    `json:"id"`
 	Cluster string    `json:"cluster,omitempty"`
 	Created time.Time `json:"created"`
-	Recipient
+	recipient.Recipient
 	// Optional marks an owner's Slack DM: a person who is not found there is no failure.
 	Optional bool `json:"optional,omitempty"`
 	// Viewer is what the recipient may see. Incident and Digest are already cut to it.
-	Viewer Viewer `json:"viewer"`
-	Reason Reason `json:"reason"`
+	Viewer incident.Viewer `json:"viewer"`
+	Reason Reason          `json:"reason"`
 	// Thread is the same in all of a recipient's messages about an incident, even after a merge.
-	Thread      string     `json:"thread,omitempty"`
-	Incident    *Incident  `json:"incident,omitempty"`
-	Digest      []Incident `json:"digest,omitempty"`
-	Undelivered []Told     `json:"undelivered,omitempty"`
+	Thread      string              `json:"thread,omitempty"`
+	Incident    *incident.Incident  `json:"incident,omitempty"`
+	Digest      []incident.Incident `json:"digest,omitempty"`
+	Undelivered []incident.Told     `json:"undelivered,omitempty"`
 }

@@ -1,9 +1,11 @@
-package alerting
+package notify
 
 import (
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -15,7 +17,7 @@ const (
 
 // inbox is one recipient's recent messages, and those held for their digest.
 type inbox struct {
-	Recipient Recipient
+	Recipient recipient.Recipient
 	Recent    []time.Time
 	Held      []Delivery
 	// Due is when the held messages go out, and Digested when the last digest did.
@@ -25,7 +27,7 @@ type inbox struct {
 // collapse holds a delivery for a digest when its recipient is in a storm. Programs get every message.
 func (p *planner) collapse(delivery *Delivery) bool {
 	pacing := &p.settings.Alerts
-	if pacing.StormMessages == 0 || delivery.Channel == ChannelWebhook {
+	if pacing.StormMessages == 0 || delivery.Channel == recipient.ChannelWebhook {
 		return false
 	}
 	at := slices.IndexFunc(p.Inboxes, func(in *inbox) bool { return in.Recipient == delivery.Recipient })
@@ -48,8 +50,8 @@ func (p *planner) collapse(delivery *Delivery) bool {
 }
 
 // brief keeps what one line of a digest needs.
-func brief(incident *Incident) *Incident {
-	b := *incident
+func brief(inc *incident.Incident) *incident.Incident {
+	b := *inc
 	b.MoreFindings, b.Findings = b.MoreFindings+len(b.Findings)-1, slices.Clone(b.Findings[:1])
 	b.Findings[0].Quote = ""
 	listed := min(len(b.Jobs), 5)
@@ -76,13 +78,13 @@ func (p *planner) digestOf(held []Delivery) Delivery {
 	first := &held[0]
 	out := Delivery{Cluster: first.Cluster, Created: p.now, Recipient: first.Recipient, Optional: first.Optional, Reason: ReasonDigest}
 	for _, d := range held {
-		out.ID = digest(out.ID, d.ID)
+		out.ID = incident.Hash(out.ID, d.ID)
 		out.Viewer.Operator = out.Viewer.Operator || d.Viewer.Operator
 		out.Undelivered = append(out.Undelivered, d.Undelivered...)
 		for _, job := range d.Incident.Jobs {
 			out.Viewer.Runs = append(out.Viewer.Runs, job.Run)
 		}
-		out.Digest = append(slices.DeleteFunc(out.Digest, func(i Incident) bool { return i.ID == d.Incident.ID }), *d.Incident)
+		out.Digest = append(slices.DeleteFunc(out.Digest, func(i incident.Incident) bool { return i.ID == d.Incident.ID }), *d.Incident)
 	}
 	// The digest's fate is that of each message in it.
 	for _, d := range held {

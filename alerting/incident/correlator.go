@@ -1,4 +1,4 @@
-package alerting
+package incident
 
 import (
 	"crypto/sha256"
@@ -116,14 +116,15 @@ func (c *Correlator) newID(cluster string, r *record) string {
 	if r.Finding.OnsetStep != nil {
 		step = *r.Finding.OnsetStep
 	}
-	id := digest(cluster, r.key(), r.Finding.Onset.UnixMilli(), step)[:10]
+	id := Hash(cluster, r.key(), r.Finding.Onset.UnixMilli(), step)[:10]
 	for c.ids[id] {
-		id = digest(id)[:10]
+		id = Hash(id)[:10]
 	}
 	return id
 }
 
-func digest(parts ...any) string {
+// Hash derives a short, stable id from its parts.
+func Hash(parts ...any) string {
 	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
 	return hex.EncodeToString(sum[:12])
 }

@@ -1,10 +1,13 @@
-package alerting
+package notify
 
 import (
 	"cmp"
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -22,7 +25,7 @@ const (
 
 // thread is what one recipient has been told of one incident.
 type thread struct {
-	Told
+	incident.Told
 	ID       string
 	Optional bool
 	// Sent counts the messages, and Count those of each reason, which numbers their ids.
@@ -32,7 +35,7 @@ type thread struct {
 	Pending []string
 	Reached bool
 	// Cause, Severity, Stopped and Closed are what they were last notified of, and Shown what their message shows.
-	Cause    Cause
+	Cause    incident.Cause
 	Severity event.Severity
 	Stopped  []event.Kind
 	Closed   bool
@@ -50,7 +53,7 @@ type thread struct {
 
 type planner struct {
 	*Notifier
-	settings   *Settings
+	settings   *route.Settings
 	timeline   *jobs.Timeline
 	now        time.Time
 	flush      bool
@@ -73,36 +76,37 @@ func (p *planner) plan(d *dossier) {
 		return
 	}
 	d.Unsaved = true
-	incident := d.current()
+	inc := d.current()
 	// No message lists the other recipients, and cutting the list for each of them would be quadratic.
-	incident.Recipients = nil
-	audience := p.audienceOf(p.settings, &incident, p.timeline, p.now)
-	threads := make(map[Recipient]*thread, len(d.Threads))
+	inc.Recipients = nil
+	requests := route.Requests{Subscriptions: p.Subscriptions, Silences: p.Silences, Resolve: p.resolve}
+	audience := requests.AudienceOf(p.settings, &inc, p.timeline, p.now)
+	threads := make(map[recipient.Recipient]*thread, len(d.Threads))
 	for _, t := range d.Threads {
 		if !t.Spare {
 			threads[t.Recipient] = t
 		}
 	}
-	for _, l := range audience.listeners {
+	for _, l := range audience.Listeners {
 		t := threads[l.Recipient]
 		if t == nil {
-			t = &thread{Told: Told{Recipient: l.Recipient}, ID: incident.ID}
+			t = &thread{Told: incident.Told{Recipient: l.Recipient}, ID: inc.ID}
 			d.Threads = append(d.Threads, t)
 		}
-		t.Why, t.Viewer, t.Optional = l.why, l.viewer, l.optional
+		t.Why, t.Viewer, t.Optional = l.Why, l.Viewer, l.Optional
 	}
 	for _, t := range d.Threads {
-		l := audience.byAddress[t.Recipient]
+		l := audience.ByAddress[t.Recipient]
 		if l == nil || t.Spare {
 			// Someone who has left the audience is still owed the end of the story, unless they asked to leave.
-			l = &listener{muted: t.Spare || !t.Viewer.Operator || t.Sent == 0}
+			l = &route.Listener{Muted: t.Spare || !t.Viewer.Operator || t.Sent == 0}
 		}
-		if view, ok := incident.For(t.Viewer); ok {
+		if view, ok := inc.For(t.Viewer); ok {
 			p.continueThread(d, t, l, &view)
 		}
 	}
-	p.fallBack(d, &incident)
-	if incident.State == StateOpen {
+	p.fallBack(d, &inc)
+	if inc.State == incident.StateOpen {
 		p.again(d, replanEvery)
 	}
 }
@@ -113,35 +117,35 @@ func (p *planner) again(d *dossier, after time.Duration) {
 	}
 }
 
-func (p *planner) continueThread(d *dossier, t *thread, l *listener, view *Incident) {
-	if t.Optional && t.Status == StatusFailed {
+func (p *planner) continueThread(d *dossier, t *thread, l *route.Listener, view *incident.Incident) {
+	if t.Optional && t.Status == incident.StatusFailed {
 		return
 	}
 	if p.settings.Shadow && !t.Viewer.Operator {
-		if t.Sent == 0 && !l.muted && !l.escalation {
-			t.Status = StatusShadow
+		if t.Sent == 0 && !l.Muted && !l.Escalation {
+			t.Status = incident.StatusShadow
 		}
-		t.Closed = view.State == StateResolved
+		t.Closed = view.State == incident.StateResolved
 		return
 	}
 	reason := p.reason(d, t, l, view)
-	if reason != "" && !l.muted {
+	if reason != "" && !l.Muted {
 		p.send(d, t, reason, view)
 		return
 	}
-	if view.State == StateResolved {
+	if view.State == incident.StateResolved {
 		t.Closed = true
 	}
 	p.keepCurrent(d, t, view)
 }
 
 // reason says why the recipient is to be notified now, if at all.
-func (p *planner) reason(d *dossier, t *thread, l *listener, view *Incident) Reason {
+func (p *planner) reason(d *dossier, t *thread, l *route.Listener, view *incident.Incident) Reason {
 	pacing := &p.settings.Alerts
-	open := view.State == StateOpen
+	open := view.State == incident.StateOpen
 	unattended := open && view.Severity == event.Critical && view.Acknowledged == nil && view.FalseAlarm == nil
 	switch {
-	case t.Sent == 0 && l.escalation:
+	case t.Sent == 0 && l.Escalation:
 		if left := pacing.EscalateAfter - p.now.Sub(d.firstTold(p.now)); unattended && left > 0 {
 			p.again(d, left)
 		} else if unattended {
@@ -160,9 +164,9 @@ func (p *planner) reason(d *dossier, t *thread, l *listener, view *Incident) Rea
 			return ""
 		}
 		return ReasonUpdated
-	case !open && !t.Closed && (!view.diedOfCrash() || t.Channel == ChannelWebhook):
+	case !open && !t.Closed && (!diedOfCrash(view) || t.Channel == recipient.ChannelWebhook):
 		return ReasonResolved
-	case open && t.Closed && (p.now.Sub(t.Notified) >= reopenQuiet || t.Channel == ChannelWebhook):
+	case open && t.Closed && (p.now.Sub(t.Notified) >= reopenQuiet || t.Channel == recipient.ChannelWebhook):
 		return ReasonUpdated
 	case unattended && !t.Closed && pacing.RemindEvery > 0:
 		if left := pacing.RemindEvery - p.now.Sub(t.Notified); left > 0 {
@@ -184,14 +188,14 @@ func (d *dossier) firstTold(otherwise time.Time) time.Time {
 }
 
 // hasNews reports a new cause, a higher severity, or another way in which work has stopped.
-func (t *thread) hasNews(view *Incident) bool {
+func (t *thread) hasNews(view *incident.Incident) bool {
 	newCause := view.Cause.Kind != t.Cause.Kind && view.Severity != event.Info && !slices.Contains(t.Stopped, view.Cause.Kind)
 	return newCause || view.Severity.Level() > t.Severity.Level() ||
-		slices.ContainsFunc(view.stoppages(), func(k event.Kind) bool { return !slices.Contains(t.Stopped, k) }) && !view.Shared
+		slices.ContainsFunc(stoppages(view), func(k event.Kind) bool { return !slices.Contains(t.Stopped, k) }) && !view.Shared
 }
 
 // stoppages lists the kinds of the critical findings. A crash says all that a stall would.
-func (i *Incident) stoppages() (kinds []event.Kind) {
+func stoppages(i *incident.Incident) (kinds []event.Kind) {
 	for _, f := range i.Findings {
 		if f.Severity == event.Critical && !slices.Contains(kinds, f.Kind) {
 			kinds = append(kinds, f.Kind)
@@ -204,53 +208,53 @@ func (i *Incident) stoppages() (kinds []event.Kind) {
 }
 
 // diedOfCrash reports whether the jobs' end is only the crash that was already reported.
-func (i *Incident) diedOfCrash() bool {
-	crash := i.symptom()
-	return i.Outcome == OutcomeJobEnded && crash != nil && crash.Kind == event.TrainingCrashed &&
+func diedOfCrash(i *incident.Incident) bool {
+	crash := i.Symptom()
+	return i.Outcome == incident.OutcomeJobEnded && crash != nil && crash.Kind == event.TrainingCrashed &&
 		(len(i.Jobs) > 1 || i.Resolved.Sub(crash.Detected) < dying && i.Jobs[0].State != event.StateCancelled)
 }
 
 // shown stands for all that a first message displays and that is worth an edit.
-func (i *Incident) shown() string {
-	return digest(i.Title, i.State, i.Outcome, i.Severity, len(i.Jobs), len(i.Findings), i.Acknowledged != nil, i.FalseAlarm != nil)
+func shown(i *incident.Incident) string {
+	return incident.Hash(i.Title, i.State, i.Outcome, i.Severity, len(i.Jobs), len(i.Findings), i.Acknowledged != nil, i.FalseAlarm != nil)
 }
 
 // keepCurrent edits or refreshes a message without notifying anyone.
-func (p *planner) keepCurrent(d *dossier, t *thread, view *Incident) {
+func (p *planner) keepCurrent(d *dossier, t *thread, view *incident.Incident) {
 	if t.Sent == 0 || t.Digested {
 		return
 	}
 	since := p.now.Sub(t.Written)
 	switch {
-	case t.Channel == ChannelSlack && t.Shown != view.shown() && t.NewsSince.IsZero():
-		urgent := p.flush || view.Acknowledged != nil || view.State == StateResolved && len(view.Jobs) <= 1
+	case t.Channel == recipient.ChannelSlack && t.Shown != shown(view) && t.NewsSince.IsZero():
+		urgent := p.flush || view.Acknowledged != nil || view.State == incident.StateResolved && len(view.Jobs) <= 1
 		if since < editEvery && !urgent {
 			p.again(d, editEvery-since)
 			return
 		}
 		p.deliveries = append(p.deliveries, p.compose(d, t, ReasonEdited, view))
-	case t.Channel == ChannelWebhook && view.State == StateOpen && since >= refreshEvery && slices.Contains(p.settings.Site.Refreshed, t.To):
+	case t.Channel == recipient.ChannelWebhook && view.State == incident.StateOpen && since >= refreshEvery && slices.Contains(p.settings.Site.Refreshed, t.To):
 		p.deliveries = append(p.deliveries, p.compose(d, t, ReasonRefreshed, view))
 	}
 }
 
-func (p *planner) compose(d *dossier, t *thread, reason Reason, view *Incident) Delivery {
+func (p *planner) compose(d *dossier, t *thread, reason Reason, view *incident.Incident) Delivery {
 	if t.Count == nil {
 		t.Count = map[Reason]int{}
 	}
 	t.Count[reason]++
-	t.Shown, t.Written = view.shown(), p.now
+	t.Shown, t.Written = shown(view), p.now
 	// A message says why it came to this recipient, and carries nobody else's address.
 	message := *view
-	message.Recipients = []Told{{Recipient: t.Recipient, Why: t.Why}}
+	message.Recipients = []incident.Told{{Recipient: t.Recipient, Why: t.Why}}
 	return Delivery{
-		ID: digest(t.ID, t.Channel, t.To, reason, t.Count[reason]), Cluster: d.Incident.Cluster, Created: p.now,
+		ID: incident.Hash(t.ID, t.Channel, t.To, reason, t.Count[reason]), Cluster: d.Incident.Cluster, Created: p.now,
 		Recipient: t.Recipient, Optional: t.Optional, Viewer: t.Viewer, Reason: reason, Thread: t.ID, Incident: &message,
 	}
 }
 
 // send notifies a recipient, at once or through their digest.
-func (p *planner) send(d *dossier, t *thread, reason Reason, view *Incident, undelivered ...Told) {
+func (p *planner) send(d *dossier, t *thread, reason Reason, view *incident.Incident, undelivered ...incident.Told) {
 	delivery := p.compose(d, t, reason, view)
 	delivery.Undelivered = undelivered
 	collapsed := p.collapse(&delivery)
@@ -259,9 +263,9 @@ func (p *planner) send(d *dossier, t *thread, reason Reason, view *Incident, und
 	}
 	t.Digested = collapsed && (t.Sent == 0 || t.Digested)
 	t.Sent++
-	t.Status, t.Error = StatusPending, ""
+	t.Status, t.Error = incident.StatusPending, ""
 	t.Pending = append(t.Pending[max(0, len(t.Pending)-maxPending):], delivery.ID)
-	t.Cause, t.Stopped, t.Closed = view.Cause, append(view.stoppages(), t.Stopped...), view.State == StateResolved
+	t.Cause, t.Stopped, t.Closed = view.Cause, append(stoppages(view), t.Stopped...), view.State == incident.StateResolved
 	slices.Sort(t.Stopped)
 	t.Stopped = slices.Compact(t.Stopped)
 	if view.Severity.Level() > t.Severity.Level() {
@@ -273,32 +277,32 @@ func (p *planner) send(d *dossier, t *thread, reason Reason, view *Incident, und
 const maxPending = 8
 
 // fallBack tells the operators of the recipients who could not be reached.
-func (p *planner) fallBack(d *dossier, incident *Incident) {
-	var undelivered []Told
+func (p *planner) fallBack(d *dossier, inc *incident.Incident) {
+	var undelivered []incident.Told
 	for _, t := range d.Threads {
-		if t.Status == StatusFailed && !t.Optional && !t.FellBack {
+		if t.Status == incident.StatusFailed && !t.Optional && !t.FellBack {
 			t.FellBack = true
-			undelivered = append(undelivered, Told{Recipient: t.Recipient, Why: t.Why, Status: t.Status, Error: t.Error})
+			undelivered = append(undelivered, incident.Told{Recipient: t.Recipient, Why: t.Why, Status: t.Status, Error: t.Error})
 		}
 	}
 	if len(undelivered) == 0 {
 		return
 	}
-	routes := slices.DeleteFunc(p.settings.operatorRoutes(), func(r Route) bool {
+	routes := slices.DeleteFunc(p.settings.OperatorRoutes(), func(r route.Route) bool {
 		t := d.thread(r.Recipient)
-		return r.Escalation || t != nil && t.Status == StatusFailed
+		return r.Escalation || t != nil && t.Status == incident.StatusFailed
 	})
 	if len(routes) == 0 {
-		routes = []Route{terminal}
+		routes = []route.Route{route.Terminal}
 	}
-	for _, route := range routes {
-		t := d.thread(route.Recipient)
+	for _, r := range routes {
+		t := d.thread(r.Recipient)
 		if t == nil {
-			t = &thread{Told: Told{Recipient: route.Recipient, Why: []string{route.Why}}, ID: incident.ID}
+			t = &thread{Told: incident.Told{Recipient: r.Recipient, Why: []string{r.Why}}, ID: inc.ID}
 			d.Threads = append(d.Threads, t)
 		}
-		t.Viewer = Viewer{Operator: true}
-		view, _ := incident.For(t.Viewer)
+		t.Viewer = incident.Viewer{Operator: true}
+		view, _ := inc.For(t.Viewer)
 		p.send(d, t, ReasonFallback, &view, undelivered...)
 	}
 }

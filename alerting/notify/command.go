@@ -1,35 +1,35 @@
-package alerting
+package notify
 
 import (
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// MaxSubscribers is the most recipients that users may add to one job.
-const MaxSubscribers = 20
-
 // Subscribe adds a command's recipient to a job, changes what they hear of, or removes them.
 func (n *Notifier) Subscribe(job string, c *event.Command, now time.Time) {
-	to := Recipient{c.Channel, c.To}
-	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s Subscription) bool { return s.Recipient == to })
-	if c.Action == event.ActionSubscribe && len(subscribers) < MaxSubscribers {
-		subscribers = append(subscribers, Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), By: c.By})
+	to := recipient.Recipient{Channel: c.Channel, To: c.To}
+	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s route.Subscription) bool { return s.Recipient == to })
+	if c.Action == event.ActionSubscribe && len(subscribers) < route.MaxSubscribers {
+		subscribers = append(subscribers, route.Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), By: c.By})
 	}
 	if n.Subscriptions == nil {
-		n.Subscriptions = map[string][]Subscription{}
+		n.Subscriptions = map[string][]route.Subscription{}
 	}
 	n.Subscriptions[job] = subscribers
 	n.Reconsider(now)
 }
 
 // Silence makes or ends a silence, and returns it as it now stands.
-func (n *Notifier) Silence(e *event.Event, now time.Time) Silence {
+func (n *Notifier) Silence(e *event.Event, now time.Time) route.Silence {
 	c := e.Command
-	silence := Silence{ID: c.ID, Until: now}
-	n.Silences = slices.DeleteFunc(n.Silences, func(s Silence) bool {
+	silence := route.Silence{ID: c.ID, Until: now}
+	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool {
 		if s.ID == c.ID && c.ID != "" {
 			silence, silence.Until = s, now
 			return true
@@ -37,9 +37,9 @@ func (n *Notifier) Silence(e *event.Event, now time.Time) Silence {
 		return !now.Before(s.Until)
 	})
 	if c.Action == event.ActionSilence {
-		silence = Silence{
+		silence = route.Silence{
 			ID: c.ID, Job: e.Job, Node: e.Node, Incident: c.Incident, Kinds: slices.Clone(c.Kinds),
-			Recipient: Recipient{c.Channel, c.To}, Until: c.Until, By: c.By, Operator: c.Operator, Note: plain(c.Note, maxSummaryBytes),
+			Recipient: recipient.Recipient{Channel: c.Channel, To: c.To}, Until: c.Until, By: c.By, Operator: c.Operator, Note: incident.Plain(c.Note, incident.MaxSummaryBytes),
 		}
 		n.Silences = append(n.Silences, silence)
 	}
@@ -48,9 +48,9 @@ func (n *Notifier) Silence(e *event.Event, now time.Time) Silence {
 }
 
 // Forget drops the subscribers of some job ids, and ends and returns their silences.
-func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []Silence) {
-	maps.DeleteFunc(n.Subscriptions, func(job string, _ []Subscription) bool { return gone(job) })
-	n.Silences = slices.DeleteFunc(n.Silences, func(s Silence) bool {
+func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []route.Silence) {
+	maps.DeleteFunc(n.Subscriptions, func(job string, _ []route.Subscription) bool { return gone(job) })
+	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool {
 		over := s.Job != "" && gone(s.Job)
 		if over && now.Before(s.Until) {
 			s.Until = now
@@ -64,13 +64,13 @@ func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []Si
 // Amendment is a mark for an incident so old that only the store still has it. Apply it with Incident.AddMark.
 type Amendment struct {
 	Incident string
-	Mark     Mark
+	Mark     incident.Mark
 }
 
 // Mark records an acknowledgement or a false alarm. It returns an amendment if the incident is no longer held.
 func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	c := e.Command
-	mark := Mark{Action: c.Action, By: c.By, Job: e.Job, Operator: c.Operator, At: e.Time.UTC(), Note: plain(c.Note, maxSummaryBytes)}
+	mark := incident.Mark{Action: c.Action, By: c.By, Job: e.Job, Operator: c.Operator, At: e.Time.UTC(), Note: incident.Plain(c.Note, incident.MaxSummaryBytes)}
 	if mark.At.IsZero() {
 		mark.At = now
 	}
@@ -78,7 +78,7 @@ func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	if d == nil {
 		return []Amendment{{c.Incident, mark}}
 	}
-	marked := Incident{Marks: d.Marks}
+	marked := incident.Incident{Marks: d.Marks}
 	marked.AddMark(mark)
 	d.Marks, d.Due, d.Unsaved = marked.Marks, now, true
 	return nil
@@ -94,9 +94,9 @@ func (n *Notifier) Settle(c *event.Command, now time.Time) {
 			}
 			t.Pending, d.Unsaved = slices.Delete(t.Pending, at, at+1), true
 			if c.Action == event.ActionUndeliverable {
-				t.Status, t.Error, d.Due = StatusFailed, plain(c.Note, maxHeadlineBytes), now
+				t.Status, t.Error, d.Due = incident.StatusFailed, incident.Plain(c.Note, incident.MaxHeadlineBytes), now
 			} else if t.Reached = true; len(t.Pending) == 0 {
-				t.Status, t.Error = StatusDelivered, ""
+				t.Status, t.Error = incident.StatusDelivered, ""
 			}
 		}
 	}
