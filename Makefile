@@ -24,7 +24,7 @@ test:
 # The packages that share memory between goroutines.
 race:
 	CGO_ENABLED=1 go test -race ./alerting/courier ./ingest/follow ./ingest/fsprobe ./internal/bus ./sdk \
-		./services/agent ./services/collect ./services/server ./services/wrap
+		./services/agent ./internal/app/collect ./services/server ./services/wrap
 	CGO_ENABLED=1 go test -race -run Shards ./engine
 
 lint:

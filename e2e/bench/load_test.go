@@ -16,12 +16,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 )
 
 // stride is how finely the load is paced. A coarser one would bunch messages, and flatter the server.
@@ -114,9 +114,9 @@ func agents(t *testing.T, nodes int, servers ...*lab.Jobwatch) sink {
 func connectNodes(t *testing.T, nodes int, servers []*lab.Jobwatch) []*bus.Node {
 	secret, err := auth.ReadSecret(servers[0].TokenFile)
 	must(t, err)
-	transport, err := api.NewTransport(servers[0].URL, secret, nil)
+	transport, err := apiclient.NewTransport(servers[0].URL, secret, nil)
 	must(t, err)
-	client, connections := api.NewClient(transport), make([]*bus.Node, nodes)
+	client, connections := apiclient.New(transport), make([]*bus.Node, nodes)
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i := range connections {

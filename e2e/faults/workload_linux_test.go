@@ -17,9 +17,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 // submit adds a running job to what the scheduler lists, in slurmrestd's words, and returns its id.
@@ -99,7 +99,7 @@ type rank struct {
 }
 
 func (s *site) startRank(n *node, job string, number int32) *rank {
-	r, client := &rank{}, api.NewClient(socket.Transport(s.Socket(n.String())))
+	r, client := &rank{}, apiclient.New(socket.Transport(s.Socket(n.String())))
 	report := &v1.ReportRequest{Job: job, Rank: number}
 	at, step, failed := time.Now(), int64(0), false
 	add := func(progress *v1.Progress) {

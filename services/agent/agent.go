@@ -15,12 +15,12 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/collect"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 // Options are what an agent is made of.
@@ -39,7 +39,7 @@ type Options struct {
 type agent struct {
 	credential credential
 	transport  http.RoundTripper
-	client     *api.Client
+	client     *apiclient.Client
 	sender     *sender
 	owners     *owners
 }
@@ -57,10 +57,10 @@ func Run(ctx context.Context, o Options) error {
 	} else if err != nil {
 		return err
 	}
-	if a.transport, err = api.NewTransport(o.Server, a.credential.Token, o.TLS); err != nil {
+	if a.transport, err = apiclient.NewTransport(o.Server, a.credential.Token, o.TLS); err != nil {
 		return err
 	}
-	a.client = api.NewClient(a.transport)
+	a.client = apiclient.New(a.transport)
 	a.owners = &owners{client: a.client, known: map[claim]proof{}}
 	node, err := bus.DialNode(bus.NodeOptions{Server: o.Server, Token: a.credential.Token, TLS: o.TLS, Log: o.Log})
 	if err != nil {

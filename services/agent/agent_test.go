@@ -13,10 +13,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 func TestMain(m *testing.M) {
@@ -37,7 +37,7 @@ func optionsFor(t *testing.T, s *apitest.Server, token string) Options {
 }
 
 // start returns a client of the agent's socket.
-func start(t *testing.T, o Options) (client *api.Client, stop func()) {
+func start(t *testing.T, o Options) (client *apiclient.Client, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -48,10 +48,10 @@ func start(t *testing.T, o Options) (client *api.Client, stop func()) {
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)
 	apitest.Await(t, "the socket", func() bool { _, err := os.Stat(o.Socket); return err == nil || t.Failed() })
-	return api.NewClient(socket.Transport(o.Socket)), stop
+	return apiclient.New(socket.Transport(o.Socket)), stop
 }
 
-func report(t *testing.T, client *api.Client, job string, progress *v1.Progress) error {
+func report(t *testing.T, client *apiclient.Client, job string, progress *v1.Progress) error {
 	_, err := client.Report(t.Context(), connect.NewRequest(&v1.ReportRequest{Job: job, Node: "n99", Progress: []*v1.Progress{progress}}))
 	return err
 }
@@ -75,7 +75,7 @@ func TestOwnerReportsThroughAnOutageAndARestart(t *testing.T) {
 	// The agent joined with an operator's token, which must not rub off on its callers.
 	borrowed := connect.NewRequest(&v1.GetStatusRequest{})
 	borrowed.Header().Set("Authorization", "Bearer "+s.Admin)
-	api.Vouch(borrowed.Header(), "neighbour", 4321)
+	apiclient.Vouch(borrowed.Header(), "neighbour", 4321)
 	if status, err := client.GetStatus(t.Context(), borrowed); err != nil || status.Msg.Caller != "user "+me {
 		t.Errorf("the server took the caller for %v, %v", status, err)
 	}

@@ -15,9 +15,10 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 )
 
 const (
@@ -53,7 +54,7 @@ func join(ctx context.Context, o *Options) (credential, error) {
 	joined, err := backoff.Retry(ctx, func() (credential, error) {
 		joined, err := ask(ctx, o, o.Token)
 		if refused(err) {
-			return joined, backoff.Permanent(fmt.Errorf("the node could not join: %s", api.Reason(err)))
+			return joined, backoff.Permanent(fmt.Errorf("the node could not join: %s", access.Reason(err)))
 		}
 		return joined, err
 	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{
@@ -74,14 +75,14 @@ func join(ctx context.Context, o *Options) (credential, error) {
 }
 
 func ask(ctx context.Context, o *Options, token string) (credential, error) {
-	transport, err := api.NewTransport(o.Server, token, o.TLS)
+	transport, err := apiclient.NewTransport(o.Server, token, o.TLS)
 	if err != nil {
 		return credential{}, connect.NewError(connect.CodeInvalidArgument, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	request := connect.NewRequest(&v1.JoinRequest{Cluster: o.Cluster, Node: o.Host(o.Node).Node})
-	response, err := api.NewClient(transport).Join(ctx, request)
+	response, err := apiclient.New(transport).Join(ctx, request)
 	if err != nil {
 		return credential{}, err
 	}

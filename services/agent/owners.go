@@ -10,10 +10,11 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 
 // owners remembers the server's word on who may report for which job. While the server is away, its last word holds.
 type owners struct {
-	client *api.Client
+	client *apiclient.Client
 
 	mu    sync.Mutex
 	known map[claim]proof
@@ -66,7 +67,7 @@ func (o *owners) check(ctx context.Context, peer socket.Peer, job string, attemp
 	switch {
 	case connect.CodeOf(err) == connect.CodeNotFound:
 		delete(o.known, key)
-		return nil, connect.NewError(connect.CodeNotFound, errors.New(api.Reason(err)))
+		return nil, connect.NewError(connect.CodeNotFound, errors.New(access.Reason(err)))
 	case err != nil && proven:
 		return last.run, nil
 	case err != nil:
@@ -80,7 +81,7 @@ func (o *owners) check(ctx context.Context, peer socket.Peer, job string, attemp
 
 func (o *owners) ask(ctx context.Context, peer socket.Peer, job string) (*jobs.Run, error) {
 	request := connect.NewRequest(&v1.ListJobsRequest{Job: job})
-	api.Vouch(request.Header(), peer.User, peer.UID)
+	apiclient.Vouch(request.Header(), peer.User, peer.UID)
 	runs, err := listRuns(ctx, o.client, request)
 	if err != nil {
 		return nil, err
@@ -91,7 +92,7 @@ func (o *owners) ask(ctx context.Context, peer socket.Peer, job string) (*jobs.R
 	return &runs[0], nil
 }
 
-func listRuns(ctx context.Context, client *api.Client, request *connect.Request[v1.ListJobsRequest]) ([]jobs.Run, error) {
+func listRuns(ctx context.Context, client *apiclient.Client, request *connect.Request[v1.ListJobsRequest]) ([]jobs.Run, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	response, err := client.ListJobs(ctx, request)

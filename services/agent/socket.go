@@ -11,10 +11,11 @@ import (
 	"connectrpc.com/connect"
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 // handler serves the socket. Reports are packed here, and every other call goes to the server, which decides.
@@ -24,16 +25,16 @@ func (a *agent) handler() http.Handler {
 	// A login node holds no jobs, so the bus would take no reports from it.
 	if !a.credential.Login {
 		const procedure = jobwatchv1connect.JobServiceReportProcedure
-		mux.Handle("POST "+procedure, connect.NewUnaryHandler(procedure, a.report, api.HandlerOptions()))
+		mux.Handle("POST "+procedure, connect.NewUnaryHandler(procedure, a.report, access.HandlerOptions()))
 	}
-	return http.MaxBytesHandler(mux, api.MaxRequestBytes)
+	return http.MaxBytesHandler(mux, access.MaxRequestBytes)
 }
 
 // passOn makes a request again at the server, under the node's token and in the name of the caller.
 func (a *agent) passOn(w http.ResponseWriter, r *http.Request) {
 	peer, err := socket.PeerOf(r.Context())
 	if err != nil {
-		api.WriteError(w, r, connect.NewError(connect.CodeUnauthenticated, err))
+		access.WriteError(w, r, connect.NewError(connect.CodeUnauthenticated, err))
 		return
 	}
 	proxy := httputil.ReverseProxy{
@@ -42,9 +43,9 @@ func (a *agent) passOn(w http.ResponseWriter, r *http.Request) {
 		ErrorLog:      zap.NewStdLog(zap.NewNop()),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.Header.Del("Upgrade")
-			api.Vouch(p.Out.Header, peer.User, peer.UID)
+			apiclient.Vouch(p.Out.Header, peer.User, peer.UID)
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { api.WriteError(w, r, serverAway()) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { access.WriteError(w, r, serverAway()) },
 	}
 	proxy.ServeHTTP(w, r)
 }
@@ -59,7 +60,7 @@ func (a *agent) report(ctx context.Context, r *connect.Request[v1.ReportRequest]
 		return nil, connect.NewError(connect.CodeUnauthenticated, err)
 	}
 	now := time.Now()
-	events, err := api.ReportEvents(r.Msg, now)
+	events, err := access.ReportEvents(r.Msg, now)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +71,7 @@ func (a *agent) report(ctx context.Context, r *connect.Request[v1.ReportRequest]
 	for i := range events {
 		// The rank shares this node's clock, which the bus stamps on the message as it leaves.
 		events[i].Node, events[i].Sent = a.credential.Node, time.Time{}
-		api.Confine(&events[i], run)
+		access.Confine(&events[i], run)
 	}
 	if err := a.sender.offer(ctx, events, slices.ContainsFunc(events, isFact)); err != nil {
 		return nil, connect.NewError(connect.CodeUnavailable, err)

@@ -2,12 +2,17 @@ package api
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
 const (
@@ -17,8 +22,7 @@ const (
 
 // accounts remembers the scheduler's answers for a minute, to spare it a query for each request.
 type accounts struct {
-	ask     func(ctx context.Context, user string) ([]string, error)
-	log     *zap.Logger
+	service *server.Service
 	queries singleflight.Group
 
 	mu     sync.Mutex
@@ -30,25 +34,23 @@ type membership struct {
 	asked    time.Time
 }
 
-func newAccounts(ask func(context.Context, string) ([]string, error), log *zap.Logger) *accounts {
-	return &accounts{ask: ask, log: log, byUser: map[string]membership{}}
-}
-
 // of returns no accounts when the scheduler cannot say, which leaves a user their own jobs.
 func (a *accounts) of(user string) []string {
 	a.mu.Lock()
 	known, ok := a.byUser[user]
 	a.mu.Unlock()
-	if a.ask == nil || ok && time.Since(known.asked) < accountsFresh {
+	if ok && time.Since(known.asked) < accountsFresh {
 		return known.accounts
 	}
 	answer, _, _ := a.queries.Do(user, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), accountsTimeout)
 		defer cancel()
-		found, err := a.ask(ctx, user)
+		found, err := sources.AccountsOf(ctx, a.service.Settings().Sources, user)
 		if err != nil {
-			a.log.Warn("the scheduler did not list a user's accounts", zap.String("user", user), zap.Error(err))
 			found = nil
+		}
+		if err != nil && !errors.Is(err, ingest.ErrAbsent) {
+			a.service.Log.Warn("the scheduler did not list a user's accounts", zap.String("user", user), zap.Error(err))
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()

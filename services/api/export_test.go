@@ -5,4 +5,4 @@ import (
 	"slices"
 )
 
-func (a *API) Patterns() []string { return slices.Collect(maps.Keys(a.routes(a.Identify))) }
+func (a *API) Patterns() []string { return slices.Collect(maps.Keys(a.routes())) }

@@ -10,38 +10,29 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 )
-
-// An agent adds these headers to a request that it passes on from its socket.
-const (
-	userHeader = "Jobwatch-User"
-	uidHeader  = "Jobwatch-Uid"
-)
-
-// Vouch marks a node's request as made for a user at its socket.
-func Vouch(header http.Header, user string, uid int) {
-	header.Set(userHeader, url.QueryEscape(user))
-	header.Set(uidHeader, strconv.Itoa(uid))
-}
 
 // Identify returns the holder of a request's bearer token or, when that is a node, the user whom it vouches for.
 func (a *API) Identify(r *http.Request) (auth.Caller, error) {
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return auth.Caller{}, failure(connect.CodeUnauthenticated, "this needs a token: set JOBWATCH_TOKEN, or pass --token-file")
+		return auth.Caller{}, access.Errorf(connect.CodeUnauthenticated, "this needs a token: set JOBWATCH_TOKEN, or pass --token-file")
 	}
 	caller, err := a.authenticate(r.Context(), secret)
-	if err != nil || r.Header.Get(userHeader) == "" {
+	if err != nil || r.Header.Get(apiclient.UserHeader) == "" {
 		return caller, err
 	}
-	user, userErr := url.QueryUnescape(r.Header.Get(userHeader))
-	uid, uidErr := strconv.Atoi(r.Header.Get(uidHeader))
+	user, userErr := url.QueryUnescape(r.Header.Get(apiclient.UserHeader))
+	uid, uidErr := strconv.Atoi(r.Header.Get(apiclient.UIDHeader))
 	switch {
 	case !caller.IsNode():
-		return auth.Caller{}, denied("only a node may vouch for a user")
+		return auth.Caller{}, access.Denied("only a node may vouch for a user")
 	case userErr != nil || uidErr != nil || (auth.Caller{Role: auth.RoleUser, User: user}).Validate() != nil:
-		return auth.Caller{}, invalid("%s and %s must name a user", userHeader, uidHeader)
+		return auth.Caller{}, access.Invalid("%s and %s must name a user", apiclient.UserHeader, apiclient.UIDHeader)
 	case caller.Role == auth.RoleLogin:
 		vouched := a.localUser(user, uid)
 		vouched.Cluster = caller.Cluster
@@ -50,13 +41,23 @@ func (a *API) Identify(r *http.Request) (auth.Caller, error) {
 	return auth.Caller{Role: auth.RoleUser, User: user, UID: &uid, Cluster: caller.Cluster, Node: caller.Node}, nil
 }
 
+// identifyPeer returns the user who made a request at a Unix socket.
+func (a *API) identifyPeer(r *http.Request) (auth.Caller, error) {
+	peer, err := socket.PeerOf(r.Context())
+	if err != nil {
+		return auth.Caller{}, connect.NewError(connect.CodeUnauthenticated, err)
+	}
+	return a.localUser(peer.User, peer.UID), nil
+}
+
+// authenticate returns the holder of a token.
 func (a *API) authenticate(ctx context.Context, secret string) (auth.Caller, error) {
-	caller, err := a.options.Tokens.Check(ctx, strings.TrimSpace(secret))
+	caller, err := a.Tokens.Check(ctx, strings.TrimSpace(secret))
 	if errors.Is(err, auth.ErrRefused) {
-		return auth.Caller{}, failure(connect.CodeUnauthenticated, "%w", err)
+		return auth.Caller{}, access.Errorf(connect.CodeUnauthenticated, "%w", err)
 	}
 	if err != nil {
-		return auth.Caller{}, a.unavailable(err)
+		return auth.Caller{}, a.Unavailable(err)
 	}
 	return caller, nil
 }

@@ -11,20 +11,20 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/remotewrite"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 )
 
 // remoteWritePath is where Prometheus writes. Its query may name a cluster.
 const remoteWritePath = "/api/v1/write"
 
 func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
-	caller := callerOf(r.Context())
+	caller := access.CallerOf(r.Context())
 	if !caller.Operator() && caller.Role != auth.RolePrometheus {
 		http.Error(w, "this needs a token from 'jobwatch token create --prometheus'", http.StatusForbidden)
 		return
 	}
-	cluster, ok := a.options.Cluster(cmp.Or(r.URL.Query().Get("cluster"), caller.Cluster))
+	cluster, ok := a.cluster(cmp.Or(r.URL.Query().Get("cluster"), caller.Cluster))
 	if !ok || cmp.Or(caller.Cluster, cluster.Name()) != cluster.Name() {
 		http.Error(w, "no cluster has that name", http.StatusNotFound)
 		return
@@ -43,12 +43,12 @@ func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
 // remoteWriter passes one cluster's scrapes on as they become whole.
 type remoteWriter struct {
 	receiver *remotewrite.Receiver
-	cluster  Cluster
+	cluster  access.Cluster
 	log      *zap.Logger
 	complain rate.Sometimes
 }
 
-func newRemoteWriter(cluster Cluster, log *zap.Logger) *remoteWriter {
+func newRemoteWriter(cluster access.Cluster, log *zap.Logger) *remoteWriter {
 	return &remoteWriter{receiver: remotewrite.NewReceiver(), cluster: cluster, log: log, complain: rate.Sometimes{Interval: time.Minute}}
 }
 
@@ -69,20 +69,13 @@ func (w *remoteWriter) run(ctx context.Context) {
 
 func (w *remoteWriter) relay(ctx context.Context, found *ingest.Collected) {
 	if len(found.Events) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		ctx, cancel := context.WithTimeout(ctx, access.StoreTimeout)
 		defer cancel()
-		if err := w.cluster.Relay(ctx, inCluster(found.Events, w.cluster)); err != nil {
+		if err := w.cluster.Relay(ctx, access.InCluster(found.Events, w.cluster)); err != nil {
 			found.Problem(err)
 		}
 	}
 	if len(found.Problems) > 0 {
 		w.complain.Do(func() { w.log.Warn("some of a remote write was left out", zap.Error(found.Problems[0])) })
 	}
-}
-
-func inCluster(events []event.Event, cluster Cluster) []event.Event {
-	for i := range events {
-		events[i].Cluster = cluster.Name()
-	}
-	return events
 }

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
@@ -195,11 +195,11 @@ func procedures() (paths []string) {
 
 func TestLimitsOfSizeAndRate(t *testing.T) {
 	s := newSite(t, "api: {requests_per_second: 1}")
-	tooMany := `{"lines":[""` + strings.Repeat(`,""`, api.MaxLines) + `]}`
+	tooMany := `{"lines":[""` + strings.Repeat(`,""`, access.MaxLines) + `]}`
 	if code, answer := s.post(t, sites+"Send", s.Admin, tooMany); code != "invalid_argument" {
 		t.Errorf("too many lines gave %s", answer)
 	}
-	if code, answer := s.post(t, sites+"Send", s.Admin, strings.Repeat(" ", api.MaxRequestBytes+1), "Expect", "100-continue"); !strings.Contains(answer, "8 MiB") {
+	if code, answer := s.post(t, sites+"Send", s.Admin, strings.Repeat(" ", access.MaxRequestBytes+1), "Expect", "100-continue"); !strings.Contains(answer, "8 MiB") {
 		t.Errorf("too large a request gave %s: %s", code, answer)
 	}
 	apitest.Await(t, "the rate limit", func() bool {

@@ -7,15 +7,13 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 )
 
 // ticketLifetime is how long a sign-in link waits to be used.
 const ticketLifetime = time.Hour
-
-// Tokens are the installation's. Only a server has them.
-func (a *API) Tokens() *auth.Tokens { return a.options.Tokens }
 
 // User is somebody whom a trusted proxy has named, with the accounts that the scheduler gives them.
 func (a *API) User(name string) auth.Caller {
@@ -25,11 +23,11 @@ func (a *API) User(name string) auth.Caller {
 // Ticket returns a secret that signs one browser in as the caller, who showed the token, if any.
 func (a *API) Ticket(ctx context.Context, caller auth.Caller, token string) (string, error) {
 	if !caller.IsPerson() || caller.Node != "" {
-		return "", denied("the pages open with a person's token, or from a login node")
+		return "", access.Denied("the pages open with a person's token, or from a login node")
 	}
-	ticket, err := a.options.Tokens.Ticket(ctx, caller, strings.TrimSpace(token), ticketLifetime)
+	ticket, err := a.Tokens.Ticket(ctx, caller, strings.TrimSpace(token), ticketLifetime)
 	if err != nil {
-		return "", a.unavailable(err)
+		return "", a.Unavailable(err)
 	}
 	return ticket, nil
 }
@@ -41,9 +39,9 @@ func SignInLink(publicURL, ticket string) string {
 
 func (t tokenService) CreateSignInLink(ctx context.Context, r *connect.Request[v1.CreateSignInLinkRequest]) (*connect.Response[v1.CreateSignInLinkResponse], error) {
 	_, token, _ := strings.Cut(r.Header().Get("Authorization"), " ")
-	ticket, err := t.api.Ticket(ctx, callerOf(ctx), token)
+	ticket, err := t.api.Ticket(ctx, access.CallerOf(ctx), token)
 	if err != nil {
 		return nil, err
 	}
-	return connect.NewResponse(&v1.CreateSignInLinkResponse{Url: SignInLink(t.api.options.Routing().Site.PublicURL, ticket)}), nil
+	return connect.NewResponse(&v1.CreateSignInLinkResponse{Url: SignInLink(t.api.service.Settings().Routing().Site.PublicURL, ticket)}), nil
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/store"
 )
 
-// stored is a Cluster whose engine may run in any process. It keeps copies of what is listed, so that lists cost no I/O.
+// stored is an access.Cluster whose engine may run in any process. It keeps copies of what is listed, so that lists cost no I/O.
 type stored struct {
 	streams   *bus.Cluster
 	store     *store.Store
@@ -25,10 +26,10 @@ type stored struct {
 	silences  mirror[route.Silence]
 }
 
-// openCluster returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
-func openCluster(ctx context.Context, streams *bus.Cluster, s *store.Store, start func(func(context.Context))) (Cluster, error) {
+// openStored returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
+func openStored(ctx context.Context, streams *bus.Cluster, s *store.Store, start func(func(context.Context))) (access.Cluster, error) {
 	c := &stored{streams: streams, store: s}
-	c.incidents.order = ByOpening
+	c.incidents.order = access.ByOpening
 	c.jobs.order = func(a, b engine.Job) int {
 		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
 	}
@@ -43,11 +44,6 @@ func openCluster(ctx context.Context, streams *bus.Cluster, s *store.Store, star
 		}
 	}
 	return c, nil
-}
-
-// ByOpening orders incidents as they were opened.
-func ByOpening(a, b incident.Incident) int {
-	return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
 }
 
 func (c *stored) Name() string { return c.streams.Name() }
@@ -110,7 +106,8 @@ func (m *mirror[T]) follow(ctx context.Context, kv *bus.KV[T], caughtUp func()) 
 	_ = kv.Watch(ctx, func(entry bus.Entry[T]) { // The bus logs what broke a watch, and the caller starts another.
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if values[entry.Key], m.sorted = entry.Value, nil; entry.Deleted {
+		values[entry.Key], m.sorted = entry.Value, nil
+		if entry.Deleted {
 			delete(values, entry.Key)
 		}
 	}, func() {

@@ -10,10 +10,10 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	runs "github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
@@ -139,7 +139,7 @@ func TestRankBlamesOnlyWhatItsJobHolds(t *testing.T) {
 	for claimed, want := range map[string]string{"n01/1": "n01/1", "n01.example.org/1": "n01/1", "n01/2": "n01/", "n02/3": "n02/3", "n03/0": "/"} {
 		var e event.Event
 		e.Node, e.Device, _ = strings.Cut(claimed, "/")
-		if api.Confine(&e, &run); e.Node+"/"+e.Device != want {
+		if access.Confine(&e, &run); e.Node+"/"+e.Device != want {
 			t.Errorf("%s became %s/%s, want %s", claimed, e.Node, e.Device, want)
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	"connectrpc.com/connect"
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 type tokenService struct{ api *API }
 
 func (t tokenService) CreateToken(ctx context.Context, r *connect.Request[v1.CreateTokenRequest]) (*connect.Response[v1.CreateTokenResponse], error) {
-	caller := callerOf(ctx)
+	caller := access.CallerOf(ctx)
 	holder := auth.Caller{
 		Role: cmp.Or(auth.Role(r.Msg.Role), auth.RoleUser), User: r.Msg.User, Accounts: r.Msg.Accounts,
 		Cluster: r.Msg.Cluster, Node: r.Msg.Node,
@@ -36,7 +37,7 @@ func (t tokenService) CreateToken(ctx context.Context, r *connect.Request[v1.Cre
 	}
 	switch {
 	case lifetime < 0:
-		return nil, invalid("a token's lifetime cannot be negative")
+		return nil, access.Invalid("a token's lifetime cannot be negative")
 	case holder.IsPerson():
 		lifetime = cmp.Or(lifetime, personLifetime)
 	case holder.Role == auth.RoleJoin:
@@ -54,18 +55,18 @@ func (t tokenService) narrowToSelf(ctx context.Context, caller auth.Caller, hold
 	foreign := func(account string) bool { return !slices.Contains(caller.Accounts, account) }
 	switch {
 	case caller.Role != auth.RoleUser || caller.UID == nil || caller.Node != "":
-		return denied("only an operator may issue tokens, or a user on a login node their own")
+		return access.Denied("only an operator may issue tokens, or a user on a login node their own")
 	case holder.Role != auth.RoleUser || cmp.Or(holder.User, caller.User) != caller.User || slices.ContainsFunc(holder.Accounts, foreign):
-		return denied("a user may issue a token only for themselves and their own accounts")
+		return access.Denied("a user may issue a token only for themselves and their own accounts")
 	case lifetime > personLifetime:
-		return invalid("a user's own token lasts at most 90 days")
+		return access.Invalid("a user's own token lasts at most 90 days")
 	}
 	own, err := t.visible(ctx, caller)
 	if err != nil {
 		return err
 	}
 	if own = slices.DeleteFunc(own, func(token auth.Token) bool { return token.Refusal(time.Now()) != nil }); len(own) >= maxOwnTokens {
-		return invalid("you have %d tokens already: revoke one", len(own))
+		return access.Invalid("you have %d tokens already: revoke one", len(own))
 	}
 	holder.User, holder.Cluster = caller.User, cmp.Or(caller.Cluster, holder.Cluster)
 	if len(holder.Accounts) == 0 {
@@ -76,30 +77,30 @@ func (t tokenService) narrowToSelf(ctx context.Context, caller auth.Caller, hold
 
 func (t tokenService) issue(ctx context.Context, grant auth.Grant) (string, auth.Token, error) {
 	if err := grant.Holder.Validate(); err != nil {
-		return "", auth.Token{}, invalid("%w", err)
+		return "", auth.Token{}, access.Invalid("%w", err)
 	}
 	if !grant.Holder.IsPerson() || grant.Holder.Cluster != "" {
-		cluster, ok := t.api.options.Cluster(grant.Holder.Cluster)
+		cluster, ok := t.api.cluster(grant.Holder.Cluster)
 		if !ok {
-			return "", auth.Token{}, invalid("no cluster is named %q", grant.Holder.Cluster)
+			return "", auth.Token{}, access.Invalid("no cluster is named %q", grant.Holder.Cluster)
 		}
 		grant.Holder.Cluster = cluster.Name()
 	}
-	secret, token, err := t.api.options.Tokens.Issue(ctx, grant)
+	secret, token, err := t.api.Tokens.Issue(ctx, grant)
 	if err != nil {
-		return "", auth.Token{}, t.api.unavailable(err)
+		return "", auth.Token{}, t.api.Unavailable(err)
 	}
-	t.api.options.Log.Info("token issued", zap.String("id", token.ID), zap.Stringer("to", grant.Holder), zap.String("by", grant.By))
+	t.api.service.Log.Info("token issued", zap.String("id", token.ID), zap.Stringer("to", grant.Holder), zap.String("by", grant.By))
 	return secret, token, nil
 }
 
 func (t tokenService) visible(ctx context.Context, caller auth.Caller) ([]auth.Token, error) {
 	if !caller.IsPerson() || caller.Node != "" {
-		return nil, denied("tokens are managed with a person's token, or on a login node")
+		return nil, access.Denied("tokens are managed with a person's token, or on a login node")
 	}
-	tokens, err := t.api.options.Tokens.List(ctx)
+	tokens, err := t.api.Tokens.List(ctx)
 	if err != nil {
-		return nil, t.api.unavailable(err)
+		return nil, t.api.Unavailable(err)
 	}
 	return slices.DeleteFunc(tokens, func(token auth.Token) bool {
 		return !caller.Operator() && (token.Role != auth.RoleUser || token.User != caller.User)
@@ -107,37 +108,41 @@ func (t tokenService) visible(ctx context.Context, caller auth.Caller) ([]auth.T
 }
 
 func (t tokenService) ListTokens(ctx context.Context, _ *connect.Request[v1.ListTokensRequest]) (*connect.Response[v1.ListTokensResponse], error) {
-	tokens, err := t.visible(ctx, callerOf(ctx))
+	tokens, err := t.visible(ctx, access.CallerOf(ctx))
 	if err != nil {
 		return nil, err
 	}
-	return connect.NewResponse(&v1.ListTokensResponse{Tokens: each(tokens, tokenMessage)}), nil
+	response := &v1.ListTokensResponse{}
+	for _, token := range tokens {
+		response.Tokens = append(response.Tokens, tokenMessage(token))
+	}
+	return connect.NewResponse(response), nil
 }
 
 func (t tokenService) RevokeToken(ctx context.Context, r *connect.Request[v1.RevokeTokenRequest]) (*connect.Response[v1.RevokeTokenResponse], error) {
-	caller := callerOf(ctx)
+	caller := access.CallerOf(ctx)
 	tokens, err := t.visible(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
 	i := slices.IndexFunc(tokens, func(token auth.Token) bool { return token.ID == r.Msg.Id })
 	if i < 0 {
-		return nil, failure(connect.CodeNotFound, "none of the tokens that you may see has that id")
+		return nil, access.Errorf(connect.CodeNotFound, "none of the tokens that you may see has that id")
 	}
-	if err := t.api.options.Tokens.Revoke(ctx, tokens[i]); err != nil {
-		return nil, t.api.unavailable(err)
+	if err := t.api.Tokens.Revoke(ctx, tokens[i]); err != nil {
+		return nil, t.api.Unavailable(err)
 	}
-	t.api.options.Log.Info("token revoked", zap.String("id", r.Msg.Id), zap.String("by", caller.User))
+	t.api.service.Log.Info("token revoked", zap.String("id", r.Msg.Id), zap.String("by", caller.User))
 	return connect.NewResponse(&v1.RevokeTokenResponse{}), nil
 }
 
 func (t tokenService) Join(ctx context.Context, r *connect.Request[v1.JoinRequest]) (*connect.Response[v1.JoinResponse], error) {
-	caller := callerOf(ctx)
+	caller := access.CallerOf(ctx)
 	if caller.IsNode() {
 		return connect.NewResponse(&v1.JoinResponse{Cluster: caller.Cluster, Node: caller.Node, Login: caller.Role == auth.RoleLogin}), nil
 	}
 	if !caller.Operator() && caller.Role != auth.RoleJoin {
-		return nil, denied("a node joins with its own token, a join token or an operator's")
+		return nil, access.Denied("a node joins with its own token, a join token or an operator's")
 	}
 	node := auth.Caller{Role: auth.RoleNode, Cluster: cmp.Or(caller.Cluster, r.Msg.Cluster), Node: r.Msg.Node}
 	secret, token, err := t.issue(ctx, auth.Grant{Holder: node, By: cmp.Or(caller.User, "a join token"), Sole: true})
@@ -145,4 +150,11 @@ func (t tokenService) Join(ctx context.Context, r *connect.Request[v1.JoinReques
 		return nil, err
 	}
 	return connect.NewResponse(&v1.JoinResponse{Secret: secret, Cluster: token.Cluster, Node: token.Node}), nil
+}
+
+func tokenMessage(t auth.Token) *v1.Token {
+	return &v1.Token{
+		Id: t.ID, Role: string(t.Role), User: t.User, Accounts: t.Accounts, Cluster: t.Cluster, Node: t.Node, By: t.By,
+		Created: access.Timestamp(t.Created), Expires: access.Timestamp(t.Expires), Revoked: access.Timestamp(t.Revoked),
+	}
 }

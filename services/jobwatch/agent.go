@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/services/agent"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 const agentDataDir = "/var/lib/jobwatch-agent"
@@ -38,7 +38,7 @@ The first start trades a join token, or an operator's, for the node's own, which
 				return err
 			}
 			if o.TLS, err = r.trust().Config(); err == nil {
-				_, err = api.NewTransport(o.Server, o.Token, o.TLS)
+				_, err = apiclient.NewTransport(o.Server, o.Token, o.TLS)
 			}
 			if err != nil {
 				return usagef("%w", err)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
@@ -70,7 +70,7 @@ func TestCommandsAgainstAServer(t *testing.T) {
 	asLead := " --token-file " + saved(t, "token", "\ufeff"+strings.TrimSpace(token)+"\r\n")
 
 	var file strings.Builder
-	for n := range 2 * api.MaxLines {
+	for n := range 2 * access.MaxLines {
 		fmt.Fprintf(&file, `{"type":"step","job":"4242","step":%d,"values":{"loss":2}}`+"\r\n", n)
 	}
 	expect(t, "send -"+asLead, file.String()+"\n{oops", exitFailed, "", "stdin:20002: not valid JSON")

@@ -17,10 +17,10 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/collect"
 )
 
 const checkTimeout = 20 * time.Second

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/survey"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/survey"
 )
 
 func (a *app) initialise() *cobra.Command {

@@ -15,11 +15,11 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 const (
@@ -60,7 +60,7 @@ func (r *remote) token() (string, error) {
 
 // connection is a client, with what its command needs to know.
 type connection struct {
-	*api.Client
+	*apiclient.Client
 	// to is the server's address, or the socket's path.
 	to, cluster string
 }
@@ -73,7 +73,7 @@ func (r *remote) connect() (*connection, error) {
 	}
 	if token == "" && r.server == "" {
 		if path := cmp.Or(os.Getenv(socket.PathVar), socket.DefaultPath); exists(path) {
-			return &connection{api.NewClient(socket.Transport(path)), path, r.cluster}, nil
+			return &connection{apiclient.New(socket.Transport(path)), path, r.cluster}, nil
 		}
 	}
 	if token == "" && r.address() == "" {
@@ -84,11 +84,11 @@ func (r *remote) connect() (*connection, error) {
 		return nil, usagef("%w", err)
 	}
 	server := cmp.Or(r.address(), "http://"+defaultListen)
-	transport, err := api.NewTransport(server, token, config)
+	transport, err := apiclient.NewTransport(server, token, config)
 	if err != nil {
 		return nil, usagef("%w", err)
 	}
-	return &connection{api.NewClient(transport), server, r.cluster}, nil
+	return &connection{apiclient.New(transport), server, r.cluster}, nil
 }
 
 func exists(path string) bool {

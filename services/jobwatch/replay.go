@@ -11,9 +11,9 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
 )
 
 func (a *app) replay() *cobra.Command {

@@ -17,12 +17,12 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
 )
 
 // replayFlags say where a replay's events come from, besides files.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
 
 // siteConfig is read when it exists and no other file is named.

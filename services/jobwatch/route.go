@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 )
 
 func (a *app) route() *cobra.Command {
@@ -29,7 +29,7 @@ With --user or --account in place of a job, it reads only the settings and needs
 		}
 		if len(ids) == 0 {
 			routing := a.settings.Routing()
-			return a.listRoutes(&v1.RouteResponse{Routes: api.RouteMessages(routing.Routes(&imagined, nil)), Shadow: routing.Shadow})
+			return a.listRoutes(&v1.RouteResponse{Routes: access.RouteMessages(routing.Routes(&imagined, nil)), Shadow: routing.Shadow})
 		}
 		response, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: ids[0]})
 		if err != nil {

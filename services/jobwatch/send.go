@@ -14,9 +14,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 )
 
 const (
@@ -172,7 +172,7 @@ func (u *upload) flush(ctx context.Context) error {
 	lines, size, from := u.order.Take(), 0, 0
 	u.held = 0
 	for i, line := range lines {
-		if size >= chunkBytes || i-from == api.MaxLines {
+		if size >= chunkBytes || i-from == access.MaxLines {
 			if err := u.send(ctx, lines[from:i]); err != nil {
 				return err
 			}

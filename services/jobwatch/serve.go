@@ -13,12 +13,12 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/demo"
-	"github.com/jobwatch-hpc/jobwatch/services/historian"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
+	"github.com/jobwatch-hpc/jobwatch/services/server/demo"
+	"github.com/jobwatch-hpc/jobwatch/services/server/historian"
 	"github.com/jobwatch-hpc/jobwatch/services/web"
 )
 

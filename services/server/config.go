@@ -16,7 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
 
 // config is one version of the settings, with the files that they name already read.

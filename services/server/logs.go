@@ -17,9 +17,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/collect"
 )
 
 const (

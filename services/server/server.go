@@ -21,9 +21,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
-	"github.com/jobwatch-hpc/jobwatch/services/store"
 )
 
 // Options say how to run the service.

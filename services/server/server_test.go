@@ -17,10 +17,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
 )
 
 func TestANodeOverTLSReportsItsOwnJobsOnly(t *testing.T) {

@@ -18,11 +18,11 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
 )
 
 func TestMain(m *testing.M) {

@@ -11,8 +11,8 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 )
 
 const pageLength = 50
@@ -60,7 +60,7 @@ func (*site) history(v *visit) error {
 		return err
 	}
 	// Views are filtered, never whole incidents, so that a filter tells nothing of another account.
-	views, err := v.session.Incidents(v.ctx, api.Filter{Job: page.Filters.Get("job")})
+	views, err := v.session.Incidents(v.ctx, access.Filter{Job: page.Filters.Get("job")})
 	if err != nil {
 		return err
 	}
@@ -96,13 +96,13 @@ func (*site) history(v *visit) error {
 func matcher(filters url.Values, choices []choice) (func(*incident.Incident) bool, error) {
 	for _, c := range choices {
 		if filters.Has(c.Key) && !slices.Contains(c.Values, filters.Get(c.Key)) {
-			return nil, refusal(connect.CodeInvalidArgument, "%s must be one of %s", c.Key, strings.Join(c.Values, ", "))
+			return nil, access.Errorf(connect.CodeInvalidArgument, "%s must be one of %s", c.Key, strings.Join(c.Values, ", "))
 		}
 	}
 	from, badFrom := time.ParseInLocation(time.DateOnly, cmp.Or(filters.Get("from"), "0000-01-01"), time.Local)
 	to, badTo := time.ParseInLocation(time.DateOnly, cmp.Or(filters.Get("to"), "9999-01-01"), time.Local)
 	if badFrom != nil || badTo != nil {
-		return nil, refusal(connect.CodeInvalidArgument, "from and to must be dates such as 2026-03-02")
+		return nil, access.Errorf(connect.CodeInvalidArgument, "from and to must be dates such as 2026-03-02")
 	}
 	to = to.AddDate(0, 0, 1)
 	text, state, severity, kind := filters.Get("q"), filters.Get("state"), filters.Get("severity"), filters.Get("kind")

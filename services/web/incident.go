@@ -12,8 +12,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
@@ -89,7 +89,7 @@ func (v *visit) backToIncident(err error) error {
 	return v.redirect(v.frame("", "").Within(v.r.PathValue("id")))
 }
 
-func (*site) mark(action func(s *api.Session, ctx context.Context, id, note string) error) func(*visit) error {
+func (*site) mark(action func(s *access.Session, ctx context.Context, id, note string) error) func(*visit) error {
 	return func(v *visit) error {
 		return v.backToIncident(action(v.session, v.ctx, v.r.PathValue("id"), v.r.PostFormValue("note")))
 	}
@@ -99,7 +99,7 @@ func (*site) mark(action func(s *api.Session, ctx context.Context, id, note stri
 func (*site) mute(v *visit) error {
 	length, err := time.ParseDuration(v.r.PostFormValue("for"))
 	if err != nil {
-		return refusal(connect.CodeInvalidArgument, "choose for how long to mute it")
+		return access.Errorf(connect.CodeInvalidArgument, "choose for how long to mute it")
 	}
 	_, err = v.session.Silence(v.ctx, route.Silence{Incident: v.r.PathValue("id"), Recipient: v.recipient, Note: v.r.PostFormValue("note")}, length)
 	return v.backToIncident(err)

@@ -12,9 +12,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
@@ -45,7 +45,7 @@ func (s *site) job(v *visit) error {
 	if err != nil {
 		return err
 	}
-	views, err := v.session.Incidents(v.ctx, api.Filter{Job: job.Job})
+	views, err := v.session.Incidents(v.ctx, access.Filter{Job: job.Job})
 	if err != nil {
 		return err
 	}

@@ -18,8 +18,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
@@ -129,7 +130,7 @@ func (v *visit) toldOf(cluster *server.Cluster, id string, tag []byte) (incident
 		select {
 		case <-time.After(linkPatience / 7):
 		case <-ctx.Done():
-			return incident.Told{}, refusal(connect.CodeNotFound, "this incident is no longer kept, or no longer lists the link's recipient")
+			return incident.Told{}, access.Errorf(connect.CodeNotFound, "this incident is no longer kept, or no longer lists the link's recipient")
 		}
 	}
 }

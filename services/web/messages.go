@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 )
 
 const maxMessages = 100
@@ -36,10 +37,10 @@ func (o *outbox) list() []notify.Delivery {
 // messages is for operators, because each message holds its recipient's links.
 func (s *site) messages(v *visit) error {
 	if s.outbox == nil {
-		return refusal(connect.CodeNotFound, "messages are kept only by jobwatch serve --demo")
+		return access.Errorf(connect.CodeNotFound, "messages are kept only by jobwatch serve --demo")
 	}
 	if !v.caller.Operator() {
-		return refusal(connect.CodePermissionDenied, "only an operator may read everybody's messages")
+		return access.Errorf(connect.CodePermissionDenied, "only an operator may read everybody's messages")
 	}
 	page := struct {
 		frame

@@ -10,8 +10,8 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 )
 
 const (
@@ -50,7 +50,7 @@ type jobRow struct {
 func (s *site) overview(v *visit) error {
 	page := overviewPage{frame: v.frame("Overview", "overview"), Search: strings.TrimSpace(v.r.FormValue("job"))}
 	page.Live = true
-	views, err := v.session.Incidents(v.ctx, api.Filter{OnlyOpen: !v.caller.Operator()})
+	views, err := v.session.Incidents(v.ctx, access.Filter{OnlyOpen: !v.caller.Operator()})
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 				}
 			})
 		}
-		if route.access != anyone {
+		if route.audience != anyone {
 			r.expect(t, http.StatusForbidden, request, c.form, node)
 		}
 		if strings.HasPrefix(request, "POST") {

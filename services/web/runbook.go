@@ -4,6 +4,8 @@ import (
 	"html/template"
 
 	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 )
 
 type runbookPage struct {
@@ -26,7 +28,7 @@ func (s *site) runbook(v *visit) error {
 	library, name := s.service.Runbooks(), v.r.PathValue("name")
 	body, found := library.HTML(name)
 	if !found {
-		return refusal(connect.CodeNotFound, "there is no runbook %.80q: Runbooks, in the menu, lists them all", name)
+		return access.Errorf(connect.CodeNotFound, "there is no runbook %.80q: Runbooks, in the menu, lists them all", name)
 	}
 	return v.show("runbook", runbookPage{frame: v.frame(library.Title(name), "runbooks"), Body: body, Wiki: library.Link(name)})
 }

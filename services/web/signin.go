@@ -8,7 +8,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 )
 
 const cookieName = "jobwatch_session"
@@ -30,8 +31,8 @@ func (s *site) signIn(v *visit) (err error) {
 		ticket, err = s.ticketFor(v.ctx, v.r.PostFormValue("token"))
 	}
 	if err == nil {
-		if session, err = s.api.Tokens().Redeem(v.ctx, ticket); errors.Is(err, auth.ErrRefused) {
-			return refusal(connect.CodeUnauthenticated, "this sign-in link has been used, or has expired")
+		if session, err = s.api.Tokens.Redeem(v.ctx, ticket); errors.Is(err, auth.ErrRefused) {
+			return access.Errorf(connect.CodeUnauthenticated, "this sign-in link has been used, or has expired")
 		}
 	}
 	if err != nil {
@@ -42,7 +43,7 @@ func (s *site) signIn(v *visit) (err error) {
 }
 
 func (s *site) ticketFor(ctx context.Context, token string) (string, error) {
-	caller, err := s.api.Tokens().Check(ctx, strings.TrimSpace(token))
+	caller, err := s.api.Tokens.Check(ctx, strings.TrimSpace(token))
 	if errors.Is(err, auth.ErrRefused) {
 		return "", connect.NewError(connect.CodeUnauthenticated, err)
 	} else if err != nil {
@@ -53,7 +54,7 @@ func (s *site) ticketFor(ctx context.Context, token string) (string, error) {
 
 func (s *site) signOut(v *visit) error {
 	if cookie, err := v.r.Cookie(cookieName); err == nil {
-		if err := s.api.Tokens().SignOut(v.ctx, cookie.Value); err != nil {
+		if err := s.api.Tokens.SignOut(v.ctx, cookie.Value); err != nil {
 			return err
 		}
 	}

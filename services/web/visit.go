@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
@@ -29,13 +29,13 @@ type visit struct {
 	// recipient is set when a link decides.
 	recipient recipient.Recipient
 	cluster   *server.Cluster
-	session   *api.Session
+	session   *access.Session
 }
 
 var errSignIn = errors.New("sign in to see this page")
 
 // admit identifies the visitor, and opens their session unless the route needs none.
-func (v *visit) admit(need access) error {
+func (v *visit) admit(need audience) error {
 	var err error
 	if v.person, err = v.identify(); need == anyone {
 		return nil
@@ -69,21 +69,21 @@ func (v *visit) identify() (caller auth.Caller, err error) {
 	switch {
 	case len(names) == 1 && names[0] != "" && proxy.Trusts(v.r.RemoteAddr):
 		if caller = (auth.Caller{Role: auth.RoleOperator, User: names[0]}); caller.Validate() != nil {
-			err = refusal(connect.CodeUnauthenticated, "the sign-in proxy gave no usable name")
+			err = access.Errorf(connect.CodeUnauthenticated, "the sign-in proxy gave no usable name")
 		} else if !slices.Contains(proxy.Operators, caller.User) {
 			caller = v.api.User(caller.User)
 		}
 	case strings.HasPrefix(strings.ToLower(v.r.Header.Get("Authorization")), "bearer "):
 		caller, err = v.api.Identify(v.r)
 	case noCookie == nil:
-		if caller, err = v.api.Tokens().Session(v.ctx, cookie.Value); errors.Is(err, auth.ErrRefused) {
+		if caller, err = v.api.Tokens.Session(v.ctx, cookie.Value); errors.Is(err, auth.ErrRefused) {
 			err = connect.NewError(connect.CodeUnauthenticated, errSignIn)
 		}
 	default:
 		err = connect.NewError(connect.CodeUnauthenticated, errSignIn)
 	}
 	if err == nil && (!caller.IsPerson() || caller.Node != "") {
-		err = refusal(connect.CodePermissionDenied, "the pages open with a person's token, not a machine's")
+		err = access.Errorf(connect.CodePermissionDenied, "the pages open with a person's token, not a machine's")
 	}
 	if err != nil {
 		return auth.Caller{}, err
@@ -135,7 +135,7 @@ func (v *visit) answer(status int, name string, page any) error {
 
 // fail shows what went wrong, and what to do about it.
 func (v *visit) fail(err error) {
-	status, title, reason := http.StatusServiceUnavailable, "Try again in a moment", api.Reason(err)
+	status, title, reason := http.StatusServiceUnavailable, "Try again in a moment", access.Reason(err)
 	switch connect.CodeOf(err) {
 	case connect.CodeUnauthenticated:
 		v.w.Header().Set("WWW-Authenticate", "Bearer")

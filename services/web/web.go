@@ -1,7 +1,7 @@
 // Package web serves the pages: incidents, jobs, the overview, history and the runbooks.
 //
 // Pages are rendered on the server, and load nothing else. What a visitor may see and do is decided by
-// an api.Session. This package only works out who the visitor is.
+// an access.Session. This package only works out who the visitor is.
 package web
 
 import (
@@ -14,9 +14,10 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
@@ -85,20 +86,20 @@ func (s *site) welcome(ctx context.Context, terminal io.Writer) error {
 	return err
 }
 
-// access says who may use a endpoint.
-type access int
+// audience says who may use an endpoint.
+type audience int
 
 const (
-	anyone access = iota
+	anyone audience = iota
 	signedIn
 	// linked also lets in the holder of a link to the incident in the path.
 	linked
 )
 
 type endpoint struct {
-	pattern string
-	access  access
-	serve   func(*visit) error
+	pattern  string
+	audience audience
+	serve    func(*visit) error
 }
 
 func (s *site) routes() []endpoint {
@@ -110,8 +111,8 @@ func (s *site) routes() []endpoint {
 		{"GET /incidents/{id}/acknowledge", linked, s.confirm("acknowledge")},
 		{"GET /incidents/{id}/mute", linked, s.confirm("mute")},
 		{"GET /incidents/{id}/false-alarm", linked, s.confirm("false-alarm")},
-		{"POST /incidents/{id}/acknowledge", linked, s.mark((*api.Session).Acknowledge)},
-		{"POST /incidents/{id}/false-alarm", linked, s.mark((*api.Session).MarkFalseAlarm)},
+		{"POST /incidents/{id}/acknowledge", linked, s.mark((*access.Session).Acknowledge)},
+		{"POST /incidents/{id}/false-alarm", linked, s.mark((*access.Session).MarkFalseAlarm)},
 		{"POST /incidents/{id}/mute", linked, s.mute},
 		{"POST /incidents/{id}/unmute", linked, s.unmute},
 		{"GET /jobs/{id}", signedIn, s.job},
@@ -141,11 +142,11 @@ func (s *site) handler(endpoint endpoint) http.Handler {
 		var err error
 		switch {
 		case origins.Check(r) != nil:
-			err = refusal(connect.CodePermissionDenied, "this form was sent from another site, so nothing was changed")
+			err = access.Errorf(connect.CodePermissionDenied, "this form was sent from another site, so nothing was changed")
 		case r.ParseForm() != nil:
-			err = refusal(connect.CodeInvalidArgument, "the address or the form is not well formed, or is over %d KiB", maxFormBytes>>10)
+			err = access.Errorf(connect.CodeInvalidArgument, "the address or the form is not well formed, or is over %d KiB", maxFormBytes>>10)
 		default:
-			if err = v.admit(endpoint.access); err == nil {
+			if err = v.admit(endpoint.audience); err == nil {
 				err = endpoint.serve(v)
 			}
 		}
@@ -153,8 +154,4 @@ func (s *site) handler(endpoint endpoint) http.Handler {
 			v.fail(err)
 		}
 	})
-}
-
-func refusal(code connect.Code, format string, args ...any) error {
-	return connect.NewError(code, fmt.Errorf(format, args...))
 }

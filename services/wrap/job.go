@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
 
 // job is what the environment says of the command.

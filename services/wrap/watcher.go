@@ -24,11 +24,11 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
-	"github.com/jobwatch-hpc/jobwatch/services/collect"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 // watcher feeds one job's output, devices and reports to an engine, and sends what comes of them.
@@ -120,11 +120,12 @@ func (w *watcher) start(ctx context.Context) {
 	if w.listener == nil {
 		return
 	}
-	handler := api.New(api.Options{
-		Cluster:  func(string) (api.Cluster, bool) { return w.engine, true },
+	gate := access.New(access.Options{
+		Cluster:  func(string) (access.Cluster, bool) { return w.engine, true },
 		Routing:  func() route.Settings { return w.routing },
 		Settings: s.API, Log: w.options.Log,
-	}).Handler(func(*http.Request) (auth.Caller, error) {
+	})
+	handler := gate.Register(http.NewServeMux(), gate.Routes(), func(*http.Request) (auth.Caller, error) {
 		return auth.Caller{Role: auth.RoleUser, User: w.job.user}, nil
 	})
 	w.working.Go(func() { _ = socket.Serve(ctx, w.listener, handler) }) // The SDK says so when the socket has gone.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
 
 // A shell's statuses for a command that could not start, and the base of those for one that a signal ended.

@@ -16,12 +16,12 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
-	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
-	"github.com/jobwatch-hpc/jobwatch/services/socket"
 )
 
 // screen is written by the command's copy and by the alerts at once.
@@ -130,7 +130,7 @@ func TestSDKReportsThroughThePrivateSocket(t *testing.T) {
 		step := &v1.Step{Number: n, Values: map[string]float64{"loss": loss / loss}}
 		request.Progress = append(request.Progress, &v1.Progress{What: &v1.Progress_Step{Step: step}})
 	}
-	_, err = api.NewClient(socket.Transport(path)).Report(t.Context(), connect.NewRequest(request))
+	_, err = apiclient.New(socket.Transport(path)).Report(t.Context(), connect.NewRequest(request))
 	apitest.Must(t, err)
 	finish.Close()
 	if status := wait(); status != 0 || !strings.Contains(stderr.String(), "jobwatch runbook loss_nonfinite") {

@@ -12,11 +12,12 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
-	"github.com/jobwatch-hpc/jobwatch/services/auth"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
-	"github.com/jobwatch-hpc/jobwatch/services/settings"
 )
 
 // Quiet is settings under which nothing looks at the host's devices, ports or scheduler.
@@ -97,11 +98,11 @@ func (s *Server) Restart(t testing.TB) {
 }
 
 // Client calls the server with a token.
-func (s *Server) Client(t testing.TB, token string) *api.Client {
+func (s *Server) Client(t testing.TB, token string) *apiclient.Client {
 	t.Helper()
-	transport, err := api.NewTransport(s.URL, token, nil)
+	transport, err := apiclient.NewTransport(s.URL, token, nil)
 	Must(t, err)
-	return api.NewClient(transport)
+	return apiclient.New(transport)
 }
 
 // Token issues a token as the operator.

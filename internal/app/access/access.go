@@ -1,0 +1,196 @@
+// Package access decides what each caller may see and do, and serves the job and site services over Connect.
+// A server and `jobwatch run` both use it, each with its own way to identify callers.
+//
+// A Session holds the rules, so that the pages and the routes share them. Changes go to the engine
+// as events, and reads come from its read models. Errors are Connect errors, with a code and a sentence.
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// The limits of one request.
+const (
+	MaxRequestBytes = 8 << 20
+	MaxLines        = 10_000
+	maxProgress     = 5_000
+	maxNoteBytes    = 1 << 10
+)
+
+// Cluster is one engine, as the API sees it.
+type Cluster interface {
+	Name() string
+	// Store returns once the events are stored, in their order.
+	Store(ctx context.Context, events []event.Event) error
+	// Relay stores samples and reports that arrive as they happen.
+	Relay(ctx context.Context, events []event.Event) error
+	// Incidents are in the order opened.
+	Incidents() []incident.Incident
+	Incident(id string) (incident.Incident, bool)
+	// Jobs are the runs that have not ended.
+	Jobs() []engine.Job
+	// Runs are those of one job id or alias, newest first.
+	Runs(ctx context.Context, job string) ([]engine.Job, error)
+	Silences() []route.Silence
+	Overview(ctx context.Context) (engine.Overview, error)
+}
+
+// Options are what a Gate is made of.
+type Options struct {
+	// Cluster finds a cluster by name. The empty name is the server's own.
+	Cluster func(name string) (Cluster, bool)
+	// Routing returns the settings in force.
+	Routing func() route.Settings
+	// Recorders are by cluster. Only a server has them.
+	Recorders map[string]Recorder
+	Settings  settings.API
+	Version   string
+	Log       *zap.Logger
+}
+
+// Gate serves any number of callers at once.
+type Gate struct {
+	options Options
+	limits  *limits
+	refused prometheus.Counter
+}
+
+// New returns a Gate to the options' clusters.
+func New(o Options) *Gate {
+	return &Gate{
+		options: o, limits: newLimits(o.Settings.RequestsPerSecond),
+		refused: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "jobwatch_refused_lines_total", Help: "Event lines that were sent, and were malformed or not the sender's to send.",
+		}),
+	}
+}
+
+// Metrics counts the event lines that were refused.
+func (g *Gate) Metrics() prometheus.Collector { return g.refused }
+
+// Session is one caller's use of one cluster, for the length of a request. One goroutine uses it.
+type Session struct {
+	gate    *Gate
+	caller  auth.Caller
+	cluster Cluster
+	// runs holds what has been looked up, by the id or alias asked for.
+	runs map[string][]engine.Job
+}
+
+// As opens a session. An empty cluster is the caller's own, or else the server's.
+func (g *Gate) As(caller auth.Caller, cluster string) (*Session, error) {
+	if !caller.IsPerson() && !caller.IsNode() {
+		return nil, Errorf(connect.CodePermissionDenied, "a %s token is not for this", caller.Role)
+	}
+	if cluster == "" {
+		cluster = caller.Cluster
+	}
+	found, ok := g.options.Cluster(cluster)
+	if !ok || caller.Cluster != "" && caller.Cluster != found.Name() {
+		return nil, Errorf(connect.CodeNotFound, "no cluster %.80q is served to you: the server's settings name its clusters, under cluster and other_clusters", cluster)
+	}
+	return &Session{gate: g, caller: caller, cluster: found, runs: map[string][]engine.Job{}}, nil
+}
+
+// StoreTimeout bounds a write while the bus is away.
+const StoreTimeout = 30 * time.Second
+
+func (s *Session) publish(ctx context.Context, to func(context.Context, []event.Event) error, events []event.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, StoreTimeout)
+	defer cancel()
+	if err := to(ctx, InCluster(events, s.cluster)); err != nil {
+		return s.gate.Unavailable(err)
+	}
+	return nil
+}
+
+// command is an authorised request, as an event about a job.
+func (s *Session) command(job string, c event.Command) event.Event {
+	c.By, c.Operator = s.caller.User, s.caller.Operator()
+	return event.Event{Type: event.TypeCommand, Time: time.Now(), Job: job, Command: &c}
+}
+
+// change stores commands, and waits a little for them to show, so that callers read what they wrote.
+func (s *Session) change(ctx context.Context, shown func() bool, commands ...event.Event) error {
+	if err := s.publish(ctx, s.cluster.Store, commands); err != nil {
+		return err
+	}
+	await(ctx, s.patience(), shown)
+	return nil
+}
+
+func (s *Session) patience() time.Time { return time.Now().Add(s.gate.options.Settings.Patience) }
+
+// await polls until met is true or the deadline has passed.
+func await(ctx context.Context, deadline time.Time, met func() bool) bool {
+	for !met() {
+		if !time.Now().Before(deadline) {
+			return false
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(25 * time.Millisecond):
+		}
+	}
+	return true
+}
+
+func (s *Session) needPerson() error {
+	if !s.caller.IsPerson() {
+		return Denied("a node's token can only report")
+	}
+	return nil
+}
+
+// Errorf makes an error with a Connect code.
+func Errorf(code connect.Code, format string, args ...any) error {
+	return connect.NewError(code, fmt.Errorf(format, args...))
+}
+
+// Denied refuses a caller who lacks the right.
+func Denied(reason string) error { return Errorf(connect.CodePermissionDenied, "%s", reason) }
+
+// Invalid refuses a request that is wrong in itself.
+func Invalid(format string, args ...any) error {
+	return Errorf(connect.CodeInvalidArgument, format, args...)
+}
+
+// Unavailable logs a failure of the store, and returns an error that shows the caller none of its details.
+func (g *Gate) Unavailable(err error) error {
+	g.options.Log.Warn("a request could not use the store", zap.Error(err))
+	return Errorf(connect.CodeUnavailable, "the store is not answering: try again")
+}
+
+// Reason is an error's sentence, without its code.
+func Reason(err error) string {
+	if coded, ok := errors.AsType[*connect.Error](err); ok {
+		return coded.Message()
+	}
+	return err.Error()
+}
+
+// InCluster marks the events as the cluster's.
+func InCluster(events []event.Event, cluster Cluster) []event.Event {
+	for i := range events {
+		events[i].Cluster = cluster.Name()
+	}
+	return events
+}

@@ -1,0 +1,100 @@
+package access
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+)
+
+const (
+	watchEvery     = time.Second
+	keepAliveEvery = 15 * time.Second
+	// watchLength ends a stream, so that a revoked token cannot listen for ever. Clients reconnect.
+	watchLength = 15 * time.Minute
+)
+
+type jobService struct{ gate *Gate }
+
+func (j jobService) Report(ctx context.Context, r *connect.Request[v1.ReportRequest]) (*connect.Response[v1.ReportResponse], error) {
+	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.ReportResponse) error { return s.Report(ctx, r.Msg) })
+}
+
+func (j jobService) Subscribe(ctx context.Context, r *connect.Request[v1.SubscribeRequest]) (*connect.Response[v1.SubscribeResponse], error) {
+	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.SubscribeResponse) error {
+		return s.Subscribe(ctx, r.Msg.Job, each(r.Msg.Recipients, recipientOf), event.Severity(r.Msg.Severity), each(r.Msg.Kinds, kindOf))
+	})
+}
+
+func (j jobService) Unsubscribe(ctx context.Context, r *connect.Request[v1.UnsubscribeRequest]) (*connect.Response[v1.UnsubscribeResponse], error) {
+	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.UnsubscribeResponse) error {
+		return s.Unsubscribe(ctx, r.Msg.Job, each(r.Msg.Recipients, recipientOf))
+	})
+}
+
+func (j jobService) SetLimits(ctx context.Context, r *connect.Request[v1.SetLimitsRequest]) (*connect.Response[v1.SetLimitsResponse], error) {
+	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.SetLimitsResponse) error {
+		return s.SetLimits(ctx, r.Msg.Job, int(r.Msg.Attempt), event.Limits{
+			MinSilence: r.Msg.MinSilence.AsDuration(), Startup: r.Msg.Startup.AsDuration(), Eval: r.Msg.Eval.AsDuration(),
+			Checkpoint: r.Msg.Checkpoint.AsDuration(), Slowdown: r.Msg.Slowdown, Ignore: each(r.Msg.Ignore, kindOf),
+		})
+	})
+}
+
+func (j jobService) ListIncidents(ctx context.Context, r *connect.Request[v1.ListIncidentsRequest]) (*connect.Response[v1.ListIncidentsResponse], error) {
+	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, response *v1.ListIncidentsResponse) error {
+		views, err := s.Incidents(ctx, Filter{Job: r.Msg.Job, OnlyOpen: r.Msg.OnlyOpen})
+		response.Incidents = each(views, incidentMessage)
+		return err
+	})
+}
+
+func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.WatchIncidentsRequest], stream *connect.ServerStream[v1.WatchIncidentsResponse]) error {
+	s, err := j.gate.As(CallerOf(ctx), r.Msg.Cluster)
+	if err != nil {
+		return err
+	}
+	job, err := s.ownJob(ctx, r.Msg.Job)
+	if err != nil {
+		return err
+	}
+	sent := map[string]string{}
+	var lastSent time.Time
+	for end := time.Now().Add(watchLength); time.Now().Before(end); {
+		news, err := s.news(ctx, job, sent)
+		if err != nil {
+			return err
+		}
+		if len(news) == 0 && time.Since(lastSent) >= keepAliveEvery {
+			news = []*v1.Incident{nil}
+		}
+		for _, incident := range news {
+			if err := stream.Send(&v1.WatchIncidentsResponse{Incident: incident}); err != nil {
+				return err
+			}
+			lastSent = time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(watchEvery):
+		}
+	}
+	return Errorf(connect.CodeUnavailable, "the stream has reached its length: open another")
+}
+
+// news returns the job's incidents that differ from their lines in sent, which it brings up to date.
+func (s *Session) news(ctx context.Context, job string, sent map[string]string) ([]*v1.Incident, error) {
+	views, err := s.Incidents(ctx, Filter{Job: job})
+	var news []*v1.Incident
+	for _, incident := range each(views, incidentMessage) {
+		if sent[incident.Id] != incident.Line {
+			sent[incident.Id] = incident.Line
+			news = append(news, incident)
+		}
+	}
+	return news, err
+}

@@ -1,0 +1,242 @@
+package access
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+// nodeGrace is how long after a job's end its nodes may still speak for it.
+const nodeGrace = time.Hour
+
+// sees is the one rule for whose jobs are whose.
+func (s *Session) sees(run *jobs.Run) bool {
+	c := s.caller
+	if c.Node == "" {
+		return c.Viewer().Sees(run.Key, run.User, run.Account)
+	}
+	_, held := run.Nodes[c.Node]
+	if !held || run.State.Ended() && time.Since(run.Updated) > nodeGrace {
+		return false
+	}
+	if c.UID != nil && run.UID != nil {
+		return *c.UID == *run.UID
+	}
+	return c.IsNode() || c.User == run.User
+}
+
+// viewer is what the caller may see of incidents.
+func (s *Session) viewer() incident.Viewer {
+	if s.caller.Node == "" {
+		return s.caller.Viewer()
+	}
+	var v incident.Viewer
+	for _, job := range slices.Concat(append(slices.Collect(maps.Values(s.runs)), s.cluster.Jobs())...) {
+		if s.sees(&job.Run) {
+			v.Runs = append(v.Runs, job.Key)
+		}
+	}
+	return v
+}
+
+// Jobs lists the runs that have not ended, and that the caller may see.
+func (s *Session) Jobs() []engine.Job {
+	var seen []engine.Job
+	for _, job := range s.cluster.Jobs() {
+		if s.sees(&job.Run) {
+			seen = append(seen, job)
+		}
+	}
+	return seen
+}
+
+// Job returns the newest run of a job id or alias. Only the newest counts, because ids are reused.
+func (s *Session) Job(ctx context.Context, id string) (engine.Job, error) {
+	return s.findJob(ctx, id, 0, s.patience())
+}
+
+// findJob waits for a job to reach an attempt. A foreign job takes as long as an unknown one, and gives the same error.
+func (s *Session) findJob(ctx context.Context, id string, attempt int, deadline time.Time) (engine.Job, error) {
+	if id == "" {
+		return engine.Job{}, Invalid("name a job")
+	}
+	own := func() bool {
+		return len(s.runs[id]) > 0 && s.sees(&s.runs[id][0].Run) && attempt <= s.runs[id][0].Attempt
+	}
+	var err error
+	if _, asked := s.runs[id]; !asked || !own() && time.Now().Before(deadline) {
+		await(ctx, deadline, func() bool {
+			err = s.lookUp(ctx, id)
+			return err != nil || own()
+		})
+	}
+	switch {
+	case err != nil:
+		return engine.Job{}, err
+	case !own():
+		return engine.Job{}, Errorf(connect.CodeNotFound, "job %.80q is not one of yours, or the scheduler has not reported it yet", id)
+	}
+	return s.runs[id][0], nil
+}
+
+// knownJob is Job without the wait.
+func (s *Session) knownJob(ctx context.Context, id string) (engine.Job, error) {
+	return s.findJob(ctx, id, 0, time.Time{})
+}
+
+func (s *Session) lookUp(ctx context.Context, id string) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, StoreTimeout)
+	defer cancel()
+	if s.runs[id], err = s.cluster.Runs(ctx, id); err != nil {
+		delete(s.runs, id)
+		return s.gate.Unavailable(err)
+	}
+	return nil
+}
+
+// ownJob returns the id under which a person may change a job. An operator may name one that is yet to come.
+func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
+	if err := s.needPerson(); err != nil {
+		return "", err
+	}
+	if _, err := s.knownJob(ctx, id); connect.CodeOf(err) == connect.CodeNotFound && s.caller.Operator() {
+		if err := (&event.Event{Type: event.TypeHeartbeat, Job: id}).Validate(); err != nil {
+			return "", Invalid("%.80q is not a job's id", id)
+		}
+		return id, nil
+	}
+	job, err := s.Job(ctx, id)
+	return job.Job, err
+}
+
+// Subscribe adds recipients to a job, to hear of the kinds (or all) from the severity (or warning) up.
+func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Recipient, least event.Severity, kinds []event.Kind) error {
+	if least != "" && least.Level() == 0 {
+		return Invalid("unknown severity %.40q: use info, warning or critical", least)
+	}
+	if err := checkKinds(kinds); err != nil {
+		return err
+	}
+	routing := s.gate.options.Routing()
+	for _, r := range to {
+		if err := routing.CheckRecipient(r); err != nil {
+			return Invalid("%w", err)
+		}
+	}
+	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionSubscribe, Severity: least, Kinds: kinds})
+}
+
+// Unsubscribe removes recipients from a job.
+func (s *Session) Unsubscribe(ctx context.Context, job string, to []recipient.Recipient) error {
+	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionUnsubscribe})
+}
+
+func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipient.Recipient, c event.Command) error {
+	tooLong := func(r recipient.Recipient) bool { return len(r.Channel)+len(r.To) > maxNoteBytes }
+	if len(to) == 0 || len(to) > route.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
+		return Invalid("name from 1 to %d recipients, of at most %d bytes each", route.MaxSubscribers, maxNoteBytes)
+	}
+	job, err := s.ownJob(ctx, job)
+	if err != nil {
+		return err
+	}
+	if c.Action == event.ActionSubscribe && s.tooManySubscribers(ctx, job, to) {
+		return Invalid("a job has at most %d subscribers", route.MaxSubscribers)
+	}
+	var commands []event.Event
+	for _, r := range to {
+		c.Channel, c.To = r.Channel, r.To
+		commands = append(commands, s.command(job, c))
+	}
+	isLast := func(sub route.Subscription) bool { return sub.Recipient == to[len(to)-1] }
+	return s.change(ctx, func() bool {
+		return s.lookUp(ctx, job) != nil || len(s.runs[job]) == 0 ||
+			slices.ContainsFunc(s.runs[job][0].Subscribers, isLast) == (c.Action == event.ActionSubscribe)
+	}, commands...)
+}
+
+func (s *Session) tooManySubscribers(ctx context.Context, id string, more []recipient.Recipient) bool {
+	job, _ := s.knownJob(ctx, id) // One that is yet to come has none.
+	total := len(job.Subscribers)
+	for _, r := range more {
+		if !slices.ContainsFunc(job.Subscribers, func(sub route.Subscription) bool { return sub.Recipient == r }) {
+			total++
+		}
+	}
+	return total > route.MaxSubscribers
+}
+
+// SetLimits sets the thresholds of one attempt of a job.
+func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits event.Limits) error {
+	if min(limits.MinSilence, limits.Startup, limits.Eval, limits.Checkpoint) < 0 || attempt < 0 {
+		return Invalid("times and attempts cannot be negative")
+	}
+	if possible := limits.Slowdown >= 0 && limits.Slowdown <= 1000; !possible {
+		return Invalid("slowdown must be a share of the step time, such as 0.15")
+	}
+	if err := checkKinds(limits.Ignore); err != nil {
+		return err
+	}
+	job, err := s.ownJob(ctx, job)
+	if err == nil && !s.caller.Operator() {
+		// Limits are of use only to the newest attempt, whose number PBS does not tell a job.
+		var newest engine.Job
+		newest, err = s.findJob(ctx, job, attempt, s.patience())
+		attempt = newest.Attempt
+	}
+	if err != nil {
+		return err
+	}
+	command := s.command(job, event.Command{Action: event.ActionLimit, Limits: limits})
+	command.Attempt = attempt
+	return s.publish(ctx, s.cluster.Store, []event.Event{command})
+}
+
+// Routes says who would be told about a job, and why.
+func (s *Session) Routes(ctx context.Context, id string) ([]route.Route, error) {
+	if err := s.needPerson(); err != nil {
+		return nil, err
+	}
+	job, err := s.Job(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	routing := s.gate.options.Routing()
+	return routing.Routes(&job.Run, job.Subscribers), nil
+}
+
+// Overview describes every node, source and queue, to an operator.
+func (s *Session) Overview(ctx context.Context) (engine.Overview, error) {
+	if !s.caller.Operator() {
+		return engine.Overview{}, Denied("only an operator may see the whole cluster")
+	}
+	ctx, cancel := context.WithTimeout(ctx, StoreTimeout)
+	defer cancel()
+	overview, err := s.cluster.Overview(ctx)
+	if err != nil {
+		return overview, s.gate.Unavailable(err)
+	}
+	return overview, nil
+}
+
+func checkKinds(kinds []event.Kind) error {
+	if len(kinds) > len(event.Kinds()) {
+		return Invalid("there are only %d kinds", len(event.Kinds()))
+	}
+	for _, kind := range kinds {
+		if !slices.Contains(event.Kinds(), kind) {
+			return Invalid("unknown kind %.40q: use one of %v", kind, event.Kinds())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package access
+
+import (
+	"context"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+)
+
+type siteService struct{ gate *Gate }
+
+func (v siteService) Send(ctx context.Context, r *connect.Request[v1.SendRequest]) (*connect.Response[v1.SendResponse], error) {
+	response, err := v.gate.send(ctx, CallerOf(ctx), r.Msg.Lines)
+	if err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(response), nil
+}
+
+func (v siteService) GetIncident(ctx context.Context, r *connect.Request[v1.GetIncidentRequest]) (*connect.Response[v1.GetIncidentResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.GetIncidentResponse) error {
+		view, err := s.Incident(r.Msg.Id)
+		response.Incident = incidentMessage(view)
+		return err
+	})
+}
+
+func (v siteService) Acknowledge(ctx context.Context, r *connect.Request[v1.AcknowledgeRequest]) (*connect.Response[v1.AcknowledgeResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, _ *v1.AcknowledgeResponse) error {
+		return s.Acknowledge(ctx, r.Msg.Id, r.Msg.Note)
+	})
+}
+
+func (v siteService) MarkFalseAlarm(ctx context.Context, r *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, _ *v1.MarkFalseAlarmResponse) error {
+		return s.MarkFalseAlarm(ctx, r.Msg.Id, r.Msg.Note)
+	})
+}
+
+func (v siteService) CreateSilence(ctx context.Context, r *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.CreateSilenceResponse) error {
+		want := route.Silence{Job: r.Msg.Job, Node: r.Msg.Node, Incident: r.Msg.Incident, Kinds: each(r.Msg.Kinds, kindOf), Note: r.Msg.Note}
+		made, err := s.Silence(ctx, want, r.Msg.Duration.AsDuration())
+		response.Silences = each(made, silenceMessage)
+		return err
+	})
+}
+
+func (v siteService) ListSilences(ctx context.Context, r *connect.Request[v1.ListSilencesRequest]) (*connect.Response[v1.ListSilencesResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.ListSilencesResponse) error {
+		seen, err := s.Silences(ctx)
+		response.Silences = each(seen, silenceMessage)
+		return err
+	})
+}
+
+func (v siteService) EndSilence(ctx context.Context, r *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, _ *v1.EndSilenceResponse) error { return s.EndSilence(ctx, r.Msg.Id) })
+}
+
+func (v siteService) ListJobs(ctx context.Context, r *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.ListJobsResponse) (err error) {
+		seen := make([]engine.Job, 1)
+		if r.Msg.Job == "" {
+			seen = s.Jobs()
+		} else {
+			seen[0], err = s.Job(ctx, r.Msg.Job)
+		}
+		seen = slices.DeleteFunc(seen, func(j engine.Job) bool { return r.Msg.OnlyRunning && j.State != event.StateRunning })
+		response.Jobs = each(seen, jobMessage)
+		return err
+	})
+}
+
+func (v siteService) Route(ctx context.Context, r *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.RouteResponse) error {
+		routes, err := s.Routes(ctx, r.Msg.Job)
+		response.Routes, response.Shadow = RouteMessages(routes), v.gate.options.Routing().Shadow
+		return err
+	})
+}
+
+func (v siteService) GetStatus(ctx context.Context, r *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.GetStatusResponse) error {
+		response.Version, response.Cluster, response.Caller = v.gate.options.Version, s.cluster.Name(), s.caller.String()
+		if !s.caller.Operator() {
+			return nil
+		}
+		overview, err := s.Overview(ctx)
+		response.Sources = sourceMessages("", overview.Sources)
+		for _, node := range overview.Nodes {
+			response.Sources = append(response.Sources, sourceMessages(node.Name, node.Sources)...)
+		}
+		return err
+	})
+}
+
+// RouteMessages puts routes in the API's form.
+func RouteMessages(routes []route.Route) []*v1.Route {
+	return each(routes, func(r route.Route) *v1.Route {
+		return &v1.Route{
+			Recipient: recipientMessage(r.Recipient), Why: r.Why, Severity: string(r.Severity), Kinds: each(r.Kinds, kindName),
+		}
+	})
+}

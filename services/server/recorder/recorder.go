@@ -1,0 +1,190 @@
+// Package recorder saves each incident's evidence from the buffer, and hands it to those who may see it.
+package recorder
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/replay/recording"
+)
+
+const (
+	// incidentBytes bounds the events of an incident's recording, and rangeBytes those of a job's or a time range's.
+	incidentBytes, rangeBytes = 16 << 20, 128 << 20
+	// readers is how many requests may read the buffer at once.
+	readers = 2
+)
+
+// Options are what a Recorder is made of.
+type Options struct {
+	Bus     *bus.Bus
+	Streams *bus.Cluster
+	Store   *store.Store
+	// Settings returns those in force.
+	Settings func() engine.Settings
+	// Keep is how long a recording is kept.
+	Keep time.Duration
+	Log  *zap.Logger
+}
+
+// Recorder serves one cluster, to any number of callers at once.
+type Recorder struct {
+	options Options
+	files   *bus.Objects
+	saves   *bus.KV[save]
+	turns   chan struct{}
+	// limit and settle are incidentBytes and settleTime, except in tests.
+	limit  int
+	settle time.Duration
+}
+
+// Open opens a cluster's recordings. Every process can then read them, and those that call Run take turns to save them.
+func Open(ctx context.Context, o Options) (*Recorder, error) {
+	r := &Recorder{options: o, turns: make(chan struct{}, readers), limit: incidentBytes, settle: settleTime}
+	var err error
+	if r.files, err = o.Bus.Objects(ctx, "recordings-"+o.Streams.Name(), o.Keep); err != nil {
+		return nil, err
+	}
+	r.saves, err = bus.OpenKV[save](ctx, o.Bus, bus.Bucket{Name: "recorded-" + o.Streams.Name(), TTL: o.Keep, Relaxed: true})
+	return r, err
+}
+
+// Incident returns an incident's recording, cut to a viewer. An open incident gives what there is so far.
+func (r *Recorder) Incident(ctx context.Context, id string, viewer incident.Viewer) ([]byte, error) {
+	return r.inTurn(ctx, viewer, func() ([]byte, error) {
+		incident, err := r.options.Store.Incident(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(&incident) { // Without a note, it is made anew.
+			if file, err := r.files.Get(ctx, incident.ID); err == nil {
+				return file, nil
+			}
+		}
+		return r.record(ctx, &incident)
+	})
+}
+
+// Events hands over the events of an incident's recording that a viewer may see, in the order stored.
+// The slice is reused between calls.
+func (r *Recorder) Events(ctx context.Context, id string, viewer incident.Viewer, each func([]event.Event) error) error {
+	file, err := r.Incident(ctx, id, viewer)
+	if err != nil {
+		return err
+	}
+	reader, err := recording.Open(bytes.NewReader(file))
+	if err != nil {
+		return err
+	}
+	return reader.Events(each)
+}
+
+// Range returns what the buffer holds of a job or, with none, of the whole cluster, from one time
+// of arrival to another. A zero time leaves that end open.
+func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, viewer incident.Viewer) ([]byte, error) {
+	return r.inTurn(ctx, viewer, func() ([]byte, error) {
+		s, err := r.rangeScope(ctx, job, from, to)
+		if err != nil {
+			return nil, err
+		}
+		t := r.newTake(s, rangeBytes)
+		if err := t.read(ctx, s.start); err != nil {
+			return nil, err
+		}
+		return t.finish(ctx)
+	})
+}
+
+func (r *Recorder) inTurn(ctx context.Context, viewer incident.Viewer, read func() ([]byte, error)) ([]byte, error) {
+	select {
+	case r.turns <- struct{}{}:
+		defer func() { <-r.turns }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	file, err := read()
+	if err != nil {
+		return nil, err
+	}
+	return recording.For(file, viewer)
+}
+
+// record makes an incident's recording up to now. It goes on from the saved one, whose start may
+// have left the buffer, unless the incident has spread and the buffer still has it all.
+func (r *Recorder) record(ctx context.Context, incident *incident.Incident) ([]byte, error) {
+	saved, err := r.files.Get(ctx, incident.ID)
+	if err != nil && !errors.Is(err, bus.ErrNotFound) && !errors.Is(err, bus.ErrDamaged) {
+		return nil, err
+	}
+	samples := 0
+	old, unreadable := recording.Each(saved, func(e *event.Event) {
+		if len(e.Values) > 0 {
+			samples++
+		}
+	})
+	whole, err := r.incidentScope(ctx, incident)
+	if err != nil {
+		return nil, err
+	}
+	if unreadable == nil && !whole.beyond(&old) {
+		return r.extend(ctx, whole, saved, old)
+	}
+	t, err := r.fit(ctx, whole, old.Through)
+	if err != nil {
+		return nil, err
+	}
+	if unreadable == nil && !t.full && t.counted < samples && old.Through.Before(time.Now().Add(-r.settle)) {
+		return r.extend(ctx, whole, saved, old)
+	}
+	if unreadable == nil {
+		t.header.Settings = old.Settings
+	}
+	return t.finish(ctx)
+}
+
+// fit reads the buffer under ever smaller budgets, until the recording is within its limit.
+func (r *Recorder) fit(ctx context.Context, whole scope, countThrough time.Time) (t *take, err error) {
+	for _, b := range budgets() {
+		// Hours of a large cluster are dear to read, and only a job with slow steps needs them.
+		for _, back := range []time.Duration{0, stepsLead} {
+			t = r.newTake(whole.within(b), r.limit)
+			t.countThrough = countThrough
+			if err := t.read(ctx, t.scanFrom(back)); err != nil {
+				return nil, err
+			}
+			if t.full || !t.lacksSteps() {
+				break
+			}
+		}
+		if !t.full {
+			break
+		}
+	}
+	return t, nil
+}
+
+// extend adds to a saved recording what has come since.
+func (r *Recorder) extend(ctx context.Context, whole scope, saved []byte, old recording.Header) ([]byte, error) {
+	if len(old.Omitted) > 0 {
+		whole = whole.narrowed(old.Nodes)
+	}
+	t := r.newTake(whole, r.limit)
+	t.header.Settings, t.header.Omitted, t.header.Through = old.Settings, old.Omitted, old.Through
+	t.extending, t.flowing = true, true
+	if _, err := recording.Each(saved, func(e *event.Event) { t.out.Add(*e) }); err != nil {
+		return nil, err
+	}
+	if err := t.read(ctx, old.Through.Add(time.Nanosecond)); err != nil {
+		return nil, err
+	}
+	return t.finish(ctx)
+}
