@@ -4,16 +4,12 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // Fault is the truth about something that was broken on purpose.
 type Fault struct {
 	Scenario string
-	// Kind names the root of the trouble, and Symptoms what else may truly follow from it.
-	Kind     event.Kind
-	Symptoms []event.Kind
+	Expected
 	// Size is in the scenario's own unit. Usual is the healthy figure to hold it against, where there is one.
 	Size, Usual float64
 	// Onset is when it began to show, and End when it was mended.
@@ -44,13 +40,12 @@ const (
 // Scenario is a way to break the cluster.
 type Scenario struct {
 	Name string
-	Kind event.Kind
+	Expected
 	// Least and Most bound the sizes that are drawn. Both are zero for a fault that has no size.
 	Least, Most float64
 
-	scope    scope
-	symptoms []event.Kind
-	// suits says whether a rank can be the victim, and records is how many of its job's the fault lasts at least.
+	scope scope
+	// suits says whether a rank can be the victim, and the fault lasts for at least records of its job's logged steps.
 	suits   func(*rank) bool
 	records float64
 	// begin breaks something, and returns what mends it, or nil.
@@ -75,7 +70,7 @@ func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Faul
 	}
 	victim := pick(c.dice, victims)
 	j := victim.job
-	f := &Fault{Scenario: name, Kind: s.Kind, Symptoms: s.symptoms, Size: size, Onset: c.Now(), lasts: length.Seconds()}
+	f := &Fault{Scenario: name, Expected: s.Expected, Size: size, Onset: c.Now(), lasts: length.Seconds()}
 	if size == 0 && s.Most > 0 {
 		f.Size = c.spread(s.Least, s.Most)
 	}

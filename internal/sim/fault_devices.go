@@ -6,37 +6,52 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
+// What both devices' and jobs' scenarios expect.
+var (
+	fatalGPU    = expect("gpu_fault", anySize, "training_crashed")
+	noTelemetry = expect("telemetry_lost", anySize)
+)
+
 func deviceScenarios() []Scenario {
-	slower := []event.Kind{event.StepSlowdown, event.Straggler}
-	dragged := []event.Kind{event.StepSlowdown, event.AllReduceSlow}
-	starved := []event.Kind{event.StepSlowdown, event.StorageSlow, event.TrainingStalled}
-	fatal := []event.Kind{event.TrainingCrashed}
+	var (
+		throttling  = expect("gpu_throttling", Threshold{Size: 0.1}, "step_slowdown", "straggler")
+		gpuErrors   = expect("gpu_fault", Threshold{Size: 1})
+		rdmaLoss    = expect("retransmit_spike", Threshold{0.002, 5, true}, "step_slowdown", "allreduce_slow")
+		tcpLoss     = expect("retransmit_spike", rdmaLoss.Threshold)
+		badLink     = expect("link_degraded", Threshold{Size: 0.5}, rdmaLoss.Symptoms...)
+		congestion  = expect("fabric_congestion", Threshold{Size: 0.2}, rdmaLoss.Symptoms...)
+		slowLookups = expect("metadata_stall", Threshold{0.1, 10, true}, "step_slowdown", "storage_slow", "training_stalled")
+		slowReads   = expect("storage_slow", Threshold{0.05, 5, true}, slowLookups.Symptoms...)
+		full        = expect("storage_full", anySize)
+		hardware    = expect("node_hardware", anySize)
+		hotInlet    = expect("node_hardware", Threshold{Size: 35})
+	)
 	onFabric := func(r *rank) bool { return r.job.shape.Nodes > 1 && !r.gpu.port().saturated }
 	reads := func(r *rank) bool { return r.job.reading() }
 	managed := func(r *rank) bool { return r.gpu.node.managed }
-	onPort := func(name string, kind event.Kind, least, most float64, change func(*Cluster, *Fault, *port) func()) Scenario {
-		return Scenario{name, kind, least, most, inNode, dragged, onFabric, 0, func(c *Cluster, f *Fault, r *rank) func() {
+	onPort := func(name string, expected Expected, least, most float64, change func(*Cluster, *Fault, *port) func()) Scenario {
+		return Scenario{name, expected, least, most, inNode, onFabric, 0, func(c *Cluster, f *Fault, r *rank) func() {
 			f.Device, f.Usual = r.gpu.port().name, r.gpu.port().usualLoss
 			return change(c, f, r.gpu.port())
 		}}
 	}
-	onNode := func(name string, kind event.Kind, least, most float64, suits func(*rank) bool, change func(*Fault, *node) func()) Scenario {
-		return Scenario{name, kind, least, most, inNode, nil, suits, 0, func(_ *Cluster, f *Fault, r *rank) func() { return change(f, r.gpu.node) }}
+	onNode := func(name string, expected Expected, least, most float64, suits func(*rank) bool, change func(*Fault, *node) func()) Scenario {
+		return Scenario{name, expected, least, most, inNode, suits, 0, func(_ *Cluster, f *Fault, r *rank) func() { return change(f, r.gpu.node) }}
 	}
 	return []Scenario{
 		// The size is the share of the clock that is lost.
-		{"cooling fails", event.GPUThrottling, 0.06, 0.6, inGPU, slower, nil, 0, overheat},
-		{"cooling fails under a parallel job", event.GPUThrottling, 0.06, 0.6, inGPU, slower, compared, 0, overheat},
-		{"power brake", event.GPUThrottling, 0.3, 0.75, inGPU, slower, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() {
+		{"cooling fails", throttling, 0.06, 0.6, inGPU, nil, 0, overheat},
+		{"cooling fails under a parallel job", throttling, 0.06, 0.6, inGPU, compared, 0, overheat},
+		{"power brake", throttling, 0.3, 0.75, inGPU, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() {
 			r.gpu.reason = event.ThrottlePowerBrake | event.ThrottleHardwareSlowdown
 			return set(&r.gpu.drop, f.Size)
 		}},
-		{"GPU falls off the bus", event.GPUFault, 0, 0, inGPU, fatal, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
+		{"GPU falls off the bus", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
 			c.xid(r.gpu, 79, 1, "GPU has fallen off the bus.")
 			c.crash(r, event.ClassCUDAError, "RuntimeError: CUDA error: unspecified launch failure", event.StateFailed)
 			return set(&r.gpu.missing, true)
 		}},
-		{"uncorrectable ECC error", event.GPUFault, 0, 0, inGPU, fatal, nil, 0, func(c *Cluster, f *Fault, r *rank) func() {
+		{"uncorrectable ECC error", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, f *Fault, r *rank) func() {
 			r.gpu.uncorrected++
 			for at := 0.0; at < f.lasts/2; at += interval {
 				c.after(at, func() { c.xid(r.gpu, 95, 1+at, "Uncontained: FBHUB") })
@@ -44,55 +59,55 @@ func deviceScenarios() []Scenario {
 			c.crash(r, event.ClassECC, "RuntimeError: CUDA error: uncorrectable ECC error encountered", event.StateFailed)
 			return nil
 		}},
-		{"row remap fails", event.GPUFault, 0, 0, inGPU, nil, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.remapFailed, true) }},
+		{"row remap fails", gpuErrors, 0, 0, inGPU, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.remapFailed, true) }},
 		// The size is errors a second.
-		{"NVLink errors", event.GPUFault, 0.5, 500, inGPU, nil, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return set(&r.gpu.linkErrorRate, f.Size) }},
+		{"NVLink errors", gpuErrors, 0.5, 500, inGPU, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return set(&r.gpu.linkErrorRate, f.Size) }},
 
 		// The size is the share of packets lost.
-		onPort("RDMA loses packets", event.RetransmitSpike, 0.002, 0.15, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.loss, f.Size) }),
-		onNode("TCP loses packets", event.RetransmitSpike, 0.005, 0.2, reads, func(f *Fault, n *node) func() {
+		onPort("RDMA loses packets", rdmaLoss, 0.002, 0.15, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.loss, f.Size) }),
+		onNode("TCP loses packets", tcpLoss, 0.005, 0.2, reads, func(f *Fault, n *node) func() {
 			f.Device, f.Usual = "tcp", n.tcp.loss
 			return set(&n.tcp.extraLoss, f.Size)
 		}),
-		onPort("port goes down", event.LinkDegraded, 0, 0, func(_ *Cluster, _ *Fault, p *port) func() { return set(&p.down, true) }),
-		onPort("port flaps", event.LinkDegraded, 0, 0, func(c *Cluster, f *Fault, p *port) func() {
+		onPort("port goes down", badLink, 0, 0, func(_ *Cluster, _ *Fault, p *port) func() { return set(&p.down, true) }),
+		onPort("port flaps", badLink, 0, 0, func(c *Cluster, f *Fault, p *port) func() {
 			for at := 0.0; at < f.lasts-minute; at += c.between(40, 100) {
 				c.after(at, func() { c.after(c.between(8, 25), set(&p.down, true)) })
 			}
 			return nil
 		}),
-		onPort("port loses lanes", event.LinkDegraded, 0, 0, func(_ *Cluster, _ *Fault, p *port) func() { return set(&p.lanesLost, 0.5) }),
+		onPort("port loses lanes", badLink, 0, 0, func(_ *Cluster, _ *Fault, p *port) func() { return set(&p.lanesLost, 0.5) }),
 		// The size is errors a second.
-		onPort("bad cable", event.LinkDegraded, 0.2, 100, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.symbolRate, f.Size) }),
+		onPort("bad cable", badLink, 0.2, 100, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.symbolRate, f.Size) }),
 		// The size is the share of time paused.
-		onPort("pause storm", event.FabricCongestion, 0.1, 0.8, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.paused, f.Size) }),
+		onPort("pause storm", congestion, 0.1, 0.8, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.paused, f.Size) }),
 
 		// The size is the seconds added to each call.
-		{"metadata server overloaded", event.MetadataStall, 0.06, 3, inFileSystem, starved, reads, 0, func(_ *Cluster, f *Fault, r *rank) func() {
+		{"metadata server overloaded", slowLookups, 0.06, 3, inFileSystem, reads, 0, func(_ *Cluster, f *Fault, r *rank) func() {
 			f.Usual = r.job.files.lookup
 			return set(&r.job.files.lookupDelay, f.Size)
 		}},
-		{"file system hangs", event.MetadataStall, 0, 0, inFileSystem, starved, reads, 0, func(c *Cluster, _ *Fault, r *rank) func() { return set(&r.job.files.hungSince, c.now) }},
-		{"storage servers overloaded", event.StorageSlow, 0.03, 1.5, inFileSystem, starved, reads, 0, func(_ *Cluster, f *Fault, r *rank) func() {
+		{"file system hangs", slowLookups, 0, 0, inFileSystem, reads, 0, func(c *Cluster, _ *Fault, r *rank) func() { return set(&r.job.files.hungSince, c.now) }},
+		{"storage servers overloaded", slowReads, 0.03, 1.5, inFileSystem, reads, 0, func(_ *Cluster, f *Fault, r *rank) func() {
 			f.Usual = r.job.files.transfer
 			return set(&r.job.files.transferDelay, f.Size)
 		}},
 		// The size is the minutes until no space is left.
-		{"file system fills", event.StorageFull, 10, 90, inFileSystem, nil, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return fill(f, r.job.files) }},
-		onNode("local disk fills", event.StorageFull, 5, 90, nil, func(f *Fault, n *node) func() { return fill(f, &n.disk) }),
+		{"file system fills", full, 10, 90, inFileSystem, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return fill(f, r.job.files) }},
+		onNode("local disk fills", full, 5, 90, nil, func(f *Fault, n *node) func() { return fill(f, &n.disk) }),
 
-		onNode("fan fails", event.NodeHardware, 0, 0, managed, func(_ *Fault, n *node) func() { return set(&n.fanDead, true) }),
-		onNode("power supply fails", event.NodeHardware, 0, 0, managed, func(_ *Fault, n *node) func() { return set(&n.supplyDead, true) }),
-		onNode("RAID loses a disk", event.NodeHardware, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.diskDead, true) }),
+		onNode("fan fails", hardware, 0, 0, managed, func(_ *Fault, n *node) func() { return set(&n.fanDead, true) }),
+		onNode("power supply fails", hardware, 0, 0, managed, func(_ *Fault, n *node) func() { return set(&n.supplyDead, true) }),
+		onNode("RAID loses a disk", hardware, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.diskDead, true) }),
 		// The size is the inlet's temperature.
-		onNode("inlet runs hot", event.NodeHardware, 32, 48, managed, func(f *Fault, n *node) func() { return set(&n.extraHeat, f.Size-n.inlet) }),
+		onNode("inlet runs hot", hotInlet, 32, 48, managed, func(f *Fault, n *node) func() { return set(&n.extraHeat, f.Size-n.inlet) }),
 		// The size is errors a second.
-		onNode("RAM errors grow", event.NodeHardware, 0.1, 50, nil, func(f *Fault, n *node) func() { return set(&n.ramErrorRate, f.Size) }),
+		onNode("RAM errors grow", hardware, 0.1, 50, nil, func(f *Fault, n *node) func() { return set(&n.ramErrorRate, f.Size) }),
 
-		onNode("agent dies", event.TelemetryLost, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.mute, true) }),
-		onNode("GPU collector fails", event.TelemetryLost, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.blind, true) }),
-		onNode("GPU readings freeze", event.TelemetryLost, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.frozen, true) }),
-		{"scheduler unreachable", event.TelemetryLost, 0, 0, inScheduler, nil, nil, 0, func(c *Cluster, f *Fault, _ *rank) func() { return set(&c.unreachable, f) }},
+		onNode("agent dies", noTelemetry, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.mute, true) }),
+		onNode("GPU collector fails", noTelemetry, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.blind, true) }),
+		onNode("GPU readings freeze", noTelemetry, 0, 0, nil, func(_ *Fault, n *node) func() { return set(&n.frozen, true) }),
+		{"scheduler unreachable", noTelemetry, 0, 0, inScheduler, nil, 0, func(c *Cluster, f *Fault, _ *rank) func() { return set(&c.unreachable, f) }},
 	}
 }
 

@@ -66,11 +66,6 @@ func TestEveryScenarioFindsAVictimAndGivesValidEvents(t *testing.T) {
 			t.Errorf("%+v", f)
 		}
 	}
-	for _, kind := range event.Kinds() {
-		if !slices.ContainsFunc(Scenarios(), func(s Scenario) bool { return s.Kind == kind }) {
-			t.Errorf("no scenario has %s as its root", kind)
-		}
-	}
 	if _, err := c.Inject("meteor", 0, 0); err == nil {
 		t.Error("an unknown scenario was accepted")
 	}

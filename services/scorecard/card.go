@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -14,7 +15,7 @@ import (
 
 // score is one row of the card.
 type score struct {
-	// owed faults must be found, and small ones need not be.
+	// owed counts the faults that must be found. Finding a small one is no false alarm, and missing it does not lower recall.
 	owed, small, smallFound int
 	delays                  []time.Duration
 	right, wrong            int
@@ -36,14 +37,13 @@ type card struct {
 }
 
 func newCard(p plan) *card {
-	c := &card{plan: p, jobwatch: &sheet{}, rules: &sheet{}, tally: sim.Tally{Quirks: map[string]int{}}}
-	for _, s := range []*sheet{c.jobwatch, c.rules} {
-		s.kinds = map[event.Kind]*score{}
-		for _, kind := range event.Kinds() {
-			s.kinds[kind] = &score{}
-		}
-	}
-	return c
+	newSheet := func() *sheet { return &sheet{kinds: map[event.Kind]*score{}} }
+	return &card{plan: p, jobwatch: newSheet(), rules: newSheet(), tally: sim.Tally{Quirks: map[string]int{}}}
+}
+
+func (s *sheet) row(kind event.Kind) *score {
+	s.kinds[kind] = cmp.Or(s.kinds[kind], &score{})
+	return s.kinds[kind]
 }
 
 func (c *card) add(t *trial) {
@@ -80,9 +80,9 @@ func (s *sheet) addFault(t *trial, fault *sim.Fault, alarms []alarm) {
 			}
 		}
 	}
-	for _, row := range []*score{s.kinds[fault.Kind], &s.all} {
+	for _, row := range []*score{s.row(fault.Kind), &s.all} {
 		switch {
-		case !owed(fault):
+		case !fault.MustBeFound():
 			row.small++
 			row.smallFound += min(1, len(delays))
 		case len(delays) > 0:
@@ -92,7 +92,7 @@ func (s *sheet) addFault(t *trial, fault *sim.Fault, alarms []alarm) {
 			row.owed++
 		}
 	}
-	if owed(fault) && len(delays) == 0 {
+	if fault.MustBeFound() && len(delays) == 0 {
 		s.flaw(t, fault.Onset, "missed: %s", describe(fault))
 	}
 }
@@ -115,17 +115,19 @@ func (s *sheet) addAlarm(t *trial, a alarm) {
 		}
 		if v := (verdict{f.Kind, place >= 0}); !seen[v] {
 			seen[v] = true
-			s.kinds[f.Kind].count(v.real)
+			s.row(f.Kind).count(v.real)
 			if !v.real {
 				s.flaw(t, f.Detected, "false: %s %s %s job %s from %s: %s. %s", f.Kind, f.Node, f.Device, f.Job, f.Onset.Format(time.TimeOnly), f.Headline, f.Summary)
 			}
 		}
 	}
-	if s.all.count(root != nil); root == nil || !owed(root) {
+	s.all.count(root != nil)
+	if root == nil || !root.MustBeFound() {
 		return
 	}
-	for _, row := range []*score{s.kinds[root.Kind], &s.all} {
-		if row.explained++; names(root, &a[0]) {
+	for _, row := range []*score{s.row(root.Kind), &s.all} {
+		row.explained++
+		if names(root, &a[0]) {
 			row.rightCause++
 		}
 	}
@@ -177,8 +179,8 @@ func (s *sheet) write(w io.Writer, jobDays float64) {
 			share(r.right, r.right+r.wrong), share(len(r.delays), r.owed), percentile(r.delays, 50), percentile(r.delays, 95),
 			share(r.rightCause, r.explained), 1000*float64(r.wrong)/jobDays, r.smallFound, r.small)
 	}
-	for _, kind := range event.Kinds() {
-		row(string(kind), s.kinds[kind])
+	for _, kind := range scoredKinds(slices.Sorted(maps.Keys(s.kinds))...) {
+		row(string(kind), s.row(kind))
 	}
 	row("all", &s.all)
 	table.Flush()

@@ -21,9 +21,9 @@ import (
 // kindsByLabel gives the findings that count as having found each label of the corpus.
 // A saved log has no heartbeats, so a hang shows only as the timeout that ends it.
 var kindsByLabel = map[string][]event.Kind{
-	"crash": {event.TrainingCrashed}, "hang": {event.TrainingStalled, event.TrainingCrashed},
-	"nonfinite": {event.LossNonFinite, event.GradientAnomaly}, "slowdown": {event.StepSlowdown},
-	"spike": {event.LossSpike}, "divergence": {event.LossDivergence}, "healthy": nil,
+	"crash": {"training_crashed"}, "hang": {"training_stalled", "training_crashed"},
+	"nonfinite": {"loss_nonfinite", "gradient_anomaly"}, "slowdown": {"step_slowdown"},
+	"spike": {"loss_spike"}, "divergence": {"loss_divergence"}, "healthy": nil,
 }
 
 // scoreCorpus replays each labelled run of training/manifest.tsv. Logs with one stem are one run.

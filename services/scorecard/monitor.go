@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
 
 // monitor evaluates the fixed-threshold rules. It is given every event that jobwatch gets, and
@@ -46,9 +47,9 @@ func (m *monitor) evaluate(events []event.Event, now time.Time) {
 		case e.Type == event.TypeDevice && e.Text == "":
 			m.takeDevice(e)
 		case e.Type == event.TypeHealth && e.Status == event.StatusStopped:
-			delete(m.deadlines, subject{kind: event.TelemetryLost, node: e.Node})
+			delete(m.deadlines, subject{kind: telemetryLost, node: e.Node})
 		case e.Phase == event.PhaseEval || e.Phase == event.PhaseCheckpoint:
-			m.expect(subject{kind: event.TrainingStalled, job: e.Job}, 30*time.Minute)
+			m.expect(subject{kind: stalled, job: e.Job}, 30*time.Minute)
 		}
 	}
 	if now.Second()%15 != 0 {
@@ -77,26 +78,27 @@ func (m *monitor) expect(s subject, within time.Duration) {
 }
 
 func (m *monitor) takeJob(e *event.Event) {
-	delete(m.deadlines, subject{kind: event.QueueWait, job: e.Job})
-	delete(m.deadlines, subject{kind: event.TrainingStalled, job: e.Job})
+	delete(m.deadlines, subject{kind: sim.WaitKind, job: e.Job})
+	delete(m.deadlines, subject{kind: stalled, job: e.Job})
 	delete(m.ranks, e.Job)
 	for node, gpus := range e.Spec.Nodes {
 		for _, gpu := range gpus {
 			s := m.device(node, gpu, event.FamilyGPU)
-			if s.job = ""; e.Spec.State == event.StateRunning {
+			s.job = ""
+			if e.Spec.State == event.StateRunning {
 				s.job = e.Job
 			}
 		}
 	}
 	switch e.Spec.State {
 	case event.StateFailed, event.StateTimeout, event.StateNodeFail:
-		m.fire(event.Finding{Kind: event.TrainingCrashed, Job: e.Job})
+		m.fire(event.Finding{Kind: crashed, Job: e.Job})
 	case event.StatePending:
 		if !slices.Contains([]string{"JobHeldUser", "Dependency", "BeginTime"}, e.Spec.Reason) {
-			m.expect(subject{kind: event.QueueWait, job: e.Job}, pendingFor)
+			m.expect(subject{kind: sim.WaitKind, job: e.Job}, pendingFor)
 		}
 		if slices.Contains([]string{"DependencyNeverSatisfied", "PartitionTimeLimit", "BadConstraints"}, e.Spec.Reason) {
-			m.fire(event.Finding{Kind: event.QueueWait, Job: e.Job})
+			m.fire(event.Finding{Kind: sim.WaitKind, Job: e.Job})
 		}
 	}
 }
@@ -117,14 +119,15 @@ func (m *monitor) device(node, name string, family event.Family) *series {
 
 func (m *monitor) takeDevice(e *event.Event) {
 	if e.Device == "0" || e.Node == "" {
-		m.expect(subject{kind: event.TelemetryLost, node: e.Node}, noSampleFor)
+		m.expect(subject{kind: telemetryLost, node: e.Node}, noSampleFor)
 	}
 	m.test(m.device(e.Node, e.Device, e.Family()), e)
 }
 
 func (m *monitor) takeStep(e *event.Event) {
-	stall := subject{kind: event.TrainingStalled, job: e.Job}
-	if m.expect(stall, noStepFor); e.Step == e.PlannedSteps {
+	stall := subject{kind: stalled, job: e.Job}
+	m.expect(stall, noStepFor)
+	if e.Step == e.PlannedSteps {
 		delete(m.deadlines, stall)
 	}
 	for len(m.ranks[e.Job]) <= e.Rank {
@@ -151,7 +154,7 @@ func (m *monitor) test(s *series, e *event.Event) {
 		}
 		if e.Time.Sub(s.last[i]) > groupFor {
 			f := event.Finding{Kind: r.kind, Node: e.Node, Device: e.Device, Job: e.Job, Rank: new(e.Rank)}
-			if r.kind == event.GPUIdle {
+			if r.kind == idle {
 				f.Job = s.job
 			}
 			m.fire(f)

@@ -14,54 +14,57 @@ type rule struct {
 	test func(*series) bool
 }
 
+// The kinds of the alerts that the monitor raises by itself, or ties to the job that holds the device.
+const stalled, crashed, idle, telemetryLost event.Kind = "training_stalled", "training_crashed", "gpu_idle", "telemetry_lost"
+
 // The rules are those of a careful site. They pass over the power cap, impossible values, counter
 // resets, quiet links, ports that were never up, read-only mounts, suspensions and held jobs.
 var rulesByFamily = map[event.Family][]rule{
 	event.FamilyGPU: {
-		{event.GPUThrottling, time.Minute, func(s *series) bool {
+		{"gpu_throttling", time.Minute, func(s *series) bool {
 			if bits := s.get(event.GPUThrottleReasons); bits >= 0 {
 				return int(bits)&0xe8 != 0
 			}
 			return s.get(event.GPUTemperature) >= 83
 		}},
-		{event.GPUFault, 0, func(s *series) bool {
+		{"gpu_fault", 0, func(s *series) bool {
 			return s.get(event.GPUMissing) == 1 || s.get(event.GPURemapFailed) == 1 || s.rate(event.GPUECCUncorrected) > 0 || s.rate(event.GPUNVLinkErrors) > 0
 		}},
-		{event.GPUIdle, 30 * time.Minute, func(s *series) bool { return s.job != "" && s.get(event.GPUUtilization) < 0.05 }},
+		{idle, 30 * time.Minute, func(s *series) bool { return s.job != "" && s.get(event.GPUUtilization) < 0.05 }},
 	},
 	event.FamilyNetwork: {
-		{event.RetransmitSpike, time.Minute, func(s *series) bool {
+		{"retransmit_spike", time.Minute, func(s *series) bool {
 			return s.rate(event.NetRetransmits) > max(5, 0.02*s.rate(event.NetTransmitPackets))
 		}},
-		{event.LinkDegraded, 0, func(s *series) bool {
+		{"link_degraded", 0, func(s *series) bool {
 			return s.get(event.NetLinkUp) < s.was(event.NetLinkUp) || s.get(event.NetLinkRate) < s.was(event.NetLinkRate) || s.rate(event.NetSymbolErrors) > 0.2
 		}},
-		{event.FabricCongestion, time.Minute, func(s *series) bool { return s.rate(event.NetPause) > 0.2 }},
+		{"fabric_congestion", time.Minute, func(s *series) bool { return s.rate(event.NetPause) > 0.2 }},
 	},
 	event.FamilyStorage: {
-		{event.MetadataStall, time.Minute, func(s *series) bool {
+		{"metadata_stall", time.Minute, func(s *series) bool {
 			return s.get(event.FSProbe) > 5 || s.rate(event.FSMetadataSeconds) > 0.1*s.rate(event.FSMetadataOps)
 		}},
-		{event.StorageSlow, time.Minute, func(s *series) bool { return s.rate(event.FSReadSeconds) > 0.1*s.rate(event.FSReadOps) }},
-		{event.StorageFull, 0, func(s *series) bool {
+		{"storage_slow", time.Minute, func(s *series) bool { return s.rate(event.FSReadSeconds) > 0.1*s.rate(event.FSReadOps) }},
+		{"storage_full", 0, func(s *series) bool {
 			return s.get(event.FSFree) < 0.05*s.get(event.FSSize) && s.get(event.FSReadOnly) != 1
 		}},
 	},
 	event.FamilyNode: {
-		{event.NodeHardware, 0, func(s *series) bool {
+		{"node_hardware", 0, func(s *series) bool {
 			return s.get(event.NodeFanOK) == 0 || s.get(event.NodePowerSupplyOK) == 0 || s.get(event.NodeInletTemperature) >= 35 ||
 				s.rate(event.NodeRAMCorrected) > 0.08 || s.get(event.NodeRAIDActiveDisks) < s.get(event.NodeRAIDDisks)
 		}},
 	},
 	// No one number suits every job, so these compare with the last hour's mean.
 	event.FamilyModel: {
-		{event.StepSlowdown, 2 * time.Minute, func(s *series) bool { return s.overMean(event.StepSeconds, 1.25) }},
-		{event.AllReduceSlow, 2 * time.Minute, func(s *series) bool { return s.overMean(event.AllReduceSeconds, 2) }},
-		{event.Straggler, 2 * time.Minute, func(s *series) bool { return s.overMean(event.ComputeSeconds, 1.25) }},
-		{event.LossNonFinite, time.Minute, func(s *series) bool { return math.IsNaN(s.get(event.Loss)) && s.get(event.StepSkipped) != 1 }},
-		{event.LossSpike, time.Minute, func(s *series) bool { return s.overMean(event.Loss, 1.5) }},
-		{event.LossDivergence, 10 * time.Minute, func(s *series) bool { return s.overMean(event.Loss, 1.1) }},
-		{event.GradientAnomaly, time.Minute, func(s *series) bool {
+		{"step_slowdown", 2 * time.Minute, func(s *series) bool { return s.overMean(event.StepSeconds, 1.25) }},
+		{"allreduce_slow", 2 * time.Minute, func(s *series) bool { return s.overMean(event.AllReduceSeconds, 2) }},
+		{"straggler", 2 * time.Minute, func(s *series) bool { return s.overMean(event.ComputeSeconds, 1.25) }},
+		{"loss_nonfinite", time.Minute, func(s *series) bool { return math.IsNaN(s.get(event.Loss)) && s.get(event.StepSkipped) != 1 }},
+		{"loss_spike", time.Minute, func(s *series) bool { return s.overMean(event.Loss, 1.5) }},
+		{"loss_divergence", 10 * time.Minute, func(s *series) bool { return s.overMean(event.Loss, 1.1) }},
+		{"gradient_anomaly", time.Minute, func(s *series) bool {
 			norm := s.get(event.GradNorm)
 			return s.overMean(event.GradNorm, 5) || norm == 0 || math.IsNaN(norm)
 		}},

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,7 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
 
-func TestASmallScorecard(t *testing.T) {
+func TestJobwatchFindsMostFaultsWithFewerFalseAlarmsThanFixedRules(t *testing.T) {
 	c := plan{seed: 1, clusters: 1, length: 7 * time.Hour, faultEvery: 10 * time.Minute}.run(io.Discard)
 	ours, theirs := c.jobwatch.all, c.rules.all
 	found := float64(len(ours.delays)) / float64(ours.owed)
@@ -23,19 +24,19 @@ func TestASmallScorecard(t *testing.T) {
 	}
 }
 
-func TestScoring(t *testing.T) {
+func TestAlarmsAreScoredByKindPlaceAndTime(t *testing.T) {
 	at := func(minutes time.Duration) time.Time { return time.Unix(0, 0).Add(minutes * time.Minute) }
 	hot := func(node string, size float64) *sim.Fault {
 		return &sim.Fault{
-			Kind: event.GPUThrottling, Symptoms: []event.Kind{event.StepSlowdown}, Size: size,
+			Expected: sim.Expected{Kind: "gpu_throttling", Symptoms: []event.Kind{"step_slowdown"}, Threshold: sim.Threshold{Size: 0.1}}, Size: size,
 			Node: node, Device: "0", Jobs: []string{node}, Onset: at(10), End: at(20),
 		}
 	}
 	onGPU := func(node, device string, minute time.Duration) event.Finding {
-		return event.Finding{Kind: event.GPUThrottling, Node: node, Device: device, Detected: at(minute)}
+		return event.Finding{Kind: "gpu_throttling", Node: node, Device: device, Detected: at(minute)}
 	}
 	slow := func(job string) event.Finding {
-		return event.Finding{Kind: event.StepSlowdown, Job: job, Detected: at(13)}
+		return event.Finding{Kind: "step_slowdown", Job: job, Detected: at(13)}
 	}
 	c := newCard(plan{})
 	c.add(&trial{
@@ -53,7 +54,7 @@ func TestScoring(t *testing.T) {
 	}
 }
 
-func TestScoringLabelledLogs(t *testing.T) {
+func TestLabelledLogsAreScoredByTheirWarnings(t *testing.T) {
 	dir := t.TempDir()
 	steps := func(loss string) (text string) {
 		for _, step := range "1234" {
@@ -75,5 +76,23 @@ func TestScoringLabelledLogs(t *testing.T) {
 	var out strings.Builder
 	if err := scoreCorpus(&out, dir); err != nil || !strings.Contains(out.String(), "1 of 2 faults found; warnings in 0 of 1 healthy runs") {
 		t.Errorf("%v\n%s", err, &out)
+	}
+}
+
+func TestEveryScoredKindHasAScenario(t *testing.T) {
+	for _, kind := range scoredKinds() {
+		if !slices.ContainsFunc(sim.Scenarios(), func(s sim.Scenario) bool { return s.Kind == kind }) {
+			t.Errorf("no scenario has %s as its root cause", kind)
+		}
+	}
+}
+
+func TestAnAlarmOfAKindThatNoScenarioExpectsGetsARow(t *testing.T) {
+	c := newCard(plan{})
+	c.add(&trial{jobwatch: []alarm{{{Kind: "site_rule", Job: "1"}}}})
+	var text strings.Builder
+	c.jobwatch.write(&text, 1)
+	if c.jobwatch.row("site_rule").wrong != 1 || !strings.Contains(text.String(), "| site_rule") {
+		t.Error(text.String())
 	}
 }

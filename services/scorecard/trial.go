@@ -41,13 +41,13 @@ func (p plan) simulate(seed uint64) *trial {
 		t        = &trial{seed: seed, end: start.Add(p.length)}
 		live     = engine.New(settings)
 		rules    = newMonitor()
-		told     = ledger{}
-		saboteur = saboteur{Rand: rand.New(rand.NewPCG(seed, 1)), every: p.faultEvery, due: start.Add(20 * time.Minute)}
+		told     = alarmLog{}
+		injector = injector{Rand: rand.New(rand.NewPCG(seed, 1)), every: p.faultEvery, due: start.Add(20 * time.Minute)}
 		batch    []event.Event
 		outages  int
 	)
 	for cluster.Now().Before(t.end) {
-		if f := saboteur.strike(cluster); f != nil {
+		if f := injector.inject(cluster); f != nil {
 			t.faults = append(t.faults, f)
 		}
 		events := cluster.Advance(tickEvery)
@@ -85,8 +85,28 @@ func appendFacts(facts, events []event.Event) []event.Event {
 	return facts
 }
 
-// saboteur breaks the cluster at a steady rate, with every kind as often as every other.
-type saboteur struct {
+// scoredKinds lists the kinds that scenarios expect, and then any others that are given. The first ones
+// have a fixed order, because the faults that a seed draws depend on it.
+func scoredKinds(others ...event.Kind) []event.Kind {
+	kinds := []event.Kind{
+		"gpu_throttling", "gpu_fault", "gpu_idle", "retransmit_spike", "link_degraded", "fabric_congestion", "metadata_stall",
+		"storage_slow", "storage_full", "node_hardware", "training_stalled", "training_crashed", "step_slowdown", "straggler",
+		"allreduce_slow", "loss_nonfinite", "loss_spike", "loss_divergence", "gradient_anomaly", "queue_wait", "telemetry_lost",
+	}
+	var expected []event.Kind
+	for _, s := range sim.Scenarios() {
+		expected = append(expected, s.Kind)
+	}
+	for _, kind := range slices.Concat(expected, others) {
+		if !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
+// injector breaks the cluster at a steady rate, with every kind as often as every other.
+type injector struct {
 	*rand.Rand
 	every time.Duration
 	due   time.Time
@@ -95,12 +115,12 @@ type saboteur struct {
 	waiting []string
 }
 
-func (s *saboteur) strike(cluster *sim.Cluster) *sim.Fault {
+func (s *injector) inject(cluster *sim.Cluster) *sim.Fault {
 	now := cluster.Now()
 	if !now.Before(s.due) {
 		s.due = now.Add(s.every/2 + time.Duration(s.Int64N(int64(s.every))))
 		if len(s.deck) == 0 {
-			s.deck = event.Kinds()
+			s.deck = scoredKinds()
 			s.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
 		}
 		ofKind := slices.DeleteFunc(sim.Scenarios(), func(other sim.Scenario) bool { return other.Kind != s.deck[0] })
@@ -118,11 +138,11 @@ func (s *saboteur) strike(cluster *sim.Cluster) *sim.Fault {
 	return nil
 }
 
-// ledger keeps each incident of which somebody was told, with every finding that was ever a warning
+// alarmLog keeps each incident of which somebody was told, with every finding that was ever a warning
 // in it. So a finding that is withdrawn afterwards still counts.
-type ledger map[string]alarm
+type alarmLog map[string]alarm
 
-func (l ledger) note(out engine.Output) {
+func (l alarmLog) note(out engine.Output) {
 	for _, incident := range out.Incidents {
 		if incident.MergedInto != "" {
 			delete(l, incident.ID)
@@ -143,7 +163,7 @@ func (l ledger) note(out engine.Output) {
 	}
 }
 
-func (l ledger) alarms() []alarm {
+func (l alarmLog) alarms() []alarm {
 	return slices.SortedFunc(maps.Values(l), func(a, b alarm) int {
 		return cmp.Or(a[0].Detected.Compare(b[0].Detected), cmp.Compare(a[0].Key(), b[0].Key()))
 	})

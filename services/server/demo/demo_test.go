@@ -41,8 +41,8 @@ func TestTheHistoryHoldsItsSixIncidentsAndMoreFollow(t *testing.T) {
 		}
 	}
 	for kind, want := range map[event.Kind]string{
-		event.MetadataStall: "resolved", event.RetransmitSpike: "resolved", event.TrainingCrashed: "resolved",
-		event.GPUThrottling: "open gpu_throttling step_slowdown straggler", event.TrainingStalled: "open", event.LossNonFinite: "open",
+		"metadata_stall": "resolved", "retransmit_spike": "resolved", "training_crashed": "resolved",
+		"gpu_throttling": "open gpu_throttling step_slowdown straggler", "training_stalled": "open", "loss_nonfinite": "open",
 	} {
 		if !strings.HasPrefix(got[kind], want) {
 			t.Errorf("%s: got %q, want %q", kind, got[kind], want)
