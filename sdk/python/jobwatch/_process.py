@@ -6,23 +6,31 @@ import atexit
 import os
 import sys
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from ._failures import frames_of
 
-if TYPE_CHECKING:
-    from ._run import Run
+
+class _Reporter(Protocol):
+    """What the process's hooks need of a run."""
+
+    def _fail(self, error: BaseException) -> None: ...
+    def _exit(self, *, failed: bool) -> None: ...
+    def _disown(self) -> None: ...
 
 
-class Process:
+_R = TypeVar("_R", bound=_Reporter)
+
+
+class Process(Generic[_R]):
     """Holds the process's one run. Its hooks are installed once, and each calls the one that it replaced."""
 
     def __init__(self) -> None:
-        self.run: Run | None = None
+        self.run: _R | None = None
         self._hooked = False
         self._exit_failed = False
 
-    def adopt(self, run: Run) -> None:
+    def adopt(self, run: _R) -> None:
         self.run = run
         if self._hooked:
             return

@@ -36,7 +36,7 @@ _INTEGRATIONS = {
     ("pytorch_lightning", "Trainer"): "._lightning",
 }
 
-_process = Process()
+_process: Process[Run] = Process()
 
 
 def init(*, job: str | int | None = None, rank: int | None = None, planned_steps: int | None = None) -> Run:

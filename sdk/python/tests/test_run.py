@@ -111,7 +111,7 @@ def test_a_timed_loader_stands_in_for_the_loader(service, clock):
     assert service.values("compute_seconds") == [None] * 4
 
 
-def test_r20_values_that_are_not_finite_arrive(service):
+def test_values_that_are_not_finite_arrive(service):
     run = jobwatch.init()
     run.log(np.int64(1), loss=np.float32("nan"), grad_norm=math.inf, step_skipped=True, batch_size=np.array([8]))
     run.log(2, loss=-math.inf)

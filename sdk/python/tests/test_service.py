@@ -10,7 +10,7 @@ from jobwatch._sender import CAPACITY
 
 
 @pytest.mark.parametrize("outage", ["slow", "proxy", "unavailable", "resource_exhausted", "not_found"])
-def test_r21_training_goes_on_and_reports_resume(service, warnings, outage):
+def test_training_goes_on_and_reports_resume(service, warnings, outage):
     service.outage = outage
     run = jobwatch.init()
     run.subscribe(email="me@example.org")
@@ -27,7 +27,7 @@ def test_r21_training_goes_on_and_reports_resume(service, warnings, outage):
     assert len(warnings()) == (0 if outage in ("slow", "not_found") else 1)
 
 
-def test_r21_with_the_service_down_the_buffer_keeps_the_newest(absent_service, socket_path, warnings):
+def test_with_the_service_down_the_buffer_keeps_the_newest(absent_service, socket_path, warnings):
     run = jobwatch.init()
     total = CAPACITY + 2000
     for step in range(total):
@@ -41,7 +41,7 @@ def test_r21_with_the_service_down_the_buffer_keeps_the_newest(absent_service, s
     assert len(steps) < total <= len(steps) + run.dropped
 
 
-def test_r21_finish_gives_up_on_a_service_that_never_answers(service, warnings):
+def test_finish_gives_up_on_a_service_that_never_answers(service, warnings):
     service.outage = "slow"
     run = jobwatch.init()
     run.log(1)

@@ -125,7 +125,7 @@ DDP = """
 """
 
 
-def test_r18_ddp_tells_the_slow_rank_from_the_waiting_one_beside_any_comm_hook(service, script):
+def test_ddp_tells_the_slow_rank_from_the_waiting_one_beside_any_comm_hook(service, script):
     result = script(DDP)
     assert "jobwatch:" not in result.stderr
     calls, gradients = zip(*json.loads(result.stdout))
