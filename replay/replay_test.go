@@ -40,7 +40,7 @@ func run(t testing.TB, s engine.Settings, inputs ...Input) []incident.Incident {
 	return player.Finish()
 }
 
-func TestR26AnotherHoldTimeOnTheSameData(t *testing.T) {
+func TestCompareShowsWhatAnotherHoldTimeChanges(t *testing.T) {
 	under := func(sustain time.Duration, slowdowns bool) []incident.Incident {
 		s := engine.DefaultSettings()
 		s.Detectors.Device.GPUThrottling.Sustain, s.Detectors.Job.StepSlowdown.Disabled = sustain, !slowdowns

@@ -63,7 +63,7 @@ func TestStepTimeIsPerStepAndLeavesOutPhases(t *testing.T) {
 	})
 }
 
-func TestR20ValuesThatAreNotFiniteArrive(t *testing.T) {
+func TestValuesThatAreNotFiniteArrive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		run, s := start(t, none)
 		run.Log(1, Loss(math.NaN()), GradNorm(math.Inf(1)), Skipped())
@@ -74,7 +74,7 @@ func TestR20ValuesThatAreNotFiniteArrive(t *testing.T) {
 	})
 }
 
-func TestR21TrainingGoesOnAndReportsResume(t *testing.T) {
+func TestTrainingGoesOnAndReportsResume(t *testing.T) {
 	for _, o := range []outage{down, slow, refusing, unknown} {
 		t.Run(string(o), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -100,7 +100,7 @@ func TestR21TrainingGoesOnAndReportsResume(t *testing.T) {
 	}
 }
 
-func TestR21TheBufferIsBoundedAndKeepsTheNewest(t *testing.T) {
+func TestTheBufferIsBoundedAndKeepsTheNewest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		run, s := start(t, none)
 		for step := range int64(capacity + 7) {
@@ -116,7 +116,7 @@ func TestR21TheBufferIsBoundedAndKeepsTheNewest(t *testing.T) {
 	})
 }
 
-func TestR21FinishHasADeadline(t *testing.T) {
+func TestFinishHasADeadline(t *testing.T) {
 	for o, want := range map[outage]time.Duration{down: 0, slow: finishTimeout, refusing: finishTimeout} {
 		synctest.Test(t, func(t *testing.T) {
 			run, _ := start(t, o)

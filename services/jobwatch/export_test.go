@@ -35,7 +35,7 @@ func verdicts(t *testing.T, lines string) (all []string) {
 	return all
 }
 
-func TestR26TheExampleUnderOtherSettings(t *testing.T) {
+func TestTheExampleRecordingIsComparedUnderOtherSettings(t *testing.T) {
 	first := expect(t, "replay --json "+exampleFile, "", 0, `"user":"u1001"`, "")
 	if again := expect(t, "replay --json "+exampleFile, "", 0, "", ""); again != first || strings.Count(first, "\n") != 1 {
 		t.Errorf("two replays gave\n%s%s", first, again)
@@ -47,7 +47,7 @@ func TestR26TheExampleUnderOtherSettings(t *testing.T) {
 	expect(t, "report -", "{}\n", exitFailed, "", "stdin:1: not an incident line")
 }
 
-func TestWrongUsageOfThePast(t *testing.T) {
+func TestWrongUsageOfReplayExportAndReportIsRefused(t *testing.T) {
 	for line, want := range map[string]string{
 		"replay":                                  "one or more files",
 		"replay --from 1h " + exampleFile:         "replayed whole",

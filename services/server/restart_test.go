@@ -24,7 +24,7 @@ func throttle(p *process) (*training, incident.Incident) {
 	})
 }
 
-func TestR25ARestartKeepsTheSymptomFoldedAndSendsNothingTwice(t *testing.T) {
+func TestARestartKeepsTheSymptomFoldedAndSendsNothingTwice(t *testing.T) {
 	s := newSite(t)
 	p := s.start()
 	job, before := throttle(p)

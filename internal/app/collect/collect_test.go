@@ -145,7 +145,7 @@ func TestOnlyFactsOutliveAPublishThatRanOutOfTime(t *testing.T) {
 	})
 }
 
-func TestCheck(t *testing.T) {
+func TestCheckReportsEachSourcesResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
