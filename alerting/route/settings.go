@@ -36,19 +36,19 @@ type Pacing struct {
 	StormWindow   time.Duration `yaml:"storm_window"`
 }
 
-// Site is what routing must know of the channels and links.
+// Site is what routing must know of the channels and links. Recordings store it under these keys.
 type Site struct {
 	// PublicURL is the base of every link. It is empty when there is no server.
-	PublicURL string
+	PublicURL string `yaml:"public_url"`
 	// RunbookLinks point kinds at the site's own pages.
-	RunbookLinks map[event.Kind]string
-	MailDomain   string
+	RunbookLinks map[event.Kind]string `yaml:"runbook_links"`
+	MailDomain   string                `yaml:"mail_domain"`
 	// AllowedDomains limit the addresses that users may add. Empty allows all.
-	AllowedDomains []string
+	AllowedDomains []string `yaml:"allowed_domains"`
 	// DirectMessages is set when Slack can look owners up by their address.
-	DirectMessages bool
+	DirectMessages bool `yaml:"direct_messages"`
 	// Refreshed names the webhooks that forget an alert unless it is repeated, as Alertmanager does.
-	Refreshed []string
+	Refreshed []string `yaml:"refreshed"`
 }
 
 // Runbook is the link to a kind's runbook or, with no server, the command that prints it.

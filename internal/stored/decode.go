@@ -108,7 +108,7 @@ func (w *walker) fields(v reflect.Value, l *layout) error {
 		w.data = w.data[size:]
 		i, known := l.numbers[string(name)]
 		if !known && w.old {
-			i, known = l.numbers[snakeCase(string(name))]
+			i, known = l.numbers[SnakeCase(string(name))]
 		}
 		if !known {
 			return at(string(name), errors.New("unknown field"))

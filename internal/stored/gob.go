@@ -169,7 +169,7 @@ func (g *GobReader) define(id int64) {
 			case t.kind == reflect.Struct:
 				g.each(func() {
 					f := nameAndID()
-					t.fields = append(t.fields, gobField{snakeCase(f.name), f.id})
+					t.fields = append(t.fields, gobField{SnakeCase(f.name), f.id})
 				})
 			case t.kind == reflect.Map && field == 1:
 				t.key = g.int()

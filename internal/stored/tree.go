@@ -85,7 +85,8 @@ var (
 	afterAcronym = regexp.MustCompile(`([A-Z])([A-Z](?:[a-rt-z]|s[a-z]))`)
 )
 
-func snakeCase(name string) string {
+// SnakeCase turns a Go name such as JobID or CountedGPUs into job_id or counted_gpus.
+func SnakeCase(name string) string {
 	if name == strings.ToLower(name) {
 		return name
 	}
@@ -102,7 +103,7 @@ func steps(path string) []string {
 func keyOf(o Object, field string) string {
 	if _, ok := o[field]; !ok {
 		for key := range o {
-			if snakeCase(key) == field {
+			if SnakeCase(key) == field {
 				return key
 			}
 		}

@@ -24,7 +24,7 @@ func TestGoNamesBecomeSnakeCase(t *testing.T) {
 		"GPUs": "gpus", "JobID": "job_id", "CountedGPUs": "counted_gpus", "GPUHoursLost": "gpu_hours_lost", "GPUsHeld": "gpus_held",
 		"GPUUse": "gpu_use", "NaN": "nan", "NVLink": "nvlink", "LastXid": "last_xid", "ECC": "ecc", "P99Wait": "p99_wait", "own_fault": "own_fault",
 	} {
-		if got := snakeCase(name); got != want {
+		if got := SnakeCase(name); got != want {
 			t.Errorf("%s became %s", name, got)
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/wire"
 )
@@ -34,7 +33,7 @@ type Reader struct {
 
 // Open reads a recording's header. Settings that the file does not have keep their defaults.
 func Open(in io.Reader) (*Reader, error) {
-	r := &Reader{in: bufio.NewReader(in), Header: Header{Settings: engine.DefaultSettings()}}
+	r := &Reader{in: bufio.NewReader(in)}
 	line, err := r.in.ReadSlice('\n')
 	if !recognise(line) {
 		return nil, errors.New("not a recording")
@@ -43,8 +42,8 @@ func Open(in io.Reader) (*Reader, error) {
 	if err != nil || badNumber != nil {
 		return nil, r.broken(errors.New("its first line has no version"))
 	}
-	if version != formatVersion {
-		return nil, fmt.Errorf("the recording has format %d, and this version of jobwatch reads %d", version, formatVersion)
+	if version < 1 || version > formatVersion {
+		return nil, fmt.Errorf("the recording has format %d, and this version of jobwatch reads 1 to %d", version, formatVersion)
 	}
 	r.next = int64(len(line))
 	if r.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxFrame)); err != nil {
@@ -59,6 +58,9 @@ func Open(in io.Reader) (*Reader, error) {
 	}
 	if err != nil {
 		return nil, r.broken(err)
+	}
+	if r.Header.Settings, err = readSettings(r.content, version); err != nil {
+		return nil, fmt.Errorf("the recording's settings cannot be read: %w", err)
 	}
 	return r, nil
 }

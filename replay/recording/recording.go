@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// formatVersion is the layout that this package writes.
-	formatVersion = 1
+	// formatVersion is the layout that this package writes. It reads every earlier one too.
+	formatVersion = 2
 	// magic opens every recording.
 	magic = "jobwatch recording "
 	// Ending is the usual end of a recording's name.
@@ -41,8 +41,8 @@ const (
 type Header struct {
 	// Incident is as the live run last had it. A recording of a job or of a time range has none.
 	Incident *incident.Incident `json:"incident,omitempty"`
-	// Settings were in force when it was first saved. They hold no secret.
-	Settings engine.Settings `json:"settings"`
+	// Settings were in force when it was first saved. They hold no secret, and are stored by their YAML keys.
+	Settings engine.Settings `json:"-"`
 	// Runs are the ownership timeline of its jobs, and Nodes those whose devices it holds.
 	Runs  []jobs.Run `json:"runs,omitempty"`
 	Nodes []string   `json:"nodes,omitempty"`

@@ -59,7 +59,7 @@ func TestDamageCostsOnlyWhatFollowsIt(t *testing.T) {
 			}
 		}
 	}
-	for content, want := range map[string]string{magic + "2\n": "has format 2", "hello\n": "not a recording", string(file) + "x": "follows its end"} {
+	for content, want := range map[string]string{magic + "3\n": "has format 3", "hello\n": "not a recording", string(file) + "x": "follows its end"} {
 		if _, _, err := read([]byte(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
@@ -158,6 +158,7 @@ func TestAnAnonymousRecordingHoldsNoName(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add([]byte(`{"runs":[{"key":"1/0","job":"1","user":"u"}]}`), []byte{8, 1})
+	f.Add([]byte(`{"runs":[{"user":"u"}],"settings":{"Alerting":{"Users":{"u":{"Email":["a"]}},"Alerts":{"Wait":1}}}}`), []byte{8, 1})
 	f.Fuzz(func(t *testing.T, header, batch []byte) {
 		var b Builder
 		// The frames are sealed here, or no change would get past a checksum.
