@@ -10,7 +10,7 @@ VERSION ?= $(RELEASE)$(if $(shell git tag --points-at HEAD v$(RELEASE) 2>/dev/nu
 ARCHES ?= amd64 arm64
 DIST ?= dist
 
-.PHONY: build dist test race test-python bench bench-sdk lint corpus scorecard e2e generate
+.PHONY: build dist test race test-python bench bench-sdk lint corpus scorecard e2e generate schemas
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.release=$(VERSION)" -o jobwatch ./services/jobwatch
@@ -20,6 +20,10 @@ dist:
 
 test:
 	go test ./...
+
+# Writes new stored fields to the golden files that pin them. It refuses any other change.
+schemas:
+	go test $(addprefix ./,$(dir $(shell grep -rl --include='*_test.go' storedtest.Pin *))) -run Schema -update-schema
 
 # The packages that share memory between goroutines.
 race:

@@ -25,6 +25,7 @@ import (
 // snapshot of it in chunks. A last record shows that nothing is missing.
 const backupMagic = "jobwatch backup 1\n"
 
+// record is stored by gob, which goes by the names of its fields, so they never change.
 type record struct {
 	Stream []byte
 	Chunk  []byte

@@ -168,14 +168,22 @@ func oneOffPoint(cluster string, e *event.Event) (Point, error) {
 
 // Incident is what the history keeps of one.
 type Incident struct {
-	ID, State, Severity, Kind, Node, Title string
-	Opened                                 time.Time
+	ID       string    `json:"ID"`
+	State    string    `json:"State"`
+	Severity string    `json:"Severity"`
+	Kind     string    `json:"Kind"`
+	Node     string    `json:"Node"`
+	Title    string    `json:"Title"`
+	Opened   time.Time `json:"Opened"`
 	// Began is the first onset, and Resolved is zero while it is open.
-	Began, Resolved time.Time
+	Began    time.Time `json:"Began"`
+	Resolved time.Time `json:"Resolved"`
+	Jobs     []string  `json:"Jobs"`
+	Accounts []string  `json:"Accounts"`
 	// Nodes are those that its findings name.
-	Jobs, Accounts, Nodes []string
-	GPUHoursLost          float64
-	FalseAlarm            bool
+	Nodes        []string `json:"Nodes"`
+	GPUHoursLost float64  `json:"GPUHoursLost"`
+	FalseAlarm   bool     `json:"FalseAlarm"`
 }
 
 // Point is the incident's row. It has no tag that can change, so a later one replaces it.

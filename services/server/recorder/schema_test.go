@@ -1,0 +1,11 @@
+package recorder
+
+import (
+	"testing"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/stored/storedtest"
+)
+
+func TestWhatIsStoredHasItsPinnedSchema(t *testing.T) {
+	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{"recorded": save{}})
+}

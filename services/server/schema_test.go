@@ -1,0 +1,11 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/stored/storedtest"
+)
+
+func TestWhatIsStoredHasItsPinnedSchema(t *testing.T) {
+	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{"outbox": parcel{}, "reported": report{}, "snapshot": snapshotHead{}})
+}
