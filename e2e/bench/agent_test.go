@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
 
@@ -41,7 +41,7 @@ func sysOfNode(t *testing.T) string {
 		}
 	}
 	root := t.TempDir()
-	readingstest.WriteTree(t, root, files)
+	ingesttest.WriteTree(t, root, files)
 	return root
 }
 

@@ -88,7 +88,7 @@ func TestRealPacketLossIsARetransmitSpike(t *testing.T) {
 	sender, receiver := newNamespace(t), newNamespace(t)
 	out, in := connect(t, sender, receiver)
 
-	source := fabric.TCP{Path: fmt.Sprintf("/proc/self/task/%d/net/snmp", sender.thread)}
+	source := fabric.TCP(fmt.Sprintf("/proc/self/task/%d/net/snmp", sender.thread))
 	settings, now := detectors.DefaultSettings(), time.Now()
 	var node detectors.Node
 	var findings []event.Finding

@@ -19,7 +19,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/remotewrite"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -28,7 +28,7 @@ import (
 // startNodeExporter runs the real one on this host's /proc, and on a sysfs of our own that has one InfiniBand port.
 func startNodeExporter(t *testing.T) (address, sys string) {
 	address, sys = lab.FreeAddress(t), t.TempDir()
-	readingstest.WriteTree(t, filepath.Join(sys, "class/infiniband/mlx5_0"), map[string]string{
+	ingesttest.WriteTree(t, filepath.Join(sys, "class/infiniband/mlx5_0"), map[string]string{
 		"board_id": "B\n", "fw_ver": "28\n", "hca_type": "MT4129\n",
 		"ports/1/state": "4: ACTIVE\n", "ports/1/phys_state": "5: LinkUp\n", "ports/1/rate": "400 Gb/sec (4X NDR)\n", "ports/1/link_layer": "InfiniBand\n",
 		"ports/1/counters/port_xmit_data": "1000\n", "ports/1/counters/symbol_error": "3\n", "ports/1/counters/port_xmit_wait": "4294967295\n",
@@ -55,15 +55,15 @@ func TestNodeExporterAndSysfsShowOnePort(t *testing.T) {
 	address, sys := startNodeExporter(t)
 	scraper := sources.OfExporters(sources.Settings{GPU: sources.GPUSettings{Exporters: []string{address}}})[0]
 	var scraped, direct ingest.Collected
-	sysfs := fabric.InfiniBand{Folder: filepath.Join(sys, "class/infiniband")}
+	sysfs := fabric.InfiniBand(filepath.Join(sys, "class/infiniband"))
 	if err := errors.Join(scraper.Poll(t.Context(), time.Now(), &scraped), sysfs.Poll(t.Context(), time.Now(), &direct)); err != nil {
 		t.Fatal(err)
 	}
-	readingstest.WantProblems(t, scraped.Problems)
-	readingstest.Want(t, scraped.Events, "mlx5_0/1", port)
-	readingstest.Want(t, direct.Events, "mlx5_0/1", port)
+	ingesttest.WantProblems(t, scraped.Problems)
+	ingesttest.WantValues(t, scraped.Events, "mlx5_0/1", port)
+	ingesttest.WantValues(t, direct.Events, "mlx5_0/1", port)
 	for device, signal := range map[string]event.Signal{"tcp": event.NetRetransmits, "host": event.NodeMemoryAvailable} {
-		found := readingstest.Of(scraped.Events, device)
+		found := ingesttest.Of(scraped.Events, device)
 		if len(found) != 1 || found[0].Node != shortHostname(t) {
 			t.Fatalf("%s: got %+v", device, found)
 		}
@@ -106,7 +106,7 @@ func TestRemoteWriteFromPrometheusGivesWholeScrapes(t *testing.T) {
 	}))
 	t.Cleanup(service.Close)
 	folder, address := t.TempDir(), lab.FreeAddress(t)
-	readingstest.WriteTree(t, folder, map[string]string{"settings.yml": fmt.Sprintf(prometheusSettings, nodeExporter, dcgm.Listener.Addr(), service.URL)})
+	ingesttest.WriteTree(t, folder, map[string]string{"settings.yml": fmt.Sprintf(prometheusSettings, nodeExporter, dcgm.Listener.Addr(), service.URL)})
 	lab.StartDaemon(t, "http://"+address+"/-/ready", "prometheus", "--web.listen-address="+address,
 		"--config.file="+filepath.Join(folder, "settings.yml"), "--storage.tsdb.path="+filepath.Join(folder, "data"))
 
@@ -117,16 +117,16 @@ func TestRemoteWriteFromPrometheusGivesWholeScrapes(t *testing.T) {
 		lab.Await(t, fmt.Sprint("the GPUs of job ", holder), func() bool {
 			receiver.Flush(time.Now(), &got)
 			held := slices.ContainsFunc(got.Events, func(e event.Event) bool { return e.Job == fmt.Sprint(holder) && len(e.GPUs) == 8 })
-			return held && len(readingstest.Of(got.Events, "mlx5_0/1")) > 0
+			return held && len(ingesttest.Of(got.Events, "mlx5_0/1")) > 0
 		})
 	}
-	readingstest.WantProblems(t, got.Problems)
+	ingesttest.WantProblems(t, got.Problems)
 	for i, e := range got.Events {
 		switch {
 		case e.Family() == event.FamilyGPU && e.Node == "n01":
-			readingstest.Want(t, got.Events[i:i+1], e.Device, "gpu_nvlink_errors_total=15")
+			ingesttest.WantValues(t, got.Events[i:i+1], e.Device, "gpu_nvlink_errors_total=15")
 		case e.Device == "mlx5_0/1":
-			readingstest.Want(t, got.Events[i:i+1], e.Device, port)
+			ingesttest.WantValues(t, got.Events[i:i+1], e.Device, port)
 		}
 		if e.Source == "node-exporter" && e.Node != shortHostname(t) {
 			t.Errorf("got %+v", e)

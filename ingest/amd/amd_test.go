@@ -6,7 +6,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/amd"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 )
 
 const (
@@ -22,8 +22,8 @@ const (
 
 func TestEveryShapeGivesTheSameReadings(t *testing.T) {
 	for text, reasons := range map[string]string{rocmSMI: "-", amdSMI: "36", olderAMDSMI: "-"} {
-		got := readingstest.Read(t, amd.Format(), text+"\n"+text)
-		readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=77 gpu_sm_clock_mhz=2100 gpu_power_watts=640 gpu_utilization_ratio=0.98 gpu_throttle_reasons="+reasons)
+		got := ingesttest.ReadWhole(t, amd.Format(), text+"\n"+text)
+		ingesttest.WantValues(t, got.Events, "1", "gpu_temperature_celsius=77 gpu_sm_clock_mhz=2100 gpu_power_watts=640 gpu_utilization_ratio=0.98 gpu_throttle_reasons="+reasons)
 		if len(got.Events) != 2 || len(got.Problems) > 0 {
 			t.Errorf("got %+v", got)
 		}
@@ -31,12 +31,12 @@ func TestEveryShapeGivesTheSameReadings(t *testing.T) {
 }
 
 func TestBrokenOrEmptyJSONIsNamed(t *testing.T) {
-	for text, want := range map[string]string{rocmSMI[:160]: "input:3: the JSON is broken", `{"card0": {"Card SKU": "x"}}`: "no GPU readings"} {
-		err := amd.Format().Read(strings.NewReader(text), ingest.File{Name: "input"}, &ingest.Collected{})
-		readingstest.WantProblems(t, []error{err}, want)
+	for text, want := range map[string]string{rocmSMI[:160]: "in:3: the JSON is broken", `{"card0": {"Card SKU": "x"}}`: "no GPU readings"} {
+		err := amd.Format().Read(strings.NewReader(text), ingest.File{Name: "in"}, &ingest.Collected{})
+		ingesttest.WantProblems(t, []error{err}, want)
 	}
 }
 
 func FuzzJSON(f *testing.F) {
-	readingstest.Fuzz(f, []string{rocmSMI, amdSMI, olderAMDSMI}, amd.Format())
+	ingesttest.FuzzValid(f, []string{rocmSMI, amdSMI, olderAMDSMI}, amd.Format())
 }

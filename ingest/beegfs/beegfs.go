@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -101,23 +102,14 @@ type Settings struct {
 	Path string `yaml:"path"`
 }
 
-// Source reads this host's share of the counts, once a minute.
-type Source struct {
-	Settings Settings
-	pace     tool.Pace
-}
-
-// Name is "beegfs".
-func (*Source) Name() string { return name }
-
-// Poll emits one event for each mount.
-func (s *Source) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	return s.pace.Do(now, interval, func() error {
+// Source reads this host's share of the counts, once a minute, and emits one event for each mount.
+func Source(s Settings) ingest.Source {
+	return tool.Source(name, interval, func(ctx context.Context, sink ingest.Sink) error {
 		own, err := ownAddresses()
 		if err != nil {
 			return err
 		}
-		for _, mount := range s.Settings.Mounts {
+		for _, mount := range s.Mounts {
 			var sum event.Values
 			add := func(client string, values event.Values) {
 				for _, v := range values {
@@ -127,16 +119,14 @@ func (s *Source) Poll(ctx context.Context, now time.Time, sink ingest.Sink) erro
 				}
 			}
 			for _, servers := range []string{"meta", "storage"} {
-				command := tool.Command{Path: cmp.Or(s.Settings.Path, "beegfs-ctl"), Args: []string{
+				command := tool.Command{Path: cmp.Or(s.Path, "beegfs-ctl"), Args: []string{
 					"--clientstats", "--nodetype=" + servers, "--interval=0", "--maxlines=100000", "--mount=" + mount,
 				}}
 				if _, err := command.Stream(ctx, func(r io.Reader) error { return read(r, ingest.File{Name: "beegfs-ctl"}, sink, add) }); err != nil {
 					return err
 				}
 			}
-			if len(sum) > 0 {
-				sink.Emit(event.Event{Type: event.TypeDevice, Device: mount, Values: sum})
-			}
+			readings.EmitPossible(event.Event{Device: mount, Values: sum}, sink)
 		}
 		return nil
 	})

@@ -20,7 +20,7 @@ func TestSaved(t *testing.T) {
 
 func TestLiveTakesThisHostsShare(t *testing.T) {
 	dir := ingesttest.Folder(t, map[string]string{"meta": meta, "storage": storage, "ctl": "#!/bin/sh\ncat \"${0%/*}/${2#*=}\""})
-	source := &Source{Settings: Settings{Mounts: []string{"/mnt/b"}, Path: dir + "/ctl"}}
+	source := Source(Settings{Mounts: []string{"/mnt/b"}, Path: dir + "/ctl"})
 	ingesttest.Want(t, ingesttest.Poll(t, source, time.Now()), "/mnt/b fs_metadata_ops_total=30 fs_read_bytes_total=1572864 fs_read_ops_total=8")
 }
 

@@ -53,11 +53,11 @@ func TestIPMI(t *testing.T) {
 
 func TestIPMIIsAskedRarely(t *testing.T) {
 	dir := ingesttest.Folder(t, map[string]string{"ipmitool": "#!/bin/sh\n[ $1 = sdr ] && echo 'Inlet | 04h | ok | 7.1 | 25 degrees C'"})
-	source, now := &IPMI{Settings: IPMISettings{Path: dir + "/ipmitool"}}, time.Now()
+	source, now := IPMI(IPMISettings{Path: dir + "/ipmitool"}, ingest.Host{}), time.Now()
 	ingesttest.Want(t, ingesttest.Poll(t, source, now), "Inlet node_inlet_temperature_celsius=25")
 	ingesttest.Want(t, ingesttest.Poll(t, source, now.Add(10*time.Second)))
 	ingesttest.Want(t, ingesttest.Poll(t, source, now.Add(time.Minute)), "Inlet node_inlet_temperature_celsius=25")
-	ingesttest.Want(t, ingesttest.Poll(t, &IPMI{Host: ingest.Host{Sys: dir}}, now), "!not present")
+	ingesttest.Want(t, ingesttest.Poll(t, IPMI(IPMISettings{}, ingest.Host{Sys: dir}), now), "!not present")
 }
 
 func TestRedfish(t *testing.T) {
@@ -80,7 +80,7 @@ func TestRedfishFallsBackOnTheSubsystems(t *testing.T) {
 	dir := ingesttest.Folder(t, map[string]string{"right": "secret\n", "wrong": "x"})
 	for _, c := range [][3]string{{"n1", "right", "PSU 1 node_power_supply_ok=0"}, {"n1", "wrong", "!401"}, {"n2", "right", "!must name a chassis"}} {
 		settings := RedfishSettings{URL: server.URL + "/Chassis/{node}", User: "reader", PasswordFile: dir + "/" + c[1]}
-		ingesttest.Want(t, ingesttest.Poll(t, &Redfish{Settings: settings, Host: ingest.Host{Node: c[0]}}, time.Now()), c[2])
+		ingesttest.Want(t, ingesttest.Poll(t, Redfish(settings, ingest.Host{Node: c[0]}), time.Now()), c[2])
 	}
 }
 

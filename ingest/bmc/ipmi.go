@@ -160,23 +160,13 @@ type IPMISettings struct {
 }
 
 // IPMI asks the node's own controller through ipmitool.
-type IPMI struct {
-	Settings IPMISettings
-	Host     ingest.Host
-	pace     tool.Pace
-}
-
-// Name is "ipmi".
-func (*IPMI) Name() string { return ipmiName }
-
-// Poll reads the sensors when that is due.
-func (s *IPMI) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	return s.pace.Do(now, cmp.Or(s.Settings.Interval, defaultInterval), func() error {
-		controllers, _ := os.ReadDir(filepath.Join(s.Host.Sys, "class/ipmi"))
-		if s.Settings.Path == "" && (len(controllers) == 0 || os.Geteuid() != 0) {
+func IPMI(s IPMISettings, host ingest.Host) ingest.Source {
+	return tool.Source(ipmiName, cmp.Or(s.Interval, defaultInterval), func(ctx context.Context, sink ingest.Sink) error {
+		controllers, _ := os.ReadDir(filepath.Join(host.Sys, "class/ipmi"))
+		if s.Path == "" && (len(controllers) == 0 || os.Geteuid() != 0) {
 			return ingest.ErrAbsent
 		}
-		path, err := tool.Find(s.Settings.Path, "ipmitool")
+		path, err := tool.Find(s.Path, "ipmitool")
 		if err != nil {
 			return err
 		}

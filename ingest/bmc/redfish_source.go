@@ -47,18 +47,9 @@ func (s RedfishSettings) Validate() error {
 }
 
 // Redfish asks the node's controller over HTTP.
-type Redfish struct {
-	Settings RedfishSettings
-	Host     ingest.Host
-	pace     tool.Pace
-}
-
-// Name is "redfish".
-func (*Redfish) Name() string { return redfishName }
-
-// Poll reads the sensors when that is due.
-func (s *Redfish) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	return s.pace.Do(now, cmp.Or(s.Settings.Interval, defaultInterval), func() error {
+func Redfish(s RedfishSettings, host ingest.Host) ingest.Source {
+	chassis := s.chassis(host.Node)
+	return tool.Source(redfishName, cmp.Or(s.Interval, defaultInterval), func(ctx context.Context, sink ingest.Sink) error {
 		client, err := s.client()
 		if err != nil {
 			return err
@@ -71,7 +62,7 @@ func (s *Redfish) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 			{"ThermalSubsystem/ThermalMetrics", "ThermalSubsystem/Fans?$expand=.", "PowerSubsystem/PowerSupplies?$expand=."},
 		} {
 			for _, resource := range resources {
-				err := s.get(ctx, client, resource, sink)
+				err := s.get(ctx, client, chassis+"/"+resource, sink)
 				if err != nil && !errors.Is(err, errNoResource) {
 					return err
 				}
@@ -81,18 +72,19 @@ func (s *Redfish) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 				return nil
 			}
 		}
-		return fmt.Errorf("%s has no sensors: url must name a chassis", s.Settings.chassis(s.Host.Node))
+		return fmt.Errorf("%s has no sensors: url must name a chassis", chassis)
 	})
 }
 
 var errNoResource = errors.New("no such resource")
 
-func (s *Redfish) client() (*http.Client, error) {
+func (s RedfishSettings) client() (*http.Client, error) {
 	config := &tls.Config{}
-	if s.Settings.CAFile != "" {
-		certificates, err := os.ReadFile(s.Settings.CAFile)
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(certificates) {
-			return nil, cmp.Or(err, fmt.Errorf("%s holds no certificate", s.Settings.CAFile))
+	if s.CAFile != "" {
+		certificates, err := os.ReadFile(s.CAFile)
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(certificates) {
+			return nil, cmp.Or(err, fmt.Errorf("%s holds no certificate", s.CAFile))
 		}
 	}
 	return &http.Client{Transport: &http.Transport{TLSClientConfig: config}, Timeout: 30 * time.Second,
@@ -106,19 +98,18 @@ func (s *Redfish) client() (*http.Client, error) {
 	}, nil
 }
 
-func (s *Redfish) get(ctx context.Context, client *http.Client, resource string, sink ingest.Sink) error {
-	address := s.Settings.chassis(s.Host.Node) + "/" + resource
+func (s RedfishSettings) get(ctx context.Context, client *http.Client, address string, sink ingest.Sink) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Accept", "application/json")
-	if s.Settings.PasswordFile != "" {
-		password, err := os.ReadFile(s.Settings.PasswordFile)
+	if s.PasswordFile != "" {
+		password, err := os.ReadFile(s.PasswordFile)
 		if err != nil {
 			return err
 		}
-		request.SetBasicAuth(s.Settings.User, strings.TrimRight(string(password), "\r\n"))
+		request.SetBasicAuth(s.User, strings.TrimRight(string(password), "\r\n"))
 	}
 	response, err := client.Do(request)
 	if err != nil {

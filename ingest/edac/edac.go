@@ -8,6 +8,7 @@ import (
 	"path"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -42,9 +43,7 @@ func read(root fs.FS, folder ingest.File, sink ingest.Sink) error {
 				sink.Problem(err)
 			}
 		}
-		if values = values.Possible(); len(values) > 0 {
-			sink.Emit(event.Event{Type: event.TypeDevice, Source: Name, Device: path.Base(controller), Values: values})
-		}
+		readings.EmitPossible(event.Event{Source: Name, Device: path.Base(controller), Values: values}, sink)
 	}
 	return nil
 }

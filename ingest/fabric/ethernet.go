@@ -7,10 +7,10 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -27,24 +27,16 @@ var interfaceCounters = []struct {
 }
 
 // Ethernet is the source of the physical interfaces under a folder like /sys/class/net.
-type Ethernet struct {
-	folder string
-	driver driverStatistics
-}
-
-// NewEthernet reads the interfaces in folder. Their drivers are asked for PFC and ECN counters only when the folder is sysfs itself.
-func NewEthernet(folder string) *Ethernet { return &Ethernet{folder: folder} }
-
-// Name is "ethernet".
-func (*Ethernet) Name() string { return ethernetName }
-
-// Poll reads every physical interface.
-func (s *Ethernet) Poll(_ context.Context, _ time.Time, sink ingest.Sink) error {
-	more := func(string, *event.Values) {}
-	if isSysfs(s.folder) {
-		more = s.driver.read
-	}
-	return readInterfaces(os.DirFS(s.folder), "*", more, ingest.File{Name: s.folder}, sink)
+// Their drivers are asked for PFC and ECN counters only when the folder is sysfs itself.
+func Ethernet(folder string) ingest.Source {
+	var driver driverStatistics
+	return tool.Source(ethernetName, tool.EveryPoll, func(_ context.Context, sink ingest.Sink) error {
+		more := func(string, *event.Values) {}
+		if isSysfs(folder) {
+			more = driver.read
+		}
+		return readInterfaces(os.DirFS(folder), "*", more, ingest.File{Name: folder}, sink)
+	})
 }
 
 // EthernetTree reads a copy of sysfs that starts at any level from / down to one interface's folder.

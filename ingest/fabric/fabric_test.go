@@ -11,7 +11,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 )
 
 func poll(t testing.TB, source ingest.Source) ingest.Collected {
@@ -33,7 +33,7 @@ func writePort(t testing.TB, adapters, adapter string, changes map[string]string
 		"hw_counters/out_of_sequence": "4000\n",
 	}
 	maps.Copy(files, changes)
-	readingstest.WriteTree(t, filepath.Join(adapters, adapter, "ports/1"), files)
+	ingesttest.WriteTree(t, filepath.Join(adapters, adapter, "ports/1"), files)
 }
 
 func TestAPortIsReadFromAnyLevelOfACopy(t *testing.T) {
@@ -44,45 +44,47 @@ func TestAPortIsReadFromAnyLevelOfACopy(t *testing.T) {
 		if err := fabric.InfiniBandTree().Read(os.DirFS(level), ingest.File{Name: level}, &got); err != nil {
 			t.Fatal(level, err)
 		}
-		readingstest.Want(t, got.Events, "mlx5_0/1", "net_link_up=1 net_link_rate_gbps=400 net_transmit_bytes_total=4000 "+
+		ingesttest.WantValues(t, got.Events, "mlx5_0/1", "net_link_up=1 net_link_rate_gbps=400 net_transmit_bytes_total=4000 "+
 			"net_retransmits_total=321 net_counters_saturated=0")
 	}
 }
 
 func TestR13APinnedCounterIsUnknownUntilItIsReset(t *testing.T) {
-	source := fabric.InfiniBand{Folder: t.TempDir()}
-	writePort(t, source.Folder, "mlx5_0", map[string]string{
+	folder := t.TempDir()
+	source := fabric.InfiniBand(folder)
+	writePort(t, folder, "mlx5_0", map[string]string{
 		"counters/port_xmit_wait": "4294967295\n", "counters/symbol_error": "65535\n", "counters/link_downed": "255\n",
 		"counters/port_xmit_data": "4294967295\n", "counters_ext/port_xmit_data_64": "5000000000\n",
 		"counters/port_rcv_data": "18446744073709551615\n", "counters/port_xmit_packets": "65535\n",
 	})
-	readingstest.Want(t, poll(t, source).Events, "mlx5_0/1", "net_counters_saturated=1 net_transmit_wait_ticks_total=- net_symbol_errors_total=- "+
+	ingesttest.WantValues(t, poll(t, source).Events, "mlx5_0/1", "net_counters_saturated=1 net_transmit_wait_ticks_total=- net_symbol_errors_total=- "+
 		"net_link_downed_total=- net_receive_bytes_total=- net_transmit_bytes_total=2e10 net_transmit_packets_total=65535")
-	writePort(t, source.Folder, "mlx5_0", map[string]string{"counters/port_xmit_wait": "0\n"})
-	readingstest.Want(t, poll(t, source).Events, "mlx5_0/1", "net_counters_saturated=0 net_transmit_wait_ticks_total=0")
+	writePort(t, folder, "mlx5_0", map[string]string{"counters/port_xmit_wait": "0\n"})
+	ingesttest.WantValues(t, poll(t, source).Events, "mlx5_0/1", "net_counters_saturated=0 net_transmit_wait_ticks_total=0")
 }
 
 func TestASumWithAnUnreadablePartIsLeftOut(t *testing.T) {
-	source := fabric.InfiniBand{Folder: t.TempDir()}
-	writePort(t, source.Folder, "mlx5_0", map[string]string{
+	folder := t.TempDir()
+	source := fabric.InfiniBand(folder)
+	writePort(t, folder, "mlx5_0", map[string]string{
 		"state": "1: DOWN\n", "hw_counters/packet_seq_err": "garbage\n", "counters/link_downed": "N/A (no PMA)\n",
 	})
 	got := poll(t, source)
-	readingstest.WantProblems(t, got.Problems, "mlx5_0/ports/1: hw_counters/packet_seq_err")
-	readingstest.Want(t, got.Events, "mlx5_0/1", "net_link_up=0 net_retransmits_total=- net_link_downed_total=- net_symbol_errors_total=1")
+	ingesttest.WantProblems(t, got.Problems, "mlx5_0/ports/1: hw_counters/packet_seq_err")
+	ingesttest.WantValues(t, got.Events, "mlx5_0/1", "net_link_up=0 net_retransmits_total=- net_link_downed_total=- net_symbol_errors_total=1")
 }
 
 func TestOnlyPhysicalInterfacesAreRead(t *testing.T) {
 	root := t.TempDir()
-	readingstest.WriteTree(t, root, map[string]string{
+	ingesttest.WriteTree(t, root, map[string]string{
 		"eno1/device/vendor": "", "eno1/type": "1\n", "eno1/operstate": "up\n", "eno1/speed": "25000\n", "eno1/statistics/tx_bytes": "77\n",
 		"eno2/device/vendor": "", "eno2/operstate": "down\n", "eno2/speed": "-1\n", "eno2/statistics/tx_bytes": "0\n",
 		"ib0/device/vendor": "", "ib0/type": "32\n", "ib0/statistics/tx_bytes": "5\n",
 		"veth1/type": "1\n", "veth1/statistics/tx_bytes": "5\n",
 	})
-	got := poll(t, fabric.NewEthernet(root))
-	readingstest.Want(t, got.Events, "eno1", "net_link_up=1 net_link_rate_gbps=25 net_transmit_bytes_total=77")
-	readingstest.Want(t, got.Events, "eno2", "net_link_up=0 net_link_rate_gbps=-")
+	got := poll(t, fabric.Ethernet(root))
+	ingesttest.WantValues(t, got.Events, "eno1", "net_link_up=1 net_link_rate_gbps=25 net_transmit_bytes_total=77")
+	ingesttest.WantValues(t, got.Events, "eno2", "net_link_up=0 net_link_rate_gbps=-")
 	if len(got.Events) != 2 {
 		t.Errorf("got %+v", got.Events)
 	}
@@ -90,7 +92,7 @@ func TestOnlyPhysicalInterfacesAreRead(t *testing.T) {
 
 func TestAHostWithoutTheHardwareIsNoFailure(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "none")
-	for _, source := range []ingest.Source{fabric.InfiniBand{Folder: missing}, fabric.NewEthernet(missing), fabric.TCP{Path: missing}} {
+	for _, source := range []ingest.Source{fabric.InfiniBand(missing), fabric.Ethernet(missing), fabric.TCP(missing)} {
 		if err := source.Poll(t.Context(), time.Time{}, &ingest.Collected{}); !errors.Is(err, ingest.ErrAbsent) {
 			t.Errorf("%s: %v", source.Name(), err)
 		}
@@ -114,8 +116,8 @@ func TestSavedOutput(t *testing.T) {
 		text, device, values string
 		problems             []string
 	}{
-		{fabric.SNMPFormat(), snmp, "tcp", "net_retransmits_total=7 net_transmit_packets_total=2000", []string{"input:2: 2 TCP counters under 4"}},
-		{fabric.IbstatFormat(), ibstat, "mlx4_0/1", "net_link_up=1 net_link_rate_gbps=56", []string{"input:11: ibstat failed"}},
+		{fabric.SNMPFormat(), snmp, "tcp", "net_retransmits_total=7 net_transmit_packets_total=2000", []string{"in:2: 2 TCP counters under 4"}},
+		{fabric.IbstatFormat(), ibstat, "mlx4_0/1", "net_link_up=1 net_link_rate_gbps=56", []string{"in:11: ibstat failed"}},
 		{fabric.IbstatFormat(), ibstat, "mlx4_0/2", "net_link_up=0", []string{"ibstat failed"}},
 		{fabric.IbstatFormat(), ibstatus, "mlx5_2/1", "net_link_up=1 net_link_rate_gbps=200", nil},
 		{fabric.PerfqueryFormat(), perfquery, "lid9/1",
@@ -124,22 +126,23 @@ func TestSavedOutput(t *testing.T) {
 			"net_transmit_bytes_total=9000 net_pause_frames_total=42 net_pause_seconds_total=1.5 net_ecn_marked_packets_total=6", nil},
 	} {
 		t.Run(c.device, func(t *testing.T) {
-			got := readingstest.Read(t, c.format, c.text)
-			readingstest.WantProblems(t, got.Problems, c.problems...)
-			readingstest.Want(t, got.Events, c.device, c.values)
+			got := ingesttest.ReadWhole(t, c.format, c.text)
+			ingesttest.WantProblems(t, got.Problems, c.problems...)
+			ingesttest.WantValues(t, got.Events, c.device, c.values)
 		})
 	}
 }
 
 func FuzzSavedOutput(f *testing.F) {
-	readingstest.Fuzz(f, []string{snmp, ibstat, ibstatus, perfquery, ethtool},
+	ingesttest.FuzzValid(f, []string{snmp, ibstat, ibstatus, perfquery, ethtool},
 		fabric.SNMPFormat(), fabric.IbstatFormat(), fabric.PerfqueryFormat(), fabric.EthtoolFormat())
 }
 
 func BenchmarkEightPorts(b *testing.B) {
-	source := fabric.InfiniBand{Folder: b.TempDir()}
+	folder := b.TempDir()
+	source := fabric.InfiniBand(folder)
 	for i := range 8 {
-		writePort(b, source.Folder, fmt.Sprint("mlx5_", i), nil)
+		writePort(b, folder, fmt.Sprint("mlx5_", i), nil)
 	}
 	for b.Loop() {
 		poll(b, source)

@@ -1,16 +1,13 @@
 package fabric
 
 import (
-	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
@@ -20,24 +17,18 @@ import (
 const infiniBandName = "infiniband"
 
 // InfiniBand is the source of the InfiniBand, RoCE and Omni-Path ports under a folder like /sys/class/infiniband.
-type InfiniBand struct{ Folder string }
-
-// Name is "infiniband".
-func (InfiniBand) Name() string { return infiniBandName }
-
-// Poll reads every port.
-func (s InfiniBand) Poll(_ context.Context, _ time.Time, sink ingest.Sink) error {
-	return readPorts(os.DirFS(s.Folder), []string{"*/ports/*"}, ingest.File{Name: s.Folder}, sink)
+func InfiniBand(folder string) ingest.Source {
+	return portTree("*/ports/*").Live(infiniBandName, folder)
 }
 
 // InfiniBandTree reads a copy of sysfs that starts at any level from / down to one port's folder.
 func InfiniBandTree() ingest.Tree {
-	levels := []string{
-		"sys/class/infiniband/*/ports/*", "class/infiniband/*/ports/*", "infiniband/*/ports/*",
-		"*/ports/*", "ports/*", "[0-9]*", ".",
-	}
+	return portTree("sys/class/infiniband/*/ports/*", "class/infiniband/*/ports/*", "infiniband/*/ports/*", "*/ports/*", "ports/*", "[0-9]*", ".")
+}
+
+func portTree(patterns ...string) ingest.Tree {
 	return ingest.Tree{Name: "InfiniBand sysfs", Read: func(root fs.FS, file ingest.File, sink ingest.Sink) error {
-		return readPorts(root, levels, file, sink)
+		return readPorts(root, patterns, file, sink)
 	}}
 }
 

@@ -9,10 +9,10 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -27,22 +27,18 @@ func TCPCounters() map[string]event.Signal {
 }
 
 // TCP is the source of the counters in a file like /proc/net/snmp.
-type TCP struct{ Path string }
-
-// Name is "tcp".
-func (TCP) Name() string { return TCPDevice }
-
-// Poll reads the counters.
-func (s TCP) Poll(_ context.Context, _ time.Time, sink ingest.Sink) error {
-	f, err := os.Open(s.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return ingest.ErrAbsent
-	}
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return readSNMP(f, ingest.File{Name: s.Path}, sink)
+func TCP(path string) ingest.Source {
+	return tool.Source(TCPDevice, tool.EveryPoll, func(_ context.Context, sink ingest.Sink) error {
+		f, err := os.Open(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return ingest.ErrAbsent
+		}
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		return readSNMP(f, ingest.File{Name: path}, sink)
+	})
 }
 
 // SNMPFormat reads saved copies of /proc/net/snmp.

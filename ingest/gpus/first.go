@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -72,17 +73,15 @@ func (f *First) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error
 func isGPU(e event.Event) bool { return e.Family() == event.FamilyGPU }
 
 func (f *First) pass(found ingest.Collected, sink ingest.Sink) {
-	for _, e := range found.Events {
-		// The caller fills in our own name, so that a change of candidate is not one source's silence.
+	for i := range found.Events {
+		e := &found.Events[i]
+		// The caller fills in the name "gpu", so that a change of candidate does not look like a source falling silent.
 		e.Source = ""
-		if isGPU(e) {
-			f.inventory.complete(&e)
+		if isGPU(*e) {
+			f.inventory.complete(e)
 		}
-		sink.Emit(e)
 	}
-	for _, problem := range found.Problems {
-		sink.Problem(problem)
-	}
+	readings.Forward(found, sink)
 }
 
 // Close closes the candidates.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -30,7 +30,7 @@ func (s *fakeSource) Poll(_ context.Context, _ time.Time, sink ingest.Sink) erro
 
 func TestR01AGPUCarriesItsMinorNumberBesideItsIndex(t *testing.T) {
 	proc := t.TempDir()
-	readingstest.WriteTree(t, filepath.Join(proc, "driver/nvidia/gpus"), map[string]string{
+	ingesttest.WriteTree(t, filepath.Join(proc, "driver/nvidia/gpus"), map[string]string{
 		"0000:1b:00.0/information": "Model: \t\t NVIDIA A100\nGPU UUID: \t GPU-a\nDevice Minor: \t 4\n",
 		"0000:c1:00.0/information": "Model: \t\t NVIDIA A100\nGPU UUID: \t GPU-b\nDevice Minor: \t 0\n",
 	})
@@ -38,9 +38,9 @@ func TestR01AGPUCarriesItsMinorNumberBesideItsIndex(t *testing.T) {
 	if err := gpus.NewFirst(inventory, gpus.Candidate{Source: &fakeSource{}}).Poll(t.Context(), now, &got); err != nil {
 		t.Fatal(err)
 	}
-	readingstest.Want(t, got.Events, "6", "gpu_minor_number=0 gpu_power_watts=90")
+	ingesttest.WantValues(t, got.Events, "6", "gpu_minor_number=0 gpu_power_watts=90")
 
-	readingstest.WriteTree(t, proc, map[string]string{"driver/nvidia/gpus/0000:c1:00.0/information": "Model: Unknown\nGPU UUID: GPU-????????\n"})
+	ingesttest.WriteTree(t, proc, map[string]string{"driver/nvidia/gpus/0000:c1:00.0/information": "Model: Unknown\nGPU UUID: GPU-????????\n"})
 	inventory.Refresh(now.Add(time.Hour))
 	if cards := fmt.Sprint(inventory.Cards()); cards != "[{0 4 GPU-a 0000:1b:00 NVIDIA A100} {6 0 GPU-b 0000:c1:00 NVIDIA A100}]" {
 		t.Errorf("after the GPU was lost, the table is %s", cards)
@@ -95,12 +95,12 @@ func TestAProcessTellsItsJobByCgroupBeforeEnvironment(t *testing.T) {
 		{"0::/user.slice\n", "MY_SLURM_JOB_ID=76\x00", ""},
 		{"0::/user.slice\n", "SLURM_JOB_ID=7 <b>\x00", ""},
 	} {
-		listed := 0
-		holders := gpus.Holders{Proc: t.TempDir(), List: func(context.Context) ([]gpus.Process, error) {
+		listed, proc := 0, t.TempDir()
+		holders := gpus.Holders(proc, func(context.Context) ([]gpus.Process, error) {
 			listed++
 			return []gpus.Process{{PID: 41, GPU: "GPU-b"}, {PID: 41, GPU: "GPU-a"}, {PID: 41, GPU: "GPU-a"}, {PID: 42, GPU: "GPU-c"}}, nil
-		}}
-		readingstest.WriteTree(t, holders.Proc, map[string]string{
+		})
+		ingesttest.WriteTree(t, proc, map[string]string{
 			"41/status": "Name:\tpython\nUid:\t1001\t1001\t1001\t1001\n", "41/cgroup": c.cgroup, "41/environ": c.environment,
 		})
 		var got ingest.Collected

@@ -25,53 +25,40 @@ type Process struct {
 	GPU string
 }
 
-// lookEvery spaces the looks at the processes, each of which costs a run of nvidia-smi.
-const lookEvery = 30 * time.Second
+// listEvery is how often the processes are listed. Each time costs a run of nvidia-smi.
+const listEvery = 30 * time.Second
 
 // maxEnvironmentBytes bounds what is read of a process's environment, which its owner controls.
 const maxEnvironmentBytes = 1 << 20
 
-// Holders is the source of which job really holds which GPU, as the processes on each show.
-type Holders struct {
-	// Proc is where /proc is.
-	Proc string
-	List func(ctx context.Context) ([]Process, error)
-
-	pace tool.Pace
-}
-
-// Name is "gpu-processes".
-func (*Holders) Name() string { return "gpu-processes" }
-
-// claim is a job as one process tells it. A user can claim any job, so the engine compares uid with the job's owner.
+// claim is the job that a process says it belongs to. A user can claim any job, so the engine compares uid with the job's owner.
 type claim struct {
 	job          string
 	attempt, uid int
 }
 
-// Poll emits a holding for each job that has a process on a GPU.
-func (h *Holders) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	return h.pace.Do(now, lookEvery, func() error { return h.look(ctx, sink) })
-}
-
-func (h *Holders) look(ctx context.Context, sink ingest.Sink) error {
-	processes, err := h.List(ctx)
-	if err != nil {
-		return err
-	}
-	held := map[claim][]string{}
-	for _, p := range processes {
-		if c, ok := h.claimOf(p.PID); ok && !slices.Contains(held[c], p.GPU) {
-			held[c] = append(held[c], p.GPU)
+// Holders is the source of which job really holds which GPU. It emits a holding for each job that has one of the
+// processes that list returns, and finds a process's job under proc.
+func Holders(proc string, list func(context.Context) ([]Process, error)) ingest.Source {
+	return tool.Source("gpu-processes", listEvery, func(ctx context.Context, sink ingest.Sink) error {
+		processes, err := list(ctx)
+		if err != nil {
+			return err
 		}
-	}
-	for _, c := range slices.SortedFunc(maps.Keys(held), func(a, b claim) int {
-		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.attempt, b.attempt), cmp.Compare(a.uid, b.uid))
-	}) {
-		slices.Sort(held[c])
-		sink.Emit(event.Event{Type: event.TypeHolding, Job: c.job, Attempt: c.attempt, GPUs: held[c], Spec: &event.JobSpec{UID: &c.uid}})
-	}
-	return nil
+		held := map[claim][]string{}
+		for _, p := range processes {
+			if c, ok := claimOf(proc, p.PID); ok && !slices.Contains(held[c], p.GPU) {
+				held[c] = append(held[c], p.GPU)
+			}
+		}
+		for _, c := range slices.SortedFunc(maps.Keys(held), func(a, b claim) int {
+			return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.attempt, b.attempt), cmp.Compare(a.uid, b.uid))
+		}) {
+			slices.Sort(held[c])
+			sink.Emit(event.Event{Type: event.TypeHolding, Job: c.job, Attempt: c.attempt, GPUs: held[c], Spec: &event.JobSpec{UID: &c.uid}})
+		}
+		return nil
+	})
 }
 
 var (
@@ -82,9 +69,9 @@ var (
 )
 
 // claimOf is false for a process that has ended, or that belongs to no job.
-func (h *Holders) claimOf(pid int) (claim, bool) {
+func claimOf(proc string, pid int) (claim, bool) {
 	read := func(name string) string {
-		f, err := os.Open(filepath.Join(h.Proc, strconv.Itoa(pid), name))
+		f, err := os.Open(filepath.Join(proc, strconv.Itoa(pid), name))
 		if err != nil {
 			return ""
 		}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -35,7 +36,7 @@ type Inventory struct {
 	// indices holds, by UUID, the index under which a source has reported each GPU.
 	indices map[string]string
 	read    time.Time
-	mig     bool
+	mig     atomic.Bool
 }
 
 // NewInventory learns from the NVIDIA driver's files under proc, and from what it is told.
@@ -134,18 +135,10 @@ func (inv *Inventory) Find(name string) (Card, bool) {
 }
 
 // NoteMIG records that the node has a GPU that is split into instances.
-func (inv *Inventory) NoteMIG() {
-	inv.mu.Lock()
-	defer inv.mu.Unlock()
-	inv.mig = true
-}
+func (inv *Inventory) NoteMIG() { inv.mig.Store(true) }
 
 // HasMIG reports whether a GPU has been seen split into instances.
-func (inv *Inventory) HasMIG() bool {
-	inv.mu.Lock()
-	defer inv.mu.Unlock()
-	return inv.mig
-}
+func (inv *Inventory) HasMIG() bool { return inv.mig.Load() }
 
 // complete learns from a source's event, and gives it the model and minor number that it lacks.
 func (inv *Inventory) complete(e *event.Event) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -40,7 +41,8 @@ func Tree() ingest.Tree {
 				_ = ingest.ReadIn(root, name, folder, l.read)
 			}
 		}
-		if !l.emit() {
+		found := l.emit()
+		if !found {
 			return ingest.ErrAbsent
 		}
 		return nil
@@ -111,15 +113,12 @@ func busyTicks(columns []string, count func(string) (float64, bool)) (sum float6
 	return sum
 }
 
+var pressures = map[string]event.Signal{"cpu": event.NodeCPUPressure, "memory": event.NodeMemoryPressure, "io": event.NodeIOPressure}
+
 func pressureOf(file string) (event.Signal, bool) {
 	for word := range strings.FieldsFuncSeq(path.Base(file), func(r rune) bool { return r < 'a' || r > 'z' }) {
-		switch word {
-		case "cpu":
-			return event.NodeCPUPressure, true
-		case "memory":
-			return event.NodeMemoryPressure, true
-		case "io":
-			return event.NodeIOPressure, true
+		if signal, ok := pressures[word]; ok {
+			return signal, true
 		}
 	}
 	return 0, false
@@ -135,8 +134,6 @@ func (l *load) emit() bool {
 		values.Set(event.NodeMemoryAvailable, l.available/l.memory)
 	}
 	*l = load{sink: l.sink}
-	if values = values.Possible(); len(values) > 0 {
-		l.sink.Emit(event.Event{Type: event.TypeDevice, Source: Name, Device: "host", Values: values})
-	}
-	return len(values) > 0
+	readings.EmitPossible(event.Event{Source: Name, Device: "host", Values: values}, l.sink)
+	return len(values.Possible()) > 0
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/kernellog"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -32,8 +32,8 @@ func TestEveryFormOfTheLog(t *testing.T) {
 		"Mar  2 10:00:00 n01 kernel: [ 5000.000123] ":       "2026-03-02T10:00:00Z n01",
 		"Dec 30 10:00:00 n01 kernel: ":                      "2025-12-30T10:00:00Z n01",
 	} {
-		got := readingstest.Read(t, format, prefix+xid)
-		readingstest.Want(t, got.Events, "0000:9b:00", "gpu_xid=79 gpu_missing=-")
+		got := ingesttest.ReadWhole(t, format, prefix+xid)
+		ingesttest.WantValues(t, got.Events, "0000:9b:00", "gpu_xid=79 gpu_missing=-")
 		if e := got.Events[0]; e.Time.UTC().Format(time.RFC3339Nano)+" "+e.Node != want {
 			t.Errorf("%q gave %v on %q, want %s", prefix, e.Time, e.Node, want)
 		}
@@ -41,9 +41,9 @@ func TestEveryFormOfTheLog(t *testing.T) {
 }
 
 func TestAnXidOfAMIGInstanceIsItsCards(t *testing.T) {
-	got := readingstest.Read(t, format, "NVRM: Xid (PCI:0000:9b:00 GPU-I:03 GPU-CI:01): 94, pid=7, Contained\n")
-	readingstest.WantProblems(t, got.Problems)
-	readingstest.Want(t, got.Events, "0000:9b:00", "gpu_xid=94")
+	got := ingesttest.ReadWhole(t, format, "NVRM: Xid (PCI:0000:9b:00 GPU-I:03 GPU-CI:01): 94, pid=7, Contained\n")
+	ingesttest.WantProblems(t, got.Problems)
+	ingesttest.WantValues(t, got.Events, "0000:9b:00", "gpu_xid=94")
 }
 
 const assorted = `[ 1.000000] NVRM: GPU at PCI:0000:1b:00: GPU-0a1b
@@ -57,18 +57,18 @@ Mar  2 10:00:00 n01 u1001[77]: NVRM: Xid (PCI:0000:3b:00): 79, written with logg
 `
 
 func TestEveryKindOfFault(t *testing.T) {
-	got := readingstest.Read(t, format, assorted)
-	readingstest.WantProblems(t, got.Problems, "input:7: an Xid without")
-	readingstest.Want(t, got.Events, "0000:1b:00", "gpu_xid=48")
-	readingstest.Want(t, got.Events, "nvswitch2", "gpu_sxid=12028")
-	readingstest.Want(t, got.Events, "0000:2b:00", "gpu_missing=1")
+	got := ingesttest.ReadWhole(t, format, assorted)
+	ingesttest.WantProblems(t, got.Problems, "in:7: an Xid without")
+	ingesttest.WantValues(t, got.Events, "0000:1b:00", "gpu_xid=48")
+	ingesttest.WantValues(t, got.Events, "nvswitch2", "gpu_sxid=12028")
+	ingesttest.WantValues(t, got.Events, "0000:2b:00", "gpu_missing=1")
 	if len(got.Events) != 3 || got.Events[0].UUID != "GPU-0a1b" {
 		t.Errorf("got %+v", got.Events)
 	}
 }
 
 func TestALogWithNoXidIsNoError(t *testing.T) {
-	if got := readingstest.Read(t, format, "[    0.000000] Linux version 6.8\n[    1.200000] usb 1-1: new device\n"); len(got.Events)+len(got.Problems) > 0 {
+	if got := ingesttest.ReadWhole(t, format, "[    0.000000] Linux version 6.8\n[    1.200000] usb 1-1: new device\n"); len(got.Events)+len(got.Problems) > 0 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -84,8 +84,8 @@ func TestR12AStormIsFoldedAndHidesNoOtherFault(t *testing.T) {
 			text.WriteString(stamp + " " + xid)
 		}
 	}
-	got := readingstest.Read(t, format, text.String())
-	storm, count := readingstest.Of(got.Events, "0000:1b:00"), 0.0
+	got := ingesttest.ReadWhole(t, format, text.String())
+	storm, count := ingesttest.Of(got.Events, "0000:1b:00"), 0.0
 	for _, e := range storm {
 		repeats, _ := e.Values.Get(event.GPUXidRepeats)
 		count += max(repeats, 1)
@@ -93,7 +93,7 @@ func TestR12AStormIsFoldedAndHidesNoOtherFault(t *testing.T) {
 	if count != lines || len(storm) > 100 || !storm[0].Time.Equal(start) || storm[len(storm)-1].Time.Sub(start) != (lines-1)*10*time.Millisecond {
 		t.Errorf("%d events stand for %v lines", len(storm), count)
 	}
-	readingstest.Want(t, got.Events, "0000:9b:00", "gpu_xid=79 gpu_xid_repeats=-")
+	ingesttest.WantValues(t, got.Events, "0000:9b:00", "gpu_xid=79 gpu_xid_repeats=-")
 	if !slices.IsSortedFunc(got.Events, func(a, b event.Event) int { return a.Time.Compare(b.Time) }) {
 		t.Error("the events are out of order")
 	}
@@ -102,7 +102,7 @@ func TestR12AStormIsFoldedAndHidesNoOtherFault(t *testing.T) {
 func TestFollowingSkipsThePastAndNamesTheGPUByItsIndex(t *testing.T) {
 	folder := t.TempDir()
 	path := filepath.Join(folder, "kern.log")
-	readingstest.WriteTree(t, folder, map[string]string{
+	ingesttest.WriteTree(t, folder, map[string]string{
 		"kern.log": xid, "driver/nvidia/gpus/0000:1b:00.0/information": "", "driver/nvidia/gpus/0000:9b:00.0/information": "GPU UUID: GPU-b\n",
 	})
 	follower := kernellog.NewFollower(path, gpus.NewInventory(folder))
@@ -130,9 +130,9 @@ func TestFollowingSkipsThePastAndNamesTheGPUByItsIndex(t *testing.T) {
 	}
 	after(xid, 1)
 	after(strings.Repeat(xid, 1000), 49)
-	readingstest.Want(t, after(strings.Repeat(xid, 1000), 1), "1", "gpu_xid=79 gpu_xid_repeats=1000")
+	ingesttest.WantValues(t, after(strings.Repeat(xid, 1000), 1), "1", "gpu_xid=79 gpu_xid_repeats=1000")
 }
 
 func FuzzLog(f *testing.F) {
-	readingstest.Fuzz(f, []string{assorted, "Mar  2 10:00:00 n01 kernel: " + xid}, format)
+	ingesttest.FuzzValid(f, []string{assorted, "Mar  2 10:00:00 n01 kernel: " + xid}, format)
 }

@@ -148,9 +148,10 @@ func (f *Follower) readLine(line []byte, now time.Time, sink ingest.Sink) {
 
 // Close closes the log.
 func (f *Follower) Close() error {
-	file := f.file
-	if f.file = nil; file == nil {
+	if f.file == nil {
 		return nil
 	}
-	return file.Close()
+	err := f.file.Close()
+	f.file = nil
+	return err
 }

@@ -46,7 +46,7 @@ func driverText(line []byte) (prefix, text []byte) {
 	return nil, nil
 }
 
-// parse reads the driver's text. It returns an event without values for one that tells of no fault.
+// parse reads the driver's text, as driverText cuts it. The event has no values if the text reports no fault.
 func (p *parser) parse(node string, text []byte) (event.Event, error) {
 	e := event.Event{Source: sourceName, Node: node}
 	if m := xidLine.FindSubmatch(text); m != nil {

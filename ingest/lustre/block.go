@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -114,10 +115,6 @@ func (t *total) event() event.Event {
 		t.values.Set(event.FSMetadataOps, t.requests.samples)
 		t.values.Set(event.FSMetadataSeconds, t.requests.sum)
 	}
-	for i, v := range t.values {
-		if v.Signal == event.FSMetadataSeconds || v.Signal == event.FSReadSeconds || v.Signal == event.FSWriteSeconds {
-			t.values[i].Number /= 1e6
-		}
-	}
-	return event.Event{Type: event.TypeDevice, Time: t.time, Source: name, Device: t.device, Job: t.job, Values: t.values.Possible()}
+	readings.ToSeconds(t.values, 1e6)
+	return event.Event{Time: t.time, Source: name, Device: t.device, Job: t.job, Values: t.values}
 }

@@ -58,7 +58,7 @@ func TestLive(t *testing.T) {
 		"sys/kernel/debug/lustre/llite/scratch-ffff88105db50000/stats": timed,
 		"sys/fs/lustre/llite/scratch-ffff88105db50000/uuid":            "",
 	})
-	source := Source{Host: ingest.Host{Sys: filepath.Join(dir, "sys"), Proc: filepath.Join(dir, "proc")}}
+	source := Source(Settings{}, ingest.Host{Sys: filepath.Join(dir, "sys"), Proc: filepath.Join(dir, "proc")})
 	ingesttest.Want(t, ingesttest.Poll(t, source, time.Now()), "scratch"+wantTimed)
 	for _, folder := range []string{"", "sys", "sys/kernel/debug/lustre"} {
 		var got ingest.Collected

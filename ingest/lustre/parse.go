@@ -3,6 +3,7 @@ package lustre
 import (
 	"cmp"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 )
 
 var (
@@ -68,10 +70,7 @@ func (p *parser) enter(name string) {
 	if p.ignored = match == nil || match[1] == "mdc" && match[3] == "md_stats"; p.ignored {
 		return
 	}
-	if p.seen[match[0]] {
-		p.flush()
-	}
-	p.seen[match[0]] = true
+	p.once(match[0])
 	p.block = block{layer: match[1], instance: match[2]}
 }
 
@@ -83,7 +82,7 @@ func (p *parser) line(line string) bool {
 		if match := numberedJob.FindStringSubmatch(p.block.job); match != nil {
 			p.block.job = match[1]
 		}
-		p.once(strings.TrimSpace(id))
+		p.once(p.block.instance + " " + strings.TrimSpace(id))
 		return true
 	}
 	if stamp, ok := strings.CutPrefix(line, "snapshot_time"); ok {
@@ -106,9 +105,8 @@ func (p *parser) line(line string) bool {
 	return err == nil
 }
 
-// once starts a new sample when a job comes up again on the same target.
-func (p *parser) once(id string) {
-	key := p.block.instance + " " + id
+// once starts a new sample when a parameter, or a job on one target, comes up a second time.
+func (p *parser) once(key string) {
 	if p.seen[key] {
 		p.flush()
 	}
@@ -147,17 +145,11 @@ func (p *parser) endBlock() {
 
 // flush emits the sample.
 func (p *parser) flush() {
-	totals := make([]*total, 0, len(p.totals))
-	for _, t := range p.totals {
-		totals = append(totals, t)
-	}
-	slices.SortFunc(totals, func(a, b *total) int {
+	totals := slices.SortedFunc(maps.Values(p.totals), func(a, b *total) int {
 		return cmp.Or(a.time.Compare(b.time), cmp.Compare(a.device, b.device), cmp.Compare(a.job, b.job))
 	})
 	for _, t := range totals {
-		if e := t.event(); len(e.Values) > 0 {
-			p.sink.Emit(e)
-		}
+		readings.EmitPossible(t.event(), p.sink)
 	}
 	p.totals, p.seen, p.began = map[[2]string]*total{}, map[string]bool{}, time.Time{}
 }

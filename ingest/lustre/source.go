@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 )
 
 const name = "lustre"
@@ -70,37 +70,31 @@ type Settings struct {
 }
 
 // Source reads this host's statistics: a client's, and a server's by job.
-type Source struct {
-	Settings Settings
-	Host     ingest.Host
-}
-
-// Name is "lustre".
-func (Source) Name() string { return name }
-
-// Poll emits nothing if any file fails, because a partial sum would look like a reset.
-func (s Source) Poll(_ context.Context, _ time.Time, sink ingest.Sink) error {
-	folders := []string{filepath.Join(s.Host.Sys, "kernel/debug/lustre"), filepath.Join(s.Host.Proc, "fs/lustre")}
-	if s.Settings.Path != "" {
-		folders = []string{s.Settings.Path}
-	}
-	p, anywhere := newParser(sink, true), false
-	for _, folder := range folders {
-		found, err := p.readFolder(os.DirFS(folder), ingest.File{Name: folder}, "")
-		if err != nil {
-			return err
+// A poll emits nothing if any file fails, because a partial sum would look like a reset.
+func Source(s Settings, host ingest.Host) ingest.Source {
+	return tool.Source(name, tool.EveryPoll, func(_ context.Context, sink ingest.Sink) error {
+		folders := []string{filepath.Join(host.Sys, "kernel/debug/lustre"), filepath.Join(host.Proc, "fs/lustre")}
+		if s.Path != "" {
+			folders = []string{s.Path}
 		}
-		anywhere = anywhere || found
-	}
-	if anywhere {
-		p.flush()
-		return nil
-	}
-	if s.Settings.Path != "" {
-		return errors.New(s.Settings.Path + " holds no statistics of Lustre")
-	}
-	if mounts, _ := os.ReadDir(filepath.Join(s.Host.Sys, "fs/lustre/llite")); len(mounts) > 0 {
-		return errors.New("a Lustre file system is mounted, but its statistics cannot be read: they need root, and debugfs mounted")
-	}
-	return ingest.ErrAbsent
+		p, anywhere := newParser(sink, true), false
+		for _, folder := range folders {
+			found, err := p.readFolder(os.DirFS(folder), ingest.File{Name: folder}, "")
+			if err != nil {
+				return err
+			}
+			anywhere = anywhere || found
+		}
+		if anywhere {
+			p.flush()
+			return nil
+		}
+		if s.Path != "" {
+			return errors.New(s.Path + " holds no statistics of Lustre")
+		}
+		if mounts, _ := os.ReadDir(filepath.Join(host.Sys, "fs/lustre/llite")); len(mounts) > 0 {
+			return errors.New("a Lustre file system is mounted, but its statistics cannot be read: they need root, and debugfs mounted")
+		}
+		return ingest.ErrAbsent
+	})
 }

@@ -69,7 +69,10 @@ func (m *Mapper) Add(labels Labels, samples ...Sample) error {
 	key := targetKey{labels.get("instance"), labels.get("node", "hostname")}
 	t := m.targets[key]
 	if t == nil {
-		t = newTarget(key)
+		t = &target{
+			targetKey: key, mounts: map[string]string{},
+			devices: map[deviceKey]*device{}, parts: map[partKey]*part{}, scrapes: map[int64]*scrape{},
+		}
 		m.targets[key] = t
 		m.series++
 	}

@@ -85,10 +85,3 @@ func Reads(name []byte) bool {
 func labelIn(name string, values ...string) func(Labels) bool {
 	return func(ls Labels) bool { return slices.Contains(values, ls.get(name)) }
 }
-
-func when(condition bool, value float64) float64 {
-	if condition {
-		return value
-	}
-	return 0
-}

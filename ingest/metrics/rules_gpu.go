@@ -5,6 +5,7 @@ import (
 	"math"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -172,11 +173,11 @@ func addAMD(t table) {
 	} {
 		name := "gpu_violation_" + limit + "_residency_"
 		add(name+"percentage", rule{signal: event.GPUThrottleReasons, join: joinBits, convert: func(share, _ float64) float64 {
-			return when(share >= throttledPercent, bit)
+			return bit * ingest.Flag(share >= throttledPercent)
 		}})
 		add(name+"accumulated", rule{signal: event.GPUThrottleReasons, join: joinBits, rank: 1, convert: func(total, previous float64) float64 {
 			if total >= previous {
-				return when(total > previous, bit)
+				return bit * ingest.Flag(total > previous)
 			}
 			return math.NaN()
 		}})

@@ -5,6 +5,7 @@ import (
 	"math"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
 	"github.com/jobwatch-hpc/jobwatch/ingest/mounts"
 	"github.com/jobwatch-hpc/jobwatch/ingest/nfs"
@@ -63,7 +64,7 @@ func addInfiniBand(add adder) {
 		}
 	}
 	const active = 4
-	add("state_id", rule{signal: event.NetLinkUp, convert: func(state, _ float64) float64 { return when(state == active, 1) }})
+	add("state_id", rule{signal: event.NetLinkUp, convert: func(state, _ float64) float64 { return ingest.Flag(state == active) }})
 	add("rate_bytes_per_second", rule{signal: event.NetLinkRate, scale: 1 / bytesPerGigabit})
 }
 

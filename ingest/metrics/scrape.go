@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
@@ -78,12 +78,6 @@ type page struct {
 	mapper *Mapper
 }
 
-func newPage(u *url.URL, node string) page {
-	m := NewMapper()
-	m.Node, m.File = node, ingest.File{Name: u.Redacted()}
-	return page{u, m}
-}
-
 func (p page) scrape(ctx context.Context, client *http.Client, now time.Time, sink ingest.Sink) error {
 	file := p.mapper.File
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.url.String(), nil)
@@ -116,9 +110,7 @@ func (p page) scrape(ctx context.Context, client *http.Client, now time.Time, si
 		// Every line of some other service's page is bad, and not worth a report.
 		return file.Errorf(0, "%w", errNoSeries)
 	}
-	for _, problem := range problems.Problems {
-		sink.Problem(problem)
-	}
+	readings.Forward(problems, sink)
 	p.mapper.Flush(sink)
 	return err
 }
@@ -136,7 +128,9 @@ type Scraper struct {
 func NewScraper(name, node string, urls ...*url.URL) *Scraper {
 	s := &Scraper{name: name, client: newClient()}
 	for _, u := range urls {
-		s.pages = append(s.pages, newPage(u, node))
+		m := NewMapper()
+		m.Node, m.File = node, ingest.File{Name: u.Redacted()}
+		s.pages = append(s.pages, page{u, m})
 	}
 	return s
 }
@@ -149,14 +143,19 @@ func (s *Scraper) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 	if len(s.pages) == 1 {
 		return s.pages[0].scrape(ctx, s.client, now, sink)
 	}
-	began, shared := time.Now(), &lockedSink{sink: sink}
+	began := time.Now()
+	var sinkInUse sync.Mutex
 	errs := make([]error, len(s.pages))
 	var group errgroup.Group
 	group.SetLimit(scrapesAtOnce)
 	for i, p := range s.pages {
 		group.Go(func() error {
 			// A page that had to wait for its turn is that much newer, which matters to its counters' rates.
-			errs[i] = p.scrape(ctx, s.client, now.Add(time.Since(began)), shared)
+			var found ingest.Collected
+			errs[i] = p.scrape(ctx, s.client, now.Add(time.Since(began)), &found)
+			sinkInUse.Lock()
+			defer sinkInUse.Unlock()
+			readings.Forward(found, sink)
 			return nil
 		})
 	}
@@ -175,21 +174,4 @@ func (s *Scraper) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 func (s *Scraper) Close() error {
 	s.client.CloseIdleConnections()
 	return nil
-}
-
-type lockedSink struct {
-	mu   sync.Mutex
-	sink ingest.Sink
-}
-
-func (l *lockedSink) Emit(e event.Event) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sink.Emit(e)
-}
-
-func (l *lockedSink) Problem(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sink.Problem(err)
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/metrics"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
 )
 
 func serve(t testing.TB, handler http.HandlerFunc) *url.URL {
@@ -36,8 +36,8 @@ func TestOneDeadExporterDoesNotFailTheOthers(t *testing.T) {
 	if err := s.Poll(t.Context(), time.Unix(1772445600, 0), &got); err != nil {
 		t.Fatal(err)
 	}
-	readingstest.WantProblems(t, got.Problems, "404")
-	if gpu, tcp := readingstest.Of(got.Events, "0")[0], readingstest.Of(got.Events, "tcp")[0]; gpu.Node != "n01" || tcp.Node != "n07" || gpu.Time.IsZero() {
+	ingesttest.WantProblems(t, got.Problems, "404")
+	if gpu, tcp := ingesttest.Of(got.Events, "0")[0], ingesttest.Of(got.Events, "tcp")[0]; gpu.Node != "n01" || tcp.Node != "n07" || gpu.Time.IsZero() {
 		t.Errorf("got %+v and %+v", gpu, tcp)
 	}
 }
@@ -53,7 +53,7 @@ func TestABadAnswerGivesNoEvents(t *testing.T) {
 	} {
 		var got ingest.Collected
 		err := metrics.NewScraper("one", "n01", serve(t, handler)).Poll(t.Context(), time.Unix(1, 0), &got)
-		readingstest.WantProblems(t, append(got.Problems, err), want)
+		ingesttest.WantProblems(t, append(got.Problems, err), want)
 		if len(got.Events) > 0 {
 			t.Errorf("%s: got %+v", want, got.Events)
 		}

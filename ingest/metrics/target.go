@@ -71,13 +71,6 @@ type reading struct {
 	line  int
 }
 
-func newTarget(key targetKey) *target {
-	return &target{
-		targetKey: key, mounts: map[string]string{},
-		devices: map[deviceKey]*device{}, parts: map[partKey]*part{}, scrapes: map[int64]*scrape{},
-	}
-}
-
 func (t *target) add(r *rule, labels Labels, samples []Sample, line int) {
 	if r.only != nil && !r.only(labels) {
 		return

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/metrics"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -34,14 +34,14 @@ DCGM_FI_DEV_CLOCKS_EVENT_REASONS{gpu="1",UUID="GPU-b",hostname="n01"} 96
 `
 
 func TestDCGMNamesAndUnitsOfEveryVersion(t *testing.T) {
-	got := readingstest.Read(t, metrics.Format(), dcgmPage)
-	readingstest.WantProblems(t, got.Problems)
-	readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=61 gpu_utilization_ratio=0.57 "+
+	got := ingesttest.ReadWhole(t, metrics.Format(), dcgmPage)
+	ingesttest.WantProblems(t, got.Problems)
+	ingesttest.WantValues(t, got.Events, "0", "gpu_temperature_celsius=61 gpu_utilization_ratio=0.57 "+
 		"gpu_thermal_violation_seconds_total=2.5 gpu_nvlink_errors_total=4 gpu_throttle_reasons=-")
-	readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=62 gpu_utilization_ratio=0.02 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=96")
-	readingstest.Want(t, got.Events, "2", "gpu_utilization_ratio=0.75 gpu_temperature_celsius=41")
-	readingstest.Want(t, got.Events, "3", "gpu_utilization_ratio=1 gpu_energy_joules_total=500 gpu_thermal_violation_seconds_total=1.5")
-	if e := readingstest.Of(got.Events, "0")[0]; e.Node != "n01" || e.UUID != "GPU-a" || e.Model != "H100" || !e.Time.IsZero() {
+	ingesttest.WantValues(t, got.Events, "1", "gpu_temperature_celsius=62 gpu_utilization_ratio=0.02 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=96")
+	ingesttest.WantValues(t, got.Events, "2", "gpu_utilization_ratio=0.75 gpu_temperature_celsius=41")
+	ingesttest.WantValues(t, got.Events, "3", "gpu_utilization_ratio=1 gpu_energy_joules_total=500 gpu_thermal_violation_seconds_total=1.5")
+	if e := ingesttest.Of(got.Events, "0")[0]; e.Node != "n01" || e.UUID != "GPU-a" || e.Model != "H100" || !e.Time.IsZero() {
 		t.Errorf("got %+v", e)
 	}
 }
@@ -55,11 +55,11 @@ DCGM_FI_PROF_PCIE_TX_BYTES{gpu="3",UUID="GPU-d",Hostname="n01",hpc_job="73"} 100
 `
 
 func TestR02MIGInstancesKeepTheirOwnReadingsAndJobs(t *testing.T) {
-	got := readingstest.Read(t, metrics.Format(), migPage)
-	readingstest.Want(t, got.Events, "2", "gpu_power_watts=300 gpu_utilization_ratio=-")
-	readingstest.Want(t, got.Events, "2.1", "gpu_power_watts=- gpu_utilization_ratio=0.9")
-	readingstest.Want(t, got.Events, "2.5", "gpu_power_watts=- gpu_utilization_ratio=0")
-	readingstest.Want(t, got.Events, "3", "gpu_pcie_bytes_per_second=100")
+	got := ingesttest.ReadWhole(t, metrics.Format(), migPage)
+	ingesttest.WantValues(t, got.Events, "2", "gpu_power_watts=300 gpu_utilization_ratio=-")
+	ingesttest.WantValues(t, got.Events, "2.1", "gpu_power_watts=- gpu_utilization_ratio=0.9")
+	ingesttest.WantValues(t, got.Events, "2.5", "gpu_power_watts=- gpu_utilization_ratio=0")
+	ingesttest.WantValues(t, got.Events, "3", "gpu_pcie_bytes_per_second=100")
 	held := map[string][]string{}
 	for _, e := range got.Events {
 		if e.Type == event.TypeHolding {
@@ -76,19 +76,19 @@ func TestR08BlanksAreLeftOutAndImpossibleValuesTallied(t *testing.T) {
 		"345": true, "82505": true, "644245923": true, "+Inf": false,
 		"9223372036854775792": false, "140737488355328": false, "2147483634": false, "NaN": false, "0": false,
 	} {
-		got := readingstest.Read(t, metrics.Format(), "DCGM_FI_DEV_SM_CLOCK{gpu=\"0\"} 1400\nDCGM_FI_DEV_GPU_TEMP{gpu=\"0\"} "+value)
-		readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=- gpu_sm_clock_mhz=1400")
+		got := ingesttest.ReadWhole(t, metrics.Format(), "DCGM_FI_DEV_SM_CLOCK{gpu=\"0\"} 1400\nDCGM_FI_DEV_GPU_TEMP{gpu=\"0\"} "+value)
+		ingesttest.WantValues(t, got.Events, "0", "gpu_temperature_celsius=- gpu_sm_clock_mhz=1400")
 		if tallied {
-			readingstest.WantProblems(t, got.Problems, "input:2: gpu_temperature_celsius")
+			ingesttest.WantProblems(t, got.Problems, "in:2: gpu_temperature_celsius")
 		} else {
-			readingstest.WantProblems(t, got.Problems)
+			ingesttest.WantProblems(t, got.Problems)
 		}
 	}
 }
 
 func TestR09TheXidGaugeIsNoOccurrence(t *testing.T) {
-	got := readingstest.Read(t, metrics.Format(), `DCGM_FI_DEV_XID_ERRORS{gpu="0",err_code="31",err_msg="a \"page\" fault, {x}"} 31`)
-	readingstest.Want(t, got.Events, "0", "gpu_last_xid=31 gpu_xid=-")
+	got := ingesttest.ReadWhole(t, metrics.Format(), `DCGM_FI_DEV_XID_ERRORS{gpu="0",err_code="31",err_msg="a \"page\" fault, {x}"} 31`)
+	ingesttest.WantValues(t, got.Events, "0", "gpu_last_xid=31 gpu_xid=-")
 }
 
 func TestAMDThrottlingTakesNVMLsBits(t *testing.T) {
@@ -102,9 +102,9 @@ amd_gpu_violation_ppt_residency_accumulated{gpu_id="4",hostname="m1"} %d
 amd_gpu_violation_hbm_thermal_residency_accumulated{gpu_id="4",hostname="m1"} %d
 `, power, heat)
 	}
-	got := readingstest.Read(t, metrics.Format(), page(50, 9)+page(60, 9)+page(70, 30)+page(70, 30))
+	got := ingesttest.ReadWhole(t, metrics.Format(), page(50, 9)+page(60, 9)+page(70, 30)+page(70, 30))
 	for i, reasons := range []string{"-", "4", "36", "0"} {
-		readingstest.Want(t, got.Events[i:i+1], "4", "gpu_temperature_celsius=88 gpu_sm_clock_mhz=2100 gpu_utilization_ratio=- gpu_throttle_reasons="+reasons)
+		ingesttest.WantValues(t, got.Events[i:i+1], "4", "gpu_temperature_celsius=88 gpu_sm_clock_mhz=2100 gpu_utilization_ratio=- gpu_throttle_reasons="+reasons)
 	}
 }
 
@@ -141,8 +141,8 @@ node_cpu_seconds_total{cpu="1",mode="system"} 10
 `
 
 func TestNodeExporterGivesTheAgentsDevices(t *testing.T) {
-	got := readingstest.Read(t, metrics.Format(), nodePage)
-	readingstest.WantProblems(t, got.Problems)
+	got := ingesttest.ReadWhole(t, metrics.Format(), nodePage)
+	ingesttest.WantProblems(t, got.Problems)
 	want := map[string]string{
 		"mlx5_0/1": "net_link_up=1 net_link_rate_gbps=400 net_transmit_bytes_total=4000 net_retransmits_total=12 " +
 			"net_transmit_wait_ticks_total=- net_counters_saturated=1",
@@ -158,7 +158,7 @@ func TestNodeExporterGivesTheAgentsDevices(t *testing.T) {
 		if values, ok := want[e.Device]; !ok || e.Node != "n07" {
 			t.Errorf("unwanted: %+v", e)
 		} else {
-			readingstest.Want(t, got.Events, e.Device, values)
+			ingesttest.WantValues(t, got.Events, e.Device, values)
 		}
 	}
 	if len(got.Events) != len(want) {
@@ -167,10 +167,10 @@ func TestNodeExporterGivesTheAgentsDevices(t *testing.T) {
 }
 
 func TestBadLinesAreNamedAndTheirNeighboursRead(t *testing.T) {
-	got := readingstest.Read(t, metrics.Format(), "DCGM_FI_DEV_GPU_TEMP{gpu=\"0} 50\r\nDCGM_FI_DEV_GPU_TEMP{gpu=\"1\"} hot\r\n"+
+	got := ingesttest.ReadWhole(t, metrics.Format(), "DCGM_FI_DEV_GPU_TEMP{gpu=\"0} 50\r\nDCGM_FI_DEV_GPU_TEMP{gpu=\"1\"} hot\r\n"+
 		"<html>\r\nDCGM_FI_DEV_GPU_TEMP{gpu=\"2\",} 52 1772445660000\r\nDCGM_FI_DEV_GPU_TEMP{gpu=\"2\"} 51 1772445600.5\r\n")
-	readingstest.WantProblems(t, got.Problems, "input:1: DCGM_FI_DEV_GPU_TEMP: the labels", `input:2: DCGM_FI_DEV_GPU_TEMP: the value "hot"`, "input:3:")
-	readingstest.Want(t, got.Events, "2", "gpu_temperature_celsius=52")
+	ingesttest.WantProblems(t, got.Problems, "in:1: DCGM_FI_DEV_GPU_TEMP: the labels", `in:2: DCGM_FI_DEV_GPU_TEMP: the value "hot"`, "in:3:")
+	ingesttest.WantValues(t, got.Events, "2", "gpu_temperature_celsius=52")
 	if first := got.Events[0].Time; !first.Equal(time.UnixMilli(1772445600500)) {
 		t.Errorf("the first event is at %v", first)
 	}
@@ -180,8 +180,8 @@ func TestOtherTextIsNotMistakenForOurs(t *testing.T) {
 	if metrics.Format().Recognise([]byte("step 1 loss 2.5\ngpu_usage 93\n")) {
 		t.Error("a training log was recognised")
 	}
-	err := metrics.Format().Read(strings.NewReader("# TYPE up gauge\nup 1\n"), ingest.File{Name: "input"}, &ingest.Collected{})
-	readingstest.WantProblems(t, []error{err}, "no series here")
+	err := metrics.Format().Read(strings.NewReader("# TYPE up gauge\nup 1\n"), ingest.File{Name: "in"}, &ingest.Collected{})
+	ingesttest.WantProblems(t, []error{err}, "no series here")
 }
 
 func TestEveryShippedCounterIsRead(t *testing.T) {
@@ -197,5 +197,5 @@ func TestEveryShippedCounterIsRead(t *testing.T) {
 }
 
 func FuzzText(f *testing.F) {
-	readingstest.Fuzz(f, []string{dcgmPage, migPage, nodePage}, metrics.Format())
+	ingesttest.FuzzValid(f, []string{dcgmPage, migPage, nodePage}, metrics.Format())
 }

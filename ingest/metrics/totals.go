@@ -170,7 +170,10 @@ func (d *device) takeValues() (values event.Values, line int) {
 		if t.signal == settled || t.parts == 0 {
 			continue
 		}
-		value, whole := now.result(t)
+		value, whole := now.value, now.seen > 0 && (now.seen >= t.parts || now.anyPart)
+		if dividedSignals[t.signal] {
+			value, whole = value/now.divisor, whole && now.divisor > 0 && now.summed
+		}
 		// A counter never falls back to another metric for one scrape: that one counts from elsewhere.
 		if whole || t.emitted && t.signal.Counter() {
 			settled = t.signal
@@ -183,17 +186,7 @@ func (d *device) takeValues() (values event.Values, line int) {
 		}
 	}
 	if canPin {
-		values.Set(event.NetSaturated, when(pinned, 1))
+		values.Set(event.NetSaturated, ingest.Flag(pinned))
 	}
 	return values, line
-}
-
-func (now tally) result(t *total) (value float64, whole bool) {
-	if now.seen == 0 || now.seen < t.parts && !now.anyPart {
-		return 0, false
-	}
-	if dividedSignals[t.signal] {
-		return now.value / now.divisor, now.divisor > 0 && now.summed
-	}
-	return now.value, true
 }

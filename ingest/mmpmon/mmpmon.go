@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -53,8 +54,8 @@ func read(r io.Reader, file ingest.File, sink ingest.Sink, live bool) error {
 		}
 		if err != nil {
 			sink.Problem(file.Errorf(number, "%w", err))
-		} else if len(e.Values) > 0 {
-			sink.Emit(e)
+		} else {
+			readings.EmitPossible(e, sink)
 		}
 	})
 }
@@ -64,7 +65,7 @@ func parse(words []string) (event.Event, error) {
 	for i := 0; i+1 < len(words); i += 2 {
 		fields[words[i]] = words[i+1]
 	}
-	e := event.Event{Type: event.TypeDevice, Source: name, Node: fields["_nn_"], Device: fields["_fs_"]}
+	e := event.Event{Source: name, Node: fields["_nn_"], Device: fields["_fs_"]}
 	if code := fields["_rc_"]; code == "1" {
 		return e, nil // Nothing is mounted.
 	} else if code != "0" || e.Device == "" {
@@ -81,7 +82,6 @@ func parse(words []string) (event.Event, error) {
 		}
 		e.Values.Add(s.signal, float64(count))
 	}
-	e.Values = e.Values.Possible()
 	return e, nil
 }
 
@@ -93,20 +93,16 @@ type Settings struct {
 	Path string `yaml:"path"`
 }
 
-// Source runs mmpmon.
-type Source struct{ Settings Settings }
-
-// Name is "mmpmon".
-func (Source) Name() string { return name }
-
-// Poll emits one event for each mounted file system.
-func (s Source) Poll(ctx context.Context, _ time.Time, sink ingest.Sink) error {
-	path, err := tool.Find(s.Settings.Path, name, "/usr/lpp/mmfs/bin")
-	if err != nil {
+// Source runs mmpmon, and emits one event for each mounted file system.
+func Source(s Settings) ingest.Source {
+	return tool.Source(name, tool.EveryPoll, func(ctx context.Context, sink ingest.Sink) error {
+		path, err := tool.Find(s.Path, name, "/usr/lpp/mmfs/bin")
+		if err != nil {
+			return err
+		}
+		_, err = tool.Command{Path: path, Args: []string{"-p", "-s"}, Stdin: "fs_io_s\n"}.Stream(ctx, func(r io.Reader) error {
+			return read(r, ingest.File{Name: name}, sink, true)
+		})
 		return err
-	}
-	_, err = tool.Command{Path: path, Args: []string{"-p", "-s"}, Stdin: "fs_io_s\n"}.Stream(ctx, func(r io.Reader) error {
-		return read(r, ingest.File{Name: name}, sink, true)
 	})
-	return err
 }

@@ -15,10 +15,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/mounts"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -63,7 +64,9 @@ func read(r io.Reader, file ingest.File, sink ingest.Sink, emit func(event.Event
 	var current *mount
 	finish := func() {
 		if current != nil && !current.broken && len(current.values) > 0 {
-			emit(current.event())
+			values := current.values.Possible()
+			readings.ToSeconds(values, 1000)
+			emit(event.Event{Type: event.TypeDevice, Source: name, Device: current.point, Values: values})
 		}
 	}
 	defer finish()
@@ -123,16 +126,6 @@ func (m *mount) add(line string) error {
 	return nil
 }
 
-func (m *mount) event() event.Event {
-	values := m.values.Possible()
-	for i, v := range values {
-		if v.Signal == event.FSMetadataSeconds || v.Signal == event.FSReadSeconds || v.Signal == event.FSWriteSeconds {
-			values[i].Number /= 1000
-		}
-	}
-	return event.Event{Type: event.TypeDevice, Source: name, Device: m.point, Values: values}
-}
-
 // Settings configure the live source.
 type Settings struct {
 	// Disabled turns the source off.
@@ -141,36 +134,29 @@ type Settings struct {
 	Path string `yaml:"path"`
 }
 
-// Source reads this host's mounts. The kernel answers without asking any server.
-type Source struct {
-	Settings Settings
-	Host     ingest.Host
-}
-
-// Name is "nfs".
-func (Source) Name() string { return name }
-
-// Poll emits one event for each mount point.
-func (s Source) Poll(_ context.Context, _ time.Time, sink ingest.Sink) error {
-	path := cmp.Or(s.Settings.Path, filepath.Join(s.Host.Proc, "self/mountstats"))
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) && s.Settings.Path == "" {
-		return ingest.ErrAbsent
-	}
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	// Of two mounts on one point, the later hides the earlier.
-	visible := map[string]event.Event{}
-	if err := read(f, ingest.File{Name: path}, sink, func(e event.Event) { visible[e.Device] = e }); err != nil {
-		return err
-	}
-	if len(visible) == 0 {
-		return ingest.ErrAbsent
-	}
-	for _, point := range slices.Sorted(maps.Keys(visible)) {
-		sink.Emit(visible[point])
-	}
-	return nil
+// Source emits one event for each of this host's mount points. The kernel answers without asking any server.
+func Source(s Settings, host ingest.Host) ingest.Source {
+	path := cmp.Or(s.Path, filepath.Join(host.Proc, "self/mountstats"))
+	return tool.Source(name, tool.EveryPoll, func(_ context.Context, sink ingest.Sink) error {
+		f, err := os.Open(path)
+		if errors.Is(err, fs.ErrNotExist) && s.Path == "" {
+			return ingest.ErrAbsent
+		}
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		// Of two mounts on one point, the later hides the earlier.
+		visible := map[string]event.Event{}
+		if err := read(f, ingest.File{Name: path}, sink, func(e event.Event) { visible[e.Device] = e }); err != nil {
+			return err
+		}
+		if len(visible) == 0 {
+			return ingest.ErrAbsent
+		}
+		for _, point := range slices.Sorted(maps.Keys(visible)) {
+			sink.Emit(visible[point])
+		}
+		return nil
+	})
 }

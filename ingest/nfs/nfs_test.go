@@ -29,7 +29,7 @@ func TestAMountWithABadLineIsLeftOut(t *testing.T) {
 
 func TestLiveReportsEachMountPointOnce(t *testing.T) {
 	for content, want := range map[string]string{sample + sample: want, "device none mounted on / with fstype tmpfs": "!not present"} {
-		source := Source{Host: ingest.Host{Proc: ingesttest.Folder(t, map[string]string{"self/mountstats": content})}}
+		source := Source(Settings{}, ingest.Host{Proc: ingesttest.Folder(t, map[string]string{"self/mountstats": content})})
 		ingesttest.Want(t, ingesttest.Poll(t, source, time.Now()), want)
 	}
 }

@@ -46,10 +46,8 @@ func readDmonRow(keys, cells []string, file ingest.File, line int, sink ingest.S
 		}
 	}
 	for i, key := range keys {
-		if s, ok := spellings[key]; !g.identify(key, cells[i]) && ok {
-			if err := g.set(s, cells[i], "", parseFloat); err != nil {
-				sink.Problem(file.Errorf(line, "%s: %w", key, err))
-			}
+		if err := g.take(key, cells[i]); err != nil {
+			sink.Problem(file.Errorf(line, "%s: %w", key, err))
 		}
 	}
 	g.emit(file, line, sink)

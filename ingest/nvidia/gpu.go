@@ -123,6 +123,15 @@ func (f *field) parse(text, unit string, parse func(string) (float64, error)) (f
 	return number * scale.times / scale.over, err
 }
 
+// take reads a value of a report or of dmon, which may name the GPU, be a reading, or be of no use.
+func (g *gpu) take(key, text string) error {
+	named := g.identify(key, text)
+	if s, ok := spellings[key]; ok && !named {
+		return g.set(s, text, "", parseFloat)
+	}
+	return nil
+}
+
 func (g *gpu) emit(file ingest.File, line int, sink ingest.Sink) {
 	e := event.Event{Time: g.when, Source: sourceName, Node: g.node, Device: g.Index, UUID: g.UUID, Model: g.Model}
 	for _, r := range g.readings {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/nvidia"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
 )
 
 // fakeSMI stands for an old driver, which fails a query with a field that it does not know. It runs the script in "answer".
@@ -32,10 +32,10 @@ const (
 
 func startSMI(t *testing.T) (smi *nvidia.SMI, inventory *gpus.Inventory, answer func(script string)) {
 	folder := t.TempDir()
-	readingstest.WriteTree(t, folder, map[string]string{"smi": fakeSMI, "report": reportXML})
+	ingesttest.WriteTree(t, folder, map[string]string{"smi": fakeSMI, "report": reportXML})
 	inventory = gpus.NewInventory(folder)
 	return nvidia.NewSMI(filepath.Join(folder, "smi"), inventory), inventory, func(script string) {
-		readingstest.WriteTree(t, folder, map[string]string{"answer": script})
+		ingesttest.WriteTree(t, folder, map[string]string{"answer": script})
 	}
 }
 
@@ -51,16 +51,16 @@ func TestALostGPUIsReportedBesideTheOthers(t *testing.T) {
 		if err := smi.Poll(t.Context(), time.Now(), &got); err != nil {
 			t.Fatal(err)
 		}
-		readingstest.WantProblems(t, got.Problems)
-		readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=60 gpu_throttle_reasons=32")
-		readingstest.Want(t, got.Events, "1", step.second)
+		ingesttest.WantProblems(t, got.Problems)
+		ingesttest.WantValues(t, got.Events, "0", "gpu_temperature_celsius=60 gpu_throttle_reasons=32")
+		ingesttest.WantValues(t, got.Events, "1", step.second)
 	}
 }
 
 func TestAFailingOrHungProgramSaysWhy(t *testing.T) {
 	smi, _, answer := startSMI(t)
 	answer("echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18")
-	readingstest.WantProblems(t, []error{smi.Poll(t.Context(), time.Now(), &ingest.Collected{})}, "version mismatch")
+	ingesttest.WantProblems(t, []error{smi.Poll(t.Context(), time.Now(), &ingest.Collected{})}, "version mismatch")
 
 	answer("exec sleep 60")
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)

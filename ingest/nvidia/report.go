@@ -99,10 +99,8 @@ func (p *report) value(key, text string, line int) {
 		}
 		g, key = p.instances[len(p.instances)-1], rest
 	}
-	if s, ok := spellings[key]; !g.identify(key, text) && ok {
-		if err := g.set(s, text, "", parseFloat); err != nil {
-			p.sink.Problem(p.file.Errorf(line, "%s: %w", s.signal, err))
-		}
+	if err := g.take(key, text); err != nil {
+		p.sink.Problem(p.file.Errorf(line, "%s: %w", spellings[key].signal, err))
 	}
 }
 

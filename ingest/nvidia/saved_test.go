@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/nvidia"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
 )
 
 const queryCSV = `timestamp, index, uuid, name, utilization.gpu [%], power.draw [W], clocks.current.graphics [MHz], clocks.current.sm [MHz], temperature.gpu, clocks_throttle_reasons.active, remapped_rows.pending
@@ -18,20 +18,20 @@ yesterday, 5, GPU-c, NVIDIA H100, 1 %, 1 W, 1 MHz, 1 MHz, 30, 0x0, No
 `
 
 func TestQueryCSV(t *testing.T) {
-	got := readingstest.Read(t, nvidia.CSVFormat(), queryCSV)
-	readingstest.WantProblems(t, got.Problems, "input:3: gpu_temperature_celsius", `input:4: the time "yesterday"`, "input:5: utilization.gpu")
-	readingstest.Want(t, got.Events, "3", "gpu_utilization_ratio=0.57 gpu_power_watts=631.95 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=68 gpu_row_remap_pending=1")
-	readingstest.Want(t, got.Events, "4", "gpu_utilization_ratio=- gpu_power_watts=- gpu_temperature_celsius=- gpu_sm_clock_mhz=900")
-	readingstest.Want(t, got.Events, "6", "gpu_missing=1")
+	got := ingesttest.ReadWhole(t, nvidia.CSVFormat(), queryCSV)
+	ingesttest.WantProblems(t, got.Problems, "in:3: gpu_temperature_celsius", `in:4: the time "yesterday"`, "in:5: utilization.gpu")
+	ingesttest.WantValues(t, got.Events, "3", "gpu_utilization_ratio=0.57 gpu_power_watts=631.95 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=68 gpu_row_remap_pending=1")
+	ingesttest.WantValues(t, got.Events, "4", "gpu_utilization_ratio=- gpu_power_watts=- gpu_temperature_celsius=- gpu_sm_clock_mhz=900")
+	ingesttest.WantValues(t, got.Events, "6", "gpu_missing=1")
 	if e := got.Events[0]; e.UUID != "GPU-a" || e.Model != "NVIDIA H100" || e.Time.Format(time.RFC3339Nano) != "2026-03-02T10:00:00.12Z" {
 		t.Errorf("got %+v", e)
 	}
 }
 
 func TestCSVFromASpreadsheet(t *testing.T) {
-	got := readingstest.Read(t, nvidia.CSVFormat(), "GPU log\r\nINDEX;Power.Draw [W];Memory.Used [MiB];clocks.sm;clocks_event_reasons.hw_thermal_slowdown\r\n\r\n1;250,5;2;1.410;Active\r\n")
-	readingstest.WantProblems(t, got.Problems)
-	readingstest.Want(t, got.Events, "1", "gpu_power_watts=250.5 gpu_memory_used_bytes=2097152 gpu_sm_clock_mhz=1410 gpu_throttle_reasons=64")
+	got := ingesttest.ReadWhole(t, nvidia.CSVFormat(), "GPU log\r\nINDEX;Power.Draw [W];Memory.Used [MiB];clocks.sm;clocks_event_reasons.hw_thermal_slowdown\r\n\r\n1;250,5;2;1.410;Active\r\n")
+	ingesttest.WantProblems(t, got.Problems)
+	ingesttest.WantValues(t, got.Events, "1", "gpu_power_watts=250.5 gpu_memory_used_bytes=2097152 gpu_sm_clock_mhz=1410 gpu_throttle_reasons=64")
 }
 
 func TestRowsWithoutAnIndexAreNumberedInOrder(t *testing.T) {
@@ -39,9 +39,9 @@ func TestRowsWithoutAnIndexAreNumberedInOrder(t *testing.T) {
 		"timestamp, temperature.gpu\n2026/03/02 10:00:00.100, 40\n2026/03/02 10:00:00.104, 50\n2026/03/02 10:00:01.100, 41\n2026/03/02 10:00:01.103, 51\n",
 		"uuid, temperature.gpu\nGPU-z, 40\nGPU-a, 50\nGPU-z, 41\nGPU-a, 51\n",
 	} {
-		got := readingstest.Read(t, nvidia.CSVFormat(), text)
-		readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=41")
-		readingstest.Want(t, got.Events, "1", "gpu_temperature_celsius=51")
+		got := ingesttest.ReadWhole(t, nvidia.CSVFormat(), text)
+		ingesttest.WantValues(t, got.Events, "0", "gpu_temperature_celsius=41")
+		ingesttest.WantValues(t, got.Events, "1", "gpu_temperature_celsius=51")
 	}
 }
 
@@ -89,11 +89,11 @@ GPU 00000000:2B:00.0
 
 func TestTheReportReadsAlikeAsXMLAndAsText(t *testing.T) {
 	for text, format := range map[string]ingest.Format{reportXML: nvidia.XMLFormat(), reportText: nvidia.TextFormat()} {
-		got := readingstest.Read(t, format, text+text)
-		readingstest.WantProblems(t, got.Problems)
-		readingstest.Want(t, got.Events, "0", "gpu_minor_number=4 gpu_memory_used_bytes=3145728 gpu_throttle_reasons=68 gpu_ecc_corrected_total=3 gpu_power_watts=300.5")
-		readingstest.Want(t, got.Events, "0.5", "gpu_memory_used_bytes=1048576")
-		readingstest.Want(t, got.Events, "1", "gpu_minor_number=0 gpu_temperature_celsius=- gpu_throttle_reasons=-")
+		got := ingesttest.ReadWhole(t, format, text+text)
+		ingesttest.WantProblems(t, got.Problems)
+		ingesttest.WantValues(t, got.Events, "0", "gpu_minor_number=4 gpu_memory_used_bytes=3145728 gpu_throttle_reasons=68 gpu_ecc_corrected_total=3 gpu_power_watts=300.5")
+		ingesttest.WantValues(t, got.Events, "0.5", "gpu_memory_used_bytes=1048576")
+		ingesttest.WantValues(t, got.Events, "1", "gpu_minor_number=0 gpu_temperature_celsius=- gpu_throttle_reasons=-")
 		if e := got.Events[0]; len(got.Events) != 6 || e.UUID != "GPU-a" || e.Time.Unix() != 1772445600 {
 			t.Errorf("%s: got %+v", format.Name, got.Events)
 		}
@@ -102,11 +102,11 @@ func TestTheReportReadsAlikeAsXMLAndAsText(t *testing.T) {
 
 func TestBrokenXMLKeepsTheWholeGPUs(t *testing.T) {
 	cut := reportXML[:strings.Index(reportXML, "<temperature>")]
-	for text, want := range map[string]string{cut: "input:12:", cut + strings.Repeat("<a>", 100): "nested over the limit"} {
+	for text, want := range map[string]string{cut: "in:12:", cut + strings.Repeat("<a>", 100): "nested over the limit"} {
 		var got ingest.Collected
-		err := nvidia.XMLFormat().Read(strings.NewReader(text), ingest.File{Name: "input"}, &got)
-		readingstest.WantProblems(t, []error{err}, want)
-		readingstest.Want(t, got.Events, "0", "gpu_minor_number=4")
+		err := nvidia.XMLFormat().Read(strings.NewReader(text), ingest.File{Name: "in"}, &got)
+		ingesttest.WantProblems(t, []error{err}, want)
+		ingesttest.WantValues(t, got.Events, "0", "gpu_minor_number=4")
 	}
 }
 
@@ -117,14 +117,14 @@ const dmon = `#Date       Time        gpu   pwr gtemp mtemp    sm  rxpci txpci
 `
 
 func TestDmon(t *testing.T) {
-	got := readingstest.Read(t, nvidia.DmonFormat(), dmon)
-	readingstest.WantProblems(t, got.Problems, "input:4: 4 values under 9 columns")
-	readingstest.Want(t, got.Events, "2", "gpu_power_watts=250 gpu_memory_temperature_celsius=- gpu_utilization_ratio=0.99 gpu_pcie_bytes_per_second=7e6")
+	got := ingesttest.ReadWhole(t, nvidia.DmonFormat(), dmon)
+	ingesttest.WantProblems(t, got.Problems, "in:4: 4 values under 9 columns")
+	ingesttest.WantValues(t, got.Events, "2", "gpu_power_watts=250 gpu_memory_temperature_celsius=- gpu_utilization_ratio=0.99 gpu_pcie_bytes_per_second=7e6")
 	if got.Events[0].Time.Unix() != 1772445600 {
 		t.Errorf("the time is %v", got.Events[0].Time)
 	}
 }
 
 func FuzzSavedOutput(f *testing.F) {
-	readingstest.Fuzz(f, []string{queryCSV, reportXML, reportText, dmon}, nvidia.CSVFormat(), nvidia.XMLFormat(), nvidia.TextFormat(), nvidia.DmonFormat())
+	ingesttest.FuzzValid(f, []string{queryCSV, reportXML, reportText, dmon}, nvidia.CSVFormat(), nvidia.XMLFormat(), nvidia.TextFormat(), nvidia.DmonFormat())
 }

@@ -5,6 +5,7 @@ import (
 	"regexp"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
 )
 
 var (
@@ -28,16 +29,10 @@ func Formats() []ingest.Format {
 		ingest.Unread("a list of PBS's nodes or queues", advice, func(head []byte) bool {
 			return isJSON(head) && otherJSON.Match(head) && !jobsJSON.Match(head) || nodesText.Match(head)
 		}),
-		{Name: "qstat -f (JSON)", Recognise: isJSON, Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
-			listing, err := readJSON(r, file)
-			listing.Emit(sink)
-			return err
-		}},
-		{Name: "qstat -f", Recognise: jobsText.Match, Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
-			listing, err := readText(r, file, sink)
-			listing.Emit(sink)
-			return err
-		}},
+		scheduler.Format("qstat -f (JSON)", isJSON, func(r io.Reader, file ingest.File, _ ingest.Sink) (scheduler.Listing, error) {
+			return readJSON(r, file)
+		}),
+		scheduler.Format("qstat -f", jobsText.Match, readText),
 		ingest.Unread("qstat's table", advice, jobsTable.Match),
 		ingest.Unread("a PBS accounting log", "save finished jobs with qstat -x -f -F json", accounting.Match),
 	}

@@ -38,6 +38,33 @@ func Emit(e event.Event, file ingest.File, line int, sink ingest.Sink) {
 	sink.Emit(e)
 }
 
+// EmitPossible is Emit for counters that the kernel or a controller gives, whose impossible values are dropped in silence.
+func EmitPossible(e event.Event, sink ingest.Sink) {
+	e.Type, e.Values = event.TypeDevice, e.Values.Possible()
+	if len(e.Values) > 0 {
+		sink.Emit(e)
+	}
+}
+
+// Forward passes what was collected on to another sink.
+func Forward(found ingest.Collected, sink ingest.Sink) {
+	for _, problem := range found.Problems {
+		sink.Problem(problem)
+	}
+	for _, e := range found.Events {
+		sink.Emit(e)
+	}
+}
+
+// ToSeconds divides a file system's total times, which were summed in a smaller unit to keep them exact.
+func ToSeconds(values event.Values, perSecond float64) {
+	for i, v := range values {
+		if v.Signal == event.FSMetadataSeconds || v.Signal == event.FSReadSeconds || v.Signal == event.FSWriteSeconds {
+			values[i].Number /= perSecond
+		}
+	}
+}
+
 // Quantity splits text such as "631.95 W" or "16x" into its number and its unit.
 func Quantity(text string) (number float64, unit string, ok bool) {
 	text = strings.TrimSpace(text)

@@ -17,8 +17,6 @@ import (
 const (
 	requestSeries             = 1
 	seriesLabel, seriesSample = 1, 2
-	labelName, labelValue     = 1, 2
-	sampleValue, sampleMillis = 1, 2
 )
 
 type series struct {
@@ -50,8 +48,9 @@ func decode(request []byte, sink ingest.Sink) ([]series, error) {
 
 func decodeSeries(message []byte) (s series, err error) {
 	wanted, labels := false, 0
-	err = eachLabel(message, func(name, value []byte) {
-		wanted, labels = wanted || string(name) == metrics.NameLabel && metrics.Reads(value), labels+1
+	err = eachPair(message, seriesLabel, func(name, value field) error {
+		wanted, labels = wanted || string(name.bytes) == metrics.NameLabel && metrics.Reads(value.bytes), labels+1
+		return nil
 	})
 	if err != nil || !wanted {
 		return s, err
@@ -60,54 +59,36 @@ func decodeSeries(message []byte) (s series, err error) {
 		return s, fmt.Errorf("over the limit of %d labels", metrics.MaxLabels)
 	}
 	s.labels = make(metrics.Labels, 0, labels)
-	_ = eachLabel(message, func(name, value []byte) {
-		s.labels = append(s.labels, metrics.Label{Name: string(name), Value: string(value)})
+	_ = eachPair(message, seriesLabel, func(name, value field) error {
+		s.labels = append(s.labels, metrics.Label{Name: string(name.bytes), Value: string(value.bytes)})
+		return nil
 	})
-	err = eachField(message, func(f field) error {
-		if f.number != seriesSample {
-			return nil
+	err = eachPair(message, seriesSample, func(value, millis field) error {
+		if int64(millis.bits) <= 0 {
+			return errors.New("a sample has no time")
 		}
-		sample, err := decodeSample(f.bytes)
-		s.samples = append(s.samples, sample)
-		return err
+		s.samples = append(s.samples, metrics.Sample{Millis: int64(millis.bits), Value: math.Float64frombits(value.bits)})
+		return nil
 	})
 	return s, err
 }
 
-func eachLabel(series []byte, each func(name, value []byte)) error {
-	return eachField(series, func(label field) error {
-		if label.number != seriesLabel {
+// eachPair calls each with fields 1 and 2 of every part of a series that has the number:
+// a label's name and value, or a sample's value and time.
+func eachPair(series []byte, number protowire.Number, each func(first, second field) error) error {
+	return eachField(series, func(part field) error {
+		if part.number != number {
 			return nil
 		}
-		var name, value []byte
-		err := eachField(label.bytes, func(f field) error {
-			switch f.number {
-			case labelName:
-				name = f.bytes
-			case labelValue:
-				value = f.bytes
+		var pair [2]field
+		err := eachField(part.bytes, func(f field) error {
+			if f.number == 1 || f.number == 2 {
+				pair[f.number-1] = f
 			}
 			return nil
 		})
-		each(name, value)
-		return err
+		return cmp.Or(err, each(pair[0], pair[1]))
 	})
-}
-
-func decodeSample(message []byte) (s metrics.Sample, err error) {
-	err = eachField(message, func(f field) error {
-		switch f.number {
-		case sampleValue:
-			s.Value = math.Float64frombits(f.bits)
-		case sampleMillis:
-			s.Millis = int64(f.bits)
-		}
-		return nil
-	})
-	if err == nil && s.Millis <= 0 {
-		err = errors.New("a sample has no time")
-	}
-	return s, err
 }
 
 // field is one field of a message: its bytes if it has a length, else its bits.

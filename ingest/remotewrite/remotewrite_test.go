@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/remotewrite"
 )
 
@@ -54,8 +54,8 @@ func TestAScrapeSplitOverRequestsIsOneEvent(t *testing.T) {
 		receiver.Flush(now, &got)
 	}
 	receiver.Flush(now.Add(10*time.Second), &got)
-	readingstest.WantProblems(t, got.Problems, "1 series left out: a sample has no time")
-	readingstest.Want(t, got.Events, "0", "gpu_temperature_celsius=70 gpu_sm_clock_mhz=1980 gpu_power_watts=-")
+	ingesttest.WantProblems(t, got.Problems, "1 series left out: a sample has no time")
+	ingesttest.WantValues(t, got.Events, "0", "gpu_temperature_celsius=70 gpu_sm_clock_mhz=1980 gpu_power_watts=-")
 	if e := got.Events[0]; len(got.Events) != 1 || e.Node != "n01" || e.Time.Unix() != 1 {
 		t.Errorf("got %+v", got.Events)
 	}

@@ -4,6 +4,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -79,12 +80,53 @@ func (l Listing) AccountsOf(user string) []string {
 			accounts = append(accounts, job.Account)
 		}
 	}
-	slices.Sort(accounts)
-	return slices.Compact(accounts)
+	return slices.Compact(slices.Sorted(slices.Values(accounts)))
 }
 
-// Emit reports a saved listing, oldest first: one event for each run, and then the queue's signals.
-func (l Listing) Emit(sink ingest.Sink) {
+// Format makes a file format of a function that reads a saved listing.
+func Format(name string, recognise func([]byte) bool, read func(io.Reader, ingest.File, ingest.Sink) (Listing, error)) ingest.Format {
+	return ingest.Format{Name: name, Recognise: recognise, Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
+		listing, err := read(r, file, sink)
+		if listing.History {
+			listing.Jobs = numberRuns(listing.Jobs)
+		}
+		listing.emit(sink)
+		return err
+	}}
+}
+
+// restartable are the ends after which a job may run again.
+var restartable = []event.State{event.StateRequeued, event.StatePreempted, event.StateNodeFail}
+
+// numberRuns drops repeated rows, and counts the attempts of a requeued job where sacct does not.
+func numberRuns(jobs []Job) []Job {
+	slices.SortStableFunc(jobs, func(a, b Job) int {
+		return cmp.Or(a.Started, a.Ended, a.Submitted).Compare(cmp.Or(b.Started, b.Ended, b.Submitted))
+	})
+	runs := make([]Job, 0, len(jobs))
+	latest := map[string]int{}
+	for _, job := range jobs {
+		if i, seen := latest[job.ID]; seen && job.Err == nil {
+			last := &runs[i]
+			if last.Started.Equal(job.Started) && last.Submitted.Equal(job.Submitted) {
+				job.Attempt = last.Attempt
+				*last = job
+				continue
+			}
+			if job.Attempt == 0 && job.User == last.User && slices.Contains(restartable, last.State) {
+				job.Attempt = last.Attempt + 1
+			}
+		}
+		if job.Err == nil {
+			latest[job.ID] = len(runs)
+		}
+		runs = append(runs, job)
+	}
+	return runs
+}
+
+// emit reports a saved listing, oldest first: one event for each run, and then the queue's signals.
+func (l Listing) emit(sink ingest.Sink) {
 	slices.SortStableFunc(l.Jobs, func(a, b Job) int { return a.since().Compare(b.since()) })
 	latest := l.Time
 	for i := range l.Jobs {

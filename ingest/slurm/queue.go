@@ -43,14 +43,17 @@ func New(s Settings) *Queue {
 }
 
 // List returns every job that the controller holds.
-func (q *Queue) List(ctx context.Context) (scheduler.Listing, error) {
+func (q *Queue) List(ctx context.Context) (listing scheduler.Listing, err error) {
 	switch {
 	case q.settings.Disabled:
-		return scheduler.Listing{}, ingest.ErrAbsent
+		return listing, ingest.ErrAbsent
 	case q.rest != nil:
-		return q.rest.list(ctx)
+		listing, err = q.rest.list(ctx)
+	default:
+		listing, err = q.squeue(ctx)
 	}
-	return q.squeue(ctx)
+	nameOwners(listing.Jobs)
+	return listing, err
 }
 
 func (q *Queue) findSqueue() (string, error) {
@@ -78,7 +81,6 @@ func (q *Queue) squeue(ctx context.Context) (listing scheduler.Listing, err erro
 	if err == nil && unreachable.MatchString(stderr) {
 		err = fmt.Errorf("squeue: %s", stderr)
 	}
-	nameOwners(listing.Jobs)
 	return listing, err
 }
 
@@ -134,6 +136,5 @@ func (q *Queue) associations(ctx context.Context, name string) ([]string, error)
 			accounts = append(accounts, account)
 		}
 	}
-	slices.Sort(accounts)
-	return slices.Compact(accounts), err
+	return slices.Compact(slices.Sorted(slices.Values(accounts))), err
 }

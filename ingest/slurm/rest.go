@@ -88,9 +88,7 @@ func (c *restClient) get(ctx context.Context, version string) (listing scheduler
 	defer response.Body.Close()
 	switch response.StatusCode {
 	case http.StatusOK:
-		listing, err = readJSON(response.Body, ingest.File{Name: "slurmrestd"}, c.settings.GPUPrefix())
-		nameOwners(listing.Jobs)
-		return listing, err
+		return readJSON(response.Body, ingest.File{Name: "slurmrestd"}, c.settings.GPUPrefix())
 	case http.StatusNotFound:
 		return listing, errNoSuchAPI
 	case http.StatusUnauthorized, http.StatusForbidden:

@@ -96,7 +96,7 @@ func gpuSources(s Settings, host ingest.Host) []ingest.Source {
 		smi := nvidia.NewSMI(path, inventory)
 		candidates = append(candidates, gpus.Candidate{Source: smi})
 		if _, on := locate(s.GPU.GPUProcesses, ""); on {
-			found = append(found, &gpus.Holders{Proc: host.Proc, List: smi.Processes})
+			found = append(found, gpus.Holders(host.Proc, smi.Processes))
 		}
 	}
 	if len(candidates) > 0 {

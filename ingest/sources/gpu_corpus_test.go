@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -59,7 +59,7 @@ func (f *deviceFile) value(e event.Event, signal event.Signal, text string, scal
 	if number, err := strconv.ParseFloat(text, 64); err == nil {
 		want = fmt.Sprint(number * scale)
 	}
-	readingstest.Want(f.T, []event.Event{e}, e.Device, signal.String()+"="+want)
+	ingesttest.WantValues(f.T, []event.Event{e}, e.Device, signal.String()+"="+want)
 }
 
 func (f *deviceFile) same(what string, got any, want string) {
@@ -79,7 +79,7 @@ func (f *deviceFile) count(signal event.Signal, wanted func(float64) bool) (n in
 }
 
 func (f *deviceFile) of(device string) event.Event {
-	found := readingstest.Of(f.Events, device)
+	found := ingesttest.Of(f.Events, device)
 	if len(found) == 0 {
 		f.Fatalf("no device %s", device)
 	}
@@ -160,7 +160,9 @@ func (f *deviceFile) checkGPUs() {
 		f.each(c.pattern, func(m []string) { f.value(c.event, c.signal, m[1], c.scale) })
 	}
 	// The manifest names this file's data clock, which is no signal. These are its system and memory clocks.
-	f.each(`first: gpu_clock = 22`, func([]string) { readingstest.Want(f.T, f.Events, "0", "gpu_sm_clock_mhz=132 gpu_memory_clock_mhz=900") })
+	f.each(`first: gpu_clock = 22`, func([]string) {
+		ingesttest.WantValues(f.T, f.Events, "0", "gpu_sm_clock_mhz=132 gpu_memory_clock_mhz=900")
+	})
 	f.each(`(\d+) (?:card\(s\)|row\(s\)|data rows|rows|gpu element)|Attached GPUs (\d+)`, func(m []string) { f.same("GPUs", len(cards), m[1]+m[2]) })
 	f.each(`(\d+) MIG devices`, func(m []string) { f.same("instances", len(f.Events)-len(cards), m[1]) })
 	f.each(`GPU_I_ID="(\d+)"`, func(m []string) { f.of("0." + m[1]) })
@@ -195,7 +197,7 @@ func (f *deviceFile) checkNetwork() {
 	f.each(`tx_packets: (\d+)|OutSegs (\d+)`, func(m []string) { f.value(first, event.NetTransmitPackets, m[1]+m[2], 1) })
 	f.each(`RetransSegs (\d+)`, func(m []string) { f.value(first, event.NetRetransmits, m[1], 1) })
 	f.each(`(\d+) CAs`, func(m []string) { f.same("ports", len(f.Events), m[1]) })
-	f.each(`contains an ibpanic`, func([]string) { readingstest.WantProblems(f.T, f.Problems, "ibstat failed") })
+	f.each(`contains an ibpanic`, func([]string) { ingesttest.WantProblems(f.T, f.Problems, "ibstat failed") })
 	ports := map[string]int{}
 	f.each(`(Active|Down)/\w+/(\d+) x(\d+)`, func(m []string) {
 		n, _ := strconv.Atoi(m[3])

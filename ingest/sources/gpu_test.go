@@ -13,7 +13,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -120,7 +120,7 @@ func TestR13PinnedCountersAndTheirResetRaiseNothing(t *testing.T) {
 		if second >= 400 {
 			wait, symbols = "0", "0"
 		}
-		readingstest.WriteTree(t, filepath.Join(host.Sys, "class/infiniband/mlx5_0/ports/1"), map[string]string{
+		ingesttest.WriteTree(t, filepath.Join(host.Sys, "class/infiniband/mlx5_0/ports/1"), map[string]string{
 			"state": "4: ACTIVE", "rate": "400 Gb/sec", "counters/port_xmit_wait": wait, "counters/symbol_error": symbols,
 			"counters/port_xmit_data": strconv.Itoa(second * 1e9), "counters/port_xmit_packets": strconv.Itoa(second * 1e6),
 		})
@@ -137,8 +137,8 @@ func TestGPUAndNetworkFormatsThatAreNotReadSaySo(t *testing.T) {
 		"pid, process_name, used_gpu_memory [MiB]\n41, python, 9 MiB\n":        "list of processes",
 		"TcpExt: SyncookiesSent TCPTimeouts\nTcpExt: 0 4\n":                    "/proc/net/snmp",
 	} {
-		_, err := Read(Settings{}, strings.NewReader(text), ingest.File{Name: "input"}, &ingest.Collected{})
-		readingstest.WantProblems(t, []error{err}, want)
+		_, err := Read(Settings{}, strings.NewReader(text), ingest.File{Name: "in"}, &ingest.Collected{})
+		ingesttest.WantProblems(t, []error{err}, want)
 	}
 }
 
@@ -149,7 +149,7 @@ func TestAJobsLogThatShowsItsDevicesIsStillALog(t *testing.T) {
 	} {
 		var got ingest.Collected
 		text := prelude + "iter 1: loss 4.2500, time 90.00ms\niter 2: loss 4.2000, time 90.00ms\n"
-		if format, err := Read(Settings{}, strings.NewReader(text), ingest.File{Name: "input"}, &got); err != nil || got.Events[0].Type != event.TypeStep {
+		if format, err := Read(Settings{}, strings.NewReader(text), ingest.File{Name: "in"}, &got); err != nil || got.Events[0].Type != event.TypeStep {
 			t.Errorf("%q was read as %s: %v", prelude, format, err)
 		}
 	}

@@ -3,6 +3,7 @@ package sources
 import (
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -32,17 +33,15 @@ func networkTrees() []ingest.Tree {
 }
 
 func networkSources(s Settings, host ingest.Host) []ingest.Source {
-	var found []ingest.Source
-	if folder, on := locate(s.Network.InfiniBand, filepath.Join(host.Sys, "class/infiniband")); on {
-		found = append(found, fabric.InfiniBand{Folder: folder})
+	at := func(setting, usual string, source func(place string) ingest.Source) []ingest.Source {
+		place, on := locate(setting, usual)
+		return unless(!on, source(place))
 	}
-	if folder, on := locate(s.Network.Ethernet, filepath.Join(host.Sys, "class/net")); on {
-		found = append(found, fabric.NewEthernet(folder))
-	}
-	if path, on := locate(s.Network.TCP, filepath.Join(host.Proc, "net/snmp")); on {
-		found = append(found, fabric.TCP{Path: path})
-	}
-	return found
+	return slices.Concat(
+		at(s.Network.InfiniBand, filepath.Join(host.Sys, "class/infiniband"), fabric.InfiniBand),
+		at(s.Network.Ethernet, filepath.Join(host.Sys, "class/net"), fabric.Ethernet),
+		at(s.Network.TCP, filepath.Join(host.Proc, "net/snmp"), fabric.TCP),
+	)
 }
 
 // locate reads a setting that is a place, empty or a yes for the usual place, or a no.

@@ -51,8 +51,8 @@ func nodeSources(all Settings, host ingest.Host) []ingest.Source {
 	viaRedfish := s.Redfish.URL != "" && !s.Redfish.Disabled
 	return slices.Concat(
 		// Both would report each failed fan, under two names.
-		unless(s.IPMI.Disabled || viaRedfish, &bmc.IPMI{Settings: s.IPMI, Host: host}),
-		unless(!viaRedfish, &bmc.Redfish{Settings: s.Redfish, Host: host}),
+		unless(s.IPMI.Disabled || viaRedfish, bmc.IPMI(s.IPMI, host)),
+		unless(!viaRedfish, bmc.Redfish(s.Redfish, host)),
 		s.EDAC.source(edac.Name, edac.Tree(), host.Sys),
 		s.Mdstat.source(mdstat.Name, mdstat.Tree(), host.Proc),
 		s.Host.source(hostload.Name, hostload.Tree(), host.Proc),

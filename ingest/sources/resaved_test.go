@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings/readingstest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 )
 
 func TestFilesThatWereFilteredOrSorted(t *testing.T) {
@@ -17,7 +17,7 @@ func TestFilesThatWereFilteredOrSorted(t *testing.T) {
 		if _, err := Read(Settings{}, strings.NewReader(content), ingest.File{Name: "0.txt"}, &got); err != nil {
 			t.Fatal(err)
 		}
-		readingstest.Want(t, got.Events, "0", want)
+		ingesttest.WantValues(t, got.Events, "0", want)
 	}
 }
 

@@ -37,10 +37,10 @@ func storageTrees() []ingest.Tree { return []ingest.Tree{lustre.Tree(), nfs.Tree
 func storageSources(all Settings, host ingest.Host) []ingest.Source {
 	s := all.Storage
 	return slices.Concat(
-		unless(s.Lustre.Disabled, &whileMounted{Source: lustre.Source{Settings: s.Lustre, Host: host}}),
-		unless(s.NFS.Disabled, &whileMounted{Source: nfs.Source{Settings: s.NFS, Host: host}}),
-		unless(s.Mmpmon.Disabled, mmpmon.Source{Settings: s.Mmpmon}),
-		unless(s.BeeGFS.Disabled || len(s.BeeGFS.Mounts) == 0, &beegfs.Source{Settings: s.BeeGFS}),
+		unless(s.Lustre.Disabled, &whileMounted{Source: lustre.Source(s.Lustre, host)}),
+		unless(s.NFS.Disabled, &whileMounted{Source: nfs.Source(s.NFS, host)}),
+		unless(s.Mmpmon.Disabled, mmpmon.Source(s.Mmpmon)),
+		unless(s.BeeGFS.Disabled || len(s.BeeGFS.Mounts) == 0, beegfs.Source(s.BeeGFS)),
 		unless(s.Probe.Disabled, &whileMounted{Source: fsprobe.New(s.Probe, host)}),
 	)
 }

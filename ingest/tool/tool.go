@@ -22,10 +22,7 @@ func Find(configured, name string, folders ...string) (string, error) {
 	if configured != "" {
 		return exec.LookPath(configured)
 	}
-	if path, err := exec.LookPath(name); err == nil {
-		return path, nil
-	}
-	for _, folder := range folders {
+	for _, folder := range append([]string{""}, folders...) {
 		if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
 			return path, nil
 		}
