@@ -72,7 +72,10 @@ func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		}
 		if !file.ByTime {
 			sink.Emit(e)
-		} else if order.Add(&e, e); order.Len() >= event.OrderWindow {
+			return
+		}
+		order.Add(&e, e)
+		if order.Len() >= event.OrderWindow {
 			release()
 		}
 	})

@@ -40,7 +40,8 @@ func (b *block) read(r io.Reader, lack string, each func(number int, line, name,
 		name, value, _ := strings.Cut(line, ":")
 		each(number, line, strings.TrimSpace(name), strings.TrimLeft(value, ". \t"))
 	})
-	if b.start("", 0); err == nil && b.ports == 0 {
+	b.start("", 0)
+	if err == nil && b.ports == 0 {
 		return b.file.Errorf(0, "%s", lack)
 	}
 	return err

@@ -59,7 +59,8 @@ func readSNMP(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			names = fields
 			return
 		}
-		if found = true; len(fields) != len(names) {
+		found = true
+		if len(fields) != len(names) {
 			sink.Problem(file.Errorf(number, "%d TCP counters under %d names", len(fields), len(names)))
 			return
 		}

@@ -111,7 +111,8 @@ func TestAProcessTellsItsJobByCgroupBeforeEnvironment(t *testing.T) {
 		}
 		claims := ""
 		for _, e := range got.Events {
-			if claims += fmt.Sprint(e.Job, "/", e.Attempt); *e.Spec.UID != 1001 || !slices.Equal(e.GPUs, []string{"GPU-a", "GPU-b"}) {
+			claims += fmt.Sprint(e.Job, "/", e.Attempt)
+			if *e.Spec.UID != 1001 || !slices.Equal(e.GPUs, []string{"GPU-a", "GPU-b"}) {
 				t.Errorf("got %+v", e)
 			}
 		}

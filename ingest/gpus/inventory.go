@@ -82,7 +82,8 @@ func parseInformation(address, text string) Card {
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(line, ":")
 		// A lost GPU's values are question marks.
-		if value = strings.TrimSpace(value); strings.Contains(value, "?") || value == "Unknown" {
+		value = strings.TrimSpace(value)
+		if strings.Contains(value, "?") || value == "Unknown" {
 			continue
 		}
 		switch name {

@@ -41,9 +41,11 @@ func recognise(head []byte) bool {
 		if len(bytes.TrimSpace(line)) == 0 {
 			continue
 		}
-		if all++; faultLine.Match(line) {
+		if faultLine.Match(line) {
 			return true
-		} else if kernelLine.Match(line) || syslogTag.Match(line) && bytes.Contains(line, []byte("]: ")) {
+		}
+		all++
+		if kernelLine.Match(line) || syslogTag.Match(line) && bytes.Contains(line, []byte("]: ")) {
 			kernel++
 		}
 	}

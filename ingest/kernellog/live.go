@@ -110,7 +110,8 @@ func (f *Follower) drain(now time.Time, sink ingest.Sink) error {
 			f.readLine(line, now, sink)
 		}
 		// /dev/kmsg refuses a read with less room than a record, and no line of the driver is this long.
-		if f.held = copy(f.buffer, content[end:]); f.held > len(f.buffer)/2 {
+		f.held = copy(f.buffer, content[end:])
+		if f.held > len(f.buffer)/2 {
 			f.held = 0
 		}
 	}

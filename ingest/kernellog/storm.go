@@ -57,7 +57,8 @@ func (f *folder) add(e event.Event, line int, sink ingest.Sink) {
 		f.faults[key] = s
 	}
 	s.latest, s.line = e, line
-	if s.seen++; s.seen <= burst {
+	s.seen++
+	if s.seen <= burst {
 		f.flush(sink)
 		e.Values = slices.Clone(e.Values)
 		readings.Emit(e, f.file, line, sink)
@@ -66,7 +67,8 @@ func (f *folder) add(e event.Event, line int, sink ingest.Sink) {
 	if len(f.pending) == 0 {
 		f.since = e.Time
 	}
-	if s.folded++; s.folded == 1 {
+	s.folded++
+	if s.folded == 1 {
 		f.pending = append(f.pending, s)
 	}
 }

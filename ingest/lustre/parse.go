@@ -55,7 +55,11 @@ func (p *parser) read(r io.Reader, file ingest.File) error {
 			p.enter(name)
 			line = line[len(name):]
 		}
-		if !p.ignored && !p.line(line) {
+		if p.ignored {
+			return
+		}
+		wellFormed := p.line(line)
+		if !wellFormed {
 			p.sink.Problem(file.Errorf(number, "%.60q is not a line of Lustre's statistics", line))
 		}
 	})
@@ -67,7 +71,8 @@ func (p *parser) enter(name string) {
 	p.block = block{}
 	match := wanted.FindStringSubmatch(name)
 	// The md_stats of a client count again what its stats have.
-	if p.ignored = match == nil || match[1] == "mdc" && match[3] == "md_stats"; p.ignored {
+	p.ignored = match == nil || match[1] == "mdc" && match[3] == "md_stats"
+	if p.ignored {
 		return
 	}
 	p.once(match[0])

@@ -100,7 +100,8 @@ func TestANodeHasOneNameWhicheverLabelsItHas(t *testing.T) {
 		labels[metrics.NameLabel], labels["gpu"] = "DCGM_FI_DEV_GPU_TEMP", "0"
 		m, got := metrics.NewMapper(), ingest.Collected{}
 		err := m.Add(metrics.LabelsOf(labels), metrics.Sample{Millis: 1000, Value: 50})
-		if m.Flush(&got); err != nil || got.Events[0].Node != "n01" {
+		m.Flush(&got)
+		if err != nil || got.Events[0].Node != "n01" {
 			t.Errorf("%v gave %+v, %v", labels, got.Events, err)
 		}
 	}

@@ -119,7 +119,8 @@ func (t *target) newPart(key partKey, at place) *part {
 		t.devices[where] = d
 	}
 	p := &part{partKey: key, total: d.totalOf(key.rule), last: math.MinInt64, previous: math.NaN()}
-	if p.total.parts++; p.total.emitted && p.total.parts > 1 && key.rule.join == joinSum && key.rule.signal.Counter() {
+	p.total.parts++
+	if p.total.emitted && p.total.parts > 1 && key.rule.join == joinSum && key.rule.signal.Counter() {
 		p.offset = math.NaN()
 	}
 	t.parts[key], t.grown = p, time.Time{}
@@ -172,7 +173,8 @@ func (t *target) settledUntil(now time.Time) int64 {
 	reached := int64(math.MaxInt64)
 	for _, p := range t.parts {
 		// A series that has missed an overdue scrape is not waited for again until it returns.
-		if p.stale = p.stale || p.last < overdue; !p.stale {
+		p.stale = p.stale || p.last < overdue
+		if !p.stale {
 			reached = min(reached, p.last)
 		}
 	}
@@ -193,7 +195,8 @@ func (t *target) forget(millis int64) {
 		if p.rule == nil {
 			continue
 		}
-		if p.total.parts--; !p.total.device.hasParts() {
+		p.total.parts--
+		if !p.total.device.hasParts() {
 			delete(t.devices, deviceKey{p.device, p.rule.signal.Family()})
 		}
 	}

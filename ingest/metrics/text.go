@@ -82,7 +82,8 @@ func scanText(r io.Reader, file ingest.File, sink ingest.Sink, each func(line in
 		var rest string
 		var s Sample
 		var bad error
-		if labels, rest, bad = parseLabels(append(labels[:0], Label{NameLabel, text[:len(name)]}), text[len(name):]); bad == nil {
+		labels, rest, bad = parseLabels(append(labels[:0], Label{NameLabel, text[:len(name)]}), text[len(name):])
+		if bad == nil {
 			s, bad = parseSample(rest)
 		}
 		if bad != nil {

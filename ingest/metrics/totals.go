@@ -92,7 +92,8 @@ func (t *target) emitDevices(e event.Event, devices []*device, file ingest.File,
 		for _, v := range e.Values {
 			values.Set(v.Signal, v.Number)
 		}
-		if e.Values = values; i+1 < len(devices) && order(d, devices[i+1]) == 0 {
+		e.Values = values
+		if i+1 < len(devices) && order(d, devices[i+1]) == 0 {
 			continue
 		}
 		e.Source, e.Device, e.UUID, e.Model = d.source, name(d), d.uuid, d.model
@@ -120,7 +121,8 @@ func (p *part) count(raw float64, line int) {
 		return
 	}
 	if r.pinned != nil {
-		if t.canPin = true; r.pinned(raw) {
+		t.canPin = true
+		if r.pinned(raw) {
 			t.pinned = true
 			return
 		}
@@ -129,7 +131,8 @@ func (p *part) count(raw float64, line int) {
 	if r.convert != nil {
 		value = r.convert(raw, p.previous)
 	}
-	if p.previous = raw; math.IsNaN(value) {
+	p.previous = raw
+	if math.IsNaN(value) {
 		return
 	}
 	if math.IsNaN(p.offset) {

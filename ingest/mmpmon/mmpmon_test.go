@@ -20,7 +20,8 @@ func TestSaved(t *testing.T) {
 func TestLiveEventsBelongToTheHost(t *testing.T) {
 	dir := ingesttest.Folder(t, map[string]string{"mmpmon": "#!/bin/sh\nread -r request\n[ $request = fs_io_s ] && echo " + sample})
 	got := ingesttest.Poll(t, Source(Settings{Path: dir + "/mmpmon"}), time.Now())
-	if ingesttest.Want(t, got, want); got.Events[0].Node != "" {
+	ingesttest.Want(t, got, want)
+	if got.Events[0].Node != "" {
 		t.Errorf("the node is %s", got.Events[0].Node)
 	}
 }

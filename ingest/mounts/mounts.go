@@ -99,9 +99,12 @@ func (t Table) Resolve(name string) string {
 	done, rest := "/", strings.Split(name, "/")
 	for links := 0; len(rest) > 0; {
 		next := path.Join(done, rest[0])
-		if rest = rest[1:]; links < maxLinks && t.Holding(next).Local() {
+		rest = rest[1:]
+		if links < maxLinks && t.Holding(next).Local() {
 			if target, err := os.Readlink(next); err == nil {
-				if links, rest = links+1, append(strings.Split(target, "/"), rest...); path.IsAbs(target) {
+				links++
+				rest = append(strings.Split(target, "/"), rest...)
+				if path.IsAbs(target) {
 					done = "/"
 				}
 				continue

@@ -37,7 +37,8 @@ func isHeader(names []string) bool {
 	known := 0
 	for _, name := range names {
 		if _, ok := spellings[columnOf(name).key]; ok {
-			if known++; strings.Contains(name, ".") || known == 3 {
+			known++
+			if strings.Contains(name, ".") || known == 3 {
 				return !slices.Contains(names, "loss")
 			}
 		}
@@ -51,7 +52,8 @@ func readCSV(r io.Reader, file ingest.File, sink ingest.Sink, each func(g *gpu, 
 	var unindexed numbering
 	rows := 0
 	err := table.Read(r, file, sink, isHeader, func(row table.Row) {
-		if rows++; !slices.Equal(names, row.Names) {
+		rows++
+		if !slices.Equal(names, row.Names) {
 			names, columns = row.Names, columns[:0]
 			for _, name := range names {
 				columns = append(columns, columnOf(name))
@@ -81,10 +83,12 @@ func readRow(row table.Row, columns []column, file ingest.File, sink ingest.Sink
 			if err := g.set(s, cell, c.unit, func(text string) (float64, error) { return row.Parse(i, text) }); err != nil {
 				sink.Problem(file.Errorf(row.Line, "%s: %w", row.Names[i], err))
 			}
-		} else if !g.identify(c.key, cell) && (c.key == "time" || strings.HasPrefix(c.key, "timestamp")) {
+		} else if c.key == "time" || strings.HasPrefix(c.key, "timestamp") {
 			if g.when, err = parseTime(cell, file.Location()); err != nil {
 				return nil, err
 			}
+		} else {
+			g.identify(c.key, cell)
 		}
 	}
 	return g, nil
@@ -106,7 +110,8 @@ func (n *numbering) next(g *gpu) string {
 		if n.named == nil {
 			n.named, n.counts = map[string]string{}, map[string]int{}
 		}
-		if name += " " + g.node; n.named[name] == "" {
+		name += " " + g.node
+		if n.named[name] == "" {
 			n.named[name] = strconv.Itoa(n.counts[g.node])
 			n.counts[g.node]++
 		}

@@ -38,8 +38,8 @@ type reading struct {
 	value float64
 }
 
-// identify takes a value that names the GPU, and reports whether key is such a name.
-func (g *gpu) identify(key, text string) bool {
+// identify keeps the text if the key is one that names or describes the GPU.
+func (g *gpu) identify(key, text string) {
 	if blank(text) {
 		text = ""
 	}
@@ -56,10 +56,7 @@ func (g *gpu) identify(key, text string) bool {
 		g.node = readings.ShortHost(text)
 	case "migmodecurrent":
 		g.mig = strings.EqualFold(text, "Enabled")
-	default:
-		return false
 	}
-	return true
 }
 
 // blank knows the ways in which nvidia-smi says that it has no value.
@@ -125,8 +122,8 @@ func (f *field) parse(text, unit string, parse func(string) (float64, error)) (f
 
 // take reads a value of a report or of dmon, which may name the GPU, be a reading, or be of no use.
 func (g *gpu) take(key, text string) error {
-	named := g.identify(key, text)
-	if s, ok := spellings[key]; ok && !named {
+	g.identify(key, text)
+	if s, ok := spellings[key]; ok {
 		return g.set(s, text, "", parseFloat)
 	}
 	return nil

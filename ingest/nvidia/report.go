@@ -31,7 +31,8 @@ func reportFormat(name, pattern string, read func(*report, io.Reader) error) ing
 	return ingest.Format{Name: name, Recognise: regexp.MustCompile(pattern).Match, Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		p := report{file: file, sink: sink}
 		err := read(&p, r)
-		if p.endGPU(); err == nil && p.line == 0 {
+		p.endGPU()
+		if err == nil && p.line == 0 {
 			return file.Errorf(0, "nvidia-smi's report holds no GPU")
 		}
 		return err
@@ -142,7 +143,8 @@ func (p *report) readXML(r io.Reader) error {
 		}
 		switch token := token.(type) {
 		case xml.StartElement:
-			if path, text = append(path, readings.Key(token.Name.Local)), text[:0]; len(path) > maxDepth {
+			path, text = append(path, readings.Key(token.Name.Local)), text[:0]
+			if len(path) > maxDepth {
 				return p.file.Errorf(line, "the XML is nested over the limit of %d levels", maxDepth)
 			} else if len(path) == 2 && path[1] == "gpu" {
 				p.beginGPU(line)
@@ -199,7 +201,8 @@ func (p *report) readText(r io.Reader) error {
 		if len(open) == 0 || len(open) > maxDepth || len(key) > 100 {
 			return
 		}
-		if key = open[len(open)-1].path + key; hasValue {
+		key = open[len(open)-1].path + key
+		if hasValue {
 			p.value(key, strings.TrimSpace(text), number)
 		} else {
 			open = append(open, heading{indent, key})

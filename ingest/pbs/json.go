@@ -70,7 +70,8 @@ func (s *scanner) skip(n int) []byte {
 
 // peek passes over the bytes in blanks, and returns the next, or zero at the end.
 func (s *scanner) peek(blanks string) byte {
-	if s.skip(len(s.rest) - len(bytes.TrimLeft(s.rest, blanks))); len(s.rest) == 0 {
+	s.skip(len(s.rest) - len(bytes.TrimLeft(s.rest, blanks)))
+	if len(s.rest) == 0 {
 		return 0
 	}
 	return s.rest[0]
@@ -86,10 +87,12 @@ func (s *scanner) document() error {
 		case 0:
 			return errCutShort
 		case '}':
-			if s.skip(1); len(s.keys) == 0 {
+			s.skip(1)
+			if len(s.keys) == 0 {
 				return nil
 			}
-			if s.keys = s.keys[:len(s.keys)-1]; len(s.keys) == 1 && s.job != nil {
+			s.keys = s.keys[:len(s.keys)-1]
+			if len(s.keys) == 1 && s.job != nil {
 				s.entries, s.job = append(s.entries, s.job), nil
 			}
 		case '"':

@@ -82,7 +82,8 @@ func (q Queue) Outcomes(ctx context.Context, ids []string) []scheduler.Job {
 		// One unknown id makes qstat fail, though it prints the others.
 		text, _, err := command.Output(ctx)
 		listing, _ := readText(bytes.NewReader(text), output(), &ingest.Collected{})
-		if known = append(known, listing.Jobs...); err != nil && len(text) == 0 {
+		known = append(known, listing.Jobs...)
+		if err != nil && len(text) == 0 {
 			break
 		}
 	}

@@ -48,7 +48,8 @@ func readJSON(r io.Reader, file ingest.File, gpuPrefix string) (scheduler.Listin
 	var err error
 	for err == nil && d.More() {
 		var token json.Token
-		if token, err = d.Token(); token != json.Delim('{') && d.listed {
+		token, err = d.Token()
+		if token != json.Delim('{') && d.listed {
 			err = nil // A prompt after the document is harmless.
 			break
 		}

@@ -117,7 +117,8 @@ func (s *sacctReader) line(number int, line string) {
 			s.partialLine = number
 		}
 		s.partial.WriteString(line + "\n")
-		if s.seen += found; s.seen >= want {
+		s.seen += found
+		if s.seen >= want {
 			s.row(s.partialLine, s.partial.String())
 			s.partial.Reset()
 			s.seen = 0

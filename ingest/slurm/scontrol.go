@@ -85,7 +85,8 @@ func (e *scontrolEntry) addPairs(text string) {
 
 // set keeps a key's first value, because a comment with line breaks can imitate any key.
 func (e *scontrolEntry) set(key, value string) {
-	if key = strings.ToLower(key); e.fields[key] == "" {
+	key = strings.ToLower(key)
+	if e.fields[key] == "" {
 		e.fields[key] = value
 	}
 }

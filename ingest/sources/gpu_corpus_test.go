@@ -64,7 +64,8 @@ func (f *deviceFile) value(e event.Event, signal event.Signal, text string, scal
 
 func (f *deviceFile) same(what string, got any, want string) {
 	f.Helper()
-	if want = cmp.Or(want, "0"); fmt.Sprint(got) != want {
+	want = cmp.Or(want, "0")
+	if fmt.Sprint(got) != want {
 		f.Errorf("%s: got %v, want %s", what, got, want)
 	}
 }
@@ -110,7 +111,8 @@ func TestCorpusGPUAndNetworkValues(t *testing.T) {
 		if len(f.Problems) > 0 && !strings.Contains(name, "ibpanic") && !strings.Contains(name, "xid-assorted") {
 			f.Errorf("problems: %v", f.Problems)
 		}
-		if f.checkKernelLog(); len(f.Events) > 0 {
+		f.checkKernelLog()
+		if len(f.Events) > 0 {
 			f.checkGPUs()
 			f.checkNetwork()
 		}

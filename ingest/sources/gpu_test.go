@@ -62,7 +62,8 @@ type deviceWatch struct {
 func (w *deviceWatch) observe(now time.Time, events []event.Event) {
 	settings := detectors.DefaultSettings()
 	for _, e := range events {
-		if e.Node, e.Arrived = "n01", now; e.Time.IsZero() {
+		e.Node, e.Arrived = "n01", now
+		if e.Time.IsZero() {
 			e.Time = now
 		}
 		w.node.Observe(&settings, &e, func(f event.Finding) { w.findings = append(w.findings, f) })

@@ -138,7 +138,8 @@ func (b *Bus) embed(dir string) (err error) {
 func persistent(log *zap.Logger) []nats.Option {
 	var last atomic.Value
 	complain := func(_ *nats.Conn, err error) {
-		if err != nil && last.Swap(err.Error()) != err.Error() {
+		if err != nil && last.Load() != err.Error() {
+			last.Store(err.Error())
 			log.Warn("trouble with the connection to the bus", zap.Error(err))
 		}
 	}
@@ -182,7 +183,8 @@ func (b *Bus) pulse() {
 		ctx, cancel := context.WithTimeout(b.life, b.leaseTTL)
 		err := b.members.Put(ctx, b.process, true)
 		cancel()
-		if b.stranded.Store(err != nil); err != nil && b.life.Err() == nil && b.conn.IsConnected() {
+		b.stranded.Store(err != nil)
+		if err != nil && b.life.Err() == nil && b.conn.IsConnected() {
 			b.log.Warn("the NATS server stores nothing, so another is tried", zap.Error(err))
 			_ = b.conn.ForceReconnect() // It fails only on a closed connection.
 		}

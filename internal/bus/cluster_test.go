@@ -98,7 +98,8 @@ func TestAReplicatedBucketIsReadPastALastEntryThatHasExpired(t *testing.T) {
 	bustest.Await(t, "the entry to expire", func() bool { return len(must(kv.List(ctx))) == 1 })
 	var seen []int
 	wantError(t, kv.Watch(ctx, func(entry Entry[int]) {
-		if seen = append(seen, entry.Value); entry.Key == "c" {
+		seen = append(seen, entry.Value)
+		if entry.Key == "c" {
 			cancel()
 		}
 	}, func() { check(t, kv.Put(ctx, "c", 3)) }), context.Canceled)

@@ -177,7 +177,8 @@ func parseStored(reply *nats.Msg) stored {
 // seek moves to just after a saved position. A crash can lose the end of a sample stream, whose
 // sequence numbers are then used again, so one is trusted only while its message is still there.
 func (c *cursor) seek(ctx context.Context, p Position) error {
-	if c.next = 1; p.Stored.IsZero() {
+	c.next = 1
+	if p.Stored.IsZero() {
 		return nil
 	}
 	return c.bus.retryRead(ctx, func(ctx context.Context) error {

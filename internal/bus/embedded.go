@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -32,7 +33,8 @@ func startEmbedded(s Settings, dir string, log *zap.Logger) (*embedded, error) {
 		return nil, err
 	}
 	e := &embedded{secret: rand.Text()}
-	if options.Authorization = e.secret; options.TLSConfig != nil {
+	options.Authorization = e.secret
+	if options.TLSConfig != nil {
 		e.certificate = options.TLSConfig.Certificates[0].Certificate[0]
 	}
 	if e.server, err = server.NewServer(options); err != nil {
@@ -104,17 +106,20 @@ func awaitFailure(ctx context.Context, complaint func() string) error {
 	answers := make(chan string, 1)
 	ask := func() { answers <- complaint() }
 	go ask()
-	for failures, silences := 0, 0; sleep(ctx, healthEvery); {
+	for failures, unanswered := 0, 0; sleep(ctx, healthEvery); {
 		select {
 		case answer := <-answers:
-			if silences = 0; answer == "" {
+			unanswered = 0
+			failures++
+			if answer == "" {
 				failures = 0
-			} else if failures++; failures == mostFailures {
+			} else if failures == mostFailures {
 				return errors.New(answer)
 			}
 			go ask()
 		default:
-			if silences++; silences == mostSilences {
+			unanswered++
+			if unanswered == mostSilences {
 				return fmt.Errorf("it has not answered a health check for %s", mostSilences*healthEvery)
 			}
 		}
@@ -156,4 +161,26 @@ func (l *serverLog) Tracef(string, ...any)           {}
 func (l *serverLog) Fatalf(format string, v ...any) {
 	l.fatal.Store(new(fmt.Sprintf(format, v...)))
 	l.Errorf(format, v...)
+}
+
+// errLocked means that a running server has the data directory.
+var errLocked = errors.New("another jobwatch is using this data directory")
+
+// LockDir keeps other processes out of the directory until the result is called, or this one dies.
+func LockDir(dir string) (unlock func(), err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		file.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			err = errLocked
+		}
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	return func() { file.Close() }, nil
 }

@@ -28,7 +28,8 @@ func (b *Bus) join(ctx context.Context) error {
 			return fmt.Errorf("no server in nats.urls could be reached: %w", cmp.Or(b.conn.LastError(), ctx.Err()))
 		}
 	}
-	if b.replicas = max(b.settings.Replicas, 1); b.settings.Replicas == 0 && b.conn.ConnectedClusterName() != "" {
+	b.replicas = max(b.settings.Replicas, 1)
+	if b.settings.Replicas == 0 && b.conn.ConnectedClusterName() != "" {
 		b.replicas = 3
 	}
 	return nil

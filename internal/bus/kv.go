@@ -1,13 +1,17 @@
 package bus
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
@@ -79,7 +83,8 @@ const keyPrefix = "k"
 // do runs an operation on a key, and translates its errors.
 func (k *KV[T]) do(ctx context.Context, retry retrier, key string, operation func(ctx context.Context, key string) error) error {
 	// The key is part of a subject, and NATS hangs up on a line of 4 kB.
-	if key = keyPrefix + encode(key); len(key) > 3000 {
+	key = keyPrefix + encode(key)
+	if len(key) > 3000 {
 		return ErrNotFound
 	}
 	err := retry(ctx, func(ctx context.Context) error { return operation(ctx, key) })
@@ -101,7 +106,7 @@ func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
 	}); err != nil {
 		return Entry[T]{}, err
 	}
-	return decodeEntry[T](raw)
+	return newEntry[T](raw.Key(), raw.Value(), raw.Revision())
 }
 
 // GetSettled is Get for a value that may have been written a moment ago. In a NATS cluster, it asks
@@ -203,17 +208,23 @@ func (k *KV[T]) readOn(ctx context.Context, c *cursor, each func(Entry[T])) erro
 			return err
 		}
 		m := c.pop()
-		if entry, err := newEntry[T](m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence); err != nil {
-			k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
-		} else {
-			each(entry)
-		}
+		k.deliver(m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence, each)
 	}
+}
+
+// deliver calls each with a stored entry, unless that is damaged.
+func (k *KV[T]) deliver(key string, data []byte, revision uint64, each func(Entry[T])) {
+	entry, err := newEntry[T](key, data, revision)
+	if err != nil {
+		k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
+		return
+	}
+	each(entry)
 }
 
 const pollEvery = 250 * time.Millisecond
 
-// poll is Watch for a replicated bucket. A consumer lives on one server, and is slow to notice its loss.
+// poll is Watch for a replicated bucket. A JetStream consumer lives on one server, and is slow to notice its loss.
 func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
 	c := k.cursor()
 	err := k.readOn(ctx, c, each)
@@ -243,18 +254,47 @@ func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func())
 	}
 	// The channel closes once ctx has ended. Leaving earlier would strand the goroutine that fills it.
 	for raw := range watcher.Updates() {
-		if ctx.Err() != nil {
-			continue
-		}
-		if raw == nil {
-			if caughtUp != nil {
-				caughtUp()
-			}
-		} else if entry, err := decodeEntry[T](raw); err != nil {
-			k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
-		} else {
-			each(entry)
+		switch {
+		case ctx.Err() != nil:
+		case raw != nil:
+			k.deliver(raw.Key(), raw.Value(), raw.Revision(), each)
+		case caughtUp != nil:
+			caughtUp()
 		}
 	}
 	return cmp.Or(ctx.Err(), errors.New("the watch was cut"))
+}
+
+// Values over compressFrom are compressed, which lets an incident of thousands of jobs fit in a message.
+const (
+	compressFrom = 128 << 10
+	zstdMagic    = "\x28\xb5\x2f\xfd"
+)
+
+func encodeValue(value any) ([]byte, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnstorable, err)
+	}
+	if len(data) > compressFrom {
+		data = zstd.EncodeTo(nil, data)
+	}
+	if len(data) > maxBatchBytes {
+		return nil, fmt.Errorf("%w: %d bytes is over the limit of %d", ErrUnstorable, len(data), maxBatchBytes)
+	}
+	return data, nil
+}
+
+func newEntry[T any](key string, data []byte, revision uint64) (entry Entry[T], err error) {
+	entry = Entry[T]{Key: decode(strings.TrimPrefix(key, keyPrefix)), Revision: revision, Deleted: len(data) == 0}
+	if bytes.HasPrefix(data, []byte(zstdMagic)) {
+		data, err = zstd.DecodeTo(nil, data)
+	}
+	if err == nil && !entry.Deleted {
+		err = json.Unmarshal(data, &entry.Value)
+	}
+	if err != nil {
+		return entry, fmt.Errorf("%w: key %q: %w", ErrDamaged, entry.Key, err)
+	}
+	return entry, nil
 }

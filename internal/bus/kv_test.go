@@ -50,7 +50,8 @@ func TestAWatchGivesWhatIsThereAndThenChanges(t *testing.T) {
 	check(t, kv.Put(ctx, "a", 1))
 	var seen []Entry[int]
 	wantError(t, kv.Watch(ctx, func(entry Entry[int]) {
-		if seen = append(seen, entry); entry.Deleted {
+		seen = append(seen, entry)
+		if entry.Deleted {
 			cancel()
 		}
 	}, func() { check(t, errors.Join(kv.Put(ctx, "b", 2), kv.Delete(ctx, "a"))) }), context.Canceled)

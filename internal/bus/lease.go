@@ -3,6 +3,9 @@ package bus
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -123,8 +126,10 @@ func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lea
 			}
 			// One that this process gave up during an outage of NATS, and nobody took, needs no wait.
 			free := entry.Value == "" || entry.Value == b.process || b.external() && time.Since(since) > b.leaseTTL
-			if free && wanted() && b.yield(ctx) && lease.write(ctx, b.process) == nil {
-				return lease
+			if free && wanted() && b.yield(ctx) {
+				if err := lease.write(ctx, b.process); err == nil {
+					return lease
+				}
 			}
 		}
 		if !sleep(ctx, b.leaseTTL/10) {
@@ -172,4 +177,74 @@ func (l *Lease) during(ctx context.Context, wanted func() bool, work func(contex
 	l.renewed.Store(&time.Time{})
 	_, _ = l.bus.leases.Update(releasing, l.name, "", l.revision) // A lease that is not released runs out.
 	return err
+}
+
+// shareParts is the number of leases that shared work is cut into.
+const shareParts = 8
+
+// Share spreads work on many things over all the processes that call it with one name, until ctx ends.
+// Work runs once in each, and asks mine about a thing before each act. At most one process is told yes.
+func (b *Bus) Share(ctx context.Context, name string, work func(ctx context.Context, mine func(thing string) bool)) {
+	if !b.external() {
+		work(ctx, func(string) bool { return true })
+		return
+	}
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	var wanted [shareParts]atomic.Bool
+	var held [shareParts]atomic.Pointer[Lease]
+	tasks.Go(func() { b.divide(ctx, name, &wanted) })
+	for part := range shareParts {
+		tasks.Go(func() {
+			b.hold(ctx, fmt.Sprintf("%s, part %d", name, part), wanted[part].Load, func(ctx context.Context, lease *Lease) error {
+				held[part].Store(lease)
+				defer held[part].Store(nil)
+				<-ctx.Done()
+				return nil
+			})
+		})
+	}
+	work(ctx, func(thing string) bool {
+		lease := held[hash(thing)%shareParts].Load()
+		return lease != nil && lease.Check() == nil
+	})
+}
+
+// divide keeps this process among the members, and works out which parts fall to it.
+func (b *Bus) divide(ctx context.Context, name string, wanted *[shareParts]atomic.Bool) {
+	group := name + "\n"
+	me := group + b.process
+	defer func() {
+		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), b.leaseTTL/5)
+		defer cancel()
+		_ = b.members.Delete(leaving, me) // A member that does not leave expires.
+	}()
+	for {
+		if members, err := b.renewMembership(ctx, group, me); err == nil {
+			for part := range wanted {
+				wanted[part].Store(len(members) > 0 && members[part%len(members)] == me)
+			}
+		}
+		if !sleep(ctx, b.leaseTTL/5) {
+			return
+		}
+	}
+}
+
+// renewMembership returns the group's members, in order.
+func (b *Bus) renewMembership(ctx context.Context, group, me string) (members []string, err error) {
+	if err := b.members.Put(ctx, me, true); err != nil {
+		return nil, err
+	}
+	entries, err := b.members.List(ctx)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Key, group) {
+			members = append(members, entry.Key)
+		}
+	}
+	slices.Sort(members)
+	return members, err
 }

@@ -3,6 +3,7 @@ package bus
 import (
 	"fmt"
 	"hash/fnv"
+	"net/url"
 	"strconv"
 	"strings"
 )
@@ -41,14 +42,10 @@ func encode(text string) string {
 }
 
 func decode(token string) string {
-	text, rest, escaped := strings.Cut(token, "_")
-	for escaped && len(rest) >= 2 {
-		c, _ := strconv.ParseUint(rest[:2], 16, 8)
-		var plain string
-		plain, rest, escaped = strings.Cut(rest[2:], "_")
-		text += string([]byte{byte(c)}) + plain
+	if text, err := url.PathUnescape(strings.ReplaceAll(token, "_", "%")); err == nil {
+		return text
 	}
-	return text
+	return token
 }
 
 func hash(name string) uint32 {

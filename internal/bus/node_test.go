@@ -91,7 +91,8 @@ func TestANodeWaitsOutARestartAndSaysWhenItReallySent(t *testing.T) {
 	check(t, <-published)
 	check(t, c.Ordered().Publish(ctx, tick(3)))
 	got := readThrough(t, must(c.NewReader(ctx, nil)), 3).Events
-	if want(t, numbers(got), 1, 2, 3); got[1].Sent.Before(back) {
+	want(t, numbers(got), 1, 2, 3)
+	if got[1].Sent.Before(back) {
 		t.Errorf("sent at %v, before the server was back at %v", got[1].Sent, back)
 	}
 }

@@ -151,7 +151,8 @@ func (o *Objects) read(ctx context.Context, name string) ([]byte, error) {
 		content = append(content, chunks.pop().data...)
 	}
 	digest := sha256.New()
-	if digest.Write(content); jetstream.GetObjectDigestValue(digest) != info.Digest {
+	digest.Write(content)
+	if jetstream.GetObjectDigestValue(digest) != info.Digest {
 		return nil, ErrDamaged
 	}
 	return content, nil

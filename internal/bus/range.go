@@ -78,7 +78,8 @@ func (c *Cluster) cursorsFor(q Query) []*cursor {
 	}
 	cursors = append(cursors, c.cursor(c.factsStream(), everySubject))
 	for _, cursor := range cursors {
-		if cursor.from = q.From; q.From.IsZero() {
+		cursor.from = q.From
+		if q.From.IsZero() {
 			cursor.next = 1
 		}
 	}

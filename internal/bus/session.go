@@ -66,20 +66,18 @@ func (s *session) obey(ctx context.Context, words []string) (err error) {
 	if err := s.limit.WaitN(ctx, maxLineBytes); err != nil || len(words) == 0 {
 		return err
 	}
-	switch verb, arguments := words[0], words[1:]; {
+	switch verb, arguments, count := words[0], words[1:], len(words)-1; {
 	case verb == "CONNECT" || verb == "PONG" || verb == "UNSUB":
 	case verb == "PING":
 		_, err = io.WriteString(s.out, "PONG\r\n")
-	case verb == "SUB" && len(arguments) >= 2 && strings.HasPrefix(arguments[0], nats.InboxPrefix):
-		s.inbox = arguments[len(arguments)-1]
-	case verb == "SUB" && len(arguments) >= 2:
+	case verb == "SUB" && count >= 2 && strings.HasPrefix(arguments[0], nats.InboxPrefix):
+		s.inbox = arguments[count-1]
+	case verb == "SUB" && count >= 2:
 		err = s.refuse("Subscription", arguments[0])
-	case verb == "PUB" && len(arguments) >= 2:
-		last := len(arguments) - 1
-		err = s.publish(ctx, arguments[:last], "0", arguments[last])
-	case verb == "HPUB" && len(arguments) >= 3:
-		last := len(arguments) - 1
-		err = s.publish(ctx, arguments[:last-1], arguments[last-1], arguments[last])
+	case verb == "PUB" && count >= 2:
+		err = s.publish(ctx, arguments[:count-1], "0", arguments[count-1])
+	case verb == "HPUB" && count >= 3:
+		err = s.publish(ctx, arguments[:count-2], arguments[count-2], arguments[count-1])
 	default:
 		err = errProtocol
 	}

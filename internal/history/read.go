@@ -66,7 +66,7 @@ func (c *Client) Read(ctx context.Context, q Query, sink Sink) (resolutions map[
 
 func (c *Client) window(ctx context.Context, q Query, from, to time.Time) (all []row, whole bool, err error) {
 	measurements := []string{allocations, oneOffs}
-	for _, family := range families() {
+	for _, family := range []event.Family{event.FamilyGPU, event.FamilyNetwork, event.FamilyStorage, event.FamilyNode, event.FamilyQueue, event.FamilyModel} {
 		measurements = append(measurements, prefix+string(family))
 	}
 	for _, measurement := range measurements {
@@ -116,10 +116,12 @@ type reader struct {
 func (r *reader) emit(rows []row) {
 	var events []event.Event
 	for i := range rows {
-		var err error
-		if events, err = r.appendEvents(events, &rows[i]); err != nil {
+		found, err := r.eventsOf(&rows[i])
+		if err != nil {
 			r.sink.Problem(fmt.Errorf("%s at %s: %w", rows[i].measurement, rows[i].at.Format(time.RFC3339), err))
+			continue
 		}
+		events = append(events, found...)
 	}
 	// Allocations came first, and stay before the samples of their moment.
 	slices.SortStableFunc(events, func(a, b event.Event) int {
@@ -134,27 +136,21 @@ func (r *reader) emit(rows []row) {
 	}
 }
 
-func (r *reader) appendEvents(events []event.Event, from *row) ([]event.Event, error) {
+func (r *reader) eventsOf(from *row) ([]event.Event, error) {
 	switch from.measurement {
 	case allocations:
 		var run jobs.Run
 		if err := json.Unmarshal(from.long("run"), &run); err != nil {
-			return events, err
+			return nil, err
 		}
-		return append(events, r.jobEvents(&run, from.at.Truncate(time.Millisecond))...), nil
+		return r.jobEvents(&run, from.at.Truncate(time.Millisecond)), nil
 	case oneOffs:
 		e, err := event.ParseLine(from.long("line"))
-		if err != nil {
-			return events, err
-		}
-		return append(events, e), nil
+		return []event.Event{e}, err
 	}
 	r.resolutions[from.text("resolution")]++
 	e := sampleOf(from)
-	if err := e.Validate(); err != nil {
-		return events, err
-	}
-	return append(events, e), nil
+	return []event.Event{e}, e.Validate()
 }
 
 // jobEvents tell of a run as it stood when its allocation was written.
@@ -164,7 +160,8 @@ func (r *reader) jobEvents(run *jobs.Run, at time.Time) (events []event.Event) {
 			events = append(events, e)
 		}
 	}
-	if r.opened[run.Key] = !run.Started.IsZero(); run.Over() {
+	r.opened[run.Key] = !run.Started.IsZero()
+	if run.Over() {
 		delete(r.opened, run.Key)
 	}
 	if run.State != "" {
@@ -202,4 +199,78 @@ func sampleOf(from *row) event.Event {
 		}
 	}
 	return e
+}
+
+// An incident or a job is read from lead before it, for the baselines, until trail after it.
+const lead, trail = time.Hour, 10 * time.Minute
+
+// Locate narrows a query to an incident or to a job, which it looks for between the query's times.
+// With neither, the query stays as it is.
+func (c *Client) Locate(ctx context.Context, within Query, incident, job string) (Query, error) {
+	within.From = cmp.Or(within.From, time.Unix(0, 0))
+	switch {
+	case incident != "":
+		return c.locateIncident(ctx, within, incident)
+	case job != "":
+		return c.locateJob(ctx, within, job)
+	}
+	return within, nil
+}
+
+func (c *Client) locateIncident(ctx context.Context, within Query, id string) (Query, error) {
+	rows, _, err := c.query(ctx, selection(incidents, within.Cluster, within.From, within.To)+anyOf("id", []string{id}))
+	if err != nil {
+		return within, err
+	}
+	for n := range rows {
+		var i Incident
+		if json.Unmarshal(rows[n].long("incident"), &i) != nil || i.Began.IsZero() {
+			continue
+		}
+		q := Query{Cluster: within.Cluster, From: i.Began.Add(-lead), To: cmp.Or(i.Resolved, within.To).Add(trail), Jobs: i.Jobs, Nodes: i.Nodes}
+		runs, err := c.runs(ctx, q)
+		return withNodes(q, runs), err
+	}
+	return within, fmt.Errorf("the history has no incident %.80q", id)
+}
+
+func (c *Client) locateJob(ctx context.Context, q Query, job string) (Query, error) {
+	q.Jobs = []string{job}
+	runs, err := c.runs(ctx, q)
+	if err != nil || len(runs) == 0 {
+		return q, cmp.Or(err, fmt.Errorf("the history has no job %.80q", job))
+	}
+	first, last := runs[0], runs[len(runs)-1]
+	if start := cmp.Or(first.Started, first.Updated).Add(-lead); start.After(q.From) {
+		q.From = start
+	}
+	if end := last.Ended.Add(trail); !last.Ended.IsZero() && end.Before(q.To) {
+		q.To = end
+	}
+	return withNodes(q, runs), nil
+}
+
+// runs returns every allocation of the query's jobs, oldest first.
+func (c *Client) runs(ctx context.Context, q Query) ([]jobs.Run, error) {
+	if len(q.Jobs) == 0 {
+		return nil, nil
+	}
+	rows, _, err := c.query(ctx, selection(allocations, q.Cluster, q.From.Add(-2*restate), q.To)+anyOf("job_id", q.Jobs))
+	var runs []jobs.Run
+	for i := range rows {
+		var run jobs.Run
+		// One that cannot be read is named when the range is.
+		if json.Unmarshal(rows[i].long("run"), &run) == nil && slices.Contains(q.Jobs, run.Job) {
+			runs = append(runs, run)
+		}
+	}
+	return runs, err
+}
+
+func withNodes(q Query, runs []jobs.Run) Query {
+	for _, run := range runs {
+		q.Nodes = append(q.Nodes, run.NodeNames()...)
+	}
+	q.Nodes = slices.Compact(slices.Sorted(slices.Values(q.Nodes)))
+	return q
 }

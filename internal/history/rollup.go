@@ -47,7 +47,8 @@ type reading struct {
 }
 
 func (r *reading) add(v float64) {
-	switch r.count++; {
+	r.count++
+	switch {
 	case r.count == 1 || r.fold == last:
 		r.value = v
 	case r.fold == mean:
@@ -80,7 +81,8 @@ func (r *rollup) takes(e *event.Event, o owner) bool {
 }
 
 func (r *rollup) add(e *event.Event) {
-	if r.samples++; r.samples > 1 && e.Time.Before(r.newest.Time) {
+	r.samples++
+	if r.samples > 1 && e.Time.Before(r.newest.Time) {
 		return // A late sample would turn a counter back.
 	}
 	for n, v := range e.Values {

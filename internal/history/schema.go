@@ -39,10 +39,6 @@ const (
 	maxTextBytes = 60 << 10
 )
 
-func families() []event.Family {
-	return []event.Family{event.FamilyGPU, event.FamilyNetwork, event.FamilyStorage, event.FamilyNode, event.FamilyQueue, event.FamilyModel}
-}
-
 // escape percent-encodes what line protocol and InfluxQL cannot carry in every version.
 func escape(text string) string {
 	unsafe := func(r rune) bool {
@@ -103,7 +99,8 @@ func (b builder) tag(key, value string) builder {
 }
 
 func (b builder) text(key, value string) builder {
-	if value = escape(value); value != "" && len(value) <= maxTextBytes {
+	value = escape(value)
+	if value != "" && len(value) <= maxTextBytes {
 		b.AddField(key, value)
 	}
 	return b

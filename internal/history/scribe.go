@@ -117,6 +117,14 @@ func (w *Scribe) ownerOf(run *jobs.Run, at time.Time) owner {
 	return owner{run.Job, run.Account}
 }
 
+// namedOwner is the owner of an event that names its job.
+func (w *Scribe) namedOwner(e *event.Event) owner {
+	if run := w.timeline.Find(e.Job, e.Attempt, e.Time); run != nil {
+		return w.ownerOf(run, e.Time)
+	}
+	return owner{job: e.Job}
+}
+
 func (w *Scribe) addDevice(e *event.Event) {
 	family, gpu := e.Family(), ""
 	_, xid := e.Values.Get(event.GPUXid)
@@ -132,30 +140,26 @@ func (w *Scribe) addDevice(e *event.Event) {
 		w.timeline.SeeGPU(e)
 		gpu = e.Device
 	}
-	o := owner{job: e.Job}
+	var o owner
 	if e.Job == "" {
 		w.holders = w.timeline.Holders(w.holders[:0], e.Node, gpu, e.Time, e.Time)
 		for _, run := range w.holders {
-			if held := w.ownerOf(run, e.Time); len(w.holders) == 1 {
+			held := w.ownerOf(run, e.Time)
+			if len(w.holders) == 1 {
 				o = held
 			}
 		}
-	} else if run := w.timeline.Find(e.Job, e.Attempt, e.Time); run != nil {
-		o = w.ownerOf(run, e.Time)
+	} else {
+		o = w.namedOwner(e)
 	}
 	w.fold(series{family: family, source: e.Source, node: e.Node, device: e.Device, job: e.Job}, e, o, false)
 }
 
 func (w *Scribe) addProgress(e *event.Event) {
-	o := owner{job: e.Job}
-	if run := w.timeline.Find(e.Job, e.Attempt, e.Time); run != nil {
-		o = w.ownerOf(run, e.Time)
-	}
+	o := w.namedOwner(e)
 	key := series{family: event.FamilyModel, kind: e.Type, source: e.Source, job: e.Job, attempt: e.Attempt, rank: e.Rank}
 	if !isBroken(e) {
-		if len(w.broken) > 0 {
-			delete(w.broken, key)
-		}
+		delete(w.broken, key)
 		w.fold(key, e, o, false)
 		return
 	}
@@ -174,7 +178,8 @@ func (w *Scribe) fold(key series, e *event.Event, o owner, alone bool) {
 		r = &rollup{owner: o, broken: isBroken(e), readings: make([]reading, 0, len(e.Values))}
 		w.open[key] = r
 	}
-	if r.add(e); alone || w.settings.Raw {
+	r.add(e)
+	if alone || w.settings.Raw {
 		w.close(key, r)
 	}
 }

@@ -58,25 +58,26 @@ func expandOne(pattern string, room int) ([]string, error) {
 	var parts [][]string
 	count, length := 1, 0
 	for rest, open := pattern, true; open; {
-		var literal, ranges string
-		if literal, rest, open = strings.Cut(rest, "["); strings.Contains(literal, "]") {
+		var literal string
+		literal, rest, open = strings.Cut(rest, "[")
+		ranges, after, closed := strings.Cut(rest, "]")
+		if strings.Contains(literal, "]") || open && !closed {
 			return nil, errBrackets
 		}
+		rest = after
 		choices := []string{""}
 		if open {
-			var closed bool
-			if ranges, rest, closed = strings.Cut(rest, "]"); !closed {
-				return nil, errBrackets
-			}
 			var err error
 			if choices, err = numbers(ranges, room/count); err != nil {
 				return nil, err
 			}
 		}
-		if length += len(literal) + len(choices[len(choices)-1]); length > maxNameBytes {
+		length += len(literal) + len(choices[len(choices)-1])
+		if length > maxNameBytes {
 			return nil, errTooLong
 		}
-		if count *= len(choices); count > room {
+		count *= len(choices)
+		if count > room {
 			return nil, errTooMany
 		}
 		parts = append(parts, []string{literal}, choices)

@@ -39,7 +39,12 @@ func (r *Run) Named(id string) bool { return id == r.Job || slices.Contains(r.Al
 
 // NodeNames lists the run's nodes in order.
 func (r *Run) NodeNames() []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(r.Nodes)), maps.Keys(r.Held))
+	return union(slices.Collect(maps.Keys(r.Nodes)), slices.Collect(maps.Keys(r.Held)))
+}
+
+// union returns a new, sorted list of the names that are in either.
+func union(a, b []string) []string {
+	names := slices.Concat(a, b)
 	slices.Sort(names)
 	return slices.Compact(names)
 }
@@ -124,9 +129,7 @@ func (r *Run) describe(first, second *event.JobSpec) {
 	r.Comment, r.MailUser = cmp.Or(first.Comment, second.Comment), cmp.Or(first.MailUser, second.MailUser)
 	r.Stdout, r.Stderr = cmp.Or(first.Stdout, second.Stdout), cmp.Or(first.Stderr, second.Stderr)
 	r.GPUCount, r.Submitted = cmp.Or(first.GPUCount, second.GPUCount), cmp.Or(first.Submitted, second.Submitted)
-	aliases := slices.Concat(first.Aliases, second.Aliases)
-	slices.Sort(aliases)
-	r.Aliases = slices.Compact(aliases)
+	r.Aliases = union(first.Aliases, second.Aliases)
 }
 
 // mergeNodes keeps the GPU lists that a scheduler empties when a job ends.
@@ -155,4 +158,27 @@ func with[V any](m map[string]V, key string, value V) map[string]V {
 	maps.Copy(changed, m)
 	changed[key] = value
 	return changed
+}
+
+// Opening returns the events that tell another timeline how the run began and what it holds.
+// They say nothing of how it ended.
+func (r *Run) Opening() []event.Event {
+	spec, at := r.JobSpec, r.Started
+	spec.State, spec.Ended, spec.ExitCode = event.StateRunning, time.Time{}, 0
+	switch {
+	case r.State == "" && r.Started.IsZero():
+		return nil
+	case r.Started.IsZero():
+		spec.State, at = event.StatePending, cmp.Or(r.Submitted, r.Updated)
+	case r.State != event.StateRunning:
+		spec.Reason = ""
+	}
+	if !r.StartStated {
+		spec.Started = time.Time{}
+	}
+	events := []event.Event{{Type: event.TypeJob, Time: at, Source: event.SourceScheduler, Job: r.Job, Attempt: r.Attempt, Spec: &spec}}
+	for _, node := range slices.Sorted(maps.Keys(r.Held)) {
+		events = append(events, event.Event{Type: event.TypeHolding, Time: at, Job: r.Job, Attempt: r.Attempt, Node: node, GPUs: r.Held[node]})
+	}
+	return events
 }

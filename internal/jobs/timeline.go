@@ -130,7 +130,8 @@ func (t *Timeline) Record(e *event.Event) (run *Run, changed []*Run) {
 	}
 	run.update(e.Time, e.Spec)
 	t.index(run)
-	if before.Updated = run.Updated; !reflect.DeepEqual(&before, run) {
+	before.Updated = run.Updated
+	if !reflect.DeepEqual(&before, run) {
 		changed = append(changed, run)
 	}
 	// A job runs once at a time, so a later run ends an earlier one whose end was missed.
@@ -186,7 +187,7 @@ func (t *Timeline) runOf(e *event.Event) *Run {
 // Hold takes a holding event, and returns the run if it changed. A node's word never overrules the
 // scheduler on whose job it is, or on which nodes it has.
 func (t *Timeline) Hold(e *event.Event) *Run {
-	if e.Spec == nil || e.Spec.User == "" {
+	if !fromHook(e) {
 		return t.holdKnown(e)
 	}
 	// A scheduler's hook knows the owner, which is all there is for a job shorter than a poll.
@@ -201,6 +202,9 @@ func (t *Timeline) Hold(e *event.Event) *Run {
 	return r
 }
 
+// fromHook tells a scheduler hook's holding, which names the job's user, from that of a process or an exporter.
+func fromHook(e *event.Event) bool { return e.Spec != nil && e.Spec.User != "" }
+
 func (t *Timeline) holdKnown(e *event.Event) *Run {
 	// A process does not always know its attempt, so the run is the one on that node at that time.
 	on := slices.IndexFunc(t.byNode[e.Node], func(r *Run) bool { return r.Named(e.Job) && r.heldDuring(e.Node, e.Time, e.Time) })
@@ -208,11 +212,10 @@ func (t *Timeline) holdKnown(e *event.Event) *Run {
 		return nil
 	}
 	r := t.byNode[e.Node][on]
-	fromHook := e.Spec != nil && e.Spec.User != ""
 	if e.Spec != nil && e.Spec.UID != nil && r.UID != nil && *e.Spec.UID != *r.UID || len(e.GPUs) == 0 {
 		return nil
 	}
-	if fromHook {
+	if fromHook(e) {
 		// A hook counts GPUs as the scheduler does, so it only fills a gap.
 		if len(r.Nodes[e.Node]) > 0 {
 			return nil
@@ -220,9 +223,8 @@ func (t *Timeline) holdKnown(e *event.Event) *Run {
 		r.Nodes = with(r.Nodes, e.Node, slices.Clone(e.GPUs))
 		return r
 	}
-	held := slices.Concat(r.Held[e.Node], e.GPUs)
-	slices.Sort(held)
-	if held = slices.Compact(held); len(held) == len(r.Held[e.Node]) {
+	held := union(r.Held[e.Node], e.GPUs)
+	if len(held) == len(r.Held[e.Node]) {
 		return nil
 	}
 	r.Held = with(r.Held, e.Node, held)

@@ -33,7 +33,8 @@ func wantHolders(t *testing.T, timeline *Timeline, gpu string, seconds int, want
 	for _, run := range timeline.Holders(nil, "n01", gpu, at(seconds), at(seconds)) {
 		got = append(got, run.Job)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Errorf("GPU %q at %d s is held by %v, want %v", gpu, seconds, got, want)
 	}
 }
@@ -179,7 +180,8 @@ func TestARanksUUIDBecomesAnIndexOnceItIsKnown(t *testing.T) {
 	see(timeline, "3", "GPU-a", 0)
 	for uuid, want := range map[string]string{"GPU-a": "3", "GPU-b": ""} {
 		e := event.Event{Type: event.TypeStep, Node: "n01", UUID: uuid}
-		if timeline.NameGPU(&e); e.Device != want {
+		timeline.NameGPU(&e)
+		if e.Device != want {
 			t.Errorf("%s is GPU %q, want %q", uuid, e.Device, want)
 		}
 	}

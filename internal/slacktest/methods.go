@@ -27,8 +27,10 @@ func (s *Server) serveMethod(w http.ResponseWriter, r *http.Request) {
 	token := cmp.Or(r.FormValue("token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch method := r.PathValue("method"); {
-	case s.failed(w, method):
+	method := r.PathValue("method")
+	failed := s.injectFault(w, method)
+	switch {
+	case failed:
 	case token == "":
 		answer(w, http.StatusOK, refusal("not_authed"))
 	case token != Token:
@@ -130,7 +132,8 @@ func (s *Server) serveWebhook(w http.ResponseWriter, r *http.Request) {
 	err := json.NewDecoder(r.Body).Decode(&body)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failed(w, "webhook") {
+	failed := s.injectFault(w, "webhook")
+	if failed {
 		return
 	}
 	if err != nil {

@@ -141,8 +141,8 @@ func (s *Server) Calls(method string) int {
 
 func sameName(a, b string) bool { return strings.TrimPrefix(a, "#") == strings.TrimPrefix(b, "#") }
 
-// failed counts a call, and answers it if a fault is due.
-func (s *Server) failed(w http.ResponseWriter, method string) bool {
+// injectFault counts a call, and answers it if a fault is due.
+func (s *Server) injectFault(w http.ResponseWriter, method string) bool {
 	s.calls[method]++
 	var fault Fault
 	if queued := s.faults[method]; len(queued) > 0 {

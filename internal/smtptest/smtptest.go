@@ -114,7 +114,8 @@ func (s *session) AuthMechanisms() []string { return []string{sasl.Plain} }
 
 func (s *session) Auth(string) (sasl.Server, error) {
 	return sasl.NewPlainServer(func(_, _, password string) error {
-		if s.signedIn = password == s.password; !s.signedIn {
+		s.signedIn = password == s.password
+		if !s.signedIn {
 			return smtp.ErrAuthFailed
 		}
 		return nil

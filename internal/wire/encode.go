@@ -83,7 +83,8 @@ func encodeNames(b *pb.Batch, events []event.Event) {
 		for i := range events {
 			if name := *c.field(&events[i]); name != last {
 				var known bool
-				if number, known = numbers[name]; !known {
+				number, known = numbers[name]
+				if !known {
 					number = uint32(len(numbers))
 					numbers[name] = number
 					b.Names, b.NameLengths = append(b.Names, name...), append(b.NameLengths, uint32(len(name)))

@@ -34,7 +34,8 @@ func newSensors(source string, sink ingest.Sink) *sensors {
 // emit must be called for absent sensors too, so that the others keep their numbers.
 func (s *sensors) emit(name string, values event.Values) {
 	name = strings.ToValidUTF8(strings.Join(strings.Fields(name), " "), "")
-	if s.seen[name]++; s.seen[name] > 1 {
+	s.seen[name]++
+	if s.seen[name] > 1 {
 		name = fmt.Sprintf("%s #%d", name, s.seen[name])
 	}
 	e := event.Event{Type: event.TypeDevice, Source: s.source, Device: name, Values: values.Possible()}
@@ -49,4 +50,18 @@ func temperature(name string, atIntake bool) event.Signal {
 		return event.NodeInletTemperature
 	}
 	return event.NodeTemperature
+}
+
+// Formats lists the saved outputs of a management controller.
+func Formats() []ingest.Format {
+	return []ingest.Format{
+		ingest.Unread("output of ipmi-sensors or an IPMI event log", "save ipmitool sdr elist", freeIPMI.Match),
+		{Name: "ipmitool", Read: readIPMI, Recognise: func(head []byte) bool {
+			// A training log may have a table too, but not from its first lines on.
+			top := head[:min(len(head), 512)]
+			return sensorRow.Match(top) || csvRow.Match(top) || dcmiLine.Match(top)
+		}},
+		{Name: "Redfish", Recognise: isRedfish, Read: readRedfish},
+		ingest.Unread("a Redfish resource without sensors", "save a chassis's Thermal or Power", anyResource.Match),
+	}
 }
