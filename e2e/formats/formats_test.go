@@ -19,7 +19,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-var makeVersion = flag.Int("make-version", 0, "save this build's data directory and recording as the fixtures of a version")
+var makeVersion = flag.Int("make-version", 0, "make the fixtures of this format version with JOBWATCH_BINARY, or else with this build")
 
 // settings keep a fixture's incidents however old it grows.
 const settings = `
@@ -84,6 +84,7 @@ func fixtures(t *testing.T, pattern string) []string {
 }
 
 func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
+	t.Parallel()
 	if *makeVersion > 0 {
 		makeFixtures(t, *makeVersion)
 	}

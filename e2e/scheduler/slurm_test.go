@@ -96,7 +96,7 @@ func TestSlurm(t *testing.T) {
 		}
 	})
 
-	t.Run("R04 a requeue ends one run and starts another", func(t *testing.T) {
+	t.Run("a requeue ends one run and starts another", func(t *testing.T) {
 		job := slurm.Submit(t, lab.User2, "--gres=gpu:1", "--wrap", "sleep 600")
 		w.await(t, job, 0, event.StateRunning)
 		slurm.Run(t, "scontrol", "requeue", job)
@@ -129,7 +129,7 @@ func TestSlurm(t *testing.T) {
 		}
 	})
 
-	t.Run("R07 a controller that does not answer ends no job", func(t *testing.T) {
+	t.Run("a controller that does not answer ends no job", func(t *testing.T) {
 		pid, err := os.ReadFile(filepath.Join(slurm.Dir, "run", "slurmctld.lab"))
 		if err != nil {
 			t.Fatal(err)

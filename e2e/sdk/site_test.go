@@ -36,7 +36,7 @@ func TestSDKs(t *testing.T) {
 	var tests sync.WaitGroup
 	for name, test := range map[string]func(*testing.T){
 		"a slow rank, a stopped rank and NaN":       steady.testThreeFaults,
-		"R21 the server down, slow and refusing":    shaky.testOutages,
+		"the server down, slow and refusing":        shaky.testOutages,
 		"a stuck rank that still answers":           steady.testStuckRank,
 		"over HTTP with a token":                    steady.testToken,
 		"in Apptainer":                              steady.testApptainer,

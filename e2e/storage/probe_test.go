@@ -12,7 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-func TestR15ARealMountHangsAndReturns(t *testing.T) {
+func TestARealMountHangsAndReturns(t *testing.T) {
 	sick, well := lab.MountFUSE(t), lab.MountFUSE(t)
 	source := fsprobe.New(fsprobe.Settings{Paths: []string{sick.Dir, well.Dir}}, ingest.Host{Proc: "/proc"})
 	poll := func(dir string, signal event.Signal) (float64, bool) {
