@@ -13,7 +13,8 @@ import (
 
 // Output is what some events changed. It shares no memory that the engine will change.
 type Output struct {
-	// Deliveries are to be stored first, before the rest and before a snapshot.
+	// Deliveries are messages about incidents, and notices such as a digest, which have no Incident.
+	// They are to be stored first, before the rest and before a snapshot.
 	Deliveries []notify.Delivery
 	// Incidents and Jobs are those that changed, whole.
 	Incidents []incident.Incident

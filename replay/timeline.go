@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -98,7 +97,7 @@ func (p *page) incident(i *incident.Incident) {
 	}
 	var told []string
 	for _, r := range i.Recipients {
-		if r.Channel != recipient.ChannelTerminal && r.Status != incident.StatusShadow {
+		if r.HasAddress() && r.Status != incident.StatusShadow {
 			told = append(told, r.To)
 		}
 	}

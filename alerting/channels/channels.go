@@ -34,8 +34,12 @@ func (s Settings) Site(publicURL string) route.Site {
 		DirectMessages: s.Slack.TokenFile != "" && (s.Slack.DirectMessages == nil || *s.Slack.DirectMessages),
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Webhooks)) {
-		if s.Webhooks[name].Format == webhook.FormatAlertmanager {
+		can := s.Webhooks[name].Can()
+		if can.Expires {
 			site.Refreshed = append(site.Refreshed, name)
+		}
+		if !can.Program {
+			site.Chats = append(site.Chats, name)
 		}
 	}
 	return site

@@ -140,12 +140,12 @@ func (c *Courier) Add(d notify.Delivery) {
 		c.queues[d.Recipient] = q
 		c.workers.Go(func() { c.work(q) })
 	}
-	q.add(&parcel{Delivery: d})
+	q.add(&item{Delivery: d})
 }
 
 func (c *Courier) lane(to recipient.Recipient) *lane {
 	name := to.Channel
-	if name == recipient.ChannelWebhook {
+	if to.Can().Endpoints {
 		name += " " + to.To
 	}
 	if c.lanes[name] == nil {
@@ -160,8 +160,8 @@ func (c *Courier) Reconfigure(channels channel.Set, composer message.Composer) {
 	defer c.mu.Unlock()
 	c.channels, c.composer = channels, composer
 	for name := range channels {
-		if name != recipient.ChannelWebhook {
-			c.lane(recipient.Recipient{Channel: name})
+		if to := (recipient.Recipient{Channel: name}); !to.Can().Endpoints {
+			c.lane(to)
 		}
 	}
 	for _, q := range c.queues {

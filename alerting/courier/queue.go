@@ -11,8 +11,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
 
-// parcel is a delivery on its way.
-type parcel struct {
+// item is a delivery on its way.
+type item struct {
 	notify.Delivery
 	// own marks an edit that the courier queued by itself, of which the caller knows nothing.
 	own bool
@@ -27,9 +27,9 @@ type queue struct {
 	wake chan struct{}
 	ids  map[string]bool
 	// news goes out in order, and ahead of upkeep: the edits and refreshes, at most one for a thread.
-	news, upkeep []*parcel
+	news, upkeep []*item
 	// superseded are waiting only for their Result.
-	superseded []*parcel
+	superseded []*item
 	// Slack limits edits apart from posts, so a refused edit must not hold up a new alert.
 	sendPace, editPace pace
 }
@@ -59,15 +59,15 @@ func newQueue(to recipient.Recipient, lane *lane) *queue {
 	return &queue{to: to, lane: lane, wake: make(chan struct{}, 1), ids: map[string]bool{}, sendPace: newPace(), editPace: newPace()}
 }
 
-func (q *queue) paceOf(p *parcel) *pace {
+func (q *queue) paceOf(p *item) *pace {
 	if p.Reason == notify.ReasonEdited {
 		return &q.editPace
 	}
 	return &q.sendPace
 }
 
-// add queues a parcel. Every delivery carries the whole incident, so it supersedes its thread's upkeep.
-func (q *queue) add(p *parcel) {
+// add queues an item. Every delivery carries the whole incident, so it supersedes its thread's upkeep.
+func (q *queue) add(p *item) {
 	if p.ID != "" && q.ids[p.ID] {
 		return
 	}
@@ -85,14 +85,14 @@ func (q *queue) add(p *parcel) {
 	q.signal()
 }
 
-func (p *parcel) sameThread(other *parcel) bool { return p.Thread != "" && p.Thread == other.Thread }
+func (p *item) sameThread(other *item) bool { return p.Thread != "" && p.Thread == other.Thread }
 
-func (q *queue) holdsThreadOf(p *parcel) bool {
+func (q *queue) holdsThreadOf(p *item) bool {
 	return slices.ContainsFunc(q.news, p.sameThread) || slices.ContainsFunc(q.upkeep, p.sameThread)
 }
 
-// take removes the next parcel if it is due, and otherwise says how long to wait.
-func (q *queue) take(now time.Time) (*parcel, time.Duration) {
+// take removes the next item if it is due, and otherwise says how long to wait.
+func (q *queue) take(now time.Time) (*item, time.Duration) {
 	list := &q.news
 	if len(q.news) == 0 {
 		list = &q.upkeep
@@ -105,8 +105,8 @@ func (q *queue) take(now time.Time) (*parcel, time.Duration) {
 	return p, 0
 }
 
-// putBack returns a parcel that is to be tried again.
-func (q *queue) putBack(p *parcel) {
+// putBack returns an item that is to be tried again.
+func (q *queue) putBack(p *item) {
 	switch {
 	case !message.Quiet(p.Delivery):
 		q.news = slices.Insert(q.news, 0, p)

@@ -47,10 +47,12 @@ func (c *Courier) loadThread(ctx context.Context, d notify.Delivery) (storedThre
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	value, err := c.threads.Load(ctx, threadKey(d))
-	var stored storedThread
-	// A value that cannot be read only starts a new thread.
-	if err != nil || json.Unmarshal(value, &stored) != nil || stored.Version != threadVersion {
+	if err != nil {
 		return storedThread{}, err
+	}
+	var stored storedThread
+	if err := json.Unmarshal(value, &stored); err != nil || stored.Version != threadVersion {
+		return storedThread{}, nil // A value that is absent or cannot be read only starts a new thread.
 	}
 	return stored, nil
 }

@@ -20,7 +20,7 @@ const (
 	giveUpAfter = 24 * time.Hour
 )
 
-// work sends one recipient's parcels until there are none.
+// work sends one recipient's items until there are none.
 func (c *Courier) work(q *queue) {
 	for c.ctx.Err() == nil {
 		superseded, p, wait, more := c.next(q)
@@ -32,8 +32,9 @@ func (c *Courier) work(q *queue) {
 				c.finish(q, p, Dropped, nil)
 			}
 		case p != nil:
+			err := c.send(q, p)
 			// A send that Close cut short says nothing about the channel.
-			if err := c.send(q, p); err == nil || c.ctx.Err() == nil {
+			if err == nil || c.ctx.Err() == nil {
 				c.settle(q, p, err)
 			}
 		default:
@@ -47,10 +48,11 @@ func (c *Courier) work(q *queue) {
 }
 
 // next gives the queue's next piece of work, or retires the queue when there is no more.
-func (c *Courier) next(q *queue) (superseded []*parcel, p *parcel, wait time.Duration, more bool) {
+func (c *Courier) next(q *queue) (superseded []*item, p *item, wait time.Duration, more bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if superseded, q.superseded = q.superseded, nil; superseded != nil {
+	superseded, q.superseded = q.superseded, nil
+	if superseded != nil {
 		return superseded, nil, 0, true
 	}
 	if len(q.news)+len(q.upkeep) == 0 {
@@ -65,7 +67,7 @@ func (c *Courier) next(q *queue) (superseded []*parcel, p *parcel, wait time.Dur
 }
 
 // send makes one attempt.
-func (c *Courier) send(q *queue, p *parcel) error {
+func (c *Courier) send(q *queue, p *item) error {
 	select {
 	case q.lane.slots <- struct{}{}:
 		defer func() { <-q.lane.slots }()
@@ -96,8 +98,8 @@ func (c *Courier) send(q *queue, p *parcel) error {
 	return err
 }
 
-// settle finishes a parcel, or puts it back for another attempt.
-func (c *Courier) settle(q *queue, p *parcel, err error) {
+// settle finishes an item, or puts it back for another attempt.
+func (c *Courier) settle(q *queue, p *item, err error) {
 	now, stale := time.Now(), errors.Is(err, channel.ErrStale)
 	final := channel.IsPermanent(err) || now.Sub(p.queued) >= giveUpAfter
 	harmless := p.Optional || message.Quiet(p.Delivery)
@@ -112,7 +114,7 @@ func (c *Courier) settle(q *queue, p *parcel, err error) {
 		health.LastSuccess, health.Error = now, ""
 		*q.paceOf(p) = newPace()
 		if stale && !q.holdsThreadOf(p) {
-			edit := &parcel{Delivery: p.Delivery, own: true}
+			edit := &item{Delivery: p.Delivery, own: true}
 			edit.ID, edit.Reason = p.ID+"/edit", notify.ReasonEdited
 			q.editPace.failed(now, channel.Delay(err))
 			q.add(edit)
@@ -142,7 +144,7 @@ func (c *Courier) settle(q *queue, p *parcel, err error) {
 	}
 }
 
-func (c *Courier) finish(q *queue, p *parcel, outcome Outcome, err error) {
+func (c *Courier) finish(q *queue, p *item, outcome Outcome, err error) {
 	if !p.own {
 		c.done(Result{Delivery: p.Delivery, Outcome: outcome, Err: err})
 	}

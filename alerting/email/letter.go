@@ -56,7 +56,10 @@ func (c *Channel) letter(ctx context.Context, m message.Message, parent string) 
 	}
 
 	png := m.Chart(ctx, chartPatience)
-	charted := len(png) > 0 && letter.EmbedReader(chartName, bytes.NewReader(png)) == nil
+	if len(png) > 0 {
+		err = letter.EmbedReader(chartName, bytes.NewReader(png))
+	}
+	charted := len(png) > 0 && err == nil
 	var html strings.Builder
 	err = layout.Execute(&html, struct {
 		message.Message

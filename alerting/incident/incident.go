@@ -23,6 +23,8 @@ const (
 	OutcomeJobEnded = "job_ended"
 	// OutcomeUnknown means that the device was never heard from again.
 	OutcomeUnknown = "unknown"
+	// OutcomeWithdrawn means that later news showed that the fault did not touch the recipient's jobs.
+	OutcomeWithdrawn = "withdrawn"
 )
 
 // Incident is the findings that share a cause, with the jobs they hurt. Its JSON is an incident line.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -31,7 +32,7 @@ func (w wording) verdict() string {
 	case w.cause.Suspect != "" && (suspected || w.delivery.Viewer.Operator):
 		blame = sentence("The load probably comes from job " + w.cause.Suspect)
 	case w.delivery.Viewer.Operator:
-	case w.cause.Kind == event.TelemetryLost:
+	case route.IsMonitoringGap(w.cause.Kind):
 		blame = "This is a gap in monitoring, and probably not your code."
 	case w.Infrastructure && w.Shared:
 		blame = "The fault is in something that jobs share, so it is probably not your code."
@@ -44,6 +45,8 @@ func (w wording) verdict() string {
 	// The evidence that follows is in the present tense.
 	if w.Outcome == incident.OutcomeRecovered && len(w.Findings) > 0 {
 		past = "This is how it looked while it lasted:"
+	} else if w.Outcome == incident.OutcomeWithdrawn {
+		return "This is what was reported:"
 	}
 	return sentences(cause, blame, history, past)
 }
@@ -223,7 +226,7 @@ func (w wording) next(library *runbooks.Library) string {
 	switch {
 	case w.Outcome == incident.OutcomeRecovered && operator && w.Repeats > 0:
 		return "Nothing is urgent, but this fault keeps coming back: have the device looked at."
-	case w.Outcome == incident.OutcomeRecovered:
+	case w.Outcome == incident.OutcomeRecovered, w.Outcome == incident.OutcomeWithdrawn:
 		return "There is nothing to do."
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
 		return "The job completed. Check its output, and read the runbook before the next run."

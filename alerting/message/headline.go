@@ -3,7 +3,6 @@ package message
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +26,8 @@ func status(i *incident.Incident) (string, Tone) {
 			return "Recovered", ToneGood
 		case incident.OutcomeJobEnded:
 			return "Job ended", ToneNeutral
+		case incident.OutcomeWithdrawn:
+			return "Withdrawn", ToneNeutral
 		}
 		return "Outcome unknown", ToneNeutral
 	}
@@ -53,9 +54,7 @@ func (w wording) status() (string, Tone) {
 	return status(w.Incident)
 }
 
-func (w wording) crashed() bool {
-	return slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind == event.TrainingCrashed })
-}
+func (w wording) crashed() bool { return notify.HasCrash(w.Incident) }
 
 // title is the incident's, with the jobs in front where it speaks only of a device.
 func (w wording) title() string {
@@ -118,7 +117,7 @@ func (w wording) period() string {
 		return fmt.Sprintf("since step %d", *w.cause.OnsetStep)
 	case onset.IsZero():
 		return ""
-	case w.cause.Kind == event.TrainingCrashed:
+	case notify.IsCrash(w.cause.Kind):
 		return "at " + w.clock.at(onset)
 	case w.resolved() && w.Resolved.After(onset):
 		return "from " + w.clock.at(onset) + ", for " + span(w.Resolved.Sub(onset))
@@ -167,6 +166,8 @@ func (w wording) ending() string {
 	switch w.Outcome {
 	case incident.OutcomeRecovered:
 		return "Recovered: the fault cleared" + at + "."
+	case incident.OutcomeWithdrawn:
+		return "Withdrawn: later information shows that this did not affect the job."
 	case incident.OutcomeJobEnded:
 		ended := "The job ended" + at
 		if len(w.Jobs) > 1 {

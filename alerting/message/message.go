@@ -8,7 +8,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
-	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -79,7 +78,7 @@ type Composer struct {
 // Compose words a delivery.
 func (c Composer) Compose(d notify.Delivery) Message {
 	if d.Incident == nil {
-		return c.digest(d)
+		return c.notice(d)
 	}
 	w := wording{Incident: d.Incident, delivery: d, clock: newClock(c.Zone, d.Created), cause: causeOf(d.Incident)}
 	m := Message{
@@ -155,18 +154,4 @@ func Quiet(d notify.Delivery) bool {
 // First reports whether a delivery can be the recipient's first about its incident.
 func First(d notify.Delivery) bool {
 	return d.Reason == notify.ReasonOpened || d.Reason == notify.ReasonEscalated || d.Reason == notify.ReasonFallback
-}
-
-// reasonTest marks the message that proves a channel.
-const reasonTest notify.Reason = "test"
-
-// Test is a message that shows a recipient that alerts reach them.
-func Test(to recipient.Recipient, now time.Time) Message {
-	const title = "Test message from jobwatch"
-	return Message{
-		Delivery: notify.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: reasonTest},
-		Subject:  title, Status: "Test", Tone: ToneGood, Title: title,
-		Verdict: "Alerts will reach you here. Nothing is wrong, and there is nothing to do.",
-		Why:     "You got this because somebody ran jobwatch doctor.",
-	}
 }

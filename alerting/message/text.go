@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
 
 // Action is a labelled link.
@@ -47,7 +45,7 @@ func (m Message) Text() string {
 // Terminal is the message as it is shown in place of a channel that is not configured.
 func (m Message) Terminal() string {
 	head := "jobwatch: " + m.Subject + "\n"
-	if to := m.Delivery.Recipient; to.Channel != "" && to.Channel != recipient.ChannelTerminal {
+	if to := m.Delivery.Recipient; to.Channel != "" && to.HasAddress() {
 		head += "  Not sent to " + line(to.To, maxTitle) + ": " + line(to.Channel, maxName) + " is not configured.\n"
 	}
 	return head + indent(strings.ReplaceAll(m.body(), "\n\n", "\n"), "  ")

@@ -29,13 +29,11 @@ func (n *Notifier) Subscribe(job string, c *event.Command, now time.Time) {
 func (n *Notifier) Silence(e *event.Event, now time.Time) route.Silence {
 	c := e.Command
 	silence := route.Silence{ID: c.ID, Until: now}
-	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool {
-		if s.ID == c.ID && c.ID != "" {
-			silence, silence.Until = s, now
-			return true
-		}
-		return !now.Before(s.Until)
-	})
+	named := func(s route.Silence) bool { return s.ID == c.ID && c.ID != "" }
+	if at := slices.IndexFunc(n.Silences, named); at >= 0 {
+		silence, silence.Until = n.Silences[at], now
+	}
+	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool { return named(s) || !now.Before(s.Until) })
 	if c.Action == event.ActionSilence {
 		silence = route.Silence{
 			ID: c.ID, Job: e.Job, Node: e.Node, Incident: c.Incident, Kinds: slices.Clone(c.Kinds),
@@ -50,14 +48,14 @@ func (n *Notifier) Silence(e *event.Event, now time.Time) route.Silence {
 // Forget drops the subscribers of some job ids, and ends and returns their silences.
 func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []route.Silence) {
 	maps.DeleteFunc(n.Subscriptions, func(job string, _ []route.Subscription) bool { return gone(job) })
-	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool {
-		over := s.Job != "" && gone(s.Job)
-		if over && now.Before(s.Until) {
+	over := func(s route.Silence) bool { return s.Job != "" && gone(s.Job) }
+	for _, s := range n.Silences {
+		if over(s) && now.Before(s.Until) {
 			s.Until = now
 			ended = append(ended, s)
 		}
-		return over
-	})
+	}
+	n.Silences = slices.DeleteFunc(n.Silences, over)
 	return ended
 }
 
@@ -74,28 +72,31 @@ func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	if mark.At.IsZero() {
 		mark.At = now
 	}
-	d := n.dossier(n.resolve(c.Incident))
-	if d == nil {
+	held := n.entry(n.resolve(c.Incident))
+	if held == nil {
 		return []Amendment{{c.Incident, mark}}
 	}
-	marked := incident.Incident{Marks: d.Marks}
+	marked := incident.Incident{Marks: held.Marks}
 	marked.AddMark(mark)
-	d.Marks, d.Due, d.Unsaved = marked.Marks, now, true
+	held.Marks, held.Due, held.Unsaved = marked.Marks, now, true
 	return nil
 }
 
 // Settle records the fate of a delivery.
 func (n *Notifier) Settle(c *event.Command, now time.Time) {
-	for _, d := range n.Dossiers {
-		for _, t := range d.Threads {
+	for _, e := range n.Entries {
+		for _, t := range e.Threads {
 			at := slices.Index(t.Pending, c.ID)
 			if at < 0 {
 				continue
 			}
-			t.Pending, d.Unsaved = slices.Delete(t.Pending, at, at+1), true
+			t.Pending, e.Unsaved = slices.Delete(t.Pending, at, at+1), true
 			if c.Action == event.ActionUndeliverable {
-				t.Status, t.Error, d.Due = incident.StatusFailed, incident.Plain(c.Note, incident.MaxHeadlineBytes), now
-			} else if t.Reached = true; len(t.Pending) == 0 {
+				t.Status, t.Error, e.Due = incident.StatusFailed, incident.Plain(c.Note, incident.MaxHeadlineBytes), now
+				continue
+			}
+			t.Reached = true
+			if len(t.Pending) == 0 {
 				t.Status, t.Error = incident.StatusDelivered, ""
 			}
 		}

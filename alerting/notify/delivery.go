@@ -10,7 +10,7 @@ import (
 // Reason says why a message is sent.
 type Reason string
 
-// The reasons. A recipient's first message about an incident is ReasonOpened, ReasonEscalated or
+// The reasons of messages about an incident. A recipient's first is ReasonOpened, ReasonEscalated or
 // ReasonFallback, even when the incident has already been resolved.
 const (
 	ReasonOpened Reason = "opened"
@@ -18,7 +18,7 @@ const (
 	ReasonUpdated Reason = "updated"
 	// ReasonEdited only keeps a first message current. It goes to channels that can edit, and notifies nobody.
 	ReasonEdited Reason = "edited"
-	// ReasonRefreshed repeats an open incident each minute to the webhooks in Settings.Refreshed.
+	// ReasonRefreshed repeats an open incident each minute to a reader whose alerts expire.
 	ReasonRefreshed Reason = "refreshed"
 	ReasonReminder  Reason = "reminder"
 	// ReasonEscalated tells a second contact of a critical incident that nobody has acknowledged.
@@ -27,25 +27,31 @@ const (
 	ReasonFallback Reason = "fallback"
 	// ReasonResolved closes the thread. The incident's Outcome says how it ended.
 	ReasonResolved Reason = "resolved"
-	// ReasonDigest stands for the messages of a storm, in Digest. It has no Incident.
-	ReasonDigest Reason = "digest"
 )
 
-// Delivery is one message owed to one recipient. Those of one recipient are sent in order.
+// The reasons of notices, which are about no one incident. A notice has no Incident and no Thread.
+const (
+	// ReasonDigest stands for the messages of a storm, in Digest.
+	ReasonDigest Reason = "digest"
+	// ReasonTest shows a recipient that alerts reach them.
+	ReasonTest Reason = "test"
+)
+
+// Delivery is one message owed to one recipient: about an incident, or a notice. Those of one recipient are sent in order.
 type Delivery struct {
 	// ID is derived from the content, so that work repeated after a crash gives the same ids.
-	ID      string    `json:"id"`
-	Cluster string    `json:"cluster,omitempty"`
-	Created time.Time `json:"created"`
+	ID      string    `json:"id" cbor:"id"`
+	Cluster string    `json:"cluster,omitempty" cbor:"cluster,omitempty"`
+	Created time.Time `json:"created" cbor:"created"`
 	recipient.Recipient
 	// Optional marks an owner's Slack DM: a person who is not found there is no failure.
-	Optional bool `json:"optional,omitempty"`
+	Optional bool `json:"optional,omitempty" cbor:"optional,omitempty"`
 	// Viewer is what the recipient may see. Incident and Digest are already cut to it.
-	Viewer incident.Viewer `json:"viewer"`
-	Reason Reason          `json:"reason"`
+	Viewer incident.Viewer `json:"viewer" cbor:"viewer"`
+	Reason Reason          `json:"reason" cbor:"reason"`
 	// Thread is the same in all of a recipient's messages about an incident, even after a merge.
-	Thread      string              `json:"thread,omitempty"`
-	Incident    *incident.Incident  `json:"incident,omitempty"`
-	Digest      []incident.Incident `json:"digest,omitempty"`
-	Undelivered []incident.Told     `json:"undelivered,omitempty"`
+	Thread      string              `json:"thread,omitempty" cbor:"thread,omitempty"`
+	Incident    *incident.Incident  `json:"incident,omitempty" cbor:"incident,omitempty"`
+	Digest      []incident.Incident `json:"digest,omitempty" cbor:"digest,omitempty"`
+	Undelivered []incident.Told     `json:"undelivered,omitempty" cbor:"undelivered,omitempty"`
 }

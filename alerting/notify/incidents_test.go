@@ -132,5 +132,5 @@ func TestADeviceThatWasTheCauseBeforeIsNamedAsSuch(t *testing.T) {
 		equal(t, "the repeats", w.incidents(4)[n].Repeats, want)
 	}
 	w.pass(26 * time.Hour)
-	equal(t, "what is still held", len(w.state.Correlator.Records)+len(w.state.Notifier.Dossiers)+len(w.state.Notifier.Inboxes), 0)
+	equal(t, "what is still held", len(w.state.Correlator.Records)+len(w.state.Notifier.Entries)+len(w.state.Notifier.Inboxes), 0)
 }

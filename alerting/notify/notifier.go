@@ -1,4 +1,5 @@
 // Package notify decides which deliveries each recipient of an incident is owed, and when. It does no I/O.
+// Whoever was told that something began is told how it ended, and only those who should hear do.
 package notify
 
 import (
@@ -10,41 +11,43 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
-// deliveryPatience is how long an incident is held for a message that is still being retried.
-const deliveryPatience = 25 * time.Hour
+// keepForRetries is how long an incident is held for a message that is still being retried.
+const keepForRetries = 25 * time.Hour
 
 // Notifier decides what each recipient is owed. It is plain data, and its zero value is ready.
 type Notifier struct {
-	Dossiers []*dossier
+	Entries []*entry `json:"Dossiers" cbor:"dossiers,omitzero"`
 	// Subscriptions are by job id.
-	Subscriptions map[string][]route.Subscription
-	Silences      []route.Silence
-	Inboxes       []*inbox
+	Subscriptions map[string][]route.Subscription `json:"Subscriptions" cbor:"subscriptions,omitzero"`
+	Silences      []route.Silence                 `json:"Silences" cbor:"silences,omitzero"`
+	Inboxes       []*inbox                        `json:"Inboxes" cbor:"inboxes,omitzero"`
 
-	byID map[string]*dossier
+	byID map[string]*entry
 }
 
-// dossier is an incident with what has been said about it.
-type dossier struct {
-	// Incident is as the correlator last gave it, and Published as it was last handed out.
-	Incident, Published incident.Incident
-	Marks               []incident.Mark
-	Threads             []*thread
+// entry is an incident with what has been said about it.
+type entry struct {
+	// Incident is as the correlator last gave it, and Published as Changed last returned it.
+	Incident  incident.Incident `json:"Incident" cbor:"incident"`
+	Published incident.Incident `json:"Published" cbor:"published"`
+	Marks     []incident.Mark   `json:"Marks" cbor:"marks,omitzero"`
+	Threads   []*thread         `json:"Threads" cbor:"threads,omitzero"`
 	// Began, Changed and Due are on the service's clock. A zero Due means that nothing is left to say.
-	Began, Changed, Due time.Time
+	Began   time.Time `json:"Began" cbor:"began,omitzero"`
+	Changed time.Time `json:"Changed" cbor:"changed,omitzero"`
+	Due     time.Time `json:"Due" cbor:"due,omitzero"`
 	// Retired is set once the correlator no longer holds the incident.
-	Retired bool
-	Unsaved bool
+	Retired bool `json:"Retired" cbor:"retired,omitzero"`
+	Unsaved bool `json:"Unsaved" cbor:"unsaved,omitzero"`
 }
 
-func (n *Notifier) dossier(id string) *dossier {
+func (n *Notifier) entry(id string) *entry {
 	if n.byID == nil {
-		n.byID = map[string]*dossier{}
-		for _, d := range n.Dossiers {
-			n.byID[d.Incident.ID] = d
+		n.byID = map[string]*entry{}
+		for _, e := range n.Entries {
+			n.byID[e.Incident.ID] = e
 		}
 	}
 	return n.byID[id]
@@ -52,132 +55,139 @@ func (n *Notifier) dossier(id string) *dossier {
 
 // resolve follows a merged incident's id to the one that it became part of.
 func (n *Notifier) resolve(id string) string {
-	if d := n.dossier(id); d != nil && d.Incident.MergedInto != "" {
-		return d.Incident.MergedInto
+	if e := n.entry(id); e != nil && e.Incident.MergedInto != "" {
+		return e.Incident.MergedInto
 	}
 	return id
 }
 
 // Update takes all of the correlator's incidents.
 func (n *Notifier) Update(s *route.Settings, cluster string, incidents []incident.Incident, now time.Time) {
-	for _, d := range n.Dossiers {
-		d.Retired = true
+	for _, e := range n.Entries {
+		e.Retired = true
 	}
 	for _, inc := range incidents {
-		d := n.dossier(inc.ID)
-		if d == nil && inc.MergedInto != "" {
+		e, merged := n.entry(inc.ID), inc.MergedInto != ""
+		switch {
+		case e == nil && merged:
 			continue
+		case e == nil:
+			e = &entry{Began: now}
+			n.Entries, n.byID[inc.ID] = append(n.Entries, e), e
+		case merged && e.Incident.MergedInto == "":
+			n.entry(inc.MergedInto).merge(e)
+		case !merged && e.Incident.MergedInto != "":
+			n.unmerge(e)
 		}
-		if d == nil {
-			d = &dossier{Began: now}
-			n.Dossiers, n.byID[inc.ID] = append(n.Dossiers, d), d
-		}
-		d.Retired = false
-		inc.Cluster = cluster
-		if inc.MergedInto == "" {
+		e.Retired, inc.Cluster = false, cluster
+		if !merged {
 			linkRunbooks(&inc, s.Site)
-		} else if d.Incident.MergedInto == "" {
-			n.dossier(inc.MergedInto).absorb(d)
 		}
-		if !reflect.DeepEqual(&inc, &d.Incident) {
-			d.Incident, d.Changed, d.Due, d.Unsaved = inc, now, now, true
+		if !reflect.DeepEqual(&inc, &e.Incident) {
+			e.Incident, e.Changed, e.Due, e.Unsaved = inc, now, now, true
 		}
 	}
-	before := len(n.Dossiers)
-	n.Dossiers = slices.DeleteFunc(n.Dossiers, func(d *dossier) bool {
-		waiting := slices.ContainsFunc(d.Threads, func(t *thread) bool { return len(t.Pending) > 0 })
-		return d.Retired && d.Due.IsZero() && !d.Unsaved && (!waiting || now.Sub(d.Changed) > deliveryPatience)
+	before := len(n.Entries)
+	n.Entries = slices.DeleteFunc(n.Entries, func(e *entry) bool {
+		retrying := slices.ContainsFunc(e.Threads, func(t *thread) bool { return len(t.Pending) > 0 })
+		return e.Retired && e.Due.IsZero() && !e.Unsaved && (!retrying || now.Sub(e.Changed) > keepForRetries)
 	})
-	if len(n.Dossiers) < before {
+	if len(n.Entries) < before {
 		n.byID = nil
 	}
 }
 
-func linkRunbooks(i *incident.Incident, site route.Site) {
-	i.Runbook = site.Runbook(i.Cause.Kind)
-	for _, job := range i.Jobs {
-		if kind := i.FindingsOf(job)[0].Kind; kind != i.Cause.Kind {
-			if i.Runbooks == nil {
-				i.Runbooks = map[event.Kind]string{}
+func linkRunbooks(inc *incident.Incident, site route.Site) {
+	inc.Runbook = site.Runbook(inc.Cause.Kind)
+	for _, job := range inc.Jobs {
+		if kind := inc.FindingsOf(job)[0].Kind; kind != inc.Cause.Kind {
+			if inc.Runbooks == nil {
+				inc.Runbooks = map[event.Kind]string{}
 			}
-			i.Runbooks[kind] = site.Runbook(kind)
+			inc.Runbooks[kind] = site.Runbook(kind)
 		}
 	}
 }
 
-// absorb takes over the threads and marks of an incident that was merged into this one.
-func (d *dossier) absorb(merged *dossier) {
-	for _, t := range merged.Threads {
-		if own := d.thread(t.Recipient); own == nil {
-			d.Threads = append(d.Threads, t)
-		} else if t.Sent > 0 {
-			// They have two first messages. The spare one is only kept current from now on.
-			t.Spare = true
-			d.Threads = append(d.Threads, t)
+// merge takes over the threads and marks of an incident that became part of this one.
+func (e *entry) merge(other *entry) {
+	e.setThreads(append(e.Threads, other.Threads...))
+	e.Marks = append(e.Marks, other.Marks...)
+	other.Threads, other.Marks = nil, nil
+}
+
+// unmerge gives back its threads to an incident that late news has shown to be separate after all.
+func (n *Notifier) unmerge(e *entry) {
+	own := func(t *thread) bool { return t.ID == e.Incident.ID }
+	var threads []*thread
+	for _, host := range n.Entries {
+		if slices.ContainsFunc(host.Threads, own) {
+			threads = append(threads, slices.DeleteFunc(slices.Clone(host.Threads), func(t *thread) bool { return !own(t) })...)
+			host.setThreads(slices.DeleteFunc(host.Threads, own))
 		}
 	}
-	d.Marks = append(d.Marks, merged.Marks...)
-	merged.Threads, merged.Marks = nil, nil
-	d.Unsaved = true
+	e.setThreads(threads)
 }
 
-func (d *dossier) thread(r recipient.Recipient) *thread {
-	if i := slices.IndexFunc(d.Threads, func(t *thread) bool { return t.Recipient == r && !t.Spare }); i >= 0 {
-		return d.Threads[i]
-	}
-	return nil
+func (e *entry) startThread(to recipient.Recipient) *thread {
+	t := &thread{Told: incident.Told{Recipient: to}, ID: e.Incident.ID}
+	e.Threads = append(e.Threads, t)
+	return t
 }
 
-// current is the incident with its marks and recipients.
-func (d *dossier) current() incident.Incident {
-	inc := d.Incident
-	if inc.MergedInto != "" {
-		return inc
+// firstTold is when the first message went out, or now if none has.
+func (e *entry) firstTold(now time.Time) time.Time {
+	for _, t := range e.Threads {
+		if t.Sent > 0 && t.First.Before(now) {
+			now = t.First
+		}
 	}
-	for _, mark := range d.Marks {
+	return now
+}
+
+// planBy has the incident planned again at a time, or sooner.
+func (e *entry) planBy(at time.Time) {
+	if e.Due.IsZero() || at.Before(e.Due) {
+		e.Due = at
+	}
+}
+
+// marked is the incident with its acknowledgements and false alarms.
+func (e *entry) marked() incident.Incident {
+	inc := e.Incident
+	for _, mark := range e.Marks {
 		inc.AddMark(mark)
-	}
-	for _, t := range d.Threads {
-		// A DM that was only tried is nobody's business.
-		if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {
-			inc.Recipients = append(inc.Recipients, t.Told)
-		}
 	}
 	return inc
 }
 
-// Plan returns the deliveries that are owed by now. With flush, nothing waits any longer.
-func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) []Delivery {
-	p := planner{Notifier: n, settings: s, timeline: timeline, now: now, flush: flush}
-	for _, d := range n.Dossiers {
-		if flush || !d.Due.IsZero() && !now.Before(d.Due) {
-			p.plan(d)
-		}
-	}
-	p.sendDigests()
-	return p.deliveries
-}
-
-// Changed returns the incidents that differ from when they were last returned.
+// Changed returns the incidents, with their recipients, that differ from when they were last returned.
 func (n *Notifier) Changed() (incidents []incident.Incident) {
-	for _, d := range n.Dossiers {
-		if !d.Unsaved {
+	for _, e := range n.Entries {
+		if !e.Unsaved {
 			continue
 		}
-		d.Unsaved = false
-		if inc := d.current(); !reflect.DeepEqual(&inc, &d.Published) {
-			d.Published = inc
+		e.Unsaved = false
+		inc := e.marked()
+		for _, t := range e.Threads {
+			// A direct message is listed only once it has arrived.
+			if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {
+				inc.Recipients = append(inc.Recipients, t.Told)
+			}
+		}
+		if !reflect.DeepEqual(&inc, &e.Published) {
+			e.Published = inc
 			incidents = append(incidents, inc)
 		}
 	}
 	return incidents
 }
 
-// Reconsider has every open incident planned again, after a change of settings or wishes.
+// Reconsider has every open incident planned again, after a change of settings, subscribers or silences.
 func (n *Notifier) Reconsider(now time.Time) {
-	for _, d := range n.Dossiers {
-		if d.Incident.State == incident.StateOpen {
-			d.Due = now
+	for _, e := range n.Entries {
+		if e.Incident.State == incident.StateOpen {
+			e.Due = now
 		}
 	}
 }

@@ -1,14 +1,12 @@
 package notify
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -17,72 +15,84 @@ const (
 	replanEvery  = 10 * time.Second
 	editEvery    = 30 * time.Second
 	refreshEvery = time.Minute
-	// reopenQuiet keeps a stream of short jobs on one sick device from being a stream of messages.
-	reopenQuiet = time.Hour
-	// dying is how soon after a crash the job's end is the same news.
-	dying = 2 * time.Minute
 )
 
-// thread is what one recipient has been told of one incident.
-type thread struct {
-	incident.Told
-	ID       string
-	Optional bool
-	// Sent counts the messages, and Count those of each reason, which numbers their ids.
-	Sent  int
-	Count map[Reason]int
-	// Pending are the ids of the messages whose fate is not yet known. Reached is set once one has arrived.
-	Pending []string
-	Reached bool
-	// Cause, Severity, Stopped and Closed are what they were last notified of, and Shown what their message shows.
-	Cause    incident.Cause
-	Severity event.Severity
-	Stopped  []event.Kind
-	Closed   bool
-	Shown    string
-	// First, Notified and Written are when they were first told, last notified, and last sent anything.
-	First, Notified, Written time.Time
-	// NewsSince is when an update began to wait for more news.
-	NewsSince time.Time
-	// Digested is set while they have heard only through a digest, and so have no message to edit.
-	Digested bool
-	Spare    bool
-	// FellBack is set once the operators have been told that this recipient cannot be reached.
-	FellBack bool
-}
-
+// planner is one call of Plan.
 type planner struct {
 	*Notifier
+	router     route.Router
 	settings   *route.Settings
-	timeline   *jobs.Timeline
 	now        time.Time
 	flush      bool
 	deliveries []Delivery
 }
 
-// plan runs one incident through waiting, routing, muting, deciding and falling back, in that order.
-func (p *planner) plan(d *dossier) {
-	d.Due = time.Time{}
-	if d.Incident.MergedInto != "" {
-		return
+// draft is one thread on its way through the steps.
+type draft struct {
+	*thread
+	entry    *entry
+	listener route.Listener
+	can      recipient.Capabilities
+	view     *incident.Incident
+	// reason says why the recipient is notified now. It is empty if they are not.
+	reason Reason
+	// waiting is set while an update is put off until more news has arrived.
+	waiting     bool
+	undelivered []incident.Told
+}
+
+// Plan returns the deliveries that are owed by now. It shows the order of the steps that follow
+// the correlator's. With flush, nothing waits any longer.
+func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) []Delivery {
+	p := planner{Notifier: n, settings: s, now: now, flush: flush, router: route.Router{
+		Settings: s, Timeline: timeline, Subscriptions: n.Subscriptions, Silences: n.Silences, Resolve: n.resolve, Now: now,
+	}}
+	for _, e := range p.takeDue() {
+		inc := e.marked()
+		for _, d := range p.route(e, &inc) {
+			p.decide(d)
+			p.silence(d)
+			p.keepCurrent(d)
+			p.send(d)
+		}
+		for _, d := range p.fallBack(e, &inc) {
+			p.send(d)
+		}
 	}
-	wait := p.settings.Alerts.Wait
-	if d.Incident.Cause.Kind == event.TelemetryLost {
-		// Sources that fail together are missed one after another.
-		wait *= 2
+	p.sendDigests()
+	return p.deliveries
+}
+
+// takeDue returns the incidents to plan now. A new one first waits for its owner and its cause to arrive.
+func (p *planner) takeDue() (due []*entry) {
+	for _, e := range p.Entries {
+		if !p.flush && (e.Due.IsZero() || p.now.Before(e.Due)) {
+			continue
+		}
+		e.Due = time.Time{}
+		wait := p.settings.Alerts.Wait
+		if route.IsMonitoringGap(e.Incident.Cause.Kind) {
+			wait *= 2 // Sources that fail together are missed one after another.
+		}
+		switch ready := e.Began.Add(wait); {
+		case e.Incident.MergedInto != "":
+		case p.now.Before(ready) && !p.flush && len(e.Threads) == 0:
+			e.Due = ready
+		default:
+			due, e.Unsaved = append(due, e), true
+			if e.Incident.State == incident.StateOpen {
+				e.planBy(p.now.Add(replanEvery))
+			}
+		}
 	}
-	if ready := d.Began.Add(wait); p.now.Before(ready) && !p.flush && len(d.Threads) == 0 {
-		d.Due = ready
-		return
-	}
-	d.Unsaved = true
-	inc := d.current()
-	// No message lists the other recipients, and cutting the list for each of them would be quadratic.
-	inc.Recipients = nil
-	requests := route.Requests{Subscriptions: p.Subscriptions, Silences: p.Silences, Resolve: p.resolve}
-	audience := requests.AudienceOf(p.settings, &inc, p.timeline, p.now)
-	threads := make(map[recipient.Recipient]*thread, len(d.Threads))
-	for _, t := range d.Threads {
+	return due
+}
+
+// route starts a thread for each new listener, and a draft for each thread that has something to see.
+func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
+	audience := p.router.Audience(inc)
+	threads := make(map[recipient.Recipient]*thread, len(e.Threads))
+	for _, t := range e.Threads {
 		if !t.Spare {
 			threads[t.Recipient] = t
 		}
@@ -90,219 +100,131 @@ func (p *planner) plan(d *dossier) {
 	for _, l := range audience.Listeners {
 		t := threads[l.Recipient]
 		if t == nil {
-			t = &thread{Told: incident.Told{Recipient: l.Recipient}, ID: inc.ID}
-			d.Threads = append(d.Threads, t)
+			t = e.startThread(l.Recipient)
 		}
-		t.Why, t.Viewer, t.Optional = l.Why, l.Viewer, l.Optional
+		t.Why, t.Viewer, t.Optional, t.Subscriber = l.Why, l.Viewer, l.Optional, l.Subscriber
 	}
-	for _, t := range d.Threads {
-		l := audience.ByAddress[t.Recipient]
-		if l == nil || t.Spare {
-			// Someone who has left the audience is still owed the end of the story, unless they asked to leave.
-			l = &route.Listener{Muted: t.Spare || !t.Viewer.Operator || t.Sent == 0}
+	for _, t := range e.Threads {
+		d := &draft{thread: t, entry: e, can: p.settings.Site.Can(t.Recipient), view: t.view(inc, p.now)}
+		notOnSlack := t.Optional && t.Status == incident.StatusFailed && !t.Reached
+		if d.view == nil || notOnSlack {
+			continue
 		}
-		if view, ok := inc.For(t.Viewer); ok {
-			p.continueThread(d, t, l, &view)
+		if l := audience.ByAddress[t.Recipient]; l != nil {
+			d.listener = *l
+		} else {
+			d.listener = p.router.Former(d.view, t.Told, t.Subscriber)
+			d.listener.Muted = d.listener.Muted || t.Sent == 0
+		}
+		drafts = append(drafts, d)
+	}
+	return drafts
+}
+
+// silence takes back what a recipient is not to hear. A muted person hears nothing, but a program always hears the ending.
+func (p *planner) silence(d *draft) {
+	l := &d.listener
+	if p.settings.Shadow && !d.Viewer.Operator {
+		l.EndingOnly, l.Removed = true, true
+		if d.Sent == 0 && !l.Muted && !l.Escalation {
+			d.Status = incident.StatusShadow
 		}
 	}
-	p.fallBack(d, &inc)
-	if inc.State == incident.StateOpen {
-		p.again(d, replanEvery)
+	muted := l.Muted || d.Spare
+	if muted || l.EndingOnly {
+		d.reason, d.waiting = "", false
+		if d.can.Program || !muted {
+			d.reason = d.ending()
+		}
 	}
 }
 
-func (p *planner) again(d *dossier, after time.Duration) {
-	if due := p.now.Add(after); d.Due.IsZero() || due.Before(d.Due) {
-		d.Due = due
-	}
-}
-
-func (p *planner) continueThread(d *dossier, t *thread, l *route.Listener, view *incident.Incident) {
-	if t.Optional && t.Status == incident.StatusFailed {
+// keepCurrent edits or refreshes the message of a recipient who is not being notified, and closes their thread at the end.
+func (p *planner) keepCurrent(d *draft) {
+	if d.reason != "" {
 		return
 	}
-	if p.settings.Shadow && !t.Viewer.Operator {
-		if t.Sent == 0 && !l.Muted && !l.Escalation {
-			t.Status = incident.StatusShadow
-		}
-		t.Closed = view.State == incident.StateResolved
+	closing := d.resolved() && !d.Closed && !d.waiting
+	d.Closed = d.Closed || closing
+	d.remember(d.view)
+	if d.Sent == 0 || d.Digested || d.listener.Removed && !closing {
 		return
 	}
-	reason := p.reason(d, t, l, view)
-	if reason != "" && !l.Muted {
-		p.send(d, t, reason, view)
-		return
-	}
-	if view.State == incident.StateResolved {
-		t.Closed = true
-	}
-	p.keepCurrent(d, t, view)
-}
-
-// reason says why the recipient is to be notified now, if at all.
-func (p *planner) reason(d *dossier, t *thread, l *route.Listener, view *incident.Incident) Reason {
-	pacing := &p.settings.Alerts
-	open := view.State == incident.StateOpen
-	unattended := open && view.Severity == event.Critical && view.Acknowledged == nil && view.FalseAlarm == nil
+	// An edit must not give away news that is yet to be announced.
+	untold := d.waiting || !d.NewsSince.IsZero() && !d.resolved()
 	switch {
-	case t.Sent == 0 && l.Escalation:
-		if left := pacing.EscalateAfter - p.now.Sub(d.firstTold(p.now)); unattended && left > 0 {
-			p.again(d, left)
-		} else if unattended {
-			return ReasonEscalated
+	case d.can.Edits && d.Shown != shown(d.view) && !untold:
+		urgent := p.flush || d.view.Acknowledged != nil || d.resolved() && (len(d.view.Jobs) <= 1 || d.listener.EndingOnly)
+		if next := d.Written.Add(editEvery); p.now.Before(next) && !urgent {
+			d.entry.planBy(next)
+		} else {
+			p.deliveries = append(p.deliveries, p.compose(d, ReasonEdited))
 		}
-		return ""
-	case t.Sent == 0 && (open || !t.Closed):
-		return ReasonOpened
-	case t.Sent == 0:
-		return ""
-	case t.hasNews(view):
-		// More news tends to follow, as a cause does its symptom.
-		t.NewsSince = cmp.Or(t.NewsSince, p.now)
-		if left := pacing.Wait - p.now.Sub(t.NewsSince); left > 0 && !p.flush {
-			p.again(d, left)
-			return ""
-		}
-		return ReasonUpdated
-	case !open && !t.Closed && (!diedOfCrash(view) || t.Channel == recipient.ChannelWebhook):
-		return ReasonResolved
-	case open && t.Closed && (p.now.Sub(t.Notified) >= reopenQuiet || t.Channel == recipient.ChannelWebhook):
-		return ReasonUpdated
-	case unattended && !t.Closed && pacing.RemindEvery > 0:
-		if left := pacing.RemindEvery - p.now.Sub(t.Notified); left > 0 {
-			p.again(d, left)
-			return ""
-		}
-		return ReasonReminder
+	case d.can.Expires && !d.resolved() && p.now.Sub(d.Written) >= refreshEvery:
+		p.deliveries = append(p.deliveries, p.compose(d, ReasonRefreshed))
 	}
-	return ""
 }
 
-func (d *dossier) firstTold(otherwise time.Time) time.Time {
-	for _, t := range d.Threads {
-		if t.Sent > 0 && t.First.Before(otherwise) {
-			otherwise = t.First
-		}
-	}
-	return otherwise
-}
-
-// hasNews reports a new cause, a higher severity, or another way in which work has stopped.
-func (t *thread) hasNews(view *incident.Incident) bool {
-	newCause := view.Cause.Kind != t.Cause.Kind && view.Severity != event.Info && !slices.Contains(t.Stopped, view.Cause.Kind)
-	return newCause || view.Severity.Level() > t.Severity.Level() ||
-		slices.ContainsFunc(stoppages(view), func(k event.Kind) bool { return !slices.Contains(t.Stopped, k) }) && !view.Shared
-}
-
-// stoppages lists the kinds of the critical findings. A crash says all that a stall would.
-func stoppages(i *incident.Incident) (kinds []event.Kind) {
-	for _, f := range i.Findings {
-		if f.Severity == event.Critical && !slices.Contains(kinds, f.Kind) {
-			kinds = append(kinds, f.Kind)
-		}
-	}
-	if slices.Contains(kinds, event.TrainingCrashed) {
-		kinds = append(kinds, event.TrainingStalled)
-	}
-	return kinds
-}
-
-// diedOfCrash reports whether the jobs' end is only the crash that was already reported.
-func diedOfCrash(i *incident.Incident) bool {
-	crash := i.Symptom()
-	return i.Outcome == incident.OutcomeJobEnded && crash != nil && crash.Kind == event.TrainingCrashed &&
-		(len(i.Jobs) > 1 || i.Resolved.Sub(crash.Detected) < dying && i.Jobs[0].State != event.StateCancelled)
-}
-
-// shown stands for all that a first message displays and that is worth an edit.
+// shown is a hash of all that a first message displays and that is worth an edit.
 func shown(i *incident.Incident) string {
 	return incident.Hash(i.Title, i.State, i.Outcome, i.Severity, len(i.Jobs), len(i.Findings), i.Acknowledged != nil, i.FalseAlarm != nil)
 }
 
-// keepCurrent edits or refreshes a message without notifying anyone.
-func (p *planner) keepCurrent(d *dossier, t *thread, view *incident.Incident) {
-	if t.Sent == 0 || t.Digested {
+// send notifies a recipient, at once or in a storm's digest, and records what they were told.
+func (p *planner) send(d *draft) {
+	if d.reason == "" {
 		return
 	}
-	since := p.now.Sub(t.Written)
-	switch {
-	case t.Channel == recipient.ChannelSlack && t.Shown != shown(view) && t.NewsSince.IsZero():
-		urgent := p.flush || view.Acknowledged != nil || view.State == incident.StateResolved && len(view.Jobs) <= 1
-		if since < editEvery && !urgent {
-			p.again(d, editEvery-since)
-			return
-		}
-		p.deliveries = append(p.deliveries, p.compose(d, t, ReasonEdited, view))
-	case t.Channel == recipient.ChannelWebhook && view.State == incident.StateOpen && since >= refreshEvery && slices.Contains(p.settings.Site.Refreshed, t.To):
-		p.deliveries = append(p.deliveries, p.compose(d, t, ReasonRefreshed, view))
-	}
-}
-
-func (p *planner) compose(d *dossier, t *thread, reason Reason, view *incident.Incident) Delivery {
-	if t.Count == nil {
-		t.Count = map[Reason]int{}
-	}
-	t.Count[reason]++
-	t.Shown, t.Written = shown(view), p.now
-	// A message says why it came to this recipient, and carries nobody else's address.
-	message := *view
-	message.Recipients = []incident.Told{{Recipient: t.Recipient, Why: t.Why}}
-	return Delivery{
-		ID: incident.Hash(t.ID, t.Channel, t.To, reason, t.Count[reason]), Cluster: d.Incident.Cluster, Created: p.now,
-		Recipient: t.Recipient, Optional: t.Optional, Viewer: t.Viewer, Reason: reason, Thread: t.ID, Incident: &message,
-	}
-}
-
-// send notifies a recipient, at once or through their digest.
-func (p *planner) send(d *dossier, t *thread, reason Reason, view *incident.Incident, undelivered ...incident.Told) {
-	delivery := p.compose(d, t, reason, view)
-	delivery.Undelivered = undelivered
-	collapsed := p.collapse(&delivery)
-	if !collapsed {
+	delivery := p.compose(d, d.reason)
+	held := p.holdBack(delivery)
+	if !held {
 		p.deliveries = append(p.deliveries, delivery)
 	}
-	t.Digested = collapsed && (t.Sent == 0 || t.Digested)
-	t.Sent++
-	t.Status, t.Error = incident.StatusPending, ""
-	t.Pending = append(t.Pending[max(0, len(t.Pending)-maxPending):], delivery.ID)
-	t.Cause, t.Stopped, t.Closed = view.Cause, append(stoppages(view), t.Stopped...), view.State == incident.StateResolved
-	slices.Sort(t.Stopped)
-	t.Stopped = slices.Compact(t.Stopped)
-	if view.Severity.Level() > t.Severity.Level() {
-		t.Severity = view.Severity
-	}
-	t.First, t.Notified, t.NewsSince = cmp.Or(t.First, p.now), p.now, time.Time{}
+	d.record(&delivery, held)
 }
 
-const maxPending = 8
+func (p *planner) compose(d *draft, reason Reason) Delivery {
+	if d.Count == nil {
+		d.Count = map[Reason]int{}
+	}
+	d.Count[reason]++
+	d.Shown, d.Written = shown(d.view), p.now
+	// A message says why it came to this recipient, and carries nobody else's address.
+	view := *d.view
+	view.Recipients = []incident.Told{{Recipient: d.Recipient, Why: d.Why}}
+	return Delivery{
+		ID: incident.Hash(d.ID, d.Channel, d.To, reason, d.Count[reason]), Cluster: view.Cluster, Created: p.now, Recipient: d.Recipient,
+		Optional: d.Optional, Viewer: d.Viewer, Reason: reason, Thread: d.ID, Incident: &view, Undelivered: d.undelivered,
+	}
+}
 
-// fallBack tells the operators of the recipients who could not be reached.
-func (p *planner) fallBack(d *dossier, inc *incident.Incident) {
+// fallBack drafts a message to the operators about the recipients who could not be reached.
+func (p *planner) fallBack(e *entry, inc *incident.Incident) (drafts []*draft) {
 	var undelivered []incident.Told
-	for _, t := range d.Threads {
+	for _, t := range e.Threads {
 		if t.Status == incident.StatusFailed && !t.Optional && !t.FellBack {
 			t.FellBack = true
 			undelivered = append(undelivered, incident.Told{Recipient: t.Recipient, Why: t.Why, Status: t.Status, Error: t.Error})
 		}
 	}
 	if len(undelivered) == 0 {
-		return
+		return nil
 	}
 	routes := slices.DeleteFunc(p.settings.OperatorRoutes(), func(r route.Route) bool {
-		t := d.thread(r.Recipient)
+		t := e.thread(r.Recipient)
 		return r.Escalation || t != nil && t.Status == incident.StatusFailed
 	})
 	if len(routes) == 0 {
 		routes = []route.Route{route.Terminal}
 	}
 	for _, r := range routes {
-		t := d.thread(r.Recipient)
+		t := e.thread(r.Recipient)
 		if t == nil {
-			t = &thread{Told: incident.Told{Recipient: r.Recipient, Why: []string{r.Why}}, ID: inc.ID}
-			d.Threads = append(d.Threads, t)
+			t = e.startThread(r.Recipient)
+			t.Why = []string{r.Why}
 		}
 		t.Viewer = incident.Viewer{Operator: true}
-		view, _ := inc.For(t.Viewer)
-		p.send(d, t, ReasonFallback, &view, undelivered...)
+		drafts = append(drafts, &draft{thread: t, entry: e, view: t.view(inc, p.now), reason: ReasonFallback, undelivered: undelivered})
 	}
+	return drafts
 }

@@ -17,17 +17,18 @@ const (
 
 // inbox is one recipient's recent messages, and those held for their digest.
 type inbox struct {
-	Recipient recipient.Recipient
-	Recent    []time.Time
-	Held      []Delivery
+	Recipient recipient.Recipient `json:"Recipient" cbor:"recipient"`
+	Recent    []time.Time         `json:"Recent" cbor:"recent,omitzero"`
+	Held      []Delivery          `json:"Held" cbor:"held,omitzero"`
 	// Due is when the held messages go out, and Digested when the last digest did.
-	Due, Digested time.Time
+	Due      time.Time `json:"Due" cbor:"due,omitzero"`
+	Digested time.Time `json:"Digested" cbor:"digested,omitzero"`
 }
 
-// collapse holds a delivery for a digest when its recipient is in a storm. Programs get every message.
-func (p *planner) collapse(delivery *Delivery) bool {
+// holdBack keeps a delivery for a digest when its recipient is in a storm, and reports whether it did.
+func (p *planner) holdBack(delivery Delivery) bool {
 	pacing := &p.settings.Alerts
-	if pacing.StormMessages == 0 || delivery.Channel == recipient.ChannelWebhook {
+	if pacing.StormMessages == 0 || !delivery.Can().Digests {
 		return false
 	}
 	at := slices.IndexFunc(p.Inboxes, func(in *inbox) bool { return in.Recipient == delivery.Recipient })
@@ -43,13 +44,12 @@ func (p *planner) collapse(delivery *Delivery) bool {
 	if len(in.Held) == 0 {
 		in.Due = event.Later(p.now.Add(min(firstDigestWait, pacing.StormWindow)), in.Digested.Add(pacing.StormWindow/5))
 	}
-	held := *delivery
-	held.Incident = brief(held.Incident)
-	in.Held = append(in.Held, held)
+	delivery.Incident = brief(delivery.Incident)
+	in.Held = append(in.Held, delivery)
 	return true
 }
 
-// brief keeps what one line of a digest needs.
+// brief keeps of a view its cause and its first few jobs.
 func brief(inc *incident.Incident) *incident.Incident {
 	b := *inc
 	b.MoreFindings, b.Findings = b.MoreFindings+len(b.Findings)-1, slices.Clone(b.Findings[:1])
@@ -63,13 +63,15 @@ func brief(inc *incident.Incident) *incident.Incident {
 }
 
 func (p *planner) sendDigests() {
-	p.Inboxes = slices.DeleteFunc(p.Inboxes, func(in *inbox) bool {
+	for _, in := range p.Inboxes {
 		if len(in.Held) > 0 && (p.flush || !p.now.Before(in.Due)) {
 			for held := range slices.Chunk(in.Held, digestSize) {
 				p.deliveries = append(p.deliveries, p.digestOf(held))
 			}
 			in.Held, in.Digested = nil, p.now
 		}
+	}
+	p.Inboxes = slices.DeleteFunc(p.Inboxes, func(in *inbox) bool {
 		return len(in.Held) == 0 && (len(in.Recent) == 0 || p.now.Sub(in.Recent[len(in.Recent)-1]) > p.settings.Alerts.StormWindow)
 	})
 }
@@ -88,8 +90,8 @@ func (p *planner) digestOf(held []Delivery) Delivery {
 	}
 	// The digest's fate is that of each message in it.
 	for _, d := range held {
-		if dossier := p.dossier(p.resolve(d.Incident.ID)); dossier != nil {
-			if t := dossier.thread(d.Recipient); t != nil {
+		if e := p.entry(p.resolve(d.Incident.ID)); e != nil {
+			if t := e.thread(d.Recipient); t != nil {
 				t.Pending = append(slices.DeleteFunc(t.Pending, func(id string) bool { return id == d.ID || id == out.ID }), out.ID)
 			}
 		}

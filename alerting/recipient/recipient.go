@@ -1,4 +1,4 @@
-// Package recipient names where a message can go.
+// Package recipient names where a message can go, and says what each channel can do.
 package recipient
 
 // The channels.
@@ -12,11 +12,37 @@ const (
 	ChannelTerminal = "terminal"
 )
 
-// Recipient is one destination on one channel.
-type Recipient struct {
-	Channel string `json:"channel"`
-	To      string `json:"to"`
+// Capabilities are what other packages ask about a channel. None of them compares its name.
+type Capabilities struct {
+	// MailAddresses, Rooms and Endpoints say what a recipient's To may be: a mail address, a name such as
+	// "#runs", or the name of an endpoint in the settings. Users may subscribe where mail addresses work.
+	MailAddresses, Rooms, Endpoints bool
+	// Local is set where there is no address, because messages are shown on this host.
+	Local bool
+	// Edits is set where a message can be changed in place, and Digests where a storm is summed up.
+	Edits, Digests bool
+	// Program is set when the reader is software, which must be told of every ending and reopening.
+	Program bool
+	// Expires is set when the reader forgets an open alert unless it is repeated.
+	Expires bool
 }
 
+// Channels has every channel's capabilities. The format of an endpoint refines them: see route.Site.Can.
+var Channels = map[string]Capabilities{
+	ChannelEmail:    {MailAddresses: true, Digests: true},
+	ChannelSlack:    {MailAddresses: true, Rooms: true, Edits: true, Digests: true},
+	ChannelWebhook:  {Endpoints: true, Program: true},
+	ChannelTerminal: {Local: true, Digests: true},
+}
+
+// Recipient is one destination on one channel.
+type Recipient struct {
+	Channel string `json:"channel" cbor:"channel"`
+	To      string `json:"to" cbor:"to"`
+}
+
+// Can returns the capabilities of the recipient's channel.
+func (r Recipient) Can() Capabilities { return Channels[r.Channel] }
+
 // HasAddress is false for the terminal, which stands in for people who have none.
-func (r Recipient) HasAddress() bool { return r.Channel != ChannelTerminal }
+func (r Recipient) HasAddress() bool { return !r.Can().Local }

@@ -10,24 +10,31 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
+// Router says who is to hear of an incident at one moment.
+type Router struct {
+	Settings *Settings
+	Timeline *jobs.Timeline
+	// Subscriptions are by job id.
+	Subscriptions map[string][]Subscription
+	Silences      []Silence
+	// Resolve follows a merged incident's id to the one that it became part of.
+	Resolve func(id string) string
+	Now     time.Time
+}
+
 // Listener is one recipient of one incident, with all their roles put together.
 type Listener struct {
 	recipient.Recipient
 	Why    []string
 	Viewer incident.Viewer
 	// Each of these holds only when it holds for every role.
-	Optional, Escalation, Muted bool
+	Optional, Escalation, Subscriber, Muted bool
+	// EndingOnly is set when they are owed no news, but only how the incident ends.
+	// Removed is set when that is because no route leads to them any longer.
+	EndingOnly, Removed bool
 }
 
 const maxReasons = 3
-
-// Requests are what people have asked for.
-type Requests struct {
-	Subscriptions map[string][]Subscription
-	Silences      []Silence
-	// Resolve follows a merged incident's id to the one that it became part of.
-	Resolve func(id string) string
-}
 
 // Audience is all who are to hear of one incident.
 type Audience struct {
@@ -38,11 +45,12 @@ type Audience struct {
 func (a *Audience) add(route *Route, run string, muted bool) {
 	l := a.ByAddress[route.Recipient]
 	if l == nil {
-		l = &Listener{Recipient: route.Recipient, Optional: true, Escalation: true, Muted: true}
+		l = &Listener{Recipient: route.Recipient, Optional: true, Escalation: true, Subscriber: true, Muted: true}
 		a.ByAddress[route.Recipient] = l
 		a.Listeners = append(a.Listeners, l)
 	}
-	l.Optional, l.Escalation, l.Muted = l.Optional && route.Optional, l.Escalation && route.Escalation, l.Muted && muted
+	l.Optional, l.Escalation = l.Optional && route.Optional, l.Escalation && route.Escalation
+	l.Subscriber, l.Muted = l.Subscriber && route.subscriber, l.Muted && muted
 	if len(l.Why) < maxReasons && !slices.Contains(l.Why, route.Why) {
 		l.Why = append(l.Why, route.Why)
 	}
@@ -53,96 +61,97 @@ func (a *Audience) add(route *Route, run string, muted bool) {
 	}
 }
 
-// AudienceOf works out who is to hear of an incident. Each sees the jobs that they are told for, and no others.
-func (n *Requests) AudienceOf(s *Settings, inc *incident.Incident, timeline *jobs.Timeline, now time.Time) *Audience {
+// Audience works out who is to hear of an incident. Each sees the jobs that they are told for, and no others.
+func (r *Router) Audience(inc *incident.Incident) *Audience {
 	a := &Audience{ByAddress: map[recipient.Recipient]*Listener{}}
-	var all, ofCluster []*event.Finding
-	for i := range inc.Findings {
-		f := &inc.Findings[i]
-		all = append(all, f)
-		if f.Job == "" && !f.OwnFault || incident.HardwareCrash(f) || f.Kind == event.TelemetryLost && inc.Cause.Kind == event.TelemetryLost {
-			ofCluster = append(ofCluster, f)
-		}
-	}
-	// The operators also care for what the cluster's faults do to jobs.
-	if inc.Infrastructure {
-		ofCluster = all
-	}
-
-	orphaned := len(inc.Jobs) == 0
+	ownerless := len(inc.Jobs) == 0
 	for _, job := range inc.Jobs {
-		run := timeline.Run(job.Run)
+		run := r.Timeline.Run(job.Run)
 		if run == nil || ownersCannotHelp(inc, job) {
 			continue
 		}
-		findings := inc.FindingsOf(job)
-		subscribers := n.Subscriptions[run.Job]
-		if timeline.Superseded(run) {
-			subscribers = nil
-		}
-		routes, comment := s.jobRoutes(run, subscribers), parseComment(run.Comment)
-		orphaned = orphaned || !slices.ContainsFunc(routes, func(r Route) bool { return !r.Optional && !r.Escalation })
+		routes, findings := r.routesOf(run), inc.FindingsOf(job)
+		ownerless = ownerless || !slices.ContainsFunc(routes, func(route Route) bool { return !route.Optional && !route.Escalation })
 		for _, route := range routes {
 			if route.wants(findings) {
-				muted := comment.muteAll || covered(findings, comment.mute) || n.silenced(inc, findings, &job, run, route.Recipient, now)
-				a.add(&route, job.Run, muted)
+				a.add(&route, job.Run, r.mutedForJob(inc, findings, job, run, route.Recipient))
 			}
 		}
 	}
-	if orphaned {
-		ofCluster = all
-	}
-	routes := s.OperatorRoutes()
-	if len(routes) == 0 {
+	// Operators hear of the cluster's faults, of what those do to jobs, and of jobs that nobody else hears of.
+	all := allFindings(inc)
+	theirs := slices.DeleteFunc(slices.Clone(all), func(f *event.Finding) bool {
+		return !inc.Infrastructure && !ownerless && !ofCluster(inc, f)
+	})
+	routes := r.Settings.OperatorRoutes()
+	if len(routes) == 0 && (ownerless || len(a.Listeners) == 0) {
 		routes = []Route{Terminal}
 	}
 	for _, route := range routes {
-		if route.wants(ofCluster) && (route.Channel != recipient.ChannelTerminal || orphaned || len(a.Listeners) == 0) {
-			a.add(&route, "", n.silenced(inc, all, nil, nil, route.Recipient, now))
+		if route.wants(theirs) {
+			a.add(&route, "", r.mutedForOperator(inc, all, route.Recipient))
 		}
 	}
 	return a
 }
 
+// Former judges someone who was told of an incident and is no longer in its audience, given their view of it.
+// They are owed its ending, unless they are muted or have unsubscribed.
+func (r *Router) Former(view *incident.Incident, told incident.Told, subscriber bool) Listener {
+	l := Listener{Recipient: told.Recipient, EndingOnly: true, Removed: true, Muted: true}
+	theirs := func(route Route) bool { return route.Recipient == told.Recipient }
+	if told.Viewer.Operator {
+		// One who stood in for an owner goes on hearing for as long as they are an operator.
+		all, routes := allFindings(view), append(r.Settings.OperatorRoutes(), Terminal)
+		if at := slices.IndexFunc(routes, theirs); at >= 0 {
+			l.EndingOnly, l.Removed = !routes[at].wants(all), false
+		}
+		l.Muted = r.mutedForOperator(view, all, told.Recipient)
+		return l
+	}
+	for _, job := range view.Jobs {
+		if run := r.Timeline.Run(job.Run); run != nil {
+			routed := slices.ContainsFunc(r.routesOf(run), theirs)
+			// A run loses its subscribers when its id is reused, which is not their own doing.
+			unsubscribed := subscriber && !routed && !r.Timeline.Superseded(run)
+			l.Removed = l.Removed && !routed
+			l.Muted = l.Muted && (unsubscribed || r.mutedForJob(view, view.FindingsOf(job), job, run, told.Recipient))
+		}
+	}
+	return l
+}
+
+func (r *Router) routesOf(run *jobs.Run) []Route {
+	if r.Timeline.Superseded(run) {
+		return r.Settings.jobRoutes(run, nil)
+	}
+	return r.Settings.jobRoutes(run, r.Subscriptions[run.Job])
+}
+
 // Terminal stands in for operators who have no address.
-var Terminal = Route{Recipient: recipient.Recipient{Channel: recipient.ChannelTerminal, To: "operators"}, Why: "no other recipient", Severity: event.Warning, Operator: true}
+var Terminal = Route{
+	Recipient: recipient.Recipient{Channel: recipient.ChannelTerminal, To: "operators"},
+	Why:       "no other recipient", Severity: event.Warning, Operator: true,
+}
+
+func allFindings(inc *incident.Incident) (all []*event.Finding) {
+	for i := range inc.Findings {
+		all = append(all, &inc.Findings[i])
+	}
+	return all
+}
+
+// ofCluster reports whether a finding shows a fault of the cluster, and not of a job.
+func ofCluster(inc *incident.Incident, f *event.Finding) bool {
+	return f.Job == "" && !f.OwnFault || incident.HardwareCrash(f) || IsMonitoringGap(f.Kind) && IsMonitoringGap(inc.Cause.Kind)
+}
 
 // ownersCannotHelp reports whether all that is wrong with a job is that jobwatch has lost sight of it.
 // Only an SDK that falls silent by itself says something about the job.
-func ownersCannotHelp(i *incident.Incident, job incident.Job) bool {
-	blind := !slices.ContainsFunc(i.FindingsOf(job), func(f *event.Finding) bool { return f.Kind != event.TelemetryLost })
-	return blind && (len(i.Findings) > 1 || i.Findings[0].Variant == event.SourceLog)
+func ownersCannotHelp(inc *incident.Incident, job incident.Job) bool {
+	onlyGaps := !slices.ContainsFunc(inc.FindingsOf(job), func(f *event.Finding) bool { return !IsMonitoringGap(f.Kind) })
+	return onlyGaps && (len(inc.Findings) > 1 || inc.Findings[0].Variant == event.SourceLog)
 }
 
-// covered reports whether muting some kinds mutes these findings: it takes in the cause's lesser symptoms,
-// but never a critical finding of another kind.
-func covered(findings []*event.Finding, kinds []event.Kind) bool {
-	return slices.Contains(kinds, findings[0].Kind) && !slices.ContainsFunc(findings, func(f *event.Finding) bool {
-		return f.Severity == event.Critical && !slices.Contains(kinds, f.Kind)
-	})
-}
-
-// silenced judges one role of a recipient: for a job or, with none, as an operator.
-func (n *Requests) silenced(inc *incident.Incident, findings []*event.Finding, job *incident.Job, run *jobs.Run, to recipient.Recipient, now time.Time) bool {
-	return slices.ContainsFunc(n.Silences, func(s Silence) bool {
-		personal := s.Recipient != recipient.Recipient{}
-		switch {
-		case !now.Before(s.Until), personal && s.Recipient != to:
-		case s.Incident != "" && n.Resolve(s.Incident) != inc.ID:
-		case len(s.Kinds) > 0 && !covered(findings, s.Kinds):
-		case s.Node != "" && !onlyOn(findings, s.Node):
-		case job == nil:
-			return s.Operator && (s.Job == "" || len(inc.Jobs) == 1 && inc.Jobs[0].Job == s.Job)
-		case s.Job != "":
-			return run.Named(s.Job) || run.Array == s.Job
-		default:
-			return s.Operator || personal || s.By == job.User || s.Incident != "" && inc.SpeaksFor(s.By, *job)
-		}
-		return false
-	})
-}
-
-// onlyOn reports whether the cause is on a node, and no other node's device is involved.
-func onlyOn(findings []*event.Finding, node string) bool {
-	return findings[0].Node == node && !slices.ContainsFunc(findings, func(f *event.Finding) bool { return f.Job == "" && f.Node != node })
-}
+// IsMonitoringGap reports whether a kind means that a source has fallen silent, and not that a fault was seen.
+func IsMonitoringGap(kind event.Kind) bool { return kind == event.TelemetryLost }

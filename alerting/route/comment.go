@@ -9,9 +9,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// wishes are what a job's comment asks for, as in
+// commentOptions are what a job's comment asks for, as in
 // "jobwatch:email=me@example.org,slack=#my-runs,severity=info,mute=gpu_idle+step_slowdown".
-type wishes struct {
+type commentOptions struct {
 	subscribers []Subscription
 	muteAll     bool
 	mute        []event.Kind
@@ -19,11 +19,11 @@ type wishes struct {
 
 var commentPart = regexp.MustCompile(`(?i)(?:^|[\s;,])jobwatch[:\s]\s*(.*)`)
 
-// parseComment reads up to the first word that is not a wish, since the rest of a comment is the user's own.
-func parseComment(comment string) (w wishes) {
+// parseComment reads up to the first word that is not an option, since the rest of a comment is the user's own.
+func parseComment(comment string) (options commentOptions) {
 	match := commentPart.FindStringSubmatch(comment)
 	if match == nil {
-		return w
+		return options
 	}
 	var severity event.Severity
 	var kinds []event.Kind
@@ -31,10 +31,6 @@ words:
 	for word := range strings.FieldsFuncSeq(match[1], func(r rune) bool { return strings.ContainsRune(",; \t", r) }) {
 		key, value, _ := strings.Cut(word, "=")
 		switch key = strings.ToLower(key); key {
-		case recipient.ChannelEmail, recipient.ChannelSlack:
-			if len(w.subscribers) < MaxSubscribers {
-				w.subscribers = append(w.subscribers, Subscription{Recipient: recipient.Recipient{Channel: key, To: value}})
-			}
 		case "severity":
 			if asked := event.Severity(strings.ToLower(value)); asked.Level() > 0 {
 				severity = asked
@@ -42,17 +38,23 @@ words:
 		case "kinds":
 			kinds = append(kinds, parseKinds(value)...)
 		case "mute":
-			w.muteAll = w.muteAll || value == "" || strings.EqualFold(value, "all")
-			w.mute = append(w.mute, parseKinds(value)...)
+			options.muteAll = options.muteAll || value == "" || strings.EqualFold(value, "all")
+			options.mute = append(options.mute, parseKinds(value)...)
 		case "metrics": // for the follower of logs
 		default:
-			break words
+			to := recipient.Recipient{Channel: key, To: value}
+			if !to.Can().MailAddresses {
+				break words
+			}
+			if len(options.subscribers) < MaxSubscribers {
+				options.subscribers = append(options.subscribers, Subscription{Recipient: to})
+			}
 		}
 	}
-	for i := range w.subscribers {
-		w.subscribers[i].Severity, w.subscribers[i].Kinds = severity, kinds
+	for i := range options.subscribers {
+		options.subscribers[i].Severity, options.subscribers[i].Kinds = severity, kinds
 	}
-	return w
+	return options
 }
 
 func parseKinds(list string) (kinds []event.Kind) {

@@ -31,6 +31,19 @@ type Route struct {
 	Escalation bool `json:"escalation,omitempty"`
 	// Operator marks those who hear of the cluster's faults, and not of a job's own.
 	Operator bool `json:"operator,omitempty"`
+
+	subscriber bool
+}
+
+// MaxSubscribers is the most recipients that users may add to one job.
+const MaxSubscribers = 20
+
+// Subscription is a recipient that a user added to a job.
+type Subscription struct {
+	recipient.Recipient
+	Severity event.Severity `json:"severity,omitempty" cbor:"severity,omitempty"`
+	Kinds    []event.Kind   `json:"kinds,omitempty" cbor:"kinds,omitempty"`
+	By       string         `json:"by,omitempty" cbor:"by,omitempty"`
 }
 
 // Routes lists who would be told about a run, and why: its owner, account and subscribers, and the operators.
@@ -45,9 +58,9 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 	}
 	for _, sub := range slices.Concat(subscribers, parseComment(run.Comment).subscribers) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
-		if sub.Channel == recipient.ChannelTerminal || s.CheckRecipient(sub.Recipient) == nil {
+		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
-				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
+				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds, subscriber: true,
 			})
 		}
 	}
@@ -138,21 +151,22 @@ func (r *Route) wants(findings []*event.Finding) bool {
 	})
 }
 
-// maxSlackName is not in the pattern, which would then take megabytes in every agent.
+// maxSlackName is checked apart, because a counted repeat of Unicode classes compiles to megabytes.
 const maxSlackName = 80
 
 var slackTarget = regexp.MustCompile(`^[#@]?[\pL\pN][\pL\pN._-]*$`)
 
 // CheckRecipient says why a user may not add a recipient to a job.
 func (s *Settings) CheckRecipient(r recipient.Recipient) error {
-	if r.Channel != recipient.ChannelEmail && r.Channel != recipient.ChannelSlack {
+	can := r.Can()
+	if !can.MailAddresses {
 		return fmt.Errorf("a job's recipients are on email or slack, not %.40q", r.Channel)
 	}
-	if r.Channel == recipient.ChannelSlack && slackTarget.MatchString(r.To) && utf8.RuneCountInString(strings.TrimLeft(r.To, "#@")) <= maxSlackName {
+	if can.Rooms && slackTarget.MatchString(r.To) && utf8.RuneCountInString(strings.TrimLeft(r.To, "#@")) <= maxSlackName {
 		return nil
 	}
 	if err := checkAddress(r.To); err != nil {
-		if r.Channel == recipient.ChannelSlack {
+		if can.Rooms {
 			return fmt.Errorf("%.80q is neither a Slack channel nor a mail address", r.To)
 		}
 		return err
@@ -199,7 +213,7 @@ func (c Contact) check(key string) error {
 		if n := slices.IndexFunc(route.Kinds, func(k event.Kind) bool { return !slices.Contains(event.Kinds(), k) }); n >= 0 {
 			return fmt.Errorf("%s: %q is not a kind: use one of %v", key, route.Kinds[n], event.Kinds())
 		}
-		if route.Channel == recipient.ChannelWebhook {
+		if route.Can().Endpoints {
 			continue
 		}
 		if err := (&Settings{}).CheckRecipient(route.Recipient); err != nil {

@@ -1,9 +1,11 @@
 package route
 
 import (
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -49,6 +51,17 @@ type Site struct {
 	DirectMessages bool `yaml:"direct_messages"`
 	// Refreshed names the webhooks that forget an alert unless it is repeated, as Alertmanager does.
 	Refreshed []string `yaml:"refreshed"`
+	// Chats names the webhooks that post where people read, as Slack's incoming webhook does.
+	Chats []string `yaml:"chats,omitempty"`
+}
+
+// Can returns a recipient's capabilities: their channel's, refined by the format of their endpoint.
+func (s Site) Can(r recipient.Recipient) recipient.Capabilities {
+	can := r.Can()
+	if can.Endpoints {
+		can.Program, can.Expires = !slices.Contains(s.Chats, r.To), slices.Contains(s.Refreshed, r.To)
+	}
+	return can
 }
 
 // Runbook is the link to a kind's runbook or, with no server, the command that prints it.

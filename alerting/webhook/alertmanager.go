@@ -3,7 +3,6 @@ package webhook
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
@@ -44,8 +43,7 @@ func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (
 		}
 		// Alertmanager tells nobody of an alert that ends before its group is flushed. A crash, and a first
 		// message about a fault that is already over, are therefore left to lapse.
-		crashed := slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Kind == event.TrainingCrashed })
-		if i.State == incident.StateResolved && !message.First(d) && !crashed {
+		if i.State == incident.StateResolved && !message.First(d) && !notify.HasCrash(i) {
 			current.EndsAt = now
 		}
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
 
 const requestTimeout = 15 * time.Second
@@ -30,10 +31,18 @@ const (
 	FormatAlertmanager = "alertmanager"
 )
 
-// format makes a request's body, which is nil when the message means nothing to this sort of endpoint.
-type format func(m message.Message, thread channel.Thread, now time.Time) (body any, next channel.Thread)
+// format is one sort of endpoint.
+type format struct {
+	// body makes a request's body, which is nil when the message means nothing to such an endpoint.
+	body func(m message.Message, thread channel.Thread, now time.Time) (body any, next channel.Thread)
+	can  recipient.Capabilities
+}
 
-var formats = map[string]format{FormatJSON: jsonBody, FormatSlack: slackBody, FormatAlertmanager: alertmanagerBody}
+var formats = map[string]format{
+	FormatJSON:         {jsonBody, recipient.Capabilities{Program: true}},
+	FormatSlack:        {slackBody, recipient.Capabilities{}},
+	FormatAlertmanager: {alertmanagerBody, recipient.Capabilities{Program: true, Expires: true}},
+}
 
 // Settings describe one endpoint under "webhooks".
 type Settings struct {
@@ -47,10 +56,13 @@ type Settings struct {
 	SecretFile string `yaml:"secret_file"`
 }
 
+// Can says whether a program reads the endpoint, and whether its alerts expire.
+func (s Settings) Can() recipient.Capabilities { return formats[cmp.Or(s.Format, FormatJSON)].can }
+
 // Validate says which key is wrong.
 func (s Settings) Validate() error {
 	switch {
-	case formats[cmp.Or(s.Format, FormatJSON)] == nil:
+	case formats[cmp.Or(s.Format, FormatJSON)].body == nil:
 		return fmt.Errorf("format: %q must be json, slack or alertmanager", s.Format)
 	case (s.URL == "") == (s.URLFile == ""):
 		return errors.New("give either url or url_file")
@@ -99,7 +111,7 @@ func New(name string, s Settings) (*Endpoint, error) {
 
 // Send posts one message.
 func (e *Endpoint) Send(ctx context.Context, m message.Message, thread channel.Thread) (channel.Thread, error) {
-	body, next := formats[e.format](m, thread, time.Now())
+	body, next := formats[e.format].body(m, thread, time.Now())
 	if body == nil {
 		return thread, nil
 	}

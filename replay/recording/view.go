@@ -96,7 +96,7 @@ func thresholds(s engine.Settings) engine.Settings {
 // contactsOf keeps the entries by which somebody is told of the runs.
 func contactsOf(runs []jobs.Run, whole route.Settings) route.Settings {
 	s := whole
-	s.Operators, s.Site.Refreshed = route.Contact{}, nil
+	s.Operators, s.Site.Refreshed, s.Site.Chats = route.Contact{}, nil, nil
 	s.Users, s.Accounts = maps.Clone(whole.Users), maps.Clone(whole.Accounts)
 	maps.DeleteFunc(s.Users, func(user string, _ route.Contact) bool {
 		return !slices.ContainsFunc(runs, func(run jobs.Run) bool { return run.User == user })

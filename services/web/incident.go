@@ -30,9 +30,11 @@ func (v *visit) story() (story, error) {
 
 // unconfigured has the channels whose messages go to the server's terminal instead.
 func (s *site) unconfigured() map[string]bool {
-	return map[string]bool{
-		recipient.ChannelEmail: !s.service.Sends(recipient.ChannelEmail), recipient.ChannelSlack: !s.service.Sends(recipient.ChannelSlack),
+	missing := map[string]bool{}
+	for name, can := range recipient.Channels {
+		missing[name] = !can.Local && !s.service.Sends(name)
 	}
+	return missing
 }
 
 func (s *site) incident(v *visit) error {

@@ -4,12 +4,36 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
 
 const maxDigestItems = 15
+
+// notice words a delivery that is about no one incident.
+func (c Composer) notice(d notify.Delivery) Message {
+	m := Message{Title: "A notice from jobwatch", Status: "Notice", Tone: ToneNeutral}
+	switch d.Reason {
+	case notify.ReasonDigest:
+		m = c.digest(d)
+	case notify.ReasonTest:
+		m = Message{
+			Title: "Test message from jobwatch", Status: "Test", Tone: ToneGood,
+			Verdict: "Alerts will reach you here. Nothing is wrong, and there is nothing to do.",
+			Why:     "You got this because somebody ran jobwatch doctor.",
+		}
+	}
+	m.Delivery, m.Subject = d, cmp.Or(m.Subject, m.Title)
+	return m
+}
+
+// Test is the notice that shows a recipient that alerts reach them.
+func Test(to recipient.Recipient, now time.Time) Message {
+	return Composer{}.Compose(notify.Delivery{ID: "test-" + now.Format(time.RFC3339Nano), Created: now, Recipient: to, Reason: notify.ReasonTest})
+}
 
 // digest lists a storm's incidents: the open ones first, and among those the most severe.
 func (c Composer) digest(d notify.Delivery) Message {
@@ -22,7 +46,7 @@ func (c Composer) digest(d notify.Delivery) Message {
 	incidents := slices.Clone(d.Digest)
 	slices.SortStableFunc(incidents, func(a, b incident.Incident) int { return cmp.Compare(weight(b), weight(a)) })
 	m := Message{
-		Delivery: d, Status: "Digest", Tone: ToneNeutral, Why: role(d.Viewer),
+		Status: "Digest", Tone: ToneNeutral, Why: role(d.Viewer),
 		News: "Many alerts came at once, so they are gathered here.",
 		Next: "Start at the top. To see them all, run: jobwatch incidents",
 	}

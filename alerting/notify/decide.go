@@ -1,0 +1,113 @@
+package notify
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+const (
+	// reopenQuiet keeps a stream of short jobs on one sick device from being a stream of messages.
+	reopenQuiet = time.Hour
+	// crashToEnd is how soon after a crash the job's end is the same news.
+	crashToEnd = 2 * time.Minute
+)
+
+// decide finds the reason to notify a recipient now, if there is one.
+func (p *planner) decide(d *draft) {
+	pacing := &p.settings.Alerts
+	news := d.Sent > 0 && d.hasNews()
+	if !news {
+		d.NewsSince = time.Time{}
+	}
+	switch {
+	case d.Sent == 0 && d.listener.Escalation:
+		if d.unattended() {
+			p.notifyAt(d, ReasonEscalated, d.entry.firstTold(p.now).Add(pacing.EscalateAfter))
+		}
+	case d.Sent == 0 && !(d.Closed && d.resolved()):
+		d.reason = ReasonOpened
+	case news && p.flush:
+		d.reason = ReasonUpdated
+	case news:
+		// More news tends to follow, as a cause does its symptom.
+		d.NewsSince = cmp.Or(d.NewsSince, p.now)
+		p.notifyAt(d, ReasonUpdated, d.NewsSince.Add(pacing.Wait))
+		d.waiting = d.reason == ""
+	case d.resolved():
+		d.reason = d.ending()
+	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet):
+		d.reason = ReasonUpdated
+	case !d.Closed && d.unattended() && pacing.RemindEvery > 0:
+		p.notifyAt(d, ReasonReminder, d.Notified.Add(pacing.RemindEvery))
+	}
+}
+
+// notifyAt gives a draft its reason if the time has come, and otherwise plans again then.
+func (p *planner) notifyAt(d *draft, reason Reason, at time.Time) {
+	if p.now.Before(at) {
+		d.entry.planBy(at)
+	} else {
+		d.reason = reason
+	}
+}
+
+func (d *draft) resolved() bool { return d.view.State == incident.StateResolved }
+
+func (d *draft) unattended() bool {
+	return !d.resolved() && d.view.Severity == event.Critical && d.view.Acknowledged == nil && d.view.FalseAlarm == nil
+}
+
+// hasNews reports a new cause, a higher severity, or another way in which work has stopped.
+func (d *draft) hasNews() bool {
+	view := d.view
+	untold := func(kind event.Kind) bool { return !slices.Contains(d.Critical, kind) }
+	newCause := view.Cause.Kind != d.Cause.Kind && view.Severity != event.Info && untold(view.Cause.Kind)
+	return newCause || view.Severity.Level() > d.Severity.Level() || !view.Shared && slices.ContainsFunc(criticalKinds(view), untold)
+}
+
+// ending is ReasonResolved if the recipient is owed word that the incident has ended, and otherwise empty.
+func (d *draft) ending() Reason {
+	alreadyKnown := !d.can.Program && slices.ContainsFunc(d.Critical, IsCrash) && diedOfCrash(d.view)
+	if d.open() && d.resolved() && !alreadyKnown {
+		return ReasonResolved
+	}
+	return ""
+}
+
+// diedOfCrash reports whether the end of a view's jobs adds nothing to the news that they crashed.
+func diedOfCrash(view *incident.Incident) bool {
+	crashed := func(f *event.Finding) bool { return IsCrash(f.Kind) }
+	survived := func(job incident.Job) bool { return !slices.ContainsFunc(view.FindingsOf(job), crashed) }
+	crash := view.Symptom()
+	if view.Outcome != incident.OutcomeJobEnded || crash == nil || !crashed(crash) || slices.ContainsFunc(view.Jobs, survived) {
+		return false
+	}
+	// A time limit is the job's end, however long the kill takes and even if it is reported as a cancel.
+	timeLimit := event.ErrorClass(crash.Variant) == event.ClassTimeLimit
+	return timeLimit || len(view.Jobs) > 1 || view.Resolved.Sub(crash.Detected) < crashToEnd && view.Jobs[0].State != event.StateCancelled
+}
+
+// criticalKinds lists the kinds of the critical findings. A crash says all that a stall would.
+func criticalKinds(view *incident.Incident) (kinds []event.Kind) {
+	for _, f := range view.Findings {
+		if f.Severity == event.Critical && !slices.Contains(kinds, f.Kind) {
+			kinds = append(kinds, f.Kind)
+		}
+	}
+	if slices.ContainsFunc(kinds, IsCrash) {
+		kinds = append(kinds, event.TrainingStalled)
+	}
+	return kinds
+}
+
+// IsCrash reports whether a kind means that the job has died.
+func IsCrash(kind event.Kind) bool { return kind == event.TrainingCrashed }
+
+// HasCrash reports whether one of an incident's jobs has crashed.
+func HasCrash(inc *incident.Incident) bool {
+	return slices.ContainsFunc(inc.Findings, func(f event.Finding) bool { return IsCrash(f.Kind) })
+}
