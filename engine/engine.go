@@ -133,7 +133,7 @@ func (e *Engine) output() Output {
 		if run := e.Timeline.Run(key); run != nil {
 			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job]}
 			if w := e.jobs[key]; w != nil {
-				job.Progress, job.LogProblem = w.Detectors.Progress(), w.LogProblem
+				job.Progress, job.LogProblem, job.Limits = w.Detectors.Progress(), w.LogProblem, w.Detectors.Limits
 				job.Progress.LastStep = nil
 				if w.Stepped {
 					job.Progress.LastStep = new(w.LastStep)

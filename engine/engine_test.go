@@ -2,7 +2,9 @@ package engine
 
 import (
 	"bytes"
+	"encoding/gob"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -201,8 +203,15 @@ func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 }
 
 func TestASnapshotOfAnotherFormatIsRefused(t *testing.T) {
-	if _, err := Restore(siteSettings(), strings.NewReader("not a snapshot")); err == nil {
-		t.Error("got no error")
+	var newer bytes.Buffer
+	if err := gob.NewEncoder(&newer).Encode(header{Version: snapshotVersion + 1}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Restore(siteSettings(), &newer); !errors.Is(err, ErrNewerFormat) {
+		t.Errorf("a newer snapshot gave %v", err)
+	}
+	if _, err := Restore(siteSettings(), strings.NewReader("not a snapshot")); err == nil || errors.Is(err, ErrNewerFormat) {
+		t.Errorf("a damaged snapshot gave %v", err)
 	}
 }
 

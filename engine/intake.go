@@ -161,7 +161,7 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		e.noteChange(run)
 	case event.ActionLimit:
 		job := e.job(e.Timeline.Note(ev))
-		job.Arrived = ev.Arrived
+		job.Arrived, e.changedRuns[job.Run] = ev.Arrived, true
 		job.Detectors.Observe(&e.settings.Detectors, ev, e.reporter(job))
 	case event.ActionSilence, event.ActionUnsilence:
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now))

@@ -29,6 +29,7 @@ type Output struct {
 type Job struct {
 	jobs.Run
 	Subscribers []route.Subscription `json:"subscribers,omitempty"`
+	Limits      event.Limits         `json:"limits,omitzero"`
 	// Progress is as of the last change to the run or to its witnesses, not as of the last step.
 	Progress detectors.Progress `json:"progress"`
 	// LogProblem says why the job's log cannot be read.

@@ -3,12 +3,16 @@ package engine
 import (
 	"encoding/gob"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 )
 
 // snapshotVersion changes when an older snapshot needs a migration.
 const snapshotVersion = 1
+
+// ErrNewerFormat marks a snapshot that a later release wrote.
+var ErrNewerFormat = errors.New("the snapshot is from a newer jobwatch")
 
 // header opens a snapshot. The detectors of each node and run follow one by one, so that saving
 // never holds a second copy of them all.
@@ -56,8 +60,8 @@ func (e *Engine) restore(decoder *gob.Decoder) error {
 	if err := decoder.Decode(&h); err != nil {
 		return err
 	}
-	if h.Version != snapshotVersion {
-		return fmt.Errorf("the snapshot has format %d, and this version of jobwatch reads %d", h.Version, snapshotVersion)
+	if h.Version > snapshotVersion {
+		return fmt.Errorf("%w: it has format %d, and this jobwatch reads format %d", ErrNewerFormat, h.Version, snapshotVersion)
 	}
 	if err := json.Unmarshal(h.Ledger, &e.ledger); err != nil {
 		return err

@@ -119,7 +119,7 @@ func (o *Objects) info(ctx context.Context, name string) (info *jetstream.Object
 	return info, err
 }
 
-// Get returns an object's content, or ErrNotFound or ErrDamaged.
+// Get returns an object's content, or ErrNotFound, or ErrDamaged with what is left of it.
 func (o *Objects) Get(ctx context.Context, name string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
 	defer cancel()
@@ -146,14 +146,14 @@ func (o *Objects) read(ctx context.Context, name string) ([]byte, error) {
 		if next, err := earliest(ctx, []*cursor{chunks}); err != nil {
 			return nil, err
 		} else if next == nil {
-			return nil, ErrDamaged
+			return content, ErrDamaged
 		}
 		content = append(content, chunks.pop().data...)
 	}
 	digest := sha256.New()
 	digest.Write(content)
 	if jetstream.GetObjectDigestValue(digest) != info.Digest {
-		return nil, ErrDamaged
+		return content, ErrDamaged
 	}
 	return content, nil
 }

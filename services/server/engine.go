@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -23,8 +25,10 @@ type runner struct {
 	config *config
 	engine *engine.Engine
 	reader *bus.Reader
-	ledger *ledger
+	writer *writer
 	load   governor
+	// lost are the incidents that were open when the engine lost its state, until a rebuild has caught up.
+	lost []incident.Incident
 
 	snapshots, overviews chore
 	complain             rate.Sometimes
@@ -38,8 +42,11 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 		overviews: chore{period: s.options.pace.overview},
 		complain:  rate.Sometimes{First: 10, Interval: time.Minute},
 	}
-	r.ledger = newLedger(c, lease, r.log)
+	r.writer = newWriter(c, lease, r.log)
 	if err := r.resume(ctx); err != nil {
+		if errors.Is(err, engine.ErrNewerFormat) {
+			s.fail(err)
+		}
 		return err
 	}
 	defer c.applied.Store(nil)
@@ -96,8 +103,11 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 	}
 	before := r.engine.Stats()
 	r.apply(batch)
+	if !batch.Repeat && r.lost != nil {
+		r.finishRebuild()
+	}
 	r.service.metrics.count(r.cluster.Name(), before, r.engine.Stats(), batch.Dropped)
-	if err := r.ledger.store(ctx, batch.Repeat); err != nil {
+	if err := r.writer.store(ctx, batch.Repeat); err != nil {
 		return err
 	}
 	r.cluster.applied.Store(new(time.Now()))
@@ -121,7 +131,7 @@ func (r *runner) apply(batch *bus.Batch) {
 		// A device's share of a job is exempt: a file server reports it for jobs that run elsewhere.
 		if sender != "" && e.Job != "" && e.Type != event.TypeDevice {
 			if jobsChanged {
-				r.ledger.note(r.engine.Apply(waiting))
+				r.writer.note(r.engine.Apply(waiting))
 				waiting, jobsChanged = waiting[:0], false
 			}
 			if known, holds := r.engine.RunsOn(e.Job, e.Attempt, sender); known && !holds {
@@ -135,7 +145,7 @@ func (r *runner) apply(batch *bus.Batch) {
 		jobsChanged = jobsChanged || e.Type == event.TypeJob
 		waiting = append(waiting, *e)
 	}
-	r.ledger.note(r.engine.Apply(waiting))
+	r.writer.note(r.engine.Apply(waiting))
 }
 
 // chore is periodic work whose cost grows with the cluster. It is done less often where it takes long.

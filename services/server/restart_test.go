@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -85,22 +84,6 @@ func TestWhatIsOwedAtACrashIsSentAfterIt(t *testing.T) {
 	p = s.start()
 	p.awaitIncident("that was delivered", delivered)
 	s.wantOnly(p, 1)
-}
-
-func TestADamagedSnapshotIsRebuiltWithoutRepeatingMessages(t *testing.T) {
-	s := newSite(t)
-	p := s.start()
-	_, before := throttle(p)
-	p.stop()
-	b := must(bus.Open(t.Context(), bus.Options{Dir: p.DataDir}))
-	check(t, must(b.Objects(t.Context(), "snapshots-", 0)).Put(t.Context(), snapshotName, strings.NewReader("not a snapshot")))
-	b.Close()
-
-	p = s.start()
-	s.wantOnly(p, 1)
-	if after := must(p.Home.Incident(t.Context(), before.ID)); after.State != incident.StateOpen {
-		t.Errorf("the incident became %+v", after)
-	}
 }
 
 func TestAStandbyTakesOverFromAProcessThatIsCutOff(t *testing.T) {

@@ -1,12 +1,14 @@
 package server
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/klauspost/compress/s2"
@@ -30,7 +32,7 @@ type snapshotHead struct {
 
 // snapshot saves the engine with the positions that it has reached, unless some of its output is not yet stored.
 func (r *runner) snapshot(ctx context.Context) error {
-	if !r.ledger.settled() {
+	if !r.writer.settled() {
 		return nil
 	}
 	var content bytes.Buffer
@@ -45,38 +47,55 @@ func (r *runner) snapshot(ctx context.Context) error {
 	return r.cluster.snapshots.Put(ctx, snapshotName, &content)
 }
 
-// resume restores the engine, and opens the streams where it left off.
+// resume restores the engine, or else rebuilds it, and opens the streams where it left off.
 func (r *runner) resume(ctx context.Context) error {
-	settings := r.config.engine(r.cluster.Name())
-	var head snapshotHead
-	switch content, err := r.cluster.snapshots.Get(ctx, snapshotName); {
-	case errors.Is(err, bus.ErrNotFound):
-		r.engine = engine.New(settings)
-	case err != nil && !errors.Is(err, bus.ErrDamaged):
+	content, err := r.cluster.snapshots.Get(ctx, snapshotName)
+	missing := errors.Is(err, bus.ErrNotFound)
+	if err != nil && !missing && !errors.Is(err, bus.ErrDamaged) {
 		return fmt.Errorf("loading the snapshot: %w", err)
-	default:
-		if r.engine, err = restore(settings, content, &head); err != nil {
-			r.log.Error("the snapshot cannot be read, so the engine is rebuilt from the stored events", zap.Error(err))
-			r.engine, head.Positions = engine.New(settings), nil
-			if err := r.ledger.rebuild(ctx, head.Saved); err != nil {
-				return err
-			}
+	}
+	var head snapshotHead
+	if err == nil {
+		r.engine, err = restore(r.config.engine(r.cluster.Name()), content, &head)
+	}
+	switch {
+	case errors.Is(err, engine.ErrNewerFormat):
+		return fmt.Errorf("cluster %q: %w: run the newer jobwatch, or restore a backup", r.cluster.Name(), err)
+	case err != nil && !missing:
+		aside := filepath.Join(r.service.DataDir, fmt.Sprintf("damaged-snapshot-%08x", crc32.ChecksumIEEE(content)))
+		if err := os.WriteFile(aside, content, 0o600); err != nil {
+			return fmt.Errorf("keeping a damaged snapshot: %w", err)
+		}
+		r.log.Error("the snapshot is damaged", zap.String("copy", aside), zap.Error(err))
+		fallthrough
+	case missing:
+		head.Positions = nil
+		if err := r.rebuild(ctx, head.Saved); err != nil {
+			return err
 		}
 	}
 	r.load.told = troubled(r.engine.Overview())
-	var err error
 	r.reader, err = r.cluster.NewReader(ctx, head.Positions)
 	return err
 }
 
 func restore(settings engine.Settings, content []byte, head *snapshotHead) (*engine.Engine, error) {
-	rest := bufio.NewReader(bytes.NewReader(content))
-	line, _ := rest.ReadBytes('\n')
+	line, state, _ := bytes.Cut(content, []byte("\n"))
+	// The version is read alone, because a newer head may hold anything else.
+	var versioned struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal(line, &versioned); err != nil {
+		return nil, err
+	}
+	if versioned.Version > snapshotVersion {
+		return nil, fmt.Errorf("%w: its head has version %d, and this jobwatch reads version %d", engine.ErrNewerFormat, versioned.Version, snapshotVersion)
+	}
 	if err := json.Unmarshal(line, head); err != nil {
 		return nil, err
 	}
 	if head.Version != snapshotVersion {
-		return nil, fmt.Errorf("it has version %d, and this jobwatch reads version %d", head.Version, snapshotVersion)
+		return nil, errors.New("its head has no version")
 	}
-	return engine.Restore(settings, s2.NewReader(rest))
+	return engine.Restore(settings, s2.NewReader(bytes.NewReader(state)))
 }

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// rebuild starts a new engine with the jobs and silences in the store, whose events may have aged out of
+// the streams. The events that are left are then applied on top. Open incidents that they do not show are closed.
+func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
+	now := time.Now()
+	jobs, jobsErr := r.cluster.Active.List(ctx)
+	silences, silencesErr := r.cluster.ListSilences(ctx, now)
+	incidents, incidentsErr := r.cluster.ListIncidents(ctx)
+	if err := cmp.Or(jobsErr, silencesErr, incidentsErr); err != nil {
+		return err
+	}
+	if len(jobs)+len(silences)+len(incidents) > 0 {
+		r.log.Warn("there is no usable snapshot, so the engine is rebuilt from the buckets and the streams")
+	}
+	var events []event.Event
+	for _, job := range jobs {
+		events = append(events, jobEvents(&job.Value)...)
+	}
+	for _, silence := range silences {
+		events = append(events, silenceEvent(silence))
+	}
+	r.engine = engine.New(r.config.engine(r.cluster.Name()))
+	r.writer.note(r.engine.Apply(events))
+
+	// The first snapshot is taken at once, so that a crash is followed by a repeat and not by another rebuild.
+	r.writer.sentThrough, r.snapshots.due = cmp.Or(saved, now), time.Time{}
+	for _, inc := range incidents {
+		if inc.State == incident.StateOpen {
+			inc.State, inc.Outcome, inc.Resolved = incident.StateResolved, incident.OutcomeUnknown, r.writer.sentThrough
+			r.lost, r.writer.incidents[inc.ID] = append(r.lost, inc), inc
+		}
+	}
+	return nil
+}
+
+// finishRebuild passes the marks and silences of each lost incident to the open one with the same cause.
+// That has another id when the fault's first samples have aged out.
+func (r *runner) finishRebuild() {
+	found := map[incident.Cause]string{}
+	for id, inc := range r.writer.incidents {
+		if inc.State == incident.StateOpen {
+			inc.Cause.Rank = nil
+			found[inc.Cause] = id
+		}
+	}
+	var events []event.Event
+	for _, lost := range r.lost {
+		lost.Cause.Rank = nil
+		id, ok := found[lost.Cause]
+		// One that the streams show to have ended is not the fault that is open now.
+		if !ok || r.writer.incidents[lost.ID].Outcome != incident.OutcomeUnknown {
+			continue
+		}
+		for _, m := range lost.Marks {
+			events = append(events, event.Event{Type: event.TypeCommand, Time: m.At, Job: m.Job, Command: &event.Command{
+				Action: m.Action, Incident: id, By: m.By, Operator: m.Operator, Note: m.Note,
+			}})
+		}
+		for _, silence := range r.writer.silences {
+			if silence.Incident == lost.ID {
+				silence.Incident = id
+				events = append(events, silenceEvent(silence))
+			}
+		}
+	}
+	r.lost = nil
+	r.writer.note(r.engine.Apply(events))
+}
+
+// jobEvents tell an engine of a run that has not ended.
+func jobEvents(job *engine.Job) []event.Event {
+	events := job.Opening()
+	if job.State == event.StateSuspended {
+		events = append(events, event.Event{Type: event.TypeJob, Time: job.Updated, Job: job.Job, Attempt: job.Attempt, Spec: &job.JobSpec})
+	}
+	command := func(c event.Command) {
+		events = append(events, event.Event{Type: event.TypeCommand, Job: job.Job, Attempt: job.Attempt, Command: &c})
+	}
+	for _, s := range job.Subscribers {
+		command(event.Command{Action: event.ActionSubscribe, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds, By: s.By})
+	}
+	if !reflect.ValueOf(job.Limits).IsZero() {
+		command(event.Command{Action: event.ActionLimit, Limits: job.Limits})
+	}
+	return events
+}
+
+func silenceEvent(s route.Silence) event.Event {
+	return event.Event{Type: event.TypeCommand, Job: s.Job, Node: s.Node, Command: &event.Command{
+		Action: event.ActionSilence, ID: s.ID, Incident: s.Incident, Kinds: s.Kinds, Channel: s.Recipient.Channel, To: s.Recipient.To,
+		Until: s.Until, By: s.By, Operator: s.Operator, Note: s.Note,
+	}}
+}
