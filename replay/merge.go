@@ -1,9 +1,10 @@
 package replay
 
 import (
-	"container/heap"
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,11 +28,10 @@ type placed struct {
 func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem func(error)) []error {
 	failures := make([]error, len(inputs))
 	var reporting sync.Mutex
-	var streams streamHeap
-	var all []*stream
+	var streams []*stream
 	for i, input := range inputs {
 		batches := make(chan []placed, 1)
-		all = append(all, &stream{order: i, batches: batches})
+		streams = append(streams, &stream{order: i, batches: batches})
 		go func() {
 			defer close(batches)
 			file := newPlacer(ctx, batches, func(err error) {
@@ -43,12 +43,11 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 			file.end()
 		}()
 	}
-	for _, s := range all {
-		if s.refill() {
-			streams = append(streams, s)
-		}
+	for _, s := range streams {
+		s.batch = <-s.batches
 	}
-	heap.Init(&streams)
+	streams = slices.DeleteFunc(streams, func(s *stream) bool { return len(s.batch) == 0 })
+	slices.SortFunc(streams, compareStreams)
 
 	attempts := map[string]int{}
 	for len(streams) > 0 {
@@ -60,11 +59,18 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 			attempts[next.Job] = next.Attempt
 		}
 		play(next.Event)
-		if s.batch = s.batch[1:]; len(s.batch) == 0 && !s.refill() {
-			heap.Pop(&streams)
-		} else if len(streams) > 1 {
-			heap.Fix(&streams, 0)
+		s.batch = s.batch[1:]
+		if len(s.batch) == 0 {
+			s.batch = <-s.batches
 		}
+		if len(s.batch) == 0 {
+			streams = streams[1:]
+			continue
+		}
+		// The first stream moves back to its place in the order.
+		place, _ := slices.BinarySearchFunc(streams[1:], s, compareStreams)
+		copy(streams, streams[1:place+1])
+		streams[place] = s
 	}
 	if err := ctx.Err(); err != nil && len(failures) > 0 {
 		failures[0] = errors.Join(failures[0], err)
@@ -78,27 +84,7 @@ type stream struct {
 	batch   []placed
 }
 
-func (s *stream) refill() (more bool) {
-	s.batch, more = <-s.batches
-	return more
-}
-
-type streamHeap []*stream
-
-func (h streamHeap) Len() int      { return len(h) }
-func (h streamHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-
-func (h streamHeap) Less(i, j int) bool {
-	if order := h[i].batch[0].at.Compare(h[j].batch[0].at); order != 0 {
-		return order < 0
-	}
-	return h[i].order < h[j].order
-}
-
-func (h *streamHeap) Push(s any) { *h = append(*h, s.(*stream)) }
-
-func (h *streamHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
+// compareStreams orders streams by their next event's time, and then as the inputs were given.
+func compareStreams(a, b *stream) int {
+	return cmp.Or(a.batch[0].at.Compare(b.batch[0].at), a.order-b.order)
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -92,11 +93,8 @@ func ask(ctx context.Context, o *Options, token string) (credential, error) {
 	}, nil
 }
 
-// refused tells the server's "no" from its absence.
+// refused reports whether the server answered and said no, as opposed to being unreachable.
 func refused(err error) bool {
-	switch connect.CodeOf(err) {
-	case connect.CodeUnauthenticated, connect.CodePermissionDenied, connect.CodeInvalidArgument, connect.CodeNotFound:
-		return true
-	}
-	return false
+	refusals := []connect.Code{connect.CodeUnauthenticated, connect.CodePermissionDenied, connect.CodeInvalidArgument, connect.CodeNotFound}
+	return slices.Contains(refusals, connect.CodeOf(err))
 }

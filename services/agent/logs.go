@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -20,10 +21,8 @@ const followEvery = 2 * time.Second
 func (a *agent) followLocalLogs(ctx context.Context, o *Options) {
 	follower := follow.New(o.Sources.Model.Logs)
 	defer follower.Close()
-	ticker := time.NewTicker(min(followEvery, o.Interval))
-	defer ticker.Stop()
 	var listed time.Time
-	for ctx.Err() == nil {
+	wait.Every(ctx, min(followEvery, o.Interval), func() {
 		if time.Since(listed) >= o.Interval {
 			listed = time.Now()
 			if runs, err := listRuns(ctx, a.client, connect.NewRequest(&v1.ListJobsRequest{OnlyRunning: true})); err == nil {
@@ -39,11 +38,7 @@ func (a *agent) followLocalLogs(ctx context.Context, o *Options) {
 			}
 		}
 		a.sender.add(found.Events...)
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
-		}
-	}
+	})
 }
 
 // localJobs picks the runs that write into one of the folders. A log has one follower: the run's first node, where its script runs.

@@ -71,7 +71,7 @@ func open(ctx context.Context, service *server.Service, version string) (a *API,
 	}
 	recorders := map[string]access.Recorder{}
 	for _, c := range service.Clusters {
-		cluster, err := openStored(ctx, c.Cluster, c.Store, service.Go)
+		cluster, err := openStored(ctx, c, service.Go)
 		if err != nil {
 			return nil, err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/remotewrite"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // remoteWritePath is where Prometheus writes. Its query may name a cluster.
@@ -53,18 +54,11 @@ func newRemoteWriter(cluster access.Cluster, log *zap.Logger) *remoteWriter {
 }
 
 func (w *remoteWriter) run(ctx context.Context) {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case now := <-ticker.C:
-			var found ingest.Collected
-			w.receiver.Flush(now, &found)
-			w.relay(ctx, &found)
-		}
-	}
+	wait.Every(ctx, time.Second, func() {
+		var found ingest.Collected
+		w.receiver.Flush(time.Now(), &found)
+		w.relay(ctx, &found)
+	})
 }
 
 func (w *remoteWriter) relay(ctx context.Context, found *ingest.Collected) {

@@ -15,21 +15,22 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
+	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
 // stored is an access.Cluster whose engine may run in any process. It keeps copies of what is listed, so that lists cost no I/O.
 type stored struct {
-	streams   *bus.Cluster
-	store     *store.Store
+	*server.Cluster
 	incidents mirror[incident.Incident]
 	jobs      mirror[engine.Job]
 	silences  mirror[route.Silence]
 }
 
 // openStored returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
-func openStored(ctx context.Context, streams *bus.Cluster, s *store.Store, start func(func(context.Context))) (access.Cluster, error) {
-	c := &stored{streams: streams, store: s}
-	c.incidents.order = access.ByOpening
+func openStored(ctx context.Context, s *server.Cluster, start func(func(context.Context))) (access.Cluster, error) {
+	c := &stored{Cluster: s}
+	c.incidents.order = store.ByOpening
 	c.jobs.order = func(a, b engine.Job) int {
 		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
 	}
@@ -46,14 +47,12 @@ func openStored(ctx context.Context, streams *bus.Cluster, s *store.Store, start
 	return c, nil
 }
 
-func (c *stored) Name() string { return c.streams.Name() }
-
 func (c *stored) Store(ctx context.Context, events []event.Event) error {
-	return c.streams.Ordered().Publish(ctx, events)
+	return c.Cluster.Ordered().Publish(ctx, events)
 }
 
 func (c *stored) Relay(ctx context.Context, events []event.Event) error {
-	return c.streams.Relay().Publish(ctx, events)
+	return c.Cluster.Relay().Publish(ctx, events)
 }
 
 func (c *stored) Incidents() []incident.Incident { return c.incidents.list() }
@@ -63,12 +62,6 @@ func (c *stored) Incident(id string) (incident.Incident, bool) { return c.incide
 func (c *stored) Jobs() []engine.Job { return c.jobs.list() }
 
 func (c *stored) Silences() []route.Silence { return c.silences.list() }
-
-func (c *stored) Runs(ctx context.Context, job string) ([]engine.Job, error) {
-	return c.store.Runs(ctx, job)
-}
-
-func (c *stored) Overview(ctx context.Context) (engine.Overview, error) { return c.store.Overview(ctx) }
 
 // rereadEvery is how often a mirror starts afresh, because a watch does not report what has expired.
 const rereadEvery = time.Hour
@@ -87,13 +80,7 @@ func (m *mirror[T]) start(kv *bus.KV[T], start func(func(context.Context))) <-ch
 	ready := make(chan struct{})
 	caughtUp := sync.OnceFunc(func() { close(ready) })
 	start(func(ctx context.Context) {
-		for ctx.Err() == nil {
-			m.follow(ctx, kv, caughtUp)
-			select {
-			case <-ctx.Done():
-			case <-time.After(200 * time.Millisecond):
-			}
-		}
+		wait.Every(ctx, 200*time.Millisecond, func() { m.follow(ctx, kv, caughtUp) })
 	})
 	return ready
 }

@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -81,7 +82,7 @@ func (s *selection) check() error {
 // fetch has no time limit of its own: the server has one.
 func (s *selection) fetch(ctx context.Context, c *connection, anonymous bool) ([]byte, error) {
 	response, err := c.Export(ctx, connect.NewRequest(&v1.ExportRequest{
-		Cluster: c.cluster, Incident: s.incident, Job: s.job, From: s.from.message(), To: s.to.message(), Anonymous: anonymous,
+		Cluster: c.cluster, Incident: s.incident, Job: s.job, From: access.Timestamp(s.from.Time), To: access.Timestamp(s.to.Time), Anonymous: anonymous,
 	}))
 	if err != nil {
 		return nil, err

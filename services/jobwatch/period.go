@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
 // period is the flags --from and --to. A time that is not given is zero.
@@ -48,11 +47,4 @@ func (m *moment) String() string {
 		return ""
 	}
 	return m.Format(time.RFC3339)
-}
-
-func (m *moment) message() *timestamppb.Timestamp {
-	if m.IsZero() {
-		return nil
-	}
-	return timestamppb.New(m.Time)
 }

@@ -5,11 +5,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -67,12 +67,12 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 				failed = cmp.Or(page.write(incidents), failed)
 			}
 			if compare != "" {
-				return cmp.Or(a.writeChanges(replay.Compare(incidents, m.finish(players[1])), asJSON), failed)
+				return cmp.Or(writeItems(a.stdout, replay.Compare(incidents, m.finish(players[1])), asJSON, replay.WriteChanges), failed)
 			}
 			if failed != nil && len(incidents) == 0 {
 				return failed
 			}
-			return cmp.Or(a.writeIncidents(incidents, asJSON), failed)
+			return cmp.Or(writeItems(a.stdout, incidents, asJSON, replay.WriteTimeline), failed)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
@@ -113,22 +113,12 @@ func (a *app) play(ctx context.Context, m *material, players []*replay.Player, a
 	return failed
 }
 
-func (a *app) writeIncidents(incidents []incident.Incident, asJSON bool) error {
-	if asJSON {
-		return writeJSONLines(a, incidents)
+// writeItems prints items as JSON lines, or else as text.
+func writeItems[T any](out io.Writer, items []T, asJSON bool, asText func(io.Writer, []T) error) error {
+	if !asJSON {
+		return asText(out, items)
 	}
-	return replay.WriteTimeline(a.stdout, incidents)
-}
-
-func (a *app) writeChanges(changes []replay.Change, asJSON bool) error {
-	if asJSON {
-		return writeJSONLines(a, changes)
-	}
-	return replay.WriteChanges(a.stdout, changes)
-}
-
-func writeJSONLines[T any](a *app, items []T) error {
-	encoder := json.NewEncoder(a.stdout)
+	encoder := json.NewEncoder(out)
 	for _, item := range items {
 		if err := encoder.Encode(item); err != nil {
 			return err

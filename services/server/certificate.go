@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
 
 // certificateFile, in the data directory, is the self-signed certificate, which clients take as their authority.
@@ -51,7 +53,7 @@ func (s *Service) tlsConfig(host string) (*tls.Config, error) {
 
 // localNames are the names and addresses that this host is likely to be called by.
 func localNames() []string {
-	names := []string{"localhost", reachableHost("", net.IPv4zero), shortHostname()}
+	names := []string{"localhost", reachableHost("", net.IPv4zero), settings.Agent{}.Host("").Node}
 	addresses, _ := net.InterfaceAddrs()
 	for _, address := range addresses {
 		if network, ok := address.(*net.IPNet); ok {

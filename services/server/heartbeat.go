@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // beat fetches the heartbeat URL for as long as the engine of the process's own cluster runs here.
@@ -15,7 +17,7 @@ func (s *Service) beat(ctx context.Context) {
 	client := &http.Client{Timeout: 10 * time.Second}
 	defer client.CloseIdleConnections()
 	var last time.Time
-	every(ctx, s.options.pace.heartbeat/12, func() {
+	wait.Every(ctx, s.options.pace.heartbeat/12, func() {
 		address := s.Settings().Server.HeartbeatURL
 		if address == "" || time.Since(last) < s.options.pace.heartbeat || s.Home.applied.Load() == nil || s.ready() != nil {
 			return

@@ -20,6 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 const (
@@ -42,7 +43,7 @@ func (s *Service) followLogs(ctx context.Context, settings sources.Settings) err
 		var watching sync.WaitGroup
 		defer watching.Wait()
 		watching.Go(func() {
-			every(ctx, logsEvery, func() {
+			wait.Every(ctx, logsEvery, func() {
 				if err := logs.watch(ctx, s.Home); ctx.Err() == nil {
 					s.Log.Warn("lost sight of the running jobs, and will look again", zap.Error(err))
 				}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // leastRoom is enough for the store to open and go on for a while.
@@ -18,10 +20,7 @@ func awaitRoom(ctx context.Context, dir string) bool {
 		if errors.Join(os.WriteFile(path, content, 0o600), os.Remove(path)) == nil {
 			return true
 		}
-		select {
-		case <-time.After(2 * time.Second):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, 2*time.Second)
 	}
 	return false
 }

@@ -281,28 +281,9 @@ const graceTime = 5 * time.Second
 // lingering returns a context that ends graceTime after ctx does.
 func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(graceTime):
-			cancel()
-		case <-later.Done():
-		}
-	})
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(graceTime, cancel) })
 	return later, func() {
 		stop()
 		cancel()
-	}
-}
-
-// every calls f at once and then each period, until ctx ends.
-func every(ctx context.Context, period time.Duration, f func()) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		f()
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-		}
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -42,7 +41,7 @@ func (s *Service) startSources() {
 
 func (s *Service) watchHost(ctx context.Context) {
 	agent := s.Settings().Agent
-	host := ingest.Host{Node: cmp.Or(agent.Node, shortHostname()), Proc: agent.Proc, Sys: agent.Sys}
+	host := agent.Host("")
 	_ = s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
 		s.poll(ctx, collect.Poller{
 			Sources: sources.OfNode(settings, host), Node: host.Node, Interval: agent.Interval, Publish: s.Home.Local(host.Node).Publish,
@@ -56,12 +55,6 @@ func hasGPUs() bool {
 		_, err := os.Stat(device)
 		return err == nil
 	})
-}
-
-func shortHostname() string {
-	name, _ := os.Hostname()
-	short, _, _ := strings.Cut(name, ".")
-	return cmp.Or(short, "localhost")
 }
 
 // withSources runs work until ctx ends, and starts it afresh whenever the sources' settings change.

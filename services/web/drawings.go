@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,13 +60,7 @@ func draw(figure chart.Figure) (drawing, error) {
 
 // Of lists the plots that have a role.
 func (d drawing) Of(role string) []plot {
-	var plots []plot
-	for _, p := range d.Plots {
-		if p.Role == role {
-			plots = append(plots, p)
-		}
-	}
-	return plots
+	return slices.DeleteFunc(slices.Clone(d.Plots), func(p plot) bool { return p.Role != role })
 }
 
 // drawings keeps the charts that were lately looked at, so that no page waits long for evidence to be read.
@@ -117,16 +113,9 @@ func (d *drawings) get(ctx context.Context, key string, gather func(context.Cont
 }
 
 func (d *drawings) makeRoom() {
-	if len(d.byKey) < maxDrawings {
-		return
+	if len(d.byKey) >= maxDrawings {
+		delete(d.byKey, slices.MinFunc(slices.Collect(maps.Keys(d.byKey)), func(a, b string) int { return d.byKey[a].used.Compare(d.byKey[b].used) }))
 	}
-	var oldest string
-	for key, e := range d.byKey {
-		if oldest == "" || e.used.Before(d.byKey[oldest].used) {
-			oldest = key
-		}
-	}
-	delete(d.byKey, oldest)
 }
 
 func (d *drawings) redraw(e *easel, gather func(context.Context) (chart.Figure, error)) {

@@ -21,6 +21,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
@@ -127,9 +128,7 @@ func (v *visit) toldOf(cluster *server.Cluster, id string, tag []byte) (incident
 		if err != nil && !errors.Is(err, bus.ErrNotFound) {
 			return incident.Told{}, err
 		}
-		select {
-		case <-time.After(linkPatience / 7):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, linkPatience/7) {
 			return incident.Told{}, access.Errorf(connect.CodeNotFound, "this incident is no longer kept, or no longer lists the link's recipient")
 		}
 	}

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -54,10 +55,7 @@ func (v *visit) admit(need audience) error {
 	if v.session, err = v.api.As(v.caller, cluster); err != nil {
 		return err
 	}
-	if cluster == "" {
-		cluster = v.caller.Cluster
-	}
-	v.cluster, err = v.service.Cluster(cluster)
+	v.cluster, err = v.service.Cluster(cmp.Or(cluster, v.caller.Cluster))
 	return err
 }
 
@@ -96,10 +94,8 @@ func (v *visit) byLink() bool { return v.recipient != recipient.Recipient{} }
 // frame is what every page of this visit has around it.
 func (v *visit) frame(title, section string) frame {
 	// Addresses are relative, so that the pages also work under a proxy's prefix.
-	f := frame{Title: title, Section: section, root: strings.Repeat("../", strings.Count(v.r.URL.EscapedPath(), "/")-1), kept: url.Values{}}
-	if f.root == "" {
-		f.root = "./"
-	}
+	depth := strings.Count(v.r.URL.EscapedPath(), "/") - 1
+	f := frame{Title: title, Section: section, root: cmp.Or(strings.Repeat("../", depth), "./"), kept: url.Values{}}
 	if v.person.IsPerson() {
 		_, noCookie := v.r.Cookie(cookieName)
 		f.Who, f.Operator, f.CanSignOut, f.Demo = v.person.User, v.person.Operator(), noCookie == nil, v.outbox != nil

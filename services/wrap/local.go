@@ -13,7 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -82,7 +82,7 @@ func (l *local) Relay(ctx context.Context, events []event.Event) error { return 
 func (l *local) Incidents() []incident.Incident {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.SortedFunc(maps.Values(l.incidents), access.ByOpening)
+	return slices.SortedFunc(maps.Values(l.incidents), store.ByOpening)
 }
 
 func (l *local) Incident(id string) (incident.Incident, bool) {

@@ -6,6 +6,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // The limits of one request.
@@ -96,9 +98,7 @@ func (g *Gate) As(caller auth.Caller, cluster string) (*Session, error) {
 	if !caller.IsPerson() && !caller.IsNode() {
 		return nil, Errorf(connect.CodePermissionDenied, "a %s token is not for this", caller.Role)
 	}
-	if cluster == "" {
-		cluster = caller.Cluster
-	}
+	cluster = cmp.Or(cluster, caller.Cluster)
 	found, ok := g.options.Cluster(cluster)
 	if !ok || caller.Cluster != "" && caller.Cluster != found.Name() {
 		return nil, Errorf(connect.CodeNotFound, "no cluster %.80q is served to you: the server's settings name its clusters, under cluster and other_clusters", cluster)
@@ -132,26 +132,14 @@ func (s *Session) change(ctx context.Context, shown func() bool, commands ...eve
 	if err := s.publish(ctx, s.cluster.Store, commands); err != nil {
 		return err
 	}
-	await(ctx, s.patience(), shown)
+	wait.Until(ctx, s.patience(), pollEvery, shown)
 	return nil
 }
 
 func (s *Session) patience() time.Time { return time.Now().Add(s.gate.options.Settings.Patience) }
 
-// await polls until met is true or the deadline has passed.
-func await(ctx context.Context, deadline time.Time, met func() bool) bool {
-	for !met() {
-		if !time.Now().Before(deadline) {
-			return false
-		}
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(25 * time.Millisecond):
-		}
-	}
-	return true
-}
+// pollEvery is how often a request looks for what the engine has yet to store.
+const pollEvery = 25 * time.Millisecond
 
 func (s *Session) needPerson() error {
 	if !s.caller.IsPerson() {

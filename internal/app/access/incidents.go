@@ -1,7 +1,6 @@
 package access
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -102,9 +101,4 @@ func checkNote(note string) error {
 		return Invalid("a note is at most %d bytes", maxNoteBytes)
 	}
 	return nil
-}
-
-// ByOpening orders incidents as they were opened.
-func ByOpening(a, b incident.Incident) int {
-	return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
 }

@@ -7,6 +7,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -77,10 +78,8 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 			}
 			lastSent = time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, watchEvery) {
 			return ctx.Err()
-		case <-time.After(watchEvery):
 		}
 	}
 	return Errorf(connect.CodeUnavailable, "the stream has reached its length: open another")

@@ -14,6 +14,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // nodeGrace is how long after a job's end its nodes may still speak for it.
@@ -75,7 +76,7 @@ func (s *Session) findJob(ctx context.Context, id string, attempt int, deadline 
 	}
 	var err error
 	if _, asked := s.runs[id]; !asked || !own() && time.Now().Before(deadline) {
-		await(ctx, deadline, func() bool {
+		wait.Until(ctx, deadline, pollEvery, func() bool {
 			err = s.lookUp(ctx, id)
 			return err != nil || own()
 		})

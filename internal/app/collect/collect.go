@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 const (
@@ -50,11 +51,9 @@ func (p Poller) Run(ctx context.Context) {
 	for i, source := range p.Sources {
 		watches[i] = newWatch(&p, source)
 	}
-	ticker := time.NewTicker(p.Interval)
-	defer ticker.Stop()
 	unpublished := occasionally()
 	var owed []event.Event
-	for ctx.Err() == nil {
+	wait.Every(ctx, p.Interval, func() {
 		batch := append(owed, p.round(ctx, watches)...)
 		owed = nil
 		late, err := p.publish(ctx, batch, p.Timeout)
@@ -65,11 +64,7 @@ func (p Poller) Run(ctx context.Context) {
 			owed = slices.DeleteFunc(slices.Clone(batch), periodic)
 			owed = owed[max(0, len(owed)-maxOwed):]
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-		}
-	}
+	})
 	p.stop(context.WithoutCancel(ctx), watches, owed)
 }
 

@@ -69,10 +69,13 @@ func (s *Store) Incident(ctx context.Context, id string) (incident.Incident, err
 // ListIncidents returns those that were not merged into another, in the order opened.
 func (s *Store) ListIncidents(ctx context.Context) ([]incident.Incident, error) {
 	incidents, err := values(ctx, s.Incidents, func(i *incident.Incident) bool { return i.MergedInto == "" })
-	slices.SortStableFunc(incidents, func(a, b incident.Incident) int {
-		return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
-	})
+	slices.SortStableFunc(incidents, ByOpening)
 	return incidents, err
+}
+
+// ByOpening orders incidents as they were opened.
+func ByOpening(a, b incident.Incident) int {
+	return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.Number, b.Number))
 }
 
 // ListSilences returns those in force.

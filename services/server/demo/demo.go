@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
@@ -67,8 +68,6 @@ func feed(ctx context.Context, service *server.Service, at position) error {
 		at = at.anew(time.Now())
 	}
 	story := newStory(at)
-	clock := time.NewTicker(time.Second)
-	defer clock.Stop()
 	for {
 		// A backlog is stored in order, so that each sample finds the job that held its device.
 		publisher := service.Home.Relay()
@@ -84,10 +83,8 @@ func feed(ctx context.Context, service *server.Service, at position) error {
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Until(story.Now().Add(time.Second))) {
 			return nil
-		case <-clock.C:
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
@@ -45,7 +46,7 @@ func Mount(service *server.Service) error {
 	for _, c := range service.Clusters {
 		service.Go(func(ctx context.Context) {
 			for service.Settings().InfluxDB.URL == "" {
-				if pause(ctx) != nil {
+				if !wait.Sleep(ctx, lookEvery) {
 					return
 				}
 			}
@@ -55,15 +56,6 @@ func Mount(service *server.Service) error {
 		})
 	}
 	return service.Metrics.Register(through)
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(lookEvery):
-		return nil
-	}
 }
 
 func (h *historian) newHandler() bus.Handler {
@@ -142,7 +134,7 @@ func (h *historian) copyIncidents(ctx context.Context, _ *bus.Lease) error {
 		}, func() {})
 	})
 	tasks.Go(func() error {
-		for written := map[string]time.Time{}; pause(ctx) == nil; {
+		for written := map[string]time.Time{}; wait.Sleep(ctx, lookEvery); {
 			mu.Lock()
 			taken := changed
 			changed = map[string]history.Incident{}

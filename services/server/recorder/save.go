@@ -14,6 +14,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 const (
@@ -62,16 +63,12 @@ func (r *Recorder) Run(ctx context.Context) {
 			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, todo, entry) }, func() {})
 		})
 		tasks.Go(func() error {
-			for {
-				select {
-				case <-ctx.Done():
-					return ctx.Err()
-				case <-time.After(lookEvery):
-				}
+			for wait.Sleep(ctx, lookEvery) {
 				if err := r.saveDue(ctx, todo, lease); err != nil {
 					return err
 				}
 			}
+			return ctx.Err()
 		})
 		return tasks.Wait()
 	})

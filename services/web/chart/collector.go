@@ -3,6 +3,7 @@
 package chart
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -124,23 +125,9 @@ func deviceName(e *event.Event) string {
 	if e.Family() == event.FamilyGPU {
 		name = "GPU " + name
 	}
-	switch {
-	case e.Node == "":
-		return name
-	case name == "":
-		return e.Node
-	}
-	return name + " on " + e.Node
+	return joined(" on ", name, e.Node)
 }
 
 func nounOf(family event.Family) string {
-	switch family {
-	case event.FamilyGPU:
-		return "GPUs"
-	case event.FamilyNetwork:
-		return "ports"
-	case event.FamilyStorage:
-		return "mounts"
-	}
-	return "devices"
+	return cmp.Or(map[event.Family]string{event.FamilyGPU: "GPUs", event.FamilyNetwork: "ports", event.FamilyStorage: "mounts"}[family], "devices")
 }

@@ -4,41 +4,34 @@ import (
 	"bytes"
 	"html/template"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/go-analyze/charts/chartdraw"
 	"github.com/go-analyze/charts/chartdraw/drawing"
 )
 
-// styleOf gives a part of a plot its look in a PNG. In an SVG only the class counts, which the page's
+// strokes gives each part of a plot its look in a PNG. In an SVG only the class counts, which the page's
 // style sheet colours, because its security policy allows no inline style.
+var strokes = map[string]struct {
+	colour string
+	width  float64
+	dashes []float64
+}{
+	"grid":     {"e4e7ec", 1.5, nil},
+	"usual":    {"c9ecd6", 4, nil},
+	"focus":    {"175cd3", 3.5, nil},
+	"many":     {"175cd3", 2, nil},
+	"peer":     {"a6afbd", 1.5, nil},
+	"onset":    {"b54708", 3, []float64{10, 8}},
+	"detected": {"b42318", 3, nil},
+	"ended":    {"475467", 3, []float64{3, 7}},
+	"nan":      {"b42318", 14, nil},
+}
+
 func styleOf(class string) chartdraw.Style {
-	stroke := func(colour string, width float64, dashes ...float64) chartdraw.Style {
-		return chartdraw.Style{ClassName: class, StrokeColor: drawing.ColorFromHex(colour), StrokeWidth: width, StrokeDashArray: dashes}
-	}
-	switch class {
-	case "paper":
-		return chartdraw.Style{FillColor: drawing.ColorWhite}
-	case "usual":
-		style := stroke("c9ecd6", 4)
-		style.FillColor = style.StrokeColor
-		return style
-	case "focus":
-		return stroke("175cd3", 3.5)
-	case "many":
-		return stroke("175cd3", 2)
-	case "peer":
-		return stroke("a6afbd", 1.5)
-	case "onset":
-		return stroke("b54708", 3, 10, 8)
-	case "detected":
-		return stroke("b42318", 3)
-	case "ended":
-		return stroke("475467", 3, 3, 7)
-	case "nan":
-		return stroke("b42318", 14)
-	}
-	return stroke("e4e7ec", 1.5)
+	s := strokes[class]
+	return chartdraw.Style{ClassName: class, StrokeColor: drawing.ColorFromHex(s.colour), StrokeWidth: s.width, StrokeDashArray: s.dashes}
 }
 
 // plot draws a panel's data, without any text, in a box.
@@ -58,9 +51,10 @@ func (f *Figure) plot(r chartdraw.Renderer, box chartdraw.Box, p *Panel) {
 		r.ResetStyle()
 	}
 	if p.Usual != "" {
-		band := box
+		band, style := box, styleOf("usual")
+		style.FillColor = style.StrokeColor
 		band.Top, band.Bottom = box.Bottom-ys.Translate(p.usualUp), box.Bottom-ys.Translate(p.usualLow)
-		chartdraw.Draw.Box(r, band, styleOf("usual"))
+		chartdraw.Draw.Box(r, band, style)
 	}
 	for _, tick := range p.Ticks {
 		y := p.high - tick.At/100*(p.high-p.low)
@@ -115,7 +109,7 @@ func (f *Figure) PNG() ([]byte, error) {
 	}
 	height := len(f.Panels)*(head+body) + foot
 	r := chartdraw.PNG(width, height)
-	chartdraw.Draw.Box(r, chartdraw.Box{Right: width, Bottom: height, IsSet: true}, styleOf("paper"))
+	chartdraw.Draw.Box(r, chartdraw.Box{Right: width, Bottom: height, IsSet: true}, chartdraw.Style{FillColor: drawing.ColorWhite})
 	// write puts that share of the text before x, and returns where it ends.
 	write := func(text string, x, y int, share, size float64, colour string) int {
 		style := chartdraw.Style{FontStyle: chartdraw.FontStyle{Font: chartdraw.GetDefaultFont(), FontSize: size, FontColor: drawing.ColorFromHex(colour)}}
@@ -168,11 +162,5 @@ func (p *Panel) Caption() string {
 }
 
 func joined(separator string, parts ...string) string {
-	var kept []string
-	for _, part := range parts {
-		if part != "" {
-			kept = append(kept, part)
-		}
-	}
-	return strings.Join(kept, separator)
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }
