@@ -19,8 +19,8 @@ type Input func(ctx context.Context, sink ingest.Sink) error
 type placed struct {
 	event.Event
 	at time.Time
-	// aside marks an error from a file with no steps, which belongs to whatever attempt its job is in.
-	aside bool
+	// stepless marks an error from a file with no steps, which belongs to whatever attempt its job is in.
+	stepless bool
 }
 
 // Merge reads the inputs side by side, and gives each of their events to play, oldest first.
@@ -53,7 +53,7 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 	for len(streams) > 0 {
 		s := streams[0]
 		next := &s.batch[0]
-		if next.aside {
+		if next.stepless {
 			next.Attempt = attempts[next.Job]
 		} else if next.Source == event.SourceLog && next.Attempt != attempts[next.Job] {
 			attempts[next.Job] = next.Attempt

@@ -10,8 +10,8 @@ import (
 
 const (
 	readAhead = 256
-	// maxAside bounds the errors held while a file may still turn out to have steps.
-	maxAside = 10_000
+	// maxEarlyErrors bounds the errors held while a file may still turn out to have steps.
+	maxEarlyErrors = 10_000
 )
 
 // afterAll places what must follow every event that has a time.
@@ -25,17 +25,17 @@ type placer struct {
 	batch   []placed
 	clock   time.Time
 
-	// jobs are those listed before anything else, as a scheduler lists them: in no order of time.
+	// jobs are the job events that open the input, as in a scheduler's listing, which is not in order of time.
 	jobs []event.Event
-	// aside are a log's errors before its first step.
-	aside   []event.Event
-	flowing bool
+	// earlyErrors are a log's errors before its first step.
+	earlyErrors []event.Event
+	flowing     bool
 
 	senders []sender
 	seen    map[sender]bool
 }
 
-// sender is what falls silent when the input ends.
+// sender is a job, node or source that has sent events, and is reported as stopped when the input ends.
 type sender struct {
 	source, node, job string
 	attempt           int
@@ -53,8 +53,8 @@ func (p *placer) Emit(e event.Event) {
 	case e.Type == event.TypeJob:
 		p.listJob(e)
 		return
-	case e.Type == event.TypeError && e.Source == event.SourceLog && len(p.aside) < maxAside:
-		p.aside = append(p.aside, e)
+	case e.Type == event.TypeError && e.Source == event.SourceLog && len(p.earlyErrors) < maxEarlyErrors:
+		p.earlyErrors = append(p.earlyErrors, e)
 		return
 	case e.Type == event.TypeHeartbeat && e.Source == event.SourceLog && e.Time.IsZero():
 		return
@@ -65,7 +65,7 @@ func (p *placer) Emit(e event.Event) {
 	p.place(e, false)
 }
 
-// listJob gives a job that is listed only as it ended, or long after it began, its start too.
+// listJob holds a job event. If the job had started earlier, it adds the event of that start, which the listing lacks.
 func (p *placer) listJob(e event.Event) {
 	if s := e.Spec; s != nil && s.State != event.StatePending && !s.Started.IsZero() && s.Started.Before(e.Time) {
 		start, spec := e, *s
@@ -79,17 +79,17 @@ func (p *placer) listJob(e event.Event) {
 func (p *placer) startFlow(stepless bool) {
 	p.flowing = true
 	slices.SortStableFunc(p.jobs, func(a, b event.Event) int { return a.Time.Compare(b.Time) })
-	if timed := slices.IndexFunc(p.aside, func(e event.Event) bool { return !e.Time.IsZero() }); stepless && timed >= 0 {
-		p.clock = p.aside[timed].Time
-	} else if stepless && len(p.aside) > 0 {
+	if timed := slices.IndexFunc(p.earlyErrors, func(e event.Event) bool { return !e.Time.IsZero() }); stepless && timed >= 0 {
+		p.clock = p.earlyErrors[timed].Time
+	} else if stepless && len(p.earlyErrors) > 0 {
 		p.clock = afterAll
 	}
-	for _, e := range p.aside {
+	for _, e := range p.earlyErrors {
 		p.place(e, stepless)
 	}
 }
 
-func (p *placer) place(e event.Event, aside bool) {
+func (p *placer) place(e event.Event, stepless bool) {
 	// A stored event keeps the place that it had in the live run.
 	if at := e.Arrived; !at.IsZero() {
 		p.clock = at
@@ -103,7 +103,7 @@ func (p *placer) place(e event.Event, aside bool) {
 		p.send(placed{Event: p.jobs[0], at: p.jobs[0].Time})
 		p.jobs = p.jobs[1:]
 	}
-	p.send(placed{e, p.clock, aside})
+	p.send(placed{e, p.clock, stepless})
 }
 
 func (p *placer) noteSender(e *event.Event) {
@@ -146,7 +146,8 @@ func (p *placer) send(e placed) {
 	if p.batch == nil {
 		p.batch = make([]placed, 0, readAhead)
 	}
-	if p.batch = append(p.batch, e); len(p.batch) == readAhead {
+	p.batch = append(p.batch, e)
+	if len(p.batch) == readAhead {
 		p.flush()
 	}
 }

@@ -75,7 +75,8 @@ func (p Prometheus) Input(from, to time.Time) Input {
 				return fmt.Errorf("reading Prometheus from %s on: %w", at.UTC().Format(time.RFC3339), err)
 			}
 			mapper.Flush(sink)
-			if at, found = at.Add(window), found+samples; samples < fewSamples {
+			at, found = at.Add(window), found+samples
+			if samples < fewSamples {
 				window = min(2*window, ceiling)
 			}
 		}

@@ -42,7 +42,8 @@ func (p *Player) Play(e event.Event) {
 		}
 		e.Arrived, e.Sent = p.clock, time.Time{}
 	}
-	if p.batch = append(p.batch, e); len(p.batch) >= batchSize {
+	p.batch = append(p.batch, e)
+	if len(p.batch) >= batchSize {
 		p.apply()
 	}
 }

@@ -46,7 +46,8 @@ func dial(o Options) (*connection, error) {
 		}
 	}
 	for url := range strings.SplitSeq(servers, ",") {
-		if url = strings.TrimSpace(url); !strings.HasPrefix(url, "http://") && !strings.HasPrefix(url, "https://") {
+		url = strings.TrimSpace(url)
+		if !strings.HasPrefix(url, "http://") && !strings.HasPrefix(url, "https://") {
 			return nil, errors.New("the server's address must start with http:// or https://")
 		}
 		c.clients = append(c.clients, jobwatchv1connect.NewJobServiceClient(c, url, connect.WithReadMaxBytes(maxAnswerBytes)))

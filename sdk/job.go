@@ -72,7 +72,7 @@ func (j *Job) StreamIncidents(ctx context.Context) iter.Seq2[*Incident, error] {
 		}
 		defer j.connection.transport.CloseIdleConnections()
 		seen := map[string]*Incident{}
-		yieldNews := func(incident *Incident) bool {
+		yieldChanged := func(incident *Incident) bool {
 			if incident == nil || proto.Equal(seen[incident.Id], incident) {
 				return true
 			}
@@ -80,7 +80,7 @@ func (j *Job) StreamIncidents(ctx context.Context) iter.Seq2[*Incident, error] {
 			return yield(incident, nil)
 		}
 		for known := time.Now(); ; {
-			wanted, err := j.stream(ctx, yieldNews)
+			wanted, err := j.stream(ctx, yieldChanged)
 			if !wanted {
 				return
 			}
@@ -102,7 +102,7 @@ func (j *Job) StreamIncidents(ctx context.Context) iter.Seq2[*Incident, error] {
 	}
 }
 
-// stream reads one connection until it ends or falls silent, or each wants no more.
+// stream reads one connection until it ends or falls silent. wanted is false if each returned false.
 func (j *Job) stream(ctx context.Context, each func(*Incident) bool) (wanted bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -25,7 +25,8 @@ func TestAStreamRidesOutBreaksAndRepeatsNothing(t *testing.T) {
 		var states []string
 		var last error
 		for incident, err := range run.StreamIncidents(t.Context()) {
-			if last = err; err == nil {
+			last = err
+			if err == nil {
 				states = append(states, incident.State)
 			}
 		}

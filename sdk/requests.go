@@ -60,7 +60,7 @@ func (r *Run) SetLimits(l Limits) {
 	})
 }
 
-// recipients go in a request each, so that a wrong address costs the other nothing.
+// recipients go in a request each, so that one wrong address does not have the other refused.
 func (s Subscription) recipients() []*v1.Recipient {
 	both := []*v1.Recipient{{Channel: "email", To: s.Email}, {Channel: "slack", To: s.Slack}}
 	return slices.DeleteFunc(both, func(r *v1.Recipient) bool { return r.To == "" })

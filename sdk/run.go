@@ -82,7 +82,7 @@ func Start(o Options) *Run {
 // the time since the last call, per step, less the time in phases.
 func (r *Run) Log(step int64, values ...Value) {
 	if step < 0 {
-		return // The service would refuse its neighbours with it.
+		return // The service would refuse the whole batch.
 	}
 	numbers := make(map[string]float64, len(values)+1)
 	for _, v := range values {
@@ -118,7 +118,8 @@ func (r *Run) Phase(phase Phase) (end func()) {
 	return sync.OnceFunc(func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.phases = slices.DeleteFunc(r.phases, func(p *Phase) bool { return p == &phase }); len(r.phases) == 0 {
+		r.phases = slices.DeleteFunc(r.phases, func(p *Phase) bool { return p == &phase })
+		if len(r.phases) == 0 {
 			r.pace.paused += time.Since(r.pace.pausedAt)
 		}
 		r.heartbeat(r.phase(), "")
@@ -187,7 +188,8 @@ func (r *Run) beat() {
 		overdue := r.pace.stepped && time.Since(r.pace.logged) > max(2*r.pace.gap, interval)
 		r.mu.Unlock()
 		var stack string
-		if overdueBeats++; !overdue {
+		overdueBeats++
+		if !overdue {
 			overdueBeats = 0
 		} else if overdueBeats%beatsPerStack == 1 {
 			stack = otherGoroutines()

@@ -12,7 +12,7 @@ type Fault struct {
 	Expected
 	// Size is in the scenario's own unit. Usual is the healthy figure to hold it against, where there is one.
 	Size, Usual float64
-	// Onset is when it began to show, and End when it was mended.
+	// Onset is when it began to show, and End when it was repaired.
 	Onset, End time.Time
 	// Node and Device are where it is, and Job and Rank whose it is. One of the whole cluster has neither.
 	Node, Device, Job string
@@ -48,8 +48,8 @@ type Scenario struct {
 	// suits says whether a rank can be the victim, and the fault lasts for at least records of its job's logged steps.
 	suits   func(*rank) bool
 	records float64
-	// begin breaks something, and returns what mends it, or nil.
-	begin func(c *Cluster, f *Fault, victim *rank) (mend func())
+	// begin breaks something, and returns what repairs it, or nil.
+	begin func(c *Cluster, f *Fault, victim *rank) (repair func())
 }
 
 // Scenarios lists every way to break the cluster.
@@ -68,23 +68,23 @@ func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Faul
 	if len(victims) == 0 {
 		return nil, fmt.Errorf("no running job suits %q", name)
 	}
-	victim := pick(c.dice, victims)
+	victim := pick(c.random, victims)
 	j := victim.job
 	f := &Fault{Scenario: name, Expected: s.Expected, Size: size, Onset: c.Now(), lasts: length.Seconds()}
 	if size == 0 && s.Most > 0 {
-		f.Size = c.spread(s.Least, s.Most)
+		f.Size = c.logUniform(s.Least, s.Most)
 	}
 	if length == 0 {
-		f.lasts = max(c.spread(5*minute, 25*minute), s.records*j.step*float64(j.every)*c.between(1, 2))
+		f.lasts = max(c.logUniform(5*minute, 25*minute), s.records*j.step*float64(j.every)*c.between(1, 2))
 	}
 	c.locate(f, s.scope, victim)
 	// What a fault emits as it begins belongs to the next Advance.
 	c.after(0, func() {
-		mend := s.begin(c, f, victim)
+		repair := s.begin(c, f, victim)
 		f.End = c.at(c.now + f.lasts)
 		c.after(f.lasts, func() {
-			if mend != nil {
-				mend()
+			if repair != nil {
+				repair()
 			}
 			// The step under way speeds up too.
 			for _, j := range f.touched {
@@ -147,7 +147,7 @@ func (f *Fault) touch(j *job) {
 	f.touched, f.Jobs = append(f.touched, j), append(f.Jobs, j.id)
 }
 
-// release lets other faults at what this one touched.
+// release makes what this fault touched available to other faults.
 func (c *Cluster) release(f *Fault) {
 	for _, j := range f.touched {
 		j.faults--
@@ -160,7 +160,7 @@ func (c *Cluster) release(f *Fault) {
 }
 
 // set changes a field, and returns what changes it back.
-func set[T any](field *T, value T) (mend func()) {
+func set[T any](field *T, value T) (repair func()) {
 	was := *field
 	*field = value
 	return func() { *field = was }

@@ -98,10 +98,10 @@ func jobScenarios() []Scenario {
 		}},
 		{"job is passed over", waiting, 4 * 60, 16 * 60, inScheduler, nil, 0, func(c *Cluster, f *Fault, _ *rank) func() {
 			f.lasts = f.Size * minute
-			return c.strand(f, "Resources")
+			return c.leavePending(f, "Resources")
 		}},
 		{"job can never run", waiting, 0, 0, inScheduler, nil, 0, func(c *Cluster, f *Fault, _ *rank) func() {
-			return c.strand(f, pick(c.dice, []string{"DependencyNeverSatisfied", "PartitionTimeLimit", "BadConstraints"}))
+			return c.leavePending(f, pick(c.random, []string{"DependencyNeverSatisfied", "PartitionTimeLimit", "BadConstraints"}))
 		}},
 		{"SDK stops reporting", noTelemetry, 0, 0, inJob, sdk, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.job.silenced, true) }},
 	}
@@ -126,7 +126,7 @@ func (c *Cluster) crash(r *rank, class event.ErrorClass, text string, state even
 	c.after(c.between(2, 25), func() { c.end(j, state, "") })
 }
 
-func (c *Cluster) strand(f *Fault, reason string) func() {
+func (c *Cluster) leavePending(f *Fault, reason string) func() {
 	j, cancel := c.park(reason)
 	f.Job = j.id
 	f.touch(j)

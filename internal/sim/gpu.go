@@ -32,8 +32,8 @@ type gpu struct {
 	node        *node
 	index, uuid string
 	rank        *rank
-	// resistance is degrees over the inlet for each watt, and appetite how this chip's draw differs from others'.
-	resistance, appetite float64
+	// resistance is degrees over the inlet for each watt, and powerFactor how this chip's draw differs from others'.
+	resistance, powerFactor float64
 
 	reading
 	corrected, uncorrected, lastXid, linkErrors float64
@@ -54,14 +54,14 @@ type reading struct {
 func (c *Cluster) newGPU(n *node, m *model, index int) *gpu {
 	g := &gpu{
 		model: m, node: n, index: strconv.Itoa(index), uuid: fmt.Sprintf("GPU-%s-%d", n.name, index),
-		resistance: c.between(36, 52) / m.limitWatts, appetite: c.around(0.03),
+		resistance: c.between(36, 52) / m.limitWatts, powerFactor: c.around(0.03),
 	}
 	g.celsius = n.inlet + 8
 	if c.quirk("old ECC count", 0.15) {
 		g.corrected, g.uncorrected = 340, 2
 	}
 	if c.quirk("sticky Xid gauge", 0.1) {
-		g.lastXid = pick(c.dice, []float64{31, 48, 94})
+		g.lastXid = pick(c.random, []float64{31, 48, 94})
 	}
 	return g
 }
@@ -73,11 +73,12 @@ func (c *Cluster) run(g *gpu) {
 	clock := 1.0
 	if g.rank != nil {
 		g.busy, g.effort = c.demand(g.rank)
-		if clock = g.rank.job.clocks; clock < 1 {
+		clock = g.rank.job.clocks
+		if clock < 1 {
 			g.reasonBits = event.ThrottleApplicationClocks
 		}
 	}
-	wanted := g.effort * g.appetite * c.around(0.03)
+	wanted := g.effort * g.powerFactor * c.around(0.03)
 	if over := wanted * clock * clock; over > 1 {
 		// The deeper the cap, the more the clock hunts.
 		clock = min(clock, clock/math.Sqrt(over)*c.around(min(0.06, 0.1*(over-1))))
@@ -151,7 +152,7 @@ func (c *Cluster) glitch(g *gpu, r *reading) {
 	case r.busy > 0 && c.quirk("one hot sample", 0.5):
 		r.celsius, r.mhz, r.reasonBits = g.slowdown+1, 15*math.Round(r.mhz*0.7/15), event.ThrottleSoftwareThermal
 	case c.quirk("impossible reading", 0.3):
-		r.celsius = pick(c.dice, []float64{345, 82505, 9223372036854775792})
+		r.celsius = pick(c.random, []float64{345, 82505, 9223372036854775792})
 	case c.quirk("one corrected ECC error", 0.1):
 		g.corrected++
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// style is how a job can be seen.
+// style is how a job reports its progress.
 type style int
 
 const (
@@ -45,7 +45,7 @@ type job struct {
 	submitted float64
 	ranks     []*rank
 	files     *fileSystem
-	habits
+	profile
 	learning
 
 	stage stage
@@ -68,8 +68,8 @@ type job struct {
 	faults               int
 }
 
-// habits are what a job's code and data decide.
-type habits struct {
+// profile is how a healthy job behaves, which its code and data decide.
+type profile struct {
 	style style
 	// The healthy parts of a step, in seconds, and the deviation of its compute time.
 	compute, comm, jitter float64
@@ -87,7 +87,7 @@ type habits struct {
 	// burst is how many records buffered output holds, evalEvery how often a step includes an evaluation,
 	// and rampEvery and cachedFrom the records at which the batch grows and the data is all in memory.
 	burst, evalEvery, rampEvery, cachedFrom int
-	chiefLogs                               bool
+	rank0Logs                               bool
 }
 
 type rank struct {
@@ -100,11 +100,11 @@ type rank struct {
 	compute, dataWait float64
 }
 
-// design draws a job. The spreads follow real logs: step times differ by 0.2% to 3% from one to the next, and by more on shared nodes.
-func (c *Cluster) design(j *job) {
-	step := c.spread(0.3, 6)
-	h := habits{style: withSDK, clocks: 1, intensity: c.between(0.55, 0.95), jitter: c.spread(0.003, 0.05), timed: true, announces: true}
-	startup := c.spread(20, 3*minute)
+// drawProfile draws a job. The spreads follow real logs: step times differ by 0.2% to 3% from one to the next, and by more on shared nodes.
+func (c *Cluster) drawProfile(j *job) {
+	step := c.logUniform(0.3, 6)
+	h := profile{style: withSDK, clocks: 1, intensity: c.between(0.55, 0.95), jitter: c.logUniform(0.003, 0.05), timed: true, announces: true}
+	startup := c.logUniform(20, 3*minute)
 	switch {
 	case c.config.Uniform:
 		if c.uniformRanks >= c.config.UniformRanks {
@@ -124,20 +124,20 @@ func (c *Cluster) design(j *job) {
 	if h.style != withSDK {
 		h.timed, h.announces = c.chance(0.7), c.chance(0.5)
 	}
-	h.every = int(math.Ceil(c.spread(4, 20) / step))
+	h.every = int(math.Ceil(c.logUniform(4, 20) / step))
 	if c.quirk("100 s steps", 0.04) {
 		step, h.every = c.between(90, 120), 1
 	}
 	h.comm = bit(len(j.ranks) > 1) * step * c.between(0.05, 0.3)
 	h.compute = step - h.comm
-	h.reads, h.lookups = step*c.spread(3, 40), step*c.spread(1, 20)
+	h.reads, h.lookups = step*c.logUniform(3, 40), step*c.logUniform(1, 20)
 	h.records = int(c.between(1.5*hour, 9*hour) / step / float64(h.every))
 	if c.now == 0 && c.config.Quirks {
 		// The cluster has been busy before, so its first jobs do not all have a whole run ahead.
 		h.records = 1 + int(float64(h.records)*c.Float64())
 	}
-	h.pauseEvery, h.evalTime, h.saveTime = c.between(30*minute, 2*hour), c.spread(15, 3*minute), c.spread(10, 2*minute)
-	h.saveRate = c.spread(40, 800)
+	h.pauseEvery, h.evalTime, h.saveTime = c.between(30*minute, 2*hour), c.logUniform(15, 3*minute), c.logUniform(10, 2*minute)
+	h.saveRate = c.logUniform(40, 800)
 	if c.config.Uniform {
 		h.every, h.records, h.pauseEvery = 1, math.MaxInt32, math.Inf(1)
 	}
@@ -149,14 +149,14 @@ func (c *Cluster) design(j *job) {
 	for _, r := range j.ranks {
 		r.skew = c.around(0.015) * (1 - bit(pipeline)*c.between(0, 0.35))
 	}
-	j.habits, j.learning, j.files = h, c.newLearning(), pick(c.dice, c.systems)
+	j.profile, j.learning, j.files = h, c.newLearning(), pick(c.random, c.systems)
 	j.next, j.beat, j.pauseDue = c.now+startup, c.now+c.between(0, interval), c.now+startup+h.pauseEvery
 	j.lastUse, j.step = c.now, step
 }
 
-func (c *Cluster) addQuirks(h *habits, ranks int) {
+func (c *Cluster) addQuirks(h *profile, ranks int) {
 	if c.quirk("power cap", 0.3) {
-		h.intensity = c.spread(1.05, 2.5)
+		h.intensity = c.logUniform(1.05, 2.5)
 	} else if c.quirk("application clocks", 0.08) {
 		h.clocks = c.between(0.6, 0.85)
 	}
@@ -172,7 +172,7 @@ func (c *Cluster) addQuirks(h *habits, ranks int) {
 	if c.quirk("data cached, no more reads", 0.15) {
 		h.cachedFrom = 100 + c.IntN(500)
 	}
-	h.chiefLogs = ranks > 1 && c.quirk("rank 0 logs", 0.4)
+	h.rank0Logs = ranks > 1 && c.quirk("rank 0 logs", 0.4)
 }
 
 func (j *job) stuck() bool { return j.hang != 0 || j.files.hungSince > 0 && j.reading() }

@@ -28,13 +28,13 @@ type learning struct {
 // and by up to 30% with small ones, and a gradient norm by 5% to 20%, with rare spikes of several times.
 func (c *Cluster) newLearning() learning {
 	l := learning{
-		floor: c.spread(0.3, 3), halfway: c.spread(15, 400), noise: c.spread(0.006, 0.03),
-		norm: c.spread(0.2, 5), normNoise: c.spread(0.05, 0.25),
+		floor: c.logUniform(0.3, 3), halfway: c.logUniform(15, 400), noise: c.logUniform(0.006, 0.03),
+		norm: c.logUniform(0.2, 5), normNoise: c.logUniform(0.05, 0.25),
 	}
 	l.first = l.floor * c.between(1.5, 5)
 	switch {
 	case c.quirk("noisy small batches", 0.2):
-		l.noise = c.spread(0.08, 0.28)
+		l.noise = c.logUniform(0.08, 0.28)
 	case c.quirk("negative loss", 0.05):
 		l.negative = true
 	case c.quirk("oscillating loss", 0.05):
@@ -56,7 +56,7 @@ func (c *Cluster) learn(j *job) (loss, norm float64, skipped bool) {
 	l.crept += l.creep
 	l.trend = (l.floor + (l.first-l.floor)/(1+n/l.halfway)) * (1 + l.crept)
 	l.best = min(cmp.Or(l.best, l.trend), l.trend)
-	loss = l.trend * math.Exp(l.drift+l.noise*c.rough()) * (1 + l.jump)
+	loss = l.trend * math.Exp(l.drift+l.noise*c.heavyTailed()) * (1 + l.jump)
 	if l.epoch > 0 {
 		// The loss drops when the data comes round again, and climbs back through the epoch.
 		loss *= 1 + 0.06*float64(j.record%l.epoch)/float64(l.epoch)
@@ -70,9 +70,9 @@ func (c *Cluster) learn(j *job) (loss, norm float64, skipped bool) {
 	if l.negative {
 		loss -= 0.8 * l.first
 	}
-	norm = l.norm * (1 + 8/(1+n)) * math.Exp(l.normNoise*c.rough()) * (1 + l.jump)
+	norm = l.norm * (1 + 8/(1+n)) * math.Exp(l.normNoise*c.heavyTailed()) * (1 + l.jump)
 	if c.quirk("one bad batch", 0.001) {
-		loss, norm = loss+math.Abs(loss)*c.between(0.1, 1), norm*c.spread(2, 30)
+		loss, norm = loss+math.Abs(loss)*c.between(0.1, 1), norm*c.logUniform(2, 30)
 	}
 	switch {
 	case l.diverged:

@@ -29,7 +29,7 @@ type tcp struct{ loss, extraLoss, segments, retransmits float64 }
 
 func (c *Cluster) newPort(m *model, index int) *port {
 	return &port{
-		name: fmt.Sprintf("mlx5_%d/1", index), gbps: m.linkGbps, usualLoss: c.spread(1e-6, 1e-4),
+		name: fmt.Sprintf("mlx5_%d/1", index), gbps: m.linkGbps, usualLoss: c.logUniform(1e-6, 1e-4),
 		narrow: c.quirk("counter that wraps", 0.25),
 	}
 }

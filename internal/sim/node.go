@@ -54,7 +54,7 @@ func (c *Cluster) newNode(i int) *node {
 			n.ports = append(n.ports, c.newPort(model, index))
 		}
 	}
-	n.tcp.loss = c.spread(1e-5, 5e-4)
+	n.tcp.loss = c.logUniform(1e-5, 5e-4)
 	if c.quirk("steady retransmits", 0.2) {
 		n.tcp.loss = c.between(0.003, 0.015)
 	}

@@ -19,7 +19,7 @@ type scheduler struct {
 	nextID, uniformRanks int
 	// parked jobs wait for something other than GPUs.
 	queue, parked, running []*job
-	news                   []event.Event
+	unpolled               []event.Event
 	pollDue                float64
 	// While the scheduler is unreachable, nobody hears that the unreported jobs have ended.
 	unreachable *Fault
@@ -28,9 +28,9 @@ type scheduler struct {
 
 func (c *Cluster) submit(reason string) *job {
 	user := c.IntN(12)
-	j := &job{id: strconv.Itoa(c.nextID), shape: pick(c.dice, c.config.Shapes), submitted: c.now}
+	j := &job{id: strconv.Itoa(c.nextID), shape: pick(c.random, c.config.Shapes), submitted: c.now}
 	j.spec = event.JobSpec{
-		Name: pick(c.dice, []string{"pretrain", "finetune", "distill", "sweep", "ablation"}), Partition: partition,
+		Name: pick(c.random, []string{"pretrain", "finetune", "distill", "sweep", "ablation"}), Partition: partition,
 		User: fmt.Sprintf("u%d", 1001+user), Account: Accounts()[user%len(Accounts())],
 		GPUCount: j.shape.Nodes * j.shape.GPUs, Submitted: c.Now(),
 	}
@@ -41,7 +41,7 @@ func (c *Cluster) submit(reason string) *job {
 
 func (c *Cluster) announce(j *job, state event.State, reason string) {
 	j.spec.State, j.spec.Reason = state, reason
-	c.news = append(c.news, event.Event{Type: event.TypeJob, Source: event.SourceScheduler, Job: j.id, Attempt: j.attempt, Spec: new(j.spec)})
+	c.unpolled = append(c.unpolled, event.Event{Type: event.TypeJob, Source: event.SourceScheduler, Job: j.id, Attempt: j.attempt, Spec: new(j.spec)})
 }
 
 // park submits a job that cannot run. The function that it returns is its owner's cancel.
@@ -105,7 +105,7 @@ func (c *Cluster) start(j *job, gpus []*gpu) {
 		j.ranks = append(j.ranks, g.rank)
 		j.spec.Nodes[g.node.name] = append(j.spec.Nodes[g.node.name], g.index)
 	}
-	c.design(j)
+	c.drawProfile(j)
 	c.running = append(c.running, j)
 	c.tally.Jobs++
 	c.tally.Waits[j.id] = max(c.tally.Waits[j.id], c.Now().Sub(c.at(j.submitted)))
@@ -154,11 +154,11 @@ func (c *Cluster) poll() {
 		e.Status, e.Text = event.StatusFailed, "squeue: Socket timed out on send/recv operation"
 		return
 	}
-	for _, e := range c.news {
+	for _, e := range c.unpolled {
 		e.Time = now
 		c.events = append(c.events, e)
 	}
-	c.news, c.unreported = c.news[:0], nil
+	c.unpolled, c.unreported = c.unpolled[:0], nil
 	c.emit(event.TypeDevice, event.SourceScheduler, now).Device = partition
 	c.put(event.QueuePending, float64(len(c.queue)+len(c.parked)))
 	c.put(event.QueueRunning, float64(len(c.running)))

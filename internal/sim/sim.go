@@ -56,7 +56,7 @@ func Load(nodes, ranks int, start time.Time) Config {
 // Cluster is a running simulation. One goroutine uses it at a time.
 type Cluster struct {
 	config Config
-	dice
+	random
 	// now, like every time in the package, is in seconds since the start.
 	now float64
 
@@ -84,7 +84,7 @@ type Tally struct {
 
 // New builds a cluster, and fills it with jobs that are starting up.
 func New(config Config) *Cluster {
-	c := &Cluster{config: config, dice: dice{rand.New(rand.NewPCG(config.Seed, 0))}}
+	c := &Cluster{config: config, random: random{rand.New(rand.NewPCG(config.Seed, 0))}}
 	c.tally.Quirks, c.tally.Waits = map[string]int{}, map[string]time.Duration{}
 	c.nextID = cmp.Or(config.FirstJob, 4200)
 	c.systems = []*fileSystem{c.newFileSystem("/scratch", 2e15)}
@@ -202,29 +202,29 @@ const (
 	daily = interval / (24 * hour)
 )
 
-type dice struct{ *rand.Rand }
+type random struct{ *rand.Rand }
 
-func (d dice) chance(p float64) bool            { return d.Float64() < p }
-func (d dice) between(low, top float64) float64 { return low + (top-low)*d.Float64() }
+func (d random) chance(p float64) bool            { return d.Float64() < p }
+func (d random) between(low, top float64) float64 { return low + (top-low)*d.Float64() }
 
-// spread draws evenly on a logarithmic scale.
-func (d dice) spread(low, top float64) float64 { return low * math.Pow(top/low, d.Float64()) }
+// logUniform draws evenly on a logarithmic scale.
+func (d random) logUniform(low, top float64) float64 { return low * math.Pow(top/low, d.Float64()) }
 
 // around is a factor near 1.
-func (d dice) around(deviation float64) float64 { return max(0.05, 1+deviation*d.NormFloat64()) }
+func (d random) around(deviation float64) float64 { return max(0.05, 1+deviation*d.NormFloat64()) }
 
-// rough is a standard normal with the heavy tails of real series: one draw in fifty is three times as far out.
-func (d dice) rough() float64 {
+// heavyTailed is a standard normal with the heavy tails of real series: one draw in fifty is three times as far out.
+func (d random) heavyTailed() float64 {
 	if d.chance(0.02) {
 		return 3 * d.NormFloat64()
 	}
 	return d.NormFloat64()
 }
 
-// count rounds an expected number of rare things by chance, so that their mean is kept.
-func (d dice) count(expected float64) float64 { return math.Floor(expected + d.Float64()) }
+// count rounds an expected number up or down at random, so that the mean is kept.
+func (d random) count(expected float64) float64 { return math.Floor(expected + d.Float64()) }
 
-func pick[T any](d dice, from []T) T { return from[d.IntN(len(from))] }
+func pick[T any](d random, from []T) T { return from[d.IntN(len(from))] }
 
 func bit(on bool) float64 {
 	if on {

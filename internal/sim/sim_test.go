@@ -62,7 +62,8 @@ func TestEveryScenarioFindsAVictimAndGivesValidEvents(t *testing.T) {
 			run(c, 2*time.Minute, check)
 			f, err = c.Inject(s.Name, s.Least, time.Minute)
 		}
-		if run(c, time.Minute, check); !f.End.After(f.Onset) || f.Kind != s.Kind {
+		run(c, time.Minute, check)
+		if !f.End.After(f.Onset) || f.Kind != s.Kind {
 			t.Errorf("%+v", f)
 		}
 	}

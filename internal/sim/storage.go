@@ -27,7 +27,7 @@ type mount struct {
 }
 
 func (c *Cluster) newFileSystem(name string, size float64) *fileSystem {
-	return &fileSystem{name: name, size: size, free: size * c.between(0.12, 0.6), lookup: c.spread(4e-4, 3e-3), transfer: c.spread(2e-3, 8e-3)}
+	return &fileSystem{name: name, size: size, free: size * c.between(0.12, 0.6), lookup: c.logUniform(4e-4, 3e-3), transfer: c.logUniform(2e-3, 8e-3)}
 }
 
 // fileLoad is what a rank asks of its file system each second.
@@ -42,14 +42,14 @@ func (c *Cluster) sampleMount(n *node, m *mount) {
 		}
 	}
 	// Other clients' load moves every latency together, and a node's own writes queue behind each other.
-	crowd := math.Exp(0.3 * c.rough())
+	crowd := math.Exp(0.3 * c.heavyTailed())
 	queue := 1 + min(1.5, load.writes/1000)
 	lookup, transfer := (m.lookup+m.lookupDelay)*crowd, (m.transfer*queue+m.transferDelay)*crowd
 	probe := 3 * lookup * c.around(0.2)
 	if m.hungSince > 0 {
 		load, probe = fileLoad{}, max(0, n.due-m.hungSince-interval/2)
 	} else if c.quirk("one slow call", 6*daily) {
-		probe = c.spread(0.3, 8)
+		probe = c.logUniform(0.3, 8)
 		m.lookups, m.lookupSeconds = m.lookups+1, m.lookupSeconds+probe
 	}
 	amount := interval * c.around(0.15)

@@ -47,7 +47,7 @@ func (c *Cluster) proceed(j *job) {
 		c.end(j, event.StateCompleted, "")
 		return
 	case j.record >= j.records && j.faults == 0:
-		j.stage, j.next = finishing, at+c.spread(5, 60)
+		j.stage, j.next = finishing, at+c.logUniform(5, 60)
 		if c.quirk("work after the last step", 0.2) {
 			j.next = at + c.between(2*minute, 20*minute)
 		}
@@ -72,8 +72,8 @@ func (c *Cluster) useNotebook(j *job) {
 	case j.faults == 0 && c.chance(0.05):
 		c.end(j, event.StateCompleted, "")
 	default:
-		j.stage, j.rest = training, c.spread(30, 25*minute)
-		j.lastUse = c.now + c.spread(20, 10*minute)
+		j.stage, j.rest = training, c.logUniform(30, 25*minute)
+		j.lastUse = c.now + c.logUniform(20, 10*minute)
 		j.next = j.lastUse + j.rest
 	}
 }
@@ -81,8 +81,8 @@ func (c *Cluster) useNotebook(j *job) {
 // timeStep works out the next record's step. Every rank waits in the collective for the slowest.
 func (c *Cluster) timeStep(j *job) float64 {
 	j.wander = 0.98*j.wander + 0.003*c.NormFloat64()
-	warmth := 1 + 3/float64(1+j.record*j.record)
-	shared := j.compute * j.batch() * warmth * (1 + j.wander + j.slowness) * max(0.8, 1+j.jitter*c.rough())
+	warmUp := 1 + 3/float64(1+j.record*j.record)
+	shared := j.compute * j.batch() * warmUp * (1 + j.wander + j.slowness) * max(0.8, 1+j.jitter*c.heavyTailed())
 	if c.config.Quirks && c.chance(0.002) {
 		shared *= c.between(1.3, 2.5)
 	}
@@ -92,7 +92,7 @@ func (c *Cluster) timeStep(j *job) float64 {
 	slowest, drag := 0.0, 1.0
 	for _, r := range j.ranks {
 		r.compute = shared * r.skew * (1 + r.lag) * (0.15 + 0.85/(1-r.gpu.drop)) * c.around(j.jitter/2)
-		if r.number == 0 && j.chiefLogs && j.record%5 == 0 {
+		if r.number == 0 && j.rank0Logs && j.record%5 == 0 {
 			r.compute *= 1.4
 		}
 		r.dataWait = 0.01*j.compute*c.around(0.3) + max(0, loading-r.compute)
@@ -101,7 +101,7 @@ func (c *Cluster) timeStep(j *job) float64 {
 			drag = max(drag, r.gpu.port().drag())
 		}
 	}
-	j.step = slowest + j.comm*drag*(1+j.collective)*warmth*warmth*c.around(0.06)
+	j.step = slowest + j.comm*drag*(1+j.collective)*warmUp*warmUp*c.around(0.06)
 	if j.evalEvery > 0 && j.record%j.evalEvery == j.evalEvery-1 {
 		j.step += min(2*j.compute, 30/float64(j.every))
 	}
@@ -125,8 +125,8 @@ func (c *Cluster) fromJob(j *job, r *rank, kind event.Type, at float64) *event.E
 	return e
 }
 
-// speakers are the ranks that are heard: one for a log, and with the SDK all whose agent runs.
-func (j *job) speakers() []*rank {
+// reportingRanks are the ranks that are heard: one for a log, and with the SDK all whose agent runs.
+func (j *job) reportingRanks() []*rank {
 	unheard := func(r *rank) bool { return r.gpu.node.mute || r.gpu.node.off }
 	switch {
 	case j.style != withSDK:
@@ -145,7 +145,7 @@ func (c *Cluster) report(j *job, at float64) {
 	}
 	loss, norm, skipped := c.learn(j)
 	first := len(c.events)
-	for _, r := range j.speakers() {
+	for _, r := range j.reportingRanks() {
 		e := c.fromJob(j, r, event.TypeStep, at)
 		e.Step = int64(j.record * j.every)
 		if j.announces && !c.config.Uniform {
@@ -182,7 +182,7 @@ func (c *Cluster) report(j *job, at float64) {
 			e.Time = held.Time
 			c.events = append(c.events, e)
 		}
-		// The buffer is let out because it is full.
+		// The output buffer is flushed because it is full.
 		j.unflushed, j.logBytes = j.unflushed[:0], j.logBytes+8192
 	}
 }
@@ -190,12 +190,12 @@ func (c *Cluster) report(j *job, at float64) {
 var phases = [...]event.Phase{event.PhaseStartup, event.PhaseTrain, event.PhaseEval, event.PhaseCheckpoint, event.PhaseTrain, event.PhaseDone}
 
 func (c *Cluster) phase(j *job, at float64) {
-	for _, r := range j.speakers() {
+	for _, r := range j.reportingRanks() {
 		c.fromJob(j, r, event.TypeHeartbeat, at).Phase = phases[j.stage]
 	}
 }
 
-// heartbeat is a word from each rank's SDK, or a poll of the log.
+// heartbeat emits a heartbeat from each rank's SDK, or one from a poll of the log.
 func (c *Cluster) heartbeat(j *job, at float64) {
 	switch {
 	case j.style == withSDK:
@@ -213,7 +213,7 @@ func (c *Cluster) raise(r *rank, class event.ErrorClass, text string) {
 	e.Class, e.Text = class, text
 }
 
-// interrupt does to a job one of the things that are no fault.
+// interrupt makes something harmless happen to a job, such as a suspension or a caught error.
 func (c *Cluster) interrupt(j *job) {
 	switch {
 	case c.quirk("suspension", 0.2):
@@ -235,7 +235,7 @@ func (c *Cluster) interrupt(j *job) {
 		c.end(j, event.StateCancelled, "")
 	case !j.stepping() || j.style > withLog:
 	case c.quirk("caught error", 0.6):
-		c.raise(j.ranks[0], pick(c.dice, []event.ErrorClass{event.ClassCUDAOOM, event.ClassException}), "attempt 1 of 5 failed, trying again")
+		c.raise(j.ranks[0], pick(c.random, []event.ErrorClass{event.ClassCUDAOOM, event.ClassException}), "attempt 1 of 5 failed, trying again")
 	case j.record > 100 && c.quirk("resume from a checkpoint", 1):
 		j.record -= 20 + c.IntN(j.record-50)
 		j.next += c.between(5, 30)

@@ -67,7 +67,8 @@ type table map[string]Row
 
 func (t table) add(name string, i *incident.Incident, lost float64) {
 	row := t[name]
-	if row.Name, row.Incidents = name, row.Incidents+1; i.FalseAlarm != nil {
+	row.Name, row.Incidents = name, row.Incidents+1
+	if i.FalseAlarm != nil {
 		row.FalseAlarms++
 	} else {
 		row.GPUHoursLost += lost
@@ -109,7 +110,8 @@ func (r Report) WriteCSV(w io.Writer) error {
 	for _, row := range cells {
 		// A spreadsheet that splits at semicolons or tabs would begin a cell inside the name.
 		name := strings.NewReplacer(";", " ", "\t", " ", "\r", " ", "\n", " ").Replace(row[1])
-		if row[1] = name; strings.IndexAny(strings.TrimSpace(name), "=+-@") == 0 {
+		row[1] = name
+		if strings.IndexAny(strings.TrimSpace(name), "=+-@") == 0 {
 			row[1] = "'" + name
 		}
 	}

@@ -52,16 +52,18 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer unlock()
 	a := &agent{}
-	if a.credential, err = join(ctx, &o); ctx.Err() != nil {
+	a.credential, err = join(ctx, &o)
+	if ctx.Err() != nil {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if a.transport, err = apiclient.NewTransport(o.Server, a.credential.Token, o.TLS); err != nil {
 		return err
 	}
 	a.client = apiclient.New(a.transport)
-	a.owners = &owners{client: a.client, known: map[claim]proof{}}
+	a.owners = &owners{client: a.client, known: map[ownerKey]cachedRun{}}
 	node, err := bus.DialNode(bus.NodeOptions{Server: o.Server, Token: a.credential.Token, TLS: o.TLS, Log: o.Log})
 	if err != nil {
 		return err
@@ -81,7 +83,7 @@ func Run(ctx context.Context, o Options) error {
 	return nil
 }
 
-// listen returns nil when there is to be no socket. Without the right to make the usual one, the agent still collects.
+// listen returns nil when the socket is off, or when the default one cannot be made: the agent still collects.
 func listen(o *Options) (net.Listener, error) {
 	if o.Socket == "off" {
 		return nil, nil

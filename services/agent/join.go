@@ -28,7 +28,7 @@ const (
 	joinTimeout       = 5 * time.Second
 )
 
-// credential is what a node keeps of its joining, so that it can start while the server is away.
+// credential is what a node saves when it joins, so that it can start while the server is away.
 type credential struct {
 	Version int    `json:"version"`
 	Token   string `json:"token"`

@@ -19,25 +19,25 @@ import (
 
 const (
 	ownerFresh = time.Minute
-	// ownerKept is how long an answer outlives its job's last report.
+	// ownerKept is how long an answer stays cached after its job's last report.
 	ownerKept  = time.Hour
 	askTimeout = 5 * time.Second
 )
 
-// owners remembers the server's word on who may report for which job. While the server is away, its last word holds.
+// owners caches which user may report for which job. While the server is away, its last answer holds.
 type owners struct {
 	client *apiclient.Client
 
 	mu    sync.Mutex
-	known map[claim]proof
+	known map[ownerKey]cachedRun
 }
 
-type claim struct {
+type ownerKey struct {
 	uid int
 	job string
 }
 
-type proof struct {
+type cachedRun struct {
 	run   *jobs.Run
 	asked time.Time
 }
@@ -47,14 +47,14 @@ func (o *owners) check(ctx context.Context, peer socket.Peer, job string, attemp
 	if job == "" {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("name a job"))
 	}
-	key := claim{peer.UID, job}
+	key := ownerKey{peer.UID, job}
 	o.mu.Lock()
-	last, proven := o.known[key]
-	proven = proven && attempt <= last.run.Attempt
-	fresh := proven && time.Since(last.asked) < ownerFresh
-	if proven && !fresh {
+	last, cached := o.known[key]
+	cached = cached && attempt <= last.run.Attempt
+	fresh := cached && time.Since(last.asked) < ownerFresh
+	if cached && !fresh {
 		// The job's other ranks go on with the old answer while this one asks.
-		o.known[key] = proof{last.run, time.Now()}
+		o.known[key] = cachedRun{last.run, time.Now()}
 	}
 	o.mu.Unlock()
 	if fresh {
@@ -63,19 +63,19 @@ func (o *owners) check(ctx context.Context, peer socket.Peer, job string, attemp
 	run, err := o.ask(ctx, peer, job)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.known, func(_ claim, p proof) bool { return time.Since(p.asked) > ownerKept })
+	maps.DeleteFunc(o.known, func(_ ownerKey, p cachedRun) bool { return time.Since(p.asked) > ownerKept })
 	switch {
 	case connect.CodeOf(err) == connect.CodeNotFound:
 		delete(o.known, key)
 		return nil, connect.NewError(connect.CodeNotFound, errors.New(access.Reason(err)))
-	case err != nil && proven:
+	case err != nil && cached:
 		return last.run, nil
 	case err != nil:
 		return nil, serverAway()
 	case attempt > run.Attempt:
 		return nil, connect.NewError(connect.CodeNotFound, errors.New("the scheduler has not reported this attempt yet"))
 	}
-	o.known[key] = proof{run, time.Now()}
+	o.known[key] = cachedRun{run, time.Now()}
 	return run, nil
 }
 

@@ -22,7 +22,7 @@ const (
 
 var errBusy = errors.New("the agent has too many events waiting")
 
-// sender packs events into messages. What the bus does not take goes to the spool, and leaves it in order.
+// sender packs events into messages. Those that cannot be published go to the spool, and are sent from it in order.
 type sender struct {
 	publish func(context.Context, []event.Event) error
 	spool   *spool
@@ -30,29 +30,29 @@ type sender struct {
 	wake    chan struct{}
 
 	mu      sync.Mutex
-	pending *parcel
+	pending *batch
 }
 
-// parcel is the events of the next message. Its err is set before done is closed.
-type parcel struct {
+// batch is the events of the next message. Its err is set before done is closed.
+type batch struct {
 	events []event.Event
 	done   chan struct{}
 	err    error
 }
 
 func newSender(publish func(context.Context, []event.Event) error, spool *spool, log *zap.Logger) *sender {
-	return &sender{publish: publish, spool: spool, log: log, wake: make(chan struct{}, 1), pending: &parcel{done: make(chan struct{})}}
+	return &sender{publish: publish, spool: spool, log: log, wake: make(chan struct{}, 1), pending: &batch{done: make(chan struct{})}}
 }
 
 // add queues events for the next message, and never waits.
-func (s *sender) add(events ...event.Event) *parcel {
+func (s *sender) add(events ...event.Event) *batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending.events = append(s.pending.events, events...)
 	return s.pending
 }
 
-// offer is add for a caller who can try again. With wait, it returns once the events are on the bus or on disk.
+// offer is like add, but refuses events when too many are waiting. With wait, it returns once they are on the bus or on disk.
 func (s *sender) offer(ctx context.Context, events []event.Event, wait bool) error {
 	s.mu.Lock()
 	full := len(s.pending.events) >= maxPending
@@ -99,7 +99,7 @@ func (s *sender) run(ctx context.Context) {
 func (s *sender) flush(ctx context.Context) {
 	s.mu.Lock()
 	p := s.pending
-	s.pending = &parcel{done: make(chan struct{})}
+	s.pending = &batch{done: make(chan struct{})}
 	s.mu.Unlock()
 	if len(p.events) > 0 {
 		p.err = s.sendOrSpool(ctx, p.events)

@@ -49,7 +49,8 @@ func TestEventsArriveOnceAndInOrderThroughOutagesAndRestarts(t *testing.T) {
 		for n, action := range rapid.SliceOfN(rapid.IntRange(0, 4), 0, 20).Draw(r, "actions") {
 			s.add(step(int64(n)))
 			want = append(want, int64(n))
-			if b.down = action%2 == 1; action > 0 {
+			b.down = action%2 == 1
+			if action > 0 {
 				s.flush(t.Context())
 			}
 			if action > 2 {
@@ -92,7 +93,8 @@ func TestRanksShareOneMessage(t *testing.T) {
 	for rank := range int64(8) {
 		apitest.Must(t, s.offer(t.Context(), []event.Event{step(rank)}, false))
 	}
-	if s.flush(t.Context()); b.messages != 1 || len(b.steps) != 8 {
+	s.flush(t.Context())
+	if b.messages != 1 || len(b.steps) != 8 {
 		t.Errorf("%d messages held %v", b.messages, b.steps)
 	}
 }

@@ -30,7 +30,7 @@ func (a *agent) handler() http.Handler {
 	return http.MaxBytesHandler(mux, access.MaxRequestBytes)
 }
 
-// passOn makes a request again at the server, under the node's token and in the name of the caller.
+// passOn forwards a request to the server, with the node's token and the caller's name.
 func (a *agent) passOn(w http.ResponseWriter, r *http.Request) {
 	peer, err := socket.PeerOf(r.Context())
 	if err != nil {

@@ -63,7 +63,7 @@ func (s *spool) track(name string, size int64, facts bool) {
 
 func (s *spool) empty() bool { return len(s.segments) == 0 }
 
-// isFact reports whether an event says something that the next interval will not say again.
+// isFact reports whether an event happens once, unlike a periodic sample that the next one replaces.
 func isFact(e event.Event) bool {
 	_, xid := e.Values.Get(event.GPUXid)
 	_, sxid := e.Values.Get(event.GPUSXid)
@@ -86,7 +86,8 @@ func (s *spool) add(events []event.Event) error {
 		s.track(name, int64(len(batch)), facts)
 	}
 	for s.bytes > s.maxBytes {
-		if s.dropped++; s.dropped == 1 {
+		s.dropped++
+		if s.dropped == 1 {
 			s.log.Warn("the spool is full: its oldest samples are being dropped")
 		}
 		s.remove(max(0, slices.IndexFunc(s.segments, func(old segment) bool { return !old.facts })))
@@ -121,7 +122,8 @@ func (s *spool) sendOldest(send func([]event.Event) error) error {
 	} else if err := send(events); err != nil {
 		return err
 	}
-	if s.remove(0); s.empty() {
+	s.remove(0)
+	if s.empty() {
 		s.log.Info("the spool has been sent", zap.Int("dropped_files", s.dropped))
 		s.dropped = 0
 	}

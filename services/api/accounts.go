@@ -34,7 +34,7 @@ type membership struct {
 	asked    time.Time
 }
 
-// of returns no accounts when the scheduler cannot say, which leaves a user their own jobs.
+// of returns no accounts when the scheduler does not answer. The user then sees only their own jobs.
 func (a *accounts) of(user string) []string {
 	a.mu.Lock()
 	known, ok := a.byUser[user]

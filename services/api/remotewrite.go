@@ -41,7 +41,7 @@ func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(status)
 }
 
-// remoteWriter passes one cluster's scrapes on as they become whole.
+// remoteWriter passes on each of one cluster's scrapes once all its samples have arrived.
 type remoteWriter struct {
 	receiver *remotewrite.Receiver
 	cluster  access.Cluster

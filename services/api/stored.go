@@ -85,7 +85,7 @@ func (m *mirror[T]) start(kv *bus.KV[T], start func(func(context.Context))) <-ch
 	return ready
 }
 
-// follow fills a new copy, which takes the place of the old once it is whole, and keeps it current.
+// follow reads the bucket into a new map, swaps that in once it is complete, and keeps it current.
 func (m *mirror[T]) follow(ctx context.Context, kv *bus.KV[T], caughtUp func()) {
 	ctx, cancel := context.WithTimeout(ctx, rereadEvery)
 	defer cancel()

@@ -139,7 +139,8 @@ func TestRankBlamesOnlyWhatItsJobHolds(t *testing.T) {
 	for claimed, want := range map[string]string{"n01/1": "n01/1", "n01.example.org/1": "n01/1", "n01/2": "n01/", "n02/3": "n02/3", "n03/0": "/"} {
 		var e event.Event
 		e.Node, e.Device, _ = strings.Cut(claimed, "/")
-		if access.Confine(&e, &run); e.Node+"/"+e.Device != want {
+		access.Confine(&e, &run)
+		if e.Node+"/"+e.Device != want {
 			t.Errorf("%s became %s/%s, want %s", claimed, e.Node, e.Device, want)
 		}
 	}

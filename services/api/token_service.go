@@ -50,7 +50,8 @@ func (t tokenService) CreateToken(ctx context.Context, r *connect.Request[v1.Cre
 	return connect.NewResponse(&v1.CreateTokenResponse{Secret: secret, Token: tokenMessage(token)}), nil
 }
 
-// narrowToSelf lets a user at a login node take their own rights elsewhere. A token cannot renew itself.
+// narrowToSelf lets a user on a login node issue a token with no more than their own rights.
+// The holder of a token cannot, or it could renew itself for ever.
 func (t tokenService) narrowToSelf(ctx context.Context, caller auth.Caller, holder *auth.Caller, lifetime time.Duration) error {
 	foreign := func(account string) bool { return !slices.Contains(caller.Accounts, account) }
 	switch {
@@ -65,7 +66,8 @@ func (t tokenService) narrowToSelf(ctx context.Context, caller auth.Caller, hold
 	if err != nil {
 		return err
 	}
-	if own = slices.DeleteFunc(own, func(token auth.Token) bool { return token.Refusal(time.Now()) != nil }); len(own) >= maxOwnTokens {
+	own = slices.DeleteFunc(own, func(token auth.Token) bool { return token.Refusal(time.Now()) != nil })
+	if len(own) >= maxOwnTokens {
 		return access.Invalid("you have %d tokens already: revoke one", len(own))
 	}
 	holder.User, holder.Cluster = caller.User, cmp.Or(caller.Cluster, holder.Cluster)

@@ -41,7 +41,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
   jobwatch doctor --email me@example.org --slack '#hpc-oncall'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, c := cmd.Context(), &checkup{out: a.stdout}
+			ctx, c := cmd.Context(), &checklist{out: a.stdout}
 			a.checkSettings(c)
 			a.checkSources(ctx, c)
 			recipients := to.list()
@@ -65,28 +65,28 @@ The exit status is 1 when a check fails. A source that this host does not have i
 	return cmd
 }
 
-// checkup prints each result as it comes.
-type checkup struct {
+// checklist prints each result as it comes.
+type checklist struct {
 	out      io.Writer
 	failures int
 }
 
-func (c *checkup) say(verdict, subject, detail string) {
+func (c *checklist) say(verdict, subject, detail string) {
 	fmt.Fprintf(c.out, "%-7s %-22s %s\n", verdict, event.Printable(subject), event.Printable(detail))
 }
 
-// judge prints detail when err is nil, and otherwise err and how to mend it.
-func (c *checkup) judge(subject, detail string, err error, mend string) {
+// result prints detail when err is nil, and otherwise err and the advice.
+func (c *checklist) result(subject, detail string, err error, advice string) {
 	if err == nil {
 		c.say("ok", subject, detail)
 		return
 	}
 	c.failures++
 	c.say("FAILED", subject, err.Error())
-	c.say("", "", "To mend: "+mend)
+	c.say("", "", "To mend: "+advice)
 }
 
-func (a *app) checkSettings(c *checkup) {
+func (a *app) checkSettings(c *checklist) {
 	c.say("ok", "settings", cmp.Or(a.config, "no file, so the defaults hold; name one with --config"))
 	if ops := a.settings.Alerting.Operators; len(ops.Email)+len(ops.Slack)+len(ops.Webhook) == 0 {
 		c.say("note", "operators", "nobody hears of hardware faults: set operators.email or operators.slack")
@@ -98,10 +98,10 @@ func (a *app) checkSettings(c *checkup) {
 		c.say("note", "shadow mode", "users are told nothing until shadow is false")
 	}
 	_, err := runbooks.Load(a.settings.Channels.Runbooks)
-	c.judge("runbooks", "loaded", err, "check the folder that the runbooks section names.")
+	c.result("runbooks", "loaded", err, "check the folder that the runbooks section names.")
 }
 
-func (a *app) checkSources(ctx context.Context, c *checkup) {
+func (a *app) checkSources(ctx context.Context, c *checklist) {
 	a.settings.Sources.Node.Hooks.Disabled = true // Reading the hooks' files would take them from the agent.
 	all := slices.Concat(sources.OfNode(a.settings.Sources, a.settings.Agent.Host("")), sources.OfExporters(a.settings.Sources))
 	if scheduler := sources.OfScheduler(a.settings.Sources); scheduler != nil {
@@ -113,7 +113,7 @@ func (a *app) checkSources(ctx context.Context, c *checkup) {
 			c.say("absent", subject, "not on this host")
 			continue
 		}
-		c.judge(subject, fmt.Sprintf("%s in %d ms", incident.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
+		c.result(subject, fmt.Sprintf("%s in %d ms", incident.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
 			"run doctor as the user that runs jobwatch, and check this source's keys under sources in the settings.")
 		if len(result.Problems) > 0 {
 			c.say("note", subject, fmt.Sprintf("%s, the first: %v", incident.Count(len(result.Problems), "problem"), result.Problems[0]))
@@ -121,7 +121,7 @@ func (a *app) checkSources(ctx context.Context, c *checkup) {
 	}
 }
 
-func (a *app) checkChannels(ctx context.Context, c *checkup, recipients []*v1.Recipient) {
+func (a *app) checkChannels(ctx context.Context, c *checklist, recipients []*v1.Recipient) {
 	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
 	defer cancel()
 	checked := channels.Check(ctx, a.settings.Channels)
@@ -129,35 +129,35 @@ func (a *app) checkChannels(ctx context.Context, c *checkup, recipients []*v1.Re
 		c.say("note", "channels", "none is set, so alerts go to the terminal: set email.smtp or slack.token_file")
 	}
 	for _, result := range checked {
-		c.judge("channel "+result.Name, "ready", result.Err, "check its address and its secret in the settings, and that this host can reach it.")
+		c.result("channel "+result.Name, "ready", result.Err, "check its address and its secret in the settings, and that this host can reach it.")
 	}
 	for _, r := range recipients {
 		set, err := channels.Open(a.settings.Channels)
 		if err == nil {
 			err = courier.SendTest(ctx, set, recipient.Recipient{Channel: r.Channel, To: r.To})
 		}
-		c.judge("test message", "sent to "+r.To, err, "check the recipient. In Slack, invite the app to the channel.")
+		c.result("test message", "sent to "+r.To, err, "check the recipient. In Slack, invite the app to the channel.")
 	}
 }
 
-func (a *app) checkHistory(ctx context.Context, c *checkup) {
+func (a *app) checkHistory(ctx context.Context, c *checklist) {
 	if s := a.settings.InfluxDB; s.URL != "" {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
-		c.judge("influxdb", s.URL+" took a point and gave it back", history.NewClient(s).Check(ctx),
+		c.result("influxdb", s.URL+" took a point and gave it back", history.NewClient(s).Check(ctx),
 			"check url, org and token_file under influxdb, and create the bucket (on 1.8: CREATE DATABASE jobwatch).")
 	}
 }
 
-func checkServer(ctx context.Context, c *checkup, r *remote) {
-	const mend = "check that jobwatch serve runs at --server, and that the token is one that it issued."
+func checkServer(ctx context.Context, c *checklist, r *remote) {
+	const advice = "check that jobwatch serve runs at --server, and that the token is one that it issued."
 	server, err := r.connect()
 	if err != nil {
-		c.judge("server", "", err, mend)
+		c.result("server", "", err, advice)
 		return
 	}
 	status, err := call(ctx, server.GetStatus, &v1.GetStatusRequest{Cluster: r.cluster})
-	c.judge("server", fmt.Sprintf("%s runs %s, and knows you as %s", server.to, status.GetVersion(), status.GetCaller()), server.explain(err), mend)
+	c.result("server", fmt.Sprintf("%s runs %s, and knows you as %s", server.to, status.GetVersion(), status.GetCaller()), server.explain(err), advice)
 	working := 0
 	for _, source := range status.GetSources() {
 		subject := source.Name + " on " + cmp.Or(source.Node, "the server")
@@ -165,7 +165,7 @@ func checkServer(ctx context.Context, c *checkup, r *remote) {
 		case event.StatusOK:
 			working++
 		case event.StatusFailed:
-			c.judge(subject, "", errors.New(source.Reason), "run jobwatch doctor there.")
+			c.result(subject, "", errors.New(source.Reason), "run jobwatch doctor there.")
 		default:
 			c.say("note", subject, source.Status+" since "+stampOf(source.At))
 		}

@@ -33,7 +33,8 @@ With --job, or for an operator --from, it saves what the server's buffer still h
   jobwatch export --job 4242 -o 4242.jwr`,
 		Args: needs("one incident's id", 0, 1),
 	}, func(ctx context.Context, c *connection, ids []string) error {
-		if part.incident = cmp.Or(append(ids, "")...); !part.given() {
+		part.incident = cmp.Or(append(ids, "")...)
+		if !part.given() {
 			return usagef("export takes an incident's id, --job or --from")
 		}
 		if err := part.check(); err != nil {

@@ -73,7 +73,8 @@ func (a *app) inspectFile(out io.Writer, path string, asJSON bool) bool {
 // readFile reads a file of any format, or standard input for "-", and returns the format's name.
 func (a *app) readFile(file ingest.File, sink ingest.Sink) (string, error) {
 	recordings := recording.Format()
-	if file.Zone = a.zone; file.Name == "-" {
+	file.Zone = a.zone
+	if file.Name == "-" {
 		file.Name = "stdin"
 		return sources.Read(a.settings.Sources, a.stdin, file, sink, recordings)
 	}
@@ -96,7 +97,8 @@ func (s *fileSink) Emit(e event.Event) {
 }
 
 func (s *fileSink) Problem(err error) {
-	if s.problems++; s.problems <= shownProblems {
+	s.problems++
+	if s.problems <= shownProblems {
 		fmt.Fprintln(s.stderr, "jobwatch:", event.Printable(err.Error()))
 	}
 }

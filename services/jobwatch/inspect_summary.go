@@ -93,7 +93,8 @@ func (s *subject) add(e *event.Event) {
 			r = &valueRange{least: math.Inf(1), most: math.Inf(-1)}
 			s.ranges[v.Signal] = r
 		}
-		if r.last = v.Number; !math.IsNaN(v.Number) {
+		r.last = v.Number
+		if !math.IsNaN(v.Number) {
 			r.least, r.most = min(r.least, v.Number), max(r.most, v.Number)
 		}
 	}
@@ -106,7 +107,7 @@ func (s *summary) write(out io.Writer, path, format string) {
 	}
 	fmt.Fprintln(out)
 	for _, subject := range s.subjects {
-		// Steps are too many to put into words one by one.
+		// Steps have no detail, and are given as a range.
 		steps := fmt.Sprintf("%d read, from %d to %d", subject.events, subject.firstStep, subject.lastStep)
 		fmt.Fprintf(out, "  %s\n", event.Printable(subject.name+": "+cmp.Or(subject.detail, steps)))
 		var rows [][]string

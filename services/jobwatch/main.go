@@ -51,7 +51,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	return exitFailed
 }
 
-// exitError ends a command with a status. Its cause is nil when all has been said.
+// exitError ends a command with a status. Its cause is nil when the error has already been printed.
 type exitError struct {
 	status int
 	cause  error

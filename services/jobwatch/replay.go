@@ -82,7 +82,7 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 	return cmd
 }
 
-func (a *app) play(ctx context.Context, m *material, players []*replay.Player, also func(event.Event)) error {
+func (a *app) play(ctx context.Context, m *replaySource, players []*replay.Player, also func(event.Event)) error {
 	problems := &fileSink{stderr: a.stderr}
 	played, shown := 0, time.Now()
 	failures := replay.Merge(ctx, m.inputs, func(e event.Event) {
@@ -90,7 +90,8 @@ func (a *app) play(ctx context.Context, m *material, players []*replay.Player, a
 		for _, player := range players {
 			player.Play(e)
 		}
-		if played++; played%4096 == 0 && time.Since(shown) > 2*time.Second {
+		played++
+		if played%4096 == 0 && time.Since(shown) > 2*time.Second {
 			shown = time.Now()
 			fmt.Fprintf(a.stderr, "jobwatch: %d events replayed, up to %s\n", played, stamp(e.Time))
 		}

@@ -39,7 +39,7 @@ func (a *app) newPostMortem(path string) (*postMortem, error) {
 	if err != nil {
 		return nil, err
 	}
-	// With no name, it goes when the process does.
+	// The file is unlinked at once, so that it is freed when the process ends.
 	return &postMortem{path: path, library: library, spool: spool, encoder: gob.NewEncoder(spool)}, os.Remove(spool.Name())
 }
 
@@ -47,7 +47,8 @@ func (p *postMortem) keep(e event.Event) {
 	if p == nil || e.Type == event.TypeTick || e.Type == event.TypeHeartbeat {
 		return
 	}
-	if p.batch = append(p.batch, e); len(p.batch) == wire.MaxEvents {
+	p.batch = append(p.batch, e)
+	if len(p.batch) == wire.MaxEvents {
 		p.flush()
 	}
 }
@@ -58,7 +59,8 @@ func (p *postMortem) flush() {
 }
 
 func (p *postMortem) events(each func([]event.Event) error) error {
-	if p.flush(); p.err != nil {
+	p.flush()
+	if p.err != nil {
 		return p.err
 	}
 	decoder := gob.NewDecoder(bufio.NewReader(io.NewSectionReader(p.spool, 0, 1<<62)))

@@ -48,25 +48,25 @@ func (f *replayFlags) flags(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("influxdb", "prometheus")
 }
 
-// material is what a replay runs on.
-type material struct {
+// replaySource is what a replay runs on.
+type replaySource struct {
 	inputs []replay.Input
 	// recorded are the settings of the first recording.
 	recorded *engine.Settings
-	// incident is the one that it was made for, if any.
+	// incident is the one that the first recording was made for, if any.
 	incident *incident.Incident
 	cluster  string
 	// rolledUp is set when samples may be a minute apart, however often they were taken.
 	rolledUp bool
 	// jobs are the ids of the one job that was asked for. Other incidents on its nodes are not shown.
 	jobs []string
-	// remarks are said once the inputs have been read.
+	// remarks are printed once the inputs have been read.
 	remarks []string
 }
 
 var incidentID = regexp.MustCompile(`^[0-9a-f]{8,}$`)
 
-func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *material, err error) {
+func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *replaySource, err error) {
 	if len(paths) == 1 && f.incident == "" && incidentID.MatchString(paths[0]) && !exists(paths[0]) {
 		f.incident, paths = paths[0], nil
 	}
@@ -76,7 +76,7 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *ma
 	if err := f.check(); err != nil {
 		return nil, err
 	}
-	m = &material{cluster: cmp.Or(f.cluster, a.settings.Cluster)}
+	m = &replaySource{cluster: cmp.Or(f.cluster, a.settings.Cluster)}
 	if f.job != "" {
 		m.jobs = []string{f.job}
 	}
@@ -108,7 +108,7 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *ma
 const headerBytes = 4 << 20
 
 // noteFile takes a recording's settings. A pipe is left alone, because it can be read only once.
-func (a *app) noteFile(m *material, path string) error {
+func (a *app) noteFile(m *replaySource, path string) error {
 	if path == "-" {
 		in := bufio.NewReaderSize(a.stdin, headerBytes)
 		a.stdin = in
@@ -124,9 +124,10 @@ func (a *app) noteFile(m *material, path string) error {
 	return nil
 }
 
-func (a *app) noteRecording(m *material, in io.Reader, name string) error {
-	if r, err := recording.Open(in); err == nil { // Whatever is wrong is said when the file is read.
-		if a.sayOmitted(name, r.Header); m.recorded == nil {
+func (a *app) noteRecording(m *replaySource, in io.Reader, name string) error {
+	if r, err := recording.Open(in); err == nil { // A bad file is reported later, when it is read.
+		a.sayOmitted(name, r.Header)
+		if m.recorded == nil {
 			m.recorded, m.cluster, m.incident = &r.Header.Settings, r.Header.Settings.Cluster, r.Header.Incident
 			for i := 0; i < len(r.Header.Runs) && m.jobs != nil; i++ {
 				m.jobs = append(m.jobs, r.Header.Runs[i].Job)
@@ -137,7 +138,7 @@ func (a *app) noteRecording(m *material, in io.Reader, name string) error {
 	return nil
 }
 
-func (a *app) addFromServer(ctx context.Context, m *material, f *replayFlags) error {
+func (a *app) addFromServer(ctx context.Context, m *replaySource, f *replayFlags) error {
 	c, err := f.connect()
 	if err != nil {
 		return err
@@ -155,7 +156,7 @@ func (a *app) addFromServer(ctx context.Context, m *material, f *replayFlags) er
 	return a.noteRecording(m, bytes.NewReader(file), name)
 }
 
-func (m *material) addPrometheus(f *replayFlags) (err error) {
+func (m *replaySource) addPrometheus(f *replayFlags) (err error) {
 	if f.from.IsZero() || f.job != "" || f.incident != "" {
 		return usagef("--prometheus takes --from, and files such as sacct's output for the jobs")
 	}
@@ -168,7 +169,7 @@ func (m *material) addPrometheus(f *replayFlags) (err error) {
 	return nil
 }
 
-func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Settings) error {
+func (m *replaySource) addHistory(ctx context.Context, f *replayFlags, s history.Settings) error {
 	if s.URL == "" {
 		return usagef("--influxdb needs influxdb.url in the settings: name them with --config")
 	}
@@ -194,7 +195,7 @@ func (m *material) addHistory(ctx context.Context, f *replayFlags, s history.Set
 }
 
 // finish ends a replay, and returns the incidents that were asked for.
-func (m *material) finish(player *replay.Player) []incident.Incident {
+func (m *replaySource) finish(player *replay.Player) []incident.Incident {
 	return slices.DeleteFunc(player.Finish(), func(i incident.Incident) bool {
 		return m.jobs != nil && !slices.ContainsFunc(i.Jobs, func(job incident.Job) bool { return slices.Contains(m.jobs, job.Job) })
 	})
@@ -203,8 +204,8 @@ func (m *material) finish(player *replay.Player) []incident.Incident {
 // rolledUpSilence is the shortest silence that means anything between one-minute rollups.
 const rolledUpSilence = 3 * time.Minute
 
-// under returns the engine's settings for this material. Runbooks are linked as a server would link them.
-func (m *material) under(s settings.Settings) engine.Settings {
+// under returns the engine's settings for this replay. Runbooks are linked as a server would link them.
+func (m *replaySource) under(s settings.Settings) engine.Settings {
 	s.PublicURL, s.Cluster = cmp.Or(s.PublicURL, "http://"+s.Server.Listen), m.cluster
 	e := s.Engine()
 	if m.rolledUp {

@@ -92,7 +92,8 @@ func (a *app) readIncidents(r io.Reader, name string) (incidents []incident.Inci
 			problems.Problem(file.Errorf(number, "not an incident line, such as incidents --json and replay --json print"))
 		}
 	})
-	if problems.close(name); err == nil && len(incidents) == 0 && problems.problems > 0 {
+	problems.close(name)
+	if err == nil && len(incidents) == 0 && problems.problems > 0 {
 		err = &exitError{status: exitFailed}
 	}
 	return incidents, err

@@ -71,7 +71,8 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 		return err
 	}
-	if a.config = cmp.Or(a.config, os.Getenv("JOBWATCH_CONFIG")); a.config == "" {
+	a.config = cmp.Or(a.config, os.Getenv("JOBWATCH_CONFIG"))
+	if a.config == "" {
 		if f, err := os.Open(siteConfig); err == nil {
 			a.config = siteConfig
 			f.Close()

@@ -109,10 +109,12 @@ func (u *upload) run(ctx context.Context, stdin io.Reader) error {
 			if !more {
 				return u.flush(ctx)
 			}
-			if last = time.Now(); u.order.Len() == 0 {
+			last = time.Now()
+			if u.order.Len() == 0 {
 				first = last
 			}
-			if u.add(line); u.held < heldBytes && u.order.Len() < event.OrderWindow {
+			u.add(line)
+			if u.held < heldBytes && u.order.Len() < event.OrderWindow {
 				continue
 			}
 		case <-pause.C:
@@ -167,7 +169,7 @@ func (u *upload) add(line fileLine) {
 	u.held += len(line.text)
 }
 
-// flush sends the lines held, oldest first. With none, it still shows that the server takes this caller's lines.
+// flush sends the lines held, oldest first. With none it sends an empty request, which still checks the token.
 func (u *upload) flush(ctx context.Context) error {
 	lines, size, from := u.order.Take(), 0, 0
 	u.held = 0

@@ -106,7 +106,7 @@ type serveFlags struct {
 	demo                    bool
 }
 
-// over puts the flags in the place of the settings that they stand for.
+// over returns the settings with the flags applied.
 func (f serveFlags) over(s settings.Settings) settings.Settings {
 	if f.demo {
 		s = demo.Settings(s)

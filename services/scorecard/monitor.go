@@ -31,7 +31,7 @@ func newMonitor() *monitor {
 }
 
 func (m *monitor) evaluate(events []event.Event, now time.Time) {
-	// Its own outage is not held against it.
+	// After the monitor's own outage, deadlines move back by its length.
 	if gap := now.Sub(m.now); gap > tickEvery {
 		for _, deadline := range m.deadlines {
 			*deadline = deadline.Add(gap)

@@ -74,7 +74,7 @@ func (s *Service) startReloading() {
 				s.reload()
 			case <-ticker.C:
 				content, err := os.ReadFile(s.options.ConfigFile)
-				// Half of a file can be valid too, so a change counts once it has stood for one look.
+				// A half-written file can be valid too, so a change counts only when two reads in a row agree.
 				if err == nil && bytes.Equal(content, seen) && !bytes.Equal(content, loaded) {
 					loaded = content
 					s.reload()

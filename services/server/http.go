@@ -21,15 +21,15 @@ import (
 // stuckAfter is how long an engine may take no events, not even a tick, before it counts as stuck.
 const stuckAfter = 30 * time.Second
 
-// front is the HTTP server. It listens from the start, so that a taken port is the first thing said.
-type front struct {
+// frontend is the HTTP server. It listens before anything else starts, so that a port in use is reported at once.
+type frontend struct {
 	server *http.Server
 	mux    *http.ServeMux
 	open   atomic.Bool
 	done   chan struct{}
 }
 
-func (s *Service) listen() (*front, error) {
+func (s *Service) listen() (*frontend, error) {
 	own := s.options.Settings
 	listener, err := net.Listen("tcp", own.Server.Listen)
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *Service) listen() (*front, error) {
 	}
 	s.URL = scheme + "://" + net.JoinHostPort(host, strconv.Itoa(bound.Port))
 
-	f := &front{mux: s.Mux, done: make(chan struct{})}
+	f := &frontend{mux: s.Mux, done: make(chan struct{})}
 	f.server = &http.Server{
 		Handler: f, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: zap.NewStdLog(s.Log.Named("http")),
@@ -75,7 +75,7 @@ func reachableHost(listen string, bound net.IP) string {
 	return "localhost"
 }
 
-func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (f *frontend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !f.open.Load() {
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, "jobwatch is starting", http.StatusServiceUnavailable)
@@ -84,7 +84,7 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	f.mux.ServeHTTP(w, r)
 }
 
-func (f *front) close() {
+func (f *frontend) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if f.server.Shutdown(ctx) != nil {

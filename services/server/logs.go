@@ -25,7 +25,7 @@ import (
 
 const (
 	logsEvery = 2 * time.Second
-	// lastReads is how long after a job's end its follower may still have something to say.
+	// lastReads is how long after a job's end its log may still give events.
 	lastReads = 2 * time.Minute
 )
 
@@ -56,11 +56,11 @@ func (s *Service) followLogs(ctx context.Context, settings sources.Settings) err
 	return nil
 }
 
-// logShare is a follower that is kept to this process's jobs.
+// logShare follows only the logs of the jobs that are assigned to this process.
 type logShare struct {
 	*follow.Follower
 	mine func(user string) bool
-	// local are the folders that only the nodes can see, whose logs are their agents'.
+	// local are the folders that only the nodes can see. Their agents follow the logs in them.
 	local    []string
 	followed prometheus.Gauge
 
@@ -122,7 +122,8 @@ func (l *logShare) Poll(ctx context.Context, now time.Time, sink ingest.Sink) er
 	l.mu.Lock()
 	var jobs []follow.Job
 	for _, job := range l.running {
-		if l.owners[job.ID] = (owner{job.User, now}); l.mine(job.User) {
+		l.owners[job.ID] = (owner{job.User, now})
+		if l.mine(job.User) {
 			jobs = append(jobs, job)
 		}
 	}

@@ -17,21 +17,21 @@ import (
 )
 
 const (
-	// outboxAge is far beyond the age of the events from which a delivery could be worked out again.
+	// outboxAge must be longer than events are kept, or replaying them could send a delivery again.
 	outboxAge = 30 * 24 * time.Hour
 	// drainTime lets the messages in flight finish at a shutdown, so that none is cut short and repeated.
 	drainTime = 2 * time.Second
 )
 
-// parcel is an entry of the outbox, under its delivery's id. Once that has ended the entry stays,
-// empty, so that repeated work does not owe it again.
-type parcel struct {
+// outboxEntry is stored under its delivery's id. When the delivery ends the entry is emptied but kept,
+// so that an engine which repeats work after a crash does not queue it again.
+type outboxEntry struct {
 	Owed *notify.Delivery `json:"owed,omitempty"`
 }
 
 // owe stores a delivery, unless it has been stored before.
 func (c *Cluster) owe(ctx context.Context, d notify.Delivery) error {
-	if _, err := c.outbox.Update(ctx, d.ID, parcel{Owed: &d}, 0); !errors.Is(err, bus.ErrConflict) {
+	if _, err := c.outbox.Update(ctx, d.ID, outboxEntry{Owed: &d}, 0); !errors.Is(err, bus.ErrConflict) {
 		return err
 	}
 	return nil
@@ -66,7 +66,7 @@ func (s *Service) runOutbox(ctx context.Context, c *Cluster, lease *bus.Lease) e
 			}
 		}
 	})
-	err = c.outbox.Watch(ctx, func(entry bus.Entry[parcel]) {
+	err = c.outbox.Watch(ctx, func(entry bus.Entry[outboxEntry]) {
 		if entry.Value.Owed != nil {
 			sender.Add(*entry.Value.Owed)
 		}
@@ -94,7 +94,7 @@ func (s *Service) record(ctx context.Context, c *Cluster, result courier.Result)
 		err = c.Ordered().Publish(ctx, []event.Event{{Type: event.TypeCommand, Time: time.Now(), Source: event.SourceService, Command: &command}})
 	}
 	if err == nil {
-		err = c.outbox.Put(ctx, d.ID, parcel{})
+		err = c.outbox.Put(ctx, d.ID, outboxEntry{})
 	}
 	if err != nil {
 		s.Log.Warn("cannot record a delivery, so it may be repeated", zap.String("delivery", d.ID), zap.Error(err))

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// An engine that is behindAt late, and has gained nothing in judgeEvery, is overloaded until it is within caughtUpAt.
+	// An engine is overloaded when it lags by behindAt and has not caught up at all in judgeEvery.
+	// It stays so until its lag is under caughtUpAt.
 	behindAt   = 20 * time.Second
 	caughtUpAt = 3 * time.Second
 	judgeEvery = 10 * time.Second
@@ -21,10 +22,10 @@ const (
 	calmAfter = 2 * time.Minute
 )
 
-// governor tells overload from a backlog, which is worked off whole.
+// governor decides when to skip samples. A backlog that is shrinking is not overload, and nothing of it is skipped.
 type governor struct {
 	shedding bool
-	// judged is the start of the present spell of being behind, and lag how far behind the engine was then.
+	// judged is when the lag was last compared, and lag what it was then. It is zero while the engine keeps up.
 	judged time.Time
 	lag    time.Duration
 
@@ -47,7 +48,7 @@ func (g *governor) observe(now time.Time, lag time.Duration) {
 	}
 }
 
-// news returns the health event that the operators are owed, if any.
+// news returns a health event when the shedding has begun or ended since the operators were last told.
 func (g *governor) news(now time.Time, shed int) []event.Event {
 	if shed > 0 {
 		g.lastShed = now

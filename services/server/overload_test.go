@@ -24,7 +24,8 @@ func TestOnlyAnEngineThatLosesGroundSheds(t *testing.T) {
 			g.observe(time.Unix(int64(second), 0), time.Duration(c.lag(second))*time.Second)
 			shed = shed || g.shedding
 		}
-		if g.observe(time.Unix(121, 0), 0); shed != c.sheds || g.shedding {
+		g.observe(time.Unix(121, 0), 0)
+		if shed != c.sheds || g.shedding {
 			t.Errorf("%s: shed %v, and still shedding %v", name, shed, g.shedding)
 		}
 	}

@@ -92,7 +92,7 @@ type Cluster struct {
 	*bus.Cluster
 	*store.Store
 
-	outbox    *bus.KV[parcel]
+	outbox    *bus.KV[outboxEntry]
 	snapshots *bus.Objects
 	// applied is when this process's engine last took events. It is nil while the engine is not here.
 	applied atomic.Pointer[time.Time]
@@ -147,7 +147,7 @@ func Run(ctx context.Context, o Options) error {
 		if !errors.Is(err, errBroken) {
 			return err
 		}
-		if !awaitRoom(ctx, s.DataDir) {
+		if !awaitDiskSpace(ctx, s.DataDir) {
 			return nil
 		}
 		if errors.Is(err, errStuck) {
@@ -157,7 +157,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 }
 
-// live is the service from one start to its stop.
+// live runs the service once, from its start to its stop.
 func (s *Service) live(ctx context.Context) error {
 	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer s.fail(errStopped)
@@ -184,11 +184,11 @@ func (s *Service) live(ctx context.Context) error {
 }
 
 func (s *Service) run() error {
-	front, err := s.listen()
+	frontend, err := s.listen()
 	if err != nil {
 		return err
 	}
-	defer front.close()
+	defer frontend.close()
 	if err := s.configure(s.options.Settings); err != nil {
 		return err
 	}
@@ -201,11 +201,11 @@ func (s *Service) run() error {
 	if err := s.start(); err != nil {
 		s.fail(err)
 	} else {
-		front.open.Store(true)
+		frontend.open.Store(true)
 		s.Log.Info("jobwatch is serving", zap.String("url", s.URL), zap.String("data", s.DataDir))
 	}
 	<-s.ctx.Done()
-	front.close()
+	frontend.close()
 	s.tasks.Wait()
 	return nil
 }
@@ -256,7 +256,7 @@ func (s *Service) openCluster(name string, keep time.Duration) (c *Cluster, err 
 	if c.Store, err = store.Open(s.ctx, s.Bus, name, keep); err != nil {
 		return nil, err
 	}
-	if c.outbox, err = bus.OpenKV[parcel](s.ctx, s.Bus, bus.Bucket{Name: "outbox-" + name, TTL: outboxAge}); err != nil {
+	if c.outbox, err = bus.OpenKV[outboxEntry](s.ctx, s.Bus, bus.Bucket{Name: "outbox-" + name, TTL: outboxAge}); err != nil {
 		return nil, err
 	}
 	c.snapshots, err = s.Bus.Objects(s.ctx, "snapshots-"+name, 0)

@@ -164,12 +164,12 @@ func TestTheLogOfARunningJobIsFollowed(t *testing.T) {
 
 func TestARunIsRememberedUntilItsEndIsStored(t *testing.T) {
 	p, ctx := newSite(t).start(), t.Context()
-	reports := must(bus.OpenKV[report](ctx, p.Bus, bus.Bucket{Name: "reports"}))
-	lost := remembering(reports, func(context.Context, []event.Event) error { return context.DeadlineExceeded })
+	reports := must(bus.OpenKV[reportedRun](ctx, p.Bus, bus.Bucket{Name: "reports"}))
+	lost := storingRuns(reports, func(context.Context, []event.Event) error { return context.DeadlineExceeded })
 	if err := lost(ctx, slices.Concat(crashOf("1"), crashOf("2")[:1])); err == nil || len(must(reports.List(ctx))) != 2 {
 		t.Fatalf("after %v, remembered %+v", err, must(reports.List(ctx)))
 	}
-	check(t, remembering(reports, p.Home.Relay().Publish)(ctx, crashOf("1")))
+	check(t, storingRuns(reports, p.Home.Relay().Publish)(ctx, crashOf("1")))
 	if left := must(reports.List(ctx)); len(left) != 1 || left[0].Value.Job != "2" {
 		t.Errorf("remembered %+v", left)
 	}

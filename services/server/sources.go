@@ -17,7 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// schedulerEvery is how often the scheduler's source is offered a turn. It keeps a slower pace of its own.
+// schedulerEvery is how often the scheduler's source is polled. It asks the scheduler itself less often.
 const schedulerEvery = 2 * time.Second
 
 // startSources polls what belongs to the process's own cluster.
@@ -99,16 +99,16 @@ func whileHeld(lease *bus.Lease, publish publishFunc) publishFunc {
 	}
 }
 
-// report is what the scheduler last said of a run that has not ended. It is stored so that the next
-// poller can end the runs that vanished in between, and only those that a poller had reported.
-type report struct {
+// reportedRun is the scheduler's last report of a run that has not ended. It is stored so that a poller
+// that takes over can end the runs that left the queue in between.
+type reportedRun struct {
 	Job     string         `json:"job"`
 	Attempt int            `json:"attempt"`
 	Spec    *event.JobSpec `json:"spec"`
 }
 
 func (s *Service) pollScheduler(ctx context.Context, settings sources.Settings, c *Cluster, lease *bus.Lease) error {
-	reports, err := bus.OpenKV[report](ctx, s.Bus, bus.Bucket{Name: "reported-" + c.Name(), Relaxed: true})
+	reports, err := bus.OpenKV[reportedRun](ctx, s.Bus, bus.Bucket{Name: "reported-" + c.Name(), Relaxed: true})
 	if err != nil {
 		return err
 	}
@@ -123,15 +123,15 @@ func (s *Service) pollScheduler(ctx context.Context, settings sources.Settings, 
 	if source := sources.OfScheduler(settings, reported...); source != nil {
 		s.poll(ctx, collect.Poller{
 			Sources: []ingest.Source{source}, Interval: min(schedulerEvery, cmp.Or(settings.Scheduler.Poller.Interval, schedulerEvery)),
-			Timeout: scheduler.Timeout + time.Minute, Publish: whileHeld(lease, remembering(reports, c.Relay().Publish)),
+			Timeout: scheduler.Timeout + time.Minute, Publish: whileHeld(lease, storingRuns(reports, c.Relay().Publish)),
 		})
 	}
 	return nil
 }
 
-// remembering keeps the reports. A run is noted before it is published and forgotten after,
-// so that a crash in between never leaves the engine with a run that no poller would end.
-func remembering(reports *bus.KV[report], publish publishFunc) publishFunc {
+// storingRuns wraps publish to keep the reports current. A run is stored before it is published and deleted
+// after, so that a crash in between never leaves the engine with a run that no poller would end.
+func storingRuns(reports *bus.KV[reportedRun], publish publishFunc) publishFunc {
 	return func(ctx context.Context, events []event.Event) error {
 		ended := map[string]bool{}
 		for _, e := range events {
@@ -139,8 +139,9 @@ func remembering(reports *bus.KV[report], publish publishFunc) publishFunc {
 				continue
 			}
 			key := e.Job + " " + strconv.Itoa(e.Attempt)
-			if ended[key] = e.Spec.State.Ended(); !ended[key] {
-				if err := reports.Put(ctx, key, report{e.Job, e.Attempt, e.Spec}); err != nil && ctx.Err() != nil {
+			ended[key] = e.Spec.State.Ended()
+			if !ended[key] {
+				if err := reports.Put(ctx, key, reportedRun{e.Job, e.Attempt, e.Spec}); err != nil && ctx.Err() != nil {
 					return err
 				}
 			}

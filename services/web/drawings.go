@@ -70,10 +70,10 @@ type drawings struct {
 	turns chan struct{}
 
 	mu    sync.Mutex
-	byKey map[string]*easel
+	byKey map[string]*cachedDrawing
 }
 
-type easel struct {
+type cachedDrawing struct {
 	drawing     drawing
 	used, stale time.Time
 	// done is closed when the drawing under way is finished. It is nil when none is.
@@ -81,19 +81,20 @@ type easel struct {
 }
 
 func newDrawings(ctx context.Context, log *zap.Logger) *drawings {
-	return &drawings{ctx: ctx, log: log, turns: make(chan struct{}, maxDrawing), byKey: map[string]*easel{}}
+	return &drawings{ctx: ctx, log: log, turns: make(chan struct{}, maxDrawing), byKey: map[string]*cachedDrawing{}}
 }
 
-// get returns the drawing for a key, which must name all that gather depends on, the viewer above all.
+// get returns the cached drawing for a key. The key must cover all that gather depends on, including the viewer.
 func (d *drawings) get(ctx context.Context, key string, gather func(context.Context) (chart.Figure, error)) drawing {
 	d.mu.Lock()
 	e, wait := d.byKey[key], laterWait
 	if e == nil {
 		d.makeRoom()
-		e, wait = &easel{drawing: drawing{Pending: true}}, firstWait
+		e, wait = &cachedDrawing{drawing: drawing{Pending: true}}, firstWait
 		d.byKey[key] = e
 	}
-	if e.used = time.Now(); e.done == nil && e.used.After(e.stale) {
+	e.used = time.Now()
+	if e.done == nil && e.used.After(e.stale) {
 		e.done = make(chan struct{})
 		go d.redraw(e, gather)
 	}
@@ -118,10 +119,11 @@ func (d *drawings) makeRoom() {
 	}
 }
 
-func (d *drawings) redraw(e *easel, gather func(context.Context) (chart.Figure, error)) {
+func (d *drawings) redraw(e *cachedDrawing, gather func(context.Context) (chart.Figure, error)) {
 	began := time.Now()
 	made, err := d.inTurn(gather)
-	if made.Failed = err != nil; made.Failed && d.ctx.Err() == nil {
+	made.Failed = err != nil
+	if made.Failed && d.ctx.Err() == nil {
 		d.log.Warn("cannot draw a page's charts", zap.Error(err))
 	}
 	d.mu.Lock()
@@ -166,7 +168,7 @@ func (s *site) messageChart(ctx context.Context, d notify.Delivery) ([]byte, err
 		return nil, err
 	}
 	figure, err := s.incidentFigure(ctx, cluster.Name(), d.Incident, d.Viewer, messagePanels)
-	// A delivery is stored just before its incident.
+	// A delivery is stored just before its incident, which may not be readable yet.
 	for tries := 0; errors.Is(err, bus.ErrNotFound) && tries < 5; tries++ {
 		time.Sleep(laterWait)
 		figure, err = s.incidentFigure(ctx, cluster.Name(), d.Incident, d.Viewer, messagePanels)

@@ -42,7 +42,7 @@ func (s *site) incident(v *visit) error {
 	if err != nil {
 		return err
 	}
-	// A link is signed for the old id, so it shows the other incident where it is.
+	// A merged incident redirects to the one that took it in, except for a link, whose signature covers the old id.
 	if page.ID != page.View.ID && !v.byLink() {
 		return v.redirect(page.To("incidents", page.View.ID))
 	}
@@ -97,7 +97,7 @@ func (*site) mark(action func(s *access.Session, ctx context.Context, id, note s
 	}
 }
 
-// mute silences an incident for a link's recipient alone, or for all whom a signed-in person speaks for.
+// mute silences an incident: for a link, for its recipient alone; for a signed-in person, for all that they may mute.
 func (*site) mute(v *visit) error {
 	length, err := time.ParseDuration(v.r.PostFormValue("for"))
 	if err != nil {

@@ -37,7 +37,7 @@ const (
 	linkBytes   = sealAt + 18
 )
 
-// linkPatience is how long a link waits for the incident to list a recipient who has only just been told.
+// linkPatience is how long a link waits for the stored incident to list a recipient who has only just been told.
 const linkPatience = 3 * time.Second
 
 type signingKey []byte
@@ -107,9 +107,10 @@ func (v *visit) followLink(clusterName, signature string) error {
 	if err != nil {
 		return err
 	}
-	// No user has such a name, so it opens nobody's jobs.
+	// The name has the channel in it, so it matches no real user's jobs.
 	v.caller = auth.Caller{Role: auth.RoleUser, User: told.To + " (" + told.Channel + ")", Accounts: told.Viewer.Accounts, Runs: told.Viewer.Runs}
-	if v.recipient = told.Recipient; told.Viewer.Operator {
+	v.recipient = told.Recipient
+	if told.Viewer.Operator {
 		v.caller.Role = auth.RoleOperator
 	}
 	return nil

@@ -66,7 +66,7 @@ type frame struct {
 	Live, Standalone bool
 
 	root string
-	// kept is the query of every address, and signature is added to those within an incident.
+	// kept is the query that every address carries. signature is added to addresses within the incident that a link opened.
 	kept      url.Values
 	signature string
 }

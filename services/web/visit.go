@@ -38,13 +38,14 @@ var errSignIn = errors.New("sign in to see this page")
 // admit identifies the visitor, and opens their session unless the route needs none.
 func (v *visit) admit(need audience) error {
 	var err error
-	if v.person, err = v.identify(); need == anyone {
+	v.person, err = v.identify()
+	if need == anyone {
 		return nil
 	}
 	v.caller = v.person
 	cluster := v.r.URL.Query().Get(clusterKey)
 	if signature := v.r.URL.Query().Get(signatureKey); need == linked && signature != "" {
-		// Somebody who is signed in is not held up by an old link.
+		// A bad or expired link is no error for a visitor who is signed in.
 		if refused := v.followLink(cluster, signature); refused == nil || err != nil {
 			err = refused
 		}
@@ -59,14 +60,15 @@ func (v *visit) admit(need audience) error {
 	return err
 }
 
-// identify believes the site's proxy, a bearer token or a cookie, in that order.
+// identify takes the visitor from the site's proxy, a bearer token or a cookie, in that order.
 func (v *visit) identify() (caller auth.Caller, err error) {
 	proxy := v.service.Settings().Web.Proxy
 	names := v.r.Header.Values(proxy.Header)
 	cookie, noCookie := v.r.Cookie(cookieName)
 	switch {
 	case len(names) == 1 && names[0] != "" && proxy.Trusts(v.r.RemoteAddr):
-		if caller = (auth.Caller{Role: auth.RoleOperator, User: names[0]}); caller.Validate() != nil {
+		caller = (auth.Caller{Role: auth.RoleOperator, User: names[0]})
+		if caller.Validate() != nil {
 			err = access.Errorf(connect.CodeUnauthenticated, "the sign-in proxy gave no usable name")
 		} else if !slices.Contains(proxy.Operators, caller.User) {
 			caller = v.api.User(caller.User)

@@ -44,7 +44,8 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 		j.attempt = restarts
 	}
 	for gpu := range strings.SplitSeq(first("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"), ",") {
-		if gpu = strings.TrimSpace(gpu); gpu != "" && gpu != "-1" && gpu != "NoDevFiles" {
+		gpu = strings.TrimSpace(gpu)
+		if gpu != "" && gpu != "-1" && gpu != "NoDevFiles" {
 			j.gpus = append(j.gpus, gpu)
 		}
 	}

@@ -121,13 +121,13 @@ func (s *Session) publish(ctx context.Context, to func(context.Context, []event.
 	return nil
 }
 
-// command is an authorised request, as an event about a job.
+// command makes the event that carries an authorised request to the engine.
 func (s *Session) command(job string, c event.Command) event.Event {
 	c.By, c.Operator = s.caller.User, s.caller.Operator()
 	return event.Event{Type: event.TypeCommand, Time: time.Now(), Job: job, Command: &c}
 }
 
-// change stores commands, and waits a little for them to show, so that callers read what they wrote.
+// change stores commands, and waits briefly until shown sees their effect, so that callers read what they wrote.
 func (s *Session) change(ctx context.Context, shown func() bool, commands ...event.Event) error {
 	if err := s.publish(ctx, s.cluster.Store, commands); err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
-// admit decides whether the caller may state an event, and strips what they cannot know.
+// admit checks that the caller may send an event, and clears the fields that they cannot vouch for.
 // It waits until the deadline for a job that the scheduler has not reported.
 func (s *Session) admit(ctx context.Context, e *event.Event, deadline time.Time) error {
 	switch progress := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError; {
@@ -56,8 +56,8 @@ func (s *Session) admitProgress(ctx context.Context, e *event.Event, deadline ti
 	return nil
 }
 
-// Confine ties a rank's event to its run, and forgets a node or GPU that the run does not hold,
-// so that no job's word can cast blame on a neighbour's device.
+// Confine ties a rank's event to its run, and clears a node or GPU that the run does not hold,
+// so that a job's reports cannot put blame on a neighbour's device.
 func Confine(e *event.Event, run *jobs.Run) {
 	e.Job, e.GPUs = run.Job, nil
 	// PBS does not tell a job that it is a rerun.
@@ -72,7 +72,7 @@ func Confine(e *event.Event, run *jobs.Run) {
 		e.Node, e.Device, e.UUID = "", "", ""
 		return
 	}
-	// Only indices compare here. The engine has the table that matches UUIDs and minor numbers.
+	// Only GPU indices are compared here. The engine matches UUIDs and minor numbers.
 	held := slices.Concat(granted, run.Held[e.Node])
 	if isIndex(e.Device) && len(held) > 0 && !slices.ContainsFunc(held, func(gpu string) bool { return gpu == e.Device || !isIndex(gpu) }) {
 		e.Device = ""

@@ -31,7 +31,7 @@ func Timestamp(t time.Time) *timestamppb.Timestamp {
 	return timestamppb.New(t)
 }
 
-// lineOf writes what the engine has already stored as JSON, and which therefore has a JSON form.
+// lineOf returns a value as one line of JSON. It cannot fail, because the engine has already stored the value as JSON.
 func lineOf(value any) string {
 	var line strings.Builder
 	encoder := json.NewEncoder(&line)
@@ -40,7 +40,7 @@ func lineOf(value any) string {
 	return strings.TrimSuffix(line.String(), "\n")
 }
 
-// text makes bytes from a log fit for a protobuf string.
+// text replaces invalid UTF-8, which a log may hold and a protobuf string may not.
 func text(s string) string { return strings.ToValidUTF8(s, "\ufffd") }
 
 func incidentMessage(i incident.Incident) *v1.Incident {

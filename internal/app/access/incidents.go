@@ -68,7 +68,7 @@ func (s *Session) Incident(id string) (incident.Incident, error) {
 	return incident.Incident{}, Errorf(connect.CodeNotFound, "there is no incident %.80q among those that you may see", id)
 }
 
-// Acknowledge takes an incident.
+// Acknowledge records that the caller is handling an incident.
 func (s *Session) Acknowledge(ctx context.Context, id, note string) error {
 	return s.mark(ctx, event.ActionAcknowledge, id, note, func(i incident.Incident) bool { return i.Acknowledged != nil })
 }

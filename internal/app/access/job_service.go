@@ -65,14 +65,14 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 	sent := map[string]string{}
 	var lastSent time.Time
 	for end := time.Now().Add(watchLength); time.Now().Before(end); {
-		news, err := s.news(ctx, job, sent)
+		changed, err := s.changedIncidents(ctx, job, sent)
 		if err != nil {
 			return err
 		}
-		if len(news) == 0 && time.Since(lastSent) >= keepAliveEvery {
-			news = []*v1.Incident{nil}
+		if len(changed) == 0 && time.Since(lastSent) >= keepAliveEvery {
+			changed = []*v1.Incident{nil}
 		}
-		for _, incident := range news {
+		for _, incident := range changed {
 			if err := stream.Send(&v1.WatchIncidentsResponse{Incident: incident}); err != nil {
 				return err
 			}
@@ -85,15 +85,15 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 	return Errorf(connect.CodeUnavailable, "the stream has reached its length: open another")
 }
 
-// news returns the job's incidents that differ from their lines in sent, which it brings up to date.
-func (s *Session) news(ctx context.Context, job string, sent map[string]string) ([]*v1.Incident, error) {
+// changedIncidents returns the job's incidents that have changed since they were last sent, and records them in sent.
+func (s *Session) changedIncidents(ctx context.Context, job string, sent map[string]string) ([]*v1.Incident, error) {
 	views, err := s.Incidents(ctx, Filter{Job: job})
-	var news []*v1.Incident
+	var changed []*v1.Incident
 	for _, incident := range each(views, incidentMessage) {
 		if sent[incident.Id] != incident.Line {
 			sent[incident.Id] = incident.Line
-			news = append(news, incident)
+			changed = append(changed, incident)
 		}
 	}
-	return news, err
+	return changed, err
 }

@@ -20,7 +20,7 @@ import (
 // nodeGrace is how long after a job's end its nodes may still speak for it.
 const nodeGrace = time.Hour
 
-// sees is the one rule for whose jobs are whose.
+// sees is the one rule for which runs a caller may see.
 func (s *Session) sees(run *jobs.Run) bool {
 	c := s.caller
 	if c.Node == "" {
@@ -66,7 +66,8 @@ func (s *Session) Job(ctx context.Context, id string) (engine.Job, error) {
 	return s.findJob(ctx, id, 0, s.patience())
 }
 
-// findJob waits for a job to reach an attempt. A foreign job takes as long as an unknown one, and gives the same error.
+// findJob waits until the job's newest run has reached the attempt. Somebody else's job takes as long
+// as an unknown one and gives the same error, so that callers cannot tell the two apart.
 func (s *Session) findJob(ctx context.Context, id string, attempt int, deadline time.Time) (engine.Job, error) {
 	if id == "" {
 		return engine.Job{}, Invalid("name a job")
@@ -105,7 +106,7 @@ func (s *Session) lookUp(ctx context.Context, id string) (err error) {
 	return nil
 }
 
-// ownJob returns the id under which a person may change a job. An operator may name one that is yet to come.
+// ownJob returns the real id of a job that the caller may change. An operator may name one that is not yet known.
 func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 	if err := s.needPerson(); err != nil {
 		return "", err
@@ -167,7 +168,7 @@ func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipi
 }
 
 func (s *Session) tooManySubscribers(ctx context.Context, id string, more []recipient.Recipient) bool {
-	job, _ := s.knownJob(ctx, id) // One that is yet to come has none.
+	job, _ := s.knownJob(ctx, id) // A job that is not yet known has no subscribers.
 	total := len(job.Subscribers)
 	for _, r := range more {
 		if !slices.ContainsFunc(job.Subscribers, func(sub route.Subscription) bool { return sub.Recipient == r }) {
@@ -190,7 +191,7 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 	}
 	job, err := s.ownJob(ctx, job)
 	if err == nil && !s.caller.Operator() {
-		// Limits are of use only to the newest attempt, whose number PBS does not tell a job.
+		// PBS does not tell a job its attempt, so the limits go to the newest one.
 		var newest engine.Job
 		newest, err = s.findJob(ctx, job, attempt, s.patience())
 		attempt = newest.Attempt

@@ -17,7 +17,7 @@ import (
 // recordTimeout bounds the making of one recording, with its wait for a turn.
 const recordTimeout = 5 * time.Minute
 
-// Recorder keeps one cluster's recordings, and cuts each to its viewer.
+// Recorder returns one cluster's recordings, with only what the viewer may see.
 type Recorder interface {
 	Incident(ctx context.Context, id string, viewer incident.Viewer) ([]byte, error)
 	Events(ctx context.Context, id string, viewer incident.Viewer, each func([]event.Event) error) error

@@ -73,7 +73,7 @@ func modelValues(named map[string]float64) event.Values {
 	return values
 }
 
-// clip keeps a long stack from costing a rank its whole report.
+// clip shortens a long stack, which would otherwise have the whole report refused.
 func clip(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), event.MaxTextBytes)], "")
 }

@@ -26,7 +26,8 @@ func (g *Gate) send(ctx context.Context, caller auth.Caller, lines []string) (*v
 	byCluster := map[string][]event.Event{}
 	for i, line := range lines {
 		// Files that were joined with cat can have a byte-order mark on any line.
-		if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line == "" {
+		line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+		if line == "" {
 			continue
 		}
 		e, problem := event.ParseLine([]byte(line))

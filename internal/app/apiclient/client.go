@@ -37,8 +37,8 @@ func New(transport http.RoundTripper) *Client {
 	}
 }
 
-// NewTransport sends each request to a server, with the token. Of several servers, which have
-// commas between them, it keeps to one that is ready until a request fails. A nil config trusts the system's authorities.
+// NewTransport sends each request to a server, with the token. Given several servers, separated by commas,
+// it picks one that is ready and keeps to it until a request fails. A nil config trusts the system's authorities.
 func NewTransport(servers, token string, config *tls.Config) (http.RoundTripper, error) {
 	t := &transport{token: token, next: http.DefaultTransport.(*http.Transport).Clone()}
 	t.next.TLSClientConfig = config.Clone()

@@ -34,7 +34,8 @@ func TestOfSeveralServersARequestGoesToOneThatIsReady(t *testing.T) {
 			t.Fatal(err)
 		}
 		name, _ := io.ReadAll(response.Body)
-		if response.Body.Close(); string(name) != c.answers {
+		response.Body.Close()
+		if string(name) != c.answers {
 			t.Errorf("request %d went to %q, want %q", i, name, c.answers)
 		}
 	}

@@ -7,5 +7,5 @@ import (
 )
 
 func TestWhatIsStoredHasItsPinnedSchema(t *testing.T) {
-	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{"tokens": Token{}, "sign-ins": pass{}})
+	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{"tokens": Token{}, "sign-ins": signIn{}})
 }

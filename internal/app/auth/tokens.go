@@ -63,9 +63,9 @@ type Grant struct {
 
 // Tokens are those of one installation. Every server sees the same.
 type Tokens struct {
-	kv     *bus.KV[Token]
-	passes *bus.KV[pass]
-	now    func() time.Time
+	kv      *bus.KV[Token]
+	signIns *bus.KV[signIn]
+	now     func() time.Time
 }
 
 // OpenTokens opens the installation's tokens.
@@ -74,11 +74,11 @@ func OpenTokens(ctx context.Context, b *bus.Bus, now func() time.Time) (*Tokens,
 	if err != nil {
 		return nil, err
 	}
-	passes, err := bus.OpenKV[pass](ctx, b, bus.Bucket{Name: "sign-ins", TTL: SessionLifetime, MaxBytes: maxPassBytes})
-	return &Tokens{kv: kv, passes: passes, now: now}, err
+	signIns, err := bus.OpenKV[signIn](ctx, b, bus.Bucket{Name: "sign-ins", TTL: SessionLifetime, MaxBytes: maxSignInBytes})
+	return &Tokens{kv: kv, signIns: signIns, now: now}, err
 }
 
-// Issue returns a new token's secret, which cannot be had again.
+// Issue returns a new token's secret. Only its hash is kept.
 func (t *Tokens) Issue(ctx context.Context, g Grant) (string, Token, error) {
 	if err := g.Holder.Validate(); err != nil {
 		return "", Token{}, err
@@ -100,8 +100,8 @@ func (t *Tokens) Issue(ctx context.Context, g Grant) (string, Token, error) {
 	return secret, token, t.put(ctx, token)
 }
 
-// replace writes against the revision that it read. A request that its node gave up on may still be on
-// its way, and must not undo the one that the node made next.
+// replace writes only if the token has not changed since it was read. A join request that timed out may
+// still be in flight, and must not overwrite the token from the node's retry.
 func (t *Tokens) replace(ctx context.Context, token Token) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()

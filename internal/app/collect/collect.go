@@ -21,7 +21,7 @@ const (
 	maxGather = 2 * time.Second
 	// stopTimeout bounds the last batch, so that a dead server cannot hold up a shutdown.
 	stopTimeout = 3 * time.Second
-	// maxOwed bounds the events that are kept while publishing fails.
+	// maxOwed bounds the events that are kept for another try while publishing fails.
 	maxOwed = 100_000
 )
 
@@ -74,9 +74,9 @@ func (p *Poller) round(ctx context.Context, watches []*watch) []event.Event {
 	var batch []event.Event
 	var started []*poll
 	for _, w := range watches {
-		// A poll that ended since the last batch must make way for this round's.
+		// Collect a poll that ended since the last batch, so that its source can be polled again now.
 		if w.poll != nil && w.poll.ended() {
-			batch = append(batch, w.harvest(now)...)
+			batch = append(batch, w.collect(now)...)
 		}
 		if w.due(now) {
 			started = append(started, w.start(ctx, now))
@@ -91,7 +91,7 @@ func (p *Poller) round(ctx context.Context, watches []*watch) []event.Event {
 		return batch
 	}
 	for _, w := range watches {
-		batch = append(batch, w.harvest(now)...)
+		batch = append(batch, w.collect(now)...)
 	}
 	if len(batch) == 0 && p.Node != "" {
 		// A node with nothing to report must still be seen to be alive.

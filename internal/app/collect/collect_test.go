@@ -135,7 +135,8 @@ func TestOnlyFactsOutliveAPublishThatRanOutOfTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		calls := 0
 		publish := func(ctx context.Context, _ []event.Event) error {
-			if calls++; calls == 1 {
+			calls++
+			if calls == 1 {
 				<-ctx.Done()
 			}
 			return errors.New("not stored")

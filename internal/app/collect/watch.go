@@ -26,7 +26,7 @@ type watch struct {
 	poller *Poller
 	source ingest.Source
 	log    *zap.Logger
-	// poll is nil unless one is running or not yet harvested.
+	// poll is nil unless one is running or not yet collected.
 	poll *poll
 	// status is the last that was reported, and empty for a source that has always been absent.
 	status  event.Status
@@ -60,16 +60,16 @@ func (w *watch) problem(err error) {
 	}
 }
 
-// harvest returns the events and the health of a poll that has ended or is stuck.
-func (w *watch) harvest(now time.Time) []event.Event {
+// collect returns the events and the health of a poll that has ended or is stuck.
+func (w *watch) collect(now time.Time) []event.Event {
 	switch p := w.poll; {
 	case p == nil:
 		return nil
 	case p.ended():
 		w.poll = nil
-		return append(w.events(p), w.judge(p.err, now)...)
+		return append(w.events(p), w.healthAfter(p.err, now)...)
 	case now.Sub(p.started) >= w.poller.Timeout:
-		return append(w.events(p), w.judge(unanswered(now.Sub(p.started)), now)...)
+		return append(w.events(p), w.healthAfter(unanswered(now.Sub(p.started)), now)...)
 	}
 	return nil
 }
@@ -93,8 +93,8 @@ func (w *watch) events(p *poll) []event.Event {
 	return valid
 }
 
-// judge turns a poll's result into a health event, if there is anything to say.
-func (w *watch) judge(err error, now time.Time) []event.Event {
+// healthAfter returns the health event for a poll's result, unless none is needed.
+func (w *watch) healthAfter(err error, now time.Time) []event.Event {
 	if errors.Is(err, ingest.ErrAbsent) && w.status == "" {
 		w.retryAt = now.Add(absentRetry)
 		return nil

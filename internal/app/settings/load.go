@@ -39,7 +39,8 @@ func Read(r io.Reader, name string) (Settings, error) {
 		return s, err
 	}
 	c := checker{file: file, lines: map[string]int{}, seen: map[visit]bool{}}
-	if c.check(root, reflect.TypeOf(s), ""); len(c.faults) > 0 {
+	c.check(root, reflect.TypeOf(s), "")
+	if len(c.faults) > 0 {
 		return Settings{}, errors.Join(c.faults...)
 	}
 	if err := root.Decode(&s); err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 )
 
-// CheckRecorded holds the thresholds that came in a recording to the rules of a settings file.
+// CheckRecorded validates the thresholds in a recording as if they came from a settings file.
 func CheckRecorded(s engine.Settings, name string) error {
 	c := checker{file: ingest.File{Name: name}}
 	c.validate(reflect.ValueOf(&s.Detectors).Elem(), "detectors")

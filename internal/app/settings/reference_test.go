@@ -97,7 +97,8 @@ func (r *reference) key(path string, value reflect.Value, meaning string) {
 	isSection := len(keysOf(inner.Type())) > 0
 	// The items of a map or list have no defaults of their own, so their keys are spelt out only once.
 	first, repeated := r.shown[inner.Type()]
-	if repeated = repeated && value.Kind() != reflect.Struct; repeated {
+	repeated = repeated && value.Kind() != reflect.Struct
+	if repeated {
 		meaning += fmt.Sprintf(" The keys are those of `%s`.", first)
 	}
 	if meaning == "" && !isSection {

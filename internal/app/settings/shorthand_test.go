@@ -31,7 +31,8 @@ func TestEverySourceAndDetectorTakesOff(t *testing.T) {
 		t.Errorf("still on: %v, or the scheduler, or TLS", left)
 	}
 	want := Default().Detectors.Device.GPUThrottling
-	if want.Disabled = true; s.Detectors.Device.GPUThrottling != want {
+	want.Disabled = true
+	if s.Detectors.Device.GPUThrottling != want {
 		t.Errorf("got %+v, want the defaults kept: %+v", s.Detectors.Device.GPUThrottling, want)
 	}
 }

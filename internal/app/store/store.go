@@ -26,7 +26,7 @@ const (
 	jobsBytes = 1 << 30
 	// runsPerID is how many attempts and reuses of one id can be looked up.
 	runsPerID = 32
-	// maxMerges bounds the way from an incident to the one that it became part of.
+	// maxMerges bounds the chain from a merged incident to the one that took it in.
 	maxMerges = 100
 )
 
@@ -59,7 +59,8 @@ func Open(ctx context.Context, b *bus.Bus, cluster string, keep time.Duration) (
 func (s *Store) Incident(ctx context.Context, id string) (incident.Incident, error) {
 	for range maxMerges {
 		entry, err := s.Incidents.Get(ctx, id)
-		if id = entry.Value.MergedInto; err != nil || id == "" {
+		id = entry.Value.MergedInto
+		if err != nil || id == "" {
 			return entry.Value, err
 		}
 	}
@@ -108,7 +109,7 @@ func (s *Store) Runs(ctx context.Context, id string) ([]engine.Job, error) {
 			return nil, err
 		}
 	}
-	// The word of an old run can come after that of its successor.
+	// Reports can arrive out of order, so an old run may have been stored after its successor.
 	slices.SortStableFunc(runs, func(a, b engine.Job) int {
 		if !a.State.Ended() || !b.State.Ended() {
 			return cmp.Compare(rank(b), rank(a))

@@ -65,32 +65,32 @@ func feed(ctx context.Context, service *server.Service, at position) error {
 		if err := endJobs(ctx, service.Home); err != nil {
 			return err
 		}
-		at = at.anew(time.Now())
+		at = at.next(time.Now())
 	}
-	story := newStory(at)
+	script := newScript(at)
 	for {
 		// A backlog is stored in order, so that each sample finds the job that held its device.
 		publisher := service.Home.Relay()
-		if time.Since(story.Now()) > sim.Interval {
+		if time.Since(script.Now()) > sim.Interval {
 			publisher = service.Home.Ordered()
 		}
-		for time.Since(story.Now()) >= time.Second {
-			if err := publisher.Publish(ctx, story.catchUp(time.Now())); err != nil {
+		for time.Since(script.Now()) >= time.Second {
+			if err := publisher.Publish(ctx, script.catchUp(time.Now())); err != nil {
 				return err
 			}
-			at.Fed = story.Now()
+			at.Fed = script.Now()
 			if err := at.save(service.DataDir); err != nil {
 				return err
 			}
 		}
-		if !wait.Sleep(ctx, time.Until(story.Now().Add(time.Second))) {
+		if !wait.Sleep(ctx, time.Until(script.Now().Add(time.Second))) {
 			return nil
 		}
 	}
 }
 
 // catchUp returns up to a minute of events. Of what is older than the history, only the jobs' states are kept.
-func (s *story) catchUp(now time.Time) (events []event.Event) {
+func (s *script) catchUp(now time.Time) (events []event.Event) {
 	for range time.Minute / time.Second {
 		if now.Sub(s.Now()) < time.Second {
 			break

@@ -20,7 +20,7 @@ import (
 var opening = time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC)
 
 func TestTheHistoryHoldsItsSixIncidentsAndMoreFollow(t *testing.T) {
-	s := newStory(position{}.anew(opening))
+	s := newScript(position{}.next(opening))
 	player := replay.NewPlayer(engine.New(Settings(settings.Default()).Engine()))
 	for s.Now().Before(opening.Add(3 * faultEvery)) {
 		for _, e := range s.next() {
@@ -54,8 +54,8 @@ func TestTheHistoryHoldsItsSixIncidentsAndMoreFollow(t *testing.T) {
 }
 
 func TestARestartGoesOnWhereItStopped(t *testing.T) {
-	dir, at := t.TempDir(), position{}.anew(opening)
-	first := newStory(at)
+	dir, at := t.TempDir(), position{}.next(opening)
+	first := newScript(at)
 	for range 10 {
 		first.catchUp(opening)
 	}
@@ -67,7 +67,7 @@ func TestARestartGoesOnWhereItStopped(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if want := first.catchUp(opening); len(want) == 0 || !reflect.DeepEqual(newStory(saved).catchUp(opening), want) {
+	if want := first.catchUp(opening); len(want) == 0 || !reflect.DeepEqual(newScript(saved).catchUp(opening), want) {
 		t.Error("the events after a restart differ")
 	}
 	for _, e := range first.catchUp(opening.Add(5 * time.Hour)) {
@@ -75,7 +75,7 @@ func TestARestartGoesOnWhereItStopped(t *testing.T) {
 			t.Fatalf("a sample from hours ago was kept: %+v", e)
 		}
 	}
-	if next := saved.anew(opening.Add(48 * time.Hour)); next.FirstJob < saved.FirstJob+1000 {
+	if next := saved.next(opening.Add(48 * time.Hour)); next.FirstJob < saved.FirstJob+1000 {
 		t.Errorf("a new simulation starts at job %d", next.FirstJob)
 	}
 	if err := os.WriteFile(filepath.Join(dir, positionFile), []byte(`{"version":9}`), 0o600); err != nil {

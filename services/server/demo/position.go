@@ -13,7 +13,7 @@ import (
 const (
 	positionFile    = "demo.json"
 	positionVersion = 1
-	// longestRun is the age beyond which a restart begins a new simulation, since going over the old one would take long.
+	// longestRun is the age beyond which a restart begins a new simulation, because re-running the old one would be slow.
 	longestRun = 12 * time.Hour
 )
 
@@ -40,8 +40,8 @@ func loadPosition(dir string) (position, error) {
 	return at, nil
 }
 
-// anew is the start of another simulation, whose job ids are clear of this one's.
-func (p position) anew(now time.Time) position {
+// next is the start of another simulation, whose job ids are clear of this one's.
+func (p position) next(now time.Time) position {
 	start := now.Add(-history).Truncate(time.Second).UTC()
 	next := position{Version: positionVersion, Start: start, Fed: start, FirstJob: 4200}
 	if !p.Start.IsZero() {

@@ -86,7 +86,7 @@ func (h *historian) newHandler() bus.Handler {
 		if err := h.write(ctx, points); err != nil {
 			return false, err
 		}
-		// An idle cluster's ticks are worth one commit a minute.
+		// With only ticks to read, the position is committed once a minute.
 		whole = whole && (len(points) > 0 || batch.Through.Minute() != written.Minute())
 		written = batch.Through
 		h.through.Set(float64(written.Unix()))
@@ -151,13 +151,14 @@ func (h *historian) copyIncidents(ctx context.Context, _ *bus.Lease) error {
 // stateMerged marks the row of an incident that became part of another, or that was found to have opened at another time.
 const stateMerged = "merged"
 
-// incidentPoints keeps, in written, the time of each incident's row.
+// incidentPoints returns the rows of the changed incidents. written has the time of each incident's last row, and is updated.
 func (h *historian) incidentPoints(changed map[string]history.Incident, written map[string]time.Time) (points []history.Point) {
 	for id, incident := range changed {
 		if at, ok := written[id]; ok && !at.Equal(incident.Opened) {
 			points = append(points, history.Incident{ID: id, State: stateMerged, Opened: at}.Point(h.cluster.Name()))
 		}
-		if delete(written, id); !incident.Opened.IsZero() {
+		delete(written, id)
+		if !incident.Opened.IsZero() {
 			points, written[id] = append(points, incident.Point(h.cluster.Name())), incident.Opened
 		}
 	}
@@ -179,7 +180,8 @@ func summarise(i *incident.Incident) history.Incident {
 		s.Jobs, s.Accounts = add(s.Jobs, job.Job), add(s.Accounts, job.Account)
 	}
 	for _, f := range i.Findings {
-		if s.Nodes = add(s.Nodes, f.Node); !f.Onset.IsZero() && f.Onset.Before(s.Began) {
+		s.Nodes = add(s.Nodes, f.Node)
+		if !f.Onset.IsZero() && f.Onset.Before(s.Began) {
 			s.Began = f.Onset
 		}
 	}

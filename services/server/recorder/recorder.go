@@ -58,14 +58,14 @@ func Open(ctx context.Context, o Options) (*Recorder, error) {
 	return r, err
 }
 
-// Incident returns an incident's recording, cut to a viewer. An open incident gives what there is so far.
+// Incident returns what a viewer may see of an incident's recording. An open incident gives what there is so far.
 func (r *Recorder) Incident(ctx context.Context, id string, viewer incident.Viewer) ([]byte, error) {
 	return r.inTurn(ctx, viewer, func() ([]byte, error) {
 		incident, err := r.options.Store.Incident(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(&incident) { // Without a note, it is made anew.
+		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(&incident) { // With no record of a save, the recording is made again.
 			if file, err := r.files.Get(ctx, incident.ID); err == nil {
 				return file, nil
 			}
@@ -96,7 +96,7 @@ func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, vi
 		if err != nil {
 			return nil, err
 		}
-		t := r.newTake(s, rangeBytes)
+		t := r.newCapture(s, rangeBytes)
 		if err := t.read(ctx, s.start); err != nil {
 			return nil, err
 		}
@@ -118,8 +118,8 @@ func (r *Recorder) inTurn(ctx context.Context, viewer incident.Viewer, read func
 	return recording.For(file, viewer)
 }
 
-// record makes an incident's recording up to now. It goes on from the saved one, whose start may
-// have left the buffer, unless the incident has spread and the buffer still has it all.
+// record makes an incident's recording up to now. It extends the saved one, whose first events may have left
+// the buffer. If the incident has spread to more jobs or nodes and the buffer still has it all, it starts again.
 func (r *Recorder) record(ctx context.Context, incident *incident.Incident) ([]byte, error) {
 	saved, err := r.files.Get(ctx, incident.ID)
 	if err != nil && !errors.Is(err, bus.ErrNotFound) && !errors.Is(err, bus.ErrDamaged) {
@@ -152,11 +152,11 @@ func (r *Recorder) record(ctx context.Context, incident *incident.Incident) ([]b
 }
 
 // fit reads the buffer under ever smaller budgets, until the recording is within its limit.
-func (r *Recorder) fit(ctx context.Context, whole scope, countThrough time.Time) (t *take, err error) {
+func (r *Recorder) fit(ctx context.Context, whole scope, countThrough time.Time) (t *capture, err error) {
 	for _, b := range budgets() {
-		// Hours of a large cluster are dear to read, and only a job with slow steps needs them.
+		// Reading hours of a large cluster is slow, so the longer lead is tried only when a job has too few steps.
 		for _, back := range []time.Duration{0, stepsLead} {
-			t = r.newTake(whole.within(b), r.limit)
+			t = r.newCapture(whole.within(b), r.limit)
 			t.countThrough = countThrough
 			if err := t.read(ctx, t.scanFrom(back)); err != nil {
 				return nil, err
@@ -177,7 +177,7 @@ func (r *Recorder) extend(ctx context.Context, whole scope, saved []byte, old re
 	if len(old.Omitted) > 0 {
 		whole = whole.narrowed(old.Nodes)
 	}
-	t := r.newTake(whole, r.limit)
+	t := r.newCapture(whole, r.limit)
 	t.header.Settings, t.header.Omitted, t.header.Through = old.Settings, old.Omitted, old.Through
 	t.extending, t.flowing = true, true
 	if _, err := recording.Each(saved, func(e *event.Event) { t.out.Add(*e) }); err != nil {

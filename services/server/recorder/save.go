@@ -26,7 +26,7 @@ const (
 	lookEvery    = 500 * time.Millisecond
 )
 
-// save is the note of an incident's last saving.
+// save records when an incident's recording was last saved.
 type save struct {
 	At time.Time `json:"at"`
 	// Final is set when the incident had ended, with that many Findings and Jobs, at Resolved.
@@ -36,35 +36,35 @@ type save struct {
 	Jobs     int       `json:"jobs,omitempty"`
 }
 
-// covers reports whether nothing is left to add. Late news can reopen an incident, or correct it.
+// covers reports whether the saved recording is complete. Late events can reopen an incident, or correct it.
 func (s save) covers(i *incident.Incident) bool {
 	return s.Final && i.State == incident.StateResolved && s.Resolved.Equal(i.Resolved) && s.Findings == len(i.Findings) && s.Jobs == len(i.Jobs)
 }
 
-// duty is an incident that is still to be saved, for the first time or again.
-type duty struct {
+// pendingSave is an incident that is still to be saved, for the first time or again.
+type pendingSave struct {
 	incident incident.Incident
 	// due is the next saving, and ended when the incident was first seen resolved.
 	due, ended time.Time
 }
 
-type roster struct {
-	mu     sync.Mutex
-	duties map[string]duty
+type saveQueue struct {
+	mu      sync.Mutex
+	pending map[string]pendingSave
 }
 
 // Run saves each incident of warning and above when it opens, each hour while it lasts, and after
 // it ends, until ctx ends. Of all the processes that call it, one does the work.
 func (r *Recorder) Run(ctx context.Context) {
 	r.options.Bus.Hold(ctx, "recorder of "+r.options.Streams.Name(), func(ctx context.Context, lease *bus.Lease) error {
-		todo := &roster{duties: map[string]duty{}}
+		queue := &saveQueue{pending: map[string]pendingSave{}}
 		tasks, ctx := errgroup.WithContext(ctx)
 		tasks.Go(func() error {
-			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, todo, entry) }, func() {})
+			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, queue, entry) }, func() {})
 		})
 		tasks.Go(func() error {
 			for wait.Sleep(ctx, lookEvery) {
-				if err := r.saveDue(ctx, todo, lease); err != nil {
+				if err := r.saveDue(ctx, queue, lease); err != nil {
 					return err
 				}
 			}
@@ -74,36 +74,38 @@ func (r *Recorder) Run(ctx context.Context) {
 	})
 }
 
-func (r *Recorder) note(ctx context.Context, todo *roster, entry bus.Entry[incident.Incident]) {
+func (r *Recorder) note(ctx context.Context, queue *saveQueue, entry bus.Entry[incident.Incident]) {
 	inc, now := entry.Value, time.Now()
-	todo.mu.Lock()
-	defer todo.mu.Unlock()
-	d, known := todo.duties[entry.Key]
+	queue.mu.Lock()
+	defer queue.mu.Unlock()
+	d, known := queue.pending[entry.Key]
 	if entry.Deleted || inc.MergedInto != "" || !known && inc.Severity.Level() < event.Warning.Level() {
-		delete(todo.duties, entry.Key)
+		delete(queue.pending, entry.Key)
 		return
 	}
 	if !known {
-		if last, _ := r.saves.Get(ctx, inc.ID); last.Value.covers(&inc) { // Without a note, it is saved.
+		if last, _ := r.saves.Get(ctx, inc.ID); last.Value.covers(&inc) { // With no record of a save, it is saved.
 			return
 		}
 		d.due = now
 	}
-	if d.incident = inc; inc.State != incident.StateResolved {
+	d.incident = inc
+	if inc.State != incident.StateResolved {
 		d.ended = time.Time{}
 	} else if d.ended.IsZero() {
-		if d.ended = now; d.due.After(now.Add(r.settle)) {
+		d.ended = now
+		if d.due.After(now.Add(r.settle)) {
 			d.due = now.Add(r.settle)
 		}
 	}
-	todo.duties[inc.ID] = d
+	queue.pending[inc.ID] = d
 }
 
-func (r *Recorder) saveDue(ctx context.Context, todo *roster, lease *bus.Lease) error {
-	todo.mu.Lock()
-	duties := slices.SortedFunc(maps.Values(todo.duties), func(a, b duty) int { return a.due.Compare(b.due) })
-	todo.mu.Unlock()
-	for _, d := range duties {
+func (r *Recorder) saveDue(ctx context.Context, queue *saveQueue, lease *bus.Lease) error {
+	queue.mu.Lock()
+	pending := slices.SortedFunc(maps.Values(queue.pending), func(a, b pendingSave) int { return a.due.Compare(b.due) })
+	queue.mu.Unlock()
+	for _, d := range pending {
 		now := time.Now()
 		if d.due.After(now) {
 			break
@@ -117,7 +119,7 @@ func (r *Recorder) saveDue(ctx context.Context, todo *roster, lease *bus.Lease) 
 		if err != nil {
 			r.options.Log.Warn("cannot save a recording, and will try again", zap.String("incident", i.ID), zap.Error(err))
 		}
-		todo.done(i.ID, made, err == nil, r.settle)
+		queue.done(i.ID, made, err == nil, r.settle)
 	}
 	return nil
 }
@@ -137,13 +139,13 @@ func (r *Recorder) save(ctx context.Context, incident *incident.Incident, made s
 }
 
 // done sets an incident's next saving, by what is known of it now.
-func (todo *roster) done(id string, made save, saved bool, settle time.Duration) {
-	todo.mu.Lock()
-	defer todo.mu.Unlock()
-	d, known := todo.duties[id]
+func (queue *saveQueue) done(id string, made save, saved bool, settle time.Duration) {
+	queue.mu.Lock()
+	defer queue.mu.Unlock()
+	d, known := queue.pending[id]
 	switch {
 	case !known || saved && made.covers(&d.incident):
-		delete(todo.duties, id)
+		delete(queue.pending, id)
 		return
 	case !saved:
 		d.due = time.Now().Add(retryAfter)
@@ -152,5 +154,5 @@ func (todo *roster) done(id string, made save, saved bool, settle time.Duration)
 	default:
 		d.due = time.Now().Add(refreshEvery)
 	}
-	todo.duties[id] = d
+	queue.pending[id] = d
 }

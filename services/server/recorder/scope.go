@@ -23,8 +23,8 @@ const (
 	trail = 5 * time.Minute
 	// enoughSteps is how many a job's detectors look back on.
 	enoughSteps = 600
-	// ledgerLag is how long an incident's jobs can take to follow it into the store.
-	ledgerLag = 3 * time.Second
+	// storeLag is how long an incident's jobs can take to follow it into the store.
+	storeLag = 3 * time.Second
 	// maxJobs is the most jobs that an incident's recording follows.
 	maxJobs = 200
 )
@@ -34,7 +34,7 @@ type budget struct {
 	nodes, ranks int
 	// steps is how many are kept from before the lead.
 	steps int64
-	// byOwnTime trims a backlog too, which arrives all at once.
+	// byOwnTime compares events' own times with the start, not their arrival. That trims a backlog that arrived all at once.
 	byOwnTime bool
 }
 
@@ -49,9 +49,9 @@ type scope struct {
 	// everything is set for a time range of the whole cluster.
 	everything bool
 	runs       []engine.Job
-	// nodes are the most telling first.
+	// nodes has those with a finding first.
 	nodes []string
-	// From start on, all their events are taken, up to end if that is set.
+	// All events of the runs and nodes are taken from start, up to end if that is set.
 	start, end time.Time
 	// onsetSteps is where each job was when the incident began.
 	onsetSteps map[string]int64
@@ -74,11 +74,11 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *incident.Inciden
 		ids = appendNew(ids, job.Job)
 		s.noteStep(job.Job, job.LastStep)
 	}
-	patience := time.Now().Add(ledgerLag)
+	patience := time.Now().Add(storeLag)
 	for n, id := range ids {
 		runs, err := r.options.Store.Runs(ctx, id)
 		for err == nil && !hasOwners(runs, id, incident) && time.Now().Before(patience) {
-			time.Sleep(ledgerLag / 100)
+			time.Sleep(storeLag / 100)
 			runs, err = r.options.Store.Runs(ctx, id)
 		}
 		if err != nil {
@@ -92,7 +92,7 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *incident.Inciden
 	return s, nil
 }
 
-// hasOwners reports whether the stored runs of a job know as much as the incident does.
+// hasOwners reports whether the stored runs include each attempt and user that the incident lists for the job.
 func hasOwners(runs []engine.Job, id string, inc *incident.Incident) bool {
 	return !slices.ContainsFunc(inc.Jobs, func(job incident.Job) bool {
 		return job.Job == id && !slices.ContainsFunc(runs, func(run engine.Job) bool { return run.Attempt == job.Attempt && run.User == job.User })
@@ -105,10 +105,11 @@ func (s *scope) noteStep(job string, step *int64) {
 	}
 }
 
-// addRuns takes the runs of one id, newest first. Those that ended before the start only tell owners apart.
+// addRuns takes the runs of one id, newest first. One that ended before the start is kept to show who owned the id, but not its nodes.
 func (s *scope) addRuns(runs []engine.Job, withNodes bool) {
 	for _, run := range slices.Backward(runs) {
-		if s.runs = append(s.runs, run); withNodes && s.concerns(&run.Run) {
+		s.runs = append(s.runs, run)
+		if withNodes && s.concerns(&run.Run) {
 			s.nodes = appendNew(s.nodes, run.NodeNames()...)
 		}
 	}
@@ -122,7 +123,8 @@ func (r *Recorder) rangeScope(ctx context.Context, job string, from, to time.Tim
 	s := scope{everything: job == "", start: from, end: to}
 	if job != "" {
 		runs, err := r.options.Store.Runs(ctx, job)
-		if s.addRuns(runs, true); len(runs) > 0 && from.IsZero() && !s.runs[0].Started.IsZero() && s.runs[0].Started.Before(time.Now()) {
+		s.addRuns(runs, true)
+		if len(runs) > 0 && from.IsZero() && !s.runs[0].Started.IsZero() && s.runs[0].Started.Before(time.Now()) {
 			s.start = s.runs[0].Started.Add(-lead)
 		}
 		return s, err
@@ -172,7 +174,7 @@ func (s scope) within(b budget) scope {
 	return s
 }
 
-// narrowed is the scope of a recording that had to leave something out.
+// narrowed returns the scope that a saved recording had, when it had to leave something out.
 func (s scope) narrowed(nodes []string) scope {
 	for _, b := range budgets() {
 		if len(nodes) < len(s.nodes) && b.nodes == len(nodes) {
@@ -186,7 +188,7 @@ func (s scope) narrowed(nodes []string) scope {
 // scanFrom is the earliest time of arrival to read, going back that far before the start.
 func (s scope) scanFrom(back time.Duration) time.Time {
 	from := s.start.Add(-back)
-	// An old incident that was not saved is looked for at its own time, and any other in the last day.
+	// Info incidents are never saved, so they are read at their own time. Any other is read from the last day only.
 	if oldest := time.Now().Add(-backlog); from.Before(oldest) && s.incident.Severity != event.Info {
 		return oldest
 	}

@@ -32,7 +32,8 @@ func TestCounterIsShownAsARatioThroughAReset(t *testing.T) {
 	c := OfIncident(incidentOf(event.Finding{Kind: event.RetransmitSpike, Node: "n01", Device: "eth0", Signal: event.NetRetransmits}))
 	var resent, sent float64
 	for second := 0; second < 200; second += 10 {
-		if resent, sent = resent+1, sent+1000; second >= 100 {
+		resent, sent = resent+1, sent+1000
+		if second >= 100 {
 			resent += 49
 		} else if second == 50 {
 			resent, sent = 0, 0

@@ -102,7 +102,7 @@ func (g *gatherer) take(e *event.Event, x float64) {
 	}
 	s := g.series[name]
 	if s == nil {
-		// The others must not take the room of those that the panel is about.
+		// Series in focus have a higher limit, so that the others cannot crowd them out.
 		if len(g.series) >= maxSeries && !focus || len(g.series) >= 2*maxSeries {
 			return
 		}

@@ -110,7 +110,7 @@ func (f *Figure) PNG() ([]byte, error) {
 	height := len(f.Panels)*(head+body) + foot
 	r := chartdraw.PNG(width, height)
 	chartdraw.Draw.Box(r, chartdraw.Box{Right: width, Bottom: height, IsSet: true}, chartdraw.Style{FillColor: drawing.ColorWhite})
-	// write puts that share of the text before x, and returns where it ends.
+	// write draws text with that share of its width left of x, and returns the x at which it ends.
 	write := func(text string, x, y int, share, size float64, colour string) int {
 		style := chartdraw.Style{FontStyle: chartdraw.FontStyle{Font: chartdraw.GetDefaultFont(), FontSize: size, FontColor: drawing.ColorFromHex(colour)}}
 		length := chartdraw.Draw.MeasureText(r, text, style).Width()

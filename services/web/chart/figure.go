@@ -81,7 +81,7 @@ func (c *Collector) Figure(maxPanels int) Figure {
 	if len(f.Panels) == 0 {
 		return f
 	}
-	// Each role keeps its first panel for as long as any has a second.
+	// Drop each role's later panels before any role's first.
 	for i := len(f.Panels) - 1; i > 0 && len(f.Panels) > maxPanels; i-- {
 		if f.Panels[i].Role == f.Panels[i-1].Role && (f.Panels[i].Role != "Symptom" || f.Panels[0].Role != f.Panels[1].Role) {
 			f.Panels = slices.Delete(f.Panels, i, i+1)
@@ -103,7 +103,7 @@ func (c *Collector) Figure(maxPanels int) Figure {
 	return f
 }
 
-// window covers the data and the marks, with no more of the calm before than leaves the fault easy to see.
+// window covers the data and the marks, and shortens the time before the onset so that the fault is easy to see.
 func (c *Collector) window() (from, to float64) {
 	from, to = math.Inf(1), math.Inf(-1)
 	for _, g := range c.panels {
@@ -150,7 +150,8 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 		l := &p.lines[i]
 		l.focus = l.focus || len(others) == 0
 		values := finite(l.points)
-		if p.NotFinite = p.NotFinite || len(values) < len(l.points); len(values) > 0 {
+		p.NotFinite = p.NotFinite || len(values) < len(l.points)
+		if len(values) > 0 {
 			p.low, p.high = min(p.low, values[0]), max(p.high, values[len(values)-1])
 		}
 		if l.focus {
@@ -197,7 +198,8 @@ func (p *Panel) compare(before, after []float64, usual float64) {
 	default:
 		return
 	}
-	if p.Usual = Number(p.usualLow); p.Usual != Number(p.usualUp) {
+	p.Usual = Number(p.usualLow)
+	if p.Usual != Number(p.usualUp) {
 		p.Usual += "–" + Number(p.usualUp)
 	}
 	lowest, highest := quantile(after, 0), quantile(after, 1)

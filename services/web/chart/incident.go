@@ -27,7 +27,8 @@ func OfIncident(view *incident.Incident) *Collector {
 		if seen[topic{f.Kind, f.Signal}] {
 			continue
 		}
-		if seen[topic{f.Kind, f.Signal}] = true; f.Job != "" {
+		seen[topic{f.Kind, f.Signal}] = true
+		if f.Job != "" {
 			c.held[f.Job] = map[device]bool{}
 		}
 		for _, signal := range signalsOf(f) {

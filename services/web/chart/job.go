@@ -113,7 +113,8 @@ func (t *rankTable) list() []Rank {
 	var ranks []Rank
 	var times []float64
 	for r := range maps.Values(t.ranks) {
-		if ranks = append(ranks, *r); r.Compute > 0 {
+		ranks = append(ranks, *r)
+		if r.Compute > 0 {
 			times = append(times, r.Compute)
 		}
 	}

@@ -14,31 +14,31 @@ const (
 	faultEvery = 3 * time.Minute
 )
 
-// act is a fault that begins some minutes before the first start. A size of zero is drawn.
-type act struct {
+// scriptedFault is a fault that begins some minutes before the first start. A size of zero is drawn.
+type scriptedFault struct {
 	before   time.Duration
 	scenario string
 	size     float64
 	lasts    time.Duration
 }
 
-// story is the simulated cluster, and what is yet to happen to it.
-type story struct {
+// script is the simulated cluster, and what is yet to happen to it.
+type script struct {
 	*sim.Cluster
 	opening time.Time
-	acts    []act
+	faults  []scriptedFault
 	later   int
 }
 
-// newStory goes over what has already been fed, and stops at the position.
-func newStory(at position) *story {
-	s := &story{
+// newScript re-runs the simulation up to the position, and discards the events, which were already published.
+func newScript(at position) *script {
+	s := &script{
 		Cluster: sim.New(sim.Config{
 			Seed: 3, Start: at.Start, FirstJob: at.FirstJob, Nodes: 16, GPUs: 4, Detailed: true, Sensors: true,
 			Shapes: []sim.Shape{{Nodes: 2, GPUs: 4}, {Nodes: 2, GPUs: 2}, {Nodes: 1, GPUs: 4}, {Nodes: 1, GPUs: 2}},
 		}),
 		opening: at.Start.Add(history),
-		acts: []act{
+		faults: []scriptedFault{
 			{30 * time.Minute, "metadata server overloaded", 0.9, 4 * time.Minute},
 			{19 * time.Minute, "RDMA loses packets", 0.05, 7 * time.Minute},
 			{14 * time.Minute, "out of GPU memory", 0, time.Minute},
@@ -53,22 +53,22 @@ func newStory(at position) *story {
 	return s
 }
 
-// next simulates a second. An act that finds no victim waits for one.
-func (s *story) next() []event.Event {
+// next simulates a second. A fault that finds no victim waits for one.
+func (s *script) next() []event.Event {
 	since := s.Now().Sub(s.opening)
-	if len(s.acts) > 0 && since >= -s.acts[0].before {
-		if _, err := s.Inject(s.acts[0].scenario, s.acts[0].size, s.acts[0].lasts); err == nil {
-			s.acts = s.acts[1:]
+	if len(s.faults) > 0 && since >= -s.faults[0].before {
+		if _, err := s.Inject(s.faults[0].scenario, s.faults[0].size, s.faults[0].lasts); err == nil {
+			s.faults = s.faults[1:]
 		}
 	}
 	if since > 0 && since%faultEvery == 0 {
-		s.improvise()
+		s.injectNext()
 	}
 	return s.Advance(time.Second)
 }
 
-// improvise begins the next fault that finds a victim. A prime stride mixes the kinds.
-func (s *story) improvise() {
+// injectNext begins the next fault that finds a victim. A prime stride mixes the kinds.
+func (s *script) injectNext() {
 	all := sim.Scenarios()
 	for range all {
 		s.later += 17

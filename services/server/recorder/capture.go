@@ -21,8 +21,8 @@ const limitsWindow = 15 * time.Minute
 
 var errEnough = errors.New("enough was read")
 
-// take is one reading of the buffer into a recording.
-type take struct {
+// capture is one reading of the buffer into a recording.
+type capture struct {
 	scope
 	options *Options
 	limit   int
@@ -31,12 +31,12 @@ type take struct {
 
 	// from is where the reading began, and first the arrival of the first event taken.
 	from, first time.Time
-	// tick is the last one before anything else came, and flowing is set once something has.
+	// flowing is set once an event from the start on has been taken. Until then, tick holds back the latest tick.
 	tick    event.Event
 	flowing bool
-	// stepping has the jobs whose steps are being taken, and told what needs no opening.
+	// stepping has the jobs whose steps are being taken. captured has the facts that opening need not restate.
 	stepping   map[string]bool
-	told       map[fact]bool
+	captured   map[fact]bool
 	firstSteps map[string]int64
 	// counted is how many samples had arrived by countThrough.
 	countThrough time.Time
@@ -52,8 +52,8 @@ type fact struct {
 	name    string
 }
 
-func (r *Recorder) newTake(s scope, limit int) *take {
-	t := &take{scope: s, options: &r.options, limit: limit, stepping: map[string]bool{}, told: map[fact]bool{}, firstSteps: map[string]int64{}}
+func (r *Recorder) newCapture(s scope, limit int) *capture {
+	t := &capture{scope: s, options: &r.options, limit: limit, stepping: map[string]bool{}, captured: map[fact]bool{}, firstSteps: map[string]int64{}}
 	t.header = recording.Header{Incident: s.incident, Settings: r.options.Settings(), Nodes: s.nodes, Omitted: s.omitted}
 	t.header.Settings.Cluster = r.options.Streams.Name()
 	for i := 0; i < len(s.runs) && !s.everything; i++ {
@@ -62,7 +62,7 @@ func (r *Recorder) newTake(s scope, limit int) *take {
 	return t
 }
 
-func (t *take) query() (q bus.Query) {
+func (t *capture) query() (q bus.Query) {
 	if !t.everything {
 		// The empty name picks what belongs to no node: the queue, the cluster's sources and the silences.
 		q.Nodes, q.Ticks = append([]string{""}, t.nodes...), true
@@ -73,14 +73,15 @@ func (t *take) query() (q bus.Query) {
 	return q
 }
 
-func (t *take) read(ctx context.Context, from time.Time) error {
+func (t *capture) read(ctx context.Context, from time.Time) error {
 	q := t.query()
 	t.from, q.From, q.To = from, from, time.Now()
 	if !t.end.IsZero() {
 		q.To = t.end
 	}
 	err := t.options.Streams.Range(ctx, q, func(events []event.Event) error {
-		if t.full = t.out.Size() >= t.limit; t.full || t.past(&events[0]) {
+		t.full = t.out.Size() >= t.limit
+		if t.full || t.past(&events[0]) {
 			return errEnough
 		}
 		for i := range events {
@@ -96,14 +97,14 @@ func (t *take) read(ctx context.Context, from time.Time) error {
 	return err
 }
 
-// past reports whether a fresh sample is well after the end of an incident too slight to have been saved.
-func (t *take) past(e *event.Event) bool {
+// past reports whether a live sample is well after the end of an info incident, so that the reading can stop.
+func (t *capture) past(e *event.Event) bool {
 	i := t.incident
 	return i != nil && i.Severity == event.Info && !i.Resolved.IsZero() && len(e.Values) > 0 &&
 		e.Time.After(i.Resolved.Add(trail)) && e.Arrived.Sub(e.Time) < time.Minute
 }
 
-func (t *take) wants(e *event.Event) bool {
+func (t *capture) wants(e *event.Event) bool {
 	early := e.Arrived.Before(t.start) || t.budget.byOwnTime && !e.Time.IsZero() && e.Time.Before(t.start)
 	switch e.Type {
 	case event.TypeTick:
@@ -138,8 +139,8 @@ func (t *take) wants(e *event.Event) bool {
 	return !early
 }
 
-// flow begins the ticks with the one before now. A backlog's recording is spared the hours before it came.
-func (t *take) flow() {
+// flow starts taking ticks, from the one held back. Earlier ones would add hours of nothing before a backlog.
+func (t *capture) flow() {
 	if !t.flowing && t.tick.Type != "" {
 		t.add(&t.tick)
 	}
@@ -147,7 +148,7 @@ func (t *take) flow() {
 }
 
 // lacksSteps reports whether a job that ran before the reading began has too few steps for its detectors.
-func (t *take) lacksSteps() bool {
+func (t *capture) lacksSteps() bool {
 	return slices.ContainsFunc(t.runs, func(run engine.Job) bool {
 		onset, stepped := t.onsetSteps[run.Job]
 		first, seen := t.firstSteps[run.Job]
@@ -155,32 +156,33 @@ func (t *take) lacksSteps() bool {
 	})
 }
 
-func (t *take) wantsCommand(e *event.Event) bool {
+func (t *capture) wantsCommand(e *event.Event) bool {
 	switch c := e.Command; c.Action {
 	case event.ActionDelivered, event.ActionUndeliverable:
 		return false
 	case event.ActionAcknowledge, event.ActionFalseAlarm:
 		return t.everything || t.incident != nil && c.Incident == t.incident.ID
 	case event.ActionSubscribe:
-		t.told[fact{job: e.Job, name: c.To}] = true
+		t.captured[fact{job: e.Job, name: c.To}] = true
 	case event.ActionSilence:
-		t.told[fact{name: c.ID}] = true
+		t.captured[fact{name: c.ID}] = true
 	}
 	return true
 }
 
-// noteJob learns whether a run's start is among the events. Time passes for a job that waits, too.
-func (t *take) noteJob(e *event.Event) {
+// noteJob records whether a run's start is among the events. It also starts the ticks, because a job that
+// waits in the queue sends nothing else.
+func (t *capture) noteJob(e *event.Event) {
 	key := fact{job: e.Job, attempt: e.Attempt}
-	if _, known := t.told[key]; !known {
-		t.told[key] = e.Spec.State == event.StatePending || e.Spec.State == event.StateRunning
+	if _, known := t.captured[key]; !known {
+		t.captured[key] = e.Spec.State == event.StatePending || e.Spec.State == event.StateRunning
 	}
 	if !e.Arrived.Before(t.start) {
 		t.flow()
 	}
 }
 
-func (t *take) add(e *event.Event) {
+func (t *capture) add(e *event.Event) {
 	if len(e.Values) > 0 && !e.Arrived.After(t.countThrough) {
 		t.counted++
 	}
@@ -194,7 +196,7 @@ func (t *take) add(e *event.Event) {
 	t.out.Add(*e)
 }
 
-func (t *take) finish(ctx context.Context) ([]byte, error) {
+func (t *capture) finish(ctx context.Context) ([]byte, error) {
 	const over = "what came after "
 	if t.full && !slices.ContainsFunc(t.header.Omitted, func(said string) bool { return strings.HasPrefix(said, over) }) {
 		t.header.Omitted = append(t.header.Omitted, fmt.Sprintf("%s%s, over the limit of %d MiB", over, t.header.Through.UTC().Format(time.RFC3339), t.limit>>20))
@@ -213,19 +215,19 @@ func (t *take) finish(ctx context.Context) ([]byte, error) {
 }
 
 // opening restates what was already so when the reading began: the runs, their limits and subscribers, and the silences.
-func (t *take) opening(ctx context.Context) (events []event.Event, err error) {
+func (t *capture) opening(ctx context.Context) (events []event.Event, err error) {
 	for _, run := range t.runs {
 		if !t.concerns(&run.Run) {
 			continue
 		}
-		if !t.told[fact{job: run.Job, attempt: run.Attempt}] {
+		if !t.captured[fact{job: run.Job, attempt: run.Attempt}] {
 			events = append(events, run.Opening()...)
 			if events, err = t.appendLimits(ctx, events, run.Job, run.Started); err != nil {
 				return nil, err
 			}
 		}
 		for _, s := range run.Subscribers {
-			if !t.told[fact{job: run.Job, name: s.To}] {
+			if !t.captured[fact{job: run.Job, name: s.To}] {
 				command := &event.Command{Action: event.ActionSubscribe, By: s.By, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds}
 				events = append(events, event.Event{Type: event.TypeCommand, Job: run.Job, Command: command})
 			}
@@ -233,14 +235,14 @@ func (t *take) opening(ctx context.Context) (events []event.Event, err error) {
 	}
 	silences, err := t.options.Store.ListSilences(ctx, t.start)
 	for _, s := range silences {
-		if !t.told[fact{name: s.ID}] {
+		if !t.captured[fact{name: s.ID}] {
 			events = append(events, silenceEvent(s))
 		}
 	}
 	return events, err
 }
 
-func (t *take) appendLimits(ctx context.Context, events []event.Event, job string, started time.Time) ([]event.Event, error) {
+func (t *capture) appendLimits(ctx context.Context, events []event.Event, job string, started time.Time) ([]event.Event, error) {
 	if t.everything || started.IsZero() || !started.Before(t.from) {
 		return events, nil
 	}
