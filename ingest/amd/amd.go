@@ -40,7 +40,7 @@ func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		return err
 	}
 	found, offset, line := 0, 0, 1
-	// Warnings can come before a document, and a loop leaves one document after another.
+	// The tools print warnings before their JSON, and a file saved in a loop holds several documents.
 	for at := opening.FindSubmatchIndex(content); at != nil; at = opening.FindSubmatchIndex(content[offset:]) {
 		start := offset + at[2]
 		line += bytes.Count(content[offset:start], []byte("\n"))
@@ -68,7 +68,7 @@ func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	return nil
 }
 
-// eachGPU finds the GPUs' objects, which releases wrap in different ways.
+// eachGPU finds each GPU's object, however deep the tool's release nests it.
 func eachGPU(value any, each func(source, index string, gpu map[string]any)) {
 	switch value := value.(type) {
 	case []any:
@@ -91,7 +91,7 @@ func eachGPU(value any, each func(source, index string, gpu map[string]any)) {
 	}
 }
 
-// fields lists each signal's paths, best first, as readings.Key writes them: rocm-smi's, then amd-smi's.
+// fields lists each signal's JSON paths in order of preference, flattened by readings.Key: rocm-smi's, then amd-smi's.
 var fields = []struct {
 	signal      event.Signal
 	times, over float64

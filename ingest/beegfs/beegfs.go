@@ -27,7 +27,7 @@ var (
 	clientLine = regexp.MustCompile(`(?m)^\s*\S+\s+[\d.e+]+ \[sum\]`)
 	pair       = regexp.MustCompile(`(\S+) \[([^\]]+)\]`)
 	banner     = regexp.MustCompile(`^=+ \d+ s =+`)
-	// onStorage tells the line of a storage server, whose sum is not of metadata operations.
+	// onStorage matches a storage server's line, whose [sum] does not count metadata operations.
 	onStorage = regexp.MustCompile(`\[(\w+-(rd|wr)|fsync|getFSize|storInf)`)
 	transfer  = regexp.MustCompile(`^(ops|B|[KMG]iB)-(rd|wr)$`)
 )

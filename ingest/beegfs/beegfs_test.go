@@ -13,7 +13,7 @@ const (
 	storage = "127.0.0.1  9 [sum]  1 [statfs]  8 [ops-rd]  1.5 [MiB-rd]\n"
 )
 
-func TestSaved(t *testing.T) {
+func TestSavedTotalsAreReadAndRatesRefused(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Read(t, storage, Format()), "beegfs fs_read_bytes_total=1572864 fs_read_ops_total=8")
 	ingesttest.Want(t, ingesttest.Read(t, "====== 10 s ======\n"+meta, Format()), "!in:1: these are rates")
 }

@@ -16,11 +16,11 @@ const defaultInterval = time.Minute
 
 var (
 	inletName = regexp.MustCompile(`(?i)inlet|intake|ambient|\bamb\b|front panel`)
-	// partName marks the sensor of one part, whose air is already warm and whose power is not the node's.
+	// partName matches the sensor of a single component. Its reading is neither the room's air nor the whole node's power.
 	partName = regexp.MustCompile(`(?i)(^|[^a-z])(psu?|p/s|pdb|vr|p\d)([^a-z]|$)|suppl|cpu|gpu|hgx|pci|dimm|mem|fan|nic|ocp|hdd|nvme|riser|switch|exhaust|outlet|rear`)
 )
 
-// sensors emits the readings of one report, and tells apart those with one name.
+// sensors emits the readings of one report. Sensors with the same name are numbered: "Temp", "Temp #2".
 type sensors struct {
 	source string
 	sink   ingest.Sink
@@ -44,7 +44,7 @@ func (s *sensors) emit(name string, values event.Values) {
 	}
 }
 
-// temperature tells the room's air from the rest.
+// temperature picks the signal: the inlet's for a sensor of the room's air, else the general one.
 func temperature(name string, atIntake bool) event.Signal {
 	if (atIntake || inletName.MatchString(name)) && !partName.MatchString(name) {
 		return event.NodeInletTemperature
@@ -57,7 +57,7 @@ func Formats() []ingest.Format {
 	return []ingest.Format{
 		ingest.Unread("output of ipmi-sensors or an IPMI event log", "save ipmitool sdr elist", freeIPMI.Match),
 		{Name: "ipmitool", Read: readIPMI, Recognise: func(head []byte) bool {
-			// A training log may have a table too, but not from its first lines on.
+			// Only the top is searched, because a training log may hold a similar table further down.
 			top := head[:min(len(head), 512)]
 			return sensorRow.Match(top) || csvRow.Match(top) || dcmiLine.Match(top)
 		}},

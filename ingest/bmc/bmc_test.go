@@ -37,7 +37,7 @@ PS3 Status | 0x0      | discrete | 0x0080| na | na | na | na | na | na
 	supplies = `{"Members":[{"@odata.type":"#PowerSupply.v1_5_0.PowerSupply","Name":"PSU 1","Status":{"Health":"Critical"}}]}`
 )
 
-func TestIPMI(t *testing.T) {
+func TestEveryFormOfIpmitoolsOutputIsRead(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Read(t, "# ipmitool sdr elist\n"+elist, Formats()...),
 		"Fan1 node_fan_ok=1 node_fan_rpm=5040", "Fan2 node_fan_ok=0 node_fan_rpm=0", "Inlet Temp node_inlet_temperature_celsius=25",
 		"PSU1 Inlet node_temperature_celsius=45", "Temp #2 node_temperature_celsius=50",
@@ -60,7 +60,7 @@ func TestIPMIIsAskedRarely(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Poll(t, IPMI(IPMISettings{}, ingest.Host{Sys: dir}), now), "!not present")
 }
 
-func TestRedfish(t *testing.T) {
+func TestRedfishResourcesAreReadUpToABrokenOne(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Read(t, "HTTP/1.1 200 OK\n\n"+thermal+"\n"+supplies+"\n"+thermal[:20], Formats()...),
 		"Fan 1 node_fan_ok=0 node_fan_rpm=0", "Fan 3 node_fan_speed_ratio=0.17", "T1 node_inlet_temperature_celsius=19",
 		"PSU 1 node_power_supply_ok=0", "!in:8: the JSON is broken or cut short")

@@ -104,7 +104,7 @@ func (r ipmiRow) values() (values event.Values) {
 	return values
 }
 
-// supply goes by the states, because ipmitool calls any discrete sensor "ok" that it can read.
+// supply judges a power supply by its state bits. The status is no use: ipmitool says "ok" for any discrete sensor it can read.
 func (r ipmiRow) supply() (working, known bool) {
 	named := supplyName.MatchString(r.name)
 	if !named && !strings.HasPrefix(r.entity, "10.") {
@@ -137,7 +137,7 @@ func readIPMI(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		} else if strings.HasSuffix(strings.TrimSpace(line), " deactivated") {
 			power = nil
 		} else if row, ok := splitRow(line); ok {
-			// The first sensor comes again, after others, when a file holds several reports.
+			// When the first sensor comes up again, the file's next report has begun.
 			if row.name == first && len(report.seen) > 1 && report.seen[first] == 1 {
 				report = newSensors(ipmiName, sink)
 			}
@@ -172,7 +172,7 @@ func IPMI(s IPMISettings, host ingest.Host) ingest.Source {
 		}
 		read := func(r io.Reader) error { return readIPMI(r, ingest.File{Name: "ipmitool"}, sink) }
 		if _, err = (tool.Command{Path: path, Args: []string{"sdr", "elist"}}).Stream(ctx, read); err == nil {
-			// Many controllers have no DCMI, which is no fault.
+			// Many controllers have no DCMI, so this failure is ignored.
 			_, _ = tool.Command{Path: path, Args: []string{"dcmi", "power", "reading"}}.Stream(ctx, read)
 		}
 		return err

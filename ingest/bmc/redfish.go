@@ -137,7 +137,7 @@ func (r *resource) fan() (values event.Values) {
 	}
 	cmp.Or(r.ReadingRPM, r.SpeedPercent.SpeedRPM).into(&values, event.NodeFanSpeed, 1)
 	r.SpeedPercent.Reading.into(&values, event.NodeFanDuty, 100)
-	// A fan's warning is a speed past its first threshold, at which it still turns.
+	// "Warning" means that the speed has crossed its first threshold. The fan still turns, so only "Critical" is a failure.
 	if r.Status.Health != "" {
 		values.Set(event.NodeFanOK, ingest.Flag(r.Status.Health != "Critical"))
 	}
@@ -196,7 +196,7 @@ func Redfish(s RedfishSettings, host ingest.Host) ingest.Source {
 		}
 		defer client.CloseIdleConnections()
 		found := false
-		// Newer controllers have the subsystems in place of the first two.
+		// Newer controllers serve ThermalSubsystem and PowerSubsystem in place of Thermal and Power.
 		for _, resources := range [][]string{
 			{"Thermal", "Power"},
 			{"ThermalSubsystem/ThermalMetrics", "ThermalSubsystem/Fans?$expand=.", "PowerSubsystem/PowerSupplies?$expand=."},

@@ -48,7 +48,7 @@ func read(t *testing.T, content string) string {
 	return strings.Join(all, "; ")
 }
 
-func TestFiles(t *testing.T) {
+func TestTracesAndNCCLTestsBecomeSteps(t *testing.T) {
 	for content, want := range map[string]string{
 		profile:                           profiled,
 		strings.TrimSuffix(profile, "]}"): fmt.Sprintf("%s; f: at byte %d: the trace is cut short", profiled, len(profile)-2),

@@ -15,8 +15,8 @@ import (
 
 var tableHeader = regexp.MustCompile(`(?m)^.{0,40}#\s+size\s+count\s.*\btime\s+algbw\s+busbw`)
 
-// NCCLTests reads the output of all_reduce_perf. Each run is one step, with the time of its largest message:
-// the other rows differ in size, not in health. Where the job went on to train, its steps are read instead.
+// NCCLTests reads the output of all_reduce_perf. Each run becomes one step, timed by its largest message, so that
+// runs can be compared. If the same log also holds training steps, those are emitted instead.
 func NCCLTests(s trainlog.Settings) ingest.Format {
 	return ingest.Format{
 		Name:      "nccl-tests",
@@ -44,7 +44,7 @@ func NCCLTests(s trainlog.Settings) ingest.Format {
 type tables struct {
 	// columns are the current table's, and nil between tables.
 	columns []string
-	// other says that the run named another collective.
+	// other is set while the run tests a collective other than AllReduce.
 	other bool
 	runs  []largest
 }

@@ -62,7 +62,7 @@ func readTrace(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	return nil
 }
 
-// valueLimit lets a trace be of any size, but not one value in it.
+// valueLimit bounds the size of any one JSON value. The trace as a whole may be of any size.
 type valueLimit struct {
 	reader   io.Reader
 	read     int64
@@ -114,7 +114,7 @@ func (t *trace) decodeEvents(decoder *json.Decoder) error {
 			}
 			return err
 		}
-		// An annotation shows again on the GPU's timeline, and NCCL's on the CPU times only the launch.
+		// Skip the copies of annotations on the GPU's timeline. For NCCL use the kernel's span: the CPU's covers only the launch.
 		switch name := strings.ToLower(s.Name); {
 		case strings.HasPrefix(s.Category, "gpu_"):
 		case strings.HasPrefix(name, "profilerstep#"):
@@ -146,7 +146,7 @@ func (t *trace) emit(file ingest.File, sink ingest.Sink) {
 			e.Step = int64(number)
 			e.Values.Set(event.StepSeconds, step.Duration/1e6)
 		}
-		// Some versions count from the machine's start.
+		// Some versions count from boot, so only a time between 2001 and 2096 is taken as a date.
 		if micros := float64(t.baseNanoseconds/1e3) + step.Start + step.Duration; micros > 1e15 && micros < 4e15 {
 			e.Time = time.UnixMicro(int64(micros)).UTC()
 		}

@@ -26,7 +26,7 @@ func read(root fs.FS, folder ingest.File, sink ingest.Sink) error {
 	for _, name := range found {
 		controller := path.Dir(name)
 		var values event.Values
-		// A controller's counts include those of its rows, and the errors that it could not place.
+		// A controller's counts include those of its rows, and the errors that no row could be found for.
 		for _, count := range []struct {
 			file   string
 			signal event.Signal

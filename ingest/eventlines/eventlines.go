@@ -20,21 +20,21 @@ func Format() ingest.Format {
 
 var listOfEvents = regexp.MustCompile(`(?s)^\s*\[\s*\{.*"type"\s*:\s*"(device|step)".*"values"\s*:\s*\{`)
 
-// List knows events that were saved as one JSON list, which could pass for a list of metrics.
+// List recognises events saved as one JSON array, and refuses them with advice. They would otherwise be read as metrics.
 func List() ingest.Format {
 	return ingest.Unread("a JSON list of events", "write one event a line, as jq -c '.[]' does", func(head []byte) bool {
 		return bytes.HasPrefix(bytes.TrimSpace(head), []byte("[")) && listOfEvents.Match(head)
 	})
 }
 
-// recognise wants a line that is an event, and is not misled by a log that holds JSON with a "type" key.
+// recognise looks for a line that parses as an event, since a job's log may also hold JSON with a "type" key.
 func recognise(head []byte) bool {
 	for _, line := range typeKey.FindAll(head, 20) {
 		if _, err := event.ParseLine(line); err == nil || partlyRead(err) {
 			return true
 		}
 	}
-	// A file of nothing but faulty events is ours too, so that their errors are shown.
+	// A file in which every event is faulty is claimed too, so that its errors are shown.
 	first, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
 	return typeKey.Match(first) && bytes.Contains(first, []byte(`"time"`))
 }

@@ -18,7 +18,7 @@ type Counter struct {
 	Exporter string
 
 	file, perfquery string
-	// bits is the width at which the counter sticks. Counters that wrap instead have none.
+	// bits is the counter's width if it stops at its maximum, and zero if it wraps around.
 	bits  int
 	scale float64
 }
@@ -40,7 +40,7 @@ func Counters() []Counter {
 		{event.NetLinkRecoveries, "link_error_recovery", "counters/link_error_recovery", "LinkErrorRecovery", 8, 1},
 		{event.NetLinkDowned, "link_downed", "counters/link_downed", "LinkDowned", 8, 1},
 		{event.NetECNMarked, "np_ecn_marked_roce_packets_received", "hw_counters/np_ecn_marked_roce_packets", "", 0, 1},
-		// Retransmits are the sender's view. The receiver's counters tell of the same losses, from another port.
+		// Only the sender's counters are used. The receiver's would count the same losses again, on another port.
 		{event.NetRetransmits, "local_ack_timeout_errors", "hw_counters/local_ack_timeout_err", "", 0, 1},
 		{event.NetRetransmits, "packet_sequence_errors", "hw_counters/packet_seq_err", "", 0, 1},
 		{event.NetRetransmits, "implied_nak_seq_errors", "hw_counters/implied_nak_seq_err", "", 0, 1},
@@ -53,13 +53,13 @@ func Counters() []Counter {
 	}
 }
 
-// Pinned reports whether a scaled reading is the counter's maximum, where it stays until someone resets it.
+// Pinned reports whether the counter has saturated: it is at its maximum, and stays there until someone resets it.
 func (c Counter) Pinned(scaled float64) bool {
 	raw := scaled / c.scale
 	return raw >= math.MaxUint64 || c.bits > 0 && raw == float64(uint64(1)<<c.bits-1)
 }
 
-// port gathers one port's counters, and leaves out each signal of which a part is unknown.
+// port sums one port's counters. A signal is left out if any counter that it sums is unknown.
 type port struct {
 	values  event.Values
 	unknown []event.Signal
@@ -133,5 +133,5 @@ func statisticsByName() map[string]Statistic {
 
 var physicalName = regexp.MustCompile(`^(eth|en|em|hsn|p\d+p|rdma|roce)[\w-]*$`)
 
-// LooksPhysical judges an interface by its name, for sources that cannot see whether it has hardware.
+// LooksPhysical guesses from an interface's name whether it is hardware, for sources that cannot look in sysfs.
 func LooksPhysical(name string) bool { return physicalName.MatchString(name) }

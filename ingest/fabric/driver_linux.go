@@ -22,7 +22,7 @@ const (
 // driverStatistics asks drivers for what ethtool -S prints, with the same ioctl and no privilege.
 type driverStatistics struct{ layouts map[string]layout }
 
-// layout says where among a driver's thousands of counters ours are.
+// layout holds the positions of the wanted counters among a driver's thousands.
 type layout struct {
 	count  int
 	wanted map[int]Statistic
@@ -33,7 +33,7 @@ func isSysfs(folder string) bool {
 	return unix.Statfs(folder, &info) == nil && info.Type == unix.SYSFS_MAGIC
 }
 
-// read adds the interface's counters to values. A driver that will not tell adds nothing.
+// read adds the interface's counters to values. It adds nothing if the driver does not answer.
 func (d *driverStatistics) read(name string, values *event.Values) {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -77,8 +77,8 @@ func (d *driverStatistics) learn(socket int, name string, count int) {
 
 // askDriver makes one request, whose header ends with the number of counters, and calls use if that number still holds.
 func askDriver(socket int, name string, header []uint32, size int, use func(answer []byte)) {
-	// The kernel writes as many counters as the driver has now, whatever room we say there is.
-	// A page that cannot be written turns an overrun into an error.
+	// The kernel writes as many counters as the driver has now, and ignores the size that the request states.
+	// An inaccessible guard page after the buffer turns an overrun into an error.
 	page := os.Getpagesize()
 	room := (size/page + 1) * page
 	answer, err := unix.Mmap(-1, 0, room+page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)

@@ -49,7 +49,7 @@ func TestAPortIsReadFromAnyLevelOfACopy(t *testing.T) {
 	}
 }
 
-func TestR13APinnedCounterIsUnknownUntilItIsReset(t *testing.T) {
+func TestAPinnedCounterIsUnknownUntilItIsReset(t *testing.T) {
 	folder := t.TempDir()
 	source := fabric.InfiniBand(folder)
 	writePort(t, folder, "mlx5_0", map[string]string{

@@ -35,7 +35,7 @@ func portTree(patterns ...string) ingest.Tree {
 // portFiles tell a port's folder from any other.
 var portFiles = []string{"rate", "phys_state", "counters", "hw_counters"}
 
-// readPorts reads the ports that the first fruitful pattern finds.
+// readPorts reads the ports under the first pattern that matches any.
 func readPorts(root fs.FS, patterns []string, file ingest.File, sink ingest.Sink) error {
 	base, err := filepath.Abs(file.Name)
 	if err != nil {

@@ -24,7 +24,7 @@ type block struct {
 	ports         int
 }
 
-// start ends the block before, and begins that of device.
+// start emits the previous port's block, and begins one for device.
 func (b *block) start(device string, line int) {
 	if values := b.port.known(); b.device != "" && len(values) > 0 {
 		b.ports++
@@ -33,8 +33,8 @@ func (b *block) start(device string, line int) {
 	b.device, b.line, b.port = device, line, port{}
 }
 
-// read calls each with every line, whole and cut at its first colon. It fails with lack if no port had a value.
-func (b *block) read(r io.Reader, lack string, each func(number int, line, name, value string)) error {
+// read calls each with every line, and with its parts before and after the first colon. If no port had a value, whenEmpty is the error.
+func (b *block) read(r io.Reader, whenEmpty string, each func(number int, line, name, value string)) error {
 	err := ingest.Lines(r, b.file, b.sink, func(number int, raw []byte) {
 		line := strings.TrimSpace(string(raw))
 		name, value, _ := strings.Cut(line, ":")
@@ -42,7 +42,7 @@ func (b *block) read(r io.Reader, lack string, each func(number int, line, name,
 	})
 	b.start("", 0)
 	if err == nil && b.ports == 0 {
-		return b.file.Errorf(0, "%s", lack)
+		return b.file.Errorf(0, "%s", whenEmpty)
 	}
 	return err
 }
@@ -117,8 +117,8 @@ func readPerfquery(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		}
 	}
 	b := block{source: "perfquery", file: file, sink: sink}
-	const lack = "this perfquery output holds none of the port counters that jobwatch reads: save perfquery -x"
-	return b.read(r, lack, func(number int, line, name, value string) {
+	const whenEmpty = "this perfquery output holds none of the port counters that jobwatch reads: save perfquery -x"
+	return b.read(r, whenEmpty, func(number int, line, name, value string) {
 		if m := perfqueryHeader.FindStringSubmatch(line); m != nil {
 			b.start("lid"+m[1]+"/"+m[2], number)
 		}

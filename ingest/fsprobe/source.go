@@ -21,20 +21,20 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// patience is how long a poll waits for the probes that it started.
-const patience = time.Second
+// pollWait is how long a poll waits for the probes that it started.
+const pollWait = time.Second
 
 // Source probes this host's file systems.
 type Source struct {
 	settings  Settings
 	mountinfo string
-	touch     func(target) (event.Values, error)
+	measure   func(target) (event.Values, error)
 	// probes holds the latest probe of each device.
 	probes map[string]*probe
 }
 
 type probe struct {
-	// unanswered is when the file system was first asked without success: an I/O error is no answer.
+	// unanswered is when the current run of unanswered probes began. An I/O error counts as no answer.
 	unanswered time.Time
 
 	// The rest may be read once done is closed.
@@ -46,7 +46,7 @@ type probe struct {
 
 // New returns the host's source.
 func New(s Settings, host ingest.Host) *Source {
-	return &Source{settings: s, mountinfo: filepath.Join(host.Proc, "self/mountinfo"), touch: touch, probes: map[string]*probe{}}
+	return &Source{settings: s, mountinfo: filepath.Join(host.Proc, "self/mountinfo"), measure: measure, probes: map[string]*probe{}}
 }
 
 // Name is "fs-probe".
@@ -72,7 +72,7 @@ func (s *Source) Poll(ctx context.Context, _ time.Time, sink ingest.Sink) error 
 			started = append(started, s.probes[t.Device()])
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, pollWait)
 	defer cancel()
 	for _, p := range started {
 		select {
@@ -94,7 +94,7 @@ func (s *Source) start(t target, previous *probe) *probe {
 	}
 	go func() {
 		defer close(p.done)
-		p.space, p.err = s.touch(t)
+		p.space, p.err = s.measure(t)
 		p.took = time.Since(began)
 	}()
 	return p
@@ -109,7 +109,7 @@ func (p *probe) finished() bool {
 	}
 }
 
-func (p *probe) broken() bool { return p.err != nil && !refused(p.err) }
+func (p *probe) broken() bool { return p.err != nil && !isAnswer(p.err) }
 
 func (p *probe) report(t target, previous *probe, sink ingest.Sink) {
 	var values event.Values
@@ -123,7 +123,7 @@ func (p *probe) report(t target, previous *probe, sink ingest.Sink) {
 			return
 		}
 	case previous != nil && previous != p && previous.err == nil:
-		// A file system that is always slower than our patience is known by its last answer.
+		// This probe outlasted pollWait, as every probe of a slow file system does, so the previous result is reported.
 		values, took = slices.Clone(previous.space), max(took, previous.took)
 	}
 	if t.timed {
@@ -136,12 +136,12 @@ func (p *probe) report(t target, previous *probe, sink ingest.Sink) {
 	}
 }
 
-// touch asks a file system two questions, and writes nothing. It blocks for as long as the file system does.
-func touch(t target) (event.Values, error) {
+// measure runs lstat and statfs on a file system, and writes nothing. It blocks for as long as the file system hangs.
+func measure(t target) (event.Values, error) {
 	if t.timed {
-		// No cache knows a name that was never used, so the server itself must say that there is no such file.
+		// A random name cannot be cached, so the file server itself has to answer "no such file".
 		_, err := os.Lstat(path.Join(t.folder, ".jobwatch-probe-"+rand.Text()))
-		if err != nil && !refused(err) {
+		if err != nil && !isAnswer(err) {
 			return nil, err
 		}
 	}
@@ -158,7 +158,7 @@ func touch(t target) (event.Values, error) {
 		space.Set(event.FSSize, float64(stat.Blocks)*blockSize(&stat))
 		space.Set(event.FSFree, float64(stat.Bavail)*blockSize(&stat))
 	}
-	// A file system that makes inodes as it goes reports none, or all ones.
+	// A file system that allocates inodes on demand reports a count of zero or of all ones.
 	if stat.Files > 0 && stat.Ffree <= stat.Files {
 		space.Set(event.FSInodes, float64(stat.Files))
 		space.Set(event.FSFreeInodes, float64(stat.Ffree))
@@ -166,7 +166,7 @@ func touch(t target) (event.Values, error) {
 	return space.Possible(), nil
 }
 
-// refused reports whether an error is an answer of a working file system.
-func refused(err error) bool {
+// isAnswer reports whether an error, such as "permission denied", shows that the file system did answer.
+func isAnswer(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, errors.ErrUnsupported)
 }

@@ -26,11 +26,11 @@ func shared(point, seconds string) string {
 	return point + " fs_local=0 fs_probe_seconds=" + seconds + " fs_read_only=0"
 }
 
-func TestR15AHungMountHasOneProbeWhoseAgeIsTheSignal(t *testing.T) {
+func TestAHungMountHasOneProbeWhoseAgeIsTheSignal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source, revived := sourceOf(t, Settings{}, twoMounts), make(chan struct{})
 		var started atomic.Int32
-		source.touch = func(target target) (event.Values, error) {
+		source.measure = func(target target) (event.Values, error) {
 			if target.Point == "/dead" {
 				started.Add(1)
 				<-revived
@@ -53,7 +53,7 @@ func TestR15AHungMountHasOneProbeWhoseAgeIsTheSignal(t *testing.T) {
 func TestSlowAndFailingMounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := sourceOf(t, Settings{}, twoMounts)
-		source.touch = func(target target) (event.Values, error) {
+		source.measure = func(target target) (event.Values, error) {
 			if target.Point == "/dead" {
 				return nil, syscall.ESTALE
 			}
@@ -98,12 +98,12 @@ func TestEachFileSystemIsProbedOnceUnderItsCountersName(t *testing.T) {
 
 func TestTheRealProbeWritesNothing(t *testing.T) {
 	dir := t.TempDir()
-	space, err := touch(target{folder: dir, timed: true})
+	space, err := measure(target{folder: dir, timed: true})
 	left, _ := os.ReadDir(dir)
 	if size, _ := space.Get(event.FSSize); err != nil || size == 0 || len(left) > 0 {
 		t.Errorf("got %v, %v, and left %v", space, err, left)
 	}
-	if _, err := touch(target{folder: filepath.Join(dir, "missing"), timed: true}); err == nil {
+	if _, err := measure(target{folder: filepath.Join(dir, "missing"), timed: true}); err == nil {
 		t.Error("a missing folder answered")
 	}
 }

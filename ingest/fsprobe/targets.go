@@ -67,7 +67,7 @@ func (s Settings) targets(table mounts.Table) []target {
 	}
 	for _, m := range table {
 		ignored := slices.ContainsFunc(s.Ignore, func(pattern string) bool { ok, _ := path.Match(pattern, m.Point); return ok })
-		// Probing would keep every home folder mounted that an automounter has ever mounted.
+		// Automounted folders are skipped, because probing them would keep them mounted for ever.
 		if (m.Network() || m.Disk()) && !ignored && !automounters[path.Dir(m.Point)] {
 			add(target{m, m.Point, m.Network()})
 		}

@@ -28,14 +28,14 @@ func (s *fakeSource) Poll(_ context.Context, _ time.Time, sink ingest.Sink) erro
 	return s.err
 }
 
-func TestR01AGPUCarriesItsMinorNumberBesideItsIndex(t *testing.T) {
+func TestAGPUCarriesItsMinorNumberBesideItsIndex(t *testing.T) {
 	proc := t.TempDir()
 	ingesttest.WriteTree(t, filepath.Join(proc, "driver/nvidia/gpus"), map[string]string{
 		"0000:1b:00.0/information": "Model: \t\t NVIDIA A100\nGPU UUID: \t GPU-a\nDevice Minor: \t 4\n",
 		"0000:c1:00.0/information": "Model: \t\t NVIDIA A100\nGPU UUID: \t GPU-b\nDevice Minor: \t 0\n",
 	})
 	inventory, got, now := gpus.NewInventory(proc), ingest.Collected{}, time.Unix(1e9, 0)
-	if err := gpus.NewFirst(inventory, gpus.Candidate{Source: &fakeSource{}}).Poll(t.Context(), now, &got); err != nil {
+	if err := gpus.NewFallback(inventory, gpus.Candidate{Source: &fakeSource{}}).Poll(t.Context(), now, &got); err != nil {
 		t.Fatal(err)
 	}
 	ingesttest.WantValues(t, got.Events, "6", "gpu_minor_number=0 gpu_power_watts=90")
@@ -60,7 +60,7 @@ func TestEverySpellingOfAPCIAddressIsOne(t *testing.T) {
 func TestTheNextCandidateTakesOverAndGivesBack(t *testing.T) {
 	refused := errors.New("refused")
 	exporter, smi := &fakeSource{name: "dcgm"}, &fakeSource{name: "smi"}
-	first := gpus.NewFirst(gpus.NewInventory(t.TempDir()), gpus.Candidate{Source: exporter, Guessed: true}, gpus.Candidate{Source: smi})
+	first := gpus.NewFallback(gpus.NewInventory(t.TempDir()), gpus.Candidate{Source: exporter, Guessed: true}, gpus.Candidate{Source: smi})
 	for _, step := range []struct {
 		second        int64
 		exporter, smi error

@@ -1,4 +1,4 @@
-// Package gpus knows one node's GPUs: their three numberings, which source tells of them, and which jobs hold them.
+// Package gpus tracks one node's GPUs: their indices, minor numbers and UUIDs, the source that reads them, and the jobs that hold them.
 package gpus
 
 import (
@@ -141,7 +141,7 @@ func (inv *Inventory) NoteMIG() { inv.mig.Store(true) }
 // HasMIG reports whether a GPU has been seen split into instances.
 func (inv *Inventory) HasMIG() bool { return inv.mig.Load() }
 
-// complete learns from a source's event, and gives it the model and minor number that it lacks.
+// complete records the GPU's names from an event, and fills in the event's index, model and minor number.
 func (inv *Inventory) complete(e *event.Event) {
 	if strings.Contains(e.Device, ".") {
 		inv.NoteMIG()

@@ -24,9 +24,9 @@ import (
 
 const (
 	defaultSpool = "/run/jobwatch-hooks"
-	// A file outlives its reading, so that a crash loses nothing and a second reader takes nothing from the first.
+	// keepFor is how long a file stays after it is written, so that a restarted or second reader still finds it.
 	keepFor = 10 * time.Minute
-	// keepOpenFor is for the start of a job that has not ended.
+	// keepOpenFor is how long a start record stays while its job has no end record.
 	keepOpenFor = 30 * 24 * time.Hour
 )
 
@@ -48,7 +48,7 @@ type Source struct {
 	records map[string]*record
 }
 
-// record is one file. Its Spec is nil if it is not a hook's, and then it is never removed.
+// record is one file of the spool. If a hook did not write it, Spec is nil and the file is never removed.
 type record struct {
 	event.Event
 	name string
@@ -97,7 +97,8 @@ func (s *Source) Poll(_ context.Context, now time.Time, sink ingest.Sink) error 
 	return nil
 }
 
-// pairWith completes an end from its start. Slurm's epilog of a requeued job already counts the next attempt.
+// pairWith copies the attempt and GPUs from a start record to its end record.
+// The end's own attempt cannot be trusted: Slurm's epilog of a requeued job already counts the next one.
 func (r *record) pairWith(start *record) {
 	if start != nil {
 		r.Attempt, r.GPUs, r.Spec.Started = start.Attempt, start.GPUs, start.Time
@@ -152,7 +153,7 @@ func (s *Source) load(spool string, info fs.FileInfo, sink ingest.Sink) *record 
 	return r
 }
 
-// checkOwner refuses a folder in which a user could claim a job.
+// checkOwner refuses a folder that users can write to, since they could forge records there.
 func checkOwner(spool string) error {
 	info, err := os.Stat(spool)
 	if err != nil {
@@ -176,7 +177,7 @@ func parse(r io.Reader, at time.Time, node, gpuPrefix string) (event.Event, erro
 	fields := map[string]string{}
 	for line := range strings.Lines(string(content)) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		// The first value counts, because the last, the account, can be any text that a user chose.
+		// A key's first value wins. The account comes last and is the user's own text, so it could imitate other keys.
 		if _, seen := fields[key]; !seen {
 			fields[key] = value
 		}

@@ -54,7 +54,7 @@ type load struct {
 
 	pressure        event.Values
 	busyTicks, cpus float64
-	// memory and available are in kB. The latter is set apart from zero by hasAvailable.
+	// memory and available are in kB. hasAvailable tells an available of zero from none.
 	memory, available float64
 	hasAvailable      bool
 }

@@ -27,7 +27,7 @@ var (
 	anyTime   = regexp.MustCompile(isoTime + `|` + ctime + `|` + syslogTime)
 )
 
-// Format reads a saved kernel log. Syslog's times have no year, and get the latest one that now allows.
+// Format reads a saved kernel log. Syslog's times have no year, so each gets the latest year that keeps it from lying in the future.
 func Format(now func() time.Time) ingest.Format {
 	return ingest.Format{Name: "kernel log", Recognise: recognise, Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		return read(r, file, now(), sink)
@@ -54,7 +54,7 @@ func recognise(head []byte) bool {
 
 func read(r io.Reader, file ingest.File, now time.Time, sink ingest.Sink) error {
 	var p parser
-	storms := folder{file: file}
+	storms := aggregator{file: file}
 	defer storms.flush(sink)
 	return ingest.Lines(r, file, sink, func(number int, line []byte) {
 		prefix, text := driverText(line)
@@ -80,7 +80,7 @@ func origin(prefix []byte) (node string, fromKernel bool) {
 	return readings.ShortHost(string(m[1])), string(m[2]) == "kernel"
 }
 
-// timeIn finds the time in a line's prefix. Seconds since boot are no time.
+// timeIn finds the date and time in a line's prefix. It is zero if there are only seconds since boot.
 func timeIn(prefix []byte, zone *time.Location, now time.Time) time.Time {
 	text := string(anyTime.Find(prefix))
 	if text == "" {

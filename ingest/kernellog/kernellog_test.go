@@ -73,7 +73,7 @@ func TestALogWithNoXidIsNoError(t *testing.T) {
 	}
 }
 
-func TestR12AStormIsFoldedAndHidesNoOtherFault(t *testing.T) {
+func TestAStormIsFoldedAndHidesNoOtherFault(t *testing.T) {
 	const lines = 30000
 	var text strings.Builder
 	start := time.Unix(1772445600, 0).UTC()

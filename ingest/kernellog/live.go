@@ -21,7 +21,7 @@ const Device = "/dev/kmsg"
 // maxPollBytes keeps a storm from holding a poll for ever. The rest waits for the next.
 const maxPollBytes = 16 << 20
 
-// Follower is the source of the faults that are logged from its first poll on. What was logged before is not news.
+// Follower is the source of the faults that are logged after its first poll. Older ones are skipped.
 type Follower struct {
 	path      string
 	inventory *gpus.Inventory
@@ -32,12 +32,12 @@ type Follower struct {
 	// held is how much of buffer is a line that has not ended yet.
 	held   int
 	parser parser
-	storms folder
+	storms aggregator
 }
 
 // NewFollower follows Device, or a file such as /var/log/kern.log.
 func NewFollower(path string, inventory *gpus.Inventory) *Follower {
-	return &Follower{path: path, inventory: inventory, storms: folder{file: ingest.File{Name: path}}}
+	return &Follower{path: path, inventory: inventory, storms: aggregator{file: ingest.File{Name: path}}}
 }
 
 // Name is "kernel-log".
@@ -73,7 +73,7 @@ func (f *Follower) open() error {
 		return err
 	}
 	if !f.started {
-		// A pipe cannot seek, and has no past to skip.
+		// Skip what is already logged. This fails on a pipe, which has nothing to skip.
 		_, _ = file.Seek(0, io.SeekEnd)
 	}
 	f.file, f.started, f.buffer, f.held = file, true, make([]byte, 32<<10), 0
@@ -109,7 +109,7 @@ func (f *Follower) drain(now time.Time, sink ingest.Sink) error {
 		for line := range bytes.Lines(content[:end]) {
 			f.readLine(line, now, sink)
 		}
-		// /dev/kmsg refuses a read with less room than a record, and no line of the driver is this long.
+		// Keep the unfinished line, unless it is too long to be the driver's: /dev/kmsg refuses a read with less room than a record.
 		f.held = copy(f.buffer, content[end:])
 		if f.held > len(f.buffer)/2 {
 			f.held = 0

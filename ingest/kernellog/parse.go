@@ -36,7 +36,7 @@ type parser struct {
 	named string
 }
 
-// driverText cuts a line where the driver's own words begin. It is the quick test that most lines fail.
+// driverText splits a line where the driver's message begins. For most lines it quickly returns nil.
 func driverText(line []byte) (prefix, text []byte) {
 	for _, marker := range []string{"NVRM: ", "nvidia-nvswitch", "SXid ("} {
 		if i := bytes.Index(line, []byte(marker)); i >= 0 {

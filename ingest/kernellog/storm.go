@@ -11,21 +11,21 @@ import (
 )
 
 const (
-	// burst is how many occurrences of a fault get an event each. One bad kernel logs a few dozen.
+	// burst is how many occurrences of a fault get an event each, before they are aggregated. One bad CUDA kernel logs a few dozen.
 	burst = 50
-	// foldEvery is the most time that one folded event stands for.
-	foldEvery = 10 * time.Second
-	// calm is the pause after which a fault is new again.
-	calm = 10 * time.Minute
+	// aggregateEvery is the longest span that one aggregated event covers.
+	aggregateEvery = 10 * time.Second
+	// resetAfter is the pause after which a fault's count starts again.
+	resetAfter = 10 * time.Minute
 	// maxFaults bounds the faults that are counted at once.
 	maxFaults = 1 << 16
 )
 
-// folder passes faults on, and folds a storm of one into events that carry a count. Its memory does not grow with the storm.
-type folder struct {
+// aggregator emits faults. When one repeats in a storm, it emits events that carry a count instead, and so needs no more memory.
+type aggregator struct {
 	file   ingest.File
 	faults map[fault]*storm
-	// pending are the storms with occurrences not yet passed on, the oldest of which was at since.
+	// pending are the storms with occurrences that have not been emitted. since is the time of the oldest of those.
 	pending []*storm
 	since   time.Time
 }
@@ -40,11 +40,11 @@ type fault struct {
 type storm struct {
 	latest       event.Event
 	line         int
-	seen, folded int
+	seen, unsent int
 }
 
-func (f *folder) add(e event.Event, line int, sink ingest.Sink) {
-	if len(f.pending) > 0 && e.Time.Sub(f.since) >= foldEvery {
+func (f *aggregator) add(e event.Event, line int, sink ingest.Sink) {
+	if len(f.pending) > 0 && e.Time.Sub(f.since) >= aggregateEvery {
 		f.flush(sink)
 	}
 	if f.faults == nil || len(f.faults) >= maxFaults {
@@ -52,7 +52,7 @@ func (f *folder) add(e event.Event, line int, sink ingest.Sink) {
 	}
 	key := fault{e.Node, e.Device, e.Values[0], isNonFatal(e.Text)}
 	s := f.faults[key]
-	if s == nil || e.Time.Sub(s.latest.Time) > calm {
+	if s == nil || e.Time.Sub(s.latest.Time) > resetAfter {
 		s = &storm{}
 		f.faults[key] = s
 	}
@@ -67,19 +67,19 @@ func (f *folder) add(e event.Event, line int, sink ingest.Sink) {
 	if len(f.pending) == 0 {
 		f.since = e.Time
 	}
-	s.folded++
-	if s.folded == 1 {
+	s.unsent++
+	if s.unsent == 1 {
 		f.pending = append(f.pending, s)
 	}
 }
 
-// flush passes on each storm's latest occurrence, standing for those since the last flush.
-func (f *folder) flush(sink ingest.Sink) {
+// flush emits each storm's latest occurrence, with the number of occurrences since the last flush.
+func (f *aggregator) flush(sink ingest.Sink) {
 	slices.SortStableFunc(f.pending, func(a, b *storm) int { return a.latest.Time.Compare(b.latest.Time) })
 	for _, s := range f.pending {
 		e := s.latest
-		e.Values = event.Values{e.Values[0], {Signal: event.GPUXidRepeats, Number: float64(s.folded)}}
-		s.folded = 0
+		e.Values = event.Values{e.Values[0], {Signal: event.GPUXidRepeats, Number: float64(s.unsent)}}
+		s.unsent = 0
 		readings.Emit(e, f.file, s.line, sink)
 	}
 	f.pending = f.pending[:0]

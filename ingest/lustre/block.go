@@ -36,7 +36,7 @@ var metadataOps = strings.Fields(`open close getattr setattr truncate readdir cr
 // instanceName is scratch-ffff88105db50000 or scratch-MDT0000-mdc-ffff88105db50000.
 var instanceName = regexp.MustCompile(`^(.+?)-((MDT|OST)[0-9a-f]{4}(-.*)?|[0-9a-f]{8,16})$`)
 
-// device is the file system's name. A server's own totals go by their target, being only a part of it.
+// device is the file system's name. A server's totals cover only one target of it, and are named after that target.
 func (b *block) device() string {
 	match := instanceName.FindStringSubmatch(b.instance)
 	switch {
@@ -52,7 +52,7 @@ func (b *block) has(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { _, ok := b.counters[name]; return ok })
 }
 
-// fromObjectStore tells an OST's statistics, whose getattr and create are not metadata operations.
+// fromObjectStore reports whether these are an OST's statistics, in which getattr and create are not metadata operations.
 func (b *block) fromObjectStore() bool {
 	return b.layer == "obdfilter" || b.has("punch", "destroy", "ost_read", "ost_write", "ost_connect", "ost_statfs") && !b.has("open")
 }
@@ -71,7 +71,7 @@ func (t *total) add(b *block) {
 		t.time = b.time
 	}
 	if wait := b.counters["req_waittime"]; wait.timed() && !b.fromObjectStore() {
-		// A server's request queue has the same line, and a depth.
+		// A server's request queue also has req_waittime. Its req_qdepth tells it from a client's.
 		if !b.has("req_qdepth") {
 			t.requests.samples += wait.samples
 			t.requests.sum += wait.sum
@@ -109,7 +109,7 @@ func (t *total) addTransfers(b *block, op string, bytes, ops, seconds event.Sign
 	}
 }
 
-// event prefers the latency that programs saw. Before Lustre 2.14 there is only that of the requests.
+// event uses the latency that programs saw. Lustre before 2.14 has none, and the latency of metadata requests stands in.
 func (t *total) event() event.Event {
 	if _, timed := t.values.Get(event.FSMetadataSeconds); !timed && t.requests.samples > 0 {
 		t.values.Set(event.FSMetadataOps, t.requests.samples)

@@ -40,7 +40,7 @@ func TestLatencyComesFromTheClientOrElseItsRequests(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Read(t, output+output, Formats()...), "new-fs"+wantTimed, wantOld, "new-fs"+wantTimed, wantOld)
 }
 
-func TestBareFiles(t *testing.T) {
+func TestAFileWithoutParameterNamesSplitsAtEachSnapshot(t *testing.T) {
 	got := ingesttest.Read(t, counted+"snapshot_time 1772445610.5 secs.usecs\nopen 12 samples [regs]\nclose x samples\n", Formats()...)
 	ingesttest.Want(t, got, "lustre fs_metadata_ops_total=10", "lustre fs_metadata_ops_total=12", "!in:5:")
 	if got.Events[1].Time.UnixMilli() != 1772445610500 {
@@ -53,7 +53,7 @@ func TestAJobIsSummedOverNodesAndTargets(t *testing.T) {
 		"fs job=4242 fs_metadata_ops_total=14 fs_metadata_seconds_total=4")
 }
 
-func TestLive(t *testing.T) {
+func TestLiveStatisticsAreReadOrTheirAbsenceExplained(t *testing.T) {
 	dir := ingesttest.Folder(t, map[string]string{
 		"sys/kernel/debug/lustre/llite/scratch-ffff88105db50000/stats": timed,
 		"sys/fs/lustre/llite/scratch-ffff88105db50000/uuid":            "",

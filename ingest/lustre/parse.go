@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	// parameter starts a value in lctl's output, and wanted picks those that are read, there or in a path.
+	// parameter matches the NAME= that starts a value in lctl's output. wanted matches the names, or file paths, that are read.
 	parameter = regexp.MustCompile(`^[a-z][\w.@:-]*=`)
 	wanted    = regexp.MustCompile(`(?:^|/)(llite|mdc|mdt|obdfilter)[./]([\w-]+)[./](stats|md_stats|job_stats)(?:=|$)`)
 	statLine  = regexp.MustCompile(`^(\w+)\s+(\d+) samples\s+\[([^\]]*)\](?:\s+\d+\s+\d+\s+(\d+)(?:\s+-?\d+)?)?$`)
@@ -70,7 +70,7 @@ func (p *parser) enter(name string) {
 	p.endBlock()
 	p.block = block{}
 	match := wanted.FindStringSubmatch(name)
-	// The md_stats of a client count again what its stats have.
+	// A client's md_stats repeat the counts in its stats.
 	p.ignored = match == nil || match[1] == "mdc" && match[3] == "md_stats"
 	if p.ignored {
 		return
@@ -121,12 +121,12 @@ func (p *parser) once(key string) {
 func (p *parser) stamp(text string) {
 	text, _, _ = strings.Cut(strings.TrimLeft(text, ": \t"), " ")
 	var at time.Time
-	// Some releases count from the boot, which is no time of day.
+	// Some releases give seconds since boot, which are left out.
 	if since, err := time.ParseDuration(text + "s"); err == nil && since > 1e9*time.Second && since < 7e9*time.Second && !p.live {
 		at = time.Unix(0, int64(since)).UTC()
 	}
 	if p.block.job == "" {
-		// Nothing else parts the blocks of a bare file.
+		// In a file without parameter names, only a new snapshot_time separates one block from the next.
 		again := len(p.block.counters) > 0
 		p.endBlock()
 		if again && (at.IsZero() || at.Sub(p.began).Abs() > sameSample) {

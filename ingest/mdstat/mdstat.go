@@ -30,7 +30,7 @@ func Format() ingest.Format {
 func Tree() ingest.Tree { return Format().OfFile("proc", "mdstat") }
 
 func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
-	// awaited is an array whose counts are on its next line.
+	// awaited is the array whose disk counts are expected on the next line.
 	var awaited string
 	var awaitedAt int
 	emit := func(array string, disks, active int) {

@@ -22,7 +22,7 @@ md127 : inactive sdg[0](S)
 md3 : active raid1 sdh[0]
 `
 
-func TestArrays(t *testing.T) {
+func TestEachArrayGivesItsDiskCounts(t *testing.T) {
 	ingesttest.Want(t, ingesttest.Read(t, sample, Format()), "md0 node_raid_active_disks=1 node_raid_disks=2",
 		"md1 node_raid_active_disks=2 node_raid_disks=2", "md2 node_raid_active_disks=1 node_raid_disks=2", "!in:13: md3 has no count")
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 )
 
-// The limits of a Mapper: of the series that it knows, and of the samples that wait for a flush.
+// The limits of a Mapper: how many series it tracks, and how many samples may wait for a flush.
 const (
 	maxSeries  = 8 << 20
 	maxWaiting = 32 << 20
@@ -25,12 +25,12 @@ const (
 
 // How long FlushSettled waits.
 const (
-	// settle is for the rest of a target's series after a new one has shown. Prometheus sends each shard within 5 s.
-	settle = 7 * time.Second
-	// patience is for a series that neither came nor was marked stale.
-	patience = 30 * time.Second
-	// memory is how long a series or a target is known after its last sample.
-	memory = time.Hour
+	// newSeriesWait is the wait for a target's other series after a new one appears. Prometheus sends each shard within 5 s.
+	newSeriesWait = 7 * time.Second
+	// missingWait is the wait for a series that has neither arrived nor been marked stale.
+	missingWait = 30 * time.Second
+	// forgetAfter is how long a series or a target is remembered after its last sample.
+	forgetAfter = time.Hour
 )
 
 // errFull means that the Mapper took nothing, being at its limit of series or of waiting samples.
@@ -45,8 +45,8 @@ type Sample struct {
 // staleBits is the NaN with which Prometheus ends a series.
 const staleBits = 0x7ff0000000000002
 
-// Mapper gathers series into one event per device and time. It remembers the parts of each summed signal,
-// and never gives a sum from some of them, which would look like a reset and then a spike.
+// Mapper gathers series into one event per device and time. Where a signal is the sum of several series,
+// it emits the sum only when all are there: a partial sum would look like a counter reset and then a spike.
 // It is not safe for concurrent use.
 type Mapper struct {
 	// Node, if set, is the node of every event, whatever the labels say.
@@ -66,7 +66,7 @@ func NewMapper() *Mapper { return &Mapper{targets: map[targetKey]*target{}} }
 // Add takes samples of one series, oldest first, and ignores a series that is not among Names.
 func (m *Mapper) Add(labels Labels, samples ...Sample) error {
 	name := labels.get(NameLabel)
-	meanings, known := rules[name]
+	ofMetric, known := rules[name]
 	if !known || len(samples) == 0 {
 		return nil
 	}
@@ -83,19 +83,19 @@ func (m *Mapper) Add(labels Labels, samples ...Sample) error {
 		m.targets[key] = t
 		m.series++
 	}
-	t.heard = time.Time{}
+	t.lastSampleAt = time.Time{}
 	if name == unameMetric {
 		t.uname = labels.get("nodename")
 	}
 	series, waiting := len(t.parts), t.waiting
-	for _, r := range meanings {
+	for _, r := range ofMetric {
 		t.add(r, labels, samples, m.line)
 	}
 	m.series, m.waiting = m.series+len(t.parts)-series, m.waiting+t.waiting-waiting
 	return nil
 }
 
-// Flush emits all that was added, oldest first. Call it when each scrape that was begun is whole.
+// Flush emits all that was added, oldest first. Call it only when every series of each scrape has been added.
 func (m *Mapper) Flush(sink ingest.Sink) {
 	m.release(sink, func(*target) int64 { return math.MaxInt64 })
 }
@@ -105,7 +105,7 @@ func (m *Mapper) Flush(sink ingest.Sink) {
 func (m *Mapper) FlushSettled(now time.Time, sink ingest.Sink) {
 	m.release(sink, func(t *target) int64 { return t.settledUntil(now) })
 	for key, t := range m.targets {
-		if now.Sub(t.heard) > memory {
+		if now.Sub(t.lastSampleAt) > forgetAfter {
 			m.series -= len(t.parts) + 1
 			delete(m.targets, key)
 		}

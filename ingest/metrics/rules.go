@@ -24,7 +24,7 @@ type rule struct {
 	// rank orders the metrics that can give the signal. The lowest that has a value wins.
 	rank int
 	join join
-	// by names the labels that tell a signal's parts apart. Series that differ only in others are copies.
+	// by names the labels that tell a signal's parts apart. Series that differ only in other labels are duplicates.
 	by []string
 	// only leaves out some of the metric's series.
 	only func(Labels) bool

@@ -14,7 +14,7 @@ const (
 	mebibyte = 1 << 20
 )
 
-// dcgmBlank knows DCGM's markers for "no value": a base for each of its types, and a few reasons above that.
+// dcgmBlank reports whether a value is one of DCGM's "no value" markers: a base number for each type, plus a reason from 0 to 3.
 func dcgmBlank(v float64) bool {
 	const int32Blank, floatBlank, int64Blank = 0x7ffffff0, 1 << 47, 0x7ffffffffffffff0
 	return v >= int32Blank && v <= int32Blank+3 || v >= floatBlank && v <= floatBlank+3 || v >= int64Blank
@@ -89,7 +89,7 @@ func addDCGM(t table) {
 		{"DEV_PCIE_REPLAY_COUNTER DEV_PCIE_REPLAY_TOTAL", event.GPUPCIeReplays, 1, 0, dcgmCard},
 		{"DEV_PCIE_LINK_WIDTH", event.GPUPCIeWidth, 1, 0, dcgmCard},
 		{"DEV_PCIE_LINK_GEN", event.GPUPCIeGeneration, 1, 0, dcgmCard},
-		// The gauge keeps its code after the GPU recovers, so it is not an occurrence.
+		// The gauge keeps its code after the GPU recovers, so it maps to the last Xid and not to a new one.
 		{"DEV_XID_ERRORS DEV_XID_ERROR", event.GPULastXid, 1, 0, dcgmCard},
 		{"DEV_MINOR_NUMBER", event.GPUMinor, 1, 0, dcgmCard},
 	} {
@@ -110,8 +110,8 @@ func addDCGM(t table) {
 	})
 }
 
-// percentOrRatio reads a name that is in whole percent in DCGM 4.6, and from 0 to 1 in 4.7.
-// A 1 is far more often a busy GPU than one that is 1% used.
+// percentOrRatio converts a metric that is a percentage in DCGM 4.6 and a ratio in 4.7.
+// A lone 1 is read as a ratio, since a busy GPU is far more common than one that is 1% used.
 func percentOrRatio(value, previous float64) float64 {
 	if value > 1 || previous > 1 {
 		return value / 100
@@ -130,7 +130,7 @@ func amdCard(ls Labels) place {
 	return place{cmp.Or(ls.get("gpu_id"), uuid, ls.get("serial_number")), uuid, ls.get("card_model")}
 }
 
-// amdBlank knows the all-ones that AMD's firmware gives for a sensor that the model lacks.
+// amdBlank reports whether a value is all ones, which AMD's firmware gives for a sensor that the model lacks.
 func amdBlank(v float64) bool {
 	return v == math.MaxUint16 || v == math.MaxUint32 || v >= math.MaxUint64
 }

@@ -75,7 +75,7 @@ func addEthernet(add adder) {
 	add("network_receive_packets_total", rule{signal: event.NetReceivePackets})
 	add("network_receive_errs_total", rule{signal: event.NetReceiveErrors})
 	add("network_transmit_drop_total", rule{signal: event.NetTransmitDiscards})
-	// "up" is also 0 for a driver that does not know its state, which the carrier is not.
+	// The carrier is preferred, because "up" is also 0 when the driver does not know the link's state.
 	add("network_carrier", rule{signal: event.NetLinkUp})
 	add("network_up", rule{signal: event.NetLinkUp, rank: 1})
 	add("network_speed_bytes", rule{signal: event.NetLinkRate, convert: func(speed, _ float64) float64 {

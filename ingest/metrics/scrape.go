@@ -107,7 +107,7 @@ func (p page) scrape(ctx context.Context, client *http.Client, now time.Time, si
 		return p.mapper.Add(append(labels, Label{"instance", p.url.Host}), Sample{cmp.Or(s.Millis, now.UnixMilli()), s.Value})
 	})
 	if err == nil && count == 0 {
-		// Every line of some other service's page is bad, and not worth a report.
+		// This is some other service's page, so one error replaces a problem for each line.
 		return file.Errorf(0, "%w", errNoSeries)
 	}
 	readings.Forward(problems, sink)
@@ -150,7 +150,7 @@ func (s *Scraper) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 	group.SetLimit(scrapesAtOnce)
 	for i, p := range s.pages {
 		group.Go(func() error {
-			// A page that had to wait for its turn is that much newer, which matters to its counters' rates.
+			// Add the time that this page waited for its turn, or its counters' rates would be skewed.
 			var found ingest.Collected
 			errs[i] = p.scrape(ctx, s.client, now.Add(time.Since(began)), &found)
 			sinkInUse.Lock()

@@ -60,7 +60,7 @@ func TestABadAnswerGivesNoEvents(t *testing.T) {
 	}
 }
 
-func TestAddresses(t *testing.T) {
+func TestAddressesExpandToURLsOrAreRefused(t *testing.T) {
 	for list, want := range map[string]string{
 		"n[01-02]:9400":       "[http://n01:9400/metrics http://n02:9400/metrics]",
 		"https://n1/exporter": "[https://n1/exporter]",

@@ -21,11 +21,11 @@ type target struct {
 	parts   map[partKey]*part
 	scrapes map[int64]*scrape
 	waiting int
-	// round counts the emitted scrapes. It marks what the current one has touched.
+	// round counts the emitted scrapes. Parts and devices store it to show that the current scrape has reached them.
 	round int
 	swept int64
-	// heard and grown are when the last sample and the last new series came. Zero means since the last flush.
-	heard, grown time.Time
+	// lastSampleAt and lastNewSeriesAt are when the last sample and the last new series arrived. Zero means since the last flush, which sets them.
+	lastSampleAt, lastNewSeriesAt time.Time
 }
 
 type deviceKey struct {
@@ -51,7 +51,7 @@ type partKey struct {
 type part struct {
 	partKey
 	total *total
-	// last is the time of the latest sample, and stale says that it was the marker.
+	// last is the time of the latest sample. stale is set if that was Prometheus's stale marker.
 	last  int64
 	stale bool
 	// offset is the first value of a counter that joined a sum already under way. It is NaN until that value comes.
@@ -94,7 +94,7 @@ func (t *target) add(r *rule, labels Labels, samples []Sample, line int) {
 		d.place = at
 	}
 	t.record(p, samples, line)
-	// A job on a MIG instance is also named on the instance's copy of the card's readings, but holds only the instance.
+	// A MIG instance's series repeat the whole card's readings with the job's label, but the job holds only the instance.
 	if job := labels.get(r.exporter.jobLabel); job != "" && (labels.get("GPU_I_ID") == "" || at.uuid == "") {
 		key = partKey{device: at.device, which: job}
 		if t.parts[key] == nil {
@@ -104,7 +104,7 @@ func (t *target) add(r *rule, labels Labels, samples []Sample, line int) {
 	}
 }
 
-// noteMount keeps the first in order of an export's mount points, so that the choice does not depend on arrival.
+// noteMount keeps an export's alphabetically first mount point, so that the choice does not depend on the order of arrival.
 func (t *target) noteMount(export, mountPoint string) {
 	if known := t.mounts[export]; known == "" || mountPoint < known {
 		t.mounts[export] = mountPoint
@@ -123,7 +123,7 @@ func (t *target) newPart(key partKey, at place) *part {
 	if p.total.emitted && p.total.parts > 1 && key.rule.join == joinSum && key.rule.signal.Counter() {
 		p.offset = math.NaN()
 	}
-	t.parts[key], t.grown = p, time.Time{}
+	t.parts[key], t.lastNewSeriesAt = p, time.Time{}
 	return p
 }
 
@@ -152,22 +152,22 @@ func (t *target) record(p *part, samples []Sample, line int) {
 // settledUntil is the time up to which no more samples are expected. Each series comes in order,
 // so that is the time that the slowest has reached.
 func (t *target) settledUntil(now time.Time) int64 {
-	if t.heard.IsZero() {
-		t.heard = now
+	if t.lastSampleAt.IsZero() {
+		t.lastSampleAt = now
 	}
-	if t.grown.IsZero() {
-		t.grown = now
+	if t.lastNewSeriesAt.IsZero() {
+		t.lastNewSeriesAt = now
 	}
 	overdue := int64(math.MinInt64)
 	for millis, s := range t.scrapes {
 		if s.arrived.IsZero() {
 			s.arrived = now
 		}
-		if now.Sub(s.arrived) >= patience {
+		if now.Sub(s.arrived) >= missingWait {
 			overdue = max(overdue, millis)
 		}
 	}
-	if len(t.scrapes) == 0 || now.Sub(t.grown) < settle {
+	if len(t.scrapes) == 0 || now.Sub(t.lastNewSeriesAt) < newSeriesWait {
 		return overdue
 	}
 	reached := int64(math.MaxInt64)
@@ -183,12 +183,12 @@ func (t *target) settledUntil(now time.Time) int64 {
 
 // forget drops the series that have been gone for long, so that memory stays flat as jobs and mounts come and go.
 func (t *target) forget(millis int64) {
-	if max(millis-t.swept, t.swept-millis) < memory.Milliseconds() {
+	if max(millis-t.swept, t.swept-millis) < forgetAfter.Milliseconds() {
 		return
 	}
 	t.swept = millis
 	for key, p := range t.parts {
-		if millis-p.last < memory.Milliseconds() {
+		if millis-p.last < forgetAfter.Milliseconds() {
 			continue
 		}
 		delete(t.parts, key)

@@ -41,7 +41,7 @@ func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	m.File = file
 	seen := map[string]bool{}
 	count, err := scanText(r, file, sink, func(line int, series []byte, labels Labels, s Sample) error {
-		// Without times, only a series that comes again shows where the next page begins.
+		// Without timestamps, a repeated series is the only sign that the next page has begun.
 		if s.Millis == 0 {
 			if seen[string(series)] {
 				m.Flush(sink)
@@ -152,7 +152,7 @@ func closingQuote(text string) int {
 	return -1
 }
 
-// secondsBelow tells OpenMetrics' seconds from Prometheus's milliseconds, in which it would be 1973.
+// A timestamp below secondsBelow is in OpenMetrics' seconds. As Prometheus's milliseconds it would be before 1973.
 const secondsBelow = 1e11
 
 func parseSample(text string) (Sample, error) {

@@ -54,7 +54,7 @@ DCGM_FI_PROF_PCIE_TX_BYTES{gpu="3",UUID="GPU-d",Hostname="n01",hpc_job="71"} 100
 DCGM_FI_PROF_PCIE_TX_BYTES{gpu="3",UUID="GPU-d",Hostname="n01",hpc_job="73"} 100
 `
 
-func TestR02MIGInstancesKeepTheirOwnReadingsAndJobs(t *testing.T) {
+func TestMIGInstancesKeepTheirOwnReadingsAndJobs(t *testing.T) {
 	got := ingesttest.ReadWhole(t, metrics.Format(), migPage)
 	ingesttest.WantValues(t, got.Events, "2", "gpu_power_watts=300 gpu_utilization_ratio=-")
 	ingesttest.WantValues(t, got.Events, "2.1", "gpu_power_watts=- gpu_utilization_ratio=0.9")
@@ -71,7 +71,7 @@ func TestR02MIGInstancesKeepTheirOwnReadingsAndJobs(t *testing.T) {
 	}
 }
 
-func TestR08BlanksAreLeftOutAndImpossibleValuesTallied(t *testing.T) {
+func TestBlanksAreLeftOutAndImpossibleValuesTallied(t *testing.T) {
 	for value, tallied := range map[string]bool{
 		"345": true, "82505": true, "644245923": true, "+Inf": false,
 		"9223372036854775792": false, "140737488355328": false, "2147483634": false, "NaN": false, "0": false,
@@ -86,7 +86,7 @@ func TestR08BlanksAreLeftOutAndImpossibleValuesTallied(t *testing.T) {
 	}
 }
 
-func TestR09TheXidGaugeIsNoOccurrence(t *testing.T) {
+func TestTheXidGaugeIsNoOccurrence(t *testing.T) {
 	got := ingesttest.ReadWhole(t, metrics.Format(), `DCGM_FI_DEV_XID_ERRORS{gpu="0",err_code="31",err_msg="a \"page\" fault, {x}"} 31`)
 	ingesttest.WantValues(t, got.Events, "0", "gpu_last_xid=31 gpu_xid=-")
 }

@@ -108,7 +108,7 @@ func emitHolding(e event.Event, job string, devices []*device, sink ingest.Sink)
 		e.GPUs = append(e.GPUs, d.device)
 	}
 	slices.Sort(e.GPUs)
-	// Saved text need not say which node it is from, and then tells nobody's holding.
+	// Saved text may name no node. The holding is then invalid, and is left out.
 	if e.Validate() == nil {
 		sink.Emit(e)
 	}
@@ -161,7 +161,7 @@ func scaled(value, scale float64) float64 {
 	return value * cmp.Or(scale, 1)
 }
 
-// takeValues returns the signals that are whole in this scrape, with a line to blame, and clears the tallies.
+// takeValues returns the signals that are complete in this scrape, and the line of the first impossible one. It clears the tallies.
 func (d *device) takeValues() (values event.Values, line int) {
 	values = make(event.Values, 0, len(d.totals))
 	var canPin, pinned bool
@@ -177,7 +177,7 @@ func (d *device) takeValues() (values event.Values, line int) {
 		if dividedSignals[t.signal] {
 			value, whole = value/now.divisor, whole && now.divisor > 0 && now.summed
 		}
-		// A counter never falls back to another metric for one scrape: that one counts from elsewhere.
+		// A counter never falls back to a lower-ranked metric for one scrape, because the two start from different values.
 		if whole || t.emitted && t.signal.Counter() {
 			settled = t.signal
 		}

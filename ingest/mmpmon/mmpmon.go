@@ -41,7 +41,7 @@ func Formats() []ingest.Format {
 	}
 }
 
-// read leaves a live event's node and time to the caller, because Storage Scale knows nodes by another network's names.
+// read leaves a live event's node and time to the caller, because Storage Scale may know the node by its name on another network.
 func read(r io.Reader, file ingest.File, sink ingest.Sink, live bool) error {
 	return ingest.Lines(r, file, sink, func(number int, line []byte) {
 		_, rest, found := strings.Cut(string(line), "_fs_io_s_ ")

@@ -12,7 +12,7 @@ const (
 	want   = "scratch fs_metadata_ops_total=10 fs_read_bytes_total=100 fs_read_ops_total=5 fs_write_bytes_total=200 fs_write_ops_total=6"
 )
 
-func TestSaved(t *testing.T) {
+func TestSavedResponsesAreReadPastABadOne(t *testing.T) {
 	unmounted := "_fs_io_s_ _n_ 10.0.0.1 _nn_ n1 _rc_ 1 _t_ 1772445600 _tu_ 5 _cl_ - _fs_ -\n"
 	ingesttest.Want(t, ingesttest.Read(t, unmounted+sample[:100]+"\n"+sample, Formats()...), "!in:2:", want)
 }

@@ -56,7 +56,7 @@ type mount struct {
 	point        string
 	values       event.Values
 	inOperations bool
-	// broken marks sums that lack a line, and would look like a reset.
+	// broken is set when a line could not be read. The mount is then left out, since a partial sum would look like a reset.
 	broken bool
 }
 

@@ -32,11 +32,11 @@ func columnOf(name string) column {
 	return column{readings.Key(name), strings.Trim(unit, "] ")}
 }
 
-// isHeader wants one of nvidia-smi's own dotted names, or three that scripts use. A training log's CSV can have a "temp".
+// isHeader requires one of nvidia-smi's dotted names, or three known plain ones: a training log's CSV can have a "temp" too.
 func isHeader(names []string) bool {
 	known := 0
 	for _, name := range names {
-		if _, ok := spellings[columnOf(name).key]; ok {
+		if _, ok := aliases[columnOf(name).key]; ok {
 			known++
 			if strings.Contains(name, ".") || known == 3 {
 				return !slices.Contains(names, "loss")
@@ -79,7 +79,7 @@ func readRow(row table.Row, columns []column, file ingest.File, sink ingest.Sink
 	g = &gpu{}
 	for i, c := range columns {
 		cell := row.Cells[i]
-		if s, ok := spellings[c.key]; ok {
+		if s, ok := aliases[c.key]; ok {
 			if err := g.set(s, cell, c.unit, func(text string) (float64, error) { return row.Parse(i, text) }); err != nil {
 				sink.Problem(file.Errorf(row.Line, "%s: %w", row.Names[i], err))
 			}
@@ -94,8 +94,8 @@ func readRow(row table.Row, columns []column, file ingest.File, sink ingest.Sink
 	return g, nil
 }
 
-// sameSweep is the most time between two GPUs' rows of one query. Each row has a time of its own.
-const sameSweep = 90 * time.Millisecond
+// sameQuery is the longest gap between two GPUs' rows of one query. A longer gap starts the next query.
+const sameQuery = 90 * time.Millisecond
 
 // numbering gives indices to the rows of a query that did not ask for them. nvidia-smi lists GPUs in order.
 type numbering struct {
@@ -117,7 +117,7 @@ func (n *numbering) next(g *gpu) string {
 		}
 		return n.named[name]
 	}
-	if !g.when.IsZero() && g.when.Sub(n.last).Abs() > sameSweep {
+	if !g.when.IsZero() && g.when.Sub(n.last).Abs() > sameQuery {
 		n.position = 0
 	}
 	n.last = g.when

@@ -86,18 +86,18 @@ func under(parents, names string) string {
 	return strings.Join(paths, " ")
 }
 
-// spelling is one of a field's names. Where an output has several, the lowest rank wins.
-type spelling struct {
+// alias is one of a field's names. Where an output has several, the lowest rank wins.
+type alias struct {
 	*field
 	rank int
 }
 
-// spellings finds a field by the readings.Key of any of its names.
-var spellings = func() map[string]spelling {
-	all := map[string]spelling{}
+// aliases finds a field by the readings.Key of any of its names.
+var aliases = func() map[string]alias {
+	all := map[string]alias{}
 	for i := range fields {
 		for rank, name := range strings.Fields(fields[i].query + " " + fields[i].others) {
-			all[readings.Key(name)] = spelling{&fields[i], rank}
+			all[readings.Key(name)] = alias{&fields[i], rank}
 		}
 	}
 	return all

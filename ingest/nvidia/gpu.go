@@ -34,7 +34,7 @@ type gpu struct {
 }
 
 type reading struct {
-	spelling
+	alias
 	value float64
 }
 
@@ -59,7 +59,7 @@ func (g *gpu) identify(key, text string) {
 	}
 }
 
-// blank knows the ways in which nvidia-smi says that it has no value.
+// blank reports whether text is one of nvidia-smi's ways to say "no value".
 func blank(text string) bool {
 	lower := strings.ToLower(text)
 	return text == "" || text == "-" || text[0] == '[' || lower == "n/a" || lower == "err!" || lower == "nan" ||
@@ -67,13 +67,13 @@ func blank(text string) bool {
 			func(phrase string) bool { return strings.Contains(lower, phrase) })
 }
 
-// grouped is a spreadsheet's thousands, where the field is one that nvidia-smi gives in whole numbers.
+// grouped matches a whole number to which a spreadsheet has added a thousands separator, such as 1,980.
 var grouped = regexp.MustCompile(`^[1-9]\d?[., ]\d{3}$`)
 
 func parseFloat(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 
 // set takes a field's text. The unit, if the text has none, is the column's or else the field's own.
-func (g *gpu) set(s spelling, text, unit string, parse func(string) (float64, error)) error {
+func (g *gpu) set(s alias, text, unit string, parse func(string) (float64, error)) error {
 	if blank(text) {
 		g.lost = g.lost || strings.Contains(text, "is lost")
 		return nil
@@ -114,7 +114,7 @@ func (f *field) parse(text, unit string, parse func(string) (float64, error)) (f
 	}
 	number, err := parse(digits)
 	if number == -1 {
-		// Scripts write -1 for what the GPU cannot tell, and readings.Emit knows it only unscaled.
+		// Scripts write -1 for "no value". It stays unscaled, so that readings.Emit recognises it.
 		return number, err
 	}
 	return number * scale.times / scale.over, err
@@ -123,7 +123,7 @@ func (f *field) parse(text, unit string, parse func(string) (float64, error)) (f
 // take reads a value of a report or of dmon, which may name the GPU, be a reading, or be of no use.
 func (g *gpu) take(key, text string) error {
 	g.identify(key, text)
-	if s, ok := spellings[key]; ok {
+	if s, ok := aliases[key]; ok {
 		return g.set(s, text, "", parseFloat)
 	}
 	return nil

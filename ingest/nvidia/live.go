@@ -89,7 +89,7 @@ func (s *SMI) emit(g *gpu, file ingest.File, line int, sink ingest.Sink) {
 		s.inventory.NoteMIG()
 	}
 	if s.lost[g.Index] && !g.lost {
-		g.readings = append(g.readings, reading{spelling{field: &field{signal: event.GPUMissing}}, 0})
+		g.readings = append(g.readings, reading{alias{field: &field{signal: event.GPUMissing}}, 0})
 	}
 	s.lost[g.Index] = g.lost
 	g.emit(file, line, sink)
@@ -142,8 +142,8 @@ func (s *SMI) Processes(ctx context.Context) ([]gpus.Process, error) {
 	return processes, err
 }
 
-// run returns the program's output, even when it fails. A sick GPU can leave nvidia-smi beyond killing,
-// so run does not wait for it to die, and busy keeps a second from being started behind it.
+// run returns the program's output, even when it fails. A faulty GPU can make nvidia-smi unkillable,
+// so run does not wait for it to exit, and busy keeps a second copy from starting meanwhile.
 func (s *SMI) run(ctx context.Context, busy *atomic.Bool, args ...string) ([]byte, error) {
 	// Where the site has given no path, a missing program or driver only means that this is no NVIDIA node.
 	optional := s.path == Command && !s.worked.Load()

@@ -80,7 +80,7 @@ func TestOnlyAProgramThatNobodyNamedMayBeMissing(t *testing.T) {
 	}
 }
 
-func TestR02ProcessesAreListedByMIGInstance(t *testing.T) {
+func TestProcessesAreListedByMIGInstance(t *testing.T) {
 	smi, inventory, _ := startSMI(t)
 	for _, want := range []string{"[{41 GPU-a}]", "[{41 0.5} {42 GPU-b}]"} {
 		if got, err := smi.Processes(t.Context()); err != nil || fmt.Sprint(got) != want {

@@ -39,8 +39,8 @@ func reportFormat(name, pattern string, read func(*report, io.Reader) error) ing
 	}}
 }
 
-// report takes the values of nvidia-smi -q, whose XML and text are the same tree with slightly different names.
-// Neither gives a GPU's index, which is its place in the list.
+// report parses nvidia-smi -q, whose XML and text are the same tree with slightly different names.
+// Neither gives a GPU's index, so its position in the list is used.
 type report struct {
 	file ingest.File
 	sink ingest.Sink
@@ -101,7 +101,7 @@ func (p *report) value(key, text string, line int) {
 		g, key = p.instances[len(p.instances)-1], rest
 	}
 	if err := g.take(key, text); err != nil {
-		p.sink.Problem(p.file.Errorf(line, "%s: %w", spellings[key].signal, err))
+		p.sink.Problem(p.file.Errorf(line, "%s: %w", aliases[key].signal, err))
 	}
 }
 
@@ -137,7 +137,7 @@ func (p *report) readXML(r io.Reader) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			// Half of a GPU would have half of its throttle reasons.
+			// Drop the unfinished GPU, whose throttle reasons would be incomplete.
 			p.card = nil
 			return p.file.Errorf(line, "%w", err)
 		}

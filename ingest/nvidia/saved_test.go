@@ -17,7 +17,7 @@ yesterday, 5, GPU-c, NVIDIA H100, 1 %, 1 W, 1 MHz, 1 MHz, 30, 0x0, No
 2026/03/02 10:00:00.130, 6, GPU-d, NVIDIA H100, lots, [GPU is lost], 1 MHz, 1 MHz, 30, 0x0, No
 `
 
-func TestQueryCSV(t *testing.T) {
+func TestQueryCSVIsReadPastBadValues(t *testing.T) {
 	got := ingesttest.ReadWhole(t, nvidia.CSVFormat(), queryCSV)
 	ingesttest.WantProblems(t, got.Problems, "in:3: gpu_temperature_celsius", `in:4: the time "yesterday"`, "in:5: utilization.gpu")
 	ingesttest.WantValues(t, got.Events, "3", "gpu_utilization_ratio=0.57 gpu_power_watts=631.95 gpu_sm_clock_mhz=1980 gpu_throttle_reasons=68 gpu_row_remap_pending=1")
@@ -116,7 +116,7 @@ const dmon = `#Date       Time        gpu   pwr gtemp mtemp    sm  rxpci txpci
  20260302   10:00:01      2   2
 `
 
-func TestDmon(t *testing.T) {
+func TestDmonIsReadPastAShortRow(t *testing.T) {
 	got := ingesttest.ReadWhole(t, nvidia.DmonFormat(), dmon)
 	ingesttest.WantProblems(t, got.Problems, "in:4: 4 values under 9 columns")
 	ingesttest.WantValues(t, got.Events, "2", "gpu_power_watts=250 gpu_memory_temperature_celsius=- gpu_utilization_ratio=0.99 gpu_pcie_bytes_per_second=7e6")

@@ -115,7 +115,7 @@ func (e *entry) job(zone *time.Location) (scheduler.Job, error) {
 	if job.Array != job.ID {
 		e.readLogs(&job, id[3])
 	}
-	job.Settle()
+	job.Normalise()
 	return job, nil
 }
 
@@ -184,7 +184,7 @@ func (e *entry) readState(job *scheduler.Job) error {
 	return nil
 }
 
-// The exit statuses that are not the job's own. Above bySignal, the rest is a signal's number.
+// The exit statuses that PBS sets itself. One above bySignal is bySignal plus a signal's number.
 const (
 	bySignal           = 256
 	terminated, killed = bySignal + 15, bySignal + 9

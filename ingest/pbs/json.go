@@ -28,12 +28,12 @@ var (
 	errCutShort    = errors.New("the JSON is cut short")
 )
 
-// scanner reads the JSON that PBS writes by hand, in which a user's value can be a bare 005,
+// scanner reads PBS's JSON, which is often invalid: a user's value can be a bare 005,
 // or hold unknown escapes, quotes and line breaks. Every value is taken as text.
 type scanner struct {
 	rest []byte
 	line int
-	// valid is set for a document that needs no guesses.
+	// valid is set if the document is valid JSON, so that no string's end has to be guessed.
 	valid bool
 
 	// keys lead to the object being read.
@@ -147,7 +147,7 @@ func (s *scanner) open(key string) error {
 	return nil
 }
 
-// text reads a string. Unless it is known to be well formed, it ends at the quote that the document's structure follows.
+// text reads a string. In an invalid document, it ends at the first quote that is followed by what looks like JSON structure.
 func (s *scanner) text(wellFormed bool) string {
 	escaped := false
 	for i := 1; i < len(s.rest); i++ {

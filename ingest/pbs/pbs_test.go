@@ -62,7 +62,7 @@ func asJSON(value string) string {
 `
 }
 
-func TestR06InvalidJSONReadsLikeText(t *testing.T) {
+func TestInvalidJSONReadsLikeText(t *testing.T) {
 	want := &event.JobSpec{
 		State: event.StateRunning, Name: "007", User: "u1", Account: "vision", Nodes: map[string][]string{"n1": {}, "n2": {}}, GPUCount: 4,
 		Array: "272[].server", Aliases: []string{"272[0]"}, Started: time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC),
@@ -84,7 +84,7 @@ func TestR06InvalidJSONReadsLikeText(t *testing.T) {
 	}
 }
 
-func TestR06TheListMayBeOpenedTwice(t *testing.T) {
+func TestTheListMayBeOpenedTwice(t *testing.T) {
 	text := "{\"Jobs\":{\n\"1.s\":{\"job_state\":\"Q\"},\n\"Jobs\":{\n\"2.s\":{\"job_state\":\"Q\"}\n}\n}"
 	ingesttest.Want(t, ingesttest.Read(t, text, Formats()...), "1.s#0 pending", "2.s#0 pending")
 }
@@ -113,7 +113,7 @@ func TestAnyValidStringIsKept(t *testing.T) {
 	}
 }
 
-func TestStates(t *testing.T) {
+func TestAttributesGiveTheStateExitCodeAndReason(t *testing.T) {
 	for attributes, want := range map[string]string{
 		`"job_state":"F","Exit_status":0`:   "completed 0 ",
 		`"job_state":"F","Exit_status":2`:   "failed 2 ",

@@ -10,8 +10,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 )
 
-// Plain makes a format read text that has been through a terminal, a web page or an old Mac:
-// with colour codes, no-break spaces or bare carriage returns.
+// Plain wraps a format so that it also reads text with colour codes, no-break spaces or bare carriage returns,
+// as copied from a terminal, a web page or an old Mac.
 func Plain(format ingest.Format) ingest.Format {
 	return ingest.Format{
 		Name: format.Name,

@@ -88,7 +88,7 @@ func ShortHost(host string) string {
 	return short
 }
 
-// Key keeps the letters and digits of a name, in lower case, so that the spellings of a tool's versions are one.
+// Key keeps the letters and digits of a name, in lower case, so that its spellings in different versions of a tool compare equal.
 func Key(name string) string {
 	return strings.Map(func(r rune) rune {
 		switch {

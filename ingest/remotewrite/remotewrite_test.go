@@ -61,7 +61,7 @@ func TestAScrapeSplitOverRequestsIsOneEvent(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
+func TestABadRequestIsRefusedWithItsStatus(t *testing.T) {
 	second := request(nil)
 	second.Header.Set("Content-Type", "application/x-protobuf;proto=io.prometheus.write.v2.Request")
 	zipped := request(nil)

@@ -146,7 +146,7 @@ func TestAGoodPollEndsJobsThatVanished(t *testing.T) {
 	})
 }
 
-func TestR07AFailedPollEndsNoJob(t *testing.T) {
+func TestAFailedPollEndsNoJob(t *testing.T) {
 	eachScheduler(t, func(c *cluster) {
 		both := []job{{id: "6", state: "pending"}, running}
 		c.list(both...)
@@ -160,7 +160,7 @@ func TestR07AFailedPollEndsNoJob(t *testing.T) {
 	})
 }
 
-func TestR04ARequeueStartsAnotherRun(t *testing.T) {
+func TestARequeueStartsAnotherRun(t *testing.T) {
 	eachScheduler(t, func(c *cluster) {
 		c.list(running)
 		ingesttest.Want(c, c.list(job{id: "7", state: "pending", attempt: 1, begins: 99}), "7#0 requeued n1=", "7#1 pending")

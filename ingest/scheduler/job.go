@@ -48,8 +48,8 @@ type Queue interface {
 	Accounts(ctx context.Context, user string) ([]string, error)
 }
 
-// Settle drops what a scheduler only forecasts, or keeps from an earlier run.
-func (j *Job) Settle() {
+// Normalise clears the times, nodes and exit code that a scheduler only forecasts, or has kept from an earlier run. It also bounds users' text.
+func (j *Job) Normalise() {
 	if j.State == event.StatePending || len(j.Nodes) == 0 && j.State.Ended() && j.Started.Equal(j.Ended) {
 		j.Started, j.Nodes = time.Time{}, nil
 	}
@@ -95,7 +95,7 @@ func Format(name string, recognise func([]byte) bool, read func(io.Reader, inges
 	}}
 }
 
-// restartable are the ends after which a job may run again.
+// restartable are the final states after which a job may run again.
 var restartable = []event.State{event.StateRequeued, event.StatePreempted, event.StateNodeFail}
 
 // numberRuns drops repeated rows, and counts the attempts of a requeued job where sacct does not.

@@ -22,8 +22,8 @@ const reasonLeftQueue = "LeftQueue"
 
 const (
 	defaultInterval = 10 * time.Second
-	// A controller spends at most one part in restFactor answering, unless that makes the list older than slowestInterval.
-	restFactor      = 10
+	// Polls are backoffFactor times as far apart as the last one took, to spare a slow controller, but at most slowestInterval.
+	backoffFactor   = 10
 	slowestInterval = 2 * time.Minute
 )
 
@@ -38,13 +38,13 @@ type Poller struct {
 	partitions partitions
 }
 
-// report is the last that was said of a job.
+// report is a job as it was last emitted.
 type report struct {
 	Job
-	// seeded marks a report of an earlier process, which is said again even if nothing has changed.
-	seeded bool
-	// excused marks a job that has been given one poll to finish.
-	excused bool
+	// restored marks a report from before a restart. It is emitted again even if nothing has changed.
+	restored bool
+	// graceUsed is set once a finishing job has been given one more poll to show how it ended.
+	graceUsed bool
 }
 
 // NewPoller asks the queues every interval, or every 10 s if that is zero. After a restart,
@@ -53,7 +53,7 @@ func NewPoller(queues Queues, interval time.Duration, reported ...event.Event) *
 	p := &Poller{queues: queues, interval: cmp.Or(interval, defaultInterval), reported: map[string]*report{}, partitions: partitions{}}
 	for _, e := range reported {
 		if old := p.reported[e.Job]; e.Spec != nil && (old == nil || old.Attempt <= e.Attempt) {
-			p.reported[e.Job] = &report{Job: Job{ID: e.Job, Attempt: e.Attempt, JobSpec: *e.Spec}, seeded: true}
+			p.reported[e.Job] = &report{Job: Job{ID: e.Job, Attempt: e.Attempt, JobSpec: *e.Spec}, restored: true}
 		}
 	}
 	return p
@@ -64,13 +64,13 @@ func (*Poller) Name() string { return event.SourceScheduler }
 
 // Poll asks the scheduler if that is due. A poll that fails changes nothing.
 func (p *Poller) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	return p.pace.Do(now, max(p.interval, min(restFactor*p.took, slowestInterval)), func() error {
+	return p.pace.Do(now, max(p.interval, min(backoffFactor*p.took, slowestInterval)), func() error {
 		began := time.Now()
 		queue, listing, err := p.queues.list(ctx)
 		if err != nil {
 			return err
 		}
-		// Another scheduler's list would end every job of this one.
+		// Keep to the scheduler that answered. Another's list would make every job look ended.
 		p.queues, p.took = Queues{queue}, time.Since(began)
 		for i := range listing.Jobs {
 			p.update(listing.Jobs[i], now, sink)
@@ -94,15 +94,15 @@ func (p *Poller) update(job Job, now time.Time, sink ingest.Sink) {
 			sink.Emit(old.event(now))
 		}
 		if job.Finishing {
-			// A requeued job counts its next attempt while the last one is still being cleared away.
+			// The scheduler already shows the next attempt's number while the last one is finishing, so this is no new run yet.
 			return
 		}
-	} else if old != nil && job.Finishing && !old.excused {
-		old.excused = true
+	} else if old != nil && job.Finishing && !old.graceUsed {
+		old.graceUsed = true
 		return
 	}
-	if old == nil || old.seeded || old.Attempt != job.Attempt || !reflect.DeepEqual(old.JobSpec, job.JobSpec) {
-		p.reported[job.ID] = &report{Job: job, excused: job.Finishing}
+	if old == nil || old.restored || old.Attempt != job.Attempt || !reflect.DeepEqual(old.JobSpec, job.JobSpec) {
+		p.reported[job.ID] = &report{Job: job, graceUsed: job.Finishing}
 		sink.Emit(job.event(now))
 	}
 }

@@ -36,8 +36,8 @@ func Formats(s Settings) []ingest.Format {
 	}
 }
 
-// opensWith looks for a line near the top, where a prompt may come first, in a file that is mostly of that kind.
-// A training log that starts by printing its job's details is still a log.
+// opensWith recognises a file that has first near its top, and whose other lines mostly match usual.
+// The second test keeps out a training log that starts by printing its job's details.
 func opensWith(first, usual *regexp.Regexp) func([]byte) bool {
 	return func(head []byte) bool {
 		if !first.Match(head[:min(len(head), 2048)]) {

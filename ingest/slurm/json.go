@@ -32,9 +32,9 @@ func isJobsJSON(head []byte) bool {
 // jsonReader streams one document, or several in a row.
 type jsonReader struct {
 	*json.Decoder
-	input *meter
+	input *countingReader
 	file  ingest.File
-	nodes placer
+	nodes nodeResolver
 
 	listing scheduler.Listing
 	listed  bool
@@ -42,8 +42,8 @@ type jsonReader struct {
 
 // readJSON returns the jobs that it could read, and an error if there may be more.
 func readJSON(r io.Reader, file ingest.File, gpuPrefix string) (scheduler.Listing, error) {
-	input := &meter{reader: bufio.NewReader(r), line: 1}
-	d := jsonReader{Decoder: json.NewDecoder(input), input: input, file: file, nodes: placer{gpuPrefix: gpuPrefix}}
+	input := &countingReader{reader: bufio.NewReader(r), line: 1}
+	d := jsonReader{Decoder: json.NewDecoder(input), input: input, file: file, nodes: nodeResolver{gpuPrefix: gpuPrefix}}
 	input.skipToObject()
 	var err error
 	for err == nil && d.More() {
@@ -68,7 +68,7 @@ func readJSON(r io.Reader, file ingest.File, gpuPrefix string) (scheduler.Listin
 }
 
 func (d *jsonReader) document() error {
-	var complaints []struct{ Error, Description string }
+	var reported []struct{ Error, Description string }
 	for d.More() {
 		key, err := d.Token()
 		if err != nil {
@@ -78,7 +78,7 @@ func (d *jsonReader) document() error {
 		case "jobs":
 			err = d.jobs()
 		case "errors":
-			err = d.Decode(&complaints)
+			err = d.Decode(&reported)
 		case "last_update":
 			var at number
 			err = d.Decode(&at)
@@ -90,8 +90,8 @@ func (d *jsonReader) document() error {
 			return err
 		}
 	}
-	if len(complaints) > 0 {
-		return fmt.Errorf("the controller reports an error: %.200s (%.200s)", complaints[0].Error, complaints[0].Description)
+	if len(reported) > 0 {
+		return fmt.Errorf("the controller reports an error: %.200s (%.200s)", reported[0].Error, reported[0].Description)
 	}
 	_, err := d.Token()
 	return err
@@ -146,8 +146,8 @@ func (d *jsonReader) line() int {
 	return d.input.line - bytes.Count(ahead, []byte("\n"))
 }
 
-// meter counts the lines that pass, and the bytes since the last job began.
-type meter struct {
+// countingReader counts the lines read, and fails once more than maxValueBytes are read for one job.
+type countingReader struct {
 	reader    *bufio.Reader
 	line      int
 	unchecked int
@@ -155,7 +155,7 @@ type meter struct {
 }
 
 // skipToObject drops what comes before the first line that opens an object, such as a prompt or a warning.
-func (m *meter) skipToObject() {
+func (m *countingReader) skipToObject() {
 	for indent, skipped := true, 0; skipped < ingest.HeadBytes; skipped++ {
 		next, err := m.reader.Peek(1)
 		if err != nil || indent && next[0] == '{' {
@@ -166,7 +166,7 @@ func (m *meter) skipToObject() {
 	}
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+func (m *countingReader) Read(p []byte) (int, error) {
 	if m.unchecked > maxValueBytes {
 		m.err = fmt.Errorf("one entry is over the limit of %d MiB", maxValueBytes>>20)
 		return 0, m.err

@@ -11,7 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
-// A few bytes can name a whole cluster, so a listing may name only so many nodes and GPUs, and some more for each job.
+// A short host list can expand to a whole cluster, so the node and GPU names of one listing are capped, with an allowance for each job.
 const namesPerListing, namesPerJob = 2 << 20, 256
 
 var errTooManyNames = errors.New("the list names more nodes and GPUs than any cluster has")
@@ -19,26 +19,26 @@ var errTooManyNames = errors.New("the list names more nodes and GPUs than any cl
 // nodeDetail is the GRES that each of some nodes gives to a job.
 type nodeDetail struct{ nodeList, gres string }
 
-// placer works out the nodes and GPUs of one listing's jobs.
-type placer struct {
+// nodeResolver works out the nodes and GPUs of one listing's jobs.
+type nodeResolver struct {
 	gpuPrefix string
-	spent     int
+	named     int
 }
 
-func (p *placer) expand(list string) ([]string, error) {
+func (p *nodeResolver) expand(list string) ([]string, error) {
 	if list == "" || list == "None assigned" {
 		return nil, nil
 	}
-	if p.spent > namesPerListing {
+	if p.named > namesPerListing {
 		return nil, errTooManyNames
 	}
 	names, err := hostlist.Expand(list)
-	p.spent += len(names)
+	p.named += len(names)
 	return names, err
 }
 
-func (p *placer) place(r *record) error {
-	p.spent = max(0, p.spent-namesPerJob)
+func (p *nodeResolver) place(r *record) error {
+	p.named = max(0, p.named-namesPerJob)
 	names, err := p.expand(r.nodeList)
 	if err != nil {
 		return err
@@ -67,8 +67,8 @@ func (p *placer) place(r *record) error {
 		if gres != last {
 			count, indices = readGRES(gres)
 		}
-		last, held, p.spent = gres, held+count, p.spent+len(indices)
-		if p.spent > namesPerListing {
+		last, held, p.named = gres, held+count, p.named+len(indices)
+		if p.named > namesPerListing {
 			return errTooManyNames
 		}
 		r.Nodes[name] = make([]string, len(indices))

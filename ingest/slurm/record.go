@@ -52,7 +52,7 @@ var states = []struct {
 }
 
 // job finishes the record.
-func (r *record) job(nodes *placer) (scheduler.Job, error) {
+func (r *record) job(nodes *nodeResolver) (scheduler.Job, error) {
 	if r.ID == "" || strings.Trim(r.ID, "0123456789_+") != "" || len(r.ID) > event.MaxNameBytes {
 		return scheduler.Job{}, errors.New("an entry has no job id")
 	}
@@ -75,7 +75,7 @@ func (r *record) job(nodes *placer) (scheduler.Job, error) {
 		r.Eligible = time.Time{}
 	}
 	r.expandLogs()
-	r.Settle()
+	r.Normalise()
 	return r.Job, nil
 }
 
@@ -99,7 +99,7 @@ func (r *record) readState() error {
 	}
 	switch {
 	case r.accounting && r.has("REQUEUED"):
-		// The controller lists the run to come, and the accounts the one that is over.
+		// For a requeued job the controller shows the next run, as pending. Accounting shows the run that ended.
 		r.State, r.Reason = event.StateRequeued, ""
 	case r.has("OUT_OF_MEMORY"):
 		r.Reason = "OutOfMemory"
@@ -124,7 +124,7 @@ func isNumber(s string) bool {
 	return err == nil
 }
 
-// exitCode follows the shell: a signal is 128 more than its number.
+// exitCode follows the shell's convention: 128 plus the signal's number for a job that a signal ended.
 func exitCode(code, signal int) int {
 	if code == 0 && signal > 0 {
 		return 128 + signal

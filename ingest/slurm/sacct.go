@@ -82,7 +82,7 @@ func (t *sacctTable) cells(row string) []string {
 type sacctReader struct {
 	file    ingest.File
 	table   *sacctTable
-	nodes   placer
+	nodes   nodeResolver
 	listing scheduler.Listing
 
 	partial           strings.Builder
@@ -179,7 +179,7 @@ func (s *sacctReader) job(cells []string) (scheduler.Job, error) {
 	return f.job(r, s.file.Location(), &s.nodes)
 }
 
-// checkWidths deals with the values that sacct cut to fit a column, and marked with a plus.
+// checkWidths handles the values that sacct cut short and marked with "+": it repairs a state, refuses an id or a name, and drops the rest.
 func (t *sacctTable) checkWidths(f fields) error {
 	if t.delimiter != "" {
 		return nil

@@ -33,7 +33,7 @@ type scontrolEntry struct {
 func readScontrol(r io.Reader, file ingest.File, sink ingest.Sink, gpuPrefix string) (scheduler.Listing, error) {
 	var listing scheduler.Listing
 	var entry *scontrolEntry
-	nodes := &placer{gpuPrefix: gpuPrefix}
+	nodes := &nodeResolver{gpuPrefix: gpuPrefix}
 	finish := func() {
 		if entry != nil {
 			listing.Jobs = append(listing.Jobs, entry.job(file, nodes))
@@ -91,7 +91,7 @@ func (e *scontrolEntry) set(key, value string) {
 	}
 }
 
-func (e *scontrolEntry) job(file ingest.File, nodes *placer) scheduler.Job {
+func (e *scontrolEntry) job(file ingest.File, nodes *nodeResolver) scheduler.Job {
 	f := e.fields
 	f["jobname"] = cmp.Or(f["jobname"], f["name"])
 	r := record{
@@ -103,7 +103,7 @@ func (e *scontrolEntry) job(file ingest.File, nodes *placer) scheduler.Job {
 		r.User, r.UID = match[1], parseUID(match[2])
 	}
 	if r.Array != "" && !isNumber(r.arrayTask) {
-		// The tasks that still wait are one entry, in whose paths scontrol writes "no task".
+		// An array's pending tasks share one entry, in whose paths scontrol writes noTask for the task's number.
 		for _, key := range []string{"stdout", "stderr"} {
 			f[key] = strings.ReplaceAll(f[key], noTask, "*")
 		}

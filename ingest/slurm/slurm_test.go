@@ -73,11 +73,11 @@ func TestEveryShapeGivesTheSameJob(t *testing.T) {
 	}
 }
 
-func TestR01IndicesCanBeMinorNumbers(t *testing.T) {
+func TestIndicesCanBeMinorNumbers(t *testing.T) {
 	ingesttest.Want(t, readJobs(t, Settings{GPUIndex: "minor"}, document(old)), "12#1 running n1=minor:0,minor:2,minor:3 n2=minor:1")
 }
 
-func TestR05AJobKeepsItsOtherIDs(t *testing.T) {
+func TestAJobKeepsItsOtherIDs(t *testing.T) {
 	for fields, want := range map[string][]string{
 		`"array_job_id":2653325,"array_task_id":1`:                              {"2653325_1"},
 		`"array_job_id":2653325,"array_task_id":null,"array_task_string":"2-9"`: nil,
@@ -109,7 +109,7 @@ func TestStatesAndExitCodes(t *testing.T) {
 	}
 }
 
-func TestGRES(t *testing.T) {
+func TestGRESGivesTheCountAndIndicesOfGPUs(t *testing.T) {
 	for gres, want := range map[string]string{
 		"gpu:h100:2(IDX:0-1),gpu:h200:2(IDX:4,6)": "4 [0 1 4 6]",
 		"gpumem:8,shard:2(0/8),gpu:1(IDX:3)":      "1 [3]",
@@ -151,7 +151,7 @@ func TestBadJobsAreNamedAndTheirNeighboursRead(t *testing.T) {
 }
 
 func TestAListingCannotNameNodesWithoutEnd(t *testing.T) {
-	nodes := placer{spent: namesPerListing}
+	nodes := nodeResolver{named: namesPerListing}
 	for _, step := range []struct {
 		list string
 		want error
@@ -169,7 +169,7 @@ func TestAHostWithSlurmsCommandsAndNoClusterHasNoScheduler(t *testing.T) {
 	}
 }
 
-func TestSacct(t *testing.T) {
+func TestSacctIsReadDelimitedQuotedAndInColumns(t *testing.T) {
 	for _, delimiter := range []string{"|", "|#", ";", "\t", " | "} {
 		ingesttest.Want(t, readJobs(t, Settings{}, strings.ReplaceAll(sacct, "|", delimiter)),
 			"!in:6: the row's columns", "7#0 requeued n1=", "7#1 cancelled n2=", "89#0 failed n3=")

@@ -41,7 +41,7 @@ func (f fields) time(zone *time.Location, names ...string) (time.Time, error) {
 }
 
 // job reads the fields that both tools have into r, and finishes it.
-func (f fields) job(r record, zone *time.Location, nodes *placer) (scheduler.Job, error) {
+func (f fields) job(r record, zone *time.Location, nodes *nodeResolver) (scheduler.Job, error) {
 	r.JobSpec = event.JobSpec{
 		Name: f.get("jobname"), Account: f.get("account"), Partition: f.get("partition"), Reason: f.get("reason"), Comment: f.get("comment"),
 		User: r.User, UID: r.UID, Array: r.Array, MailUser: f.get("mailuser"), Stdout: f.get("stdout"), Stderr: f.get("stderr"),

@@ -60,7 +60,7 @@ func (s GPUSettings) Validate() error {
 
 func gpuFormats(Settings) []ingest.Format {
 	const query = "save nvidia-smi --query-gpu=timestamp,index,... --format=csv"
-	return ofTools([]ingest.Format{
+	return toolOutputs([]ingest.Format{
 		metrics.Format(), nvidia.XMLFormat(), nvidia.TextFormat(), nvidia.CSVFormat(), nvidia.DmonFormat(), amd.Format(),
 		knownButUnread("nvidia-smi's list of processes", `(?m)^[\w, ]*\bpid, [\w, ]*used_(gpu_)?memory`, "it names no job, so only the agent can use it"),
 		knownButUnread("nvidia-smi's CSV without its header", `\A(\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, .*\n){2}|\A(\s*\d[\d., ]*(, [\d.]+ ?(%|W|MiB|MHz)?){4}\r?\n){2}`,
@@ -74,9 +74,9 @@ func gpuFormats(Settings) []ingest.Format {
 
 var jobOutput = regexp.MustCompile(`(?i)loss["']?\s*[:= ]\s*-?\d+\.\d|Traceback \(most recent|\d(it/s|s/it)\b|\b(srun|slurmstepd): error`)
 
-// ofTools readies the formats for output that was copied from a terminal. It also keeps them from claiming
+// toolOutputs lets the formats read output that was copied from a terminal. It also keeps them from claiming
 // a job's log, which often begins with the output of nvidia-smi or ibstat.
-func ofTools(formats []ingest.Format) []ingest.Format {
+func toolOutputs(formats []ingest.Format) []ingest.Format {
 	for i, format := range formats {
 		recognise := format.Recognise
 		format.Recognise = func(head []byte) bool { return recognise(head) && !jobOutput.Match(head) }
@@ -100,7 +100,7 @@ func gpuSources(s Settings, host ingest.Host) []ingest.Source {
 		}
 	}
 	if len(candidates) > 0 {
-		found = slices.Insert(found, 0, ingest.Source(gpus.NewFirst(inventory, candidates...)))
+		found = slices.Insert(found, 0, ingest.Source(gpus.NewFallback(inventory, candidates...)))
 	}
 	if path, on := locate(s.GPU.KernelLog, kernellog.Device); on {
 		found = append(found, kernellog.NewFollower(path, inventory))

@@ -100,21 +100,21 @@ func watchDCGM(t *testing.T, readings func(second int) (energy, xid int)) string
 	})
 }
 
-func TestR09AnExportersStickyXidIsOneFaultThatEnds(t *testing.T) {
+func TestAnExportersStickyXidIsOneFaultThatEnds(t *testing.T) {
 	got := watchDCGM(t, func(second int) (int, int) { return 300000 * second, 31 * min(second/100, 1) })
 	if want := "gpu_fault/31 closed=false, gpu_fault/31 closed=true"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
-func TestR10AnExporterThatServesOldValuesIsStale(t *testing.T) {
+func TestAnExporterThatServesOldValuesIsStale(t *testing.T) {
 	got := watchDCGM(t, func(second int) (int, int) { return 300000 * min(second, 200), 0 })
 	if want := "telemetry_lost/frozen closed=false"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
-func TestR13PinnedCountersAndTheirResetRaiseNothing(t *testing.T) {
+func TestPinnedCountersAndTheirResetRaiseNothing(t *testing.T) {
 	host := ingest.Host{Sys: t.TempDir()}
 	got := watchSource(t, networkSources(Settings{}, host)[0], func(second int) {
 		wait, symbols := "4294967295", "65535"

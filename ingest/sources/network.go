@@ -21,7 +21,7 @@ type NetworkSettings struct {
 }
 
 func networkFormats(Settings) []ingest.Format {
-	return ofTools([]ingest.Format{
+	return toolOutputs([]ingest.Format{
 		fabric.SNMPFormat(), fabric.IbstatFormat(), fabric.PerfqueryFormat(), fabric.EthtoolFormat(),
 		knownButUnread("ibnetdiscover output", `(?m)^(vendid=0x|(CA|SW) +\d+ +\d+ 0x[0-9a-f]{16} )`, "save ibstat or perfquery -x"),
 		knownButUnread("/proc/net/netstat", `(?m)^TcpExt: Syncookies`, "the retransmits are in /proc/net/snmp"),
@@ -44,7 +44,7 @@ func networkSources(s Settings, host ingest.Host) []ingest.Source {
 	)
 }
 
-// locate reads a setting that is a place, empty or a yes for the usual place, or a no.
+// locate reads a setting that is a path or address, "on" or empty for the usual one, or "off".
 func locate(setting, usual string) (place string, on bool) {
 	switch strings.ToLower(setting) {
 	case "off", "false", "no":
@@ -55,7 +55,7 @@ func locate(setting, usual string) (place string, on bool) {
 	return setting, true
 }
 
-// knownButUnread is a format that people are likely to try, known by a pattern.
+// knownButUnread recognises a format that people are likely to try, and refuses it with advice.
 func knownButUnread(name, pattern, advice string) ingest.Format {
 	return ingest.Unread(name, advice, regexp.MustCompile(pattern).Match)
 }

@@ -50,7 +50,7 @@ func nodeSources(all Settings, host ingest.Host) []ingest.Source {
 	s := all.Node
 	viaRedfish := s.Redfish.URL != "" && !s.Redfish.Disabled
 	return slices.Concat(
-		// Both would report each failed fan, under two names.
+		// IPMI gives way to Redfish, or each failed fan would be reported twice under different names.
 		unless(s.IPMI.Disabled || viaRedfish, bmc.IPMI(s.IPMI, host)),
 		unless(!viaRedfish, bmc.Redfish(s.Redfish, host)),
 		s.EDAC.source(edac.Name, edac.Tree(), host.Sys),

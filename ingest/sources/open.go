@@ -42,7 +42,7 @@ func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink, own ...in
 		return "", file.Errorf(0, "%w", err)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		// Peek has consumed the error of a short file, which the reader must still meet after the head.
+		// Peek has consumed a read error. Replay it after the head, so that the format's reader reports it.
 		content = bufio.NewReader(io.MultiReader(bytes.NewReader(head), failing{err}))
 	}
 	if file.Job == "" {

@@ -52,7 +52,7 @@ func unless(disabled bool, source ingest.Source) []ingest.Source {
 	return []ingest.Source{source}
 }
 
-// whileMounted keeps a source healthy when its last mount goes, as an automounter's do all day.
+// whileMounted hides ErrAbsent once a source has worked, because an automounter removes the last mount many times a day.
 type whileMounted struct {
 	ingest.Source
 	found bool

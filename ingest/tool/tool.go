@@ -51,8 +51,8 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 		return c.Unset != "" && strings.HasPrefix(v, c.Unset)
 	}), "LC_ALL=C")
 	output, input := io.Pipe()
-	var complaint head
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(c.Stdin), input, &complaint, time.Second
+	var errorOutput head
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(c.Stdin), input, &errorOutput, time.Second
 
 	readErr := make(chan error, 1)
 	go func() {
@@ -62,7 +62,7 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 	err = cmd.Run()
 	input.Close()
 	failure, name := <-readErr, filepath.Base(c.Path)
-	stderr = strings.Join(strings.Fields(string(complaint)), " ")
+	stderr = strings.Join(strings.Fields(string(errorOutput)), " ")
 	switch {
 	case err != nil && ctx.Err() != nil:
 		failure = fmt.Errorf("%s gave no answer: %w", name, ctx.Err())
@@ -98,9 +98,9 @@ type Pace struct {
 	err  error
 }
 
-// Do calls ask if the interval has passed, and otherwise repeats its last result, so that a failure stays one.
+// Do calls ask if the interval has passed. Otherwise it returns the last result again, so that a failing source stays failed.
 func (p *Pace) Do(now time.Time, interval time.Duration, ask func() error) error {
-	// A tick that comes a little early must not cost a whole round.
+	// Allow 10% of jitter, or a poll that comes a little early would wait a whole interval more.
 	if since := now.Sub(p.last); since < 0 || since >= interval-interval/10 {
 		p.last, p.err = now, ask()
 	}

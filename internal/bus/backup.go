@@ -37,8 +37,8 @@ func (r record) sum() uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(r.Stream), crc32.IEEETable, r.Chunk)
 }
 
-// description is what JetStream says of a snapshot, and asks for to restore it.
-type description struct {
+// streamInfo is a stream's configuration and state, which JetStream gives with a snapshot and needs to restore it.
+type streamInfo struct {
 	Config jetstream.StreamConfig `json:"config"`
 	State  json.RawMessage        `json:"state"`
 }
@@ -53,13 +53,13 @@ func Backup(ctx context.Context, o Options, w io.Writer) error {
 	}
 	b, err := connect(ctx, o)
 	if errors.Is(err, errLocked) {
-		b, err = visit(o)
+		b, err = connectToRunning(o)
 	}
 	if err != nil {
 		return err
 	}
 	defer b.Close()
-	streams, err := b.lastingStreams(ctx)
+	streams, err := b.durableStreams(ctx)
 	if err != nil {
 		return err
 	}
@@ -79,8 +79,8 @@ func Backup(ctx context.Context, o Options, w io.Writer) error {
 	return write(record{Last: true})
 }
 
-// visit connects to the embedded server of the process that has the data directory.
-func visit(o Options) (*Bus, error) {
+// connectToRunning connects to the embedded server of the process that has the data directory.
+func connectToRunning(o Options) (*Bus, error) {
 	var running address
 	content, err := os.ReadFile(filepath.Join(o.Dir, addressFile))
 	if err = cmp.Or(err, json.Unmarshal(content, &running)); err != nil {
@@ -88,7 +88,7 @@ func visit(o Options) (*Bus, error) {
 	}
 	options := []nats.Option{nats.Token(running.Token)}
 	if running.Certificate != nil {
-		// The very certificate is known, which says more than any name in it.
+		// The certificate is pinned, so its names and authority need no check.
 		options = append(options, nats.Secure(&tls.Config{InsecureSkipVerify: true, VerifyConnection: func(c tls.ConnectionState) error {
 			if !bytes.Equal(c.PeerCertificates[0].Raw, running.Certificate) {
 				return errors.New("another server answers at its address")
@@ -106,9 +106,9 @@ func visit(o Options) (*Bus, error) {
 	return b, err
 }
 
-// lastingStreams lists jobwatch's streams but for the leases. Their order makes a backup of a running
-// service look like a crash: first the snapshots, then the events since, and last what came of them.
-func (b *Bus) lastingStreams(ctx context.Context) ([]string, error) {
+// durableStreams lists jobwatch's streams, except leases and members. Snapshots come first, then events, then the buckets
+// derived from them, so that restoring the backup of a running service is like recovering from a crash.
+func (b *Bus) durableStreams(ctx context.Context) ([]string, error) {
 	var all []string
 	err := retry(ctx, func(ctx context.Context) error {
 		listing := b.js.StreamNames(ctx)
@@ -137,7 +137,7 @@ func (b *Bus) backUp(ctx context.Context, stream string, write func(record) erro
 	}
 	defer func() { _ = chunks.Unsubscribe() }() // It fails only on a closed connection.
 	request := fmt.Appendf(nil, `{"deliver_subject":%q,"no_consumers":true}`, chunks.Subject)
-	described, err := b.ask(ctx, "$JS.API.STREAM.SNAPSHOT."+stream, request)
+	described, err := b.apiRequest(ctx, "$JS.API.STREAM.SNAPSHOT."+stream, request)
 	if err != nil {
 		return err
 	}
@@ -161,13 +161,13 @@ func (b *Bus) backUp(ctx context.Context, stream string, write func(record) erro
 	return err
 }
 
-// ask makes a request of JetStream that its Go client does not offer.
-func (b *Bus) ask(ctx context.Context, subject string, request []byte) ([]byte, error) {
+// apiRequest makes a request of JetStream that its Go client does not offer.
+func (b *Bus) apiRequest(ctx context.Context, subject string, request []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	reply, err := b.conn.RequestWithContext(ctx, subject, request)
-	// Nobody answers while a stream elects its leader, or until a cluster has spread word of an upload's
-	// subject. The request has then had no effect, and can be repeated.
+	// There is no responder while a stream elects its leader, or until the cluster knows an upload's subject.
+	// The request has then had no effect, and is safe to repeat.
 	for errors.Is(err, nats.ErrNoResponders) && sleep(ctx, 200*time.Millisecond) {
 		reply, err = b.conn.RequestWithContext(ctx, subject, request)
 	}
@@ -193,7 +193,7 @@ func Restore(ctx context.Context, o Options, r io.Reader) error {
 		return err
 	}
 	defer b.Close()
-	if existing, err := b.lastingStreams(ctx); err != nil {
+	if existing, err := b.durableStreams(ctx); err != nil {
 		return err
 	} else if len(existing) > 0 {
 		return errors.New("jobwatch already has data there: restore into a new data directory, or an empty NATS account")
@@ -218,9 +218,9 @@ func (b *Bus) restore(ctx context.Context, backup *gob.Decoder) (begun []string,
 		if r.Sum != r.sum() || r.Chunk != nil && upload == "" {
 			return begun, errors.New("the backup is damaged: a checksum is wrong")
 		}
-		// An empty chunk, as the record after a stream's last has, completes the upload.
+		// The record that follows a stream's last chunk has no chunk. Sending that empty chunk completes the upload.
 		if upload != "" {
-			if _, err := b.ask(ctx, upload, r.Chunk); err != nil {
+			if _, err := b.apiRequest(ctx, upload, r.Chunk); err != nil {
 				return begun, fmt.Errorf("stream %s: %w", begun[len(begun)-1], err)
 			}
 		}
@@ -228,7 +228,7 @@ func (b *Bus) restore(ctx context.Context, backup *gob.Decoder) (begun []string,
 			return begun, nil
 		}
 		if r.Stream != nil {
-			var stream description
+			var stream streamInfo
 			if err := json.Unmarshal(r.Stream, &stream); err != nil {
 				return begun, fmt.Errorf("the backup is damaged: %w", err)
 			}
@@ -241,7 +241,7 @@ func (b *Bus) restore(ctx context.Context, backup *gob.Decoder) (begun []string,
 }
 
 // beginRestore returns the subject that takes the stream's chunks.
-func (b *Bus) beginRestore(ctx context.Context, stream description) (string, error) {
+func (b *Bus) beginRestore(ctx context.Context, stream streamInfo) (string, error) {
 	stream.Config.Replicas, stream.Config.Placement = b.replicas, nil
 	if b.external() {
 		stream.Config.PersistMode = jetstream.DefaultPersistMode
@@ -252,7 +252,7 @@ func (b *Bus) beginRestore(ctx context.Context, stream description) (string, err
 	if err != nil {
 		return "", err
 	}
-	reply, err := b.ask(ctx, "$JS.API.STREAM.RESTORE."+stream.Config.Name, request)
+	reply, err := b.apiRequest(ctx, "$JS.API.STREAM.RESTORE."+stream.Config.Name, request)
 	if err != nil {
 		return "", err
 	}

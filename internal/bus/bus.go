@@ -56,17 +56,17 @@ type Bus struct {
 	unlock   func()
 	format   *KV[int]
 
-	leaseTTL time.Duration
-	leases   *KV[string]
-	members  *KV[bool]
-	held     atomic.Int32
-	pulsing  sync.WaitGroup
-	stranded atomic.Bool
+	leaseTTL   time.Duration
+	leases     *KV[string]
+	members    *KV[bool]
+	held       atomic.Int32
+	checking   sync.WaitGroup
+	writesFail atomic.Bool
 
 	authenticator atomic.Pointer[Authenticator]
-	nodeTurns     chan struct{}
-	// home is the process's own cluster.
-	home atomic.Pointer[string]
+	nodeSlots     chan struct{}
+	// defaultCluster is the process's own cluster.
+	defaultCluster atomic.Pointer[string]
 	// life ends when the bus is closed.
 	life    context.Context
 	end     context.CancelFunc
@@ -111,7 +111,7 @@ func newBus(o Options) *Bus {
 	host, _ := os.Hostname()
 	life, end := context.WithCancel(context.Background())
 	return &Bus{
-		life: life, end: end, nodeTurns: make(chan struct{}, nodeTurns),
+		life: life, end: end, nodeSlots: make(chan struct{}, nodeSlots),
 		settings: o.Settings, log: cmp.Or(o.Log, zap.NewNop()), replicas: 1,
 		process:  fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:6]),
 		leaseTTL: cmp.Or(o.LeaseTTL, 10*time.Second),
@@ -130,14 +130,14 @@ func (b *Bus) embed(dir string) (err error) {
 	if b.conn, err = b.embedded.connect(b.log); err != nil {
 		return fmt.Errorf("embedded NATS: %w", err)
 	}
-	return b.embedded.leaveAddress(dir)
+	return b.embedded.writeAddress(dir)
 }
 
-// persistent makes a client try for ever, and fail a publish rather than hold it back:
-// a message that waited in a buffer would lie about when it was sent.
-func persistent(log *zap.Logger) []nats.Option {
+// reconnectOptions makes a client reconnect for ever. While it is disconnected a publish fails and is not buffered,
+// because a buffered message would carry a stale Sent time.
+func reconnectOptions(log *zap.Logger) []nats.Option {
 	var last atomic.Value
-	complain := func(_ *nats.Conn, err error) {
+	warn := func(_ *nats.Conn, err error) {
 		if err != nil && last.Load() != err.Error() {
 			last.Store(err.Error())
 			log.Warn("trouble with the connection to the bus", zap.Error(err))
@@ -149,9 +149,9 @@ func persistent(log *zap.Logger) []nats.Option {
 	}
 	return []nats.Option{
 		nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.IgnoreAuthErrorAbort(), nats.ReconnectBufSize(-1),
-		nats.DisconnectErrHandler(complain), nats.ReconnectErrHandler(complain),
+		nats.DisconnectErrHandler(warn), nats.ReconnectErrHandler(warn),
 		nats.ConnectHandler(connected), nats.ReconnectHandler(connected),
-		nats.ErrorHandler(func(c *nats.Conn, _ *nats.Subscription, err error) { complain(c, err) }),
+		nats.ErrorHandler(func(c *nats.Conn, _ *nats.Subscription, err error) { warn(c, err) }),
 	}
 }
 
@@ -171,19 +171,19 @@ func (b *Bus) prepare(ctx context.Context) (err error) {
 	}
 	b.members, err = OpenKV[bool](ctx, b, Bucket{Name: membersBucket, TTL: b.leaseTTL, ephemeral: true})
 	if err == nil && b.external() {
-		b.pulsing.Go(b.pulse)
+		b.checking.Go(b.checkWrites)
 	}
 	return err
 }
 
-// pulse learns whether writes succeed. A NATS server that is cut off from its peers still takes
-// connections and answers reads, so the process must leave it by itself.
-func (b *Bus) pulse() {
+// checkWrites keeps testing that writes succeed, and reconnects if not. A NATS server that is cut off from its peers
+// still takes connections and answers reads, so the client would not leave it otherwise.
+func (b *Bus) checkWrites() {
 	for sleep(b.life, b.leaseTTL/5) {
 		ctx, cancel := context.WithTimeout(b.life, b.leaseTTL)
 		err := b.members.Put(ctx, b.process, true)
 		cancel()
-		b.stranded.Store(err != nil)
+		b.writesFail.Store(err != nil)
 		if err != nil && b.life.Err() == nil && b.conn.IsConnected() {
 			b.log.Warn("the NATS server stores nothing, so another is tried", zap.Error(err))
 			_ = b.conn.ForceReconnect() // It fails only on a closed connection.
@@ -192,13 +192,13 @@ func (b *Bus) pulse() {
 }
 
 // Connected reports whether NATS can be reached now, and has lately stored a write.
-func (b *Bus) Connected() bool { return b.conn.IsConnected() && !b.stranded.Load() }
+func (b *Bus) Connected() bool { return b.conn.IsConnected() && !b.writesFail.Load() }
 
 // Close disconnects the nodes and stops the embedded server, which writes out all that it holds.
 func (b *Bus) Close() {
 	b.closing.Do(func() {
 		b.end()
-		b.pulsing.Wait()
+		b.checking.Wait()
 		if b.conn != nil {
 			b.conn.Close()
 		}

@@ -13,7 +13,7 @@ import (
 const (
 	// duplicateWindow is how long a retried message is recognised.
 	duplicateWindow = 2 * time.Minute
-	// Facts wait this long for an engine that is down.
+	// Facts are the events that must not be lost, such as a job's end. They are kept this long for an engine that is down.
 	factsAge   = 7 * 24 * time.Hour
 	factsBytes = 2 << 30
 )
@@ -25,8 +25,8 @@ type Cluster struct {
 	shards int
 }
 
-// Cluster opens a cluster's streams, and makes them if they are new. The first one that a process
-// opens is its own, to which belong the nodes whose tokens name no cluster.
+// Cluster opens a cluster's streams, and makes them if they are new. The first one that a process opens is its default,
+// which takes the nodes whose tokens name no cluster.
 func (b *Bus) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	shards, err := b.format.Once(ctx, shardsKey+name, cmp.Or(b.settings.Shards, 4))
 	if err != nil {
@@ -50,7 +50,7 @@ func (b *Bus) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.home.CompareAndSwap(nil, &name)
+	b.defaultCluster.CompareAndSwap(nil, &name)
 	return c, nil
 }
 
@@ -79,7 +79,7 @@ func (c *Cluster) samplesStream(shard int) string {
 	return fmt.Sprintf("%s%s_samples_%d", streamPrefix, clusterToken(c.name), shard)
 }
 
-// Handler takes a batch. It says commit when it will never need that batch or any before it again.
+// Handler processes a batch. It returns commit as true once neither that batch nor any before it has to be read again.
 type Handler func(context.Context, *Batch) (commit bool, err error)
 
 // Consume gives every batch to a handler, in one process at a time, until ctx ends. After a crash or an

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// The most that one fetch brings.
+// The limits of one fetch.
 const (
 	fetchMessages = 1024
 	fetchBytes    = 1 << 20
@@ -56,8 +56,8 @@ type directGet struct {
 	MaxBytes int       `json:"max_bytes"`
 }
 
-// picks reports whether the cursor skips some subjects.
-func (c *cursor) picks() bool { return !strings.HasSuffix(c.filter, ">") }
+// filtered reports whether the cursor skips some subjects.
+func (c *cursor) filtered() bool { return !strings.HasSuffix(c.filter, ">") }
 
 // fill fetches more messages into the empty buffer.
 func (c *cursor) fill(ctx context.Context) error {
@@ -70,7 +70,7 @@ func (c *cursor) fill(ctx context.Context) error {
 func (c *cursor) fetch(ctx context.Context) error {
 	// Any replica may answer a direct get, and only the leader knows where the stream ends.
 	var end uint64
-	if c.bus.replicas > 1 && c.next > 0 && !c.picks() {
+	if c.bus.replicas > 1 && c.next > 0 && !c.filtered() {
 		stream, err := c.bus.js.Stream(ctx, c.stream)
 		if err != nil {
 			return err
@@ -108,7 +108,7 @@ const codeNoMessage jetstream.ErrorCode = 10037
 
 // confirmEnd asks the leader whether a replica that has no more is right, as it is when the last messages have expired.
 func (c *cursor) confirmEnd(ctx context.Context) error {
-	_, err := c.bus.ask(ctx, "$JS.API.STREAM.MSG.GET."+c.stream, fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q}`, c.next, c.filter))
+	_, err := c.bus.apiRequest(ctx, "$JS.API.STREAM.MSG.GET."+c.stream, fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q}`, c.next, c.filter))
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == codeNoMessage {
 		return nil
 	}
@@ -174,8 +174,8 @@ func parseStored(reply *nats.Msg) stored {
 	return m
 }
 
-// seek moves to just after a saved position. A crash can lose the end of a sample stream, whose
-// sequence numbers are then used again, so one is trusted only while its message is still there.
+// seek moves to just after a saved position. A crash can lose the tail of a sample stream, whose sequence numbers are
+// then reused. So seek trusts the number only if the same message is still there, and otherwise goes by time.
 func (c *cursor) seek(ctx context.Context, p Position) error {
 	c.next = 1
 	if p.Stored.IsZero() {
@@ -198,7 +198,7 @@ func (c *cursor) pop() stored {
 	return m
 }
 
-// earliest returns the cursor whose next message was stored first, or nil if all have run dry.
+// earliest returns the cursor whose next message was stored first, or nil if all are at their stream's end.
 func earliest(ctx context.Context, cursors []*cursor) (*cursor, error) {
 	var first *cursor
 	for _, c := range cursors {

@@ -54,7 +54,7 @@ func startEmbedded(s Settings, dir string, log *zap.Logger) (*embedded, error) {
 
 func (e *embedded) connect(log *zap.Logger) (*nats.Conn, error) {
 	quiet := log.WithOptions(zap.IncreaseLevel(max(log.Level(), zap.WarnLevel)))
-	return nats.Connect("", append(persistent(quiet),
+	return nats.Connect("", append(reconnectOptions(quiet),
 		nats.InProcessServer(e.server), nats.Token(e.secret), nats.Timeout(time.Minute), nats.RetryOnFailedConnect(false))...)
 }
 
@@ -62,9 +62,9 @@ func (s Settings) serverOptions(dir string) (*server.Options, error) {
 	options := &server.Options{
 		ServerName: "jobwatch", NoSigs: true, NoLog: true, AuthTimeout: 10, WriteDeadline: time.Minute,
 		JetStream: true, StoreDir: dir, SyncAlways: true, DisableJetStreamBanner: true,
-		// Each node has its own subjects, and each answer another, so a cache of them would never be hit.
+		// Every node and every reply has a subject of its own, so the subject cache would never be hit.
 		NoSublistCache: true,
-		// Each stream has its own cap. Without this one, their sum is held against the disk's free space.
+		// Each stream has its own cap. By default NATS would refuse caps whose sum exceeds the disk's free space.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 30,
 	}
 	host, port, _ := net.SplitHostPort(s.listen())
@@ -94,17 +94,17 @@ func (b *Bus) AwaitFailure(ctx context.Context) error {
 
 const (
 	healthEvery = 2 * time.Second
-	// mostFailures allows for a stream that is being made, which looks broken for a moment.
-	mostFailures = 3
-	// mostSilences allows for a slow disk. It counts turns, not time, so that a frozen process is not misjudged.
-	mostSilences = 10
+	// maxFailures allows for a stream that is being made, which looks broken for a moment.
+	maxFailures = 3
+	// maxUnanswered allows for a slow disk. It counts checks and not time, so that a process that was paused does not fail on waking.
+	maxUnanswered = 10
 )
 
-// awaitFailure never waits on the check itself. When a write fails during a purge, NATS 2.15 deadlocks
-// with the stream's lock held, and neither its health check nor its shutdown returns again.
-func awaitFailure(ctx context.Context, complaint func() string) error {
+// awaitFailure runs the check in a goroutine, since it may never return: when a write fails during a purge,
+// NATS 2.15 deadlocks with the stream's lock held.
+func awaitFailure(ctx context.Context, checkHealth func() string) error {
 	answers := make(chan string, 1)
-	ask := func() { answers <- complaint() }
+	ask := func() { answers <- checkHealth() }
 	go ask()
 	for failures, unanswered := 0, 0; sleep(ctx, healthEvery); {
 		select {
@@ -113,14 +113,14 @@ func awaitFailure(ctx context.Context, complaint func() string) error {
 			failures++
 			if answer == "" {
 				failures = 0
-			} else if failures == mostFailures {
+			} else if failures == maxFailures {
 				return errors.New(answer)
 			}
 			go ask()
 		default:
 			unanswered++
-			if unanswered == mostSilences {
-				return fmt.Errorf("it has not answered a health check for %s", mostSilences*healthEvery)
+			if unanswered == maxUnanswered {
+				return fmt.Errorf("it has not answered a health check for %s", maxUnanswered*healthEvery)
 			}
 		}
 	}
@@ -137,7 +137,7 @@ type address struct {
 
 const addressFile = "nats.json"
 
-func (e *embedded) leaveAddress(dir string) error {
+func (e *embedded) writeAddress(dir string) error {
 	content, err := json.Marshal(address{URL: e.server.ClientURL(), Token: e.secret, Certificate: e.certificate})
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ func (b *Bus) join(ctx context.Context) error {
 	}
 	options = append(options, nats.Name("jobwatch "+b.process), nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(2),
 		nats.ReconnectWait(500*time.Millisecond))
-	if b.conn, err = nats.Connect(strings.Join(b.settings.URLs, ","), append(options, persistent(b.log)...)...); err != nil {
+	if b.conn, err = nats.Connect(strings.Join(b.settings.URLs, ","), append(options, reconnectOptions(b.log)...)...); err != nil {
 		return fmt.Errorf("nats: %w", err)
 	}
 	for !b.conn.IsConnected() {

@@ -37,7 +37,7 @@ type Bucket struct {
 	MaxBytes int64
 	// Relaxed skips the sync of each write, for what can be worked out again after a crash.
 	Relaxed bool
-	// ephemeral is for what means nothing once the only process has gone.
+	// ephemeral keeps the bucket in memory on an embedded server, for data that does not outlive the process.
 	ephemeral bool
 }
 
@@ -174,7 +174,7 @@ const markerAge = time.Hour
 // Delete removes the key. One that is not there is no error.
 func (k *KV[T]) Delete(ctx context.Context, key string) error {
 	return k.do(ctx, retry, key, func(ctx context.Context, key string) error {
-		// The client's own marker would stay for ever, in a bucket whose keys come and go.
+		// The client library's delete marker never expires, and would pile up in a bucket whose keys come and go.
 		marker := &nats.Msg{Subject: "$KV." + k.kv.Bucket() + "." + key, Header: nats.Header{"KV-Operation": {"DEL"}}}
 		_, err := k.bus.js.PublishMsg(ctx, marker, jetstream.WithMsgTTL(markerAge))
 		return err
@@ -185,7 +185,7 @@ func (k *KV[T]) Delete(ctx context.Context, key string) error {
 func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
 	var entries []Entry[T]
 	places := map[string]int{}
-	if err := k.readOn(ctx, k.cursor(), func(entry Entry[T]) {
+	if err := k.readToEnd(ctx, k.cursor(), func(entry Entry[T]) {
 		// A key that is written during the listing comes twice.
 		if earlier, seen := places[entry.Key]; seen {
 			entries[earlier].Deleted = true
@@ -201,8 +201,8 @@ func (k *KV[T]) cursor() *cursor {
 	return &cursor{bus: k.bus, stream: "KV_" + k.kv.Bucket(), filter: ">", next: 1}
 }
 
-// readOn calls each for the entries from the cursor to the bucket's end.
-func (k *KV[T]) readOn(ctx context.Context, c *cursor, each func(Entry[T])) error {
+// readToEnd calls each for the entries from the cursor to the bucket's end.
+func (k *KV[T]) readToEnd(ctx context.Context, c *cursor, each func(Entry[T])) error {
 	for c.drained = false; ; {
 		if next, err := earliest(ctx, []*cursor{c}); next == nil {
 			return err
@@ -227,12 +227,12 @@ const pollEvery = 250 * time.Millisecond
 // poll is Watch for a replicated bucket. A JetStream consumer lives on one server, and is slow to notice its loss.
 func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
 	c := k.cursor()
-	err := k.readOn(ctx, c, each)
+	err := k.readToEnd(ctx, c, each)
 	if err == nil && caughtUp != nil {
 		caughtUp()
 	}
 	for err == nil && sleep(ctx, pollEvery) {
-		err = k.readOn(ctx, c, each)
+		err = k.readToEnd(ctx, c, each)
 	}
 	return cmp.Or(ctx.Err(), err)
 }

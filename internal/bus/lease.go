@@ -29,8 +29,8 @@ type Lease struct {
 	revision uint64
 }
 
-// Check returns ErrLeaseLost unless the lease surely still holds. It costs nothing, and comes before
-// each act: a process that was frozen learns here, before its timers have run, that it must stop.
+// Check returns ErrLeaseLost unless the lease is sure to hold still. It does no I/O. Call it before each action:
+// a process that was paused learns here that it must stop, even before its timers have fired.
 func (l *Lease) Check() error {
 	renewed, limit := *l.renewed.Load(), l.bus.leaseTTL*4/5
 	// The wall clock is asked as well, because the monotonic one stops while a machine is suspended.
@@ -66,7 +66,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 	defer cancel()
 	err := l.write(ctx, l.bus.process)
 	if errors.Is(err, ErrConflict) {
-		// A write whose answer was lost has moved the revision too.
+		// The conflict may be with an earlier write of this process, which succeeded though its answer was lost.
 		if entry, getErr := l.bus.leases.Get(ctx, l.name); getErr == nil && entry.Value == l.bus.process {
 			l.revision = entry.Revision
 			err = l.write(ctx, l.bus.process)
@@ -106,7 +106,7 @@ func (b *Bus) hold(ctx context.Context, name string, wanted func() bool, work fu
 			return
 		}
 		b.log.Debug("took a lease", zap.String("lease", name))
-		if err := lease.during(ctx, wanted, work); err != nil && ctx.Err() == nil && wanted() {
+		if err := lease.run(ctx, wanted, work); err != nil && ctx.Err() == nil && wanted() {
 			b.log.Warn("work stopped, and will start again here or in another process", zap.String("lease", name), zap.Error(err))
 		}
 		// The pause gives a standby the first chance.
@@ -124,7 +124,7 @@ func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lea
 			if entry.Revision != lease.revision {
 				lease.revision, since = entry.Revision, time.Now()
 			}
-			// One that this process gave up during an outage of NATS, and nobody took, needs no wait.
+			// A lease that still names this process was dropped during an outage of NATS. Nobody took it, so there is no need to wait.
 			free := entry.Value == "" || entry.Value == b.process || b.external() && time.Since(since) > b.leaseTTL
 			if free && wanted() && b.yield(ctx) {
 				if err := lease.write(ctx, b.process); err == nil {
@@ -138,12 +138,12 @@ func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lea
 	}
 }
 
-// yield lets a process that holds fewer leases come first, which spreads the work.
+// yield sleeps in proportion to the leases held, so that a process with fewer wins the race. It is false if ctx ends.
 func (b *Bus) yield(ctx context.Context) bool {
 	return !b.external() || sleep(ctx, time.Duration(min(b.held.Load(), 10))*b.leaseTTL/50)
 }
 
-func (l *Lease) during(ctx context.Context, wanted func() bool, work func(context.Context, *Lease) error) error {
+func (l *Lease) run(ctx context.Context, wanted func() bool, work func(context.Context, *Lease) error) error {
 	l.bus.held.Add(1)
 	defer l.bus.held.Add(-1)
 	// Renewal goes on after ctx has ended, for as long as the work takes to wind down.
@@ -151,7 +151,7 @@ func (l *Lease) during(ctx context.Context, wanted func() bool, work func(contex
 	working, stopWork := context.WithCancelCause(ctx)
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
-		// Behind the lock on its data directory, an embedded server's process has no rival.
+		// An embedded server needs no renewal, since the lock on its data directory keeps other processes out.
 		for l.bus.external() && sleep(renewing, l.bus.leaseTTL/5) {
 			if err := l.Renew(renewing); err != nil {
 				stopWork(err)
@@ -182,9 +182,9 @@ func (l *Lease) during(ctx context.Context, wanted func() bool, work func(contex
 // shareParts is the number of leases that shared work is cut into.
 const shareParts = 8
 
-// Share spreads work on many things over all the processes that call it with one name, until ctx ends.
-// Work runs once in each, and asks mine about a thing before each act. At most one process is told yes.
-func (b *Bus) Share(ctx context.Context, name string, work func(ctx context.Context, mine func(thing string) bool)) {
+// Share divides many items among the processes that call it with the same name, until ctx ends. Each process runs work once,
+// which calls mine before it acts on an item. mine is true in at most one process at a time.
+func (b *Bus) Share(ctx context.Context, name string, work func(ctx context.Context, mine func(item string) bool)) {
 	if !b.external() {
 		work(ctx, func(string) bool { return true })
 		return
@@ -196,7 +196,7 @@ func (b *Bus) Share(ctx context.Context, name string, work func(ctx context.Cont
 
 	var wanted [shareParts]atomic.Bool
 	var held [shareParts]atomic.Pointer[Lease]
-	tasks.Go(func() { b.divide(ctx, name, &wanted) })
+	tasks.Go(func() { b.assignParts(ctx, name, &wanted) })
 	for part := range shareParts {
 		tasks.Go(func() {
 			b.hold(ctx, fmt.Sprintf("%s, part %d", name, part), wanted[part].Load, func(ctx context.Context, lease *Lease) error {
@@ -207,14 +207,14 @@ func (b *Bus) Share(ctx context.Context, name string, work func(ctx context.Cont
 			})
 		})
 	}
-	work(ctx, func(thing string) bool {
-		lease := held[hash(thing)%shareParts].Load()
+	work(ctx, func(item string) bool {
+		lease := held[hash(item)%shareParts].Load()
 		return lease != nil && lease.Check() == nil
 	})
 }
 
-// divide keeps this process among the members, and works out which parts fall to it.
-func (b *Bus) divide(ctx context.Context, name string, wanted *[shareParts]atomic.Bool) {
+// assignParts keeps this process among the members, and works out which parts fall to it.
+func (b *Bus) assignParts(ctx context.Context, name string, wanted *[shareParts]atomic.Bool) {
 	group := name + "\n"
 	me := group + b.process
 	defer func() {

@@ -16,7 +16,7 @@ import (
 //
 // SENDER is "node-NAME", or "service" for whatever a server has already authorised.
 const (
-	// everySubject is the one filter for which NATS does not go through a stream's subjects.
+	// everySubject is the only filter that NATS applies without scanning a stream's subjects.
 	everySubject  = ">"
 	serviceSender = "service"
 	nodePrefix    = "node-"

@@ -57,7 +57,7 @@ func DialNode(o NodeOptions) (*Node, error) {
 		dialer.servers = append(dialer.servers, u.JoinPath(TunnelPath))
 	}
 	dialer.turn.Store(rand.Uint32())
-	conn, err := nats.Connect("nats://tunnel", append(persistent(cmp.Or(o.Log, zap.NewNop())),
+	conn, err := nats.Connect("nats://tunnel", append(reconnectOptions(cmp.Or(o.Log, zap.NewNop())),
 		nats.SetCustomDialer(dialer), nats.SkipHostLookup(),
 		nats.Timeout(2*requestTimeout), nats.ReconnectWait(500*time.Millisecond), nats.ReconnectJitter(2*time.Second, 2*time.Second))...)
 	if err != nil {
@@ -90,21 +90,21 @@ func (n *Node) Publish(ctx context.Context, events []event.Event) error {
 	if err != nil {
 		return err
 	}
-	return Publisher{js: n.js, cluster: who.Cluster, node: who.Node, attempted: n.attempted}.Publish(ctx, events)
+	return Publisher{js: n.js, cluster: who.Cluster, node: who.Node, onAttempt: n.onAttempt}.Publish(ctx, events)
 }
 
-// patience is how long a node that has other servers stays with one that stores nothing.
-const patience = 5 * time.Second
+// failoverAfter is how long a node keeps trying a server that stores nothing, if it has others to go to.
+const failoverAfter = 5 * time.Second
 
-// attempted moves the node on from a server that is frozen, or has lost its way to the store.
-func (n *Node) attempted(began time.Time, err error) {
+// onAttempt takes the outcome of each publish attempt, and reconnects if the server is frozen or cannot reach the store.
+func (n *Node) onAttempt(began time.Time, err error) {
 	switch {
 	case errors.Is(err, context.Canceled):
 	case err == nil || permanent(err) || !n.conn.IsConnected():
 		n.failing.Store(nil)
 	case len(n.dialer.servers) > 1:
 		n.failing.CompareAndSwap(nil, &began)
-		if since := n.failing.Load(); since != nil && time.Since(*since) > patience && n.failing.CompareAndSwap(since, nil) {
+		if since := n.failing.Load(); since != nil && time.Since(*since) > failoverAfter && n.failing.CompareAndSwap(since, nil) {
 			_ = n.conn.ForceReconnect() // It fails only on a closed connection.
 		}
 	case errors.Is(err, context.DeadlineExceeded):
@@ -112,8 +112,8 @@ func (n *Node) attempted(began time.Time, err error) {
 	}
 }
 
-// redial leaves a sole server that is frozen or cut off, long before TCP would notice. One that is only
-// slow is given time to show it: thousands of nodes that all connect again would finish it off.
+// redial pings the only server, and reconnects if there is no answer, long before TCP would notice.
+// The wait is long, because thousands of nodes reconnecting at once would overwhelm a server that is merely slow.
 func (n *Node) redial() {
 	if !n.probing.CompareAndSwap(false, true) {
 		return

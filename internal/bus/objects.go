@@ -41,8 +41,8 @@ const objectTimeout = 2 * time.Minute
 
 // Put stores an object. One of the same name stays in place until the new one is whole.
 //
-// The layout is the object store's, but not its client's way of writing: that one names an object before
-// its chunks are acknowledged, and waits for ever for an acknowledgement that a dying server has lost.
+// The layout is that of NATS's object store, but its client is not used to write: that publishes an object's name before
+// the chunks are acknowledged, and waits for ever for an acknowledgement that a dying server has lost.
 func (o *Objects) Put(ctx context.Context, name string, content io.Reader) error {
 	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
 	defer cancel()
@@ -101,7 +101,7 @@ func (o *Objects) chunks(info *jetstream.ObjectInfo) string {
 	return "$O." + o.bucket + ".C." + info.NUID
 }
 
-// purge drops chunks that no name leads to. A failure only wastes their space.
+// purge drops the chunks of an object that was replaced or never finished. A failure only wastes their space.
 func (o *Objects) purge(ctx context.Context, info *jetstream.ObjectInfo) {
 	_ = retry(ctx, func(ctx context.Context) error {
 		return o.stream.Purge(ctx, jetstream.WithPurgeSubject(o.chunks(info)))

@@ -31,10 +31,10 @@ type Publisher struct {
 	node    string
 	ordered bool
 	// attempted, if set, is told how each attempt went, and when it began.
-	attempted func(began time.Time, err error)
+	onAttempt func(began time.Time, err error)
 }
 
-// Ordered keeps every event as a fact: synced, in order, and never shed. It is for commands, ticks and `send`.
+// Ordered stores every event in the facts stream: synced, in order, and never shed. It is for commands, ticks and `send`.
 func (c *Cluster) Ordered() Publisher { return Publisher{js: c.bus.js, cluster: c.name, ordered: true} }
 
 // Relay is for events that a server has authorised or fetched on behalf of others.
@@ -102,7 +102,7 @@ func periodic(e *event.Event) bool {
 	case event.TypeStep, event.TypeHeartbeat:
 		return e.Phase != event.PhaseDone
 	case event.TypeHealth:
-		// A node's source says that it works only when that is news.
+		// A failure is repeated at each poll, as is the OK of a server's source or an agent. A node's source sends OK only once.
 		again := e.Status == event.StatusFailed || e.Status == event.StatusOK && (e.Node == "" || e.Source == event.SourceAgent)
 		return again && e.Source != event.SourceService && e.Job == ""
 	}
@@ -124,8 +124,8 @@ func (p Publisher) store(ctx context.Context, subject string, batch []byte) erro
 			payload = wire.Stamp(batch, began)
 		}
 		_, err := p.js.Publish(attempt, subject, payload, id, jetstream.WithRetryAttempts(0))
-		if p.attempted != nil {
-			p.attempted(began, err)
+		if p.onAttempt != nil {
+			p.onAttempt(began, err)
 		}
 		return err
 	})

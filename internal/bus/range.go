@@ -12,8 +12,8 @@ import (
 type Query struct {
 	// From and To bound the time stored. Zero leaves that end open.
 	From, To time.Time
-	// Nodes picks their events that belong to no job, and Jobs all of theirs. With neither, all is picked.
-	// An agent's messages are filed under its node, so a job's steps are found only with its nodes listed.
+	// Nodes picks those nodes' device events and events without a job. Jobs picks all events of those jobs. With neither, all is picked.
+	// An agent's messages are stored under its node, so a job's steps are found only if its nodes are listed too.
 	Nodes, Jobs []string
 	// Ticks adds the ticks to a query for nodes or jobs.
 	Ticks bool

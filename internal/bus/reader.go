@@ -19,8 +19,8 @@ import (
 const (
 	// readEvents is about the most that one Read returns.
 	readEvents = 4096
-	// thinTo is the gap that a shedding reader leaves between a node's device samples.
-	thinTo = 15 * time.Second
+	// shedInterval is the gap that a shedding reader leaves between a node's device samples.
+	shedInterval = 15 * time.Second
 )
 
 // Positions are how far a reader has come in each stream.
@@ -33,7 +33,7 @@ type Batch struct {
 	Senders []string
 	// Through is when the last message was stored.
 	Through time.Time
-	// Repeat is set while a former reader may have come further than this batch.
+	// Repeat is set if an earlier reader may already have processed this batch.
 	Repeat  bool
 	Dropped Dropped
 }
@@ -58,12 +58,12 @@ type Reader struct {
 	positions Positions
 	batch     Batch
 	log       *zap.Logger
-	complain  rate.Sometimes
+	warn      rate.Sometimes
 	// oldFacts is the number of the last fact that was stored when the reader was made.
 	oldFacts uint64
 
-	// round counts the times that the facts were read to their end. It orders messages where clocks
-	// cannot: a sample fetched before one round was stored before every fact that is new after it.
+	// round counts the times that the facts were read to their end. It orders messages without trusting clocks:
+	// a sample fetched before a round was stored before any fact that first appears after that round.
 	round, factsRound int
 	fetched           map[*cursor]fetchedAt
 	// kept is when each subject's last message was let through. It is nil unless shedding.
@@ -79,7 +79,7 @@ type fetchedAt struct {
 func (c *Cluster) NewReader(ctx context.Context, from Positions) (*Reader, error) {
 	r := &Reader{
 		cluster: c, positions: Positions{}, fetched: map[*cursor]fetchedAt{}, log: c.bus.log,
-		facts: c.cursor(c.factsStream(), everySubject), complain: rate.Sometimes{First: 20, Interval: 10 * time.Second},
+		facts: c.cursor(c.factsStream(), everySubject), warn: rate.Sometimes{First: 20, Interval: 10 * time.Second},
 	}
 	maps.Copy(r.positions, from)
 	for shard := range c.shards {
@@ -138,8 +138,8 @@ func (r *Reader) Read(ctx context.Context) (*Batch, error) {
 	return &r.batch, nil
 }
 
-// overdue returns a cursor whose samples only seem newer than the next fact, because a clock was set
-// back. With none, it is the turn of the facts.
+// overdue returns a cursor whose next sample was stored before the next fact, though a clock that was set back
+// gave it a later time. If there is none, it returns the facts' cursor.
 func (r *Reader) overdue() *cursor {
 	for _, c := range r.samples {
 		if r.fetched[c].next != c.next {
@@ -154,7 +154,7 @@ func (r *Reader) overdue() *cursor {
 
 func (r *Reader) awaitFacts(ctx context.Context) error {
 	for len(r.facts.buffer) == 0 {
-		if r.facts.drained && !sleep(ctx, untilNext(time.Now().Add(-readOffset), beat)) {
+		if r.facts.drained && !sleep(ctx, untilNext(time.Now().Add(-readOffset), batchPeriod)) {
 			return ctx.Err()
 		}
 		r.factsRound = r.round
@@ -178,14 +178,14 @@ func (r *Reader) take(from *cursor) {
 	}
 	r.positions[from.stream], r.batch.Through = m.Position, m.Stored
 	if r.kept != nil && strings.HasSuffix(m.subject, "."+devicesClass) && senderNode(m.subject) != "" {
-		if m.Stored.Sub(r.kept[m.subject]) < thinTo {
+		if m.Stored.Sub(r.kept[m.subject]) < shedInterval {
 			r.batch.Dropped.Shed++
 			return
 		}
 		r.kept[m.subject] = m.Stored
 	}
 	if err := r.batch.add(r.cluster.name, m); err != nil {
-		r.complain.Do(func() {
+		r.warn.Do(func() {
 			r.log.Warn("left out of a message", zap.String("stream", from.stream), zap.Uint64("sequence", m.Sequence),
 				zap.String("subject", m.subject), zap.Error(err))
 		})
@@ -206,7 +206,7 @@ func (b *Batch) add(cluster string, m stored) (problem error) {
 		e.Cluster, e.Arrived = cluster, m.Stored
 		// A newer agent may know more signals.
 		e.Values = slices.DeleteFunc(e.Values, func(v event.Value) bool { return !v.Signal.Known() })
-		if err := confine(e, node); err != nil {
+		if err := authorise(e, node); err != nil {
 			b.Dropped.Forbidden++
 			problem = err
 		} else if err := e.Validate(); err != nil {
@@ -224,8 +224,8 @@ func (b *Batch) add(cluster string, m stored) (problem error) {
 	return problem
 }
 
-// confine holds an event to what the node that sent it may say. A server may say anything.
-func confine(e *event.Event, node string) error {
+// authorise refuses an event that its node has no right to send. An empty node is a server, which may send anything.
+func authorise(e *event.Event, node string) error {
 	ofJob := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError ||
 		e.Type == event.TypeHealth && e.Job != ""
 	switch {
@@ -234,7 +234,7 @@ func confine(e *event.Event, node string) error {
 		return fmt.Errorf("node %s may not send a %s event", node, e.Type)
 	case e.Node == node || ofJob && e.Node == "":
 	case ofJob && e.Source == event.SourceLog:
-		// A job's log holds the lines of all its nodes. The line counts, but blames no other node.
+		// A job's log holds the lines of all its nodes. The event is kept, but without the other node's name.
 		e.Node, e.Device, e.UUID = "", "", ""
 	default:
 		return fmt.Errorf("node %s may not speak for node %.60q", node, e.Node)

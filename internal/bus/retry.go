@@ -18,8 +18,8 @@ func retry(ctx context.Context, attempt func(context.Context) error) error {
 	return retryFrom(ctx, requestTimeout, attempt)
 }
 
-// retryRead is retry for what any replica may answer. NATS goes on passing its share of such requests to a
-// server that is frozen or cut off, by default for over a minute, so the first attempts are given up soon.
+// retryRead is retry for requests that any replica may answer. NATS keeps routing some of them to a frozen or cut-off
+// server for over a minute, so the first attempts have short timeouts.
 func (b *Bus) retryRead(ctx context.Context, attempt func(context.Context) error) error {
 	if b.replicas == 1 {
 		return retry(ctx, attempt)
@@ -52,7 +52,7 @@ const (
 	codeNotClustered    jetstream.ErrorCode = 10074
 	// codeNoPeers is a bad request by its status, but passes once the cluster's servers are all up.
 	codeNoPeers jetstream.ErrorCode = 10005
-	// codeWriteInFlight refuses a revision that another write may replace. That one can still fail, so it is no conflict yet.
+	// codeWriteInFlight means that another write to the key is under way. That one may still fail, so this is not yet a conflict.
 	codeWriteInFlight jetstream.ErrorCode = 10164
 )
 

@@ -20,17 +20,17 @@ import (
 // maxPayloadBytes is the limit that NATS has by default.
 const maxPayloadBytes = 1 << 20
 
-// session is the server's end of a node's connection. It speaks the part of the NATS protocol that
-// publishing takes, and passes on only what is on the node's own subjects. A node therefore has the same
-// rights whichever NATS is behind, needs no account there, and costs one goroutine.
+// session is the server's end of a node's connection. It implements the part of the NATS protocol that publishing needs,
+// and forwards only the node's own subjects. So a node has the same rights with embedded and external NATS,
+// needs no account there, and costs one goroutine.
 type session struct {
 	in       *bufio.Reader
 	out      io.Writer
 	subjects []string
 	limit    *rate.Limiter
-	// welcome reports whether the node's token is still good.
-	welcome func() bool
-	store   func(subject, id string, payload []byte) (answer []byte)
+	// tokenValid reports whether the node's token is still good.
+	tokenValid func() bool
+	store      func(subject, id string, payload []byte) (answer []byte)
 	// inbox is the number of the subscription on which the node expects answers.
 	inbox string
 	// answered is when the node's last message was dealt with.
@@ -39,7 +39,7 @@ type session struct {
 
 var errProtocol = errors.New("not understood")
 
-// serve returns when the connection ends, the token is revoked, or the node says what no NATS client would.
+// serve returns when the connection ends, the token is revoked, or the node breaks the protocol.
 func (s *session) serve(ctx context.Context) {
 	_, err := fmt.Fprintf(s.out, "INFO {\"server_id\":\"jobwatch\",\"proto\":1,\"headers\":true,\"max_payload\":%d}\r\n", maxPayloadBytes)
 	for err == nil {
@@ -48,21 +48,21 @@ func (s *session) serve(ctx context.Context) {
 			return
 		}
 		if s.canWait(line) {
-			time.Sleep(untilNext(time.Now(), beat))
+			time.Sleep(untilNext(time.Now(), batchPeriod))
 		}
-		if !s.welcome() {
+		if !s.tokenValid() {
 			return
 		}
-		err = s.obey(ctx, strings.Fields(string(line)))
+		err = s.handle(ctx, strings.Fields(string(line)))
 	}
 }
 
 // canWait reports whether a line starts a message of samples, from a node that is not working off a backlog.
 func (s *session) canWait(line []byte) bool {
-	return bytes.Contains(line, []byte(".samples.")) && time.Since(s.answered) > hurry
+	return bytes.Contains(line, []byte(".samples.")) && time.Since(s.answered) > backlogGap
 }
 
-func (s *session) obey(ctx context.Context, words []string) (err error) {
+func (s *session) handle(ctx context.Context, words []string) (err error) {
 	if err := s.limit.WaitN(ctx, maxLineBytes); err != nil || len(words) == 0 {
 		return err
 	}

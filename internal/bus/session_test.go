@@ -15,7 +15,7 @@ func converse(said string) (stored []string, answered string) {
 	var out strings.Builder
 	(&session{
 		in: bufio.NewReaderSize(strings.NewReader(said), maxLineBytes), out: &out, subjects: []string{"own"},
-		limit: rate.NewLimiter(rate.Inf, 0), welcome: func() bool { return true },
+		limit: rate.NewLimiter(rate.Inf, 0), tokenValid: func() bool { return true },
 		store: func(subject, id string, payload []byte) []byte {
 			stored = append(stored, subject+"|"+id+"|"+string(payload))
 			return []byte("ok")

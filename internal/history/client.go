@@ -108,7 +108,7 @@ func (c *Client) Write(ctx context.Context, points []Point) error {
 	return rejected
 }
 
-// isFinal tells a fault in the points from one in the settings, which version 2 also answers with 400.
+// isFinal reports whether the points themselves were refused, so that a retry is useless. Version 2 also answers 400 for wrong settings.
 func isFinal(answer *influxhttp.Error) bool {
 	if answer.StatusCode == http.StatusBadRequest {
 		return !strings.Contains(answer.Message, "orgID") && !strings.Contains(answer.Message, "bucket required")
@@ -169,7 +169,7 @@ type answer struct {
 
 // query runs InfluxQL. partial is set when the server has cut the answer short.
 func (c *Client) query(ctx context.Context, statement string) (rows []row, partial bool, err error) {
-	body, err := c.ask(ctx, statement)
+	body, err := c.get(ctx, statement)
 	if err != nil {
 		return nil, false, fmt.Errorf("InfluxDB at %s: %w", c.settings.URL, err)
 	}
@@ -194,7 +194,7 @@ func (c *Client) query(ctx context.Context, statement string) (rows []row, parti
 	return rows, partial, nil
 }
 
-func (c *Client) ask(ctx context.Context, statement string) (body answer, err error) {
+func (c *Client) get(ctx context.Context, statement string) (body answer, err error) {
 	database, policy, _ := strings.Cut(c.settings.Bucket, "/")
 	form := url.Values{"db": {database}, "q": {statement}}
 	if policy != "" {

@@ -40,7 +40,7 @@ type Sink interface {
 func (c *Client) Read(ctx context.Context, q Query, sink Sink) (resolutions map[string]int, err error) {
 	r := &reader{query: q, sink: sink, resolutions: map[string]int{}, opened: map[string]bool{}}
 	// Each run's allocation is written at least once in every hour in which it is heard from.
-	from, window := q.From.Truncate(restate).Add(-restate), 2*restate
+	from, window := q.From.Truncate(rewriteEvery).Add(-rewriteEvery), 2*rewriteEvery
 	for from.Before(q.To) {
 		to := from.Add(window)
 		if to.After(q.To) {
@@ -123,7 +123,7 @@ func (r *reader) emit(rows []row) {
 		}
 		events = append(events, found...)
 	}
-	// Allocations came first, and stay before the samples of their moment.
+	// The sort is stable, so that an allocation stays before the samples with the same time.
 	slices.SortStableFunc(events, func(a, b event.Event) int {
 		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Step, b.Step), cmp.Compare(a.Rank, b.Rank))
 	})
@@ -153,7 +153,7 @@ func (r *reader) eventsOf(from *row) ([]event.Event, error) {
 	return []event.Event{e}, e.Validate()
 }
 
-// jobEvents tell of a run as it stood when its allocation was written.
+// jobEvents returns the events that rebuild a run as it was when its allocation was written.
 func (r *reader) jobEvents(run *jobs.Run, at time.Time) (events []event.Event) {
 	for _, e := range run.Opening() {
 		if e.Type == event.TypeHolding || !r.opened[run.Key] {
@@ -201,8 +201,8 @@ func sampleOf(from *row) event.Event {
 	return e
 }
 
-// An incident or a job is read from lead before it, for the baselines, until trail after it.
-const lead, trail = time.Hour, 10 * time.Minute
+// An incident or a job is read with a margin: one before it, for detectors' baselines, and one after it.
+const marginBefore, marginAfter = time.Hour, 10 * time.Minute
 
 // Locate narrows a query to an incident or to a job, which it looks for between the query's times.
 // With neither, the query stays as it is.
@@ -227,7 +227,7 @@ func (c *Client) locateIncident(ctx context.Context, within Query, id string) (Q
 		if json.Unmarshal(rows[n].long("incident"), &i) != nil || i.Began.IsZero() {
 			continue
 		}
-		q := Query{Cluster: within.Cluster, From: i.Began.Add(-lead), To: cmp.Or(i.Resolved, within.To).Add(trail), Jobs: i.Jobs, Nodes: i.Nodes}
+		q := Query{Cluster: within.Cluster, From: i.Began.Add(-marginBefore), To: cmp.Or(i.Resolved, within.To).Add(marginAfter), Jobs: i.Jobs, Nodes: i.Nodes}
 		runs, err := c.runs(ctx, q)
 		return withNodes(q, runs), err
 	}
@@ -241,10 +241,10 @@ func (c *Client) locateJob(ctx context.Context, q Query, job string) (Query, err
 		return q, cmp.Or(err, fmt.Errorf("the history has no job %.80q", job))
 	}
 	first, last := runs[0], runs[len(runs)-1]
-	if start := cmp.Or(first.Started, first.Updated).Add(-lead); start.After(q.From) {
+	if start := cmp.Or(first.Started, first.Updated).Add(-marginBefore); start.After(q.From) {
 		q.From = start
 	}
-	if end := last.Ended.Add(trail); !last.Ended.IsZero() && end.Before(q.To) {
+	if end := last.Ended.Add(marginAfter); !last.Ended.IsZero() && end.Before(q.To) {
 		q.To = end
 	}
 	return withNodes(q, runs), nil
@@ -255,11 +255,11 @@ func (c *Client) runs(ctx context.Context, q Query) ([]jobs.Run, error) {
 	if len(q.Jobs) == 0 {
 		return nil, nil
 	}
-	rows, _, err := c.query(ctx, selection(allocations, q.Cluster, q.From.Add(-2*restate), q.To)+anyOf("job_id", q.Jobs))
+	rows, _, err := c.query(ctx, selection(allocations, q.Cluster, q.From.Add(-2*rewriteEvery), q.To)+anyOf("job_id", q.Jobs))
 	var runs []jobs.Run
 	for i := range rows {
 		var run jobs.Run
-		// One that cannot be read is named when the range is.
+		// A run that cannot be decoded is skipped here. Read reports it.
 		if json.Unmarshal(rows[i].long("run"), &run) == nil && slices.Contains(q.Jobs, run.Job) {
 			runs = append(runs, run)
 		}

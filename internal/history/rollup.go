@@ -8,27 +8,27 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// fold is how a minute's readings of one signal become one.
-type fold uint8
+// aggregation is how a minute's readings of one signal become one.
+type aggregation uint8
 
 const (
-	mean fold = iota
+	mean aggregation = iota
 	last
-	least
-	most
+	lowest
+	highest
 	anyBit
 )
 
-// foldOf keeps what detectors need: a counter's last value, and the worst of a state.
-func foldOf(s event.Signal) fold {
+// aggregationOf keeps what detectors need: a counter's last value, and the worst of a state.
+func aggregationOf(s event.Signal) aggregation {
 	switch s {
 	case event.GPUThrottleReasons:
 		return anyBit
 	case event.NetLinkUp, event.NetLinkRate, event.NodeFanOK, event.NodePowerSupplyOK, event.NodeRAIDActiveDisks:
-		return least
+		return lowest
 	case event.GPUMissing, event.GPURemapPending, event.GPURemapFailed, event.NetSaturated, event.FSProbe,
 		event.FSReadOnly, event.StepSkipped, event.GPUPCIeWidth, event.GPUPCIeGeneration:
-		return most
+		return highest
 	case event.GPULastXid, event.GPUMinor, event.GPUPowerLimit, event.GPUMaxSMClock, event.FSLocal, event.FSSize,
 		event.FSInodes, event.NodeRAIDDisks, event.BatchSize:
 		return last
@@ -40,44 +40,44 @@ func foldOf(s event.Signal) fold {
 }
 
 type reading struct {
-	signal event.Signal
-	fold   fold
-	value  float64
-	count  int
+	signal      event.Signal
+	aggregation aggregation
+	value       float64
+	count       int
 }
 
 func (r *reading) add(v float64) {
 	r.count++
 	switch {
-	case r.count == 1 || r.fold == last:
+	case r.count == 1 || r.aggregation == last:
 		r.value = v
-	case r.fold == mean:
+	case r.aggregation == mean:
 		r.value += (v - r.value) / float64(r.count)
-	case r.fold == least:
+	case r.aggregation == lowest:
 		r.value = min(r.value, v)
-	case r.fold == most:
+	case r.aggregation == highest:
 		r.value = max(r.value, v)
-	case r.fold == anyBit:
+	case r.aggregation == anyBit:
 		r.value = float64(uint64(r.value) | uint64(v))
 	}
 }
 
-// rollup is what one device or rank has said in one minute, under one owner and in one phase.
+// rollup aggregates the samples of one device or rank in one minute, under one owner and in one phase.
 type rollup struct {
 	// newest has no Values.
-	newest   event.Event
-	owner    owner
-	readings []reading
-	samples  int
-	broken   bool
+	newest    event.Event
+	owner     owner
+	readings  []reading
+	samples   int
+	nonFinite bool
 }
 
 // owner is the job that a point is tagged with.
 type owner struct{ job, account string }
 
-func (r *rollup) takes(e *event.Event, o owner) bool {
+func (r *rollup) accepts(e *event.Event, o owner) bool {
 	return e.Time.Truncate(time.Minute).Equal(r.newest.Time.Truncate(time.Minute)) && o == r.owner &&
-		e.Phase == r.newest.Phase && isBroken(e) == r.broken
+		e.Phase == r.newest.Phase && hasNonFinite(e) == r.nonFinite
 }
 
 func (r *rollup) add(e *event.Event) {
@@ -92,14 +92,14 @@ func (r *rollup) add(e *event.Event) {
 			i = slices.IndexFunc(r.readings, func(known reading) bool { return known.signal == v.Signal })
 		}
 		if i < 0 {
-			i, r.readings = len(r.readings), append(r.readings, reading{signal: v.Signal, fold: foldOf(v.Signal)})
+			i, r.readings = len(r.readings), append(r.readings, reading{signal: v.Signal, aggregation: aggregationOf(v.Signal)})
 		}
 		r.readings[i].add(v.Number)
 	}
 	r.newest, r.newest.Values = *e, nil
 }
 
-// isBroken reports whether a step has a value that is not finite.
-func isBroken(e *event.Event) bool {
+// hasNonFinite reports whether a step has a value that is not finite.
+func hasNonFinite(e *event.Event) bool {
 	return e.Type == event.TypeStep && slices.ContainsFunc(e.Values, func(v event.Value) bool { return math.IsNaN(v.Number) || math.IsInf(v.Number, 0) })
 }

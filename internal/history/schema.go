@@ -77,13 +77,13 @@ func hash(parts ...any) uint32 {
 	return h.Sum32()
 }
 
-// apart keeps points of one series and millisecond from replacing each other, by filling the
-// digits below the millisecond. That spares a tag, and so a series, for each rank, job or incident.
-func apart(t time.Time, n uint32) time.Time {
+// uniqueTime puts n in the digits below the millisecond, so that points of one series and millisecond do not replace each other.
+// A tag would do the same, at the cost of a series for each rank, job or incident.
+func uniqueTime(t time.Time, n uint32) time.Time {
 	return t.Truncate(time.Millisecond).Add(time.Duration(n) % time.Millisecond)
 }
 
-// builder leaves out what is empty, which line protocol cannot say.
+// builder builds a point without its empty tags and fields, which line protocol cannot express.
 type builder struct{ Point }
 
 func newPoint(measurement, cluster string, at time.Time) builder {
@@ -145,11 +145,11 @@ func (r *row) long(key string) []byte {
 }
 
 func allocationPoint(cluster string, run *jobs.Run, at time.Time) Point {
-	// Addresses and paths are no part of who held what.
+	// The paths of the job's logs are not kept in the history.
 	kept := *run
 	kept.Stdout, kept.Stderr = "", ""
 	content, _ := json.Marshal(kept) // A run is plain data.
-	return newPoint(allocations, cluster, apart(at, hash(run.Key, run.State))).tag("account", run.Account).
+	return newPoint(allocations, cluster, uniqueTime(at, hash(run.Key, run.State))).tag("account", run.Account).
 		text("job_id", run.Job).number("attempt", float64(run.Attempt)).text("owner", run.User).text("job_name", run.Name).
 		text("state", string(run.State)).text("nodes", strings.Join(run.NodeNames(), ",")).number("gpus", float64(run.TotalGPUs())).
 		long("run", string(content)).Point
@@ -159,7 +159,7 @@ func oneOffPoint(cluster string, e *event.Event) (Point, error) {
 	plain := *e
 	plain.Cluster, plain.Sent, plain.Arrived = "", time.Time{}, time.Time{}
 	line, err := plain.MarshalLine()
-	return newPoint(oneOffs, cluster, apart(e.Time, hash(string(line)))).tag("type", string(e.Type)).tag("node", e.Node).
+	return newPoint(oneOffs, cluster, uniqueTime(e.Time, hash(string(line)))).tag("type", string(e.Type)).tag("node", e.Node).
 		text("job_id", e.Job).text("class", string(e.Class)).long("line", string(line)).Point, err
 }
 
@@ -186,7 +186,7 @@ type Incident struct {
 // Point is the incident's row. It has no tag that can change, so a later one replaces it.
 func (i Incident) Point(cluster string) Point {
 	content, _ := json.Marshal(i) // An incident is plain data.
-	b := newPoint(incidents, cluster, apart(i.Opened, hash(i.ID))).number("gpu_hours_lost", i.GPUHoursLost).long("incident", string(content))
+	b := newPoint(incidents, cluster, uniqueTime(i.Opened, hash(i.ID))).number("gpu_hours_lost", i.GPUHoursLost).long("incident", string(content))
 	b.AddField("false_alarm", i.FalseAlarm)
 	for _, field := range [][2]string{
 		{"id", i.ID}, {"state", i.State}, {"severity", i.Severity}, {"kind", i.Kind}, {"cause_node", i.Node}, {"title", i.Title},

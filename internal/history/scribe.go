@@ -14,14 +14,14 @@ const (
 	defaultJobSeries = 20_000
 	// overflowTags is how many tags the jobs past the day's limit share.
 	overflowTags = 16
-	// brokenSteps is how many steps in a row with a value that is not finite are kept one by one.
-	brokenSteps = 20
-	// restate is how often a run's allocation is written again, and so how far back a reader must look.
-	restate = time.Hour
+	// maxNonFiniteSteps is how many steps in a row with a value that is not finite are kept one by one.
+	maxNonFiniteSteps = 20
+	// rewriteEvery is how often a run's allocation is written again, and so how far back a reader must look.
+	rewriteEvery = time.Hour
 	// keepRun is how long after its end a run's late samples are still tagged with it.
 	keepRun = 12 * time.Hour
-	// straggling is how long after its minute a rollup waits for more.
-	straggling = 5 * time.Second
+	// rollupGrace is how long after its minute a rollup waits for late samples.
+	rollupGrace = 5 * time.Second
 )
 
 // Scribe turns one cluster's events into points. It does no I/O, and one goroutine uses it.
@@ -32,17 +32,17 @@ type Scribe struct {
 	holders  []*jobs.Run
 
 	open map[series]*rollup
-	// broken counts each rank's steps in a row with a value that is not finite.
-	broken map[series]int
-	// stated is the hour in which each run's allocation was last written, and over when its end arrived.
-	stated, over map[string]time.Time
+	// nonFinite counts each rank's steps in a row with a value that is not finite.
+	nonFinite map[series]int
+	// written is the hour in which each run's allocation was last written. ended is when the run was first seen to have ended.
+	written, ended map[string]time.Time
 	// tagged has the pairs of a job and a device that have a series of their own today.
 	tagged map[jobSeries]bool
 	now    time.Time
 	points []Point
 }
 
-// series is one source's word on one device or rank.
+// series identifies the samples of one device or rank from one source.
 type series struct {
 	family                    event.Family
 	kind                      event.Type
@@ -55,8 +55,8 @@ type jobSeries struct{ job, node, device string }
 // NewScribe starts from the runs that have not ended.
 func NewScribe(cluster string, s Settings, runs []jobs.Run) *Scribe {
 	w := &Scribe{
-		cluster: cluster, settings: s, open: map[series]*rollup{}, broken: map[series]int{},
-		stated: map[string]time.Time{}, over: map[string]time.Time{}, tagged: map[jobSeries]bool{},
+		cluster: cluster, settings: s, open: map[series]*rollup{}, nonFinite: map[series]int{},
+		written: map[string]time.Time{}, ended: map[string]time.Time{}, tagged: map[jobSeries]bool{},
 	}
 	for i := range runs {
 		w.timeline.Runs = append(w.timeline.Runs, &runs[i])
@@ -68,7 +68,7 @@ func NewScribe(cluster string, s Settings, runs []jobs.Run) *Scribe {
 // Add takes the next stored event, which it may change.
 func (w *Scribe) Add(e *event.Event) {
 	e.Time, e.Values = cmp.Or(e.Time, e.Arrived), e.Values.Possible()
-	// No delay makes a message seem sent later than it arrived: that clock is ahead.
+	// If a message was sent after it arrived, the sender's clock is ahead, and its times are corrected.
 	if ahead := e.Sent.Sub(e.Arrived); !e.Sent.IsZero() && ahead > 30*time.Second {
 		e.Time = e.Time.Add(-ahead.Round(time.Second))
 	}
@@ -107,11 +107,11 @@ func (w *Scribe) addOneOff(e *event.Event) {
 
 func (w *Scribe) allocate(run *jobs.Run, at time.Time) {
 	w.points = append(w.points, allocationPoint(w.cluster, run, at))
-	w.stated[run.Key] = at.Truncate(restate)
+	w.written[run.Key] = at.Truncate(rewriteEvery)
 }
 
 func (w *Scribe) ownerOf(run *jobs.Run, at time.Time) owner {
-	if hour := at.Truncate(restate); hour.After(w.stated[run.Key]) {
+	if hour := at.Truncate(rewriteEvery); hour.After(w.written[run.Key]) {
 		w.allocate(run, at)
 	}
 	return owner{run.Job, run.Account}
@@ -152,30 +152,30 @@ func (w *Scribe) addDevice(e *event.Event) {
 	} else {
 		o = w.namedOwner(e)
 	}
-	w.fold(series{family: family, source: e.Source, node: e.Node, device: e.Device, job: e.Job}, e, o, false)
+	w.aggregate(series{family: family, source: e.Source, node: e.Node, device: e.Device, job: e.Job}, e, o, false)
 }
 
 func (w *Scribe) addProgress(e *event.Event) {
 	o := w.namedOwner(e)
 	key := series{family: event.FamilyModel, kind: e.Type, source: e.Source, job: e.Job, attempt: e.Attempt, rank: e.Rank}
-	if !isBroken(e) {
-		delete(w.broken, key)
-		w.fold(key, e, o, false)
+	if !hasNonFinite(e) {
+		delete(w.nonFinite, key)
+		w.aggregate(key, e, o, false)
 		return
 	}
-	w.broken[key]++
-	w.fold(key, e, o, w.broken[key] <= brokenSteps)
+	w.nonFinite[key]++
+	w.aggregate(key, e, o, w.nonFinite[key] <= maxNonFiniteSteps)
 }
 
-// fold adds a sample to its series' rollup, and closes that at once if the sample is to stand alone.
-func (w *Scribe) fold(key series, e *event.Event, o owner, alone bool) {
+// aggregate adds a sample to its series' rollup, and closes that at once if the sample is to stand alone.
+func (w *Scribe) aggregate(key series, e *event.Event, o owner, alone bool) {
 	r := w.open[key]
-	if r != nil && (alone || !r.takes(e, o)) {
+	if r != nil && (alone || !r.accepts(e, o)) {
 		w.close(key, r)
 		r = nil
 	}
 	if r == nil {
-		r = &rollup{owner: o, broken: isBroken(e), readings: make([]reading, 0, len(e.Values))}
+		r = &rollup{owner: o, nonFinite: hasNonFinite(e), readings: make([]reading, 0, len(e.Values))}
 		w.open[key] = r
 	}
 	r.add(e)
@@ -195,7 +195,7 @@ func (w *Scribe) close(key series, r *rollup) {
 		tag("job", w.jobTag(jobSeries{r.owner.job, key.node, key.device})).tag("account", r.owner.account).
 		text("job_id", r.owner.job).number("samples", float64(r.samples))
 	if key.family == event.FamilyModel {
-		b.SetTime(apart(e.Time, hash(e.Job, e.Attempt, e.Type, e.Step)+uint32(e.Rank)))
+		b.SetTime(uniqueTime(e.Time, hash(e.Job, e.Attempt, e.Type, e.Step)+uint32(e.Rank)))
 		b.number("attempt", float64(e.Attempt)).number("rank", float64(e.Rank)).text("phase", string(e.Phase)).
 			text("rank_node", e.Node).text("rank_device", e.Device)
 		if e.Type == event.TypeStep {
@@ -204,7 +204,7 @@ func (w *Scribe) close(key series, r *rollup) {
 	} else {
 		b.tag("node", e.Node).tag("device", e.Device).text("uuid", e.UUID).text("product", e.Model)
 		if e.Job != "" {
-			b.SetTime(apart(e.Time, hash(e.Job)))
+			b.SetTime(uniqueTime(e.Time, hash(e.Job)))
 			b.tag("share", "job").number("attempt", float64(e.Attempt))
 		}
 	}
@@ -229,12 +229,12 @@ func (w *Scribe) jobTag(s jobSeries) string {
 // Waiting is how many points are finished.
 func (w *Scribe) Waiting() int { return len(w.points) }
 
-// Take returns the finished points, given the time of the last arrival. When that is in a new
-// minute every rollup is closed, and whole says that nothing added so far is still held.
+// Take returns the finished points. now is the time of the last arrival. When it starts a new minute, every rollup is closed.
+// whole reports that no rollup is still open, so the points cover all that was added.
 func (w *Scribe) Take(now time.Time) (points []Point, whole bool) {
 	newMinute := !now.Truncate(time.Minute).Equal(w.now.Truncate(time.Minute))
 	for key, r := range w.open {
-		if newMinute || now.Sub(r.newest.Time.Truncate(time.Minute)) > time.Minute+straggling && now.Sub(r.newest.Arrived) > time.Second {
+		if newMinute || now.Sub(r.newest.Time.Truncate(time.Minute)) > time.Minute+rollupGrace && now.Sub(r.newest.Arrived) > time.Second {
 			w.close(key, r)
 		}
 	}
@@ -250,15 +250,15 @@ func (w *Scribe) prune(now time.Time) {
 	if !w.now.IsZero() && now.YearDay() != w.now.YearDay() {
 		clear(w.tagged)
 	}
-	clear(w.broken)
+	clear(w.nonFinite)
 	w.timeline.Forget(func(run *jobs.Run) bool {
 		if run.Over() || run.State == "" {
-			w.over[run.Key] = cmp.Or(w.over[run.Key], now)
-			return now.Sub(w.over[run.Key]) > keepRun
+			w.ended[run.Key] = cmp.Or(w.ended[run.Key], now)
+			return now.Sub(w.ended[run.Key]) > keepRun
 		}
 		return false
 	})
 	forgotten := func(key string, _ time.Time) bool { return w.timeline.Run(key) == nil }
-	maps.DeleteFunc(w.stated, forgotten)
-	maps.DeleteFunc(w.over, forgotten)
+	maps.DeleteFunc(w.written, forgotten)
+	maps.DeleteFunc(w.ended, forgotten)
 }

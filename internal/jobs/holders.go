@@ -63,7 +63,7 @@ func (t *Timeline) NameGPU(e *event.Event) {
 // moment from from to to. They are in the order first heard of.
 func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) []*Run {
 	start := len(found)
-	var vague []*Run
+	var candidates []*Run
 	for _, r := range t.byNode[node] {
 		if !r.heldDuring(node, from, to) {
 			continue
@@ -72,20 +72,20 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 		if gpu == "" || t.covers(node, held, gpu) {
 			found = append(found, r)
 		} else if len(held) < len(r.Nodes[node]) && t.covers(node, r.Nodes[node], gpu) || len(held) == 0 && r.GPUCount > 0 {
-			vague = append(vague, r)
+			candidates = append(candidates, r)
 		}
 	}
-	// A GPU that nobody is known to hold goes to the one job that can be holding it, and never to a guess.
-	if len(found) == start && len(vague) == 1 && t.mustHold(vague[0], node, gpu) {
-		found = append(found, vague[0])
+	// A GPU with no known holder is given to a run only if that is the sole candidate, and must be holding it.
+	if len(found) == start && len(candidates) == 1 && t.mustHold(candidates[0], node, gpu) {
+		found = append(found, candidates[0])
 	}
 	return found
 }
 
-// mustHold judges a run whose GPUs on the node are not all known.
+// mustHold reports whether a run must be holding the GPU, when the run's GPUs on the node are not all known.
 func (t *Timeline) mustHold(r *Run, node, gpu string) bool {
 	if listed := r.Nodes[node]; len(listed) > 0 {
-		// The scheduler's list stands for GPUs not yet in use, as long as those in use agree with it.
+		// The scheduler's list is trusted for GPUs not yet in use, provided that it includes all those seen in use.
 		return !slices.ContainsFunc(r.Held[node], func(used string) bool { return !t.covers(node, listed, used) })
 	}
 	cards := 0
@@ -127,7 +127,7 @@ func (t *Timeline) indexOf(node, name string) string {
 	if found != "" {
 		return found
 	}
-	// A source that gives no minor numbers leaves the usual case, in which the two numberings agree.
+	// Without a reported minor number, assume the usual case: it equals the index.
 	if number, ok := strings.CutPrefix(name, event.MinorPrefix); ok && t.GPUs[node][number].Minor == "" {
 		return number
 	}

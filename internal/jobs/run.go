@@ -27,7 +27,7 @@ type Run struct {
 	Released map[string]time.Time `json:"released,omitempty"`
 	// Updated is the time of the newest job event.
 	Updated time.Time `json:"updated,omitzero"`
-	// StartStated is set when Started is the scheduler's own word, and not the time of the first sighting.
+	// StartStated is set when the scheduler reported Started. Otherwise Started is when the run was first seen.
 	StartStated bool `json:"start_stated,omitempty"`
 }
 
@@ -78,7 +78,7 @@ func (r *Run) heldDuring(node string, from, to time.Time) bool {
 	return end.IsZero() || end.After(from)
 }
 
-// update merges a job event. One that arrives late fills in and corrects, but revives nothing.
+// update merges a job event. A late one fills in and corrects fields, but never reopens a run that has ended.
 func (r *Run) update(at time.Time, s *event.JobSpec) {
 	newest := !at.Before(r.Updated)
 	if newest && (!r.State.Ended() || s.State.Ended()) || s.State.Ended() && !r.State.Ended() {
@@ -102,9 +102,9 @@ func (r *Run) update(at time.Time, s *event.JobSpec) {
 	}
 	if newest {
 		r.Updated = at
-		r.describe(s, &r.JobSpec)
+		r.mergeDetails(s, &r.JobSpec)
 	} else {
-		r.describe(&r.JobSpec, s)
+		r.mergeDetails(&r.JobSpec, s)
 	}
 	if r.Array == "" {
 		r.Array = arrayOf(r.Job)
@@ -121,8 +121,8 @@ func arrayOf(id string) string {
 	return ""
 }
 
-// describe takes each field from first, or from second where first does not have it.
-func (r *Run) describe(first, second *event.JobSpec) {
+// mergeDetails takes each field from first, or from second where first does not have it.
+func (r *Run) mergeDetails(first, second *event.JobSpec) {
 	r.Name, r.Partition = cmp.Or(first.Name, second.Name), cmp.Or(first.Partition, second.Partition)
 	r.User, r.UID = cmp.Or(first.User, second.User), cmp.Or(first.UID, second.UID)
 	r.Account, r.Array = cmp.Or(first.Account, second.Account), cmp.Or(first.Array, second.Array)

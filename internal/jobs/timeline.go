@@ -69,7 +69,7 @@ func (r *Run) reuses(old *Run) bool {
 	if r.Job != old.Job || !r.Started.IsZero() && r.Started.Before(old.Started) {
 		return false
 	}
-	// A scheduler that counts no attempts starts the same one again after any end but these.
+	// A scheduler that does not count attempts reruns a job under the same attempt, except after these two states.
 	final := old.State == event.StateCompleted || old.State == event.StateCancelled
 	return r.User != "" && old.User != "" && r.User != old.User || final && r.Attempt <= old.Attempt
 }
@@ -85,13 +85,13 @@ func (t *Timeline) Find(id string, attempt int, at time.Time) *Run {
 	return found
 }
 
-// follows reports whether r, which was heard of after other, is the one meant at a time.
+// follows reports whether an event at this time belongs to r rather than to other, an earlier-known run with the same id and attempt.
 func (r *Run) follows(other *Run, at time.Time) bool {
 	if at.IsZero() {
 		return true
 	}
 	if r.Started.IsZero() {
-		return !at.Before(other.Ended.Add(lastWords)) || !at.Before(r.Updated)
+		return !at.Before(other.Ended.Add(logGrace)) || !at.Before(r.Updated)
 	}
 	if r.Started.Before(other.Started) {
 		return at.Before(other.Started)
@@ -99,11 +99,11 @@ func (r *Run) follows(other *Run, at time.Time) bool {
 	return !at.Before(r.Started)
 }
 
-// lastWords is how long after its end a run's log may still be heard from.
-const lastWords = time.Minute
+// logGrace is how long after a run's end its log lines may still arrive.
+const logGrace = time.Minute
 
-// Note returns the run that an event is about. A job that the scheduler has not yet reported
-// gets a run with no owner, which its word will fill in.
+// Note returns the run that an event is about. If the scheduler has not yet reported the job,
+// it adds a run with no owner, which the scheduler's first event will fill in.
 func (t *Timeline) Note(e *event.Event) *Run {
 	if r := t.Find(e.Job, e.Attempt, e.Time); r != nil {
 		return r
@@ -184,18 +184,18 @@ func (t *Timeline) runOf(e *event.Event) *Run {
 	return t.add(e)
 }
 
-// Hold takes a holding event, and returns the run if it changed. A node's word never overrules the
-// scheduler on whose job it is, or on which nodes it has.
+// Hold takes a holding event, and returns the run if it changed. What a node reports never overrules the
+// scheduler on the job's owner or nodes.
 func (t *Timeline) Hold(e *event.Event) *Run {
 	if !fromHook(e) {
 		return t.holdKnown(e)
 	}
-	// A scheduler's hook knows the owner, which is all there is for a job shorter than a poll.
+	// A job shorter than one poll of the scheduler is known only from its hook, which gives the owner.
 	r := t.Note(e)
 	if r.State != "" {
 		return t.holdKnown(e)
 	}
-	r.describe(&r.JobSpec, &event.JobSpec{User: e.Spec.User, UID: e.Spec.UID, Account: e.Spec.Account})
+	r.mergeDetails(&r.JobSpec, &event.JobSpec{User: e.Spec.User, UID: e.Spec.UID, Account: e.Spec.Account})
 	r.Started, r.Ended = cmp.Or(r.Started, e.Spec.Started, e.Time), cmp.Or(e.Spec.Ended, r.Ended)
 	r.Nodes = with(r.Nodes, e.Node, slices.Clone(e.GPUs))
 	t.index(r)

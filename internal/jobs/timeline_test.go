@@ -63,7 +63,7 @@ func TestAllocationsAreHalfOpenInAnyOrderOfArrival(t *testing.T) {
 	}
 }
 
-func TestR01GPUNumbersDisagree(t *testing.T) {
+func TestAGPUIsFoundByMinorNumberOrUUID(t *testing.T) {
 	for _, name := range []string{event.MinorPrefix + "0", "GPU-b"} {
 		timeline := timelineOf(job("1", 0, event.StateRunning, name))
 		see(timeline, "0", "GPU-a", 4)
@@ -73,7 +73,7 @@ func TestR01GPUNumbersDisagree(t *testing.T) {
 	}
 }
 
-func TestR01ProcessesOverruleTheScheduler(t *testing.T) {
+func TestProcessesOverruleTheScheduler(t *testing.T) {
 	timeline := timelineOf(job("1", 0, event.StateRunning, "0"))
 	see(timeline, "0", "GPU-a", 4)
 	see(timeline, "6", "GPU-b", 0)
@@ -105,14 +105,14 @@ func TestAHookMakesAShortJobKnown(t *testing.T) {
 	wantHolders(t, timeline, "2", 4)
 }
 
-func TestR02MIGSlices(t *testing.T) {
+func TestMIGSlicesOfOneCardHaveTheirOwnHolders(t *testing.T) {
 	timeline := timelineOf(job("1", 0, event.StateRunning, "0.1"), job("2", 0, event.StateRunning, "0.2"))
 	wantHolders(t, timeline, "0.1", 5, "1")
 	wantHolders(t, timeline, "0", 5, "1", "2")
 	wantHolders(t, timeline, "1", 5)
 }
 
-func TestR03SharedNodes(t *testing.T) {
+func TestJobsOnASharedNodeHoldOnlyTheirOwnGPUs(t *testing.T) {
 	timeline := timelineOf(job("1", 0, event.StateRunning, "0"), job("2", 0, event.StateRunning, "1"), job("3", 0, event.StateRunning))
 	wantHolders(t, timeline, "1", 5, "2")
 	wantHolders(t, timeline, "", 5, "1", "2", "3")
@@ -129,7 +129,7 @@ func TestAnUnnamedGPUGoesOnlyToAJobThatHasThemAll(t *testing.T) {
 	}
 }
 
-func TestR04RequeuedJobs(t *testing.T) {
+func TestEachAttemptOfARequeuedJobIsARun(t *testing.T) {
 	for _, attempt := range []int{0, 1} {
 		again := job("1", 300, event.StateRunning, "1")
 		again.Attempt = attempt
@@ -151,7 +151,7 @@ func TestANewStartEndsARunWhoseEndWasMissed(t *testing.T) {
 	wantHolders(t, timeline, "0", 300)
 }
 
-func TestR05OneJobSeveralIDs(t *testing.T) {
+func TestAJobIsFoundByAnyOfItsIDs(t *testing.T) {
 	timeline := &Timeline{}
 	early := timeline.Note(&event.Event{Job: "2653325_1"})
 	for id, alias := range map[string]string{"2653326": "2653325_1", "2653327": "2653325_2", "89": "88+1", "272[0].server": "272[0]"} {

@@ -45,7 +45,7 @@ type Fault struct {
 	RetryAfter time.Duration
 }
 
-// Server is a workspace in which every channel exists, unless it is given to Refuse.
+// Server is a Slack workspace in which every channel exists, unless Refuse was called for it.
 type Server struct {
 	// URL is the value for slack.api_url, and TokenFile that for slack.token_file.
 	URL, TokenFile string

@@ -64,7 +64,7 @@ func Encode(events []event.Event) ([]byte, error) {
 	return proto.Marshal(b)
 }
 
-// put sets entry i of a column, which comes to exist with its first entry that is not zero.
+// put sets entry i of a column. The column is allocated at its first entry that is not zero, so an unused one costs nothing.
 func put[T uint32 | int64](column *[]T, length, i int, entry T) {
 	if entry == 0 {
 		return

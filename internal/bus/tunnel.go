@@ -28,8 +28,8 @@ const (
 	// A node that sends more than nodeBytesPerSecond is slowed down.
 	nodeBytesPerSecond = 4 << 20
 	maxLineBytes       = 1 << 10
-	// nodeTurns is how many of the nodes' requests NATS has at once.
-	nodeTurns = 128
+	// nodeSlots is how many of the nodes' requests may be in flight to NATS at once.
+	nodeSlots = 128
 )
 
 // NodeIdentity is whom a node's token stands for. An empty Cluster is the server's own.
@@ -45,15 +45,15 @@ func (b *Bus) SetAuthenticator(a Authenticator) { b.authenticator.Store(&a) }
 var errNotReady = errors.New("the server is not ready")
 
 func (b *Bus) identify(token string) (NodeIdentity, error) {
-	authenticate, home := b.authenticator.Load(), b.home.Load()
-	if authenticate == nil || home == nil || !b.Connected() {
+	authenticate, defaultCluster := b.authenticator.Load(), b.defaultCluster.Load()
+	if authenticate == nil || defaultCluster == nil || !b.Connected() {
 		return NodeIdentity{}, errNotReady
 	}
 	who, err := (*authenticate)(token)
 	if err == nil && who.Node == "" {
 		err = errors.New("the token is not a node's")
 	}
-	who.Cluster = cmp.Or(who.Cluster, *home)
+	who.Cluster = cmp.Or(who.Cluster, *defaultCluster)
 	return who, err
 }
 
@@ -82,7 +82,7 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n%s: %s\r\n\r\n",
 		tunnelProtocol, clusterHeader, url.QueryEscape(who.Cluster), nodeHeader, url.QueryEscape(who.Node))
 
-	// Nodes that came together are not all asked again together.
+	// The first recheck is at a random time, so that nodes that connected together are not all checked together.
 	recheck := 3 * b.leaseTTL
 	from, checked := sender(who.Node), time.Now().Add(-rand.N(recheck))
 	s := &session{
@@ -92,11 +92,11 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			samplesSubject(who.Cluster, partition(who.Node), from, devicesClass),
 			samplesSubject(who.Cluster, partition(who.Node), from, stepsClass), factsSubject(who.Cluster, from),
 		},
-		welcome: func() bool {
+		tokenValid: func() bool {
 			var err error
 			if time.Since(checked) >= recheck {
-				// With no turn, the next message asks again. To hang up would only add to an overload.
-				b.inTurn(func(context.Context) {
+				// If no slot comes free, the check is left to the next message. Disconnecting would only add to the overload.
+				b.withSlot(func(context.Context) {
 					checked = time.Now()
 					_, err = b.identify(token)
 				})
@@ -104,7 +104,7 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return err == nil
 		},
 	}
-	// Returning lets go of the request's buffers, which count when there are thousands of nodes.
+	// The session runs in its own goroutine, so that the HTTP request's buffers are freed. That matters with thousands of nodes.
 	go func() {
 		defer conn.Close()
 		defer context.AfterFunc(b.life, func() { conn.Close() })()
@@ -112,11 +112,11 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}()
 }
 
-// forward stores a node's message, and returns JetStream's answer. Nothing but the subject, the id and the
-// payload is passed on. It gives up before the node does, which then knows that the way here is open.
+// forward stores a node's message, and returns JetStream's answer. Only the subject, the id and the payload are passed on.
+// It times out before the node does, so the node gets an answer and knows that its connection works.
 func (b *Bus) forward(subject, id string, payload []byte) []byte {
 	var answer *nats.Msg
-	b.inTurn(func(ctx context.Context) {
+	b.withSlot(func(ctx context.Context) {
 		answer, _ = b.conn.RequestMsgWithContext(ctx, &nats.Msg{Subject: subject, Header: nats.Header{jetstream.MsgIDHeader: {id}}, Data: payload})
 	})
 	if answer == nil {
@@ -125,15 +125,15 @@ func (b *Bus) forward(subject, id string, payload []byte) []byte {
 	return answer.Data
 }
 
-// inTurn runs a node's request unless it has waited too long. Leases, ticks and the API share the
+// withSlot runs a node's request once a slot is free, or drops it after a timeout. Leases, ticks and the API share the
 // connection to NATS, and must not queue there behind thousands of nodes.
-func (b *Bus) inTurn(request func(context.Context)) {
+func (b *Bus) withSlot(request func(context.Context)) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout*3/4)
 	defer cancel()
 	select {
-	case b.nodeTurns <- struct{}{}:
+	case b.nodeSlots <- struct{}{}:
 		request(ctx)
-		<-b.nodeTurns
+		<-b.nodeSlots
 	case <-ctx.Done():
 	}
 }

@@ -16,33 +16,33 @@ import (
 // Candidate is one way to read a node's GPUs.
 type Candidate struct {
 	ingest.Source
-	// Guessed marks an address that nobody configured. Until it has answered, its failures mean that it is not there.
+	// Guessed marks a default address that nobody configured. Until it has answered once, a failure only means that it is absent.
 	Guessed bool
 }
 
-// preferredAgain is how often a better candidate is tried while another serves.
-const preferredAgain = time.Minute
+// retryPreferredEvery is how often the more preferred candidates are retried while a later one is in use.
+const retryPreferredEvery = time.Minute
 
-// First is the source of a node's GPUs. It uses the first candidate that works, so that no GPU is reported twice.
-type First struct {
+// Fallback is the source of a node's GPUs. It uses the first candidate that works, so that no GPU is reported twice.
+type Fallback struct {
 	inventory  *Inventory
 	candidates []Candidate
 	serving    int
 	tried      time.Time
 }
 
-// NewFirst takes the candidates in order of preference.
-func NewFirst(inventory *Inventory, candidates ...Candidate) *First {
-	return &First{inventory: inventory, candidates: candidates}
+// NewFallback takes the candidates in order of preference.
+func NewFallback(inventory *Inventory, candidates ...Candidate) *Fallback {
+	return &Fallback{inventory: inventory, candidates: candidates}
 }
 
 // Name is "gpu".
-func (*First) Name() string { return "gpu" }
+func (*Fallback) Name() string { return "gpu" }
 
 // Poll reads the GPUs. When the candidate in use fails, the next takes over in the same poll.
-func (f *First) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
+func (f *Fallback) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
 	start := f.serving
-	if now.Sub(f.tried).Abs() >= preferredAgain {
+	if now.Sub(f.tried).Abs() >= retryPreferredEvery {
 		start, f.tried = 0, now
 	}
 	var failures []error
@@ -72,7 +72,7 @@ func (f *First) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error
 
 func isGPU(e event.Event) bool { return e.Family() == event.FamilyGPU }
 
-func (f *First) pass(found ingest.Collected, sink ingest.Sink) {
+func (f *Fallback) pass(found ingest.Collected, sink ingest.Sink) {
 	for i := range found.Events {
 		e := &found.Events[i]
 		// The caller fills in the name "gpu", so that a change of candidate does not look like a source falling silent.
@@ -85,7 +85,7 @@ func (f *First) pass(found ingest.Collected, sink ingest.Sink) {
 }
 
 // Close closes the candidates.
-func (f *First) Close() error {
+func (f *Fallback) Close() error {
 	var errs []error
 	for _, c := range f.candidates {
 		if closer, ok := c.Source.(io.Closer); ok {
