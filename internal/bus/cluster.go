@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -28,7 +27,7 @@ type Cluster struct {
 // Cluster opens a cluster's streams, and makes them if they are new. The first one that a process opens is its default,
 // which takes the nodes whose tokens name no cluster.
 func (b *Bus) Cluster(ctx context.Context, name string) (*Cluster, error) {
-	shards, err := b.format.Once(ctx, shardsKey+name, cmp.Or(b.settings.Shards, 4))
+	shards, err := b.format.Once(ctx, "shards of "+name, cmp.Or(b.settings.Shards, 4))
 	if err != nil {
 		return nil, err
 	}
@@ -52,20 +51,6 @@ func (b *Bus) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	}
 	b.defaultCluster.CompareAndSwap(nil, &name)
 	return c, nil
-}
-
-const shardsKey = "shards of "
-
-// Clusters names every cluster that the installation has served.
-func (b *Bus) Clusters(ctx context.Context) ([]string, error) {
-	entries, err := b.format.List(ctx)
-	var names []string
-	for _, entry := range entries {
-		if name, ok := strings.CutPrefix(entry.Key, shardsKey); ok {
-			names = append(names, name)
-		}
-	}
-	return names, err
 }
 
 // Name is the cluster's name, which may be empty.

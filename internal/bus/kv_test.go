@@ -88,7 +88,6 @@ func TestAnObjectThatHasLostItsChunksIsDamaged(t *testing.T) {
 func TestDataOfAnotherFormatIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	b, _ := open(t, Options{Dir: dir})
-	want(t, must(b.Clusters(patient(t))), "west.1")
 	check(t, b.format.Put(patient(t), "version", formatVersion+1))
 	b.Close()
 	if _, err := Open(patient(t), Options{Dir: dir}); err == nil || !strings.Contains(err.Error(), "format 2") {
