@@ -174,7 +174,7 @@ func TestAnOutageOfTheServiceStallsNobody(t *testing.T) {
 	}
 }
 
-func TestR08ImpossibleValuesAreTalliedAndRaiseNothing(t *testing.T) {
+func TestImpossibleValuesAreTalliedAndRaiseNothing(t *testing.T) {
 	e := New(siteSettings())
 	out := e.Apply(scene(600, gpu("0", forever, 300, 0x7ffffff0, 140737488355328, 82505)))
 	if stats := e.Stats(); stats.Impossible != 90 || len(out.Incidents) > 0 {

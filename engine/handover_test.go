@@ -135,20 +135,20 @@ func TestAnApplicationsXidEndsWithItsJob(t *testing.T) {
 	}
 }
 
-func TestWishesOutliveARequeueButNotAReusedID(t *testing.T) {
+func TestSilencesAndSubscribersOutliveARequeueButNotAReusedID(t *testing.T) {
 	mute := command(5, "1", event.Command{Action: event.ActionSilence, ID: "s", Until: start.Add(24 * time.Hour), By: "u1"})
 	subscribe := command(5, "1", event.Command{Action: event.ActionSubscribe, Channel: recipient.ChannelEmail, To: "friend@example.org"})
 	for _, c := range []struct {
-		wish  actor
-		first event.State
-		want  []string
+		command actor
+		first   event.State
+		want    []string
 	}{
 		{mute, event.StateRequeued, nil},
 		{mute, event.StateCompleted, []string{"u1 opened training_crashed"}},
 		{subscribe, event.StateRequeued, []string{"u1 opened training_crashed", "friend opened training_crashed"}},
 		{subscribe, event.StateCompleted, []string{"u1 opened training_crashed"}},
 	} {
-		got := play(scene(90, state(0, "1", event.StateRunning), c.wish, state(20, "1", c.first), state(40, "1", event.StateRunning), state(60, "1", event.StateFailed)))
+		got := play(scene(90, state(0, "1", event.StateRunning), c.command, state(20, "1", c.first), state(40, "1", event.StateRunning), state(60, "1", event.StateFailed)))
 		if !slices.Equal(got.mails(), c.want) {
 			t.Errorf("after %s got %q, want %q", c.first, got.mails(), c.want)
 		}

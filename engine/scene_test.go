@@ -3,6 +3,8 @@ package engine
 import (
 	"math"
 	"slices"
+	"strings"
+	"testing"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -13,13 +15,15 @@ import (
 
 var start = time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC)
 
+func at(second int) time.Time { return start.Add(time.Duration(second) * time.Second) }
+
 // actor adds its events of one second.
 type actor func(second int, add func(event.Event))
 
 // scene is what a service would have stored of some actors, ticks included.
 func scene(seconds int, actors ...actor) (events []event.Event) {
 	for second := range seconds {
-		now := start.Add(time.Duration(second) * time.Second)
+		now := at(second)
 		add := func(e event.Event) {
 			if e.Arrived = now; e.Time.IsZero() {
 				e.Time = now
@@ -32,6 +36,12 @@ func scene(seconds int, actors ...actor) (events []event.Event) {
 		add(event.Event{Type: event.TypeTick})
 	}
 	return events
+}
+
+// cut splits a scene's events at a second.
+func cut(events []event.Event, second int) (before, after []event.Event) {
+	n, _ := slices.BinarySearchFunc(events, at(second), func(e event.Event, t time.Time) int { return e.Arrived.Compare(t) })
+	return events[:n], events[n:]
 }
 
 func every(period, from, to int, act actor) actor {
@@ -126,15 +136,31 @@ func (o *outcome) take(out Output) {
 	}
 }
 
-func play(events []event.Event) (o outcome) {
-	o.take(New(siteSettings()).Apply(slices.Clone(events)))
+func play(events []event.Event) outcome { return playWith(siteSettings(), events) }
+
+func playWith(s Settings, events []event.Event) (o outcome) {
+	o.take(New(s).Apply(slices.Clone(events)))
 	return o
+}
+
+func addressee(d notify.Delivery) string { return strings.TrimSuffix(d.To, "@example.org") }
+
+// to keeps the deliveries of one recipient.
+func (o *outcome) to(name string) *outcome {
+	return &outcome{o.incidents, slices.DeleteFunc(slices.Clone(o.deliveries), func(d notify.Delivery) bool { return addressee(d) != name })}
+}
+
+func (o *outcome) expect(t *testing.T, mails ...string) {
+	t.Helper()
+	if got := o.mails(); !slices.Equal(got, mails) {
+		t.Errorf("got %q, want %q", got, mails)
+	}
 }
 
 // mails lists each message as "recipient reason cause", with the outcome of one that closes its thread.
 func (o *outcome) mails() (mails []string) {
 	for _, d := range o.deliveries {
-		mail := d.To[:len(d.To)-len("@example.org")] + " " + string(d.Reason) + " " + string(d.Incident.Cause.Kind)
+		mail := addressee(d) + " " + string(d.Reason) + " " + string(d.Incident.Cause.Kind)
 		if d.Reason == notify.ReasonResolved {
 			mail += " " + d.Incident.Outcome
 		}

@@ -166,7 +166,7 @@ func TestRetriesStartFastLevelOffAndEndAfterADay(t *testing.T) {
 	})
 }
 
-func TestR23RetryAfterIsHonouredEvenByADrain(t *testing.T) {
+func TestRetryAfterIsHonouredEvenByADrain(t *testing.T) {
 	limited := func(_ context.Context, _ notify.Delivery, attempt int) error {
 		return map[int]error{1: channel.RetryAfter(errDown, 90*time.Second)}[attempt]
 	}

@@ -14,6 +14,8 @@ const (
 	reopenQuiet = time.Hour
 	// crashToEnd is how soon after a crash the job's end is the same news.
 	crashToEnd = 2 * time.Minute
+	// crashToTimeout is longer, because the signal of a time limit raises errors, and the kill may come minutes after it.
+	crashToTimeout = 10 * time.Minute
 )
 
 // decide finds the reason to notify a recipient now, if there is one.
@@ -71,24 +73,38 @@ func (d *draft) hasNews() bool {
 
 // ending is ReasonResolved if the recipient is owed word that the incident has ended, and otherwise empty.
 func (d *draft) ending() Reason {
-	alreadyKnown := !d.can.Program && slices.ContainsFunc(d.Critical, IsCrash) && diedOfCrash(d.view)
-	if d.open() && d.resolved() && !alreadyKnown {
+	if d.open() && d.resolved() && (d.can.Program || !d.knowsEnding()) {
 		return ReasonResolved
 	}
 	return ""
 }
 
-// diedOfCrash reports whether the end of a view's jobs adds nothing to the news that they crashed.
-func diedOfCrash(view *incident.Incident) bool {
-	crashed := func(f *event.Finding) bool { return IsCrash(f.Kind) }
-	survived := func(job incident.Job) bool { return !slices.ContainsFunc(view.FindingsOf(job), crashed) }
-	crash := view.Symptom()
-	if view.Outcome != incident.OutcomeJobEnded || crash == nil || !crashed(crash) || slices.ContainsFunc(view.Jobs, survived) {
+// knowsEnding reports whether the recipient was told that all the jobs had crashed, and their end adds nothing to that.
+func (d *draft) knowsEnding() bool {
+	view, crash := d.view, d.view.Symptom()
+	told := slices.ContainsFunc(d.Critical, IsCrash) && !d.Survivors
+	// A device's fault outlives its jobs, and the operators wait to hear of it.
+	awaitsDevice := d.Viewer.Operator && slices.ContainsFunc(view.Findings, func(f event.Finding) bool { return f.Job == "" && !f.OwnFault })
+	if !told || awaitsDevice || view.Outcome != incident.OutcomeJobEnded || crash == nil || !IsCrash(crash.Kind) || hasSurvivors(view) {
 		return false
 	}
-	// A time limit is the job's end, however long the kill takes and even if it is reported as a cancel.
-	timeLimit := event.ErrorClass(crash.Variant) == event.ClassTimeLimit
-	return timeLimit || len(view.Jobs) > 1 || view.Resolved.Sub(crash.Detected) < crashToEnd && view.Jobs[0].State != event.StateCancelled
+	switch state, lingered := view.Jobs[0].State, view.Resolved.Sub(crash.Detected); {
+	case len(view.Jobs) > 1:
+		return true
+	case event.ErrorClass(crash.Variant) == event.ClassTimeLimit:
+		return true // It is the job's end, however long the kill takes and whatever state follows.
+	case state == event.StateTimeout:
+		return lingered < crashToTimeout
+	default:
+		return lingered < crashToEnd && state != event.StateCancelled
+	}
+}
+
+// hasSurvivors reports whether one of a view's jobs has not crashed.
+func hasSurvivors(view *incident.Incident) bool {
+	return slices.ContainsFunc(view.Jobs, func(job incident.Job) bool {
+		return !slices.ContainsFunc(view.FindingsOf(job), func(f *event.Finding) bool { return IsCrash(f.Kind) })
+	})
 }
 
 // criticalKinds lists the kinds of the critical findings. A crash says all that a stall would.

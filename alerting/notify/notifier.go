@@ -74,10 +74,13 @@ func (n *Notifier) Update(s *route.Settings, cluster string, incidents []inciden
 		case e == nil:
 			e = &entry{Began: now}
 			n.Entries, n.byID[inc.ID] = append(n.Entries, e), e
-		case merged && e.Incident.MergedInto == "":
-			n.entry(inc.MergedInto).merge(e)
-		case !merged && e.Incident.MergedInto != "":
-			n.unmerge(e)
+		case inc.MergedInto != e.Incident.MergedInto:
+			if e.Incident.MergedInto != "" {
+				n.unmerge(e)
+			}
+			if merged {
+				n.entry(inc.MergedInto).merge(e)
+			}
 		}
 		e.Retired, inc.Cluster = false, cluster
 		if !merged {
@@ -116,7 +119,7 @@ func (e *entry) merge(other *entry) {
 	other.Threads, other.Marks = nil, nil
 }
 
-// unmerge gives back its threads to an incident that late news has shown to be separate after all.
+// unmerge gives back its threads to an incident that late news has taken out of the one that it was merged into.
 func (n *Notifier) unmerge(e *entry) {
 	own := func(t *thread) bool { return t.ID == e.Incident.ID }
 	var threads []*thread

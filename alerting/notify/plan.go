@@ -160,7 +160,7 @@ func (p *planner) keepCurrent(d *draft) {
 		} else {
 			p.deliveries = append(p.deliveries, p.compose(d, ReasonEdited))
 		}
-	case d.can.Expires && !d.resolved() && p.now.Sub(d.Written) >= refreshEvery:
+	case d.can.Expires && d.open() && !d.resolved() && p.now.Sub(d.Written) >= refreshEvery:
 		p.deliveries = append(p.deliveries, p.compose(d, ReasonRefreshed))
 	}
 }

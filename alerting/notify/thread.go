@@ -29,6 +29,8 @@ type thread struct {
 	Cause    incident.Cause `json:"Cause" cbor:"cause,omitzero"`
 	Severity event.Severity `json:"Severity" cbor:"severity,omitzero"`
 	Critical []event.Kind   `json:"Stopped" cbor:"stopped,omitzero"`
+	// Survivors is set if their last notification listed a job that had not crashed.
+	Survivors bool `json:"Survivors,omitzero" cbor:"survivors,omitzero"`
 	// Closed is set once the incident has ended for them.
 	Closed bool `json:"Closed" cbor:"closed,omitzero"`
 	// LastView is a brief copy of what an open thread was last told, from which it is ended if its jobs leave the incident.
@@ -63,6 +65,7 @@ func (t *thread) record(d *Delivery, held bool) {
 	if view.Severity.Level() > t.Severity.Level() {
 		t.Severity = view.Severity
 	}
+	t.Survivors = hasSurvivors(view)
 	t.First, t.Notified, t.NewsSince = cmp.Or(t.First, d.Created), d.Created, time.Time{}
 	t.Closed, t.LastView = view.State == incident.StateResolved, nil
 	t.remember(view)

@@ -90,7 +90,7 @@ func TestDirectMessages(t *testing.T) {
 	}
 }
 
-func TestR23ARateLimitCarriesItsDelay(t *testing.T) {
+func TestARateLimitCarriesItsDelay(t *testing.T) {
 	c := converse(t)
 	c.Fail("chat.postMessage", slacktest.Fault{RetryAfter: 7 * time.Second}, slacktest.Fault{Status: 429})
 	for _, want := range []time.Duration{7 * time.Second, 0} {
@@ -103,7 +103,7 @@ func TestR23ARateLimitCarriesItsDelay(t *testing.T) {
 	}
 }
 
-func TestR23EditsShareOneBudgetThatNewsDoesNotWaitFor(t *testing.T) {
+func TestEditsShareOneBudgetThatNewsDoesNotWaitFor(t *testing.T) {
 	c := converse(t)
 	c.send(t, mt.Throttled(vision, notify.ReasonOpened))
 	c.Fail("chat.update", slacktest.Fault{RetryAfter: time.Hour})
