@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"flag"
 	"fmt"
@@ -190,14 +189,7 @@ func (s *randomSite) play(t *testing.T) {
 			continue
 		}
 		s.note("a restart at %d", second)
-		var saved bytes.Buffer
-		err := e.Save(&saved)
-		if err == nil {
-			e, err = Restore(settings, &saved)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		e = restart(t, e, settings)
 	}
 	s.take(e.Apply(rest))
 }
@@ -286,7 +278,7 @@ func (s *randomSite) unwanted(w word, earlier []word) string {
 		return "they were never told of the beginning"
 	case w.Reason == notify.ReasonEdited:
 		return "" // It notifies nobody.
-	case w.Reason == notify.ReasonResolved && last.ends():
+	case w.Reason == notify.ReasonResolved && last.ends() && last.Thread == w.Thread:
 		return "they had been told of the end"
 	case w.Reason != notify.ReasonResolved && !s.listed(w, w.Created):
 		return "the settings do not list them"

@@ -53,9 +53,7 @@ func TestCasesThatDefeatASilenceRule(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := play(scene(5000, c.actors...))
-			if got := o.mails(); !slices.Equal(got, c.want) {
-				t.Errorf("got %q, want %q", got, c.want)
-			}
+			o.expect(t, c.want...)
 		})
 	}
 }
@@ -92,14 +90,7 @@ func TestBatchesAndRestartsChangeNothing(t *testing.T) {
 			n := min(len(rest), 1+random.IntN(200))
 			cut.take(e.Apply(rest[:n]))
 			rest = rest[n:]
-			var saved bytes.Buffer
-			err := e.Save(&saved)
-			if err == nil {
-				e, err = Restore(siteSettings(), &saved)
-			}
-			if err != nil {
-				t.Fatal(err)
-			}
+			e = restart(t, e, siteSettings())
 		}
 		if got, want := asJSON(t, cut), asJSON(t, whole); got != want {
 			t.Fatalf("seed %d gives %q, want %q", seed, cut.mails(), whole.mails())
@@ -221,9 +212,7 @@ func TestANeighboursTrafficHidesNoHang(t *testing.T) {
 	})
 	o := play(scene(900, state(0, "1", event.StateRunning, "0"), state(0, "2", event.StateRunning, "1"),
 		spinsFrom(600, healthyGPU("0", forever)), healthyGPU("1", forever), traffic))
-	if got, want := o.mails(), []string{"u1 opened training_stalled"}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
+	o.expect(t, "u1 opened training_stalled")
 }
 
 func TestAJobThatStopsUnheardIsNoStall(t *testing.T) {

@@ -122,9 +122,7 @@ func TestTitlesAndMailsOfAwkwardScenes(t *testing.T) {
 
 func TestANodeThatFallsSilentAfterAStallIsNotItsCause(t *testing.T) {
 	got := play(scene(400, state(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 400), healthyGPU("0", 160)))
-	if want := []string{"u1 opened training_stalled", "oncall opened telemetry_lost"}; !slices.Equal(got.mails(), want) {
-		t.Errorf("got %q, want %q", got.mails(), want)
-	}
+	got.expect(t, "u1 opened training_stalled", "oncall opened telemetry_lost")
 }
 
 func TestAnApplicationsXidEndsWithItsJob(t *testing.T) {

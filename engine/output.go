@@ -57,17 +57,17 @@ type Node struct {
 
 // Source is the last word of one collector.
 type Source struct {
-	Name   string       `json:"name"`
-	Status event.Status `json:"status"`
-	Reason string       `json:"reason,omitempty"`
-	At     time.Time    `json:"at"`
+	Name   string       `json:"name" cbor:"name"`
+	Status event.Status `json:"status" cbor:"status"`
+	Reason string       `json:"reason,omitempty" cbor:"reason,omitempty"`
+	At     time.Time    `json:"at" cbor:"at"`
 }
 
 // Queue is one partition's last figures, by signal name.
 type Queue struct {
-	Name   string             `json:"name"`
-	At     time.Time          `json:"at"`
-	Values map[string]float64 `json:"values"`
+	Name   string             `json:"name" cbor:"name"`
+	At     time.Time          `json:"at" cbor:"at"`
+	Values map[string]float64 `json:"values" cbor:"values"`
 }
 
 // Stats count what the engine has seen since it was made or restored.

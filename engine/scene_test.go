@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"math"
 	"slices"
 	"strings"
@@ -141,6 +142,20 @@ func play(events []event.Event) outcome { return playWith(siteSettings(), events
 func playWith(s Settings, events []event.Event) (o outcome) {
 	o.take(New(s).Apply(slices.Clone(events)))
 	return o
+}
+
+// restart saves an engine, and restores it under some settings.
+func restart(t *testing.T, e *Engine, s Settings) *Engine {
+	t.Helper()
+	var saved bytes.Buffer
+	err := e.Save(&saved)
+	if err == nil {
+		e, err = Restore(s, &saved)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return e
 }
 
 func addressee(d notify.Delivery) string { return strings.TrimSuffix(d.To, "@example.org") }
