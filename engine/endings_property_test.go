@@ -29,8 +29,13 @@ var switchedOff = []event.Kind{event.TrainingStalled, event.TrainingCrashed, eve
 const faultsEnd, sceneEnd = 900, 1300
 
 func TestWhoeverIsToldOfABeginningIsToldOfItsEndAndNobodyElseHears(t *testing.T) {
-	seen := map[notify.Reason]int{}
+	// These two are rare scenes: a merged thread that has ended, and an incident that moves from one merge to another.
+	seeds := []uint64{1190, 1456}
 	for seed := range *randomScenes {
+		seeds = append(seeds, seed)
+	}
+	seen := map[notify.Reason]int{}
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := &randomSite{Rand: rand.New(rand.NewPCG(seed, 12))}
 			s.play(t)
