@@ -119,6 +119,48 @@ func TestAStoppedRankReachesItsOwnerAndAccountAndNobodyElse(t *testing.T) {
 	}
 }
 
+func TestAJobsEndIsOneMail(t *testing.T) {
+	slurm := lab.StartSlurm(t, lab.SlurmOptions{})
+	s := startSite(t, "sources: {scheduler: {interval: 1s}, dcgm: off, amd_exporter: off}")
+	s.Agent(t, "gpu01", "sources: {dcgm: off, amd_exporter: off}")
+	submit := func(script string) string {
+		return slurm.Submit(t, lab.User1, "-A", lab.Account1, "-w", "gpu01", "--mem=100", "--time=5", "--wrap", script)
+	}
+	steps := func(count int) string {
+		return fmt.Sprintf(`for n in $(seq %d); do echo "step $n loss 2.5"; sleep 0.3; done; `, count)
+	}
+	train := "sh " + s.Write(t, "train.sh", steps(9999))
+	crash := "sh " + s.Write(t, "crash.sh", steps(20)+`echo "torch.OutOfMemoryError: CUDA out of memory."; exit 1`)
+	run := fmt.Sprintf("JOBWATCH_SOCKET=%s %s run --config %s -- ", s.Socket("gpu01"), s.Binary, s.Config)
+	const limit, memory = "reached its time limit", "ran out of GPU memory"
+	want := map[string]string{
+		submit(train): limit, submit("srun " + train): limit, submit(run + train): limit,
+		submit("trap '' TERM; " + train): limit, // It steps on until it is killed.
+		submit(run + crash):              memory,
+		// The site sees neither this one's output nor its exit status.
+		submit(run + crash + " >/dev/null 2>&1; true"): memory,
+	}
+	for job, news := range want {
+		if news == limit {
+			slurm.AwaitState(t, job, "RUNNING")
+			slurm.Run(t, "scontrol", "update", "JobId="+job, "EndTime=now+10")
+		}
+	}
+	lab.Await(t, "the jobs' ends and their mails", func() bool {
+		return slurm.Run(t, "squeue", "--noheader") == "" && len(s.subjects(t, lab.User1)) >= len(want)
+	})
+	time.Sleep(12 * time.Second) // for whatever else might be sent
+	for job, news := range want {
+		got := slices.DeleteFunc(s.subjects(t, lab.User1), func(subject string) bool { return !strings.Contains(subject, "Job "+job+" ") })
+		if len(got) != 1 || !strings.Contains(got[0], news) {
+			t.Errorf("of job %s the owner got %q, want one mail that it %s", job, got, news)
+		}
+	}
+	if got := s.subjects(t, lab.User1); len(got) != len(want) {
+		t.Errorf("the owner got %q", got)
+	}
+}
+
 // These are the jobs that a rule on a silent log gets wrong, in scaled time.
 func TestHardCasesUnderRealSlurm(t *testing.T) {
 	slurm := lab.StartSlurm(t, lab.SlurmOptions{})

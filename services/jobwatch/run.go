@@ -18,7 +18,8 @@ Input, output, signals and the exit status pass through. A command that a signal
 gives 128 plus the signal's number, as in a shell.
 
 The job, user and account come from Slurm's or PBS's environment, where it is set.
-Alerts go to standard error and to the channels in the settings.`,
+Alerts go to standard error and to the channels in the settings, less those that
+the site's server sends too.`,
 		Example: `  jobwatch run -- python train.py
   jobwatch run --config ~/jobwatch.yaml -- torchrun --nproc-per-node 8 train.py`,
 		Args: needs("a command", 1, -1),
@@ -31,6 +32,12 @@ Alerts go to standard error and to the channels in the settings.`,
 			}
 			if o.Runbooks, err = runbooks.Load(a.settings.Channels.Runbooks); err != nil {
 				o.Log.Warn("the runbooks cannot be read", zap.Error(err))
+			}
+			var r remote
+			if c, err := r.connect(); err != nil {
+				o.Log.Warn("the site's server cannot be asked what it sends", zap.Error(err))
+			} else if exists(c.to) || r.address() != "" {
+				o.Site = c.Client
 			}
 			status, err := wrap.Run(cmd.Context(), o)
 			if status == 0 {

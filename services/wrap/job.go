@@ -14,9 +14,11 @@ import (
 // job is what the environment says of the command.
 type job struct {
 	id, name, user, account string
+	cluster                 string
 	attempt                 int
 	host                    ingest.Host
 	gpus                    []string
+	scheduled               bool
 	// anyGPU is set when nothing confines the command, as on a workstation.
 	anyGPU bool
 }
@@ -39,6 +41,7 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 		user:    first("SLURM_JOB_USER", "PBS_O_LOGNAME", "USER", "LOGNAME"),
 		account: first("SLURM_JOB_ACCOUNT", "PBS_ACCOUNT", "PBS_PROJECT"),
 		host:    node.Host(first("SLURMD_NODENAME")),
+		cluster: first("JOBWATCH_CLUSTER"), scheduled: scheduled != "",
 	}
 	if restarts, err := strconv.Atoi(first("SLURM_RESTART_COUNT")); err == nil && restarts > 0 {
 		j.attempt = restarts

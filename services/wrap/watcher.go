@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
@@ -55,7 +56,14 @@ func newWatcher(o *Options, j job) *watcher {
 	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
 	s.Alerting.Shadow = false       // Whoever runs this has asked to be told.
 	w.routing = s.Routing()
-	w.courier = courier.New(courier.Config{Channels: o.Channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
+	channels := channel.Set{}
+	for name, open := range o.Channels {
+		channels[name] = open
+		if o.Site != nil && j.scheduled {
+			channels[name] = unlessSiteSends{open, o.Site, j}
+		}
+	}
+	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
 	w.engine = newLocal(s.Engine(), w.deliver, o.Log)
 	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now},
 		func(e event.Event) { w.engine.apply(e) })

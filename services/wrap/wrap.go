@@ -18,6 +18,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
 
@@ -29,7 +30,7 @@ const (
 )
 
 // flushTimeout is how long the last alerts may hold up the exit.
-const flushTimeout = 15 * time.Second
+const flushTimeout = siteLag + 15*time.Second
 
 // Options say what to run, and whom to tell.
 type Options struct {
@@ -40,6 +41,8 @@ type Options struct {
 	Channels       channel.Set
 	Runbooks       *runbooks.Library
 	Log            *zap.Logger
+	// Site, if set, is a server that may watch the same job.
+	Site *apiclient.Client
 }
 
 // Run returns the command's exit status, as a shell gives it. An error means that the command did not start.
