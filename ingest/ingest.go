@@ -3,6 +3,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,10 +66,7 @@ type File struct {
 
 // Location is the file's Zone, or UTC.
 func (f File) Location() *time.Location {
-	if f.Zone == nil {
-		return time.UTC
-	}
-	return f.Zone
+	return cmp.Or(f.Zone, time.UTC)
 }
 
 // Errorf makes an error that names the file and, when it is above zero, the line.

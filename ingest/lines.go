@@ -58,12 +58,17 @@ func Lines(r io.Reader, file File, sink Sink, each func(number int, line []byte)
 
 // Document reads all of r, and refuses more than MaxDocumentBytes.
 func Document(r io.Reader, file File) ([]byte, error) {
-	content, err := io.ReadAll(io.LimitReader(r, MaxDocumentBytes+1))
+	return ReadAll(r, file, "document", MaxDocumentBytes)
+}
+
+// ReadAll reads all of r, and refuses more than limit bytes. The error calls the content what.
+func ReadAll(r io.Reader, file File, what string, limit int) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return nil, file.Errorf(0, "%w", err)
 	}
-	if len(content) > MaxDocumentBytes {
-		return nil, file.Errorf(0, "the document is over the limit of %d MiB", MaxDocumentBytes>>20)
+	if len(content) > limit {
+		return nil, file.Errorf(0, "the %s is over the limit of %d MiB", what, limit>>20)
 	}
 	return content, nil
 }

@@ -68,15 +68,10 @@ func (o optional) into(values *event.Values, signal event.Signal, scale float64)
 }
 
 func readRedfish(r io.Reader, file ingest.File, sink ingest.Sink) error {
-	content, err := io.ReadAll(io.LimitReader(r, maxResourceBytes+1))
+	content, err := ingest.ReadAll(r, file, "resource", maxResourceBytes)
 	start := objectStart.FindIndex(content)
-	switch {
-	case err != nil:
-		return file.Errorf(0, "%w", err)
-	case len(content) > maxResourceBytes:
-		return file.Errorf(0, "the resource is over the limit of %d MiB", maxResourceBytes>>20)
-	case start == nil:
-		return file.Errorf(0, "there is no JSON")
+	if start == nil {
+		return cmp.Or(err, file.Errorf(0, "there is no JSON"))
 	}
 	// A prompt or HTTP's headers may come first, and more resources after.
 	decoder := json.NewDecoder(bytes.NewReader(content[start[0]:]))

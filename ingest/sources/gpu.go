@@ -2,17 +2,13 @@ package sources
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/amd"
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
 	"github.com/jobwatch-hpc/jobwatch/ingest/kernellog"
 	"github.com/jobwatch-hpc/jobwatch/ingest/metrics"
 	"github.com/jobwatch-hpc/jobwatch/ingest/nvidia"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 )
 
 // GPUSettings configure the GPU layer. Each text is a place, or "off".
@@ -57,36 +53,6 @@ func (s GPUSettings) Validate() error {
 	}
 	return nil
 }
-
-func gpuFormats(Settings) []ingest.Format {
-	const query = "save nvidia-smi --query-gpu=timestamp,index,... --format=csv"
-	return toolOutputs([]ingest.Format{
-		metrics.Format(), nvidia.XMLFormat(), nvidia.TextFormat(), nvidia.CSVFormat(), nvidia.DmonFormat(), amd.Format(),
-		knownButUnread("nvidia-smi's list of processes", `(?m)^[\w, ]*\bpid, [\w, ]*used_(gpu_)?memory`, "it names no job, so only the agent can use it"),
-		knownButUnread("nvidia-smi's CSV without its header", `\A(\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, .*\n){2}|\A(\s*\d[\d., ]*(, [\d.]+ ?(%|W|MiB|MHz)?){4}\r?\n){2}`,
-			"its columns could be anything, so add a first line that names them, such as timestamp, index, power.draw"),
-		knownButUnread("nvidia-smi's table", onlyTheTable, query),
-		knownButUnread("nvidia-smi nvlink output", `(?m)^GPU \d+: .*\(UUID: .*\s+Link \d+`, "NVLink errors come from dcgm-exporter and the kernel log"),
-		knownButUnread("Fabric Manager's log", `(?m)^\[\w{3} \d\d \d{4} [\d:]{8}\] \[\w+\] \[tid \d+\]`, "the kernel log has the same faults as SXids"),
-		kernellog.Format(time.Now),
-	})
-}
-
-var jobOutput = regexp.MustCompile(`(?i)loss["']?\s*[:= ]\s*-?\d+\.\d|Traceback \(most recent|\d(it/s|s/it)\b|\b(srun|slurmstepd): error`)
-
-// toolOutputs lets the formats read output that was copied from a terminal. It also keeps them from claiming
-// a job's log, which often begins with the output of nvidia-smi or ibstat.
-func toolOutputs(formats []ingest.Format) []ingest.Format {
-	for i, format := range formats {
-		recognise := format.Recognise
-		format.Recognise = func(head []byte) bool { return recognise(head) && !jobOutput.Match(head) }
-		formats[i] = readings.Plain(format)
-	}
-	return formats
-}
-
-// onlyTheTable is the whole of what a bare nvidia-smi prints, once or in a loop, under a prompt or two.
-const onlyTheTable = `\A(.*\n){0,4}\| NVIDIA-SMI \d.*\n(\s*([|+].*|\w{3} \w{3} [\d :]+)\s*\n)*.*\s*\z`
 
 func gpuSources(s Settings, host ingest.Host) []ingest.Source {
 	inventory := gpus.NewInventory(host.Proc)

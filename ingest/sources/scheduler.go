@@ -2,7 +2,6 @@ package sources
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -28,18 +27,6 @@ type PollerSettings struct {
 	Disabled bool `yaml:"disabled"`
 	// Interval is the least time between two polls, 10 s by default. A slow controller is asked less often.
 	Interval time.Duration `yaml:"interval"`
-}
-
-// Validate checks the interval.
-func (s PollerSettings) Validate() error {
-	if s.Interval < 0 {
-		return errors.New("interval cannot be negative")
-	}
-	return nil
-}
-
-func schedulerFormats(s Settings) []ingest.Format {
-	return append(slurm.Formats(s.Scheduler.Slurm), pbs.Formats()...)
 }
 
 func (s SchedulerSettings) queues() scheduler.Queues {

@@ -19,6 +19,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // A backup is backupMagic and then records: for each stream its description, and JetStream's own
@@ -168,7 +170,7 @@ func (b *Bus) apiRequest(ctx context.Context, subject string, request []byte) ([
 	reply, err := b.conn.RequestWithContext(ctx, subject, request)
 	// There is no responder while a stream elects its leader, or until the cluster knows an upload's subject.
 	// The request has then had no effect, and is safe to repeat.
-	for errors.Is(err, nats.ErrNoResponders) && sleep(ctx, 200*time.Millisecond) {
+	for errors.Is(err, nats.ErrNoResponders) && wait.Sleep(ctx, 200*time.Millisecond) {
 		reply, err = b.conn.RequestWithContext(ctx, subject, request)
 	}
 	if err != nil {

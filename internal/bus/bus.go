@@ -19,6 +19,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 const (
@@ -179,7 +181,7 @@ func (b *Bus) prepare(ctx context.Context) (err error) {
 // checkWrites keeps testing that writes succeed, and reconnects if not. A NATS server that is cut off from its peers
 // still takes connections and answers reads, so the client would not leave it otherwise.
 func (b *Bus) checkWrites() {
-	for sleep(b.life, b.leaseTTL/5) {
+	for wait.Sleep(b.life, b.leaseTTL/5) {
 		ctx, cancel := context.WithTimeout(b.life, b.leaseTTL)
 		err := b.members.Put(ctx, b.process, true)
 		cancel()

@@ -18,6 +18,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // embedded is the NATS server inside this process. It admits only the holder of a secret that is new at each start.
@@ -106,7 +108,7 @@ func awaitFailure(ctx context.Context, checkHealth func() string) error {
 	answers := make(chan string, 1)
 	ask := func() { answers <- checkHealth() }
 	go ask()
-	for failures, unanswered := 0, 0; sleep(ctx, healthEvery); {
+	for failures, unanswered := 0, 0; wait.Sleep(ctx, healthEvery); {
 		select {
 		case answer := <-answers:
 			unanswered = 0

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 func TestAStoreHasFailedWhenItKeepsComplainingOrFallsSilent(t *testing.T) {
@@ -26,7 +28,7 @@ func TestAStoreHasFailedWhenItKeepsComplainingOrFallsSilent(t *testing.T) {
 				defer cancel()
 				asked := 0
 				err := awaitFailure(ctx, func() string {
-					sleep(ctx, c.takes)
+					wait.Sleep(ctx, c.takes)
 					asked++
 					return c.answers[asked%len(c.answers)]
 				})

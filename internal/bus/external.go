@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 func (b *Bus) join(ctx context.Context) error {
@@ -24,7 +26,7 @@ func (b *Bus) join(ctx context.Context) error {
 		return fmt.Errorf("nats: %w", err)
 	}
 	for !b.conn.IsConnected() {
-		if !sleep(ctx, 50*time.Millisecond) {
+		if !wait.Sleep(ctx, 50*time.Millisecond) {
 			return fmt.Errorf("no server in nats.urls could be reached: %w", cmp.Or(b.conn.LastError(), ctx.Err()))
 		}
 	}

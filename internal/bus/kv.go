@@ -15,6 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // The errors of buckets and object stores.
@@ -118,7 +120,7 @@ func (k *KV[T]) GetSettled(ctx context.Context, key string, expected func(T) boo
 		if settled || tries >= 2*k.bus.replicas-1 {
 			return entry, err
 		}
-		if !sleep(ctx, 100*time.Millisecond) {
+		if !wait.Sleep(ctx, 100*time.Millisecond) {
 			return entry, ctx.Err()
 		}
 	}
@@ -231,7 +233,7 @@ func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) 
 	if err == nil && caughtUp != nil {
 		caughtUp()
 	}
-	for err == nil && sleep(ctx, pollEvery) {
+	for err == nil && wait.Sleep(ctx, pollEvery) {
 		err = k.readToEnd(ctx, c, each)
 	}
 	return cmp.Or(ctx.Err(), err)

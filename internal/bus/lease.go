@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // ErrLeaseLost means that another process may now be doing the work.
@@ -110,7 +112,7 @@ func (b *Bus) hold(ctx context.Context, name string, wanted func() bool, work fu
 			b.log.Warn("work stopped, and will start again here or in another process", zap.String("lease", name), zap.Error(err))
 		}
 		// The pause gives a standby the first chance.
-		if !sleep(ctx, b.leaseTTL/5) {
+		if !wait.Sleep(ctx, b.leaseTTL/5) {
 			return
 		}
 	}
@@ -132,7 +134,7 @@ func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lea
 				}
 			}
 		}
-		if !sleep(ctx, b.leaseTTL/10) {
+		if !wait.Sleep(ctx, b.leaseTTL/10) {
 			return nil
 		}
 	}
@@ -140,7 +142,7 @@ func (b *Bus) acquire(ctx context.Context, name string, wanted func() bool) *Lea
 
 // yield sleeps in proportion to the leases held, so that a process with fewer wins the race. It is false if ctx ends.
 func (b *Bus) yield(ctx context.Context) bool {
-	return !b.external() || sleep(ctx, time.Duration(min(b.held.Load(), 10))*b.leaseTTL/50)
+	return !b.external() || wait.Sleep(ctx, time.Duration(min(b.held.Load(), 10))*b.leaseTTL/50)
 }
 
 func (l *Lease) run(ctx context.Context, wanted func() bool, work func(context.Context, *Lease) error) error {
@@ -152,7 +154,7 @@ func (l *Lease) run(ctx context.Context, wanted func() bool, work func(context.C
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		// An embedded server needs no renewal, since the lock on its data directory keeps other processes out.
-		for l.bus.external() && sleep(renewing, l.bus.leaseTTL/5) {
+		for l.bus.external() && wait.Sleep(renewing, l.bus.leaseTTL/5) {
 			if err := l.Renew(renewing); err != nil {
 				stopWork(err)
 				return
@@ -228,7 +230,7 @@ func (b *Bus) assignParts(ctx context.Context, name string, wanted *[shareParts]
 				wanted[part].Store(len(members) > 0 && members[part%len(members)] == me)
 			}
 		}
-		if !sleep(ctx, b.leaseTTL/5) {
+		if !wait.Sleep(ctx, b.leaseTTL/5) {
 			return
 		}
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 // Objects is a store of files of any size. A name is any text that is not empty.
@@ -129,7 +131,7 @@ func (o *Objects) Get(ctx context.Context, name string) ([]byte, error) {
 		if !errors.Is(err, ErrDamaged) || pause > requestTimeout {
 			return content, err
 		}
-		if !sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return nil, ctx.Err()
 		}
 	}

@@ -30,7 +30,7 @@ type Publisher struct {
 	// node is set when the events are that node's own.
 	node    string
 	ordered bool
-	// attempted, if set, is told how each attempt went, and when it began.
+	// onAttempt, if set, is told how each attempt went, and when it began.
 	onAttempt func(began time.Time, err error)
 }
 

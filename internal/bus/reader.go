@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/internal/wire"
 )
 
@@ -154,7 +155,7 @@ func (r *Reader) overdue() *cursor {
 
 func (r *Reader) awaitFacts(ctx context.Context) error {
 	for len(r.facts.buffer) == 0 {
-		if r.facts.drained && !sleep(ctx, untilNext(time.Now().Add(-readOffset), batchPeriod)) {
+		if r.facts.drained && !wait.Sleep(ctx, untilNext(time.Now().Add(-readOffset), batchPeriod)) {
 			return ctx.Err()
 		}
 		r.factsRound = r.round

@@ -9,6 +9,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
 type retrier func(ctx context.Context, attempt func(context.Context) error) error
@@ -39,7 +41,7 @@ func retryFrom(ctx context.Context, timeout time.Duration, attempt func(context.
 		if err == nil || permanent(err) {
 			return err
 		}
-		if !sleep(ctx, pauses.NextBackOff()) {
+		if !wait.Sleep(ctx, pauses.NextBackOff()) {
 			return errors.Join(err, ctx.Err())
 		}
 	}
@@ -68,14 +70,4 @@ func permanent(err error) bool {
 	}
 	return errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, ErrRefused) ||
 		errors.Is(err, jetstream.ErrKeyNotFound) || errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrInvalidKey)
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

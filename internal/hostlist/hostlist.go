@@ -25,7 +25,7 @@ var (
 // A name may hold several ranges, and be any text, such as a URL.
 func Expand(list string) ([]string, error) {
 	var hosts []string
-	for _, pattern := range split(list) {
+	for _, pattern := range Split(list) {
 		names, err := expandOne(pattern, maxHosts-len(hosts))
 		if err != nil {
 			return nil, fmt.Errorf("host list %.60q: %w", list, err)
@@ -35,8 +35,8 @@ func Expand(list string) ([]string, error) {
 	return hosts, nil
 }
 
-// split cuts at the commas and spaces outside brackets.
-func split(list string) []string {
+// Split cuts a list at the commas and spaces outside brackets.
+func Split(list string) []string {
 	var patterns []string
 	start, inside := 0, false
 	for i, r := range list + "]," {

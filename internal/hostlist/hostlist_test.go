@@ -1,6 +1,7 @@
 package hostlist
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -50,4 +51,10 @@ func FuzzExpand(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAHostListIsSplitOutsideBrackets(t *testing.T) {
+	if got := fmt.Sprint(Split("a[1,3-4],b2,r[1-2]n[1,2]")); got != "[a[1,3-4] b2 r[1-2]n[1,2]]" {
+		t.Errorf("got %s", got)
+	}
 }

@@ -98,7 +98,7 @@ func (s *Server) post(m Message) reply {
 		return refusal("channel_not_found")
 	}
 	m.Channel, m.To = s.conversation(m.To)
-	if code := cmp.Or(s.refusals[strings.TrimPrefix(m.To, "#")], checkContent(m.Text, m.Blocks)); code != "" {
+	if code := checkContent(m.Text, m.Blocks); code != "" {
 		return refusal(code)
 	}
 	m.TS, m.Posted = fmt.Sprintf("1700000000.%06d", 100*(len(s.messages)+1)), time.Now()

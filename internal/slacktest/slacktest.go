@@ -45,7 +45,7 @@ type Fault struct {
 	RetryAfter time.Duration
 }
 
-// Server is a Slack workspace in which every channel exists, unless Refuse was called for it.
+// Server is a Slack workspace in which every channel exists.
 type Server struct {
 	// URL is the value for slack.api_url, and TokenFile that for slack.token_file.
 	URL, TokenFile string
@@ -59,7 +59,6 @@ type Server struct {
 	files    []File
 	// conversations and users map an id to a name or mail address.
 	conversations, users map[string]string
-	refusals             map[string]string
 	faults               map[string][]Fault
 	chaos                func(method string) Fault
 	calls                map[string]int
@@ -70,7 +69,7 @@ func New(t testing.TB) *Server {
 	t.Helper()
 	s := &Server{
 		TokenFile: filepath.Join(t.TempDir(), "slack.token"), uploads: map[string][]byte{}, conversations: map[string]string{},
-		users: map[string]string{}, refusals: map[string]string{}, faults: map[string][]Fault{}, calls: map[string]int{},
+		users: map[string]string{}, faults: map[string][]Fault{}, calls: map[string]int{},
 	}
 	if err := os.WriteFile(s.TokenFile, []byte(Token+"\n"), 0o600); err != nil {
 		t.Fatal(err)
@@ -90,13 +89,6 @@ func (s *Server) AddUser(address string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.users["U"+strconv.Itoa(1000+len(s.users))] = address
-}
-
-// Refuse answers every post to a channel with an error, such as channel_not_found.
-func (s *Server) Refuse(channel, code string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.refusals[strings.TrimPrefix(channel, "#")] = code
 }
 
 // Fail makes a method's next calls fail, one for each fault. The incoming webhook's method is "webhook".

@@ -83,7 +83,8 @@ func (r *Reader) Events(each func([]event.Event) error) error {
 		if err != nil {
 			return r.broken(err)
 		}
-		if r.events += len(events); len(events) > 0 {
+		r.events += len(events)
+		if len(events) > 0 {
 			r.last = events[len(events)-1].Time
 		}
 		if err := each(events); err != nil {

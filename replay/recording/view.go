@@ -64,7 +64,8 @@ func (v *view) header(whole Header) (Header, error) {
 	h := Header{Through: whole.Through, Omitted: append(whole.Omitted, "other accounts' jobs, devices and contacts, so a replay has fewer peers to compare with")}
 	for i := range whole.Runs {
 		run := &whole.Runs[i]
-		if v.timeline.Runs = append(v.timeline.Runs, run); v.sees(run) {
+		v.timeline.Runs = append(v.timeline.Runs, run)
+		if v.sees(run) {
 			h.Runs, h.Nodes = append(h.Runs, *run), append(h.Nodes, run.NodeNames()...)
 			v.partitions = append(v.partitions, run.Partition)
 		}

@@ -26,7 +26,8 @@ type Builder struct {
 
 // Add appends an event.
 func (b *Builder) Add(e event.Event) {
-	if b.waiting = append(b.waiting, e); len(b.waiting) == frameSize {
+	b.waiting = append(b.waiting, e)
+	if len(b.waiting) == frameSize {
 		b.flush()
 	}
 }

@@ -67,7 +67,7 @@ func (v *visit) identify() (caller auth.Caller, err error) {
 	cookie, noCookie := v.r.Cookie(cookieName)
 	switch {
 	case len(names) == 1 && names[0] != "" && proxy.Trusts(v.r.RemoteAddr):
-		caller = (auth.Caller{Role: auth.RoleOperator, User: names[0]})
+		caller = auth.Caller{Role: auth.RoleOperator, User: names[0]}
 		if caller.Validate() != nil {
 			err = access.Errorf(connect.CodeUnauthenticated, "the sign-in proxy gave no usable name")
 		} else if !slices.Contains(proxy.Operators, caller.User) {

@@ -76,7 +76,8 @@ func moment(t time.Time) string {
 	if t.IsZero() {
 		return "–"
 	}
-	if t = t.Local(); t.Year() != time.Now().Year() {
+	t = t.Local()
+	if t.Year() != time.Now().Year() {
 		return t.Format("2 Jan 2006 15:04 MST")
 	}
 	return t.Format("2 Jan 15:04:05 MST")

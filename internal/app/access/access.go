@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/connect"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
@@ -74,7 +75,7 @@ type Gate struct {
 // New returns a Gate to the options' clusters.
 func New(o Options) *Gate {
 	return &Gate{
-		options: o, limits: newLimits(o.Settings.RequestsPerSecond),
+		options: o, limits: &limits{perSecond: o.Settings.RequestsPerSecond, byCaller: map[string]*rate.Limiter{}},
 		refused: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "jobwatch_refused_lines_total", Help: "Event lines that were sent, and were malformed or not the sender's to send.",
 		}),

@@ -17,10 +17,6 @@ type limits struct {
 	swept    time.Time
 }
 
-func newLimits(perSecond int) *limits {
-	return &limits{perSecond: perSecond, byCaller: map[string]*rate.Limiter{}}
-}
-
 func (l *limits) allow(caller string, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -52,12 +52,9 @@ func Read(r io.Reader, name string) (Settings, error) {
 
 // parse returns the file's one document, or nil when it has none.
 func parse(r io.Reader, file ingest.File) (*yaml.Node, error) {
-	content, err := io.ReadAll(io.LimitReader(ingest.Decode(r), maxFileBytes+1))
+	content, err := ingest.ReadAll(ingest.Decode(r), file, "file", maxFileBytes)
 	if err != nil {
-		return nil, file.Errorf(0, "%w", err)
-	}
-	if len(content) > maxFileBytes {
-		return nil, file.Errorf(0, "the file is over the limit of %d MiB", maxFileBytes>>20)
+		return nil, err
 	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {

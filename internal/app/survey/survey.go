@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 const (
@@ -88,19 +89,10 @@ func (s *Site) gpuNodes(ctx context.Context) (lists []string) {
 	}
 	for line := range strings.Lines(string(output)) {
 		if nodes, resources, _ := strings.Cut(line, " "); strings.Contains(resources, "gpu:") {
-			lists = append(lists, splitList(nodes)...)
+			lists = append(lists, hostlist.Split(nodes)...)
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(lists)))
-}
-
-// splitList cuts a[1,3],b2 at the commas outside brackets, so that each part can be given a port.
-func splitList(list string) []string {
-	inside := false
-	return strings.FieldsFunc(list, func(r rune) bool {
-		inside = r == '[' || inside && r != ']'
-		return r == ',' && !inside
-	})
 }
 
 // answering returns each LIST:PORT at which one of the first few hosts serves metrics that jobwatch reads.

@@ -119,9 +119,3 @@ func TestAnyPathStaysText(t *testing.T) {
 		}
 	})
 }
-
-func TestAHostListIsSplitOutsideBrackets(t *testing.T) {
-	if got := fmt.Sprint(splitList("a[1,3-4],b2,r[1-2]n[1,2]")); got != "[a[1,3-4] b2 r[1-2]n[1,2]]" {
-		t.Errorf("got %s", got)
-	}
-}

@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus/bustest"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
@@ -156,11 +157,7 @@ func Line(eventType string, fromNow time.Duration, keys string, args ...any) str
 // Await fails the test unless met comes true within a generous time.
 func Await(t testing.TB, what string, met func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !met(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	bustest.Await(t, what, met)
 }
 
 // Must fails the test on an error.

@@ -83,7 +83,7 @@ func (s *series) put(b bucket) {
 func (s *series) points(peak bool) []point {
 	points := make([]point, len(s.buckets))
 	for i, b := range s.buckets {
-		points[i] = (point{b.x / b.count, b.sum / b.count})
+		points[i] = point{b.x / b.count, b.sum / b.count}
 		if peak {
 			points[i].y = b.highest
 		}
