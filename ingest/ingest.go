@@ -83,3 +83,30 @@ type Host struct {
 	// Proc and Sys are where /proc and /sys are.
 	Proc, Sys string
 }
+
+// Collected is a Sink that keeps all it is given.
+type Collected struct {
+	Events   []event.Event
+	Problems []error
+}
+
+// Emit keeps the event.
+func (c *Collected) Emit(e event.Event) { c.Events = append(c.Events, e) }
+
+// Problem keeps the problem.
+func (c *Collected) Problem(err error) { c.Problems = append(c.Problems, err) }
+
+// Flag is the value of a signal that is either true or false.
+func Flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// Unread is a format that is known and not read. Its error names it, and gives advice.
+func Unread(name, advice string, recognise func(head []byte) bool) Format {
+	return Format{Name: name, Recognise: recognise, Read: func(_ io.Reader, file File, _ Sink) error {
+		return file.Errorf(0, "this is %s, a format that jobwatch does not read: %s", name, advice)
+	}}
+}

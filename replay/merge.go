@@ -88,3 +88,154 @@ type stream struct {
 func compareStreams(a, b *stream) int {
 	return cmp.Or(a.batch[0].at.Compare(b.batch[0].at), a.order-b.order)
 }
+
+const (
+	readAhead = 256
+	// maxEarlyErrors bounds the errors held while a file may still turn out to have steps.
+	maxEarlyErrors = 10_000
+)
+
+// afterAll places what must follow every event that has a time.
+var afterAll = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// placer is the sink of one input. It puts that input's events in their places in time.
+type placer struct {
+	ctx     context.Context
+	out     chan<- []placed
+	problem func(error)
+	batch   []placed
+	clock   time.Time
+
+	// jobs are the job events that open the input, as in a scheduler's listing, which is not in order of time.
+	jobs []event.Event
+	// earlyErrors are a log's errors before its first step.
+	earlyErrors []event.Event
+	flowing     bool
+
+	senders []sender
+	seen    map[sender]bool
+}
+
+// sender is a job, node or source that has sent events, and is reported as stopped when the input ends.
+type sender struct {
+	source, node, job string
+	attempt           int
+}
+
+func newPlacer(ctx context.Context, out chan<- []placed, problem func(error)) *placer {
+	return &placer{ctx: ctx, out: out, problem: problem, seen: map[sender]bool{}}
+}
+
+func (p *placer) Problem(err error) { p.problem(err) }
+
+func (p *placer) Emit(e event.Event) {
+	switch {
+	case p.flowing || !e.Arrived.IsZero():
+	case e.Type == event.TypeJob:
+		p.listJob(e)
+		return
+	case e.Type == event.TypeError && e.Source == event.SourceLog && len(p.earlyErrors) < maxEarlyErrors:
+		p.earlyErrors = append(p.earlyErrors, e)
+		return
+	case e.Type == event.TypeHeartbeat && e.Source == event.SourceLog && e.Time.IsZero():
+		return
+	}
+	if !p.flowing {
+		p.startFlow(false)
+	}
+	p.place(e, false)
+}
+
+// listJob holds a job event. If the job had started earlier, it adds the event of that start, which the listing lacks.
+func (p *placer) listJob(e event.Event) {
+	if s := e.Spec; s != nil && s.State != event.StatePending && !s.Started.IsZero() && s.Started.Before(e.Time) {
+		start, spec := e, *s
+		spec.State, spec.Ended, spec.Reason, spec.ExitCode = event.StateRunning, time.Time{}, "", 0
+		start.Time, start.Spec = s.Started, &spec
+		p.jobs = append(p.jobs, start)
+	}
+	p.jobs = append(p.jobs, e)
+}
+
+func (p *placer) startFlow(stepless bool) {
+	p.flowing = true
+	slices.SortStableFunc(p.jobs, func(a, b event.Event) int { return a.Time.Compare(b.Time) })
+	if timed := slices.IndexFunc(p.earlyErrors, func(e event.Event) bool { return !e.Time.IsZero() }); stepless && timed >= 0 {
+		p.clock = p.earlyErrors[timed].Time
+	} else if stepless && len(p.earlyErrors) > 0 {
+		p.clock = afterAll
+	}
+	for _, e := range p.earlyErrors {
+		p.place(e, stepless)
+	}
+}
+
+func (p *placer) place(e event.Event, stepless bool) {
+	// A stored event keeps the place that it had in the live run.
+	if at := e.Arrived; !at.IsZero() {
+		p.clock = at
+	} else {
+		if !e.Time.IsZero() {
+			p.clock = e.Time
+		}
+		p.noteSender(&e)
+	}
+	for len(p.jobs) > 0 && (!p.jobs[0].Time.After(p.clock) || p.clock.IsZero() && !p.jobs[0].Spec.State.Ended()) {
+		p.send(placed{Event: p.jobs[0], at: p.jobs[0].Time})
+		p.jobs = p.jobs[1:]
+	}
+	p.send(placed{e, p.clock, stepless})
+}
+
+func (p *placer) noteSender(e *event.Event) {
+	var s sender
+	switch {
+	case e.Type == event.TypeStep || e.Type == event.TypeHeartbeat:
+		s = sender{source: e.Source, job: e.Job, attempt: e.Attempt}
+	case e.Type == event.TypeDevice && e.Node != "":
+		s = sender{source: event.SourceAgent, node: e.Node}
+	case e.Type == event.TypeHealth && e.Node == "" && e.Job == "":
+		s = sender{source: e.Source}
+	default:
+		return
+	}
+	if n := len(p.senders); n > 0 && p.senders[n-1] == s || p.seen[s] {
+		return
+	}
+	p.seen[s], p.senders = true, append(p.senders, s)
+}
+
+// end has every sender shut down cleanly, because the end of a file is no evidence of anything.
+func (p *placer) end() {
+	if !p.flowing {
+		p.startFlow(true)
+	}
+	for _, s := range p.senders {
+		stop := event.Event{Type: event.TypeHealth, Status: event.StatusStopped, Source: s.source, Node: s.node, Job: s.job, Attempt: s.attempt}
+		if !p.clock.Equal(afterAll) {
+			stop.Time = p.clock
+		}
+		p.send(placed{Event: stop, at: p.clock})
+	}
+	for _, e := range p.jobs {
+		p.send(placed{Event: e, at: e.Time})
+	}
+	p.flush()
+}
+
+func (p *placer) send(e placed) {
+	if p.batch == nil {
+		p.batch = make([]placed, 0, readAhead)
+	}
+	p.batch = append(p.batch, e)
+	if len(p.batch) == readAhead {
+		p.flush()
+	}
+}
+
+func (p *placer) flush() {
+	if len(p.batch) > 0 && p.ctx.Err() == nil {
+		p.out <- p.batch
+	}
+	p.batch = nil
+}

@@ -123,7 +123,8 @@ func (v *view) take(e *event.Event) {
 			return
 		}
 	case e.Type == event.TypeDevice:
-		if !v.follow(e) {
+		theirs := v.follow(e)
+		if !theirs {
 			return
 		}
 	case e.Type == event.TypeHealth && v.holds(e.Node, "", e.Time):

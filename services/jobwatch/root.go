@@ -2,11 +2,16 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
@@ -84,4 +89,25 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	}
 	a.started = true
 	return nil
+}
+
+// logger writes to standard error, from the level in the settings or else from usual.
+func (a *app) logger(usual zapcore.Level) *zap.Logger {
+	if a.settings.Log.Level != nil {
+		usual = *a.settings.Log.Level
+	}
+	config := zap.NewProductionEncoderConfig()
+	config.EncodeTime, config.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	encoder := zapcore.NewConsoleEncoder(config)
+	if a.settings.Log.JSON {
+		encoder = zapcore.NewJSONEncoder(config)
+	}
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(a.stderr)), usual))
+}
+
+// untilStopped ends at the first interrupt or termination. A second one ends the process at once.
+func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }

@@ -2,10 +2,13 @@ package access
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"sync"
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
@@ -79,4 +82,26 @@ func answer[Response any](ctx context.Context, g *Gate, cluster string, run func
 		return nil, err
 	}
 	return connect.NewResponse(response), nil
+}
+
+// limits gives each caller a rate of their own, so that one cannot crowd out the rest.
+type limits struct {
+	perSecond int
+
+	mu       sync.Mutex
+	byCaller map[string]*rate.Limiter
+	swept    time.Time
+}
+
+func (l *limits) allow(caller string, now time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if now.Sub(l.swept) > time.Minute {
+		l.swept = now
+		maps.DeleteFunc(l.byCaller, func(_ string, r *rate.Limiter) bool { return r.TokensAt(now) >= float64(r.Burst()) })
+	}
+	if l.byCaller[caller] == nil {
+		l.byCaller[caller] = rate.NewLimiter(rate.Limit(l.perSecond), 2*l.perSecond)
+	}
+	return l.byCaller[caller].AllowN(now, 1)
 }

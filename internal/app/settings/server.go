@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
@@ -44,4 +46,86 @@ func (s Server) Validate() error {
 		return errors.New("heartbeat_url must be an http or https address")
 	}
 	return nil
+}
+
+// API holds the keys under "api".
+type API struct {
+	// RequestsPerSecond is the rate that one user or node may keep up. Twice as many may come at once.
+	RequestsPerSecond int `yaml:"requests_per_second"`
+	// Patience is how long a request waits for the engine to learn of a job, or to take a change.
+	Patience time.Duration `yaml:"patience"`
+	// Socket is a path at which the server knows its host's users by their uid, as a login node does.
+	Socket string `yaml:"socket"`
+}
+
+func defaultAPI() API { return API{RequestsPerSecond: 500, Patience: 2 * time.Second} }
+
+// Validate refuses limits that would shut everyone out.
+func (a API) Validate() error {
+	if a.RequestsPerSecond < 1 || a.RequestsPerSecond > 1_000_000 {
+		return errors.New("requests_per_second must be from 1 to 1000000")
+	}
+	if a.Patience > 4*time.Second {
+		return errors.New("patience must be at most 4s, or agents give up first")
+	}
+	return nil
+}
+
+// Web holds the keys under "web".
+type Web struct {
+	// LinkLifetime is how long the links in an alert work.
+	LinkLifetime time.Duration `yaml:"link_lifetime"`
+	// Proxy describes the site's own sign-in proxy.
+	Proxy Proxy `yaml:"proxy"`
+}
+
+// Proxy is a reverse proxy that signs people in, and names them in a header.
+type Proxy struct {
+	// Header holds the user's name, as the scheduler knows it.
+	Header string `yaml:"header"`
+	// Addresses are those that the header is believed from, each an IP address or a network.
+	Addresses []string `yaml:"addresses"`
+	// Operators are the users who see the whole cluster.
+	Operators []string `yaml:"operators"`
+}
+
+func defaultWeb() Web { return Web{LinkLifetime: 7 * 24 * time.Hour} }
+
+// Validate refuses links that would never work.
+func (w Web) Validate() error {
+	if w.LinkLifetime < time.Second {
+		return errors.New("link_lifetime must be at least 1s")
+	}
+	return nil
+}
+
+// Validate refuses a header that anyone could set.
+func (p Proxy) Validate() error {
+	if p.Header != "" && len(p.Addresses) == 0 {
+		return errors.New("header needs addresses: list those that the proxy connects from")
+	}
+	if p.Header == "" && len(p.Addresses)+len(p.Operators) > 0 {
+		return errors.New("name the header in which the proxy gives the user, such as X-Forwarded-User")
+	}
+	for _, address := range p.Addresses {
+		if !network(address).IsValid() {
+			return fmt.Errorf("addresses: %q is not an IP address, or a network such as 10.0.0.0/24", address)
+		}
+	}
+	return nil
+}
+
+// Trusts reports whether a connection from remote, which is an address and a port, is the proxy's.
+func (p Proxy) Trusts(remote string) bool {
+	peer, err := netip.ParseAddrPort(remote)
+	return err == nil && slices.ContainsFunc(p.Addresses, func(address string) bool { return network(address).Contains(peer.Addr().Unmap()) })
+}
+
+// network is not valid for text that is neither an address nor a network.
+func network(text string) netip.Prefix {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return netip.PrefixFrom(address, address.BitLen())
+	}
+	prefix, _ := netip.ParsePrefix(text)
+	return prefix
 }
