@@ -1,17 +1,14 @@
 package bus
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
@@ -24,8 +21,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrConflict means that the key is not at the revision that a write expected.
 	ErrConflict = errors.New("changed by another writer")
-	// ErrDamaged means that a value or an object is not what was put.
-	ErrDamaged = errors.New("what was stored is damaged")
+	// ErrDamaged means that a value or an object is not what was put, or is not what this release can read.
+	ErrDamaged = errors.New("what was stored is damaged, or from a newer jobwatch")
 	// ErrUnstorable means that the value is too large, or has no JSON form. Trying again will not help.
 	ErrUnstorable = errors.New("the value cannot be stored")
 )
@@ -45,8 +42,9 @@ type Bucket struct {
 
 // KV is a bucket of values, stored as JSON. A key is any text. Calls keep trying until ctx ends.
 type KV[T any] struct {
-	bus *Bus
-	kv  jetstream.KeyValue
+	bus  *Bus
+	name string
+	kv   jetstream.KeyValue
 }
 
 // Entry is a key's value at one revision. Revisions grow with each write to the bucket.
@@ -72,7 +70,7 @@ func OpenKV[T any](ctx context.Context, b *Bus, bucket Bucket) (*KV[T], error) {
 	if err := b.ensureStream(ctx, config, bucket.Relaxed); err != nil {
 		return nil, err
 	}
-	k := &KV[T]{bus: b}
+	k := &KV[T]{bus: b, name: bucket.Name}
 	return k, retry(ctx, func(ctx context.Context) (err error) {
 		k.kv, err = b.js.KeyValue(ctx, name)
 		return err
@@ -108,7 +106,20 @@ func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
 	}); err != nil {
 		return Entry[T]{}, err
 	}
-	return newEntry[T](raw.Key(), raw.Value(), raw.Revision())
+	return k.entry(raw.Key(), raw.Value(), raw.Revision())
+}
+
+func (k *KV[T]) entry(key string, data []byte, revision uint64) (Entry[T], error) {
+	entry := Entry[T]{Key: decode(strings.TrimPrefix(key, keyPrefix)), Revision: revision, Deleted: len(data) == 0}
+	if entry.Deleted {
+		return entry, nil
+	}
+	value, err := decodeValue[T](data)
+	if err != nil {
+		return entry, fmt.Errorf("%w: bucket %s, key %q: %w", ErrDamaged, k.name, entry.Key, err)
+	}
+	entry.Value = value
+	return entry, nil
 }
 
 // GetSettled is Get for a value that may have been written a moment ago. In a NATS cluster, it asks
@@ -183,11 +194,15 @@ func (k *KV[T]) Delete(ctx context.Context, key string) error {
 	})
 }
 
-// List returns every entry, in the order last written.
+// List returns every entry, in the order last written. With ErrDamaged, it returns those that can be read.
 func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
 	var entries []Entry[T]
 	places := map[string]int{}
-	if err := k.readToEnd(ctx, k.cursor(), func(entry Entry[T]) {
+	var damaged error
+	if err := k.readToEnd(ctx, k.cursor(), func(entry Entry[T], err error) {
+		if err != nil {
+			damaged, entry.Deleted = err, true
+		}
 		// A key that is written during the listing comes twice.
 		if earlier, seen := places[entry.Key]; seen {
 			entries[earlier].Deleted = true
@@ -196,7 +211,7 @@ func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
 	}); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.Deleted }), nil
+	return slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.Deleted }), damaged
 }
 
 func (k *KV[T]) cursor() *cursor {
@@ -204,30 +219,20 @@ func (k *KV[T]) cursor() *cursor {
 }
 
 // readToEnd calls each for the entries from the cursor to the bucket's end.
-func (k *KV[T]) readToEnd(ctx context.Context, c *cursor, each func(Entry[T])) error {
+func (k *KV[T]) readToEnd(ctx context.Context, c *cursor, each func(Entry[T], error)) error {
 	for c.drained = false; ; {
 		if next, err := earliest(ctx, []*cursor{c}); next == nil {
 			return err
 		}
 		m := c.pop()
-		k.deliver(m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence, each)
+		each(k.entry(m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence))
 	}
-}
-
-// deliver calls each with a stored entry, unless that is damaged.
-func (k *KV[T]) deliver(key string, data []byte, revision uint64, each func(Entry[T])) {
-	entry, err := newEntry[T](key, data, revision)
-	if err != nil {
-		k.bus.log.Warn("skipping a stored value", zap.String("bucket", k.kv.Bucket()), zap.Error(err))
-		return
-	}
-	each(entry)
 }
 
 const pollEvery = 250 * time.Millisecond
 
 // poll is Watch for a replicated bucket. A JetStream consumer lives on one server, and is slow to notice its loss.
-func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
+func (k *KV[T]) poll(ctx context.Context, each func(Entry[T], error), caughtUp func()) error {
 	c := k.cursor()
 	err := k.readToEnd(ctx, c, each)
 	if err == nil && caughtUp != nil {
@@ -241,9 +246,17 @@ func (k *KV[T]) poll(ctx context.Context, each func(Entry[T]), caughtUp func()) 
 
 // Watch calls each for every entry in the order written, then caughtUp unless it is nil, and then
 // each for every change. It returns when ctx ends, or with the error that broke the watch.
+// A damaged entry is logged and left in the bucket, so that it holds up no other.
 func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func()) error {
+	readable := func(entry Entry[T], err error) {
+		if err != nil {
+			k.bus.log.Error("a stored value is left out", zap.Error(err))
+			return
+		}
+		each(entry)
+	}
 	if k.bus.replicas > 1 {
-		return k.poll(ctx, each, caughtUp)
+		return k.poll(ctx, readable, caughtUp)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -259,44 +272,10 @@ func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func())
 		switch {
 		case ctx.Err() != nil:
 		case raw != nil:
-			k.deliver(raw.Key(), raw.Value(), raw.Revision(), each)
+			readable(k.entry(raw.Key(), raw.Value(), raw.Revision()))
 		case caughtUp != nil:
 			caughtUp()
 		}
 	}
 	return cmp.Or(ctx.Err(), errors.New("the watch was cut"))
-}
-
-// Values over compressFrom are compressed, which lets an incident of thousands of jobs fit in a message.
-const (
-	compressFrom = 128 << 10
-	zstdMagic    = "\x28\xb5\x2f\xfd"
-)
-
-func encodeValue(value any) ([]byte, error) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnstorable, err)
-	}
-	if len(data) > compressFrom {
-		data = zstd.EncodeTo(nil, data)
-	}
-	if len(data) > maxBatchBytes {
-		return nil, fmt.Errorf("%w: %d bytes is over the limit of %d", ErrUnstorable, len(data), maxBatchBytes)
-	}
-	return data, nil
-}
-
-func newEntry[T any](key string, data []byte, revision uint64) (entry Entry[T], err error) {
-	entry = Entry[T]{Key: decode(strings.TrimPrefix(key, keyPrefix)), Revision: revision, Deleted: len(data) == 0}
-	if bytes.HasPrefix(data, []byte(zstdMagic)) {
-		data, err = zstd.DecodeTo(nil, data)
-	}
-	if err == nil && !entry.Deleted {
-		err = json.Unmarshal(data, &entry.Value)
-	}
-	if err != nil {
-		return entry, fmt.Errorf("%w: key %q: %w", ErrDamaged, entry.Key, err)
-	}
-	return entry, nil
 }

@@ -42,6 +42,35 @@ func TestABucketTakesAnyKeyAndChecksRevisions(t *testing.T) {
 	wantError(t, must(OpenKV[float64](ctx, b, Bucket{Name: "numbers"})).Put(ctx, "nan", math.NaN()), ErrUnstorable)
 }
 
+func TestAValueThatCannotBeUnderstoodIsAnErrorAndHoldsUpNoOther(t *testing.T) {
+	type silence struct {
+		Job   string    `json:"job,omitempty"`
+		Parts []silence `json:"parts,omitempty"`
+	}
+	b, _ := open(t, Options{})
+	ctx := patient(t)
+	kv := must(OpenKV[silence](ctx, b, Bucket{Name: "silences"}))
+	must(kv.kv.Put(ctx, keyPrefix+"good", []byte(`{"parts": [{"job": ""}], "job": "7"}`)))
+	for stored, cause := range map[string]string{
+		`{"job":"7","node":"n1"}`: "unknown field node", `{"parts":[{"kinds":["x"]}]}`: "unknown field parts.0.kinds",
+		`null`: "null", `{"job":7}`: "cannot unmarshal", `{"job":`: "unexpected end", zstdMagic + "cut": "",
+	} {
+		must(kv.kv.Put(ctx, keyPrefix+"bad", []byte(stored)))
+		_, err := kv.Get(ctx, "bad")
+		wantError(t, err, ErrDamaged)
+		if !strings.Contains(err.Error(), `bucket silences, key "bad": `) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s gave %v", stored, err)
+		}
+		listed, err := kv.List(ctx)
+		wantError(t, err, ErrDamaged)
+		watching, cancel := context.WithCancel(ctx)
+		wantError(t, kv.Watch(watching, func(entry Entry[silence]) { listed = append(listed, entry) }, cancel), context.Canceled)
+		if len(listed) != 2 || listed[0].Value.Job != "7" || listed[1].Value.Job != "7" {
+			t.Errorf("beside %s, a list and a watch gave %+v", stored, listed)
+		}
+	}
+}
+
 func TestAWatchGivesWhatIsThereAndThenChanges(t *testing.T) {
 	b, _ := open(t, Options{})
 	ctx, cancel := context.WithCancel(patient(t))

@@ -103,11 +103,11 @@ func (t tokenService) visible(ctx context.Context, caller auth.Caller) ([]auth.T
 	}
 	tokens, err := t.api.Tokens.List(ctx)
 	if err != nil {
-		return nil, t.api.Unavailable(err)
+		err = t.api.Unavailable(err)
 	}
 	return slices.DeleteFunc(tokens, func(token auth.Token) bool {
 		return !caller.Operator() && (token.Role != auth.RoleUser || token.User != caller.User)
-	}), nil
+	}), err
 }
 
 func (t tokenService) ListTokens(ctx context.Context, _ *connect.Request[v1.ListTokensRequest]) (*connect.Response[v1.ListTokensResponse], error) {
@@ -124,13 +124,10 @@ func (t tokenService) ListTokens(ctx context.Context, _ *connect.Request[v1.List
 
 func (t tokenService) RevokeToken(ctx context.Context, r *connect.Request[v1.RevokeTokenRequest]) (*connect.Response[v1.RevokeTokenResponse], error) {
 	caller := access.CallerOf(ctx)
-	tokens, err := t.visible(ctx, caller)
-	if err != nil {
-		return nil, err
-	}
+	tokens, err := t.visible(ctx, caller) // A token that cannot be read keeps no other from being revoked.
 	i := slices.IndexFunc(tokens, func(token auth.Token) bool { return token.ID == r.Msg.Id })
 	if i < 0 {
-		return nil, access.Errorf(connect.CodeNotFound, "none of the tokens that you may see has that id")
+		return nil, cmp.Or(err, access.Errorf(connect.CodeNotFound, "none of the tokens that you may see has that id"))
 	}
 	if err := t.api.Tokens.Revoke(ctx, tokens[i]); err != nil {
 		return nil, t.api.Unavailable(err)

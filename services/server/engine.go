@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -44,8 +45,8 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	}
 	r.writer = newWriter(c, lease, r.log)
 	if err := r.resume(ctx); err != nil {
-		if errors.Is(err, engine.ErrNewerFormat) {
-			s.fail(err)
+		if errors.Is(err, engine.ErrNewerFormat) || errors.Is(err, bus.ErrDamaged) {
+			s.fail(fmt.Errorf("cluster %q: %w: run the newer jobwatch, or restore a backup", c.Name(), err))
 		}
 		return err
 	}

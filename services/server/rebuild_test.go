@@ -93,6 +93,19 @@ func TestANewerSnapshotStopsTheServerAndIsLeftAlone(t *testing.T) {
 	})
 }
 
+func TestARebuildStopsAtASilenceThatItCannotUnderstand(t *testing.T) {
+	s := newSite(t)
+	b := must(bus.Open(t.Context(), bus.Options{Dir: s.options.Settings.Server.DataDir}))
+	silences := must(bus.OpenKV[map[string]string](t.Context(), b, bus.Bucket{Name: "silences-"}))
+	check(t, silences.Put(t.Context(), "a", map[string]string{"id": "a", "until": "2100-01-01T00:00:00Z", "rack": "r1"}))
+	b.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := Run(ctx, s.options); !errors.Is(err, bus.ErrDamaged) || !strings.Contains(err.Error(), `key "a": unknown field rack`) {
+		t.Errorf("the server ended with %v", err)
+	}
+}
+
 func TestASnapshotsHeadKeepsItsKeys(t *testing.T) {
 	const line = `{"version":1,"saved":"2026-03-02T12:00:01Z","positions":{"jw_c_facts":{"sequence":9,"stored":"2026-03-02T12:00:00Z"}}}`
 	var head snapshotHead

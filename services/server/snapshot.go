@@ -60,7 +60,7 @@ func (r *runner) resume(ctx context.Context) error {
 	}
 	switch {
 	case errors.Is(err, engine.ErrNewerFormat):
-		return fmt.Errorf("cluster %q: %w: run the newer jobwatch, or restore a backup", r.cluster.Name(), err)
+		return err
 	case err != nil && !missing:
 		aside := filepath.Join(r.service.DataDir, fmt.Sprintf("damaged-snapshot-%08x", crc32.ChecksumIEEE(content)))
 		if err := os.WriteFile(aside, content, 0o600); err != nil {

@@ -3,11 +3,14 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"reflect"
 	"slices"
 	"strconv"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
@@ -113,7 +116,9 @@ func (s *Service) pollScheduler(ctx context.Context, settings sources.Settings, 
 		return err
 	}
 	entries, err := reports.List(ctx)
-	if err != nil {
+	if errors.Is(err, bus.ErrDamaged) {
+		s.Log.Error("a job that ended while the server was away may stay listed", zap.Error(err))
+	} else if err != nil {
 		return err
 	}
 	var reported []event.Event

@@ -64,7 +64,9 @@ func (h *historian) newHandler() bus.Handler {
 	return func(ctx context.Context, batch *bus.Batch) (bool, error) {
 		if scribe == nil {
 			active, err := h.cluster.Active.List(ctx)
-			if err != nil {
+			if errors.Is(err, bus.ErrDamaged) {
+				h.log.Error("the history may lack a job's owner", zap.Error(err))
+			} else if err != nil {
 				return false, err
 			}
 			runs := make([]jobs.Run, len(active))
