@@ -134,7 +134,7 @@ func TestAJobsEndIsOneMail(t *testing.T) {
 	run := fmt.Sprintf("JOBWATCH_SOCKET=%s %s run --config %s -- ", s.Socket("gpu01"), s.Binary, s.Config)
 	const limit, memory = "reached its time limit", "ran out of GPU memory"
 	want := map[string]string{
-		submit(train): limit, submit("srun " + train): limit, submit(run + train): limit,
+		submit(train): limit, submit("srun " + train): limit, submit("exec env " + run + "srun " + train): limit,
 		submit("trap '' TERM; " + train): limit, // It steps on until it is killed.
 		submit(run + crash):              memory,
 		// The site sees neither this one's output nor its exit status.

@@ -94,6 +94,16 @@ func TestSignalReachesTheCommandAndIsNoCrash(t *testing.T) {
 	}
 }
 
+func TestATimeLimitIsToldOnceWhenTheCommandIsSlowToStop(t *testing.T) {
+	o, _, stderr := shell(t, "alerts: {wait: 1s}", `trap '' TERM; echo "step 1 loss 2.5"
+echo "slurmstepd: error: *** STEP 9.0 ON n01 CANCELLED AT $(date +%FT%T) DUE TO TIME LIMIT ***"; kill -TERM $PPID; sleep 4; exit 143`)
+	_, err := Run(t.Context(), o)
+	apitest.Must(t, err)
+	if shown := stderr.String(); strings.Count(shown, "jobwatch: [") != 1 || !strings.Contains(shown, "reached its time limit") {
+		t.Errorf("the terminal shows %s", shown)
+	}
+}
+
 func TestCrashIsToldOnceOnEachChannelBeforeTheExit(t *testing.T) {
 	t.Setenv("SLURM_JOB_ID", "4242")
 	t.Setenv("SLURM_JOB_USER", "ann")
