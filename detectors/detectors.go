@@ -1,22 +1,69 @@
-// Package detectors turns events into findings, with no I/O and no clock.
-//
-// There are three scopes: a Node, a Job and the Cluster. Each is plain data whose zero value is
-// ready, which encoding/gob saves and restores, and which one goroutine uses at a time. The events
-// that they see hold possible values only, have their Arrived time set, and must not be changed or kept.
+// Package detectors lists the kinds. Package detect has the contract, and each family's package has its kinds.
 package detectors
 
-import "github.com/jobwatch-hpc/jobwatch/internal/event"
+import (
+	"reflect"
 
-// Report takes a finding when it opens, changes or ends.
-type Report func(event.Finding)
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/detectors/fabric"
+	"github.com/jobwatch-hpc/jobwatch/detectors/gpu"
+	"github.com/jobwatch-hpc/jobwatch/detectors/model"
+	"github.com/jobwatch-hpc/jobwatch/detectors/node"
+	"github.com/jobwatch-hpc/jobwatch/detectors/progress"
+	"github.com/jobwatch-hpc/jobwatch/detectors/storage"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+)
 
-// Settings are the keys under "detectors": one for each kind.
+// Settings are the keys under "detectors", and the list of kinds. Detectors see an event in this order.
+// Where two kinds could explain one symptom, the earlier does.
 type Settings struct {
-	Device DeviceSettings `yaml:",inline"`
-	Job    JobSettings    `yaml:",inline"`
+	GPUFault         gpu.Fault          `yaml:"gpu_fault"`
+	GPUThrottling    gpu.Throttling     `yaml:"gpu_throttling"`
+	GPUIdle          gpu.Idle           `yaml:"gpu_idle"`
+	LinkDegraded     fabric.Link        `yaml:"link_degraded"`
+	RetransmitSpike  fabric.Retransmits `yaml:"retransmit_spike"`
+	FabricCongestion fabric.Congestion  `yaml:"fabric_congestion"`
+	MetadataStall    storage.Metadata   `yaml:"metadata_stall"`
+	StorageSlow      storage.Slow       `yaml:"storage_slow"`
+	StorageFull      storage.Full       `yaml:"storage_full"`
+	NodeHardware     node.Hardware      `yaml:"node_hardware"`
+	StepSlowdown     progress.Slowdown  `yaml:"step_slowdown"`
+	LossNonFinite    model.NonFinite    `yaml:"loss_nonfinite"`
+	LossSpike        model.Spike        `yaml:"loss_spike"`
+	LossDivergence   model.Divergence   `yaml:"loss_divergence"`
+	GradientAnomaly  model.Gradient     `yaml:"gradient_anomaly"`
+	Straggler        progress.Straggler `yaml:"straggler"`
+	AllReduceSlow    progress.AllReduce `yaml:"allreduce_slow"`
+	TrainingCrashed  progress.Crashed   `yaml:"training_crashed"`
+	TrainingStalled  progress.Stalled   `yaml:"training_stalled"`
+	QueueWait        progress.QueueWait `yaml:"queue_wait"`
+	TelemetryLost    node.TelemetryLost `yaml:"telemetry_lost"`
+
+	// Extra are the kinds that a site adds.
+	Extra []detect.Definition `yaml:"-"`
 }
 
 // DefaultSettings returns the thresholds that hold where a site sets none.
-func DefaultSettings() Settings {
-	return Settings{Device: defaultDeviceSettings(), Job: defaultJobSettings()}
+func DefaultSettings() (s Settings) {
+	for _, d := range s.definitions() {
+		d.SetDefaults()
+	}
+	return s
+}
+
+// Set returns the kinds with these settings.
+func (s Settings) Set() *detect.Set {
+	return detect.NewSet(s.definitions(), s.TrainingStalled.Patience)
+}
+
+// Catalog describes the kinds.
+func (s Settings) Catalog() kind.Catalog { return s.Set().Catalog }
+
+func (s *Settings) definitions() (all []detect.Definition) {
+	for _, field := range reflect.ValueOf(s).Elem().Fields() {
+		if d, ok := field.Addr().Interface().(detect.Definition); ok {
+			all = append(all, d)
+		}
+	}
+	return append(all, s.Extra...)
 }

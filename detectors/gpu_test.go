@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/gpu"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -86,13 +87,13 @@ func TestGPUThrottling(t *testing.T) {
 			r.send(ofModel("H100", stock))
 			r.send(ofModel("H100", busyGPU("2", 1980, 70, 650, -1)))
 		}},
-		{name: "disabled", tune: func(s *DeviceSettings) { s.GPUThrottling.Disabled = true }, poll: turning(wellGPU("1"), hotGPU("1"))},
+		{name: "disabled", tune: func(s *Settings) { s.GPUThrottling.Disabled = true }, poll: turning(wellGPU("1"), hotGPU("1"))},
 	})
 }
 
-func noTelemetryLost(s *DeviceSettings) { s.TelemetryLost.Disabled = true }
+func noTelemetryLost(s *Settings) { s.TelemetryLost.Disabled = true }
 
-func TestR11PowerCapIsNormalAndPowerBrakeIsNot(t *testing.T) {
+func TestPowerCapIsNormalAndPowerBrakeIsNot(t *testing.T) {
 	runNodeCases(t, []nodeCase{
 		{name: "cap", poll: turning(wellGPU("1"), busyGPU("1", 1400, 84, 700, 0x04))},
 		{name: "brake", want: "gpu_throttling/power_brake/1", within: 20, poll: turning(wellGPU("1"), busyGPU("1", 1980, 60, 300, 0x80)),
@@ -100,7 +101,7 @@ func TestR11PowerCapIsNormalAndPowerBrakeIsNot(t *testing.T) {
 	})
 }
 
-func TestR22FlappingIsOneFinding(t *testing.T) {
+func TestFlappingIsOneFinding(t *testing.T) {
 	runNodeCases(t, []nodeCase{{name: "throttling", want: "gpu_throttling/thermal/1", within: 30, only: []int{1, 10}, poll: func(r *rig) {
 		r.send(either(r.during(600, 1200) && r.now%120 < 40, hotGPU("1"), wellGPU("1")))
 	}}})
@@ -124,8 +125,10 @@ func TestGPUFault(t *testing.T) {
 			}
 		}
 	}
-	expect := func(gpus int) func(*DeviceSettings) {
-		return func(s *DeviceSettings) { s.GPUFault.Expect = []ExpectedGPUs{{"m*", 1}, {"n*", gpus}} }
+	expect := func(gpus int) func(*Settings) {
+		return func(s *Settings) {
+			s.GPUFault.Expect = []gpu.Expected{{Nodes: "m*", GPUs: 1}, {Nodes: "n*", GPUs: gpus}}
+		}
 	}
 	runNodeCases(t, []nodeCase{
 		{name: "hardware Xid", want: "gpu_fault/48/1", poll: withXid(48), verify: func(f event.Finding) bool {
@@ -158,7 +161,7 @@ func TestGPUFault(t *testing.T) {
 	})
 }
 
-func TestR09StickyXidGauge(t *testing.T) {
+func TestStickyXidGauge(t *testing.T) {
 	runNodeCases(t, []nodeCase{
 		{name: "a change is one event", want: "gpu_fault/31/1", verify: func(f event.Finding) bool { return f.Count == 1 },
 			poll: func(r *rig) { r.sample("1", event.GPULastXid, either(r.now >= faultAt, 31, 0)) }},
@@ -166,7 +169,7 @@ func TestR09StickyXidGauge(t *testing.T) {
 	})
 }
 
-func TestR10FrozenReadings(t *testing.T) {
+func TestFrozenReadings(t *testing.T) {
 	// The exporter refreshes every 30 s, and in one case stops doing so.
 	exporter := func(freezes bool) func(*rig) {
 		return func(r *rig) {
@@ -184,7 +187,7 @@ func TestR10FrozenReadings(t *testing.T) {
 	})
 }
 
-func TestR12XidStorm(t *testing.T) {
+func TestXidStorm(t *testing.T) {
 	r := newRig(t, 10)
 	r.run(200, func(r *rig) {
 		r.send(wellGPU("1"))
@@ -225,10 +228,10 @@ func TestXidOfAnUnsampledGPUExpires(t *testing.T) {
 
 func TestNodeRemembersABoundedNumberOfDevices(t *testing.T) {
 	r := newRig(t, 10)
-	for i := range 2 * maxDevices {
+	for i := range 2 * 512 {
 		r.send(wellGPU(strconv.Itoa(i)))
 	}
-	if got := len(r.state.Node.GPUs); got != maxDevices {
+	if got := len(r.state.Node.GPUs); got != 512 {
 		t.Errorf("it remembers %d", got)
 	}
 }

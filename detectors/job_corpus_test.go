@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
@@ -124,12 +125,12 @@ func TestCorpusTrainingRuns(t *testing.T) {
 
 // firstWarning runs a job's detectors until they warn of the kind, and returns the index of the event that did it.
 func firstWarning(events []event.Event, kind event.Kind, rank int) (index int, found bool) {
-	var job detectors.Job
-	settings := detectors.DefaultSettings()
+	var job detect.Job
+	check := detectors.DefaultSettings().Set().NewCheck(func(f event.Finding) {
+		found = found || f.Kind == kind && f.Severity != event.Info && (f.Rank == nil || *f.Rank == rank)
+	})
 	for i := range events {
-		job.Observe(&settings, &events[i], func(f event.Finding) {
-			found = found || f.Kind == kind && f.Severity != event.Info && (f.Rank == nil || *f.Rank == rank)
-		})
+		job.Observe(check, &events[i])
 		if found {
 			return i, true
 		}
@@ -197,14 +198,14 @@ func TestCorpusInjectedFaults(t *testing.T) {
 		records int
 		least   float64
 	}{
-		{"steps 20% slower", event.StepSlowdown, event.StepSeconds, constant(1.2), 400, 0.9},
-		{"steps 0.05% slower a record", event.StepSlowdown, event.StepSeconds, growing(0.0005), 2000, 0.8},
-		{"loss 5 times higher", event.LossSpike, event.Loss, constant(5), 10, 0.9},
-		{"loss 5 times higher, excess halving in 3 records", event.LossSpike, event.Loss, func(n int) float64 { return 1 + 4*math.Exp2(-float64(n)/3) }, 10, 0.7},
-		{"loss up 0.5% a record", event.LossDivergence, event.Loss, growing(0.005), 300, 0.85},
-		{"loss up 0.1% a record", event.LossDivergence, event.Loss, growing(0.001), 300, 0.4},
-		{"gradients 20 times larger", event.GradientAnomaly, event.GradNorm, constant(20), 10, 0.85},
-		{"gradients zero", event.GradientAnomaly, event.GradNorm, constant(0), 10, 1},
+		{"steps 20% slower", "step_slowdown", event.StepSeconds, constant(1.2), 400, 0.9},
+		{"steps 0.05% slower a record", "step_slowdown", event.StepSeconds, growing(0.0005), 2000, 0.8},
+		{"loss 5 times higher", "loss_spike", event.Loss, constant(5), 10, 0.9},
+		{"loss 5 times higher, excess halving in 3 records", "loss_spike", event.Loss, func(n int) float64 { return 1 + 4*math.Exp2(-float64(n)/3) }, 10, 0.7},
+		{"loss up 0.5% a record", "loss_divergence", event.Loss, growing(0.005), 300, 0.85},
+		{"loss up 0.1% a record", "loss_divergence", event.Loss, growing(0.001), 300, 0.4},
+		{"gradients 20 times larger", "gradient_anomaly", event.GradNorm, constant(20), 10, 0.85},
+		{"gradients zero", "gradient_anomaly", event.GradNorm, constant(0), 10, 1},
 	} {
 		random := rand.New(rand.NewPCG(7, 11))
 		var y tally
@@ -263,7 +264,7 @@ func TestCorpusStragglers(t *testing.T) {
 		warnings, _ := replayed(workerTimes(t, name))
 		within := func(f event.Finding, s stretch) bool {
 			second := f.Detected.Unix() - seriesStart
-			return f.Kind == event.Straggler && int64(*f.Rank) == s.rank && second >= s.from && second <= s.to
+			return f.Kind == "straggler" && int64(*f.Rank) == s.rank && second >= s.from && second <= s.to
 		}
 		t.Logf("%s:%s", name, listed(warnings))
 		for _, s := range c.want {
@@ -295,7 +296,7 @@ func TestCorpusInjectedStragglers(t *testing.T) {
 			if fault.fromStart {
 				series, at = series[at:], 0
 			}
-			i, found := firstWarning(scaled(series[:at+workers*samples], at, event.ComputeSeconds, rank, constant(fault.factor)), event.Straggler, rank)
+			i, found := firstWarning(scaled(series[:at+workers*samples], at, event.ComputeSeconds, rank, constant(fault.factor)), "straggler", rank)
 			y.add((i-at)/workers+1, found)
 		}
 		y.check(t, "one worker "+fault.name, fault.least)

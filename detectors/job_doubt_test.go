@@ -50,7 +50,7 @@ func TestAJobMayStopWhileTheSchedulerIsDown(t *testing.T) {
 		{name: "silence and idle GPUs wait", live: true, tell: stops(300, 0)},
 		{name: "but not for ever", live: true, want: stalledAt(2100, 2115, ""), tell: func(s *story) {
 			stops(300, 0)(s)
-			s.limit(event.Limits{Ignore: []event.Kind{event.GPUIdle, event.TelemetryLost}})
+			s.limit(event.Limits{Ignore: []event.Kind{"gpu_idle", "telemetry_lost"}})
 			s.gpus(2010, 2200, 0, 70)
 		}},
 		{name: "a signal may be a cancel", live: true, tell: func(s *story) {
@@ -60,7 +60,7 @@ func TestAJobMayStopWhileTheSchedulerIsDown(t *testing.T) {
 		}},
 		{name: "heartbeats show it running", live: true, want: stalledAt(345, 360, ""), tell: stops(2000, 0)},
 		{name: "so do spinning GPUs", live: true, want: stalledAt(345, 360, ""), tell: func(s *story) {
-			s.limit(event.Limits{Ignore: []event.Kind{event.TelemetryLost}})
+			s.limit(event.Limits{Ignore: []event.Kind{"telemetry_lost"}})
 			stops(300, 1)(s)
 		}},
 	})
@@ -86,7 +86,7 @@ func TestAnErrorInALongStep(t *testing.T) {
 			s.sdk(0).fail(299, event.ClassException, "trying again")
 		}},
 		{name: "the GPUs stay in use", live: true, tell: fails(1)},
-		{name: "the GPUs are let go", live: true, tell: fails(0), want: []outcome{{event.TrainingCrashed, 305, 330, ""}}},
+		{name: "the GPUs are let go", live: true, tell: fails(0), want: []outcome{{"training_crashed", 305, 330, ""}}},
 	})
 }
 

@@ -2,8 +2,6 @@ package detectors
 
 import (
 	"math"
-	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -74,7 +72,7 @@ func TestDevicesSpeakForAQuietJob(t *testing.T) {
 			s.gpus(310, 600, 0.6, 300)
 			s.log().train(450, 600, 10)
 		})},
-		{name: "an error that frees the GPUs", live: true, want: []outcome{{event.TrainingCrashed, 305, 330, ""}}, tell: caught(func(s *story) {
+		{name: "an error that frees the GPUs", live: true, want: []outcome{{"training_crashed", 305, 330, ""}}, tell: caught(func(s *story) {
 			s.gpus(310, 330, 0, 60)
 			s.state(335, event.StateFailed, "")
 		})},
@@ -89,13 +87,13 @@ func TestDevicesSpeakForAQuietJob(t *testing.T) {
 			s.down, s.up = 301, 540
 			s.sdk(0).stopsAt300(300).beat(540, 900, "").say(300.9, event.Event{Type: event.TypeStep, Step: 301, PlannedSteps: 400})
 		}},
-		{name: "a slowdown inside a burst", live: true, want: []outcome{{event.StepSlowdown, 15000, 15001, "onset=1"}}, tell: func(s *story) {
+		{name: "a slowdown inside a burst", live: true, want: []outcome{{"step_slowdown", 15000, 15001, "onset=1"}}, tell: func(s *story) {
 			s.bursts(10000)
 			for i := range 50 {
 				s.log().step(15000, event.StepSeconds, either(i < 20, 100, 150))
 			}
 		}},
-		{name: "a slowdown is not dated before an outage", live: true, want: []outcome{{event.StepSlowdown, 540, 640, "onset=53"}}, tell: func(s *story) {
+		{name: "a slowdown is not dated before an outage", live: true, want: []outcome{{"step_slowdown", 540, 640, "onset=53"}}, tell: func(s *story) {
 			s.down, s.up = 301, 540
 			for at := 1.0; at < 700; at += either(at < 300, 1.0, 2) {
 				if at <= 300 || at >= 540 {
@@ -103,8 +101,8 @@ func TestDevicesSpeakForAQuietJob(t *testing.T) {
 				}
 			}
 		}},
-		{name: "a start-up that still prints", live: true, tell: startUp(3900), want: []outcome{{event.GPUIdle, 3600, 3620, ""}}},
-		{name: "a job that printed and then sat", live: true, tell: startUp(60), want: []outcome{{event.GPUIdle, 1800, 1820, ""}}},
+		{name: "a start-up that still prints", live: true, tell: startUp(3900), want: []outcome{{"gpu_idle", 3600, 3620, ""}}},
+		{name: "a job that printed and then sat", live: true, tell: startUp(60), want: []outcome{{"gpu_idle", 1800, 1820, ""}}},
 	})
 }
 
@@ -121,24 +119,10 @@ func TestALossThatSwingsFromItsStartDoesNotDiverge(t *testing.T) {
 }
 
 func TestStarvedPipelineStagesAreNoStragglers(t *testing.T) {
-	runJobCases(t, []jobCase{{name: "all wait for one file system", want: []outcome{{event.StepSlowdown, 300, 400, ""}}, tell: func(s *story) {
+	runJobCases(t, []jobCase{{name: "all wait for one file system", want: []outcome{{"step_slowdown", 300, 400, ""}}, tell: func(s *story) {
 		s.collective(2, 600, func(rank int, at float64) (compute, wait float64) {
 			compute = 0.6 + 0.4*float64(rank)
 			return compute, either(at > 300, 3-compute, 0.01)
 		}, steadyFabric)
 	}}})
-}
-
-func TestMedianAgreesWithASort(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 2000 {
-		values := make([]float64, 1+random.IntN(40))
-		for i := range values {
-			values[i] = float64(random.IntN(1 + len(values)))
-		}
-		sorted, n := slices.Sorted(slices.Values(values)), len(values)
-		if got, want := middleOf(values), (sorted[(n-1)/2]+sorted[n/2])/2; got != want {
-			t.Fatalf("the median of %v is %v, not %v", sorted, want, got)
-		}
-	}
 }

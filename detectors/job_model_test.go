@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -41,7 +43,7 @@ func TestStepTimes(t *testing.T) {
 	slower := func(usual, factor float64) func(*story) {
 		return paced(1300, func(at float64, _ int) float64 { return either(at > 600 && at < 1000, usual*factor, usual) })
 	}
-	slow := func(from, to float64, says string) []outcome { return []outcome{{event.StepSlowdown, from, to, says}} }
+	slow := func(from, to float64, says string) []outcome { return []outcome{{"step_slowdown", from, to, says}} }
 	runJobCases(t, []jobCase{
 		{name: "1 s steps", tell: slower(1, 1.4), want: slow(600, 660, "% slower|onset=60|ended=")},
 		{name: "fast steps", tell: slower(0.2, 1.2), want: slow(600, 660, "ended=")},
@@ -69,31 +71,31 @@ func TestStepTimes(t *testing.T) {
 }
 
 func TestRanks(t *testing.T) {
-	slowed := outcome{event.StepSlowdown, 300, 360, ""}
+	slowed := outcome{"step_slowdown", 300, 360, ""}
 	runJobCases(t, []jobCase{
-		{name: "one rank computes longer", want: []outcome{slowed, {event.Straggler, 300, 360, "rank=2|device=n1/0|ended="}}, tell: func(s *story) {
+		{name: "one rank computes longer", want: []outcome{slowed, {"straggler", 300, 360, "rank=2|device=n1/0|ended="}}, tell: func(s *story) {
 			s.collective(4, 800, func(rank int, at float64) (float64, float64) {
 				return either(rank == 2 && at > 300 && at < 500, 1.4, 1), 0.01
 			}, steadyFabric)
 		}},
-		{name: "rank 0 of two", want: []outcome{slowed, {event.Straggler, 300, 360, "rank=0"}}, tell: func(s *story) {
+		{name: "rank 0 of two", want: []outcome{slowed, {"straggler", 300, 360, "rank=0"}}, tell: func(s *story) {
 			s.collective(2, 500, func(rank int, at float64) (float64, float64) { return either(rank == 0 && at > 300, 1.3, 1), 0 }, steadyFabric)
 		}},
-		{name: "R18 a rank waits for its input", want: []outcome{slowed, {event.Straggler, 300, 360, "rank=1|waits for data for 200 ms"}}, tell: func(s *story) {
+		{name: "a rank waits for its input", want: []outcome{slowed, {"straggler", 300, 360, "rank=1|waits for data for 200 ms"}}, tell: func(s *story) {
 			s.collective(4, 450, func(rank int, at float64) (float64, float64) { return 0.3, either(rank == 1 && at > 300, 0.2, 0.01) }, steadyFabric)
 		}},
-		{name: "R18 step time names nobody", want: []outcome{{event.StepSlowdown, 300, 360, "nobody"}}, tell: func(s *story) {
+		{name: "step time names nobody", want: []outcome{{"step_slowdown", 300, 360, "nobody"}}, tell: func(s *story) {
 			for rank := range 4 {
 				s.sdk(rank).train(1, 300, 1).train(301.5, 500, 1.5)
 			}
 		}},
-		{name: "slow from its start", live: true, want: []outcome{{event.Straggler, 0, 80, "rank=5|every other rank"}}, tell: func(s *story) {
+		{name: "slow from its start", live: true, want: []outcome{{"straggler", 0, 80, "rank=5|every other rank"}}, tell: func(s *story) {
 			s.collective(8, 200, func(rank int, _ float64) (float64, float64) { return either(rank == 5, 1.6, 1), 0 }, steadyFabric)
 		}},
-		{name: "a starved loader on every rank", want: []outcome{{event.StepSlowdown, 300, 360, "data loader is probably starved"}}, tell: func(s *story) {
+		{name: "a starved loader on every rank", want: []outcome{{"step_slowdown", 300, 360, "data loader is probably starved"}}, tell: func(s *story) {
 			s.collective(4, 500, func(_ int, at float64) (float64, float64) { return 1, either(at > 300, 0.6, 0.01) }, steadyFabric)
 		}},
-		{name: "a slow fabric", want: []outcome{slowed, {event.AllReduceSlow, 300, 360, "ended="}}, tell: func(s *story) {
+		{name: "a slow fabric", want: []outcome{slowed, {"allreduce_slow", 300, 360, "ended="}}, tell: func(s *story) {
 			s.collective(4, 800, func(int, float64) (float64, float64) { return 1, 0 }, func(at float64) float64 { return either(at > 300 && at < 500, 0.4, 0.1) })
 		}},
 		{name: "pipeline stages, rank 0's logging and slow first steps", tell: func(s *story) {
@@ -119,16 +121,16 @@ func TestLossesAndGradients(t *testing.T) {
 	}
 	nan, inf := math.NaN(), math.Inf(1)
 	cases := []jobCase{
-		{name: "R20 the loss stays NaN", tell: during(event.Loss, 50, nan), want: []outcome{{event.LossNonFinite, 502, 502, "critical|ended="}}},
-		{name: "two NaNs", tell: during(event.Loss, 2, nan), want: []outcome{{event.LossNonFinite, 500, 502, "info|ended="}}},
-		{name: "a spike", tell: during(event.Loss, 12, 3), want: []outcome{{event.LossSpike, 500, 509, "warning|ended="}}},
-		{name: "a blip", tell: during(event.Loss, 1, 5), want: []outcome{{event.LossSpike, 500, 509, "info|ended="}}},
-		{name: "a divergence", want: []outcome{{event.LossDivergence, 520, 620, "open"}},
+		{name: "the loss stays NaN", tell: during(event.Loss, 50, nan), want: []outcome{{"loss_nonfinite", 502, 502, "critical|ended="}}},
+		{name: "two NaNs", tell: during(event.Loss, 2, nan), want: []outcome{{"loss_nonfinite", 500, 502, "info|ended="}}},
+		{name: "a spike", tell: during(event.Loss, 12, 3), want: []outcome{{"loss_spike", 500, 509, "warning|ended="}}},
+		{name: "a blip", tell: during(event.Loss, 1, 5), want: []outcome{{"loss_spike", 500, 509, "info|ended="}}},
+		{name: "a divergence", want: []outcome{{"loss_divergence", 520, 620, "open"}},
 			tell: curve(event.Loss, func(step int, usual float64) float64 { return usual * (1 + 0.005*float64(max(step-500, 0))) })},
-		{name: "exploding gradients", tell: during(event.GradNorm, 30, 20), want: []outcome{{event.GradientAnomaly, 500, 509, "exploding|ended="}}},
-		{name: "zero gradients", tell: during(event.GradNorm, 500, 0), want: []outcome{{event.GradientAnomaly, 500, 509, "zero"}}},
-		{name: "R20 a long run of overflows", tell: during(event.GradNorm, 500, inf), want: []outcome{{event.GradientAnomaly, 500, 509, "not finite"}}},
-		{name: "R20 routine overflows", tell: curve(event.GradNorm, func(step int, usual float64) float64 { return either(step < 17 || step%100 == 0, inf, usual) })},
+		{name: "exploding gradients", tell: during(event.GradNorm, 30, 20), want: []outcome{{"gradient_anomaly", 500, 509, "exploding|ended="}}},
+		{name: "zero gradients", tell: during(event.GradNorm, 500, 0), want: []outcome{{"gradient_anomaly", 500, 509, "zero"}}},
+		{name: "a long run of overflows", tell: during(event.GradNorm, 500, inf), want: []outcome{{"gradient_anomaly", 500, 509, "not finite"}}},
+		{name: "routine overflows", tell: curve(event.GradNorm, func(step int, usual float64) float64 { return either(step < 17 || step%100 == 0, inf, usual) })},
 		{name: "a logger that prints no norm", tell: curve(event.GradNorm, func(int, float64) float64 { return 0 })},
 		{name: "a negative loss", tell: curve(event.Loss, func(step int, _ float64) float64 { return math.Sin(float64(step)/40 - 1) })},
 		{name: "a policy's loss, printed to four places", tell: curve(event.Loss, func(step int, _ float64) float64 {
@@ -151,7 +153,7 @@ func TestLossesAndGradients(t *testing.T) {
 		cases = append(cases, jobCase{name: c.name + " without a clock", tell: c.tell, want: c.want, clockless: true})
 	}
 	runJobCases(t, append(cases,
-		jobCase{name: "NaN from step 0 on one rank", want: []outcome{{event.LossNonFinite, 3, 3, "from step 0"}}, tell: func(s *story) {
+		jobCase{name: "NaN from step 0 on one rank", want: []outcome{{"loss_nonfinite", 3, 3, "from step 0"}}, tell: func(s *story) {
 			for step := range 200 {
 				for rank := range 2 {
 					s.sdk(rank).say(float64(step+1), event.Event{Type: event.TypeStep, Step: int64(step), Values: readings(event.Loss, either(rank == 1, nan, 3))})
@@ -168,8 +170,8 @@ func TestLossesAndGradients(t *testing.T) {
 }
 
 func TestOldStepsAreDropped(t *testing.T) {
-	var job Job
-	settings := DefaultSettings()
+	var job detect.Job
+	check := DefaultSettings().Set().NewCheck(func(event.Finding) {})
 	for _, c := range []struct {
 		kind   event.Type
 		rank   int
@@ -177,12 +179,12 @@ func TestOldStepsAreDropped(t *testing.T) {
 		kept   bool
 	}{{event.TypeStep, 0, 10, true}, {event.TypeStep, 1, 5, true}, {event.TypeHeartbeat, 0, 8, true}, {event.TypeStep, 0, 9, false}, {event.TypeHeartbeat, 0, 7, false}} {
 		e := event.Event{Type: c.kind, Source: event.SourceSDK, Rank: c.rank, Step: int64(c.second), Time: storyTime(c.second)}
-		if kept := job.Observe(&settings, &e, func(event.Finding) {}); kept != c.kept {
+		if kept := job.Observe(check, &e); kept != c.kept {
 			t.Errorf("%+v: kept is %v", c, kept)
 		}
 	}
-	if p := job.Progress(); *p.LastStep != 10 || p.Phase != event.PhaseTrain || !p.SDK || p.Log {
-		t.Errorf("progress is %+v", p)
+	if r := &job.Run; r.LastStep().Step != 10 || r.Phase().Name() != event.PhaseTrain || r.Witnesses() != (run.Witnesses{SDK: true}) {
+		t.Errorf("the run is %+v", r)
 	}
 }
 
@@ -190,23 +192,23 @@ func TestOldStepsAreDropped(t *testing.T) {
 func BenchmarkJobStep(b *testing.B) {
 	for _, ranks := range []int{1, 8, 8192} {
 		b.Run(fmt.Sprint(ranks, " ranks"), func(b *testing.B) {
-			var job Job
-			settings, report := DefaultSettings(), func(f event.Finding) { b.Fatal(accountOf(f)) }
+			var job detect.Job
+			check := DefaultSettings().Set().NewCheck(func(f event.Finding) { b.Fatal(accountOf(f)) })
 			e := event.Event{Source: event.SourceSDK, Node: "n0", Time: storyTime(0), Values: readings(
 				event.Loss, 2, event.GradNorm, 1, event.StepSeconds, 1, event.ComputeSeconds, 0.8, event.AllReduceSeconds, 0.2, event.DataWaitSeconds, 0.01)}
 			for i := 0; b.Loop(); i++ {
 				if e.Rank = i % ranks; e.Rank == 0 {
 					e.Step, e.Time = e.Step+1, e.Time.Add(time.Second)
 					if e.Arrived = e.Time; e.Step%5 == 0 {
-						job.Tick(&settings, event.Tick{Now: e.Time}, report)
+						job.Tick(check, event.Tick{Now: e.Time})
 					}
 				}
 				jitter := 1 + float64(i*7919%101)/5000
 				e.Type, e.Values[0].Number, e.Values[1].Number, e.Values[2].Number, e.Values[3].Number = event.TypeStep, 2*jitter, jitter, jitter, 0.8*jitter
-				job.Observe(&settings, &e, report)
+				job.Observe(check, &e)
 				if e.Step%5 == 0 {
 					e.Type = event.TypeHeartbeat
-					job.Observe(&settings, &e, report)
+					job.Observe(check, &e)
 				}
 			}
 		})

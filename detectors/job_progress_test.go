@@ -8,7 +8,7 @@ import (
 )
 
 func stalledAt(from, to float64, says string) []outcome {
-	return []outcome{{event.TrainingStalled, from, to, says}}
+	return []outcome{{"training_stalled", from, to, says}}
 }
 
 // stopsAt300 is a rank that steps every second and then only heartbeats.
@@ -16,7 +16,7 @@ func (s speaker) stopsAt300(until float64) speaker { return s.train(1, 300, 1).b
 
 func TestStallsAreFound(t *testing.T) {
 	runJobCases(t, []jobCase{
-		{name: "R19 heartbeats without steps", want: stalledAt(345, 360, "critical|onset=300|open|no step for 45 s|last step was 300"),
+		{name: "heartbeats without steps", want: stalledAt(345, 360, "critical|onset=300|open|no step for 45 s|last step was 300"),
 			tell: func(s *story) { s.sdk(0).stopsAt300(600) }},
 		{name: "one rank stopped", want: stalledAt(345, 360, "rank=3|device=n1/1|45 s; rank 3 on n1 fell silent"), tell: func(s *story) {
 			for rank := range 3 {
@@ -72,7 +72,7 @@ func TestStallsAreFound(t *testing.T) {
 		}},
 		{name: "one rank stopped and the other timed out", tell: func(s *story) {
 			s.log().stopsAt300(1000).fail(900, event.ClassNCCLTimeout, "Watchdog caught collective operation timeout")
-		}, want: append(stalledAt(600, 615, "open"), outcome{event.TrainingCrashed, 900, 915, "nccl_timeout|Watchdog"})},
+		}, want: append(stalledAt(600, 615, "open"), outcome{"training_crashed", 900, 915, "nccl_timeout|Watchdog"})},
 		{name: "a cancel flushes old steps", want: stalledAt(600, 615, "open"), tell: func(s *story) {
 			s.log().stopsAt300(720).train(701, 701.01, 0.001).fail(700, event.ClassCancelled, "JOB CANCELLED")
 		}},
@@ -81,7 +81,7 @@ func TestStallsAreFound(t *testing.T) {
 			s.sdk(0).train(1, 1, 1).train(600, 900, 1).beat(0, 1000, "")
 		}},
 		{name: "min_silence on a polled log", want: stalledAt(14, 18, ""), tell: func(s *story) {
-			s.Job.TrainingStalled.MinSilence = 3 * time.Second
+			s.TrainingStalled.MinSilence = 3 * time.Second
 			for at := 1.0; at < 30; at++ {
 				for i := 0; i < 10 && at > 8 && at < 12; i++ {
 					s.log().step(at)
@@ -93,30 +93,30 @@ func TestStallsAreFound(t *testing.T) {
 			s.limit(event.Limits{MinSilence: 2 * time.Minute})
 			s.sdk(0).stopsAt300(600)
 		}},
-		{name: "R16 a log and spinning GPUs", want: stalledAt(345, 360, "at 70 W, against a working 600 W|device=/:"), tell: func(s *story) {
+		{name: "a log and spinning GPUs", want: stalledAt(345, 360, "at 70 W, against a working 600 W|device=/:"), tell: func(s *story) {
 			s.log().stopsAt300(500)
 			s.gpus(0, 300, 1, 600)
 			s.gpus(310, 500, 1, 70)
 		}},
-		{name: "R16 spinning GPUs alone", want: stalledAt(480, 495, "probably hung|ended=610"), tell: func(s *story) {
+		{name: "spinning GPUs alone", want: stalledAt(480, 495, "probably hung|ended=610"), tell: func(s *story) {
 			s.gpus(0, 300, 1, 600)
 			s.gpus(310, 600, 1, 70)
 			s.gpus(610, 700, 1, 600)
 		}},
-		{name: "R16 one idle GPU among spinning ones", want: stalledAt(480, 495, "device=n0/2"), tell: func(s *story) {
+		{name: "one idle GPU among spinning ones", want: stalledAt(480, 495, "device=n0/2"), tell: func(s *story) {
 			s.gpus(0, 300, 1, 600, "0", "1", "2")
 			s.gpus(310, 600, 1, 70)
 			s.gpus(310, 600, 0, 60, "2")
 		}},
 		{name: "a frozen process and idle GPUs", want: stalledAt(345, 360, "GPUs are idle"), tell: func(s *story) {
-			s.Device.TelemetryLost.Disabled = true
+			s.TelemetryLost.Disabled = true
 			s.sdk(0).stopsAt300(300)
 			s.gpus(0, 300, 1, 600)
 			s.gpus(310, 400, 0, 60)
 		}},
-		{name: "R17 a checkpoint that never ends", want: stalledAt(2105, 2120, "in a checkpoint for 30 min|limit for a checkpoint is 30 min"),
+		{name: "a checkpoint that never ends", want: stalledAt(2105, 2120, "in a checkpoint for 30 min|limit for a checkpoint is 30 min"),
 			tell: func(s *story) { s.sdk(0).stopsAt300(300).beat(305, 2200, event.PhaseCheckpoint) }},
-		{name: "R17 a start-up that never ends", want: stalledAt(3600, 3615, "in start-up for 60 min"),
+		{name: "a start-up that never ends", want: stalledAt(3600, 3615, "in start-up for 60 min"),
 			tell: func(s *story) { s.sdk(0).beat(0, 3700, event.PhaseStartup) }},
 		{name: "a stall after an evaluation", want: stalledAt(950, 965, ""), tell: func(s *story) {
 			s.sdk(0).stopsAt300(300).beat(305, 900, event.PhaseEval).beat(905, 1000, event.PhaseTrain)
@@ -140,16 +140,16 @@ func TestWhatIsNoStall(t *testing.T) {
 		s.log().beat(0, 3500, "")
 	}
 	runJobCases(t, []jobCase{
-		{name: "R17 long phases on one rank", tell: func(s *story) {
+		{name: "long phases on one rank", tell: func(s *story) {
 			s.sdk(0).beat(0, 2000, event.PhaseStartup).train(2001, 2100, 1).beat(2105, 3500, event.PhaseCheckpoint).train(3501, 3600, 1)
 			s.sdk(1).beat(0, 3600, "").train(2001, 2100, 1).train(3501, 3600, 1)
 		}},
-		{name: "R17 a checkpoint holds up the heartbeats too", tell: func(s *story) {
+		{name: "a checkpoint holds up the heartbeats too", tell: func(s *story) {
 			s.sdk(0).stopsAt300(300).beat(301, 301, event.PhaseCheckpoint).train(900, 1000, 1)
 		}},
 		{name: "100 s steps", tell: func(s *story) { s.sdk(0).train(1, 2000, 100).beat(0, 2000, "") }},
 		{name: "buffered output", tell: bursts},
-		{name: "buffered output with min_silence", tell: func(s *story) { s.Job.TrainingStalled.MinSilence = 3 * time.Second; bursts(s) }},
+		{name: "buffered output with min_silence", tell: func(s *story) { s.TrainingStalled.MinSilence = 3 * time.Second; bursts(s) }},
 		{name: "output that is held back", tell: func(s *story) {
 			s.log().beat(0, 8000, "")
 			s.gpus(0, 8000, 1, 600)
@@ -165,7 +165,7 @@ func TestWhatIsNoStall(t *testing.T) {
 			s.state(305, event.StateSuspended, "")
 			s.state(1200, event.StateRunning, "")
 		}},
-		{name: "R04 a requeue", tell: func(s *story) {
+		{name: "a requeue", tell: func(s *story) {
 			s.log().stopsAt300(2000)
 			s.state(305, event.StateRequeued, "")
 			s.state(1000, event.StateRunning, "")
@@ -196,16 +196,16 @@ func TestWhatIsNoStall(t *testing.T) {
 			}
 		}},
 		{name: "turned off by the job", tell: func(s *story) {
-			s.limit(event.Limits{Ignore: []event.Kind{event.TrainingStalled}})
+			s.limit(event.Limits{Ignore: []event.Kind{"training_stalled"}})
 			s.sdk(0).stopsAt300(600)
 		}},
 	})
 }
 
 func TestJobTelemetryLost(t *testing.T) {
-	lost := func(says string) []outcome { return []outcome{{event.TelemetryLost, 345, 360, says}} }
+	lost := func(says string) []outcome { return []outcome{{"telemetry_lost", 345, 360, says}} }
 	runJobCases(t, []jobCase{
-		{name: "R19 silence from a job that works, and its return", live: true, want: lost("/sdk|ended=900"), tell: func(s *story) {
+		{name: "silence from a job that works, and its return", live: true, want: lost("/sdk|ended=900"), tell: func(s *story) {
 			s.sdk(0).stopsAt300(300).beat(900, 1000, "").train(901, 1000, 1)
 			s.gpus(0, 1000, 1, 600)
 		}},
@@ -227,13 +227,13 @@ func TestJobTelemetryLost(t *testing.T) {
 
 func TestIdleGPUs(t *testing.T) {
 	runJobCases(t, []jobCase{
-		{name: "a notebook is idle and not stalled", want: []outcome{{event.GPUIdle, 2100, 2170, "its 2 GPUs unused for 30 min|ended=3010"}}, tell: func(s *story) {
+		{name: "a notebook is idle and not stalled", want: []outcome{{"gpu_idle", 2100, 2170, "its 2 GPUs unused for 30 min|ended=3010"}}, tell: func(s *story) {
 			s.log().beat(0, 3100, "")
 			s.gpus(0, 300, 0.8, 400)
 			s.gpus(310, 3000, 0, 60)
 			s.gpus(3010, 3100, 0.8, 400)
 		}},
-		{name: "one GPU is never used", want: []outcome{{event.GPUIdle, 1800, 1860, "GPU 1 on n0"}}, tell: func(s *story) {
+		{name: "one GPU is never used", want: []outcome{{"gpu_idle", 1800, 1860, "GPU 1 on n0"}}, tell: func(s *story) {
 			s.gpus(0, 2000, 1, 600, "0")
 			s.gpus(0, 2000, 0, 60, "1")
 		}},
@@ -245,7 +245,7 @@ func TestIdleGPUs(t *testing.T) {
 }
 
 func TestCrashes(t *testing.T) {
-	crashed := func(says string) []outcome { return []outcome{{event.TrainingCrashed, 300, 316, says}} }
+	crashed := func(says string) []outcome { return []outcome{{"training_crashed", 300, 316, says}} }
 	runJobCases(t, []jobCase{
 		{name: "the first real error is quoted", want: crashed("/cuda_oom|ran out of GPU memory|rank=1|Tried to allocate|after step 300"), tell: func(s *story) {
 			s.sdk(0).stopsAt300(300).fail(301.5, event.ClassNCCLError, "connection closed by peer")

@@ -1,8 +1,6 @@
 package detectors
 
 import (
-	"bytes"
-	"encoding/gob"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -12,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -121,33 +120,35 @@ type jobCase struct {
 
 // told runs events through a Job, and keeps every report.
 type told struct {
-	job      Job
+	job      detect.Job
 	settings *Settings
+	set      *detect.Set
 	reports  []event.Finding
 	// restores says at which events the state is saved and restored, if at all.
 	restores      *rand.Rand
 	schedulerDown bool
 }
 
-func (r *told) report(f event.Finding) { r.reports = append(r.reports, f) }
+func (r *told) check() *detect.Check {
+	if r.set == nil {
+		r.set = r.settings.Set()
+	}
+	return recording(r.set, &r.reports)
+}
 
 func (r *told) observe(t *testing.T, e event.Event, arrived float64, chance int) {
 	e.Arrived = storyTime(arrived)
-	r.job.Observe(r.settings, &e, r.report)
+	r.job.Observe(r.check(), &e)
 	if r.restores != nil && r.restores.IntN(chance) == 0 {
-		var saved bytes.Buffer
-		if err := gob.NewEncoder(&saved).Encode(&r.job); err != nil {
-			t.Fatal(err)
-		}
-		r.job = Job{}
-		if err := gob.NewDecoder(&saved).Decode(&r.job); err != nil {
+		roundTrip(t, &r.job)
+		if err := r.job.Restore(r.set); err != nil {
 			t.Fatal(err)
 		}
 	}
 }
 
 func (r *told) tick(now, up float64) {
-	r.job.Tick(r.settings, event.Tick{Now: storyTime(now), Since: storyTime(up), SchedulerDown: r.schedulerDown}, r.report)
+	r.job.Tick(r.check(), event.Tick{Now: storyTime(now), Since: storyTime(up), SchedulerDown: r.schedulerDown})
 }
 
 // live delivers each event when it happens.
@@ -168,7 +169,7 @@ func (r *told) live(t *testing.T, s *story) *told {
 		r.observe(t, e, storySecond(e.Time), len(s.events)/6+1)
 	}
 	tickUntil(s.lasts)
-	r.job.End(r.settings, r.report)
+	r.job.End(r.check())
 	return r
 }
 
@@ -179,7 +180,7 @@ func (r *told) backlog(t *testing.T, events []event.Event) *told {
 		r.observe(t, e, day, len(events)/6+1)
 	}
 	r.tick(day+10, 0)
-	r.job.End(r.settings, r.report)
+	r.job.End(r.check())
 	return r
 }
 

@@ -3,6 +3,7 @@ package detectors
 import (
 	"testing"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -43,14 +44,18 @@ func TestMetadataStall(t *testing.T) {
 	t.Run("the cluster names the storm's job", func(t *testing.T) {
 		r := newRig(t, 10)
 		r.run(60, func(r *rig) { share(r, "", "7", 40_000); share(r, "", "8", 100) })
-		c := &r.state.Cluster
-		if c.Suspect("/lustre/scratch", rigTime(60)) != "7" || c.Suspect("/home", rigTime(60)) != "" || c.Suspect("scratch", rigTime(900)) != "" {
-			t.Errorf("wrong suspects from %+v", c.Shared.Storms)
+		suspect := func(fileSystem string, second int) string {
+			f := event.Finding{Kind: "metadata_stall", Device: fileSystem, Detected: rigTime(second)}
+			r.state.Cluster.Amend(&f)
+			return f.Suspect
+		}
+		if suspect("/lustre/scratch", 60) != "7" || suspect("/home", 60) != "" || suspect("scratch", 900) != "" {
+			t.Error("wrong suspects")
 		}
 	})
 }
 
-func TestR15UnansweredProbe(t *testing.T) {
+func TestUnansweredProbe(t *testing.T) {
 	hungFor := func(seconds int) func(*rig) {
 		return func(r *rig) {
 			hung := r.during(faultAt+1, faultAt+seconds)
@@ -82,13 +87,13 @@ func TestStorageSlowStarvesAJob(t *testing.T) {
 		bytes, wait float64
 		want        int
 	}{"starved": {1e7, 2, 1}, "stops reading": {0, 0.01, 0}, "a slow loader": {4e8, 2, 0}} {
-		var s starvation
+		var job detect.Job
 		r := newRig(t, 10)
 		r.run(1200, func(r *rig) {
 			step := event.Event{Type: event.TypeStep, Values: readings(event.DataWaitSeconds, either(r.sick(), c.wait, 0.01))}
 			for _, e := range []event.Event{step, r.grown(deviceEvent("/data", event.FSReadBytes, either(r.sick(), c.bytes, 5e8)))} {
 				e.Time = rigTime(r.now)
-				s.observe(&r.settings.Device.StorageSlow, &e, r.report)
+				job.Observe(r.check(), &e)
 			}
 		})
 		if found := r.findings(); len(found) != c.want || c.want == 1 && (!found[0].Closed || found[0].Detected.After(rigTime(faultAt+120))) {

@@ -1,14 +1,15 @@
 package detectors
 
 import (
-	"math"
 	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stored"
 )
 
 func TestNodeHardware(t *testing.T) {
@@ -106,7 +107,7 @@ func TestTelemetryLost(t *testing.T) {
 	})
 }
 
-func TestR07SchedulerPollsKeepFailing(t *testing.T) {
+func TestSchedulerPollsKeepFailing(t *testing.T) {
 	polls := func(failing func(*rig) bool) func(*rig) {
 		return func(r *rig) {
 			r.health("", event.SourceScheduler, either(failing(r), event.StatusFailed, event.StatusOK))
@@ -140,7 +141,7 @@ func TestQueueWait(t *testing.T) {
 			}
 		}
 	}
-	sooner := func(s *DeviceSettings) { s.QueueWait.MinWait = 2 * time.Minute }
+	sooner := func(s *Settings) { s.QueueWait.MinWait = 2 * time.Minute }
 	runNodeCases(t, []nodeCase{
 		{name: "long", want: "queue_wait/long/7", within: 300, tune: sooner, poll: waiting("Resources", "7"), verify: func(f event.Finding) bool { return f.Usual == 60 }},
 		{name: "never", want: "queue_wait/never/7", within: 10, poll: waiting("DependencyNeverSatisfied", "7")},
@@ -159,50 +160,19 @@ func TestQueueForgetsJobsThatHaveLeft(t *testing.T) {
 			r.queued(strconv.Itoa(r.now), state, "Priority")
 		}
 	})
-	if q := &r.state.Cluster.Queue; len(q.Waiting) > 0 || len(q.Left) > 400 || len(q.Partitions["gpu"].Waits) > recentStarts {
-		t.Errorf("it remembers %d waiting and %d gone", len(q.Waiting), len(q.Left))
-	}
-}
-
-func TestBaselineLooksBackHalfAnHour(t *testing.T) {
-	var whole, recorded baseline
-	for second := 0; second < 3*3600; second += 10 {
-		now, v := instantOf(rigTime(second)), 100+50*math.Sin(float64(second)/700)
-		if whole.learn(now, v); second >= 3*3600-1800 {
-			recorded.learn(now, v)
-		}
-	}
-	if whole != recorded {
-		t.Errorf("%+v differs from %+v", whole, recorded)
-	}
-}
-
-func TestDeviceSettingsAreChecked(t *testing.T) {
-	type validator interface{ Validate() error }
-	all := func(s DeviceSettings) []validator {
-		return []validator{s.GPUThrottling, s.GPUFault, s.RetransmitSpike, s.LinkDegraded, s.FabricCongestion,
-			s.MetadataStall, s.StorageSlow, s.StorageFull, s.NodeHardware, s.QueueWait, s.TelemetryLost}
-	}
-	for _, s := range all(defaultDeviceSettings()) {
-		if err := s.Validate(); err != nil {
-			t.Errorf("%T: %v", s, err)
-		}
-	}
-	for _, s := range append(all(DeviceSettings{}), ExpectedGPUs{"gpu[", 8}, ExpectedPorts{Nodes: "gpu*"}) {
-		if s.Validate() == nil {
-			t.Errorf("%#v passed", s)
-		}
+	if saved, err := stored.Marshal(&r.state.Cluster); err != nil || len(saved) > 8<<10 {
+		t.Errorf("it remembers %d bytes of them: %v", len(saved), err)
 	}
 }
 
 // healthyNode polls a node of 8 GPUs, 8 ports and 2 mounts.
 type healthyNode struct {
-	settings Settings
-	events   []event.Event
+	check  *detect.Check
+	events []event.Event
 }
 
 func newHealthyNode() *healthyNode {
-	h := &healthyNode{settings: DefaultSettings()}
+	h := &healthyNode{check: DefaultSettings().Set().NewCheck(func(f event.Finding) { panic(f.Kind) })}
 	for i := range 8 {
 		g := wellGPU(strconv.Itoa(i))
 		g.Values = append(g.Values, readings(event.GPUEnergy, 0, event.GPUPowerLimit, 700, event.GPUSMOccupancy, 0.4, event.GPUECCUncorrected, 0)...)
@@ -215,8 +185,8 @@ func newHealthyNode() *healthyNode {
 	return h
 }
 
-func (h *healthyNode) poll(n *Node, round int) {
-	now, report := rigTime(10*round), func(f event.Finding) { panic(f.Headline) }
+func (h *healthyNode) poll(n *detect.Node, round int) {
+	now := rigTime(10 * round)
 	for i := range h.events {
 		e := &h.events[i]
 		e.Time, e.Arrived = now, now
@@ -225,20 +195,20 @@ func (h *healthyNode) poll(n *Node, round int) {
 				e.Values[j].Number = 1e4 * float64(round)
 			}
 		}
-		n.Observe(&h.settings, e, report)
+		n.Observe(h.check, e)
 	}
-	n.Tick(&h.settings, event.Tick{Now: now}, report)
+	n.Tick(h.check, event.Tick{Now: now})
 }
 
 func TestHealthyNodeAllocatesNothing(t *testing.T) {
-	h, n, round := newHealthyNode(), &Node{}, 0
+	h, n, round := newHealthyNode(), &detect.Node{}, 0
 	if allocations := testing.AllocsPerRun(400, func() { h.poll(n, round); round++ }); allocations > 0 {
 		t.Errorf("%v allocations a poll", allocations)
 	}
 }
 
 func BenchmarkNode(b *testing.B) {
-	h, nodes := newHealthyNode(), make([]Node, 1000)
+	h, nodes := newHealthyNode(), make([]detect.Node, 1000)
 	var before, after runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&before)

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/fabric"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -40,7 +41,7 @@ func TestRetransmitSpike(t *testing.T) {
 	})
 }
 
-func TestR13SaturatedCounterAndItsReset(t *testing.T) {
+func TestSaturatedCounterAndItsReset(t *testing.T) {
 	runNodeCases(t, []nodeCase{
 		{name: "no spike", poll: func(r *rig) {
 			since := float64(r.now % 900)
@@ -53,7 +54,7 @@ func TestR13SaturatedCounterAndItsReset(t *testing.T) {
 	})
 }
 
-func TestR14RetransmitsOnAQuietLink(t *testing.T) {
+func TestRetransmitsOnAQuietLink(t *testing.T) {
 	runNodeCases(t, []nodeCase{
 		{name: "2 in 10", poll: func(r *rig) { r.traffic(1, either(r.sick(), 0.2, 0)) }},
 		{name: "20,000 in 100,000", want: spikeLabel, within: 40, poll: func(r *rig) { r.traffic(either(r.sick(), 1e4, 1), either(r.sick(), 2000., 0)) }},
@@ -68,7 +69,7 @@ func TestLinkDegraded(t *testing.T) {
 		}
 	}
 	always := func(rates ...int) func(*rig) { return func(r *rig) { ports(r, rates...) } }
-	expect := func(s *DeviceSettings) { s.LinkDegraded.Expect = []ExpectedPorts{{"n0?", 2, 400}} }
+	expect := func(s *Settings) { s.LinkDegraded.Expect = []fabric.Expected{{Nodes: "n0?", Ports: 2, RateGbps: 400}} }
 	runNodeCases(t, []nodeCase{
 		{name: "down", want: "link_degraded/down/mlx5_1/1", tune: expect, poll: func(r *rig) { ports(r, 400, either(r.sick(), 0, 400), 100) }},
 		{name: "flapping", want: "link_degraded/down/mlx5_0/1", poll: func(r *rig) {

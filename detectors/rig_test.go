@@ -1,25 +1,26 @@
 package detectors
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/gob"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stored"
 )
 
 // rig plays a timeline, in seconds from its start, through a Node and a Cluster.
 type rig struct {
 	t        testing.TB
 	settings Settings
+	set      *detect.Set
 	state    struct {
-		Node    Node
-		Cluster Cluster
+		Node    detect.Node
+		Cluster detect.Cluster
 	}
 	now, every, since int
 	totals            map[string]float64
@@ -39,15 +40,42 @@ func newRig(t testing.TB, every int) *rig {
 	return &rig{t: t, settings: DefaultSettings(), every: every, totals: map[string]float64{}}
 }
 
-func (r *rig) report(f event.Finding) { r.reports = append(r.reports, f) }
+// check judges by the settings as they were at the first call.
+func (r *rig) check() *detect.Check {
+	if r.set == nil {
+		r.set = r.settings.Set()
+	}
+	return recording(r.set, &r.reports)
+}
+
+// recording returns a check that keeps its reports, worded as alerting would.
+func recording(set *detect.Set, reports *[]event.Finding) *detect.Check {
+	return set.NewCheck(func(f event.Finding) {
+		if spec := set.Catalog.Of(f.Kind); !f.Ongoing {
+			spec.Classify(&f)
+			spec.Word(&f)
+			*reports = append(*reports, f)
+		}
+	})
+}
+
+// roundTrip replaces a state with what is read back after it is stored.
+func roundTrip[T any](t testing.TB, state *T) {
+	var restored T
+	saved, err := stored.Marshal(state)
+	if err := cmp.Or(err, stored.Unmarshal(saved, &restored)); err != nil {
+		t.Fatal(err)
+	}
+	*state = restored
+}
 
 func (r *rig) send(e event.Event) bool {
 	e.Time, e.Arrived = cmp.Or(e.Time, rigTime(r.now)), rigTime(r.now)
 	if e.Node == "" {
-		r.state.Cluster.Observe(&r.settings, &e, r.report)
+		r.state.Cluster.Observe(r.check(), &e)
 		return true
 	}
-	return r.state.Node.Observe(&r.settings, &e, r.report)
+	return r.state.Node.Observe(r.check(), &e)
 }
 
 // readings are written as signal, number, signal, number.
@@ -104,8 +132,8 @@ func (r *rig) run(seconds int, poll func(*rig)) {
 		}
 		if r.now%5 == 0 {
 			tick := event.Tick{Now: rigTime(r.now), Since: rigTime(r.since)}
-			r.state.Node.Tick(&r.settings, tick, r.report)
-			r.state.Cluster.Tick(&r.settings, tick, r.report)
+			r.state.Node.Tick(r.check(), tick)
+			r.state.Cluster.Tick(r.check(), tick)
 		}
 		if r.restore != nil && r.restore.IntN(100) == 0 {
 			r.saveAndLoad()
@@ -114,12 +142,8 @@ func (r *rig) run(seconds int, poll func(*rig)) {
 }
 
 func (r *rig) saveAndLoad() {
-	var saved bytes.Buffer
-	if err := gob.NewEncoder(&saved).Encode(&r.state); err != nil {
-		r.t.Fatal(err)
-	}
-	r.state.Node, r.state.Cluster = Node{}, Cluster{}
-	if err := gob.NewDecoder(&saved).Decode(&r.state); err != nil {
+	roundTrip(r.t, &r.state)
+	if err := cmp.Or(r.state.Node.Restore(r.set), r.state.Cluster.Restore(r.set)); err != nil {
 		r.t.Fatal(err)
 	}
 }
@@ -154,7 +178,7 @@ type nodeCase struct {
 	fromStart, lasts bool
 	// only limits the sampling intervals tried.
 	only   []int
-	tune   func(*DeviceSettings)
+	tune   func(*Settings)
 	verify func(event.Finding) bool
 }
 
@@ -166,7 +190,7 @@ func runNodeCases(t *testing.T, cases []nodeCase) {
 				play := func(restore *rand.Rand) *rig {
 					r := newRig(t, every)
 					if r.restore = restore; c.tune != nil {
-						c.tune(&r.settings.Device)
+						c.tune(&r.settings)
 					}
 					r.run(1500, c.poll)
 					return r

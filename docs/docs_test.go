@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -67,7 +68,7 @@ func TestEveryPageCanBeReachedFromTheREADME(t *testing.T) {
 
 func TestEveryKindIsDescribed(t *testing.T) {
 	described := read(t, "detectors.md") + read(t, "model-detectors.md")
-	for _, kind := range event.Kinds() {
+	for _, kind := range detectors.DefaultSettings().Catalog().Names() {
 		if !strings.Contains(described, "`"+string(kind)+"`") {
 			t.Errorf("%s is not described", kind)
 		}

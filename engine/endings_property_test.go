@@ -21,9 +21,8 @@ import (
 
 var randomScenes = flag.Uint64("scenes", 100, "how many random scenes test the rule of endings")
 
-// switchedOff are the detectors that a random reload may turn off. Those of devices, here gpu_throttling
-// and link_degraded, are left out because their off switch leaves an incident open.
-var switchedOff = []event.Kind{event.TrainingStalled, event.TrainingCrashed, event.GPUIdle}
+// switchedOff are the detectors that a random reload may turn off.
+var switchedOff = []event.Kind{"training_stalled", "training_crashed", "gpu_idle", "gpu_throttling", "link_degraded"}
 
 // Every fault and every job is over by the second faultsEnd, and all has been said by sceneEnd.
 const faultsEnd, sceneEnd = 900, 1300
@@ -96,14 +95,14 @@ func (s *randomSite) job(id string) []actor {
 	end, lag := s.between(trouble+1, faultsEnd-200), pick(s.Rand, 0, 0, 20, 190)
 	fate := pick(s.Rand, "runs", "hangs", "hangs", "resumes", "is suspended", "crashes", "exits")
 	final := pick(s.Rand, event.StateCompleted, event.StateCancelled, event.StateFailed, event.StateTimeout, event.StateRequeued, event.StateNodeFail)
-	actors, alive := []actor{state(0, id, event.StateRunning, id), sdkSteps(id, 0, trouble)}, end+lag
+	actors, alive := []actor{jobState(0, id, event.StateRunning, id), sdkSteps(id, 0, trouble)}, end+lag
 	switch fate {
 	case "runs":
 		actors = append(actors, sdkSteps(id, trouble, end))
 	case "resumes":
 		actors = append(actors, sdkSteps(id, s.between(trouble, end), end))
 	case "is suspended":
-		actors = append(actors, late(lag, state(trouble, id, event.StateSuspended)))
+		actors = append(actors, late(lag, jobState(trouble, id, event.StateSuspended)))
 	case "crashes":
 		alive = s.between(trouble, end)
 		actors = append(actors, crash(alive, id, pick(s.Rand, event.ClassCUDAOOM, event.ClassNCCLTimeout, event.ClassECC, event.ClassTimeLimit), ""))
@@ -111,7 +110,7 @@ func (s *randomSite) job(id string) []actor {
 		end = trouble
 	}
 	s.note("job %s %s at %d and is %s at %d, which is known %d s later", id, fate, trouble, final, end, lag)
-	return append(actors, sdkBeats(id, alive), late(lag, state(end, id, final)))
+	return append(actors, sdkBeats(id, alive), late(lag, jobState(end, id, final)))
 }
 
 // people subscribe, unsubscribe and silence.
@@ -287,7 +286,7 @@ func (s *randomSite) unwanted(w word, earlier []word) string {
 		return "they had been told of the end"
 	case w.Reason != notify.ReasonResolved && !s.listed(w, w.Created):
 		return "the settings do not list them"
-	case s.muted(addressee(w.Delivery), w.Created, w.Created) && !(w.Can().Program && (w.Reason == notify.ReasonResolved || w.Reason == notify.ReasonRefreshed)):
+	case s.muted(addressee(w.Delivery), w.Created, w.Created) && (!w.Can().Program || w.Reason != notify.ReasonResolved && w.Reason != notify.ReasonRefreshed):
 		return "they are muted"
 	}
 	return ""
@@ -314,9 +313,9 @@ func (w word) allDied() bool {
 	findings := slices.Concat(w.Incident.Findings, w.whole.Findings) // A digest lists only the first.
 	alive := func(job incident.Job) bool {
 		return !slices.ContainsFunc(findings, func(f event.Finding) bool {
-			return f.Kind == event.TrainingCrashed && f.Job == job.Job && !f.Detected.After(w.Created)
+			return f.Kind == "training_crashed" && f.Job == job.Job && !f.Detected.After(w.Created)
 		})
 	}
 	ofDevice := func(f event.Finding) bool { return f.Job == "" }
-	return !slices.ContainsFunc(w.Incident.Jobs, alive) && !(w.Viewer.Operator && slices.ContainsFunc(w.whole.Findings, ofDevice))
+	return !slices.ContainsFunc(w.Incident.Jobs, alive) && (!w.Viewer.Operator || !slices.ContainsFunc(w.whole.Findings, ofDevice))
 }

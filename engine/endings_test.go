@@ -56,7 +56,7 @@ func TestLateWordThatAStallWasNoneEndsItForAllWhoWereTold(t *testing.T) {
 	for word, outcome := range map[event.State]string{event.StateSuspended: "recovered", event.StateCompleted: "job_ended"} {
 		t.Run(string(word), func(t *testing.T) {
 			got := playWith(withPager(), scene(600,
-				state(0, "1", event.StateRunning), sdkSteps("1", 0, 100), sdkBeats("1", 300), late(200, state(101, "1", word))))
+				jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 100), sdkBeats("1", 300), late(200, jobState(101, "1", word))))
 			got.expect(t, "u1 opened training_stalled", "pager opened training_stalled",
 				"u1 resolved training_stalled "+outcome, "pager resolved training_stalled "+outcome)
 		})
@@ -65,14 +65,14 @@ func TestLateWordThatAStallWasNoneEndsItForAllWhoWereTold(t *testing.T) {
 
 func TestOfTwoJobsStalledOnOnePortTheOneThatDiesIsToldSo(t *testing.T) {
 	for name, death := range map[string][]actor{
-		"it fails":        {state(400, "1", event.StateFailed)},
-		"it times out":    {crash(400, "1", event.ClassNCCLTimeout, "Watchdog caught collective operation timeout"), state(430, "1", event.StateFailed)},
-		"it is cancelled": {state(400, "1", event.StateCancelled)},
+		"it fails":        {jobState(400, "1", event.StateFailed)},
+		"it times out":    {crash(400, "1", event.ClassNCCLTimeout, "Watchdog caught collective operation timeout"), jobState(430, "1", event.StateFailed)},
+		"it is cancelled": {jobState(400, "1", event.StateCancelled)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := play(scene(600, append(death, portDown(100, forever),
-				state(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 400),
-				state(0, "2", event.StateRunning, "1"), sdkSteps("2", 0, 100), sdkBeats("2", forever))...))
+				jobState(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 400),
+				jobState(0, "2", event.StateRunning, "1"), sdkSteps("2", 0, 100), sdkBeats("2", forever))...))
 			got.to("u1").expect(t, "u1 opened link_degraded", "u1 updated link_degraded", "u1 resolved link_degraded job_ended")
 			got.to("u2").expect(t, "u2 opened link_degraded", "u2 updated link_degraded")
 		})
@@ -81,7 +81,7 @@ func TestOfTwoJobsStalledOnOnePortTheOneThatDiesIsToldSo(t *testing.T) {
 
 func TestARemovedOperatorGetsNoMoreReminders(t *testing.T) {
 	told := []string{"oncall opened link_degraded", "oncall updated link_degraded", "oncall reminder link_degraded"}
-	stalled := []actor{portDown(100, 1500), state(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkSteps("1", 1500, forever), sdkBeats("1", forever)}
+	stalled := []actor{portDown(100, 1500), jobState(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkSteps("1", 1500, forever), sdkBeats("1", forever)}
 	replaceOperator := func(actors ...actor) (got outcome) {
 		s := siteSettings()
 		s.Alerting.Alerts.RemindEvery = 5 * time.Minute
@@ -120,8 +120,8 @@ func TestATimeLimitIsOneMessage(t *testing.T) {
 			for _, gap := range []int{0, 1, 6, 15, 35, 150} {
 				when := func(part string) int { return 100 + gap*strings.Index(order, part) }
 				// L is the line, T the traceback and S the state.
-				parts := map[rune]actor{'L': prints(when("L"), "1", line), 'T': prints(when("T"), "1", traceback), 'S': state(when("S"), "1", event.StateTimeout)}
-				actors := []actor{state(0, "1", event.StateRunning), logSteps("1", 1, 0, 100), logPolls("1", when("S"), growsUntil(100))}
+				parts := map[rune]actor{'L': prints(when("L"), "1", line), 'T': prints(when("T"), "1", traceback), 'S': jobState(when("S"), "1", event.StateTimeout)}
+				actors := []actor{jobState(0, "1", event.StateRunning), logSteps("1", 1, 0, 100), logPolls("1", when("S"), growsUntil(100))}
 				for _, part := range order {
 					actors = append(actors, parts[part])
 				}
@@ -133,17 +133,13 @@ func TestATimeLimitIsOneMessage(t *testing.T) {
 				if paged := got.to("pager").deliveries; len(paged) == 0 || paged[len(paged)-1].Incident.Outcome != "job_ended" {
 					t.Errorf("%s: the pager's alert is not resolved: %q", which, got.mails())
 				}
-				for _, i := range got.incidents {
-					if !strings.Contains(i.Title, "time limit") {
-					}
-				}
 			}
 		}
 	}
 }
 
 func TestACrashedJobThatHoldsItsGPUsUntilItsTimeLimitIsToldOfTheEnd(t *testing.T) {
-	got := play(scene(1500, state(0, "1", event.StateRunning), sdkSteps("1", 0, 100), crash(100, "1", event.ClassCUDAOOM, ""), state(1400, "1", event.StateTimeout)))
+	got := play(scene(1500, jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 100), crash(100, "1", event.ClassCUDAOOM, ""), jobState(1400, "1", event.StateTimeout)))
 	got.expect(t, "u1 opened training_crashed", "u1 resolved training_crashed job_ended")
 }
 
@@ -152,13 +148,13 @@ func TestNewsOfOneJobsCrashDoesNotStandForAnothersEnd(t *testing.T) {
 	s.Alerting.Accounts = map[string]route.Contact{"vision": {Email: route.List{"lead@example.org"}}}
 	s.Alerting.Alerts.RemindEvery = 2 * time.Minute
 	got := playWith(s, scene(700, portDown(100, forever),
-		state(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 200), state(200, "1", event.StateFailed),
-		state(0, "2", event.StateRunning, "1"), sdkSteps("2", 0, 100), sdkBeats("2", 350), state(350, "2", event.StateFailed)))
+		jobState(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 200), jobState(200, "1", event.StateFailed),
+		jobState(0, "2", event.StateRunning, "1"), sdkSteps("2", 0, 100), sdkBeats("2", 350), jobState(350, "2", event.StateFailed)))
 	got.to("lead").expect(t, "lead opened link_degraded", "lead updated link_degraded", "lead reminder link_degraded", "lead resolved link_degraded job_ended")
 }
 
 func TestOperatorsHearThatAPortIsBackAfterItsJobHasDied(t *testing.T) {
-	got := play(scene(900, portDown(100, 600), state(0, "1", event.StateRunning, "0"), state(0, "2", event.StateRunning, "1"),
-		state(102, "1", event.StateFailed), state(102, "2", event.StateFailed)))
+	got := play(scene(900, portDown(100, 600), jobState(0, "1", event.StateRunning, "0"), jobState(0, "2", event.StateRunning, "1"),
+		jobState(102, "1", event.StateFailed), jobState(102, "2", event.StateFailed)))
 	got.to("oncall").expect(t, "oncall opened link_degraded", "oncall resolved link_degraded job_ended")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -31,42 +32,53 @@ func DefaultSettings() Settings {
 // Engine serves one cluster. One goroutine uses it at a time.
 type Engine struct {
 	settings Settings
-	ledger
+	kinds    *detect.Set
+	state
 	watchers
 
 	stats Stats
 	// out and changedRuns gather what the current call has changed.
 	out         Output
 	changedRuns map[string]bool
-	// work and holders are kept between calls to save allocating them.
+	// check reports for the run that is being checked. It, work and holders are kept between calls to save allocating them.
+	check   *detect.Check
+	checked *jobWatcher
 	work    []task
 	holders []*jobs.Run
 }
 
-// ledger is the state other than the detectors'.
-type ledger struct {
-	Timeline   jobs.Timeline
-	Correlator incident.Correlator
-	Notifier   notify.Notifier
-	Clock      clock
-	Skews      map[string]*skew
-	Sources    []Source
-	Queues     []Queue
+// state is all that is stored, other than the detectors'.
+type state struct {
+	Timeline   jobs.Timeline       `cbor:"timeline,omitzero"`
+	Correlator incident.Correlator `cbor:"correlator,omitzero"`
+	Notifier   notify.Notifier     `cbor:"notifier,omitzero"`
+	Clock      clock               `cbor:"clock,omitzero"`
+	Skews      map[string]*skew    `cbor:"skews,omitzero"`
+	Sources    []Source            `cbor:"sources,omitzero"`
+	Queues     []Queue             `cbor:"queues,omitzero"`
 	// Stale is set when findings or the timeline have changed since the incidents were worked out.
-	Stale bool
+	Stale bool `cbor:"stale,omitzero"`
 }
 
 // New returns an engine that has seen nothing.
 func New(s Settings) *Engine {
-	e := &Engine{settings: s}
+	e := &Engine{}
+	e.configure(s)
 	e.index()
 	return e
 }
 
 // Reconfigure puts other settings in force, and keeps the state.
 func (e *Engine) Reconfigure(s Settings) {
-	e.settings, e.Stale = s, true
+	e.configure(s)
+	e.Stale = true
 	e.Notifier.Reconsider(e.Clock.Now)
+}
+
+func (e *Engine) configure(s Settings) {
+	e.settings, e.kinds = s, s.Detectors.Set()
+	e.settings.Alerting.Site.Kinds = e.kinds.Catalog.Names()
+	e.check = e.kinds.NewCheck(func(f event.Finding) { e.report(f, e.checked) })
 }
 
 // Apply takes events in the order that they were stored. How they are cut into calls changes nothing.
@@ -102,7 +114,7 @@ func (e *Engine) Apply(events []event.Event) Output {
 // Flush ends every deliberate wait, as at the end of a replay or of a wrapped command.
 func (e *Engine) Flush() Output {
 	for _, w := range e.Jobs {
-		w.Detectors.End(&e.settings.Detectors, e.reporter(w))
+		w.Detectors.End(e.checkFor(w))
 	}
 	e.Stale = true
 	e.alert(true)
@@ -133,11 +145,9 @@ func (e *Engine) output() Output {
 		if run := e.Timeline.Run(key); run != nil {
 			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job]}
 			if w := e.jobs[key]; w != nil {
-				job.Progress, job.LogProblem, job.Limits = w.Detectors.Progress(), w.LogProblem, w.Detectors.Limits
-				job.Progress.LastStep = nil
-				if w.Stepped {
-					job.Progress.LastStep = new(w.LastStep)
-				}
+				known := &w.Detectors.Run
+				job.Progress = Progress{known.LastStep().StepNumber(), known.Phase().Name(), known.Witnesses()}
+				job.LogProblem, job.Limits = w.LogProblem, known.Limits
 			}
 			out.Jobs = append(out.Jobs, job)
 		}

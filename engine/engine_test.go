@@ -1,10 +1,7 @@
 package engine
 
 import (
-	"bytes"
-	"encoding/gob"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -17,14 +14,14 @@ import (
 
 // These are the cases that a rule on a silent log gets wrong. All run with the default settings.
 func TestCasesThatDefeatASilenceRule(t *testing.T) {
-	running := state(0, "1", event.StateRunning, "0", "1")
+	running := jobState(0, "1", event.StateRunning, "0", "1")
 	timeout := event.Event{Type: event.TypeError, Source: event.SourceLog, Job: "1", Class: event.ClassNCCLTimeout, Text: "Watchdog caught collective operation timeout"}
 	for name, c := range map[string]struct {
 		actors []actor
 		want   []string
 	}{
 		"a stopped rank and a throttled GPU, then a cancel": {
-			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", 1200, growsUntil(600)), spinsFrom(600, healthyGPU("0", forever)), spinsFrom(600, hotGPU("1", 640)), state(1200, "1", event.StateCancelled)},
+			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", 1200, growsUntil(600)), spinsFrom(600, healthyGPU("0", forever)), spinsFrom(600, hotGPU("1", 640)), jobState(1200, "1", event.StateCancelled)},
 			// A throttled GPU may be at work whatever its power, so the stall rests on the log and comes second, in the same thread.
 			[]string{"u1 opened gpu_throttling", "oncall opened gpu_throttling", "u1 updated training_stalled", "oncall updated training_stalled", "u1 resolved training_stalled job_ended"},
 		},
@@ -42,11 +39,11 @@ func TestCasesThatDefeatASilenceRule(t *testing.T) {
 			[]actor{running, logSteps("1", 1, 0, forever), logPolls("1", forever, growsUntil(forever)), gpu("0", forever, 600, event.ThrottlePowerCap, 1500, 72)}, nil,
 		},
 		"suspended, then resumed": {[]actor{
-			running, logSteps("1", 1, 0, 600), state(605, "1", event.StateSuspended), state(1500, "1", event.StateRunning, "0", "1"),
+			running, logSteps("1", 1, 0, 600), jobState(605, "1", event.StateSuspended), jobState(1500, "1", event.StateRunning, "0", "1"),
 			logSteps("1", 1, 1500, forever), logPolls("1", forever, growsUntil(forever)),
 		}, nil},
 		"the collector dies under three healthy jobs": {[]actor{
-			running, state(0, "2", event.StateRunning, "2"), state(0, "3", event.StateRunning, "3"), healthyGPU("0", 600),
+			running, jobState(0, "2", event.StateRunning, "2"), jobState(0, "3", event.StateRunning, "3"), healthyGPU("0", 600),
 			logSteps("1", 1, 0, 600), logSteps("2", 1, 0, 600), logSteps("3", 1, 0, 600),
 			logPolls("1", 600, growsUntil(600)), logPolls("2", 600, growsUntil(600)), logPolls("3", 600, growsUntil(600)),
 		}, []string{"oncall opened telemetry_lost"}},
@@ -60,9 +57,9 @@ func TestCasesThatDefeatASilenceRule(t *testing.T) {
 
 func eventfulScene() []event.Event {
 	actors := []actor{
-		state(0, "1", event.StateRunning, "0", "1"), logSteps("1", 1, 0, 400), logPolls("1", 900, growsUntil(400)),
-		state(0, "2", event.StateRunning, "2"), logSteps("2", 2, 0, forever), logPolls("2", forever, growsUntil(forever)),
-		hotGPU("2", 300), state(900, "1", event.StateTimeout), once(500, event.Event{Type: event.TypeDevice, Node: "n01", Device: "3", Values: event.Values{{Signal: event.GPUXid, Number: 79}}}),
+		jobState(0, "1", event.StateRunning, "0", "1"), logSteps("1", 1, 0, 400), logPolls("1", 900, growsUntil(400)),
+		jobState(0, "2", event.StateRunning, "2"), logSteps("2", 2, 0, forever), logPolls("2", forever, growsUntil(forever)),
+		hotGPU("2", 300), jobState(900, "1", event.StateTimeout), once(500, event.Event{Type: event.TypeDevice, Node: "n01", Device: "3", Values: event.Values{{Signal: event.GPUXid, Number: 79}}}),
 	}
 	return scene(1200, append(actors, healthyGPU("0", forever), healthyGPU("1", forever))...)
 }
@@ -141,7 +138,7 @@ func TestShardsGiveWhatOneGoroutineGives(t *testing.T) {
 
 func TestAWrongClockIsReportedAndMisleadsNoDetector(t *testing.T) {
 	for _, offset := range []time.Duration{-2 * time.Hour, 2 * time.Hour} {
-		events := scene(900, state(0, "1", event.StateRunning, "0"), hotGPU("0", 600), state(800, "1", event.StateCompleted))
+		events := scene(900, jobState(0, "1", event.StateRunning, "0"), hotGPU("0", 600), jobState(800, "1", event.StateCompleted))
 		for i, e := range events {
 			if e.Type == event.TypeDevice {
 				events[i].Time, events[i].Sent = e.Time.Add(offset), e.Arrived.Add(offset)
@@ -156,7 +153,7 @@ func TestAWrongClockIsReportedAndMisleadsNoDetector(t *testing.T) {
 }
 
 func TestAnOutageOfTheServiceStallsNobody(t *testing.T) {
-	events := scene(1800, state(0, "1", event.StateRunning, "0"), logSteps("1", 1, 0, forever), logPolls("1", forever, growsUntil(forever)), healthyGPU("0", forever))
+	events := scene(1800, jobState(0, "1", event.StateRunning, "0"), logSteps("1", 1, 0, forever), logPolls("1", forever, growsUntil(forever)), healthyGPU("0", forever))
 	o := play(slices.DeleteFunc(events, func(e event.Event) bool {
 		return e.Arrived.After(start.Add(10*time.Minute)) && e.Arrived.Before(start.Add(25*time.Minute))
 	}))
@@ -193,24 +190,11 @@ func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 	}
 }
 
-func TestASnapshotOfAnotherFormatIsRefused(t *testing.T) {
-	var newer bytes.Buffer
-	if err := gob.NewEncoder(&newer).Encode(header{Version: snapshotVersion + 1}); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Restore(siteSettings(), &newer); !errors.Is(err, ErrNewerFormat) {
-		t.Errorf("a newer snapshot gave %v", err)
-	}
-	if _, err := Restore(siteSettings(), strings.NewReader("not a snapshot")); err == nil || errors.Is(err, ErrNewerFormat) {
-		t.Errorf("a damaged snapshot gave %v", err)
-	}
-}
-
 func TestANeighboursTrafficHidesNoHang(t *testing.T) {
 	traffic := every(10, 0, forever, func(second int, add func(event.Event)) {
 		add(event.Event{Type: event.TypeDevice, Source: "network", Node: "n01", Device: "mlx5_0/1", Values: event.Values{{Signal: event.NetTransmitBytes, Number: 5e9 * float64(second)}}})
 	})
-	o := play(scene(900, state(0, "1", event.StateRunning, "0"), state(0, "2", event.StateRunning, "1"),
+	o := play(scene(900, jobState(0, "1", event.StateRunning, "0"), jobState(0, "2", event.StateRunning, "1"),
 		spinsFrom(600, healthyGPU("0", forever)), healthyGPU("1", forever), traffic))
 	o.expect(t, "u1 opened training_stalled")
 }
@@ -222,7 +206,7 @@ func TestAJobThatStopsUnheardIsNoStall(t *testing.T) {
 	idle := every(10, 600, forever, func(_ int, add func(event.Event)) {
 		add(event.Event{Type: event.TypeDevice, Source: "gpu", Node: "n01", Device: "0", Values: event.Values{{Signal: event.GPUUtilization}}})
 	})
-	o := play(scene(1200, state(0, "1", event.StateRunning, "0"), logSteps("1", 1, 0, 600), logPolls("1", forever, growsUntil(600)), healthyGPU("0", 600), idle, down))
+	o := play(scene(1200, jobState(0, "1", event.StateRunning, "0"), logSteps("1", 1, 0, 600), logPolls("1", forever, growsUntil(600)), healthyGPU("0", 600), idle, down))
 	if got := o.mails(); slices.Contains(got, "u1 opened training_stalled") {
 		t.Errorf("got %q", got)
 	}

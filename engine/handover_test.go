@@ -67,7 +67,7 @@ func TestTitlesAndMailsOfAwkwardScenes(t *testing.T) {
 		tasks = append(tasks, once(3*n, event.Event{Type: event.TypeJob, Job: id, Spec: spec(event.StateRunning)}),
 			crash(3*n+5, id, event.ClassCUDAOOM, ""), once(3*n+6, event.Event{Type: event.TypeJob, Job: id, Spec: spec(event.StateFailed)}))
 	}
-	handover := []actor{state(0, "1", event.StateRunning, "0"), state(300, "1", event.StateCompleted), state(300, "2", event.StateRunning, "0")}
+	handover := []actor{jobState(0, "1", event.StateRunning, "0"), jobState(300, "1", event.StateCompleted), jobState(300, "2", event.StateRunning, "0")}
 	for name, c := range map[string]struct {
 		events []event.Event
 		title  string
@@ -82,26 +82,26 @@ func TestTitlesAndMailsOfAwkwardScenes(t *testing.T) {
 			[]string{"u1 opened gpu_throttling", "oncall opened gpu_throttling"},
 		},
 		"a job's end comes before its backlog": {
-			backlog(append(scene(400, state(0, "1", event.StateRunning), state(390, "1", event.StateCancelled)), scene(390, sdkSteps("1", 0, 92), sdkBeats("1", 390))...)),
+			backlog(append(scene(400, jobState(0, "1", event.StateRunning), jobState(390, "1", event.StateCancelled)), scene(390, sdkSteps("1", 0, 92), sdkBeats("1", 390))...)),
 			"Job 1 made no step for 5 min", []string{"u1 opened training_stalled"},
 		},
 		"the first rank to resume blames no other": {
-			backlog(scene(400, state(0, "1", event.StateRunning), sdkSteps("1", 0, 102), sdkSteps("1", 280, 400), sdkBeats("1", 400))),
+			backlog(scene(400, jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 102), sdkSteps("1", 280, 400), sdkBeats("1", 400))),
 			"Job 1 made no step for 3 min", []string{"u1 opened training_stalled"},
 		},
 		"a long stall says how long": {
-			scene(800, state(0, "1", event.StateRunning), sdkSteps("1", 0, 100), sdkBeats("1", 800)),
+			scene(800, jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 100), sdkBeats("1", 800)),
 			"Job 1 has made no step for 10 min", []string{"u1 opened training_stalled"},
 		},
 		"only their ids show that tasks are an array": {
 			scene(200, tasks...), "Job 88_0 ran out of GPU memory, like 29 more tasks of array 88", []string{"u1 opened training_crashed"},
 		},
 		"a node's failure is the operators' business": {
-			scene(60, state(0, "1", event.StateRunning), state(30, "1", event.StateNodeFail)), "Job 1 lost a node",
+			scene(60, jobState(0, "1", event.StateRunning), jobState(30, "1", event.StateNodeFail)), "Job 1 lost a node",
 			[]string{"u1 opened training_crashed", "oncall opened training_crashed"},
 		},
 		"an exception is named": {
-			scene(60, state(0, "1", event.StateRunning), crash(20, "1", event.ClassException, "StopIteration"), state(21, "1", event.StateFailed)),
+			scene(60, jobState(0, "1", event.StateRunning), crash(20, "1", event.ClassException, "StopIteration"), jobState(21, "1", event.StateFailed)),
 			"Job 1 crashed with StopIteration", []string{"u1 opened training_crashed"},
 		},
 	} {
@@ -121,13 +121,13 @@ func TestTitlesAndMailsOfAwkwardScenes(t *testing.T) {
 }
 
 func TestANodeThatFallsSilentAfterAStallIsNotItsCause(t *testing.T) {
-	got := play(scene(400, state(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 400), healthyGPU("0", 160)))
+	got := play(scene(400, jobState(0, "1", event.StateRunning, "0"), sdkSteps("1", 0, 100), sdkBeats("1", 400), healthyGPU("0", 160)))
 	got.expect(t, "u1 opened training_stalled", "oncall opened telemetry_lost")
 }
 
 func TestAnApplicationsXidEndsWithItsJob(t *testing.T) {
 	xid := event.Event{Type: event.TypeDevice, Node: "n01", Device: "0", Values: event.Values{{Signal: event.GPUXid, Number: 31}}}
-	got := play(scene(40, state(0, "1", event.StateRunning, "0"), once(10, xid), state(12, "1", event.StateFailed)))
+	got := play(scene(40, jobState(0, "1", event.StateRunning, "0"), once(10, xid), jobState(12, "1", event.StateFailed)))
 	if last := got.deliveries[len(got.deliveries)-1]; got.incidents[last.Incident.ID].Outcome != incident.OutcomeJobEnded {
 		t.Errorf("got %+v", got.incidents)
 	}
@@ -146,7 +146,7 @@ func TestSilencesAndSubscribersOutliveARequeueButNotAReusedID(t *testing.T) {
 		{subscribe, event.StateRequeued, []string{"u1 opened training_crashed", "friend opened training_crashed"}},
 		{subscribe, event.StateCompleted, []string{"u1 opened training_crashed"}},
 	} {
-		got := play(scene(90, state(0, "1", event.StateRunning), c.command, state(20, "1", c.first), state(40, "1", event.StateRunning), state(60, "1", event.StateFailed)))
+		got := play(scene(90, jobState(0, "1", event.StateRunning), c.command, jobState(20, "1", c.first), jobState(40, "1", event.StateRunning), jobState(60, "1", event.StateFailed)))
 		if !slices.Equal(got.mails(), c.want) {
 			t.Errorf("after %s got %q, want %q", c.first, got.mails(), c.want)
 		}

@@ -16,7 +16,8 @@ func (e *Engine) dropImpossible(ev *event.Event) {
 
 // takeDevice hands a sample to its node's detectors, and to those of each job that holds the device.
 func (e *Engine) takeDevice(ev *event.Event) {
-	if e.dropImpossible(ev); len(ev.Values) == 0 {
+	e.dropImpossible(ev)
+	if len(ev.Values) == 0 {
 		return
 	}
 	family := ev.Family()
@@ -48,11 +49,7 @@ func (e *Engine) takeDevice(ev *event.Event) {
 		return // a neighbour's traffic would make a hung job look busy
 	}
 	for _, run := range e.holders {
-		job := e.job(run)
-		if gpu != "" {
-			e.witness(job, witnessGPU)
-		}
-		e.work = append(e.work, task{event: ev, job: job})
+		e.work = append(e.work, task{event: ev, job: e.job(run)})
 	}
 }
 
@@ -61,22 +58,7 @@ func (e *Engine) takeProgress(ev *event.Event) {
 	e.Timeline.NameGPU(ev)
 	job := e.job(e.Timeline.Note(ev))
 	job.Arrived = ev.Arrived
-	if ev.Source == event.SourceLog {
-		e.witness(job, witnessLog)
-	} else {
-		e.witness(job, witnessSDK)
-	}
-	if ev.Type == event.TypeStep {
-		e.witness(job, witnessStep)
-	}
 	e.work = append(e.work, task{event: ev, job: job})
-}
-
-func (e *Engine) witness(job *jobWatcher, kind uint8) {
-	if job.Witnesses&kind == 0 {
-		job.Witnesses |= kind
-		e.changedRuns[job.Run] = true
-	}
 }
 
 func (e *Engine) takeHealth(ev *event.Event) {
@@ -120,13 +102,14 @@ func (e *Engine) takeJob(ev *event.Event) {
 	known := len(e.Timeline.Runs)
 	run, changed := e.Timeline.Record(ev)
 	if len(e.Timeline.Runs) > known && e.Timeline.Reuses(run) {
-		e.forgetWishes(run.Named)
+		e.forgetRequests(run.Named)
 	}
-	e.Cluster.Observe(&e.settings.Detectors, ev, e.reporter(nil))
+	e.Cluster.Observe(e.checkFor(nil), ev)
 	if run.State != event.StatePending {
 		job := e.job(run)
 		job.Arrived, job.Clock = ev.Arrived, event.Later(job.Clock, ev.Time)
-		job.Detectors.Observe(&e.settings.Detectors, ev, e.reporter(job))
+		job.Detectors.Observe(e.checkFor(job), ev)
+		job.step = job.Detectors.Run.LastStep()
 	}
 	for _, run := range changed {
 		e.noteChange(run)
@@ -134,7 +117,9 @@ func (e *Engine) takeJob(ev *event.Event) {
 		if run.Over() {
 			job := e.job(run)
 			job.Over = cmp.Or(job.Over, ev.Arrived)
-			job.Detectors.End(&e.settings.Detectors, e.reporter(job))
+			if !job.Detectors.Concluded {
+				job.Detectors.End(e.checkFor(job))
+			}
 		}
 	}
 	if len(changed) > 0 {
@@ -142,8 +127,8 @@ func (e *Engine) takeJob(ev *event.Event) {
 	}
 }
 
-// forgetWishes drops the subscribers and silences of jobs that are gone, which a later job with the same id must not inherit.
-func (e *Engine) forgetWishes(gone func(job string) bool) {
+// forgetRequests drops the subscribers and silences of jobs that are gone, which a later job with the same id must not inherit.
+func (e *Engine) forgetRequests(gone func(job string) bool) {
 	e.out.Silences = append(e.out.Silences, e.Notifier.Forget(gone, e.Clock.Now)...)
 }
 
@@ -162,7 +147,7 @@ func (e *Engine) takeCommand(ev *event.Event) {
 	case event.ActionLimit:
 		job := e.job(e.Timeline.Note(ev))
 		job.Arrived, e.changedRuns[job.Run] = ev.Arrived, true
-		job.Detectors.Observe(&e.settings.Detectors, ev, e.reporter(job))
+		job.Detectors.Observe(e.checkFor(job), ev)
 	case event.ActionSilence, event.ActionUnsilence:
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now))
 	case event.ActionAcknowledge, event.ActionFalseAlarm:

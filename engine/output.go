@@ -6,7 +6,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
-	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -31,9 +31,17 @@ type Job struct {
 	Subscribers []route.Subscription `json:"subscribers,omitempty"`
 	Limits      event.Limits         `json:"limits,omitzero"`
 	// Progress is as of the last change to the run or to its witnesses, not as of the last step.
-	Progress detectors.Progress `json:"progress"`
+	Progress Progress `json:"progress"`
 	// LogProblem says why the job's log cannot be read.
 	LogProblem string `json:"log_problem,omitempty"`
+}
+
+// Progress is how far a run has come, and how jobwatch knows.
+type Progress struct {
+	// LastStep is nil until a step has been seen.
+	LastStep *int64      `json:"last_step,omitempty"`
+	Phase    event.Phase `json:"phase,omitempty"`
+	run.Witnesses
 }
 
 // Overview is what the engine has heard from, for the operators' page and for doctor.

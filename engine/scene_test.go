@@ -59,7 +59,7 @@ func once(second int, e event.Event) actor {
 	return every(1, second, second+1, func(_ int, add func(event.Event)) { add(e) })
 }
 
-func state(second int, job string, s event.State, gpus ...string) actor {
+func jobState(second int, job string, s event.State, gpus ...string) actor {
 	spec := &event.JobSpec{State: s, User: "u" + job, Account: "vision"}
 	if len(gpus) > 0 {
 		spec.Nodes = map[string][]string{"n01": gpus}

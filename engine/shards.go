@@ -4,7 +4,8 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -14,8 +15,10 @@ type task struct {
 	node  *nodeWatcher
 	job   *jobWatcher
 
-	late     bool
 	findings []event.Finding
+	// step is the run's last after the event. newWitness is set if the event is the first from its SDK, log or GPUs, or its first step.
+	step             stats.Moment
+	late, newWitness bool
 }
 
 // leastToShard is the least work that repays waking other goroutines.
@@ -43,15 +46,19 @@ func (e *Engine) detect() {
 }
 
 func (e *Engine) runShard(shard, shards int) {
-	var current *task
-	report := func(f event.Finding) { current.findings = append(current.findings, f) }
+	var t *task
+	check := e.kinds.NewCheck(func(f event.Finding) { t.findings = append(t.findings, f) })
 	for i := range e.work {
-		current = &e.work[i]
+		t = &e.work[i]
 		switch {
-		case current.node != nil && current.node.shard%shards == shard:
-			current.late = !current.node.Detectors.Observe(&e.settings.Detectors, current.event, report)
-		case current.job != nil && current.job.shard%shards == shard:
-			current.late = !current.job.Detectors.Observe(&e.settings.Detectors, current.event, report)
+		case t.node != nil && t.node.shard%shards == shard:
+			t.late = !t.node.Detectors.Observe(check, t.event)
+		case t.job != nil && t.job.shard%shards == shard:
+			run := &t.job.Detectors.Run
+			witnesses, stepped := run.Witnesses(), run.Lead().Stepped()
+			t.late = !t.job.Detectors.Observe(check, t.event)
+			t.step = run.LastStep()
+			t.newWitness = run.Witnesses() != witnesses || t.step.Stepped != stepped
 		}
 	}
 }
@@ -62,12 +69,12 @@ func (e *Engine) conclude(t *task) {
 	case t.node != nil:
 		t.node.Clock = event.Later(t.node.Clock, ev.Time)
 	case t.job != nil:
-		t.job.Clock = event.Later(t.job.Clock, ev.Time)
-		if ev.Type == event.TypeStep && !t.late && (ev.Source != event.SourceLog || t.job.Witnesses&witnessSDK == 0 || !t.job.Stepped) {
-			t.job.LastStep, t.job.Stepped = ev.Step, true
-		}
+		t.job.Clock, t.job.step = event.Later(t.job.Clock, ev.Time), t.step
 	default:
-		e.Cluster.Observe(&e.settings.Detectors, ev, e.reporter(nil))
+		e.Cluster.Observe(e.checkFor(nil), ev)
+	}
+	if t.newWitness {
+		e.changedRuns[t.job.Run] = true
 	}
 	if t.late && (t.node != nil || ev.Type != event.TypeDevice) {
 		e.stats.Late++
@@ -75,14 +82,16 @@ func (e *Engine) conclude(t *task) {
 	for _, f := range t.findings {
 		e.report(f, t.job)
 	}
-	// An error that is read after its job's end will be followed by nothing.
+	// An error waits for a step that would show that the job caught it. Once the job has ended, none can come.
 	if t.job != nil && ev.Type == event.TypeError && !t.job.Over.IsZero() {
-		t.job.Detectors.End(&e.settings.Detectors, e.reporter(t.job))
+		t.job.Detectors.End(e.checkFor(t.job))
 	}
 }
 
-func (e *Engine) reporter(job *jobWatcher) detectors.Report {
-	return func(f event.Finding) { e.report(f, job) }
+// checkFor returns a check whose findings are taken at once, as a run's or, with nil, as a node's or the cluster's.
+func (e *Engine) checkFor(job *jobWatcher) *detect.Check {
+	e.checked = job
+	return e.check
 }
 
 // report passes a finding on, with the run that it is about.
@@ -94,9 +103,9 @@ func (e *Engine) report(f event.Finding, job *jobWatcher) {
 		key, f.Job, f.Attempt = run.Key, run.Job, run.Attempt
 	case f.Job != "":
 		key = e.Timeline.Note(&event.Event{Job: f.Job, Attempt: f.Attempt}).Key
-	case f.Kind == event.MetadataStall && f.Suspect == "":
-		f.Suspect = e.Cluster.Suspect(f.Device, f.Detected)
+	case !f.Ongoing:
+		e.Cluster.Amend(&f)
 	}
-	e.Correlator.Report(e.settings.Cluster, f, key, facts{e})
-	e.Stale = true
+	e.Correlator.Report(e.settings.Cluster, f, key, view{e})
+	e.Stale = e.Stale || !f.Ongoing
 }

@@ -15,8 +15,9 @@ const (
 // skew is how far a sender's clock is from the service's.
 type skew struct {
 	// Offset is in force. Seen is that of the last message, which was stored at Arrived.
-	Offset, Seen time.Duration
-	Arrived      time.Time
+	Offset  time.Duration `cbor:"offset,omitzero"`
+	Seen    time.Duration `cbor:"seen,omitzero"`
+	Arrived time.Time     `cbor:"arrived,omitzero"`
 }
 
 // correctClock moves the time of a sender with a wrong clock onto the service's, so that its
@@ -42,9 +43,10 @@ func (e *Engine) correctClock(ev *event.Event) {
 		return
 	}
 	if s == nil {
-		if s = (&skew{}); e.Skews == nil {
+		if e.Skews == nil {
 			e.Skews = map[string]*skew{}
 		}
+		s = &skew{}
 		e.Skews[sender] = s
 	}
 	s.observe(seen, ev.Arrived)
@@ -62,7 +64,8 @@ func (s *skew) observe(seen time.Duration, arrived time.Time) {
 	// So a clock that is behind is believed only when a second message agrees.
 	confirmed := seen > s.Offset || (seen-s.Seen).Abs() <= jitter && arrived.Sub(s.Arrived) > time.Second/2
 	if (seen-s.Offset).Abs() > jitter && confirmed {
-		if s.Offset = seen.Round(time.Second); seen.Abs() < wrongClock {
+		s.Offset = seen.Round(time.Second)
+		if seen.Abs() < wrongClock {
 			s.Offset = 0
 		}
 	}

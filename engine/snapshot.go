@@ -1,43 +1,34 @@
 package engine
 
 import (
-	"encoding/gob"
-	"encoding/json"
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/stored"
 )
 
-// snapshotVersion changes when an older snapshot needs a migration.
-const snapshotVersion = 1
+// snapshotFormat changes when an older snapshot needs a migration. The file testdata/snapshot-2.schema pins it.
+const snapshotFormat = 2
 
 // ErrNewerFormat marks a snapshot that a later release wrote.
 var ErrNewerFormat = errors.New("the snapshot is from a newer jobwatch")
 
-// header opens a snapshot. The detectors of each node and run follow one by one, so that saving
-// never holds a second copy of them all.
+var errNoSnapshot = errors.New("it is not a snapshot of any known format")
+
+// header opens a snapshot. The state and the cluster follow, and then the nodes and the runs
+// one by one, so that saving never holds a second copy of them all.
 type header struct {
-	Version int
-	// Ledger is JSON, because gob cannot tell rank 0 from no rank.
-	Ledger      []byte
-	Nodes, Jobs int
+	Format int `cbor:"format,omitzero"`
+	Nodes  int `cbor:"nodes,omitzero"`
+	Jobs   int `cbor:"jobs,omitzero"`
 }
 
-// Save writes the engine's whole state, with its format version.
+// Save writes the engine's whole state, with its format.
 func (e *Engine) Save(w io.Writer) error {
-	ledger, err := json.Marshal(&e.ledger)
-	if err != nil {
-		return fmt.Errorf("saving the engine: %w", err)
-	}
-	parts := []any{header{snapshotVersion, ledger, len(e.Nodes), len(e.Jobs)}, &e.Cluster}
-	for _, node := range e.Nodes {
-		parts = append(parts, node)
-	}
-	for _, job := range e.Jobs {
-		parts = append(parts, job)
-	}
-	encoder := gob.NewEncoder(w)
-	for _, part := range parts {
+	encoder := stored.NewEncoder(w)
+	for _, part := range e.parts() {
 		if err := encoder.Encode(part); err != nil {
 			return fmt.Errorf("saving the engine: %w", err)
 		}
@@ -45,41 +36,82 @@ func (e *Engine) Save(w io.Writer) error {
 	return nil
 }
 
-// Restore returns the engine that Save wrote.
+func (e *Engine) parts() []any {
+	parts := []any{header{snapshotFormat, len(e.Nodes), len(e.Jobs)}, &e.state, &e.Cluster}
+	for _, node := range e.Nodes {
+		parts = append(parts, node)
+	}
+	for _, job := range e.Jobs {
+		parts = append(parts, job)
+	}
+	return parts
+}
+
+// Restore returns the engine that Save wrote, in this release or an earlier one. State that it cannot understand is an error.
 func Restore(s Settings, r io.Reader) (*Engine, error) {
-	e := &Engine{settings: s}
-	if err := e.restore(gob.NewDecoder(r)); err != nil {
+	e, in := New(s), bufio.NewReader(r)
+	read := e.readFormat1
+	// A CBOR map opens every format but the first.
+	if first, _ := in.Peek(1); len(first) == 1 && first[0]>>5 == 5 {
+		read = e.read
+	}
+	err := read(in)
+	if err == nil {
+		e.index()
+		err = e.restoreDetectors()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("restoring the engine: %w", err)
 	}
-	e.index()
 	return e, nil
 }
 
-func (e *Engine) restore(decoder *gob.Decoder) error {
-	var h header
+func (e *Engine) read(r io.Reader) error {
+	decoder := stored.NewDecoder(r)
+	// A later format's header may have other fields, so it is read as a map.
+	var h map[string]any
 	if err := decoder.Decode(&h); err != nil {
 		return err
 	}
-	if h.Version > snapshotVersion {
-		return fmt.Errorf("%w: it has format %d, and this jobwatch reads format %d", ErrNewerFormat, h.Version, snapshotVersion)
+	count := func(key string) uint64 {
+		n, _ := h[key].(uint64)
+		return n
 	}
-	if err := json.Unmarshal(h.Ledger, &e.ledger); err != nil {
-		return err
+	if format := count("format"); format > snapshotFormat {
+		return fmt.Errorf("%w: it has format %d, and this jobwatch reads up to %d", ErrNewerFormat, format, snapshotFormat)
+	} else if format != snapshotFormat {
+		return errNoSnapshot
 	}
-	err := decoder.Decode(&e.Cluster)
-	if err == nil {
-		e.Nodes, err = decodeMany[nodeWatcher](decoder, h.Nodes)
+	return e.readParts(count("nodes"), count("jobs"), decoder.Decode)
+}
+
+// readParts reads what follows a header.
+func (e *Engine) readParts(nodes, jobs uint64, decode func(any) error) error {
+	err := errors.Join(decode(&e.state), decode(&e.Cluster))
+	for ; nodes > 0 && err == nil; nodes-- {
+		e.Nodes = append(e.Nodes, &nodeWatcher{})
+		err = decode(e.Nodes[len(e.Nodes)-1])
 	}
-	if err == nil {
-		e.Jobs, err = decodeMany[jobWatcher](decoder, h.Jobs)
+	for ; jobs > 0 && err == nil; jobs-- {
+		e.Jobs = append(e.Jobs, &jobWatcher{})
+		err = decode(e.Jobs[len(e.Jobs)-1])
 	}
 	return err
 }
 
-func decodeMany[T any](decoder *gob.Decoder, n int) (all []*T, err error) {
-	for len(all) < n && err == nil {
-		all = append(all, new(T))
-		err = decoder.Decode(all[len(all)-1])
+func (e *Engine) restoreDetectors() error {
+	for _, node := range e.Nodes {
+		if err := node.Detectors.Restore(e.kinds); err != nil {
+			return fmt.Errorf("node %s: %w", node.Name, err)
+		}
 	}
-	return all, err
+	for _, job := range e.Jobs {
+		if e.Timeline.Run(job.Run) == nil {
+			return fmt.Errorf("run %s is not in the timeline", job.Run)
+		}
+		if err := job.Detectors.Restore(e.kinds); err != nil {
+			return fmt.Errorf("run %s: %w", job.Run, err)
+		}
+	}
+	return e.Cluster.Restore(e.kinds)
 }

@@ -33,9 +33,12 @@ const (
 // clock is the service's own, with when each periodic duty was last done.
 type clock struct {
 	event.Tick
-	Swept, Regrouped, Pruned, Forgot time.Time
+	Swept     time.Time `cbor:"swept,omitzero"`
+	Regrouped time.Time `cbor:"regrouped,omitzero"`
+	Pruned    time.Time `cbor:"pruned,omitzero"`
+	Forgot    time.Time `cbor:"forgot,omitzero"`
 	// Gone says when each ended run's detectors were dropped.
-	Gone map[string]time.Time
+	Gone map[string]time.Time `cbor:"gone,omitzero"`
 }
 
 // due goes by the clock's own multiples, so that a replay that begins at any tick agrees with the live run.
@@ -80,11 +83,10 @@ func (e *Engine) tick(ev *event.Event) {
 }
 
 func (e *Engine) sweep() {
-	settings, report := &e.settings.Detectors, e.reporter(nil)
-	e.Cluster.Tick(settings, e.Clock.Tick, report)
+	e.Cluster.Tick(e.checkFor(nil), e.Clock.Tick)
 	for _, node := range e.Nodes {
 		if node.Name != "" {
-			node.Detectors.Tick(settings, e.Clock.Tick, report)
+			node.Detectors.Tick(e.checkFor(nil), e.Clock.Tick)
 		}
 	}
 	tick := e.Clock.Tick
@@ -93,10 +95,10 @@ func (e *Engine) sweep() {
 	})
 	for _, job := range e.Jobs {
 		if job.Over.IsZero() {
-			job.Detectors.Tick(settings, tick, e.reporter(job))
-		} else if e.Clock.Now.Sub(job.Arrived) >= backlogPause {
+			job.Detectors.Tick(e.checkFor(job), tick)
+		} else if !job.Detectors.Concluded && e.Clock.Now.Sub(job.Arrived) >= backlogPause {
 			// A backlog may come after the word that its job has ended.
-			job.Detectors.End(settings, e.reporter(job))
+			job.Detectors.End(e.checkFor(job))
 		}
 	}
 }
@@ -106,7 +108,7 @@ func (e *Engine) alert(flush bool) {
 	settings, now := &e.settings.Alerting, e.Clock.Now
 	if e.Stale {
 		e.Stale = false
-		e.Notifier.Update(settings, e.settings.Cluster, e.Correlator.Incidents(now, facts{e}), now)
+		e.Notifier.Update(settings, e.settings.Cluster, e.Correlator.Incidents(now, view{e}), now)
 	}
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.Plan(settings, &e.Timeline, now, flush)...)
 }
@@ -141,11 +143,12 @@ func (e *Engine) prune(now time.Time) {
 
 // forget drops the runs that nothing can be attributed to any longer.
 func (e *Engine) forget(now time.Time) {
-	inUse := e.Correlator.RunsInUse(facts{e})
+	inUse := e.Correlator.RunsInUse(view{e})
 	forgotten := map[string]bool{}
 	e.Timeline.Forget(func(run *jobs.Run) bool {
 		since, gone := e.Clock.Gone[run.Key]
-		if gone = gone && now.Sub(since) > keepRun && !inUse[run.Key] && e.jobs[run.Key] == nil; gone {
+		gone = gone && now.Sub(since) > keepRun && !inUse[run.Key] && e.jobs[run.Key] == nil
+		if gone {
 			for _, id := range append([]string{run.Job, run.Array}, run.Aliases...) {
 				forgotten[id] = true
 			}
@@ -157,6 +160,6 @@ func (e *Engine) forget(now time.Time) {
 	for _, run := range e.Timeline.Runs {
 		arrays[run.Array] = true
 	}
-	e.forgetWishes(func(job string) bool { return forgotten[job] && len(e.Timeline.Attempts(job)) == 0 && !arrays[job] })
+	e.forgetRequests(func(job string) bool { return forgotten[job] && len(e.Timeline.Attempts(job)) == 0 && !arrays[job] })
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
 }

@@ -3,61 +3,57 @@ package engine
 import (
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // watchers are the detectors of every node and run, in the order first heard of.
 type watchers struct {
 	Nodes   []*nodeWatcher
 	Jobs    []*jobWatcher
-	Cluster detectors.Cluster
+	Cluster detect.Cluster
 
 	nodes map[string]*nodeWatcher
 	jobs  map[string]*jobWatcher
+	// A node's samples come together, so lastNode and lastJob save most lookups.
+	lastNode *nodeWatcher
+	lastJob  *jobWatcher
 }
 
 type nodeWatcher struct {
-	Name      string
-	Detectors detectors.Node
+	Name      string      `cbor:"name,omitzero"`
+	Detectors detect.Node `cbor:"detectors,omitzero"`
 	// Clock is the newest time in the node's events, and Heard when each family's last sample arrived.
-	Clock   time.Time
-	Heard   []heard
-	Sources []Source
-	Arrived time.Time
+	Clock   time.Time `cbor:"clock,omitzero"`
+	Heard   []heard   `cbor:"heard,omitzero"`
+	Sources []Source  `cbor:"sources,omitzero"`
+	Arrived time.Time `cbor:"arrived,omitzero"`
 
 	shard int
 }
 
 type heard struct {
-	Family event.Family
-	At     time.Time
+	Family event.Family `cbor:"family,omitzero"`
+	At     time.Time    `cbor:"at,omitzero"`
 }
 
 type jobWatcher struct {
-	Run       string
-	Detectors detectors.Job
+	Run       string     `cbor:"run,omitzero"`
+	Detectors detect.Job `cbor:"detectors,omitzero"`
 	// Clock is the newest time in the run's events, and Arrived when the last of its own was stored.
-	Clock, Arrived time.Time
-	LastStep       int64
-	Stepped        bool
-	// Witnesses is a set of bits, one for each kind of event that has been seen.
-	Witnesses  uint8
-	LogProblem string
+	Clock      time.Time `cbor:"clock,omitzero"`
+	Arrived    time.Time `cbor:"arrived,omitzero"`
+	LogProblem string    `cbor:"log_problem,omitzero"`
 	// Over is when, on the service's clock, the run was learnt to have ended.
-	Over time.Time
+	Over time.Time `cbor:"over,omitzero"`
 
 	shard int
+	// step is the detectors' last step as of the event whose findings are being taken, which the detectors may be ahead of.
+	step stats.Moment
 }
-
-// The kinds of witness.
-const (
-	witnessSDK = 1 << iota
-	witnessLog
-	witnessStep
-	witnessGPU
-)
 
 func (e *Engine) index() {
 	e.Timeline.Index()
@@ -67,29 +63,38 @@ func (e *Engine) index() {
 
 func (w *watchers) indexWatchers() {
 	w.nodes, w.jobs = make(map[string]*nodeWatcher, len(w.Nodes)), make(map[string]*jobWatcher, len(w.Jobs))
+	w.lastNode, w.lastJob = nil, nil
 	for i, node := range w.Nodes {
 		w.nodes[node.Name], node.shard = node, i
 	}
 	for i, job := range w.Jobs {
-		w.jobs[job.Run], job.shard = job, i
+		w.jobs[job.Run], job.shard, job.step = job, i, job.Detectors.Run.LastStep()
 	}
 }
 
 func (w *watchers) node(name string) *nodeWatcher {
+	if w.lastNode != nil && w.lastNode.Name == name {
+		return w.lastNode
+	}
 	node := w.nodes[name]
 	if node == nil {
 		node = &nodeWatcher{Name: name, shard: len(w.Nodes)}
 		w.Nodes, w.nodes[name] = append(w.Nodes, node), node
 	}
+	w.lastNode = node
 	return node
 }
 
 func (w *watchers) job(run *jobs.Run) *jobWatcher {
+	if w.lastJob != nil && w.lastJob.Run == run.Key {
+		return w.lastJob
+	}
 	job := w.jobs[run.Key]
 	if job == nil {
 		job = &jobWatcher{Run: run.Key, shard: len(w.Jobs)}
 		w.Jobs, w.jobs[run.Key] = append(w.Jobs, job), job
 	}
+	w.lastJob = job
 	return job
 }
 
@@ -103,35 +108,30 @@ func (n *nodeWatcher) hear(family event.Family, at time.Time) {
 	n.Heard = append(n.Heard, heard{family, at})
 }
 
-// facts is the engine as the correlator sees it.
-type facts struct{ e *Engine }
+// view is the engine as the correlator sees it.
+type view struct{ e *Engine }
 
-func (f facts) Timeline() *jobs.Timeline { return &f.e.Timeline }
+func (v view) Kinds() kind.Catalog { return v.e.kinds.Catalog }
 
-func (f facts) NodeClock(node string) time.Time {
-	if w := f.e.nodes[node]; w != nil {
+func (v view) Timeline() *jobs.Timeline { return &v.e.Timeline }
+
+func (v view) NodeClock(node string) time.Time {
+	if w := v.e.nodes[node]; w != nil {
 		return w.Clock
 	}
 	return time.Time{}
 }
 
-func (f facts) RunClock(run string) time.Time {
-	if w := f.e.jobs[run]; w != nil {
+func (v view) RunClock(run string) time.Time {
+	if w := v.e.jobs[run]; w != nil {
 		return w.Clock
 	}
 	return time.Time{}
 }
 
-func (f facts) LastStep(run string) (int64, bool) {
-	if w := f.e.jobs[run]; w != nil {
-		return w.LastStep, w.Stepped
+func (v view) LastStep(run string) (int64, bool) {
+	if w := v.e.jobs[run]; w != nil {
+		return w.step.Step, w.step.Stepped
 	}
 	return 0, false
-}
-
-func (f facts) SickUntil(finding *event.Finding) time.Time {
-	if w := f.e.nodes[finding.Node]; w != nil {
-		return w.Detectors.SickUntil(finding)
-	}
-	return time.Time{}
 }

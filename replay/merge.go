@@ -104,7 +104,9 @@ type placer struct {
 	out     chan<- []placed
 	problem func(error)
 	batch   []placed
-	clock   time.Time
+	// sent are the last two batches: one may be in the channel, and one being played. Older ones are free to fill again.
+	sent  [2][]placed
+	clock time.Time
 
 	// jobs are the job events that open the input, as in a scheduler's listing, which is not in order of time.
 	jobs []event.Event
@@ -224,9 +226,6 @@ func (p *placer) end() {
 }
 
 func (p *placer) send(e placed) {
-	if p.batch == nil {
-		p.batch = make([]placed, 0, readAhead)
-	}
 	p.batch = append(p.batch, e)
 	if len(p.batch) == readAhead {
 		p.flush()
@@ -236,6 +235,7 @@ func (p *placer) send(e placed) {
 func (p *placer) flush() {
 	if len(p.batch) > 0 && p.ctx.Err() == nil {
 		p.out <- p.batch
+		p.batch, p.sent = p.sent[0], [2][]placed{p.sent[1], p.batch}
 	}
-	p.batch = nil
+	p.batch = p.batch[:0]
 }

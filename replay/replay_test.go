@@ -43,7 +43,7 @@ func run(t testing.TB, s engine.Settings, inputs ...Input) []incident.Incident {
 func TestCompareShowsWhatAnotherHoldTimeChanges(t *testing.T) {
 	under := func(sustain time.Duration, slowdowns bool) []incident.Incident {
 		s := engine.DefaultSettings()
-		s.Detectors.Device.GPUThrottling.Sustain, s.Detectors.Job.StepSlowdown.Disabled = sustain, !slowdowns
+		s.Detectors.GPUThrottling.Sustain, s.Detectors.StepSlowdown.Disabled = sustain, !slowdowns
 		return run(t, s, inputOf(scenes.HotGPU(start), nil))
 	}
 	usual, later, never := under(30*time.Second, true), under(time.Minute, true), under(time.Hour, false)

@@ -1,6 +1,7 @@
 package incident
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 const (
@@ -24,37 +26,37 @@ const (
 
 // Cluster is what the engine knows around the findings.
 type Cluster interface {
+	Kinds() kind.Catalog
 	Timeline() *jobs.Timeline
 	// NodeClock and RunClock are the newest times in a node's and a run's own events.
 	NodeClock(node string) time.Time
 	RunClock(run string) time.Time
 	LastStep(run string) (int64, bool)
-	// SickUntil is how long the fault of a device's open finding has been seen to last. It is zero if unknown.
-	SickUntil(f *event.Finding) time.Time
 }
 
 // record is a finding as its detector last reported it.
 type record struct {
-	ID      string
-	Finding event.Finding
+	ID      string        `cbor:"id,omitzero"`
+	Finding event.Finding `cbor:"finding,omitzero"`
 	// Run is the key of the run whose own detectors made it.
-	Run string
+	Run string `cbor:"run,omitzero"`
 	// Opened and Closed count reports, which orders the findings of a log with no clock.
-	Opened, Closed int64
+	Opened int64 `cbor:"opened,omitzero"`
+	Closed int64 `cbor:"closed,omitzero"`
 	// Steps are how far each job had come.
-	Steps map[string]int64
+	Steps map[string]int64 `cbor:"steps,omitzero"`
 	// Abandoned is set when it was closed because its source is gone for good.
-	Abandoned bool
+	Abandoned bool `cbor:"abandoned,omitzero"`
 	// Settled is when, on the service's clock, its incident was first seen resolved.
-	Settled time.Time
+	Settled time.Time `cbor:"settled,omitzero"`
 }
 
 // Correlator joins findings into incidents. It is plain data, and its zero value is ready.
 type Correlator struct {
-	Records []*record
-	Reports int64
+	Records []*record `cbor:"records,omitzero"`
+	Reports int64     `cbor:"reports,omitzero"`
 	// Blamed says when each device was the cause of an incident that is no longer held.
-	Blamed map[string][]time.Time
+	Blamed map[string][]time.Time `cbor:"blamed,omitzero"`
 
 	open map[string]*record
 	ids  map[string]bool
@@ -71,9 +73,18 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 			}
 		}
 	}
+	spec := cluster.Kinds().Of(f.Kind)
+	spec.Classify(&f)
+	r := c.open[keyOf(f, run)]
+	if f.Ongoing {
+		if r != nil {
+			r.Finding.Seen = f.Seen
+		}
+		return
+	}
 	c.Reports++
+	spec.Word(&f)
 	fresh := &record{Finding: presentable(f), Run: run, Opened: c.Reports}
-	r := c.open[fresh.key()]
 	if r == nil {
 		// A close with nothing open is a fault that came and went, unless its job's end has long since closed it.
 		if f.Closed && run != "" && cluster.Timeline().Run(run) == nil {
@@ -93,7 +104,7 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 		r.Steps = map[string]int64{}
 		for _, touched := range r.track(cluster).runs {
 			if step, ok := cluster.LastStep(touched.Key); ok {
-				if f.Kind == event.TrainingStalled && f.OnsetStep != nil {
+				if f.Effect == event.Stalled && f.OnsetStep != nil {
 					step = *f.OnsetStep // In a backlog, the step that ends a stall may be the one that shows it.
 				}
 				r.Steps[touched.Key] = step
@@ -102,11 +113,11 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 	}
 }
 
-func (r *record) key() string {
-	f := r.Finding
-	if r.Run != "" {
-		f.Job = r.Run
-	}
+func (r *record) key() string { return keyOf(r.Finding, r.Run) }
+
+// keyOf goes by the run, since a job's id may be reused.
+func keyOf(f event.Finding, run string) string {
+	f.Job = cmp.Or(run, f.Job)
 	return f.Key()
 }
 
@@ -140,64 +151,6 @@ func (c *Correlator) Abandon(node, run string) {
 	c.open = nil
 }
 
-// track places the finding on the timeline.
-func (r *record) track(cluster Cluster) *tracked {
-	t := &tracked{Finding: r.Finding, record: r, until: r.Finding.Ended}
-	if r.Run == "" {
-		t.chargeHolders(cluster)
-		return t
-	}
-	defer t.retellStall()
-	if !t.Closed {
-		t.until = event.Later(t.Detected, cluster.RunClock(r.Run))
-	}
-	run := cluster.Timeline().Run(r.Run)
-	if run == nil {
-		return t
-	}
-	t.runs, t.Job, t.Attempt = []*jobs.Run{run}, run.Job, run.Attempt
-	if !run.Over() || t.Closed && t.Ended.Before(run.Ended) && !t.Ended.IsZero() || t.Closed && t.Onset.IsZero() {
-		return t
-	}
-	t.Closed, t.cut = true, true
-	if !t.Onset.IsZero() {
-		t.Ended = event.Later(run.Ended, t.Onset)
-		t.until = t.Ended
-	}
-	// The scheduler's late word shows that the job was silent because it had ended.
-	if slices.Contains(ofSilence, t.Kind) && !run.Ended.IsZero() && run.Ended.Before(t.Detected) {
-		t.Severity = event.Info
-	}
-	return t
-}
-
-// chargeHolders finds the runs that held a device while it was seen to be sick.
-func (t *tracked) chargeHolders(cluster Cluster) {
-	// A fault ends at the first sample without it, so a job that starts just before then never met it.
-	lasted := t.Ended.Add(-oneSample)
-	if !t.Closed {
-		t.until = event.Later(t.Detected, cluster.NodeClock(t.Node))
-		lasted = t.until.Add(-clearing)
-		if sick := cluster.SickUntil(&t.Finding); !sick.IsZero() {
-			lasted = sick.Add(-oneSample)
-		}
-	}
-	if lasted = event.Later(lasted, t.Detected); t.OwnFault {
-		lasted = t.Onset
-	}
-	gpu := ""
-	if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
-		gpu = t.Device
-	}
-	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, event.Later(lasted, t.Onset))
-	// What an application does to its GPU ends with it.
-	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
-		t.Closed, t.cut, t.Ended = true, true, event.Later(t.runs[0].Ended, t.Onset)
-	}
-}
-
-var ofSilence = []event.Kind{event.TrainingStalled, event.TelemetryLost, event.GPUIdle}
-
 // Incidents works out the incidents as they now stand, in the order opened, with those that were
 // merged into them. An incident that has been resolved for long enough is returned for the last time.
 func (c *Correlator) Incidents(now time.Time, cluster Cluster) []Incident {
@@ -208,7 +161,7 @@ func (c *Correlator) Incidents(now time.Time, cluster Cluster) []Incident {
 	var incidents []Incident
 	blamed := map[string]int{}
 	retired := map[*record]bool{}
-	for _, findings := range group(all) {
+	for _, findings := range group(all, cluster.Kinds()) {
 		incident := describe(findings)
 		culprit := incident.culprit()
 		if culprit != "" {

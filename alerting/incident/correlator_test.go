@@ -14,9 +14,9 @@ import (
 
 func TestWhatExplainsWhat(t *testing.T) {
 	type pair = func(w *world) (cause, symptom event.Finding)
-	slow := func(w *world) event.Finding { return w.inJob(event.StepSlowdown, "1", "is slower") }
-	stall := func(w *world) event.Finding { return w.inJob(event.TrainingStalled, "1", "has stalled") }
-	xid := func(w *world) event.Finding { return w.onDevice(event.GPUFault, event.FamilyGPU, "n01", "0") }
+	slow := func(w *world) event.Finding { return w.inJob("step_slowdown", "1", "is slower") }
+	stall := func(w *world) event.Finding { return w.inJob("training_stalled", "1", "has stalled") }
+	xid := func(w *world) event.Finding { return w.onDevice("gpu_fault", event.FamilyGPU, "n01", "0") }
 	port := func(w *world, kind event.Kind) event.Finding {
 		return w.onDevice(kind, event.FamilyNetwork, "n01", "mlx5_0/1")
 	}
@@ -25,48 +25,48 @@ func TestWhatExplainsWhat(t *testing.T) {
 		joined   bool
 	}{
 		"retransmits, slow AllReduce": {func(w *world) (_, _ event.Finding) {
-			return port(w, event.RetransmitSpike), w.inJob(event.AllReduceSlow, "1", "")
+			return port(w, "retransmit_spike"), w.inJob("allreduce_slow", "1", "")
 		}, true},
 		"metadata stall, stall": {func(w *world) (_, _ event.Finding) {
-			return w.onDevice(event.MetadataStall, event.FamilyStorage, "n01", "scratch"), stall(w)
+			return w.onDevice("metadata_stall", event.FamilyStorage, "n01", "scratch"), stall(w)
 		}, true},
 		"Xid, crash":           {func(w *world) (_, _ event.Finding) { return xid(w), w.crash("1", event.ClassCUDAError) }, true},
 		"hang, NCCL timeout":   {func(w *world) (_, _ event.Finding) { return stall(w), w.crash("1", event.ClassNCCLTimeout) }, true},
 		"out of memory, hang":  {func(w *world) (_, _ event.Finding) { return w.crash("1", event.ClassCUDAOOM), stall(w) }, true},
 		"hang with throttling": {func(w *world) (_, _ event.Finding) { return stall(w), w.throttled("n01", "0") }, true},
-		"dead node, hang":      {func(w *world) (_, _ event.Finding) { return w.onDevice(event.TelemetryLost, "", "n01", ""), stall(w) }, true},
+		"dead node, hang":      {func(w *world) (_, _ event.Finding) { return w.onDevice("telemetry_lost", "", "n01", ""), stall(w) }, true},
 		"dead fan, throttling": {func(w *world) (_, _ event.Finding) {
-			return w.onDevice(event.NodeHardware, event.FamilyNode, "n01", "Fan1"), w.throttled("n01", "3")
+			return w.onDevice("node_hardware", event.FamilyNode, "n01", "Fan1"), w.throttled("n01", "3")
 		}, true},
 		"NaN loss, NaN gradients": {func(w *world) (_, _ event.Finding) {
-			return w.inJob(event.LossNonFinite, "1", ""), w.inJob(event.GradientAnomaly, "1", "")
+			return w.inJob("loss_nonfinite", "1", ""), w.inJob("gradient_anomaly", "1", "")
 		}, true},
 		"a loss that jumps and stays": {func(w *world) (_, _ event.Finding) {
-			later := w.inJob(event.LossDivergence, "1", "")
+			later := w.inJob("loss_divergence", "1", "")
 			later.Detected = later.Detected.Add(time.Second)
-			return w.inJob(event.LossSpike, "1", ""), later
+			return w.inJob("loss_spike", "1", ""), later
 		}, true},
 		"slow storage, stall of a buffered log": {func(w *world) (_, _ event.Finding) {
 			buffered := stall(w)
 			buffered.Onset = buffered.Onset.Add(-25 * time.Minute)
-			return w.onDevice(event.StorageSlow, event.FamilyStorage, "n01", "scratch"), buffered
+			return w.onDevice("storage_slow", event.FamilyStorage, "n01", "scratch"), buffered
 		}, true},
 		"slow AllReduce, slowdown of long steps": {func(w *world) (_, _ event.Finding) {
 			rough := slow(w)
 			rough.Onset, rough.Detected = rough.Onset.Add(-4*time.Minute), rough.Detected.Add(25*time.Minute)
-			return w.inJob(event.AllReduceSlow, "1", ""), rough
+			return w.inJob("allreduce_slow", "1", ""), rough
 		}, true},
 		"the neighbour's GPU": {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "3"), slow(w) }, false},
 		"throttling, NaN": {func(w *world) (_, _ event.Finding) {
-			return w.throttled("n01", "0"), w.inJob(event.LossNonFinite, "1", "")
+			return w.throttled("n01", "0"), w.inJob("loss_nonfinite", "1", "")
 		}, false},
 		"bad link, out of memory": {func(w *world) (_, _ event.Finding) {
-			return port(w, event.LinkDegraded), w.crash("1", event.ClassCUDAOOM)
+			return port(w, "link_degraded"), w.crash("1", event.ClassCUDAOOM)
 		}, false},
-		"throttling, retransmits": {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "0"), port(w, event.RetransmitSpike) }, false},
+		"throttling, retransmits": {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "0"), port(w, "retransmit_spike") }, false},
 		"two nodes' hot GPUs":     {func(w *world) (_, _ event.Finding) { return w.throttled("n01", "0"), w.throttled("n02", "0") }, false},
 		"straggler on another node": {func(w *world) (_, _ event.Finding) {
-			straggler := w.inJob(event.Straggler, "1", "")
+			straggler := w.inJob("straggler", "1", "")
 			straggler.Node = "n02"
 			return w.throttled("n01", "0"), straggler
 		}, false},
@@ -76,7 +76,7 @@ func TestWhatExplainsWhat(t *testing.T) {
 			return w.throttled("n01", "0"), early
 		}, false},
 		"old link warning, hang": {func(w *world) (_, _ event.Finding) {
-			old := port(w, event.LinkDegraded)
+			old := port(w, "link_degraded")
 			old.Onset = old.Onset.Add(-48 * time.Hour)
 			return old, stall(w)
 		}, false},
@@ -107,24 +107,24 @@ func TestAnIncidentOfAWholeClusterStaysWithinOneMessage(t *testing.T) {
 	for n := range 3000 {
 		id, node := fmt.Sprint(n), fmt.Sprintf("n%04d", n)
 		w.start(id, "vision", on(node+":0"))
-		w.report(w.onDevice(event.MetadataStall, event.FamilyStorage, node, "scratch"))
+		w.report(w.onDevice("metadata_stall", event.FamilyStorage, node, "scratch"))
 	}
 	w.pass(7 * time.Second)
 	incident := w.incidents(1)[0]
 	if line, _ := json.Marshal(incident); len(line) > 700<<10 || len(incident.Jobs)+incident.MoreJobs != 3000 {
 		t.Errorf("%d bytes for %d and %d more jobs", len(line), len(incident.Jobs), incident.MoreJobs)
 	}
-	if view, ok := incident.For(Viewer{User: "u1400"}); !ok || view.Cause.Kind != event.MetadataStall {
+	if view, ok := incident.For(Viewer{User: "u1400"}); !ok || view.Cause.Kind != "metadata_stall" {
 		t.Errorf("a job whose finding is not listed sees %+v", view)
 	}
 }
 
 func TestTheSameRailOnManyNodesPointsAtOneSwitch(t *testing.T) {
 	w := newWorld(t)
-	w.report(w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n01", "mlx5_2/1"), w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n02", "mlx5_2/1"))
+	w.report(w.onDevice("retransmit_spike", event.FamilyNetwork, "n01", "mlx5_2/1"), w.onDevice("retransmit_spike", event.FamilyNetwork, "n02", "mlx5_2/1"))
 	w.pass(soon)
 	second := w.incidents(2)[1]
-	w.report(w.onDevice(event.LinkDegraded, event.FamilyNetwork, "n03", "mlx5_2/1"), w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n04", "mlx5_5/1"))
+	w.report(w.onDevice("link_degraded", event.FamilyNetwork, "n03", "mlx5_2/1"), w.onDevice("retransmit_spike", event.FamilyNetwork, "n04", "mlx5_5/1"))
 	w.pass(soon)
 	rail := w.incidents(2)[0]
 	equal(t, "the title", rail.Title, "mlx5_2/1 has link_degraded across 3 nodes, which points at one leaf switch")
@@ -139,9 +139,9 @@ func TestTheOrderOfArrivalDoesNotChangeTheIncidents(t *testing.T) {
 			func() { w.start("2", "speech", on("n02:1", "n03:0")) },
 		}
 		for _, f := range []event.Finding{
-			w.throttled("n01", "0"), w.inJob(event.StepSlowdown, "1", "is slower"), w.inJob(event.LossNonFinite, "1", "has NaN"),
-			w.onDevice(event.MetadataStall, event.FamilyStorage, "n03", "home"), w.onDevice(event.MetadataStall, event.FamilyStorage, "n09", "home"),
-			w.inJob(event.TrainingStalled, "2", "has stalled"), w.crash("2", event.ClassNCCLTimeout),
+			w.throttled("n01", "0"), w.inJob("step_slowdown", "1", "is slower"), w.inJob("loss_nonfinite", "1", "has NaN"),
+			w.onDevice("metadata_stall", event.FamilyStorage, "n03", "home"), w.onDevice("metadata_stall", event.FamilyStorage, "n09", "home"),
+			w.inJob("training_stalled", "2", "has stalled"), w.crash("2", event.ClassNCCLTimeout),
 		} {
 			steps = append(steps, func() { w.report(f) })
 		}

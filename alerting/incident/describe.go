@@ -39,7 +39,7 @@ func describe(findings []*tracked) Incident {
 	}
 	// A node that has merely gone quiet hurts no job that shows no symptom.
 	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool {
-		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.Kind != event.TelemetryLost || t.Job != "" })
+		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.Effect != event.Unwatched || t.Job != "" })
 	})
 	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
 		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt))
@@ -66,10 +66,10 @@ func describe(findings []*tracked) Incident {
 // byBlame puts the probable cause first, and each symptom after its own cause.
 func byBlame(a, b *tracked) int {
 	return cmp.Or(
-		trueFirst(a.Severity != event.Info || a.Kind == event.GPUFault, b.Severity != event.Info || b.Kind == event.GPUFault),
+		trueFirst(a.Severity != event.Info || a.spec.CauseAtInfo, b.Severity != event.Info || b.spec.CauseAtInfo),
 		cmp.Compare(a.depth(), b.depth()),
 		trueFirst(a.Job == "", b.Job == ""),
-		trueFirst(a.Kind == event.LinkDegraded || a.Kind == event.LossNonFinite, b.Kind == event.LinkDegraded || b.Kind == event.LossNonFinite),
+		trueFirst(a.spec.Leads, b.spec.Leads),
 		cmp.Compare(b.Severity.Level(), a.Severity.Level()),
 		a.Onset.Compare(b.Onset),
 		cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Device, b.Device),
@@ -105,7 +105,9 @@ func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Ru
 			continue
 		}
 		f := t.Finding
-		if quoted += len(f.Quote); quoted > maxQuoteBytes {
+		f.Facts, f.Seen = nil, time.Time{}
+		quoted += len(f.Quote)
+		if quoted > maxQuoteBytes {
 			f.Quote = ""
 		}
 		places[t] = len(i.Findings)
@@ -162,8 +164,8 @@ func hundredths(x float64) float64 { return math.Round(x*100) / 100 }
 func (i *Incident) summarise() {
 	cause := &i.Findings[0]
 	i.Cause = Cause{Kind: cause.Kind, Node: cause.Node, Device: cause.Device, Job: cause.Job, Rank: cause.Rank}
-	i.Infrastructure = cause.Job == "" && !cause.OwnFault || HardwareCrash(cause)
-	i.Shared = i.Infrastructure && cause.Job == "" && cause.Family != event.FamilyGPU && cause.Kind != event.TelemetryLost
+	i.Infrastructure = cause.OfCluster()
+	i.Shared = i.Infrastructure && cause.Job == "" && cause.Family != event.FamilyGPU && cause.Effect != event.Unwatched
 	if nodes := i.causeNodes(); nodes > 1 {
 		i.Cause.Node, i.Shared = "", i.Infrastructure
 	}
@@ -188,6 +190,8 @@ func (i *Incident) summarise() {
 		i.State, i.Outcome, i.Resolved = StateOpen, "", time.Time{}
 	case i.jobsEnded():
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
+	case i.TurnedOff():
+		i.State, i.Outcome = StateResolved, OutcomeUnknown
 	case i.State == StateOpen:
 		i.State, i.Outcome = StateResolved, OutcomeRecovered
 	}
@@ -197,10 +201,19 @@ func (i *Incident) summarise() {
 	i.Title = i.title()
 }
 
-// HardwareCrash reports a crash that shows a fault of the cluster, even where no device has reported one.
-func HardwareCrash(f *event.Finding) bool {
-	class := event.ErrorClass(f.Variant)
-	return f.Kind == event.TrainingCrashed && (class == event.ClassNodeFailure || class == event.ClassECC)
+// TurnedOff reports whether a finding was closed only because its kind was turned off.
+func (i *Incident) TurnedOff() bool {
+	return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending == event.EndingTurnedOff })
+}
+
+// Shows reports whether one of the findings has that effect.
+func (i *Incident) Shows(effect event.Effect) bool {
+	return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Effect == effect })
+}
+
+// CausedBy reports whether the cause has that effect.
+func (i *Incident) CausedBy(effect event.Effect) bool {
+	return len(i.Findings) > 0 && i.Findings[0].Effect == effect
 }
 
 func (i *Incident) jobsEnded() bool {
@@ -224,7 +237,7 @@ func (i *Incident) culprit() string {
 	if !i.Infrastructure || cause.Job != "" || cause.Device == "" || i.Severity == event.Info {
 		return ""
 	}
-	if cause.Family == event.FamilyStorage && cause.Variant != variantLocal {
+	if cause.Family == event.FamilyStorage && !cause.OnLocalDisk() {
 		return cause.Device
 	}
 	return i.Cause.Node + " " + string(cause.Family) + " " + cause.Device

@@ -21,7 +21,7 @@ const (
 	OutcomeRecovered = "recovered"
 	// OutcomeJobEnded means that the job ended while the fault lasted.
 	OutcomeJobEnded = "job_ended"
-	// OutcomeUnknown means that the device was never heard from again.
+	// OutcomeUnknown means that the device was never heard from again, or that the kind was turned off.
 	OutcomeUnknown = "unknown"
 	// OutcomeWithdrawn means that later news showed that the fault did not touch the recipient's jobs.
 	OutcomeWithdrawn = "withdrawn"

@@ -1,7 +1,6 @@
 package incident
 
 import (
-	"fmt"
 	"math"
 	"regexp"
 	"strings"
@@ -32,6 +31,7 @@ var secrets = []*regexp.Regexp{
 // presentable makes a finding safe to store and to show: bounded, finite, and with no secrets.
 func presentable(f event.Finding) event.Finding {
 	f.Headline, f.Summary = Plain(f.Headline, MaxHeadlineBytes), Plain(f.Summary, MaxSummaryBytes)
+	f.Subject, f.Predicate = Plain(f.Subject, MaxHeadlineBytes), Plain(f.Predicate, MaxHeadlineBytes)
 	f.Quote = shorten(mask(f.Quote), maxOneQuoteBytes)
 	for _, number := range []*float64{&f.Value, &f.Usual, &f.Waste} {
 		if math.IsNaN(*number) || math.IsInf(*number, 0) {
@@ -69,12 +69,4 @@ func shorten(text string, limit int) string {
 		text = strings.ToValidUTF8(text[:limit], "") + "…"
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
-}
-
-// Count writes a number with its noun, such as "1 job" or "3 jobs".
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

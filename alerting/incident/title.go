@@ -4,18 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
-
-// felt orders a job's findings by how directly its owner feels them.
-var felt = []event.Kind{
-	event.TrainingCrashed, event.TrainingStalled, event.LossNonFinite, event.LossDivergence, event.LossSpike,
-	event.GradientAnomaly, event.StepSlowdown, event.AllReduceSlow, event.Straggler, event.StorageSlow,
-	event.GPUIdle, event.QueueWait, event.TelemetryLost,
-}
 
 // title says what happened to which job, and then why.
 func (i *Incident) title() string {
@@ -23,7 +16,7 @@ func (i *Incident) title() string {
 	if cause.Job == "" {
 		switch {
 		case len(i.Jobs) == 0:
-			return capital(i.causeClause())
+			return words.Capital(i.causeClause())
 		case len(i.Jobs) == 1 && symptom != nil:
 			return fmt.Sprintf("Job %s %s: %s", symptom.Job, symptom.Headline, midSentence(i.causeClause()))
 		}
@@ -32,12 +25,12 @@ func (i *Incident) title() string {
 	title := fmt.Sprintf("Job %s %s", cause.Job, cause.Headline)
 	switch others := len(i.Jobs) + i.MoreJobs - 1; {
 	case others > 0 && i.Jobs[0].Array != "" && i.Jobs[0].Array == i.Jobs[len(i.Jobs)-1].Array:
-		return fmt.Sprintf("%s, like %s of array %s", title, Count(others, "more task"), i.Jobs[0].Array)
+		return fmt.Sprintf("%s, like %s of array %s", title, words.Count(others, "more task"), i.Jobs[0].Array)
 	case others > 0:
-		return fmt.Sprintf("%s, like %s", title, Count(others, "more job"))
-	case symptom == nil || symptom.Kind == cause.Kind || cause.Kind == event.TrainingCrashed:
+		return fmt.Sprintf("%s, like %s", title, words.Count(others, "more job"))
+	case symptom == nil || symptom.Kind == cause.Kind || cause.Effect == event.Crashed:
 		return title
-	case symptom.Kind == event.TrainingCrashed:
+	case symptom.Effect == event.Crashed:
 		return title + ", then " + symptom.Headline
 	}
 	return fmt.Sprintf("Job %s %s and %s", cause.Job, symptom.Headline, cause.Headline)
@@ -50,7 +43,7 @@ func (i *Incident) Symptom() *event.Finding {
 		f := &i.Findings[n]
 		if f.Job != "" && (worst == nil || cmp.Or(
 			cmp.Compare(worst.Severity.Level(), f.Severity.Level()),
-			cmp.Compare(slices.Index(felt, f.Kind), slices.Index(felt, worst.Kind))) < 0) {
+			cmp.Compare(worst.Effect.Harm(), f.Effect.Harm())) < 0) {
 			worst = f
 		}
 	}
@@ -64,14 +57,14 @@ func (i *Incident) causeClause() string {
 	if i.MoreFindings > 0 {
 		atLeast = "at least "
 	}
-	if subject, state, placed := strings.Cut(clause, " on "+cause.Node+" "); nodes > 1 && placed {
-		clause = fmt.Sprintf("%s %s across %s%d nodes", subject, state, atLeast, nodes)
+	if nodes > 1 && cause.Subject != "" {
+		clause = fmt.Sprintf("%s %s across %s%d nodes", cause.Subject, cause.Predicate, atLeast, nodes)
 	} else if nodes > 1 {
-		clause += ", like " + atLeast + Count(nodes-1, "more node")
+		clause += ", like " + atLeast + words.Count(nodes-1, "more node")
 	} else if i.Hint != "" {
 		clause += ", as on other nodes"
 	} else if more := i.causeDevices() - 1; more > 0 && cause.Family == event.FamilyGPU {
-		clause += ", like " + Count(more, "more GPU") + " there"
+		clause += ", like " + words.Count(more, "more GPU") + " there"
 	}
 	if i.Hint != "" {
 		clause += ", " + i.Hint
@@ -100,15 +93,6 @@ func (i *Incident) jobList() string {
 	default:
 		return fmt.Sprintf("Jobs %s, %s and %d more", i.Jobs[0].Job, i.Jobs[1].Job, total-2)
 	}
-}
-
-// capital starts a sentence, unless its first word is a name such as n01 or mlx5_0/1.
-func capital(clause string) string {
-	word, _, _ := strings.Cut(clause, " ")
-	if word == "" || word == "jobwatch" || strings.ContainsFunc(word, func(r rune) bool { return r < 'a' || r > 'z' }) {
-		return clause
-	}
-	return strings.ToUpper(clause[:1]) + clause[1:]
 }
 
 // midSentence lowers the first word of a clause, unless it is a name or an abbreviation.

@@ -2,7 +2,6 @@ package incident
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -71,7 +70,8 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 		cause := whole.Findings[0]
 		if cause.Job != "" {
 			cause = event.Finding{
-				Kind: cause.Kind, Severity: cause.Severity, Job: i.Jobs[0].Job, Attempt: i.Jobs[0].Attempt, Onset: cause.Onset,
+				Kind: cause.Kind, Severity: cause.Severity, Effect: cause.Effect, Blame: cause.Blame,
+				Job: i.Jobs[0].Job, Attempt: i.Jobs[0].Attempt, Onset: cause.Onset,
 				Detected: cause.Detected, Ended: cause.Ended, Closed: cause.Closed, Headline: "is one of many with " + string(cause.Kind),
 			}
 		}
@@ -84,8 +84,11 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 			i.Jobs[n].Findings = append(i.Jobs[n].Findings, renumbered)
 		}
 	}
-	for n := range i.Findings {
-		i.hideSuspect(&i.Findings[n])
+	for n, f := range i.Findings {
+		// One account must not learn that another's job is to blame.
+		if f.Suspect != "" && !slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == f.Suspect }) {
+			i.Findings[n].Suspect = ""
+		}
 	}
 	i.summarise()
 	i.Shared = i.Shared || whole.Shared && i.Infrastructure
@@ -101,15 +104,6 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 		}
 	}
 	return true
-}
-
-// hideSuspect keeps one account from learning that another's job is to blame.
-func (i *Incident) hideSuspect(f *event.Finding) {
-	if f.Suspect == "" || slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == f.Suspect }) {
-		return
-	}
-	hide := strings.NewReplacer("job "+f.Suspect, "another job", "Job "+f.Suspect, "Another job")
-	f.Headline, f.Summary, f.Suspect = hide.Replace(f.Headline), hide.Replace(f.Summary), ""
 }
 
 // markFor returns the first mark of a kind that counts for the viewer. An operator's counts for all. A user's

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 // headline is a finding's, made whole.
@@ -27,20 +27,11 @@ func (w wording) verdict() string {
 	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(strings.ToLower(w.Title), strings.ToLower(w.cause.Headline))) {
 		cause = sentence(strings.TrimSuffix("Probable cause: "+headline(w.cause)+", "+w.Hint, ", "))
 	}
-	suspected := slices.ContainsFunc(w.Jobs, func(j incident.Job) bool { return j.Job == w.cause.Suspect })
-	switch {
-	case w.cause.Suspect != "" && (suspected || w.delivery.Viewer.Operator):
-		blame = sentence("The load probably comes from job " + w.cause.Suspect)
-	case w.delivery.Viewer.Operator:
-	case route.IsMonitoringGap(w.cause.Kind):
-		blame = "This is a gap in monitoring, and probably not your code."
-	case w.Infrastructure && w.Shared:
-		blame = "The fault is in something that jobs share, so it is probably not your code."
-	case w.Infrastructure:
-		blame = "The fault is in the cluster, so it is probably not your code."
+	if b := w.blame(); b.sent {
+		blame = b.Why
 	}
 	if w.Repeats > 0 {
-		history = "The same device was the cause of " + incident.Count(w.Repeats, "earlier incident") + " in the last 90 days."
+		history = "The same device was the cause of " + words.Count(w.Repeats, "earlier incident") + " in the last 90 days."
 	}
 	// The evidence that follows is in the present tense.
 	if w.Outcome == incident.OutcomeRecovered && len(w.Findings) > 0 {
@@ -48,7 +39,7 @@ func (w wording) verdict() string {
 	} else if w.Outcome == incident.OutcomeWithdrawn {
 		return "This is what was reported:"
 	}
-	return sentences(cause, blame, history, past)
+	return words.Sentences(cause, blame, history, past)
 }
 
 // evidence gives one finding of each kind before it gives a second of any, and says nothing twice.
@@ -71,7 +62,7 @@ func (w wording) evidence() []string {
 		lines = append(lines, sentence(w.label(f)+f.Summary))
 	}
 	if rest := len(w.Findings) + w.MoreFindings - len(lines); rest > 0 && len(lines) > 0 {
-		lines = append(lines, "And "+incident.Count(rest, "more finding")+".")
+		lines = append(lines, "And "+words.Count(rest, "more finding")+".")
 	}
 	return lines
 }
@@ -134,7 +125,7 @@ func describe(j incident.Job) string {
 	}
 	details := distinct([]string{line(j.User, maxName), line(j.Account, maxName)})
 	if j.Attempt > 0 {
-		details = append(details, "after "+incident.Count(j.Attempt, "restart"))
+		details = append(details, "after "+words.Count(j.Attempt, "restart"))
 	}
 	if len(details) > 0 {
 		text += " (" + strings.Join(details, ", ") + ")"
@@ -214,7 +205,7 @@ func (w wording) jobList() []Item {
 		items = append(items, Item{Text: text})
 	}
 	if rest := len(jobs) + w.MoreJobs - len(items); rest > 0 {
-		items = append(items, Item{Text: "And " + incident.Count(rest, "more job") + "."})
+		items = append(items, Item{Text: "And " + words.Count(rest, "more job") + "."})
 	}
 	return items
 }

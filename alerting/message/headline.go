@@ -9,6 +9,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 // wording is one incident as it is put to one recipient.
@@ -54,7 +55,7 @@ func (w wording) status() (string, Tone) {
 	return status(w.Incident)
 }
 
-func (w wording) crashed() bool { return notify.HasCrash(w.Incident) }
+func (w wording) crashed() bool { return w.Shows(event.Crashed) }
 
 // title is the incident's, with the jobs in front where it speaks only of a device.
 func (w wording) title() string {
@@ -117,10 +118,10 @@ func (w wording) period() string {
 		return fmt.Sprintf("since step %d", *w.cause.OnsetStep)
 	case onset.IsZero():
 		return ""
-	case notify.IsCrash(w.cause.Kind):
+	case w.cause.Effect == event.Crashed:
 		return "at " + w.clock.at(onset)
 	case w.resolved() && w.Resolved.After(onset):
-		return "from " + w.clock.at(onset) + ", for " + span(w.Resolved.Sub(onset))
+		return "from " + w.clock.at(onset) + ", for " + words.Duration(w.Resolved.Sub(onset).Round(time.Second))
 	case w.resolved():
 		return "at " + w.clock.at(onset)
 	default:
@@ -140,7 +141,7 @@ func (w wording) news() string {
 	case notify.ReasonFallback:
 		reason = "This alert could not be delivered to " + undelivered(w.delivery) + ". Please pass it on."
 	}
-	return sentences(reason, w.ending())
+	return words.Sentences(reason, w.ending())
 }
 
 func undelivered(d notify.Delivery) string {
@@ -179,6 +180,9 @@ func (w wording) ending() string {
 			return ended + "."
 		}
 		return ended + ". The fault was not seen to clear."
+	}
+	if w.TurnedOff() {
+		return "Closed" + at + " because its detector was turned off. The fault may still be there."
 	}
 	return "Closed" + at + " because nothing more was heard from the source. The fault may still be there."
 }

@@ -28,6 +28,7 @@ type Message struct {
 	Title  string
 	// Verdict names the probable cause, and says whose fault it probably is.
 	Verdict  string
+	Blame    Blame
 	Evidence []string
 	// Quote is text from outside. It alone may have several lines.
 	Quote string
@@ -82,7 +83,7 @@ func (c Composer) Compose(d notify.Delivery) Message {
 	}
 	w := wording{Incident: d.Incident, delivery: d, clock: newClock(c.Zone, d.Created), cause: causeOf(d.Incident)}
 	m := Message{
-		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), Verdict: w.verdict(),
+		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), Verdict: w.verdict(), Blame: w.blame(),
 		Evidence: w.evidence(), Quote: w.quote(), Facts: w.facts(), Items: w.jobList(), Next: w.next(c.Runbooks),
 		Why: w.why(), Runbook: line(w.Runbook, maxLink), Links: c.links(d, d.Incident), composer: c,
 	}

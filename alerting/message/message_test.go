@@ -89,7 +89,7 @@ func TestACrashThatEndedItsJobIsStillACrash(t *testing.T) {
 	d.Reason, i.Outcome, i.Severity, i.Infrastructure, i.Repeats = notify.ReasonOpened, incident.OutcomeJobEnded, event.Critical, false, 0
 	i.Title, i.Jobs[0].State = "Job 4242 ran out of GPU memory", event.StateFailed
 	i.Findings = []event.Finding{{
-		Kind: event.TrainingCrashed, Variant: string(event.ClassCUDAOOM), Job: "4242", Rank: new(0), Node: "n01", Device: "3",
+		Kind: "training_crashed", Effect: event.Crashed, Variant: string(event.ClassCUDAOOM), Job: "4242", Rank: new(0), Node: "n01", Device: "3",
 		Headline: "ran out of GPU memory", Quote: "Traceback:\n" + strings.Repeat("  File train.py\n", 50) + "OutOfMemoryError",
 	}}
 	m := mt.Composer(t).Compose(d)
@@ -123,7 +123,7 @@ func TestSubjectNamesTheJobAndSinceWhen(t *testing.T) {
 	d.Incident.Title, d.Created = "GPU 1 on n01 is thermally throttled", d.Created.Add(24*time.Hour)
 	mt.Contains(t, message.Composer{Zone: time.FixedZone("CET", 3600)}.Compose(d).Subject, "Job 4242: GPU 1", "(since 2 Mar 11:20 CET)")
 
-	d.Incident.Opened, d.Incident.Findings = time.Time{}, []event.Finding{{Kind: event.LossSpike, OnsetStep: new(int64(70))}}
+	d.Incident.Opened, d.Incident.Findings = time.Time{}, []event.Finding{{Kind: "loss_spike", OnsetStep: new(int64(70))}}
 	mt.Contains(t, message.Composer{}.Compose(d).Subject, "(since step 70)")
 }
 
@@ -150,7 +150,7 @@ func TestDigestPutsTheWorstFirst(t *testing.T) {
 func TestACrowdStaysShort(t *testing.T) {
 	d := mt.Crowded(owner, notify.ReasonOpened, "x")
 	d.Incident.MoreJobs, d.Incident.MoreFindings, d.Incident.Hint = 100, 1000, "which points at one switch"
-	d.Incident.Findings[499] = event.Finding{Kind: event.TrainingStalled, Job: "7", Summary: "No step for 70 s."}
+	d.Incident.Findings[499] = event.Finding{Kind: "training_stalled", Job: "7", Summary: "No step for 70 s."}
 	text := mt.Composer(t).Compose(d).Text()
 	mt.Contains(t, text, "one switch", "- x on 0x: x.\n- Job 7: No step for 70 s.\n- And 1498 more findings.", "Jobs: 300", "And 292 more jobs.")
 	if lines := strings.Count(text, "\n"); lines > 45 {

@@ -9,6 +9,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 const maxDigestItems = 15
@@ -70,9 +71,9 @@ func (c Composer) digest(d notify.Delivery) Message {
 		}
 	}
 	if rest := len(incidents) - len(m.Items); rest > 0 {
-		m.Items = append(m.Items, Item{Text: "And " + incident.Count(rest, "more incident") + "."})
+		m.Items = append(m.Items, Item{Text: "And " + words.Count(rest, "more incident") + "."})
 	}
-	m.Title = fmt.Sprintf("%s, %d still open", incident.Count(len(incidents), "incident"), open)
+	m.Title = fmt.Sprintf("%s, %d still open", words.Count(len(incidents), "incident"), open)
 	m.Subject = "[Digest] " + m.Title + worst
 	return m
 }

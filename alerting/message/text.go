@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 // Action is a labelled link.
@@ -34,7 +36,7 @@ func (m Message) Footer() string {
 	if m.Delivery.Incident == nil {
 		return m.Why
 	}
-	return sentences(m.Why, sentence("Incident "+m.Delivery.Incident.ID))
+	return words.Sentences(m.Why, sentence("Incident "+m.Delivery.Incident.ID))
 }
 
 // Text is the message as plain text.
@@ -60,7 +62,7 @@ func (m Message) body() string {
 		fmt.Fprintf(&facts, "%s: %s\n", fact.Label, fact.Value)
 	}
 	for _, item := range m.Items {
-		fmt.Fprintf(&items, "- %s\n", sentences(item.Text, item.Link))
+		fmt.Fprintf(&items, "- %s\n", words.Sentences(item.Text, item.Link))
 	}
 	for _, action := range m.Actions() {
 		fmt.Fprintf(&links, "%s: %s\n", action.Label, action.Link)

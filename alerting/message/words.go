@@ -73,10 +73,6 @@ func sentence(s string) string {
 	return s + "."
 }
 
-func sentences(parts ...string) string {
-	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
-}
-
 // listed joins at most limit names, and counts the rest.
 func listed(names []string, limit int) string {
 	switch n := len(names); {
@@ -96,18 +92,6 @@ func distinct(names []string) []string {
 		seen[name] = true
 		return repeated
 	})
-}
-
-func span(d time.Duration) string {
-	switch minutes := int(d.Round(time.Minute).Minutes()); {
-	case d < 100*time.Second:
-		return fmt.Sprintf("%.0f s", d.Seconds())
-	case minutes < 100:
-		return fmt.Sprintf("%d min", minutes)
-	case d < 48*time.Hour:
-		return strings.TrimSuffix(fmt.Sprintf("%d h %d min", minutes/60, minutes%60), " 0 min")
-	}
-	return fmt.Sprintf("%.0f days", d.Hours()/24)
 }
 
 // clock writes times as a reader at the moment now would want them.

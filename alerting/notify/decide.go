@@ -30,7 +30,7 @@ func (p *planner) decide(d *draft) {
 		if d.unattended() {
 			p.notifyAt(d, ReasonEscalated, d.entry.firstTold(p.now).Add(pacing.EscalateAfter))
 		}
-	case d.Sent == 0 && !(d.Closed && d.resolved()):
+	case d.Sent == 0 && (!d.Closed || !d.resolved()):
 		d.reason = ReasonOpened
 	case news && p.flush:
 		d.reason = ReasonUpdated
@@ -66,9 +66,13 @@ func (d *draft) unattended() bool {
 // hasNews reports a new cause, a higher severity, or another way in which work has stopped.
 func (d *draft) hasNews() bool {
 	view := d.view
-	untold := func(kind event.Kind) bool { return !slices.Contains(d.Critical, kind) }
-	newCause := view.Cause.Kind != d.Cause.Kind && view.Severity != event.Info && untold(view.Cause.Kind)
-	return newCause || view.Severity.Level() > d.Severity.Level() || !view.Shared && slices.ContainsFunc(criticalKinds(view), untold)
+	untold := func(f event.Finding) bool {
+		// A crash says all that a stall would.
+		return !slices.Contains(d.Critical, f.Kind) && (f.Effect != event.Stalled || !d.Crashed)
+	}
+	untoldCritical := func(f event.Finding) bool { return f.Severity == event.Critical && untold(f) }
+	newCause := view.Cause.Kind != d.Cause.Kind && view.Severity != event.Info && untold(view.Findings[0])
+	return newCause || view.Severity.Level() > d.Severity.Level() || !view.Shared && slices.ContainsFunc(view.Findings, untoldCritical)
 }
 
 // ending is ReasonResolved if the recipient is owed word that the incident has ended, and otherwise empty.
@@ -82,10 +86,10 @@ func (d *draft) ending() Reason {
 // knowsEnding reports whether the recipient was told that all the jobs had crashed, and their end adds nothing to that.
 func (d *draft) knowsEnding() bool {
 	view, crash := d.view, d.view.Symptom()
-	told := slices.ContainsFunc(d.Critical, IsCrash) && !d.Survivors
+	told := d.Crashed && !d.Survivors
 	// A device's fault outlives its jobs, and the operators wait to hear of it.
-	awaitsDevice := d.Viewer.Operator && slices.ContainsFunc(view.Findings, func(f event.Finding) bool { return f.Job == "" && !f.OwnFault })
-	if !told || awaitsDevice || view.Outcome != incident.OutcomeJobEnded || crash == nil || !IsCrash(crash.Kind) || hasSurvivors(view) {
+	awaitsDevice := d.Viewer.Operator && slices.ContainsFunc(view.Findings, func(f event.Finding) bool { return f.Job == "" && f.OfCluster() })
+	if !told || awaitsDevice || view.Outcome != incident.OutcomeJobEnded || crash == nil || crash.Effect != event.Crashed || hasSurvivors(view) {
 		return false
 	}
 	switch state, lingered := view.Jobs[0].State, view.Resolved.Sub(crash.Detected); {
@@ -103,27 +107,6 @@ func (d *draft) knowsEnding() bool {
 // hasSurvivors reports whether one of a view's jobs has not crashed.
 func hasSurvivors(view *incident.Incident) bool {
 	return slices.ContainsFunc(view.Jobs, func(job incident.Job) bool {
-		return !slices.ContainsFunc(view.FindingsOf(job), func(f *event.Finding) bool { return IsCrash(f.Kind) })
+		return !slices.ContainsFunc(view.FindingsOf(job), func(f *event.Finding) bool { return f.Effect == event.Crashed })
 	})
-}
-
-// criticalKinds lists the kinds of the critical findings. A crash says all that a stall would.
-func criticalKinds(view *incident.Incident) (kinds []event.Kind) {
-	for _, f := range view.Findings {
-		if f.Severity == event.Critical && !slices.Contains(kinds, f.Kind) {
-			kinds = append(kinds, f.Kind)
-		}
-	}
-	if slices.ContainsFunc(kinds, IsCrash) {
-		kinds = append(kinds, event.TrainingStalled)
-	}
-	return kinds
-}
-
-// IsCrash reports whether a kind means that the job has died.
-func IsCrash(kind event.Kind) bool { return kind == event.TrainingCrashed }
-
-// HasCrash reports whether one of an incident's jobs has crashed.
-func HasCrash(inc *incident.Incident) bool {
-	return slices.ContainsFunc(inc.Findings, func(f event.Finding) bool { return IsCrash(f.Kind) })
 }

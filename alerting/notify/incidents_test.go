@@ -15,7 +15,7 @@ func TestAThrottledGPUItsStragglerAndTheSlowStepsAreOneIncident(t *testing.T) {
 	w := newWorld(t)
 	w.start("4242", "vision", on("n01:0", "n01:1"))
 	w.start("7", "speech", on("n01:2"))
-	straggler, slow := w.inJob(event.Straggler, "4242", "has a slow rank"), w.inJob(event.StepSlowdown, "4242", "is 38% slower")
+	straggler, slow := w.inJob("straggler", "4242", "has a slow rank"), w.inJob("step_slowdown", "4242", "is 38% slower")
 	straggler.Rank, straggler.Node, straggler.Device, slow.Waste = new(1), "n01", "1", 0.25
 	hot := w.throttled("n01", "1")
 	w.report(slow, straggler, hot)
@@ -33,7 +33,7 @@ func TestAThrottledGPUItsStragglerAndTheSlowStepsAreOneIncident(t *testing.T) {
 func TestACauseAfterItsSymptomUpdatesTheIncident(t *testing.T) {
 	w := newWorld(t)
 	w.start("1", "vision", on("n01:0"))
-	w.report(w.inJob(event.StepSlowdown, "1", "is 20% slower"))
+	w.report(w.inJob("step_slowdown", "1", "is 20% slower"))
 	w.expect(soon, "u1 opened", "#vision opened")
 	first := w.lastTo("#vision")
 	w.report(w.throttled("n01", "0"))
@@ -49,7 +49,7 @@ func TestASickFileSystemIsOnePageAndOneNoteForEachAccount(t *testing.T) {
 	for n := range 200 {
 		id, node := fmt.Sprint(n), fmt.Sprintf("n%03d", n)
 		w.start(id, []string{"vision", "speech"}[n%2], on(node+":0"))
-		w.report(w.onDevice(event.MetadataStall, event.FamilyStorage, node, "scratch"), w.inJob(event.TrainingStalled, id, "has stalled"))
+		w.report(w.onDevice("metadata_stall", event.FamilyStorage, node, "scratch"), w.inJob("training_stalled", id, "has stalled"))
 	}
 	w.expect(time.Minute, "#vision opened", "#speech opened", "#oncall opened")
 	equal(t, "the operators' jobs", len(w.lastTo("#oncall").Incident.Jobs), 200)
@@ -81,7 +81,7 @@ func TestANodeWideFindingReachesEveryJobThereAndBlamesNone(t *testing.T) {
 	w := newWorld(t)
 	w.start("1", "vision", on("n01:0"))
 	w.start("2", "speech", on("n01:1"))
-	w.report(w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n01", "tcp"))
+	w.report(w.onDevice("retransmit_spike", event.FamilyNetwork, "n01", "tcp"))
 	w.expect(soon, "u1 opened", "u2 opened", "#vision opened", "#speech opened", "#oncall opened")
 	view := w.lastTo("u2@example.org").Incident
 	if !view.Shared || view.Cause.Job != "" || len(view.Jobs) != 1 {
@@ -100,7 +100,7 @@ func TestTheSchedulersLateWordFindsTheOwner(t *testing.T) {
 func TestTheNextJobIsNotChargedWithAFaultThatIsOver(t *testing.T) {
 	w := newWorld(t)
 	w.start("1", "vision", on("n01:0"))
-	xid := w.onDevice(event.GPUFault, event.FamilyGPU, "n01", "0")
+	xid := w.onDevice("gpu_fault", event.FamilyGPU, "n01", "0")
 	w.report(xid)
 	w.expect(soon, "u1 opened", "#vision opened", "#oncall opened")
 	w.end("1", event.StateFailed)

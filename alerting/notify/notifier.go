@@ -18,11 +18,11 @@ const keepForRetries = 25 * time.Hour
 
 // Notifier decides what each recipient is owed. It is plain data, and its zero value is ready.
 type Notifier struct {
-	Entries []*entry `json:"Dossiers" cbor:"dossiers,omitzero"`
+	Entries []*entry `cbor:"entries,omitzero"`
 	// Subscriptions are by job id.
-	Subscriptions map[string][]route.Subscription `json:"Subscriptions" cbor:"subscriptions,omitzero"`
-	Silences      []route.Silence                 `json:"Silences" cbor:"silences,omitzero"`
-	Inboxes       []*inbox                        `json:"Inboxes" cbor:"inboxes,omitzero"`
+	Subscriptions map[string][]route.Subscription `cbor:"subscriptions,omitzero"`
+	Silences      []route.Silence                 `cbor:"silences,omitzero"`
+	Inboxes       []*inbox                        `cbor:"inboxes,omitzero"`
 
 	byID map[string]*entry
 }
@@ -30,17 +30,17 @@ type Notifier struct {
 // entry is an incident with what has been said about it.
 type entry struct {
 	// Incident is as the correlator last gave it, and Published as Changed last returned it.
-	Incident  incident.Incident `json:"Incident" cbor:"incident"`
-	Published incident.Incident `json:"Published" cbor:"published"`
-	Marks     []incident.Mark   `json:"Marks" cbor:"marks,omitzero"`
-	Threads   []*thread         `json:"Threads" cbor:"threads,omitzero"`
+	Incident  incident.Incident `cbor:"incident"`
+	Published incident.Incident `cbor:"published"`
+	Marks     []incident.Mark   `cbor:"marks,omitzero"`
+	Threads   []*thread         `cbor:"threads,omitzero"`
 	// Began, Changed and Due are on the service's clock. A zero Due means that nothing is left to say.
-	Began   time.Time `json:"Began" cbor:"began,omitzero"`
-	Changed time.Time `json:"Changed" cbor:"changed,omitzero"`
-	Due     time.Time `json:"Due" cbor:"due,omitzero"`
+	Began   time.Time `cbor:"began,omitzero"`
+	Changed time.Time `cbor:"changed,omitzero"`
+	Due     time.Time `cbor:"due,omitzero"`
 	// Retired is set once the correlator no longer holds the incident.
-	Retired bool `json:"Retired" cbor:"retired,omitzero"`
-	Unsaved bool `json:"Unsaved" cbor:"unsaved,omitzero"`
+	Retired bool `cbor:"retired,omitzero"`
+	Unsaved bool `cbor:"unsaved,omitzero"`
 }
 
 func (n *Notifier) entry(id string) *entry {

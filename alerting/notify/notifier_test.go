@@ -16,7 +16,7 @@ import (
 func stalledWorld(t *testing.T, change ...func(*event.JobSpec)) (*world, event.Finding) {
 	w := newWorld(t)
 	w.start("1", "vision", on("n01:0"), change...)
-	stall := w.inJob(event.TrainingStalled, "1", "has stalled")
+	stall := w.inJob("training_stalled", "1", "has stalled")
 	w.report(stall)
 	return w, stall
 }
@@ -59,21 +59,21 @@ func TestWhoHearsOfWhat(t *testing.T) {
 		"an idle GPU's fault": {func(w *world) []event.Finding { return []event.Finding{w.throttled("n01", "5")} }, []string{"#oncall opened"}},
 		"a job with no owner": {func(w *world) []event.Finding { return []event.Finding{w.crash("9", event.ClassCUDAOOM)} }, []string{"#oncall opened"}},
 		"a silent node": {func(w *world) []event.Finding {
-			return []event.Finding{w.onDevice(event.TelemetryLost, "", "n01", "")}
+			return []event.Finding{w.onDevice("telemetry_lost", "", "n01", "")}
 		}, []string{"#oncall opened"}},
 		"a collector of several jobs": {func(w *world) []event.Finding {
-			return []event.Finding{w.inJob(event.TelemetryLost, "1", ""), w.inJob(event.TelemetryLost, "2", "")}
+			return []event.Finding{w.inJob("telemetry_lost", "1", ""), w.inJob("telemetry_lost", "2", "")}
 		}, []string{"#oncall opened"}},
 		"one silent SDK": {func(w *world) []event.Finding {
-			return []event.Finding{w.inJob(event.TelemetryLost, "1", "")}
+			return []event.Finding{w.inJob("telemetry_lost", "1", "")}
 		}, []string{"#oncall opened", "u1 opened", "#vision opened"}},
 		"an application's Xid": {func(w *world) []event.Finding {
-			xid := w.onDevice(event.GPUFault, event.FamilyGPU, "n01", "0")
+			xid := w.onDevice("gpu_fault", event.FamilyGPU, "n01", "0")
 			xid.OwnFault = true
 			return []event.Finding{xid}
 		}, []string{"u1 opened", "#vision opened"}},
 		"something for the record": {func(w *world) []event.Finding {
-			blip := w.inJob(event.LossSpike, "1", "")
+			blip := w.inJob("loss_spike", "1", "")
 			blip.Severity = event.Info
 			return []event.Finding{blip}
 		}, nil},
@@ -112,11 +112,11 @@ func TestSubscribersChooseKindsAndSeverities(t *testing.T) {
 		w.command("1", c)
 	}
 	subscribe("all", event.Command{Severity: event.Info})
-	subscribe("loss", event.Command{Kinds: []event.Kind{event.LossSpike}})
+	subscribe("loss", event.Command{Kinds: []event.Kind{"loss_spike"}})
 	subscribe("gone", event.Command{})
 	w.command("1", event.Command{Action: event.ActionUnsubscribe, Channel: recipient.ChannelEmail, To: "gone@example.org"})
 	w.expect(soon, "u1 opened", "#vision opened", "#runs opened", "all opened")
-	blip := w.inJob(event.LossSpike, "1", "")
+	blip := w.inJob("loss_spike", "1", "")
 	blip.Severity = event.Info
 	w.report(blip)
 	w.expect(soon, "all opened")
@@ -137,7 +137,7 @@ func TestAUsersSilenceMutesTheirJobAloneAndOnlyForItsTime(t *testing.T) {
 	w.start("1", "vision", on("n01:0"))
 	w.start("2", "speech", on("n01:1"))
 	w.command("1", event.Command{Action: event.ActionSilence, ID: "s", By: "u1", Until: w.now.Add(time.Minute)})
-	w.report(w.onDevice(event.RetransmitSpike, event.FamilyNetwork, "n01", "tcp"))
+	w.report(w.onDevice("retransmit_spike", event.FamilyNetwork, "n01", "tcp"))
 	w.expect(soon, "u2 opened", "#speech opened", "#oncall opened")
 	w.expect(time.Minute, "u1 opened", "#vision opened")
 }
@@ -176,7 +176,7 @@ func TestAcknowledgingIsNotSilencing(t *testing.T) {
 	}
 	w.close(stall)
 	w.expect(time.Minute, "u1 resolved", "#lead resolved")
-	w.report(w.inJob(event.TrainingStalled, "1", "has stalled"))
+	w.report(w.inJob("training_stalled", "1", "has stalled"))
 	w.expect(soon, "u1 opened")
 }
 
@@ -185,7 +185,7 @@ func TestAUserCannotAcknowledgeForTheOperatorsOrAnotherAccount(t *testing.T) {
 	w.settings.Operators.Escalation = &route.Contact{Slack: route.List{"#second"}}
 	w.start("1", "vision", on("n01:0"))
 	w.start("2", "speech", on("n01:1"))
-	down := w.onDevice(event.LinkDegraded, event.FamilyNetwork, "n01", "mlx5_0/1")
+	down := w.onDevice("link_degraded", event.FamilyNetwork, "n01", "mlx5_0/1")
 	down.Severity = event.Critical
 	w.report(down)
 	w.expect(soon, "u1 opened", "u2 opened", "#vision opened", "#speech opened", "#oncall opened")
@@ -203,7 +203,7 @@ func TestAUserCannotAcknowledgeForTheOperatorsOrAnotherAccount(t *testing.T) {
 func TestARestartSendsNothingAgainAndLeaksNoSymptom(t *testing.T) {
 	w := newWorld(t)
 	w.start("1", "vision", on("n01:0"))
-	slow := w.inJob(event.StepSlowdown, "1", "is slower")
+	slow := w.inJob("step_slowdown", "1", "is slower")
 	w.report(w.throttled("n01", "0"))
 	w.expect(soon, "u1 opened", "#vision opened", "#oncall opened")
 	w.report(slow)

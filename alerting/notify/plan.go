@@ -7,6 +7,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -71,7 +72,7 @@ func (p *planner) takeDue() (due []*entry) {
 		}
 		e.Due = time.Time{}
 		wait := p.settings.Alerts.Wait
-		if route.IsMonitoringGap(e.Incident.Cause.Kind) {
+		if e.Incident.CausedBy(event.Unwatched) {
 			wait *= 2 // Sources that fail together are missed one after another.
 		}
 		switch ready := e.Began.Add(wait); {

@@ -17,12 +17,12 @@ const (
 
 // inbox is one recipient's recent messages, and those held for their digest.
 type inbox struct {
-	Recipient recipient.Recipient `json:"Recipient" cbor:"recipient"`
-	Recent    []time.Time         `json:"Recent" cbor:"recent,omitzero"`
-	Held      []Delivery          `json:"Held" cbor:"held,omitzero"`
+	Recipient recipient.Recipient `cbor:"recipient"`
+	Recent    []time.Time         `cbor:"recent,omitzero"`
+	Held      []Delivery          `cbor:"held,omitzero"`
 	// Due is when the held messages go out, and Digested when the last digest did.
-	Due      time.Time `json:"Due" cbor:"due,omitzero"`
-	Digested time.Time `json:"Digested" cbor:"digested,omitzero"`
+	Due      time.Time `cbor:"due,omitzero"`
+	Digested time.Time `cbor:"digested,omitzero"`
 }
 
 // holdBack keeps a delivery for a digest when its recipient is in a storm, and reports whether it did.

@@ -16,39 +16,40 @@ const maxPending = 8
 type thread struct {
 	incident.Told
 	// ID is that of the incident in which the thread began.
-	ID         string `json:"ID" cbor:"id"`
-	Optional   bool   `json:"Optional" cbor:"optional,omitzero"`
-	Subscriber bool   `json:"Subscriber,omitzero" cbor:"subscriber,omitzero"`
+	ID         string `cbor:"id"`
+	Optional   bool   `cbor:"optional,omitzero"`
+	Subscriber bool   `cbor:"subscriber,omitzero"`
 	// Sent counts the notifications, and Count the messages of each reason, which numbers their ids.
-	Sent  int            `json:"Sent" cbor:"sent,omitzero"`
-	Count map[Reason]int `json:"Count" cbor:"count,omitzero"`
+	Sent  int            `cbor:"sent,omitzero"`
+	Count map[Reason]int `cbor:"count,omitzero"`
 	// Pending are the ids of the messages whose fate is not yet known. Reached is set once one has arrived.
-	Pending []string `json:"Pending" cbor:"pending,omitzero"`
-	Reached bool     `json:"Reached" cbor:"reached,omitzero"`
+	Pending []string `cbor:"pending,omitzero"`
+	Reached bool     `cbor:"reached,omitzero"`
 	// Cause is the last that they were notified of, Severity the highest, and Critical all the critical kinds.
-	Cause    incident.Cause `json:"Cause" cbor:"cause,omitzero"`
-	Severity event.Severity `json:"Severity" cbor:"severity,omitzero"`
-	Critical []event.Kind   `json:"Stopped" cbor:"stopped,omitzero"`
-	// Survivors is set if their last notification listed a job that had not crashed.
-	Survivors bool `json:"Survivors,omitzero" cbor:"survivors,omitzero"`
+	Cause    incident.Cause `cbor:"cause,omitzero"`
+	Severity event.Severity `cbor:"severity,omitzero"`
+	Critical []event.Kind   `cbor:"critical,omitzero"`
+	// Crashed is set once they have been told of a crash, and Survivors if their last notification listed a job that had not crashed.
+	Crashed   bool `cbor:"crashed,omitzero"`
+	Survivors bool `cbor:"survivors,omitzero"`
 	// Closed is set once the incident has ended for them.
-	Closed bool `json:"Closed" cbor:"closed,omitzero"`
+	Closed bool `cbor:"closed,omitzero"`
 	// LastView is a brief copy of what an open thread was last told, from which it is ended if its jobs leave the incident.
-	LastView *incident.Incident `json:"LastView,omitzero" cbor:"last_view,omitzero"`
+	LastView *incident.Incident `cbor:"last_view,omitzero"`
 	// Shown is a hash of what their first message now shows.
-	Shown string `json:"Shown" cbor:"shown,omitzero"`
+	Shown string `cbor:"shown,omitzero"`
 	// First, Notified and Written are when they were first told, last notified, and last sent anything.
-	First    time.Time `json:"First" cbor:"first,omitzero"`
-	Notified time.Time `json:"Notified" cbor:"notified,omitzero"`
-	Written  time.Time `json:"Written" cbor:"written,omitzero"`
+	First    time.Time `cbor:"first,omitzero"`
+	Notified time.Time `cbor:"notified,omitzero"`
+	Written  time.Time `cbor:"written,omitzero"`
 	// NewsSince is when an update began to wait for more news.
-	NewsSince time.Time `json:"NewsSince" cbor:"news_since,omitzero"`
+	NewsSince time.Time `cbor:"news_since,omitzero"`
 	// Digested is set while they have heard only through a digest, and so have no message to edit.
-	Digested bool `json:"Digested" cbor:"digested,omitzero"`
+	Digested bool `cbor:"digested,omitzero"`
 	// Spare marks a recipient's second thread after a merge. It gets no news, but is kept current and ended.
-	Spare bool `json:"Spare" cbor:"spare,omitzero"`
+	Spare bool `cbor:"spare,omitzero"`
 	// FellBack is set once the operators have been told that this recipient cannot be reached.
-	FellBack bool `json:"FellBack" cbor:"fell_back,omitzero"`
+	FellBack bool `cbor:"fell_back,omitzero"`
 }
 
 // open reports whether the recipient was told of a beginning, and not yet of its end.
@@ -61,7 +62,13 @@ func (t *thread) record(d *Delivery, held bool) {
 	t.Sent++
 	t.Status, t.Error = incident.StatusPending, ""
 	t.Pending = append(t.Pending[max(0, len(t.Pending)-maxPending):], d.ID)
-	t.Cause, t.Critical = view.Cause, slices.Compact(slices.Sorted(slices.Values(append(criticalKinds(view), t.Critical...))))
+	t.Cause = view.Cause
+	for _, f := range view.Findings {
+		if f.Severity == event.Critical && !slices.Contains(t.Critical, f.Kind) {
+			t.Critical = append(t.Critical, f.Kind)
+		}
+		t.Crashed = t.Crashed || f.Effect == event.Crashed && f.Severity != event.Info
+	}
 	if view.Severity.Level() > t.Severity.Level() {
 		t.Severity = view.Severity
 	}

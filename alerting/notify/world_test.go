@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -10,8 +11,10 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // world plays a timeline of jobs and findings through the correlator and the notifier, a second at a time.
@@ -31,6 +34,7 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	w := &world{t: t, settings: route.DefaultSettings(), now: time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC), stored: map[string]incident.Incident{}}
+	w.settings.Site.Kinds = kinds.Names()
 	w.settings.Site.MailDomain = "example.org"
 	w.settings.Operators = route.Contact{Slack: route.List{"#oncall"}}
 	w.settings.Accounts = map[string]route.Contact{"vision": {Slack: route.List{"#vision"}}, "sp*": {Slack: route.List{"#speech"}}}
@@ -42,7 +46,9 @@ func (w *world) NodeClock(string) time.Time    { return w.now }
 func (w *world) RunClock(string) time.Time     { return w.now }
 func (w *world) LastStep(string) (int64, bool) { return 120, true }
 
-func (w *world) SickUntil(*event.Finding) time.Time { return time.Time{} }
+var kinds = detectors.DefaultSettings().Catalog()
+
+func (w *world) Kinds() kind.Catalog { return kinds }
 
 // start runs a job of user uID on GPUs given as "node:index".
 func (w *world) start(id, account string, gpus []string, change ...func(*event.JobSpec)) {
@@ -65,7 +71,7 @@ func (w *world) end(id string, state event.State) {
 
 func (w *world) finding(kind event.Kind, headline string) event.Finding {
 	f := event.Finding{Kind: kind, Severity: event.Warning, Headline: headline, Onset: w.now.Add(-30 * time.Second), Detected: w.now}
-	if slices.Contains([]event.Kind{event.TrainingStalled, event.TrainingCrashed, event.GPUFault, event.LossNonFinite}, kind) {
+	if slices.Contains([]event.Kind{"training_stalled", "training_crashed", "gpu_fault", "loss_nonfinite"}, kind) {
 		f.Severity = event.Critical
 	}
 	return f
@@ -73,12 +79,12 @@ func (w *world) finding(kind event.Kind, headline string) event.Finding {
 
 func (w *world) onDevice(kind event.Kind, family event.Family, node, device string) event.Finding {
 	f := w.finding(kind, fmt.Sprintf("%s on %s has %s", device, node, kind))
-	f.Family, f.Node, f.Device = family, node, device
+	f.Family, f.Node, f.Device, f.Subject, f.Predicate = family, node, device, device, "has "+string(kind)
 	return f
 }
 
 func (w *world) throttled(node, gpu string) event.Finding {
-	f := w.onDevice(event.GPUThrottling, event.FamilyGPU, node, gpu)
+	f := w.onDevice("gpu_throttling", event.FamilyGPU, node, gpu)
 	f.Headline = fmt.Sprintf("GPU %s on %s is thermally throttled", gpu, node)
 	return f
 }
@@ -90,7 +96,7 @@ func (w *world) inJob(kind event.Kind, job, headline string) event.Finding {
 }
 
 func (w *world) crash(job string, class event.ErrorClass) event.Finding {
-	f := w.inJob(event.TrainingCrashed, job, "has crashed")
+	f := w.inJob("training_crashed", job, "has crashed")
 	f.Variant, f.Onset = string(class), w.now
 	return f
 }
@@ -98,6 +104,7 @@ func (w *world) crash(job string, class event.ErrorClass) event.Finding {
 func (w *world) report(findings ...event.Finding) {
 	for _, f := range findings {
 		run := ""
+		f.Headline = cmp.Or(f.Headline, "is unwell")
 		if f.Job != "" {
 			run = w.state.Timeline.Note(&event.Event{Job: f.Job}).Key
 		}

@@ -143,15 +143,12 @@ func allFindings(inc *incident.Incident) (all []*event.Finding) {
 
 // ofCluster reports whether a finding shows a fault of the cluster, and not of a job.
 func ofCluster(inc *incident.Incident, f *event.Finding) bool {
-	return f.Job == "" && !f.OwnFault || incident.HardwareCrash(f) || IsMonitoringGap(f.Kind) && IsMonitoringGap(inc.Cause.Kind)
+	return f.OfCluster() || f.Effect == event.Unwatched && inc.CausedBy(event.Unwatched)
 }
 
 // ownersCannotHelp reports whether all that is wrong with a job is that jobwatch has lost sight of it.
 // Only an SDK that falls silent by itself says something about the job.
 func ownersCannotHelp(inc *incident.Incident, job incident.Job) bool {
-	onlyGaps := !slices.ContainsFunc(inc.FindingsOf(job), func(f *event.Finding) bool { return !IsMonitoringGap(f.Kind) })
+	onlyGaps := !slices.ContainsFunc(inc.FindingsOf(job), func(f *event.Finding) bool { return f.Effect != event.Unwatched })
 	return onlyGaps && (len(inc.Findings) > 1 || inc.Findings[0].Variant == event.SourceLog)
 }
-
-// IsMonitoringGap reports whether a kind means that a source has fallen silent, and not that a fault was seen.
-func IsMonitoringGap(kind event.Kind) bool { return kind == event.TelemetryLost }

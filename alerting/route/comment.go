@@ -20,7 +20,7 @@ type commentOptions struct {
 var commentPart = regexp.MustCompile(`(?i)(?:^|[\s;,])jobwatch[:\s]\s*(.*)`)
 
 // parseComment reads up to the first word that is not an option, since the rest of a comment is the user's own.
-func parseComment(comment string) (options commentOptions) {
+func (s Site) parseComment(comment string) (options commentOptions) {
 	match := commentPart.FindStringSubmatch(comment)
 	if match == nil {
 		return options
@@ -36,10 +36,10 @@ words:
 				severity = asked
 			}
 		case "kinds":
-			kinds = append(kinds, parseKinds(value)...)
+			kinds = append(kinds, s.parseKinds(value)...)
 		case "mute":
 			options.muteAll = options.muteAll || value == "" || strings.EqualFold(value, "all")
-			options.mute = append(options.mute, parseKinds(value)...)
+			options.mute = append(options.mute, s.parseKinds(value)...)
 		case "metrics": // for the follower of logs
 		default:
 			to := recipient.Recipient{Channel: key, To: value}
@@ -57,9 +57,9 @@ words:
 	return options
 }
 
-func parseKinds(list string) (kinds []event.Kind) {
+func (s Site) parseKinds(list string) (kinds []event.Kind) {
 	for name := range strings.SplitSeq(strings.ToLower(list), "+") {
-		if slices.Contains(event.Kinds(), event.Kind(name)) {
+		if slices.Contains(s.Kinds, event.Kind(name)) {
 			kinds = append(kinds, event.Kind(name))
 		}
 	}

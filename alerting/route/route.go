@@ -56,7 +56,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 	for _, name := range s.accountEntries(run.Account) {
 		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
 	}
-	for _, sub := range slices.Concat(subscribers, parseComment(run.Comment).subscribers) {
+	for _, sub := range slices.Concat(subscribers, s.Site.parseComment(run.Comment).subscribers) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
 		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
@@ -209,9 +209,6 @@ func (c Contact) check(key string) error {
 	for _, route := range c.routes("") {
 		if route.Severity.Level() == 0 {
 			return fmt.Errorf("%s: severity %q is not info, warning or critical", key, route.Severity)
-		}
-		if n := slices.IndexFunc(route.Kinds, func(k event.Kind) bool { return !slices.Contains(event.Kinds(), k) }); n >= 0 {
-			return fmt.Errorf("%s: %q is not a kind: use one of %v", key, route.Kinds[n], event.Kinds())
 		}
 		if route.Can().Endpoints {
 			continue

@@ -41,10 +41,9 @@ func FuzzParseComment(f *testing.F) {
 
 func TestBadContactsAreNamed(t *testing.T) {
 	for want, s := range map[string]Settings{
-		"operators: severity":     {Operators: Contact{Email: List{"a@example.org"}, Severity: "high"}},
-		`accounts.a: "nobody"`:    {Accounts: map[string]Contact{"a": {Email: List{"nobody"}}}},
-		"not a valid pattern":     {Accounts: map[string]Contact{"[": {}}},
-		`"stalled" is not a kind`: {Users: map[string]Contact{"u": {Slack: List{"#u"}, Kinds: []event.Kind{"stalled"}}}},
+		"operators: severity":  {Operators: Contact{Email: List{"a@example.org"}, Severity: "high"}},
+		`accounts.a: "nobody"`: {Accounts: map[string]Contact{"a": {Email: List{"nobody"}}}},
+		"not a valid pattern":  {Accounts: map[string]Contact{"[": {}}},
 	} {
 		if err := s.Validate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // Settings say who is told, and how often. They are top-level keys.
@@ -53,6 +54,8 @@ type Site struct {
 	Refreshed []string `yaml:"refreshed"`
 	// Chats names the webhooks that post where people read, as Slack's incoming webhook does.
 	Chats []string `yaml:"chats,omitempty"`
+	// Kinds are those that users can name.
+	Kinds kind.Names `yaml:"-"`
 }
 
 // Can returns a recipient's capabilities: their channel's, refined by the format of their endpoint.

@@ -27,7 +27,7 @@ type Silence struct {
 
 // mutedForJob reports whether the job's comment or a silence mutes one of the job's recipients.
 func (r *Router) mutedForJob(inc *incident.Incident, findings []*event.Finding, job incident.Job, run *jobs.Run, to recipient.Recipient) bool {
-	comment := parseComment(run.Comment)
+	comment := r.Settings.Site.parseComment(run.Comment)
 	return comment.muteAll || covered(findings, comment.mute) || slices.ContainsFunc(r.Silences, func(s Silence) bool {
 		switch {
 		case !r.matches(&s, inc, findings, to):

@@ -46,12 +46,9 @@ type Settings struct {
 	Links map[event.Kind]string `yaml:"links"`
 }
 
-// Validate refuses a link that is not a web address, or is for an unknown kind.
+// Validate refuses a link that is not a web address.
 func (s Settings) Validate() error {
 	for _, kind := range slices.Sorted(maps.Keys(s.Links)) {
-		if !slices.Contains(event.Kinds(), kind) {
-			return fmt.Errorf("links: unknown kind %q: use one of %v", kind, event.Kinds())
-		}
 		if u, err := url.Parse(s.Links[kind]); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 			return fmt.Errorf("links: %s must be an http:// or https:// address", kind)
 		}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors"
+
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -19,7 +21,7 @@ func load(t testing.TB, files map[string]string) *runbooks.Library {
 			t.Fatal(err)
 		}
 	}
-	library, err := runbooks.Load(runbooks.Settings{Dir: dir, Links: map[event.Kind]string{event.GPUIdle: "https://wiki.example.org/idle"}})
+	library, err := runbooks.Load(runbooks.Settings{Dir: dir, Links: map[event.Kind]string{"gpu_idle": "https://wiki.example.org/idle"}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +30,7 @@ func load(t testing.TB, files map[string]string) *runbooks.Library {
 
 func TestEveryKindHasARunbookForBothReaders(t *testing.T) {
 	library := load(t, nil)
-	for _, kind := range event.Kinds() {
+	for _, kind := range detectors.DefaultSettings().Catalog().Names() {
 		text, _ := library.Markdown(string(kind))
 		mt.Contains(t, text, "## If it is your job", "## If you run the cluster", "```sh")
 		owner, operator := library.Next(event.Finding{Kind: kind}, false), library.Next(event.Finding{Kind: kind}, true)
@@ -40,27 +42,27 @@ func TestEveryKindHasARunbookForBothReaders(t *testing.T) {
 
 func TestNextStepFollowsTheVariant(t *testing.T) {
 	library := load(t, nil)
-	mt.Contains(t, library.Next(event.Finding{Kind: event.TrainingCrashed, Variant: "time_limit"}, false), "longer time limit")
-	mt.Contains(t, library.Next(event.Finding{Kind: event.TrainingCrashed, Variant: "new"}, false), "first error")
-	mt.Contains(t, library.Next(event.Finding{Kind: event.GPUFault, Variant: "31", OwnFault: true}, false), "with CUDA_LAUNCH_BLOCKING=1")
+	mt.Contains(t, library.Next(event.Finding{Kind: "training_crashed", Variant: "time_limit"}, false), "longer time limit")
+	mt.Contains(t, library.Next(event.Finding{Kind: "training_crashed", Variant: "new"}, false), "first error")
+	mt.Contains(t, library.Next(event.Finding{Kind: "gpu_fault", Variant: "31", OwnFault: true}, false), "with CUDA_LAUNCH_BLOCKING=1")
 }
 
 func TestASiteReplacesAndAddsPages(t *testing.T) {
 	library := load(t, map[string]string{
 		"GPU_Fault.MD": "\ufeff# Ours\r\n\r\n## If you run the cluster \r\n\r\nCall the\r\nvendor.\r\n", "cooling.md": "# Cooling", "notes.txt": "x",
 	})
-	fault := event.Finding{Kind: event.GPUFault}
+	fault := event.Finding{Kind: "gpu_fault"}
 	if title, next := library.Title("gpu_fault"), library.Next(fault, true); title != "Ours" || next != "Call the vendor." {
 		t.Errorf("title %q, next step %q", title, next)
 	}
 	mt.Contains(t, library.Next(fault, false), "resubmit")
-	if got, want := len(library.Names()), len(event.Kinds())+1; got != want {
+	if got, want := len(library.Names()), len(detectors.DefaultSettings().Catalog().Names())+1; got != want {
 		t.Errorf("%d pages, want %d", got, want)
 	}
 }
 
 func TestBadSettings(t *testing.T) {
-	for _, links := range []map[event.Kind]string{{"gpu_hot": "https://example.org"}, {event.GPUIdle: "javascript:alert(1)"}} {
+	for _, links := range []map[event.Kind]string{{"gpu_idle": "wiki/gpu"}, {"gpu_idle": "javascript:alert(1)"}} {
 		if (runbooks.Settings{Links: links}).Validate() == nil {
 			t.Errorf("%v passed", links)
 		}
@@ -84,7 +86,7 @@ func FuzzPage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		library := load(t, map[string]string{"gpu_idle.md": text})
 		html, _ := library.HTML("gpu_idle")
-		if strings.Contains(string(html), "<script") || library.Next(event.Finding{Kind: event.GPUIdle}, false) == "" {
+		if strings.Contains(string(html), "<script") || library.Next(event.Finding{Kind: "gpu_idle"}, false) == "" {
 			t.Errorf("page %q", html)
 		}
 	})

@@ -43,7 +43,7 @@ func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (
 		}
 		// Alertmanager tells nobody of an alert that ends before its group is flushed. A crash, and a first
 		// message about a fault that is already over, are therefore left to lapse.
-		if i.State == incident.StateResolved && !message.First(d) && !notify.HasCrash(i) {
+		if i.State == incident.StateResolved && !message.First(d) && !i.Shows(event.Crashed) {
 			current.EndsAt = now
 		}
 	}

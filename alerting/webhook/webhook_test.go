@@ -52,7 +52,7 @@ func TestJSONIsSigned(t *testing.T) {
 			t.Errorf("signature %s, want %s", got, want)
 		}
 		var got payload
-		if err := json.Unmarshal(body, &got); err != nil || got.Version != 1 || got.Incident.Cause.Kind != event.GPUThrottling {
+		if err := json.Unmarshal(body, &got); err != nil || got.Version != 1 || got.Incident.Cause.Kind != "gpu_throttling" {
 			t.Errorf("%s: %v", body, err)
 		}
 	})
@@ -108,7 +108,7 @@ func TestAlertmanagerLabelsHoldAndOnlyASeenAlertEnds(t *testing.T) {
 	}
 
 	moved := mt.Throttled(hook, notify.ReasonRefreshed)
-	moved.Incident.ID, moved.Incident.Cause = "merged", incident.Cause{Kind: event.NodeHardware, Node: "n02"}
+	moved.Incident.ID, moved.Incident.Cause = "merged", incident.Cause{Kind: "node_hardware", Node: "n02"}
 	if got := send(moved); len(got) != 1 || !maps.Equal(got[0].Labels, first.Labels) {
 		t.Errorf("after a new cause: %+v", got)
 	}

@@ -113,7 +113,7 @@ func replayAndLogs(t *testing.T) {
 	cmd.Stdout = &incidents
 	used, err := measureCommand(t, cmd)
 	must(t, err)
-	if found := lab.ParseIncidents(t, incidents.String()); len(found) != 1 || found[0].Cause.Kind != event.GPUThrottling {
+	if found := lab.ParseIncidents(t, incidents.String()); len(found) != 1 || found[0].Cause.Kind != "gpu_throttling" {
 		t.Errorf("a throttled GPU gave %d incidents, and should give one of its kind", len(found))
 		for _, incident := range found {
 			t.Log(incident.Title)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -90,8 +91,13 @@ func TestRealPacketLossIsARetransmitSpike(t *testing.T) {
 
 	source := fabric.TCP(fmt.Sprintf("/proc/self/task/%d/net/snmp", sender.thread))
 	settings, now := detectors.DefaultSettings(), time.Now()
-	var node detectors.Node
+	var node detect.Node
 	var findings []event.Finding
+	check := settings.Set().NewCheck(func(f event.Finding) {
+		if !f.Ongoing {
+			findings = append(findings, f)
+		}
+	})
 	// The packets are real and the clock is not: each sample stands for 10 s in which 8 MiB were sent.
 	sample := func(count int, piece int64) {
 		for range count {
@@ -103,7 +109,7 @@ func TestRealPacketLossIsARetransmitSpike(t *testing.T) {
 			}
 			e := got.Events[0]
 			e.Node, e.Time, e.Arrived = "n01", now, now
-			node.Observe(&settings, &e, func(f event.Finding) { findings = append(findings, f) })
+			node.Observe(check, &e)
 		}
 	}
 	if sample(36, smallPiece); len(findings) > 0 {
@@ -111,7 +117,7 @@ func TestRealPacketLossIsARetransmitSpike(t *testing.T) {
 	}
 	receiver.run("nft add table inet loss", "nft add chain inet loss input { type filter hook input priority 0 ; }",
 		"nft add rule inet loss input numgen random mod 100 < 4 drop")
-	if sample(6, sampleBytes); len(findings) != 1 || findings[0].Kind != event.RetransmitSpike || findings[0].Device != "tcp" {
+	if sample(6, sampleBytes); len(findings) != 1 || findings[0].Kind != "retransmit_spike" || findings[0].Device != "tcp" {
 		t.Fatalf("after a minute of loss: %+v", findings)
 	}
 	t.Log(findings[0].Summary)

@@ -200,7 +200,7 @@ func (s *story) wantEnding() {
 		var got []string
 		for _, i := range slices.Concat(s.incidents(alpha), s.incidents(beta)) {
 			who := i.Cause.Node
-			if i.Cause.Kind != event.TelemetryLost && len(i.Jobs) == 1 {
+			if i.Cause.Kind != "telemetry_lost" && len(i.Jobs) == 1 {
 				who = i.Jobs[0].Account
 			}
 			state := i.Outcome

@@ -64,12 +64,12 @@ func makeFixtures(t *testing.T, version int) {
 	j.Run(t, "send", "../../examples/hot-gpu.jsonl", j.Save(t, "hung.jsonl", slices.Concat([]event.Event{running}, hungJob(0, 60, true), hungJob(60, 150, false))))
 	lab.Await(t, "both incidents to be sent", func() bool {
 		incidents := j.Incidents(t)
-		return len(find(incidents, event.GPUThrottling).Recipients) > 0 && len(find(incidents, event.TrainingStalled).Recipients) > 0
+		return len(find(incidents, "gpu_throttling").Recipients) > 0 && len(find(incidents, "training_stalled").Recipients) > 0
 	})
 	j.Run(t, "subscribe", "77", "--email", "subscriber@example.org")
-	j.Run(t, "ack", find(j.Incidents(t), event.TrainingStalled).ID)
-	lab.Await(t, "the acknowledgement", func() bool { return find(j.Incidents(t), event.TrainingStalled).Acknowledged != nil })
-	j.Run(t, "export", find(j.Incidents(t), event.GPUThrottling).ID, "-o", fmt.Sprintf("testdata/recording-%d.jwr", version))
+	j.Run(t, "ack", find(j.Incidents(t), "training_stalled").ID)
+	lab.Await(t, "the acknowledgement", func() bool { return find(j.Incidents(t), "training_stalled").Acknowledged != nil })
+	j.Run(t, "export", find(j.Incidents(t), "gpu_throttling").ID, "-o", fmt.Sprintf("testdata/recording-%d.jwr", version))
 	time.Sleep(10 * time.Second) // for the recordings to be stored
 	server.Stop(syscall.SIGTERM)
 	tar(t, "-czf", fmt.Sprintf("testdata/data-%d.tar.gz", version), "--owner=0", "--group=0", "-C", j.Dir, "data")
@@ -92,7 +92,7 @@ func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 		j := lab.Install(t, settings)
 		tar(t, "-xzf", fixture, "-C", j.Dir)
 		server := j.Serve(t)
-		hot, hung := find(j.Incidents(t), event.GPUThrottling), find(j.Incidents(t), event.TrainingStalled)
+		hot, hung := find(j.Incidents(t), "gpu_throttling"), find(j.Incidents(t), "training_stalled")
 		if !strings.Contains(hot.Title, hotGPU) || hung.State != incident.StateOpen || hung.Acknowledged == nil {
 			t.Fatalf("%s holds %+v", fixture, j.Incidents(t))
 		}
@@ -105,8 +105,8 @@ func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 
 		// Only an engine that has its old state can see this stall end.
 		j.Run(t, "send", j.Save(t, "resumed.jsonl", hungJob(150, 300, true)))
-		lab.Await(t, "the stored stall to end", func() bool { return find(j.Incidents(t), event.TrainingStalled).State == incident.StateResolved })
-		if after := find(j.Incidents(t), event.TrainingStalled); after.ID != hung.ID || after.Outcome != incident.OutcomeRecovered || strings.Contains(server.Output(), "rebuil") {
+		lab.Await(t, "the stored stall to end", func() bool { return find(j.Incidents(t), "training_stalled").State == incident.StateResolved })
+		if after := find(j.Incidents(t), "training_stalled"); after.ID != hung.ID || after.Outcome != incident.OutcomeRecovered || strings.Contains(server.Output(), "rebuil") {
 			t.Errorf("with %s the stall became %+v", fixture, after)
 		}
 	}
@@ -115,7 +115,7 @@ func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 func TestEveryStoredRecordingReplays(t *testing.T) {
 	j := lab.Install(t, settings)
 	for _, fixture := range fixtures(t, "recording-*.jwr") {
-		hot := find(lab.ParseIncidents(t, j.Run(t, "replay", fixture, "--json")), event.GPUThrottling)
+		hot := find(lab.ParseIncidents(t, j.Run(t, "replay", fixture, "--json")), "gpu_throttling")
 		if !strings.Contains(hot.Title, hotGPU) || len(hot.Jobs) != 1 || hot.Jobs[0].User != "u1001" {
 			t.Errorf("%s replays as %+v", fixture, hot)
 		}

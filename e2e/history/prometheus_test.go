@@ -53,7 +53,7 @@ func TestLastWeekFromPrometheusAndSacct(t *testing.T) {
 		"--from", start.Add(-time.Hour).Format(time.RFC3339), "--to", start.Add(2 * time.Hour).Format(time.RFC3339), "--match"}
 
 	found := lab.ParseIncidents(t, j.Run(t, append(args, `site="a"`)...))
-	if len(found) != 1 || found[0].Cause.Kind != event.GPUThrottling || !found[0].Opened.Equal(start.Add(20*time.Minute+30*time.Second)) ||
+	if len(found) != 1 || found[0].Cause.Kind != "gpu_throttling" || !found[0].Opened.Equal(start.Add(20*time.Minute+30*time.Second)) ||
 		len(found[0].Jobs) != 1 || found[0].Jobs[0].User != "u1001" || found[0].Resolved.IsZero() {
 		t.Errorf("found %+v", found)
 	}

@@ -22,7 +22,7 @@ import (
 func (s *site) testToken(t *testing.T) {
 	const address = "token@example.org"
 	j := s.submit(t, 1, s.withToken(t)+s.python("plain.py", "hang", address)+"; sleep 600")
-	stall := s.awaitMail(t, address, j.id, event.TrainingStalled)
+	stall := s.awaitMail(t, address, j.id, "training_stalled")
 	if stall.Detected.Sub(stall.Onset) > 30*time.Second || !strings.Contains(stall.Quote, "plain.py:") {
 		t.Errorf("got %+v", stall)
 	}
@@ -45,7 +45,7 @@ func (s *site) testApptainer(t *testing.T) {
 	j := s.submit(t, 1, fmt.Sprintf(
 		"%s exec --contain --no-home --pwd / -B /usr,$JOBWATCH_LAB,%s/python:/mnt,%s:/run/jobwatch/agent.sock %s %s /mnt/plain.py nan %s; sleep 600",
 		labPath("hpc/bin/apptainer"), s.Dir, s.Socket("$SLURMD_NODENAME"), image, labPath("torch/bin/python"), address))
-	s.awaitMail(t, address, j.id, event.LossNonFinite)
+	s.awaitMail(t, address, j.id, "loss_nonfinite")
 	j.awaitOutput(t, "heard of loss_nonfinite and listed True")
 }
 
@@ -69,7 +69,7 @@ func (s *site) testRun(t *testing.T) {
 func (s *site) testCrash(t *testing.T) {
 	const address = "crash@example.org"
 	j := s.submit(t, 1, s.atSocket()+"sleep 15; "+s.python("plain.py", "crash", address)+" 2>/dev/null; true")
-	if f := s.awaitMail(t, address, j.id, event.TrainingCrashed, "the batch does not fit"); f.Variant != string(event.ClassHostOOM) {
+	if f := s.awaitMail(t, address, j.id, "training_crashed", "the batch does not fit"); f.Variant != string(event.ClassHostOOM) {
 		t.Errorf("got %+v", f)
 	}
 }
@@ -77,7 +77,7 @@ func (s *site) testCrash(t *testing.T) {
 func (s *site) testStranger(t *testing.T) {
 	const address = "owner@example.org"
 	j := s.submit(t, 1, s.atSocket()+"echo $SLURMD_NODENAME >$DIR/node; "+s.python("plain.py", "hang", address)+"; sleep 600")
-	s.awaitMail(t, address, j.id, event.TrainingStalled)
+	s.awaitMail(t, address, j.id, "training_stalled")
 	output := s.slurm.Run(t, "setpriv", append([]string{
 		"--reuid", lab.User2, "--regid", lab.User2, "--init-groups",
 		"env", "JOBWATCH_JOB=" + j.id, "JOBWATCH_SOCKET=" + s.Socket(strings.TrimSpace(j.read("node"))),
@@ -112,10 +112,10 @@ func (s *site) testGo(t *testing.T) {
 	defer cancel()
 	for incident, err := range run.StreamIncidents(ctx) {
 		must(t, err)
-		if incident.GetCause().GetKind() != string(event.LossNonFinite) || incident.Jobs[0].Attempt != 1 {
+		if incident.GetCause().GetKind() != "loss_nonfinite" || incident.Jobs[0].Attempt != 1 {
 			t.Errorf("got %v", incident)
 		}
 		break
 	}
-	s.awaitMail(t, address, id, event.LossNonFinite)
+	s.awaitMail(t, address, id, "loss_nonfinite")
 }

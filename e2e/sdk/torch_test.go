@@ -35,14 +35,14 @@ func (s *site) testThreeFaults(t *testing.T) {
 	}
 
 	j.touch(t, "slow")
-	onRank1(s.awaitMail(t, address, j.id, event.Straggler, "rank 1 on gpu02"))
+	onRank1(s.awaitMail(t, address, j.id, "straggler", "rank 1 on gpu02"))
 	must(t, os.Remove(filepath.Join(j.dir, "slow")))
 	j.train(t, 10)
 
 	pid, err := strconv.Atoi(j.read("pid1"))
 	must(t, err)
 	must(t, syscall.Kill(pid, syscall.SIGSTOP))
-	stall := s.awaitMail(t, address, j.id, event.TrainingStalled, "rank 1 on gpu02 fell silent")
+	stall := s.awaitMail(t, address, j.id, "training_stalled", "rank 1 on gpu02 fell silent")
 	must(t, syscall.Kill(pid, syscall.SIGCONT))
 	onRank1(stall)
 	if took := stall.Detected.Sub(stall.Onset); took > time.Minute {
@@ -51,7 +51,7 @@ func (s *site) testThreeFaults(t *testing.T) {
 	j.train(t, 10)
 
 	j.touch(t, "nan")
-	s.awaitMail(t, address, j.id, event.LossNonFinite)
+	s.awaitMail(t, address, j.id, "loss_nonfinite")
 }
 
 func (s *site) testStuckRank(t *testing.T) {
@@ -59,7 +59,7 @@ func (s *site) testStuckRank(t *testing.T) {
 	j := s.submit(t, 2, s.atSocket()+"exec "+s.python("ddp.py", "$DIR", address))
 	j.train(t, 30)
 	j.touch(t, "stuck")
-	s.awaitMail(t, address, j.id, event.TrainingStalled, "rank 1 on gpu02 stopped first", "ddp.py:")
+	s.awaitMail(t, address, j.id, "training_stalled", "rank 1 on gpu02 stopped first", "ddp.py:")
 }
 
 // testOutages sends rank 0's reports through its agent, and rank 1's straight to the server.
@@ -94,13 +94,13 @@ func (s *site) testOutages(t *testing.T) {
 	must(t, refuser.Close())
 
 	s.server = s.Serve(t)
-	if f := s.awaitMail(t, address, j.id, event.LossNonFinite); f.OnsetStep == nil || *f.OnsetStep > firstNaN+5 {
+	if f := s.awaitMail(t, address, j.id, "loss_nonfinite"); f.OnsetStep == nil || *f.OnsetStep > firstNaN+5 {
 		t.Errorf("the steps from %d on, made during the outage, did not arrive: %+v", firstNaN, f)
 	}
 	// Long enough for a rank that had not resumed to be missed.
 	j.train(t, 4*steps)
 	for _, f := range s.findings(t, j.id) {
-		if f.Kind == event.TrainingStalled || f.Kind == event.TelemetryLost || f.Kind == event.TrainingCrashed {
+		if f.Kind == "training_stalled" || f.Kind == "telemetry_lost" || f.Kind == "training_crashed" {
 			t.Errorf("the outage was blamed on the job: %+v", f)
 		}
 	}

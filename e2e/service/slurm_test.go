@@ -195,7 +195,7 @@ for n in range(9999): print("step", n, "loss 2.5"); time.sleep(0.5)'`),
 	slurm.Run(t, "scontrol", "resume", healthy["suspended, then resumed"])
 	time.Sleep(8 * time.Second)
 	for name, job := range stalled {
-		if got := s.about(t, job); len(got) != 1 || got[0].Cause.Kind != event.TrainingStalled {
+		if got := s.about(t, job); len(got) != 1 || got[0].Cause.Kind != "training_stalled" {
 			t.Errorf("%s gives %+v, want one stall", name, got)
 		}
 	}

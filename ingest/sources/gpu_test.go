@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -55,18 +56,25 @@ func TestGPUAndNetworkSourcesCanAllBeTurnedOff(t *testing.T) {
 
 // deviceWatch runs one node's detectors.
 type deviceWatch struct {
-	node     detectors.Node
+	node     detect.Node
 	findings []event.Finding
 }
 
 func (w *deviceWatch) observe(now time.Time, events []event.Event) {
-	settings := detectors.DefaultSettings()
+	set := detectors.DefaultSettings().Set()
+	check := set.NewCheck(func(f event.Finding) {
+		if spec := set.Catalog.Of(f.Kind); !f.Ongoing {
+			spec.Classify(&f)
+			spec.Word(&f)
+			w.findings = append(w.findings, f)
+		}
+	})
 	for _, e := range events {
 		e.Node, e.Arrived = "n01", now
 		if e.Time.IsZero() {
 			e.Time = now
 		}
-		w.node.Observe(&settings, &e, func(f event.Finding) { w.findings = append(w.findings, f) })
+		w.node.Observe(check, &e)
 	}
 }
 

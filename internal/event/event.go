@@ -123,6 +123,8 @@ const (
 	ClassTimeLimit   ErrorClass = "time_limit"
 	// ClassCancelled is a cancel, preemption or requeue. It is no fault, nor are the errors that it causes.
 	ClassCancelled ErrorClass = "cancelled"
+	// ClassFailed is the variant of a crash of which only the scheduler has spoken.
+	ClassFailed ErrorClass = "failed"
 )
 
 // Status is how a source's last poll went.
@@ -137,9 +139,9 @@ const (
 
 // Tick is the service's clock, as detectors see it.
 type Tick struct {
-	Now time.Time
+	Now time.Time `cbor:"now,omitzero"`
 	// Since is when the service last came up. Silence before it was the service's own.
-	Since time.Time
+	Since time.Time `cbor:"since,omitzero"`
 	// SchedulerDown is set while polls of the scheduler fail, so that a job may end or be suspended unheard.
-	SchedulerDown bool
+	SchedulerDown bool `cbor:"scheduler_down,omitzero"`
 }

@@ -13,6 +13,9 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	// Variant tells apart faults of one kind on one subject, such as an Xid's code or an error's class.
 	Variant string `json:"variant,omitempty"`
+	// Effect and Blame come from the kind's description.
+	Effect Effect `json:"effect,omitempty"`
+	Blame  Blame  `json:"blame,omitempty"`
 
 	Node   string `json:"node,omitempty"`
 	Device string `json:"device,omitempty"`
@@ -35,11 +38,20 @@ type Finding struct {
 	OnsetStep    *int64    `json:"onset_step,omitempty"`
 	DetectedStep *int64    `json:"detected_step,omitempty"`
 	// Closed is set when the finding has ended. Ended is then when the fault itself stopped.
-	Closed bool `json:"closed,omitempty"`
+	Closed bool   `json:"closed,omitempty"`
+	Ending Ending `json:"ending,omitempty"`
+	// Seen is how long a device's fault is known to have lasted. Its finding stays open for a while longer.
+	Seen time.Time `json:"-" cbor:"seen,omitzero"`
+	// Ongoing marks a report in which only Seen has moved.
+	Ongoing bool `json:"-"`
 
+	// Detectors leave the words empty, and the kind's description writes them from the facts.
 	// Headline is a short clause for a subject line. A device's is whole: "GPU 1 on n01 is thermally
 	// throttled". A job's follows the words "Job 4242": "is 38% slower".
 	Headline string `json:"headline"`
+	// Subject and Predicate are a device's headline without its node: "GPU 1", "is thermally throttled".
+	Subject   string `json:"subject,omitempty"`
+	Predicate string `json:"predicate,omitempty"`
 	// Summary gives the evidence against the usual value, in a sentence or two.
 	Summary string `json:"summary"`
 	// Quote is text from outside: an error line, a stack or a kernel message.
@@ -53,7 +65,17 @@ type Finding struct {
 	Waste float64 `json:"waste,omitempty"`
 	// Count is how many times a repeated fault occurred.
 	Count int64 `json:"count,omitempty"`
+	Facts Facts `json:"-" cbor:"facts,omitempty"`
 }
+
+// OfCluster reports whether the finding is the operators' to mend, and not the job's owner's.
+func (f *Finding) OfCluster() bool { return f.Job == "" && !f.OwnFault || f.Blame == BlameCluster }
+
+// OnLocalDisk reports whether the finding is on a node's own disk, whose name means another disk on every node.
+func (f *Finding) OnLocalDisk() bool { return f.Family == FamilyStorage && f.Variant == VariantLocal }
+
+// VariantLocal is the variant of a finding on a node's own disk.
+const VariantLocal = "local"
 
 // Key names what a finding is about. A detector has at most one finding open for a key,
 // and never changes these fields while it is open.
@@ -63,7 +85,7 @@ func (f *Finding) Key() string {
 		return strings.Join(append(parts, f.Node, f.Device), "\x00")
 	}
 	// A job's other findings may learn their rank later, but each straggler is its own.
-	if f.Kind == Straggler && f.Rank != nil {
+	if f.Effect == SlowRank && f.Rank != nil {
 		parts = append(parts, strconv.Itoa(*f.Rank))
 	}
 	return strings.Join(parts, "\x00")

@@ -1,39 +1,58 @@
 package event
 
+import "slices"
+
 // Kind names a sort of finding, and its runbook.
 type Kind string
 
-// The kinds of finding.
+// Effect is what a finding means for the work. Alerting reasons about effects, so that it needs to know no kind.
+type Effect string
+
+// The effects.
 const (
-	GPUThrottling    Kind = "gpu_throttling"
-	GPUFault         Kind = "gpu_fault"
-	GPUIdle          Kind = "gpu_idle"
-	RetransmitSpike  Kind = "retransmit_spike"
-	LinkDegraded     Kind = "link_degraded"
-	FabricCongestion Kind = "fabric_congestion"
-	MetadataStall    Kind = "metadata_stall"
-	StorageSlow      Kind = "storage_slow"
-	StorageFull      Kind = "storage_full"
-	NodeHardware     Kind = "node_hardware"
-	TrainingStalled  Kind = "training_stalled"
-	TrainingCrashed  Kind = "training_crashed"
-	StepSlowdown     Kind = "step_slowdown"
-	Straggler        Kind = "straggler"
-	AllReduceSlow    Kind = "allreduce_slow"
-	LossNonFinite    Kind = "loss_nonfinite"
-	LossSpike        Kind = "loss_spike"
-	LossDivergence   Kind = "loss_divergence"
-	GradientAnomaly  Kind = "gradient_anomaly"
-	QueueWait        Kind = "queue_wait"
-	TelemetryLost    Kind = "telemetry_lost"
+	Crashed        Effect = "crashed"
+	Stalled        Effect = "stalled"
+	DeadLoss       Effect = "dead_loss"
+	RisingLoss     Effect = "rising_loss"
+	JumpingLoss    Effect = "jumping_loss"
+	BadGradients   Effect = "bad_gradients"
+	SlowSteps      Effect = "slow_steps"
+	SlowCollective Effect = "slow_collective"
+	SlowRank       Effect = "slow_rank"
+	SlowInput      Effect = "slow_input"
+	IdleGPUs       Effect = "idle_gpus"
+	Waiting        Effect = "waiting"
+	Unwatched      Effect = "unwatched"
+	SlowGPU        Effect = "slow_gpu"
 )
 
-// Kinds lists every kind.
-func Kinds() []Kind {
-	return []Kind{
-		GPUThrottling, GPUFault, GPUIdle, RetransmitSpike, LinkDegraded, FabricCongestion,
-		MetadataStall, StorageSlow, StorageFull, NodeHardware, TrainingStalled, TrainingCrashed,
-		StepSlowdown, Straggler, AllReduceSlow, LossNonFinite, LossSpike, LossDivergence,
-		GradientAnomaly, QueueWait, TelemetryLost,
-	}
+// Harm orders effects by how directly a job's owner feels them. The worst has the highest number, and an unknown one 0.
+func (e Effect) Harm() int {
+	return 1 + slices.Index([]Effect{
+		SlowGPU, Unwatched, Waiting, IdleGPUs, SlowInput, SlowRank, SlowCollective, SlowSteps,
+		BadGradients, JumpingLoss, RisingLoss, DeadLoss, Stalled, Crashed,
+	}, e)
 }
+
+// Blame says whose fault a finding probably is.
+type Blame string
+
+// Those who can be blamed.
+const (
+	BlameJob        Blame = "job"
+	BlameCluster    Blame = "cluster"
+	BlameMonitoring Blame = "monitoring"
+	BlameQueue      Blame = "queue"
+	BlameUnknown    Blame = "unknown"
+)
+
+// Ending says why a finding was closed although its fault was not seen to stop.
+type Ending string
+
+// The endings. All but the first withdraw the finding: later word has shown that there was no fault.
+const (
+	EndingTurnedOff Ending = "turned_off"
+	EndingSuspended Ending = "job_suspended"
+	EndingCancelled Ending = "job_cancelled"
+	EndingLateSteps Ending = "late_steps"
+)

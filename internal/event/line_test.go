@@ -58,7 +58,7 @@ func TestABadLineSaysWhy(t *testing.T) {
 	}
 }
 
-func TestR08ImpossibleAndBlankValuesAreMissing(t *testing.T) {
+func TestImpossibleAndBlankValuesAreMissing(t *testing.T) {
 	for _, blank := range []float64{9223372036854775792, 140737488355328, 0x7ffffff0, math.NaN(), -300} {
 		for _, signal := range []Signal{GPUTemperature, GPUPower, GPUSMClock, GPUThrottleReasons, GPUECCUncorrected, GPUUtilization} {
 			if signal.Possible(blank) {

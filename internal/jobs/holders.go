@@ -11,9 +11,9 @@ import (
 
 // GPU holds the other names of a GPU that is known by its index.
 type GPU struct {
-	UUID string
+	UUID string `cbor:"uuid,omitzero"`
 	// Minor is event.MinorPrefix and the number of its device file.
-	Minor string
+	Minor string `cbor:"minor,omitzero"`
 }
 
 // SeeGPU learns the names of a device event's GPU, and gives an event that has only a UUID its index.

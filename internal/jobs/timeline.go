@@ -13,9 +13,9 @@ import (
 // Timeline is a cluster's runs. The zero value is empty. After its fields are restored, call Index.
 type Timeline struct {
 	// Runs are in the order first heard of.
-	Runs []*Run
+	Runs []*Run `cbor:"runs,omitzero"`
 	// GPUs are each node's, by index.
-	GPUs map[string]map[string]GPU
+	GPUs map[string]map[string]GPU `cbor:"gpus,omitzero"`
 
 	byKey  map[string]*Run
 	byID   map[string][]*Run

@@ -12,9 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/gpu"
+
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
-	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -99,13 +100,13 @@ func shared(t *testing.T) []byte {
 		}
 	}
 	h := Header{Settings: engine.DefaultSettings(), Nodes: []string{"n01", "speech-node"}, Incident: &incident.Incident{
-		ID: "1", Title: "speech and vision", Findings: []event.Finding{{Kind: event.GPUThrottling, Node: "n01", Device: "1"}},
+		ID: "1", Title: "speech and vision", Findings: []event.Finding{{Kind: "gpu_throttling", Node: "n01", Device: "1"}},
 	}}
 	for _, run := range timeline.Runs {
 		h.Runs = append(h.Runs, *run)
 		h.Incident.Jobs = append(h.Incident.Jobs, incident.Job{Job: run.Job, Run: run.Key, User: run.User, Account: run.Account, Findings: []int{0}})
 	}
-	h.Settings.Detectors.Device.GPUFault.Expect = []detectors.ExpectedGPUs{{Nodes: "speech-*"}}
+	h.Settings.Detectors.GPUFault.Expect = []gpu.Expected{{Nodes: "speech-*"}}
 	routing := &h.Settings.Alerting
 	routing.Operators.Slack = route.List{"#speech-and-all-oncall"}
 	routing.Accounts = map[string]route.Contact{"vis*": {Slack: route.List{"#vision"}}, "speech": {Slack: route.List{"#speech"}}}

@@ -12,9 +12,9 @@ import (
 func TestSumsWithinAPeriodAsSafeCSV(t *testing.T) {
 	from := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 	to := from.AddDate(0, 1, 0)
-	hot := incident.Cause{Kind: event.GPUThrottling, Node: "n01"}
+	hot := incident.Cause{Kind: "gpu_throttling", Node: "n01"}
 	incidents := []incident.Incident{
-		{Opened: from, Cause: incident.Cause{Kind: event.MetadataStall}, GPUHoursLost: 6, Jobs: []incident.Job{
+		{Opened: from, Cause: incident.Cause{Kind: "metadata_stall"}, GPUHoursLost: 6, Jobs: []incident.Job{
 			{Account: "vision", GPUHoursLost: 1}, {Account: "vision", GPUHoursLost: 2}, {Account: "=1+1;=2", GPUHoursLost: 3},
 		}},
 		{Opened: from, Cause: hot, GPUHoursLost: 9, FalseAlarm: &incident.Mark{}, Jobs: []incident.Job{{Account: "vision", GPUHoursLost: 9}}},

@@ -13,13 +13,14 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
+
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -54,7 +55,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 				checkServer(ctx, c, &r)
 			}
 			if c.failures > 0 {
-				return fmt.Errorf("%s failed", incident.Count(c.failures, "check"))
+				return fmt.Errorf("%s failed", words.Count(c.failures, "check"))
 			}
 			return nil
 		},
@@ -113,10 +114,10 @@ func (a *app) checkSources(ctx context.Context, c *checklist) {
 			c.say("absent", subject, "not on this host")
 			continue
 		}
-		c.result(subject, fmt.Sprintf("%s in %d ms", incident.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
+		c.result(subject, fmt.Sprintf("%s in %d ms", words.Count(result.Events, "event"), result.Took.Milliseconds()), result.Err,
 			"run doctor as the user that runs jobwatch, and check this source's keys under sources in the settings.")
 		if len(result.Problems) > 0 {
-			c.say("note", subject, fmt.Sprintf("%s, the first: %v", incident.Count(len(result.Problems), "problem"), result.Problems[0]))
+			c.say("note", subject, fmt.Sprintf("%s, the first: %v", words.Count(len(result.Problems), "problem"), result.Problems[0]))
 		}
 	}
 }

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 )
 
@@ -112,7 +112,7 @@ func (s *fileSink) Problem(err error) {
 
 func (s *fileSink) close(path string) {
 	if more := s.problems - shownProblems; more > 0 {
-		fmt.Fprintf(s.stderr, "jobwatch: %s: %s more\n", path, incident.Count(more, "problem"))
+		fmt.Fprintf(s.stderr, "jobwatch: %s: %s more\n", path, words.Count(more, "problem"))
 	}
 }
 
@@ -181,13 +181,13 @@ func (s *subject) add(e *event.Event) {
 	switch {
 	case e.Type == event.TypeJob && e.Spec != nil:
 		s.detail = fmt.Sprintf("%s, user %s, account %s, %s", e.Spec.State,
-			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), incident.Count(len(e.Spec.Nodes), "node"))
+			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), words.Count(len(e.Spec.Nodes), "node"))
 	case e.Type == event.TypeStep:
 		s.lastStep = e.Step
 	case e.Type == event.TypeError:
 		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text), "no text")
 	default:
-		s.detail = strings.TrimSuffix(incident.Count(s.events, "event")+", "+e.Model, ", ")
+		s.detail = strings.TrimSuffix(words.Count(s.events, "event")+", "+e.Model, ", ")
 	}
 	for _, v := range e.Values {
 		r := s.ranges[v.Signal]
@@ -203,7 +203,7 @@ func (s *subject) add(e *event.Event) {
 }
 
 func (s *summary) write(out io.Writer, path, format string) {
-	fmt.Fprintf(out, "%s: %s, %s", path, format, incident.Count(s.events, "event"))
+	fmt.Fprintf(out, "%s: %s, %s", path, format, words.Count(s.events, "event"))
 	if s.last.After(s.first) {
 		fmt.Fprintf(out, ", from %s to %s", stamp(s.first), stamp(s.last))
 	}

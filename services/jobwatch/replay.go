@@ -20,6 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 	"github.com/jobwatch-hpc/jobwatch/internal/wire"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 	"github.com/jobwatch-hpc/jobwatch/services/web"
@@ -142,6 +143,7 @@ func writeItems[T any](out io.Writer, items []T, asJSON bool, asText func(io.Wri
 type postMortem struct {
 	path    string
 	library *runbooks.Library
+	kinds   kind.Catalog
 	spool   *os.File
 	encoder *gob.Encoder
 	batch   []event.Event
@@ -161,7 +163,7 @@ func (a *app) newPostMortem(path string) (*postMortem, error) {
 		return nil, err
 	}
 	// The file is unlinked at once, so that it is freed when the process ends.
-	return &postMortem{path: path, library: library, spool: spool, encoder: gob.NewEncoder(spool)}, os.Remove(spool.Name())
+	return &postMortem{path: path, library: library, kinds: a.settings.Detectors.Catalog(), spool: spool, encoder: gob.NewEncoder(spool)}, os.Remove(spool.Name())
 }
 
 func (p *postMortem) keep(e event.Event) {
@@ -206,7 +208,7 @@ func (p *postMortem) write(incidents []incident.Incident) error {
 	}
 	defer p.spool.Close()
 	var page bytes.Buffer
-	if err := web.WriteReport(&page, incidents, p.library, p.events); err != nil {
+	if err := web.WriteReport(&page, incidents, p.library, p.kinds, p.events); err != nil {
 		return err
 	}
 	return os.WriteFile(p.path, page.Bytes(), 0o666)

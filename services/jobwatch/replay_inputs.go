@@ -21,6 +21,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 )
@@ -184,7 +185,7 @@ func (m *replaySource) addHistory(ctx context.Context, f *replayFlags, s history
 	m.rolledUp = !s.Raw
 	m.inputs = append(m.inputs, func(ctx context.Context, sink ingest.Sink) error {
 		points, err := client.Read(ctx, q, sink)
-		remark := fmt.Sprintf("the resolution of the history: %s, %s", incident.Count(points[history.Rollups], "one-minute rollup"), incident.Count(points[history.Raw], "raw sample"))
+		remark := fmt.Sprintf("the resolution of the history: %s, %s", words.Count(points[history.Rollups], "one-minute rollup"), words.Count(points[history.Raw], "raw sample"))
 		if points[history.Rollups] > 0 {
 			remark += "; with rollups, short faults can be missed and detection is later than it was live"
 		}
@@ -209,7 +210,7 @@ func (m *replaySource) under(s settings.Settings) engine.Settings {
 	s.PublicURL, s.Cluster = cmp.Or(s.PublicURL, "http://"+s.Server.Listen), m.cluster
 	e := s.Engine()
 	if m.rolledUp {
-		lost, stalled := &e.Detectors.Device.TelemetryLost, &e.Detectors.Job.TrainingStalled
+		lost, stalled := &e.Detectors.TelemetryLost, &e.Detectors.TrainingStalled
 		lost.MinSilence, stalled.MinSilence = max(lost.MinSilence, rolledUpSilence), max(stalled.MinSilence, rolledUpSilence)
 	}
 	return e

@@ -11,11 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
+
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -48,7 +49,7 @@ A user may send only steps, heartbeats and errors, for their own jobs.`,
 			err := u.run(ctx, a.stdin)
 			u.problems.close(path)
 			if err == nil || u.stored > 0 {
-				fmt.Fprintf(a.stderr, "%s: %s stored\n", u.path, incident.Count(u.stored, "event"))
+				fmt.Fprintf(a.stderr, "%s: %s stored\n", u.path, words.Count(u.stored, "event"))
 			}
 			if err != nil {
 				return err

@@ -132,7 +132,7 @@ func TestARebuildKeepsWhatHasAgedOutOfTheStreams(t *testing.T) {
 				command("unmuted", event.Command{Action: event.ActionSilence, ID: "b", Until: until}),
 				command("1", event.Command{Action: event.ActionSilence, ID: "c", Until: until, Incident: before.ID}),
 				command("", event.Command{Action: event.ActionAcknowledge, Incident: before.ID, By: "u1", Note: "on it"}),
-				command("exempt", event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{event.TrainingCrashed}}}),
+				command("exempt", event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{"training_crashed"}}}),
 				subscribe("#stays"), subscribe("#leaves"))
 			bustest.Await(t, "the commands", func() bool { return len(must(p.Home.ListSilences(t.Context(), began))) == 3 })
 

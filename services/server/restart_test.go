@@ -19,7 +19,7 @@ func throttle(p *process) (*training, incident.Incident) {
 	job := newTraining()
 	p.send(slices.Concat([]event.Event{running("1", job.now)}, job.goOn(20, false), job.goOn(10, true))...)
 	return job, p.awaitIncident("of a cause and a symptom", func(i incident.Incident) bool {
-		return i.Cause.Kind == event.GPUThrottling && len(i.Findings) > 1 && delivered(i)
+		return i.Cause.Kind == "gpu_throttling" && len(i.Findings) > 1 && delivered(i)
 	})
 }
 

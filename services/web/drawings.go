@@ -156,7 +156,7 @@ func (d *drawings) inTurn(gather func(context.Context) (chart.Figure, error)) (m
 
 // incidentFigure charts a view from its recording, cut to the same viewer.
 func (s *site) incidentFigure(ctx context.Context, cluster string, view *incident.Incident, viewer incident.Viewer, panels int) (chart.Figure, error) {
-	collector := chart.OfIncident(view)
+	collector := chart.OfIncident(view, s.kinds())
 	err := s.api.Recorder(cluster).Events(ctx, view.ID, viewer, collector.Add)
 	return collector.Figure(panels), err
 }

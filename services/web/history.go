@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 const pageLength = 50
@@ -36,10 +37,10 @@ type choice struct {
 
 const falseAlarm = "false_alarm"
 
-func choices() []choice {
+func choices(known kind.Catalog) []choice {
 	var kinds []string
-	for _, kind := range event.Kinds() {
-		kinds = append(kinds, string(kind))
+	for _, name := range known.Names() {
+		kinds = append(kinds, string(name))
 	}
 	return []choice{
 		{"state", "State", []string{incident.StateOpen, incident.StateResolved, falseAlarm}},
@@ -48,8 +49,8 @@ func choices() []choice {
 	}
 }
 
-func (*site) history(v *visit) error {
-	page := historyPage{frame: v.frame("History", "history"), Filters: url.Values{}, Choices: choices()}
+func (s *site) history(v *visit) error {
+	page := historyPage{frame: v.frame("History", "history"), Filters: url.Values{}, Choices: choices(s.kinds())}
 	for _, key := range []string{"q", "state", "severity", "kind", "job", "node", "account", "from", "to"} {
 		if value := strings.TrimSpace(v.r.FormValue(key)); value != "" {
 			page.Filters.Set(key, value)

@@ -68,7 +68,7 @@ func faultsOf(open []incident.Incident) faults {
 
 func stateOf(fault *event.Finding, heard, held bool) string {
 	switch {
-	case fault != nil && fault.Kind != event.TelemetryLost:
+	case fault != nil && fault.Effect != event.Unwatched:
 		return severityBadge(fault.Severity).Tone
 	case fault != nil || !heard:
 		return unknown

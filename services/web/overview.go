@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 const (
@@ -114,7 +116,7 @@ func queueRows(queues []engine.Queue, now time.Time) []queueRow {
 			case !known:
 				return "–"
 			case signal == event.QueueMedianWait || signal == event.QueueLongestWait:
-				return span(time.Duration(value * float64(time.Second)))
+				return words.Span(math.Round(value))
 			}
 			return strconv.Itoa(int(value))
 		}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/detectors"
+
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -55,7 +57,7 @@ func TestLinkActsForItsRecipientAlone(t *testing.T) {
 			r.Send(t, apitest.Line("device", time.Duration(i-4)*10*time.Second, `"node":%q,"device":"/scratch","values":{"fs_probe_seconds":%d}`, node, 60+10*i))
 		}
 	}
-	inc := r.told(t, event.MetadataStall, annMail, bobMail, onCall)
+	inc := r.told(t, "metadata_stall", annMail, bobMail, onCall)
 	path := "/incidents/" + inc.ID
 	as := func(to recipient.Recipient) visitor { return signed(r.signature(t, inc.ID, to, time.Hour)) }
 
@@ -99,11 +101,11 @@ func past(n int, now time.Time) incident.Incident {
 	inc := incident.Incident{
 		ID: fmt.Sprintf("past%d", n), State: incident.StateResolved, Outcome: incident.OutcomeRecovered, Severity: event.Warning,
 		Opened: opened, Resolved: opened.Add(time.Minute), Title: "Job " + job + " is 38% slower: GPU 1 on " + node + " is thermally throttled",
-		Infrastructure: true, GPUHoursLost: 1, Cause: incident.Cause{Kind: event.GPUThrottling, Node: node, Device: "1"},
+		Infrastructure: true, GPUHoursLost: 1, Cause: incident.Cause{Kind: "gpu_throttling", Node: node, Device: "1"},
 		Jobs: []incident.Job{{Job: job, Run: job, User: "u", Account: []string{"vision", "speech"}[n%2], Findings: []int{0, 1}, GPUHoursLost: 1}},
 		Findings: []event.Finding{
-			{Kind: event.GPUThrottling, Severity: event.Warning, Family: event.FamilyGPU, Node: node, Device: "1", Headline: "GPU 1 on " + node + " is thermally throttled"},
-			{Kind: event.StepSlowdown, Severity: event.Warning, Job: job, Headline: "is 38% slower"},
+			{Kind: "gpu_throttling", Severity: event.Warning, Family: event.FamilyGPU, Node: node, Device: "1", Headline: "GPU 1 on " + node + " is thermally throttled"},
+			{Kind: "step_slowdown", Severity: event.Warning, Job: job, Headline: "is 38% slower"},
 		},
 		Recipients: []incident.Told{{Recipient: annMail, Viewer: incident.Viewer{Runs: []string{job}}}},
 	}
@@ -167,33 +169,19 @@ func TestUnknownNeverLooksHealthy(t *testing.T) {
 	}
 }
 
-func TestBlameClaimsNoMoreThanIsKnown(t *testing.T) {
-	for want, cause := range map[string]event.Finding{
-		"Probably the job itself.": {Kind: event.TrainingCrashed, Job: "1", Variant: "cuda_oom"},
-		"Not known.":               {Kind: event.TrainingCrashed, Job: "1", Variant: "nccl_timeout"},
-		"The cluster: n01.":        {Kind: event.GPUFault, Node: "n01"},
-		"Probably job 7.":          {Kind: event.MetadataStall, Suspect: "7"},
-		"A gap in monitoring.":     {Kind: event.TelemetryLost},
-	} {
-		if got := blameFor(&incident.Incident{Infrastructure: cause.Job == ""}, &cause, cause.Node, false); got.Who != want {
-			t.Errorf("%+v is blamed on %q, want %q", cause, got.Who, want)
-		}
-	}
-}
-
 func TestReportNeedsNothingElse(t *testing.T) {
 	library, err := runbooks.Load(runbooks.Settings{})
 	apitest.Must(t, err)
 	step := int64(30)
 	inc := incident.Incident{ID: "a", State: incident.StateOpen, Title: "<script>x</script>", Findings: []event.Finding{
-		{Kind: event.LossSpike, Job: "1", Signal: event.Loss, OnsetStep: &step, DetectedStep: &step},
+		{Kind: "loss_spike", Job: "1", Signal: event.Loss, OnsetStep: &step, DetectedStep: &step},
 	}}
 	var steps []event.Event
 	for n := range int64(40) {
 		steps = append(steps, event.Event{Type: event.TypeStep, Job: "1", Step: n, Values: event.Values{{Signal: event.Loss, Number: float64(2 + n/30*7)}}})
 	}
 	var file strings.Builder
-	apitest.Must(t, WriteReport(&file, []incident.Incident{inc}, library, func(each func([]event.Event) error) error { return each(steps) }))
+	apitest.Must(t, WriteReport(&file, []incident.Incident{inc}, library, detectors.DefaultSettings().Catalog(), func(each func([]event.Event) error) error { return each(steps) }))
 	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy")
 	mt.Lacks(t, file.String(), "<script", "<form", " src=", `href="/`, `href="./`, "http://")
 }

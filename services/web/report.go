@@ -8,6 +8,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
@@ -16,12 +18,12 @@ const maxStories = 25
 
 // WriteReport writes the pages of some incidents as one file that needs nothing else.
 // Events hands over, once, the events that they were found in.
-func WriteReport(w io.Writer, incidents []incident.Incident, library *runbooks.Library, events func(each func([]event.Event) error) error) error {
+func WriteReport(w io.Writer, incidents []incident.Incident, library *runbooks.Library, kinds kind.Catalog, events func(each func([]event.Event) error) error) error {
 	page := struct {
 		frame
 		Stories []story
 		Index   []summary
-	}{frame: frame{Title: incident.Count(len(incidents), "incident"), Standalone: true}}
+	}{frame: frame{Title: words.Count(len(incidents), "incident"), Standalone: true}}
 	incidents = slices.SortedStableFunc(slices.Values(incidents), func(a, b incident.Incident) int {
 		return cmp.Compare(b.Severity.Level(), a.Severity.Level())
 	})
@@ -31,7 +33,7 @@ func WriteReport(w io.Writer, incidents []incident.Incident, library *runbooks.L
 		page.Index = append(page.Index, summary{View: s.View, Status: s.Status, Title: s.Title})
 		if i < maxStories {
 			page.Stories, page.Index[i].Link = append(page.Stories, s), "#"+s.ID
-			collectors = append(collectors, chart.OfIncident(s.View))
+			collectors = append(collectors, chart.OfIncident(s.View, kinds))
 		}
 	}
 	err := events(func(batch []event.Event) error {

@@ -56,7 +56,7 @@ func (r *rig) shareNode(t testing.TB) incident.Incident {
 			apitest.Line("device", at, `"node":"n01","device":"1","values":{"gpu_utilization_ratio":0.9,"gpu_power_watts":%d}`, 600+i))
 	}
 	r.Send(t, append(lines, apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_xid":79}`))...)
-	return r.told(t, event.GPUFault, annMail, onCall)
+	return r.told(t, "gpu_fault", annMail, onCall)
 }
 
 var (

@@ -25,7 +25,6 @@ type story struct {
 	// When and Where are the message's facts of those names.
 	When, Where string
 	Evidence    string
-	Blame       blame
 	Jobs        []fold[incident.Job]
 	Findings    []fold[event.Finding]
 	Told        []fold[incident.Told]
@@ -56,7 +55,7 @@ func tell(f frame, view *incident.Incident, viewer incident.Viewer, library *run
 	if len(view.Findings) > 0 {
 		cause = view.Findings[0]
 	}
-	s.Evidence, s.Blame = cmp.Or(cause.Summary, sentence(cause.Headline)), blameFor(view, &cause, s.Where, viewer.Operator)
+	s.Evidence = cmp.Or(cause.Summary, sentence(cause.Headline))
 	mostLost := func(a, b incident.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }
 	s.Jobs = folded(slices.SortedStableFunc(slices.Values(view.Jobs), mostLost), 5, view.MoreJobs)
 	page, _ := library.HTML(string(cause.Kind))
@@ -101,37 +100,6 @@ func varied(findings []event.Finding) []event.Finding {
 func failedFirst(told []incident.Told) []incident.Told {
 	order := map[string]int{incident.StatusFailed: -2, incident.StatusPending: -1}
 	return slices.SortedStableFunc(slices.Values(told), func(a, b incident.Told) int { return order[a.Status] - order[b.Status] })
-}
-
-// blame says whose fault an incident probably is: in a few words, and then why.
-type blame struct{ Who, Why string }
-
-func blameFor(view *incident.Incident, cause *event.Finding, where string, operator bool) blame {
-	notYours := "It is probably not your code."
-	if operator && len(view.Jobs) == 0 {
-		notYours = "No job is hurt."
-	} else if operator {
-		notYours = "It is probably not the users' code."
-	}
-	ownKinds := []event.Kind{event.LossNonFinite, event.LossSpike, event.LossDivergence, event.GradientAnomaly}
-	ownErrors := []event.ErrorClass{event.ClassCUDAOOM, event.ClassHostOOM, event.ClassException, event.ClassTimeLimit}
-	switch class := event.ErrorClass(cause.Variant); {
-	case cause.Suspect != "":
-		return blame{"Probably job " + cause.Suspect + ".", "Its load slows something that all jobs share."}
-	case cause.Kind == event.TelemetryLost:
-		return blame{"A gap in monitoring.", "Nothing is known of what is not heard from."}
-	case cause.Kind == event.QueueWait:
-		return blame{"The queue, or what the job asks for.", "Nothing has run yet."}
-	case view.Infrastructure && view.Shared && view.Hint != "":
-		return blame{"Something that jobs share.", notYours + " " + sentence(view.Hint)}
-	case view.Infrastructure && view.Shared:
-		return blame{"Something that jobs share: " + cmp.Or(where, "the cluster") + ".", notYours}
-	case view.Infrastructure, class == event.ClassNodeFailure, class == event.ClassECC:
-		return blame{strings.TrimSuffix("The cluster: "+where, ": ") + ".", notYours}
-	case cause.OwnFault, slices.Contains(ownKinds, cause.Kind), slices.Contains(ownErrors, class):
-		return blame{"Probably the job itself.", "Look at its code, data and settings first."}
-	}
-	return blame{"Not known.", "No fault was found in the devices that are watched."}
 }
 
 // summary is an incident as a line of a list.

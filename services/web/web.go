@@ -17,6 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
@@ -44,6 +45,8 @@ type site struct {
 	// outbox is nil except in a demo.
 	outbox *outbox
 }
+
+func (s *site) kinds() kind.Catalog { return s.service.Settings().Detectors.Catalog() }
 
 // Mount puts the pages on a starting server, and gives its messages their links and charts.
 func Mount(ctx context.Context, service *server.Service, a *api.API, o Options) error {

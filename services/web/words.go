@@ -12,13 +12,14 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
 func wording() template.FuncMap {
 	return template.FuncMap{
-		"moment": moment, "count": incident.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
-		"ago":     func(t time.Time) string { return span(time.Since(t)) + " ago" },
+		"moment": moment, "count": words.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
+		"ago":     func(t time.Time) string { return words.Duration(max(time.Since(t), 0).Round(time.Second)) + " ago" },
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },
 		"signed":  func(share float64) string { return fmt.Sprintf("%+.0f%%", 100*share) },
@@ -81,18 +82,6 @@ func moment(t time.Time) string {
 		return t.Format("2 Jan 2006 15:04 MST")
 	}
 	return t.Format("2 Jan 15:04:05 MST")
-}
-
-func span(d time.Duration) string {
-	switch {
-	case d < 100*time.Second:
-		return fmt.Sprintf("%.0f s", max(d, 0).Seconds())
-	case d < 100*time.Minute:
-		return fmt.Sprintf("%.0f min", d.Minutes())
-	case d < 48*time.Hour:
-		return fmt.Sprintf("%.1f h", d.Hours())
-	}
-	return fmt.Sprintf("%.0f days", d.Hours()/24)
 }
 
 func sentence(text string) string {

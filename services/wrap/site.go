@@ -51,7 +51,7 @@ func (u unlessSiteSends) siteSends(ctx context.Context, d *notify.Delivery) bool
 		return false
 	}
 	for _, f := range d.Incident.Findings {
-		if notify.IsCrash(f.Kind) {
+		if f.Effect == event.Crashed {
 			// A crash says all that the rest would. The site may see it only once this process has gone.
 			return u.reportCrash(ctx, &f) == nil
 		}

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/gpu"
+
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
@@ -76,7 +78,7 @@ func newWatcher(o *Options, j job) *watcher {
 	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
 	if j.anyGPU {
 		// Nobody asked for the GPUs that it leaves unused.
-		limit := event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{event.GPUIdle}}}
+		limit := event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{gpu.IdleName}}}
 		w.engine.apply(event.Event{Type: event.TypeCommand, Time: now, Job: j.id, Attempt: j.attempt, Command: &limit})
 	}
 	return w

@@ -38,12 +38,12 @@ func Throttled(to recipient.Recipient, reason notify.Reason) notify.Delivery {
 		ID: "7f3a9c21", State: incident.StateOpen, Severity: event.Warning, Opened: onset.Add(30 * time.Second),
 		Title: "Job 4242 is 38% slower: GPU 1 on n01 is thermally throttled", Infrastructure: true, GPUHoursLost: 0.38, Repeats: 2,
 		Jobs:  []incident.Job{{Job: "4242", Name: "pretrain", User: "u1001", Account: "vision", LastStep: new(int64(1040))}},
-		Cause: incident.Cause{Kind: event.GPUThrottling, Node: "n01", Device: "1"},
+		Cause: incident.Cause{Kind: "gpu_throttling", Node: "n01", Device: "1"},
 		Findings: []event.Finding{{
-			Kind: event.GPUThrottling, Node: "n01", Device: "1", Family: event.FamilyGPU, Onset: onset,
+			Kind: "gpu_throttling", Effect: event.SlowGPU, Blame: event.BlameCluster, Node: "n01", Device: "1", Family: event.FamilyGPU, Onset: onset,
 			Headline: "GPU 1 on n01 is thermally throttled", Summary: "Its clock is 1,230 MHz at 91 °C, against the usual 1,980 MHz.",
 		}, {
-			Kind: event.StepSlowdown, Job: "4242", Onset: onset.Add(2 * time.Second),
+			Kind: "step_slowdown", Effect: event.SlowSteps, Blame: event.BlameUnknown, Job: "4242", Onset: onset.Add(2 * time.Second),
 			Headline: "is 38% slower", Summary: "Steps take 1.66 s, against the usual 1.20 s.",
 		}},
 		Recipients: []incident.Told{{Recipient: to, Why: []string{"owner of job 4242"}}},
@@ -71,7 +71,7 @@ func Crowded(to recipient.Recipient, reason notify.Reason, text string) notify.D
 	}
 	for n := range 500 {
 		i.Findings = append(i.Findings, event.Finding{
-			Kind: event.MetadataStall, Node: fmt.Sprint(n, text), Device: text, Headline: text, Summary: text, Quote: text,
+			Kind: "metadata_stall", Node: fmt.Sprint(n, text), Device: text, Headline: text, Summary: text, Quote: text,
 		})
 	}
 	if reason == notify.ReasonDigest {

@@ -126,7 +126,7 @@ func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Reci
 	if least != "" && least.Level() == 0 {
 		return Invalid("unknown severity %.40q: use info, warning or critical", least)
 	}
-	if err := checkKinds(kinds); err != nil {
+	if err := s.checkKinds(kinds); err != nil {
 		return err
 	}
 	routing := s.gate.options.Routing()
@@ -186,7 +186,7 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 	if possible := limits.Slowdown >= 0 && limits.Slowdown <= 1000; !possible {
 		return Invalid("slowdown must be a share of the step time, such as 0.15")
 	}
-	if err := checkKinds(limits.Ignore); err != nil {
+	if err := s.checkKinds(limits.Ignore); err != nil {
 		return err
 	}
 	job, err := s.ownJob(ctx, job)
@@ -231,13 +231,14 @@ func (s *Session) Overview(ctx context.Context) (engine.Overview, error) {
 	return overview, nil
 }
 
-func checkKinds(kinds []event.Kind) error {
-	if len(kinds) > len(event.Kinds()) {
-		return Invalid("there are only %d kinds", len(event.Kinds()))
+func (s *Session) checkKinds(kinds []event.Kind) error {
+	known := s.gate.options.Routing().Site.Kinds
+	if len(kinds) > len(known) {
+		return Invalid("there are only %d kinds", len(known))
 	}
-	for _, kind := range kinds {
-		if !slices.Contains(event.Kinds(), kind) {
-			return Invalid("unknown kind %.40q: use one of %v", kind, event.Kinds())
+	for _, name := range kinds {
+		if err := known.Check(name); err != nil {
+			return Invalid("%v", err)
 		}
 	}
 	return nil

@@ -52,7 +52,7 @@ func (s *Session) checkSilence(want route.Silence, length time.Duration) error {
 	case !named && !s.caller.Operator():
 		return Denied("only an operator may silence a node or a kind for everyone: name one of your jobs too")
 	}
-	if err := checkKinds(want.Kinds); err != nil {
+	if err := s.checkKinds(want.Kinds); err != nil {
 		return err
 	}
 	return checkNote(want.Note)

@@ -12,6 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 const maxFaults = 20
@@ -24,6 +26,8 @@ type checker struct {
 	// seen keeps aliases from being followed more than once.
 	seen   map[visit]bool
 	faults []error
+	// kinds are those that a setting may name.
+	kinds kind.Names
 }
 
 type visit struct {
@@ -140,7 +144,12 @@ func (c *checker) validate(v reflect.Value, path string) {
 		keys := v.MapKeys()
 		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 		for _, key := range keys {
+			c.validate(key, keyPath(path, fmt.Sprint(key)))
 			c.validate(v.MapIndex(key), keyPath(path, fmt.Sprint(key)))
+		}
+	case reflect.String:
+		if name, ok := v.Interface().(event.Kind); ok && c.kinds.Check(name) != nil {
+			c.invalid(path, c.kinds.Check(name).Error())
 		}
 	}
 	addressable := reflect.New(v.Type())

@@ -42,7 +42,9 @@ func TestFileReadsAlikeHoweverItWasSaved(t *testing.T) {
 
 func TestFaultsNameFileLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"shadow: true\noperatros: {}":           `a.yaml:2: unknown key "operatros": the nearest known key is "operators"`,
+		"shadow: true\noperatros: {}":                           `a.yaml:2: unknown key "operatros": the nearest known key is "operators"`,
+		"users:\n  u:\n    slack: '#u'\n    kinds: [stalled]":   `a.yaml:4: users.u.kinds[0]: unknown kind "stalled"`,
+		"runbooks:\n  links:\n    gpu_hot: https://example.org": `a.yaml:3: runbooks.links.gpu_hot: unknown kind "gpu_hot"`,
 		"influx: {}":                            `the nearest known key is "influxdb"`,
 		"accounts:\n  bio:\n    emial: a@b.org": `a.yaml:3: accounts.bio: unknown key "emial": the nearest known key is "email"`,
 		"alerts:\n  wait: 5":                    `a.yaml:2: alerts.wait: expected a time with its unit`,

@@ -57,7 +57,7 @@ func TestTheExampleIsAccepted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if s.Server.Keep != Default().Server.Keep || !s.Detectors.Device.QueueWait.Disabled || s.Alerting.Operators.Escalation == nil {
+	if s.Server.Keep != Default().Server.Keep || !s.Detectors.QueueWait.Disabled || s.Alerting.Operators.Escalation == nil {
 		t.Errorf("it does not say what its comments do: %+v", s)
 	}
 }

@@ -69,6 +69,7 @@ func (s Settings) Validate() error {
 func (s Settings) Routing() route.Settings {
 	routing := s.Alerting
 	routing.Site = s.Channels.Site(s.PublicURL)
+	routing.Site.Kinds = s.Detectors.Catalog().Names()
 	return routing
 }
 

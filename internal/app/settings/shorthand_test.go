@@ -30,10 +30,10 @@ func TestEverySourceAndDetectorTakesOff(t *testing.T) {
 	if left := sources.OfNode(s.Sources, ingest.Host{}); len(left) > 0 || sources.OfScheduler(s.Sources) != nil || !s.Server.TLS.Disabled {
 		t.Errorf("still on: %v, or the scheduler, or TLS", left)
 	}
-	want := Default().Detectors.Device.GPUThrottling
+	want := Default().Detectors.GPUThrottling
 	want.Disabled = true
-	if s.Detectors.Device.GPUThrottling != want {
-		t.Errorf("got %+v, want the defaults kept: %+v", s.Detectors.Device.GPUThrottling, want)
+	if s.Detectors.GPUThrottling != want {
+		t.Errorf("got %+v, want the defaults kept: %+v", s.Detectors.GPUThrottling, want)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stored"
 )
 
@@ -108,6 +109,8 @@ func leaf(t reflect.Type) string {
 		return "duration"
 	case cbor.Marshaler:
 		return "raw"
+	case *event.Facts:
+		return "facts"
 	case encoding.BinaryMarshaler, *[]byte:
 		return "bytes"
 	case encoding.TextMarshaler:

@@ -56,7 +56,7 @@ func newRig(t *testing.T) *rig {
 	}))
 	r.incident = incident.Incident{
 		ID: "abc", State: incident.StateOpen, Severity: event.Warning, Jobs: []incident.Job{{Job: "1", User: "ann"}},
-		Findings: []event.Finding{{Kind: event.GPUThrottling, Node: "n01", Device: "0", Onset: time.Now()}},
+		Findings: []event.Finding{{Kind: "gpu_throttling", Node: "n01", Device: "0", Onset: time.Now()}},
 	}
 	r.must(o.Store.Incidents.Put(ctx, "abc", r.incident))
 	return r
@@ -110,7 +110,7 @@ func TestAnIncidentIsSavedWhenItOpensAndAfterItEnds(t *testing.T) {
 		t.Errorf("an open incident gave %v", counts)
 	}
 	r.incident.State, r.incident.Resolved = incident.StateResolved, time.Now()
-	r.incident.Findings = append(r.incident.Findings, event.Finding{Kind: event.GPUThrottling, Node: "n02"})
+	r.incident.Findings = append(r.incident.Findings, event.Finding{Kind: "gpu_throttling", Node: "n02"})
 	r.must(r.options.Store.Incidents.Put(ctx, "abc", r.incident))
 	r.awaitSave(true)
 	r.publish("n01", 0, 5)

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -29,7 +30,7 @@ func incidentOf(f event.Finding) *incident.Incident {
 }
 
 func TestCounterIsShownAsARatioThroughAReset(t *testing.T) {
-	c := OfIncident(incidentOf(event.Finding{Kind: event.RetransmitSpike, Node: "n01", Device: "eth0", Signal: event.NetRetransmits}))
+	c := OfIncident(incidentOf(event.Finding{Kind: "retransmit_spike", Node: "n01", Device: "eth0", Signal: event.NetRetransmits}), detectors.DefaultSettings().Catalog())
 	var resent, sent float64
 	for second := 0; second < 200; second += 10 {
 		resent, sent = resent+1, sent+1000
@@ -89,7 +90,7 @@ func TestLongSeriesKeepsItsSpikeInBoundedMemory(t *testing.T) {
 func TestAnyValuesCanBeDrawn(t *testing.T) {
 	odd := rapid.OneOf(rapid.Float64(), rapid.SampledFrom([]float64{0, 1, math.NaN(), math.Inf(1), 5e-324}))
 	rapid.Check(t, func(t *rapid.T) {
-		c := OfIncident(incidentOf(event.Finding{Kind: event.LossSpike, Job: "1", Signal: event.Loss, Usual: rapid.Float64().Draw(t, "usual")}))
+		c := OfIncident(incidentOf(event.Finding{Kind: "loss_spike", Job: "1", Signal: event.Loss, Usual: rapid.Float64().Draw(t, "usual")}), detectors.DefaultSettings().Catalog())
 		for _, loss := range rapid.SliceOfN(odd, 1, 20).Draw(t, "losses") {
 			second := rapid.IntRange(0, 1e6).Draw(t, "second")
 			_ = c.Add([]event.Event{{Type: event.TypeStep, Time: at(second), Job: "1", Values: event.Values{value(event.Loss, loss)}}})

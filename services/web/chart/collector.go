@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // maxSeries bounds the series that one panel gathers.
@@ -84,7 +85,7 @@ func (c *Collector) Add(events []event.Event) error {
 
 func (g *gatherer) take(e *event.Event, x float64) {
 	value, ok := e.Values.Get(g.signal)
-	if g.signal == progress {
+	if g.signal == kind.Steps {
 		value, ok = float64(e.Step), e.Type == event.TypeStep
 	} else {
 		ok = ok && g.signal.Possible(value)

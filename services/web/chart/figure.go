@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // maxLines is how many series of each sort, in focus and not, a panel draws.
@@ -161,10 +162,10 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 			before, after = append(before, l.points[:split]...), append(after, l.points[split:]...)
 		}
 	}
-	if g.signal != progress && !math.IsNaN(onset) {
+	if g.signal != kind.Steps && !math.IsNaN(onset) {
 		p.compare(finite(before), finite(after), g.usual)
 	}
-	p.scale(g.signal == progress)
+	p.scale(g.signal == kind.Steps)
 	return p, true
 }
 

@@ -8,13 +8,14 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // How much is gathered before an incident's onset and after its end, in seconds.
 const lead, trail = 1200, 300
 
 // OfIncident charts the cause and the symptoms in a view. Its events must be cut to the same viewer.
-func OfIncident(view *incident.Incident) *Collector {
+func OfIncident(view *incident.Incident, kinds kind.Catalog) *Collector {
 	c := newCollector()
 	c.span(view)
 	type topic struct {
@@ -31,7 +32,7 @@ func OfIncident(view *incident.Incident) *Collector {
 		if f.Job != "" {
 			c.held[f.Job] = map[device]bool{}
 		}
-		for _, signal := range signalsOf(f) {
+		for _, signal := range kinds.Of(f.Kind).Signals(f) {
 			if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.signal == signal }) {
 				c.wantFinding(view, f, signal)
 			}
@@ -76,9 +77,9 @@ func (c *Collector) wantFinding(view *incident.Incident, f *event.Finding, signa
 	}
 	var g *gatherer
 	switch {
-	case signal != progress && signal.Family() != event.FamilyModel:
+	case signal != kind.Steps && signal.Family() != event.FamilyModel:
 		g = c.want(signal, role, nounOf(signal.Family()), c.pickDevices(view, f))
-	case f.Kind == event.Straggler && signal == f.Signal && f.Rank != nil:
+	case f.Effect == event.SlowRank && signal == f.Signal && f.Rank != nil:
 		g = c.want(signal, role, "ranks", func(e *event.Event) (string, bool, bool) {
 			return "rank " + strconv.Itoa(e.Rank), e.Rank == *f.Rank, e.Job == f.Job && e.Attempt == f.Attempt
 		})

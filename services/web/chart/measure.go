@@ -4,10 +4,8 @@ import (
 	"cmp"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
-
-// progress stands in for a signal, to chart a job's step number.
-const progress event.Signal = 0
 
 // measure says how a signal is shown.
 type measure struct {
@@ -23,7 +21,7 @@ type measure struct {
 
 func measureOf(s event.Signal) measure {
 	m, ok := map[event.Signal]measure{
-		progress:               {title: "Steps done", peak: true},
+		kind.Steps:             {title: "Steps done", peak: true},
 		event.Loss:             {title: "Loss", peak: true},
 		event.GradNorm:         {title: "Gradient norm", peak: true},
 		event.StepSeconds:      {title: "Step time", unit: "s"},
@@ -60,39 +58,4 @@ func measureOf(s event.Signal) measure {
 	}
 	m.scale = cmp.Or(m.scale, 1)
 	return m
-}
-
-// signalsOf lists what shows a finding best, the most telling first.
-func signalsOf(f *event.Finding) []event.Signal {
-	var own []event.Signal
-	switch f.Signal {
-	case 0, event.GPUThrottleReasons, event.GPUXid, event.GPUSXid, event.GPULastXid: // A code is no quantity.
-	default:
-		own = append(own, f.Signal)
-	}
-	switch f.Kind {
-	case event.GPUThrottling:
-		if f.Variant != "thermal" {
-			return []event.Signal{event.GPUSMClock, event.GPUPower}
-		}
-		return []event.Signal{event.GPUSMClock, event.GPUTemperature}
-	case event.TrainingStalled, event.TrainingCrashed:
-		return []event.Signal{progress, event.GPUPower}
-	case event.GPUFault, event.GPUIdle:
-		return append(own, event.GPUUtilization, event.GPUPower)
-	case event.RetransmitSpike, event.LinkDegraded, event.FabricCongestion:
-		return append(own, event.NetTransmitBytes)
-	case event.MetadataStall:
-		return append(own, event.FSMetadataOps)
-	case event.LossNonFinite, event.LossSpike, event.LossDivergence, event.GradientAnomaly:
-		return append(own, event.Loss, event.GradNorm)
-	case event.Straggler, event.AllReduceSlow:
-		return append(own, event.StepSeconds)
-	case event.TelemetryLost:
-		if f.Job != "" {
-			return []event.Signal{progress}
-		}
-		return []event.Signal{event.GPUPower}
-	}
-	return own
 }

@@ -1,0 +1,101 @@
+package incident
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+)
+
+// tracked is a finding as the timeline now has it, with its links to others.
+type tracked struct {
+	event.Finding
+	record *record
+	spec   *kind.Spec
+	// runs are those that the finding touches.
+	runs []*jobs.Run
+	// until is how long it is known to have lasted.
+	until time.Time
+	// cut is set when it ended only because its job did.
+	cut bool
+
+	cause *tracked
+	// leader is a step toward the finding that stands for the group.
+	leader *tracked
+	hint   string
+}
+
+// track places the finding on the timeline.
+func (r *record) track(cluster Cluster) *tracked {
+	t := &tracked{Finding: r.Finding, record: r, spec: cluster.Kinds().Of(r.Finding.Kind), until: r.Finding.Ended}
+	if r.Run == "" {
+		t.chargeHolders(cluster)
+		return t
+	}
+	defer t.updateHeadline()
+	if !t.Closed {
+		t.until = event.Later(t.Detected, cluster.RunClock(r.Run))
+	}
+	run := cluster.Timeline().Run(r.Run)
+	if run == nil {
+		return t
+	}
+	t.runs, t.Job, t.Attempt = []*jobs.Run{run}, run.Job, run.Attempt
+	if !run.Over() || t.Closed && t.Ended.Before(run.Ended) && !t.Ended.IsZero() || t.Closed && t.Onset.IsZero() {
+		return t
+	}
+	t.Closed, t.cut = true, true
+	if !t.Onset.IsZero() {
+		t.Ended = event.Later(run.Ended, t.Onset)
+		t.until = t.Ended
+	}
+	// The scheduler's late word shows that the job was silent because it had ended.
+	if slices.Contains(ofSilence, t.Effect) && !run.Ended.IsZero() && run.Ended.Before(t.Detected) {
+		t.Severity = event.Info
+	}
+	return t
+}
+
+// chargeHolders finds the runs that held a device while it was seen to be sick.
+func (t *tracked) chargeHolders(cluster Cluster) {
+	// A fault ends at the first sample without it, so a job that starts just before then never met it.
+	lasted := t.Ended.Add(-oneSample)
+	if !t.Closed {
+		t.until = event.Later(t.Detected, cluster.NodeClock(t.Node))
+		lasted = t.until.Add(-clearing)
+		if !t.Seen.IsZero() {
+			lasted = t.Seen.Add(-oneSample)
+		}
+	}
+	lasted = event.Later(lasted, t.Detected)
+	if t.OwnFault {
+		lasted = t.Onset
+	}
+	gpu := ""
+	if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
+		gpu = t.Device
+	}
+	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, event.Later(lasted, t.Onset))
+	// What an application does to its GPU ends with it.
+	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
+		t.Closed, t.cut, t.Ended = true, true, event.Later(t.runs[0].Ended, t.Onset)
+	}
+}
+
+// ofSilence are the effects that a job's end also has.
+var ofSilence = []event.Effect{event.Stalled, event.Unwatched, event.IdleGPUs}
+
+// updateHeadline says how long the finding has lasted by now, if its kind's headline tells that.
+// While it is open the length moves in strides, because each change edits the Slack posts.
+func (t *tracked) updateHeadline() {
+	if t.spec.Lasting == nil || t.Onset.IsZero() || t.Facts == nil {
+		return
+	}
+	length := t.until.Sub(t.Onset)
+	if !t.Closed {
+		length = length.Truncate(max(5*time.Minute, length.Truncate(time.Hour)))
+	}
+	t.Headline = shorten(event.Printable(t.spec.Lasting(&t.Finding, max(length, t.Detected.Sub(t.Onset)))), MaxHeadlineBytes)
+}

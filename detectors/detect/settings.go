@@ -1,0 +1,43 @@
+package detect
+
+import (
+	"fmt"
+	"path"
+	"time"
+)
+
+// Require returns the message as an error, unless a setting meets its condition.
+func Require(met bool, otherwise string, args ...any) error {
+	if met {
+		return nil
+	}
+	return fmt.Errorf(otherwise, args...)
+}
+
+// MoreThan checks a setting that has a lower bound.
+func MoreThan[T int | float64 | time.Duration](key string, v, least T) error {
+	return Require(v > least, "%s must be more than %v, not %v", key, least, v)
+}
+
+// Share checks a setting that is a share of a whole.
+func Share(key string, v float64) error {
+	return Require(v > 0 && v <= 1, "%s is a share from 0 to 1, such as 0.1 for 10%%, not %v", key, v)
+}
+
+// Growth checks the setting of that name.
+func Growth(v float64) error { return Require(v > 0, "growth must be over 0, such as 0.15 for 15%%") }
+
+// NodePattern is a shell pattern that chooses nodes.
+type NodePattern string
+
+// Check refuses a pattern that is empty or malformed.
+func (p NodePattern) Check() error {
+	_, err := path.Match(string(p), "")
+	return Require(err == nil && p != "", `nodes must be a pattern such as "gpu*", not %q`, p)
+}
+
+// Matches reports whether the pattern chooses a node.
+func (p NodePattern) Matches(node string) bool {
+	matched, _ := path.Match(string(p), node)
+	return matched
+}

@@ -1,0 +1,141 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/detectors/run"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
+)
+
+// NonFinite is loss_nonfinite: the loss is NaN or infinite.
+type NonFinite struct {
+	detect.Switch `yaml:",inline"`
+	// Steps is how many bad logged steps in a row it takes.
+	Steps int `yaml:"steps"`
+}
+
+// SetDefaults implements detect.Definition.
+func (s *NonFinite) SetDefaults() { s.Steps = 3 }
+
+// Validate checks the threshold.
+func (s *NonFinite) Validate() error { return checkSteps(s.Steps) }
+
+// Kind implements detect.Definition.
+func (s *NonFinite) Kind() (kind.Spec, []detect.Maker) {
+	return describe(kind.Spec{
+		Name: "loss_nonfinite", Severity: event.Critical, Effect: event.DeadLoss, Leads: true, Words: nonFiniteWords,
+		Explains: []kind.Link{{Effects: kind.Effects(event.Crashed), When: kind.Both(kind.Together, kind.CrashOf(event.ClassException)), Tier: kind.InJob}},
+	}), []detect.Maker{detect.On(detect.Steps, func(d *nonFinite) { d.steps = s.Steps })}
+}
+
+func nonFiniteWords(f *event.Finding) kind.Words {
+	w := kind.Words{Predicate: "briefly had a loss that was not finite", Summary: fmt.Sprintf("The loss was NaN or infinite at step %d.", *f.OnsetStep)}
+	if loss := f.Facts.Text("loss"); loss != "" {
+		w.Predicate = "has a loss of " + loss
+	}
+	if f.Count > 1 {
+		w.Summary = fmt.Sprintf("The loss was NaN or infinite in %d logged steps in a row, from step %d.", f.Count, *f.OnsetStep)
+	}
+	w.Summary += words.If(f.Usual != 0, " The last finite loss was %s.", words.Figure(f.Usual))
+	return w
+}
+
+// nonFinite takes every rank's loss. Only those of the series that the other detectors follow count as clear.
+type nonFinite struct {
+	steps   int
+	Series  run.Series          `cbor:"series,omitzero"`
+	Streaks run.PerRank[streak] `cbor:"streaks,omitzero"`
+	Last    float64             `cbor:"last,omitzero"`
+	// Bad is the latest loss that was not finite, on any rank. One that is no newer has been judged.
+	Bad stats.Moment `cbor:"bad,omitzero"`
+	// Blip is a streak that is so far too short for a warning, and Hush the steps until another may be noted.
+	Blip streak `cbor:"blip,omitzero"`
+	Hush int    `cbor:"hush,omitzero"`
+}
+
+// streak counts one rank's losses in a row that are not finite, and those that a scaler skipped.
+type streak struct {
+	From    stats.Moment `cbor:"from,omitzero"`
+	To      stats.Moment `cbor:"to,omitzero"`
+	Count   int          `cbor:"count,omitzero"`
+	Skipped int          `cbor:"skipped,omitzero"`
+}
+
+func (n *nonFinite) Observe(c *detect.Check) {
+	step := &c.Step
+	own := n.Streaks.Of(step)
+	if step.Restarted {
+		*own = streak{}
+	}
+	loss, known := step.Values.Get(event.Loss)
+	if !known {
+		return
+	}
+	followed, _ := n.Series.Take(step)
+	if followed {
+		n.Hush = max(n.Hush-1, 0)
+	}
+	if followed && step.Restarted {
+		n.Bad = stats.Moment{}
+	}
+	if !stats.Finite(loss) {
+		n.observeBad(c, own, loss)
+		return
+	}
+	if own.Count > 0 && own.From == n.Blip.From {
+		n.End(c)
+	}
+	*own, n.Last = streak{}, loss
+	if followed && c.IsOpen("") && step.After(n.Bad) {
+		c.Follow("", false, step.At)
+	}
+}
+
+func (n *nonFinite) observeBad(c *detect.Check, own *streak, loss float64) {
+	step := &c.Step
+	if step.Repeats(own.To) {
+		return
+	}
+	own.From, own.To = cmp.Or(own.From, step.Moment), step.Moment
+	if step.Skipped {
+		own.Skipped++
+	} else {
+		own.Count++
+	}
+	if own.Count < n.steps && own.Count+own.Skipped < scalerPatience {
+		if own.Count > 0 && !c.IsOpen("") {
+			n.Blip = *own
+		}
+		return
+	}
+	n.Blip = streak{}
+	if !step.After(n.Bad) {
+		return
+	}
+	n.Bad = step.Moment
+	if c.IsOpen("") {
+		c.Follow("", true, step.At)
+		return
+	}
+	f := n.finding(own)
+	f.Waste, f.Facts = 1, event.Facts{"loss": fmt.Sprint(loss)}
+	c.Open("", f, own.From, step.Moment)
+}
+
+// End notes a streak that stayed short.
+func (n *nonFinite) End(c *detect.Check) {
+	if n.Blip.Count > 0 && n.Hush == 0 {
+		n.Hush = noteEvery
+		c.Note(n.finding(&n.Blip), n.Blip.From, n.Blip.To)
+	}
+	n.Blip = streak{}
+}
+
+func (n *nonFinite) finding(s *streak) event.Finding {
+	return event.Finding{Signal: event.Loss, Usual: n.Last, Count: int64(s.Count + s.Skipped)}
+}

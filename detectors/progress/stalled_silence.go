@@ -1,0 +1,159 @@
+package progress
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/detectors/run"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
+)
+
+// witnessKind is what shows a job alive and not advancing. Its number is stored.
+type witnessKind uint8
+
+const (
+	bySDK witnessKind = iota + 1
+	// byBystander is a rank that leaves the logging of steps to others.
+	byBystander
+	byLog
+	byGPUs
+)
+
+// hiddenSave is how long another job's writes can put off a stall.
+const hiddenSave = 2 * time.Minute
+
+// witness has watched the job from Since until At.
+type witness struct {
+	By    witnessKind   `cbor:"by,omitzero"`
+	Since stats.Instant `cbor:"since,omitzero"`
+	At    stats.Instant `cbor:"at,omitzero"`
+}
+
+// silence is a stretch without steps, and how long it may last.
+type silence struct {
+	// Onset is the last sign of progress, and From when the silence started to count.
+	Onset stats.Instant `cbor:"onset,omitzero"`
+	From  stats.Instant `cbor:"from,omitzero"`
+	Limit time.Duration `cbor:"limit,omitzero"`
+	Gap   time.Duration `cbor:"gap,omitzero"`
+	Phase run.Phase     `cbor:"phase,omitzero"`
+	// Spinning is set when the GPUs are the only evidence.
+	Spinning bool `cbor:"spinning,omitzero"`
+}
+
+func (s *silence) due() stats.Instant { return s.From.Add(s.Limit) }
+
+// onlyStream reports whether any step would have come in the witness's own stream, so that there is none to wait for.
+func (w witness) onlyStream(r *run.Run) bool {
+	return w.By == bySDK && r.Lead() == &r.SDK && len(r.SDK.Ranks) == 1 && r.SDK.Ranks[0].Number == 0 ||
+		w.By == byLog && len(r.SDK.Ranks) == 0 && len(r.GPUs.Held) == 0
+}
+
+// overdue reports whether the witness has seen a longer silence than the job may keep.
+func (w witness) overdue(r *run.Run) (silence, bool) {
+	resumed, running := r.RunningSince(w.At)
+	// A backlog from well before a cancel is still judged.
+	cancelled := r.Cancelled && w.At >= r.CancelledAt.Add(-run.SchedulerLag)
+	if !running || r.Finished() || cancelled {
+		return silence{}, false
+	}
+	s := silence{From: max(w.Since, resumed, r.PhaseChanged()), Phase: r.Phase()}
+	var credible bool
+	if r.Lead().Stepped() {
+		credible = s.afterSteps(r, w)
+	} else {
+		credible = s.fromStart(r, w)
+	}
+	if s.Phase.Long() {
+		s.Onset, s.Limit = max(s.Onset, r.PhaseChanged()), max(s.Limit, r.Patience.For(s.Phase))
+	}
+	if r.PerhapsStopped() && r.SDK.Seen < w.At.Add(-run.AgreedSilence/2) {
+		s.Limit = max(s.Limit, run.UnpolledWait)
+	}
+	return s, credible && w.At >= s.due()
+}
+
+// fromStart takes an empty log as no evidence, since the job may hold its output back or make no steps.
+func (s *silence) fromStart(r *run.Run, w witness) (credible bool) {
+	if r.SDK.Beats && !s.Phase.Long() {
+		s.Phase = run.PhaseStartup
+	}
+	if w.By == byGPUs {
+		if !r.SDK.Beats && s.Phase == run.PhaseStartup {
+			s.Phase = run.PhaseUnknown
+		}
+		return s.ofGPUs(r, w)
+	}
+	s.Onset = r.SDK.First
+	return w.By == bySDK && r.GPUs.Worked < w.At.Add(-run.SpinSilence)
+}
+
+func (s *silence) ofGPUs(r *run.Run, w witness) (credible bool) {
+	s.Onset, s.From, s.Spinning = r.GPUs.SpinSince, max(s.From, r.GPUs.SpinSince), true
+	s.Limit = max(s.Limit, cmp.Or(r.Patience.MinSilence, run.SpinSilence))
+	return r.GPUs.Spinning(w.At)
+}
+
+func (s *silence) afterSteps(r *run.Run, w witness) (credible bool) {
+	lead := r.Lead()
+	gap, known := r.NormalGap(lead)
+	last, by := lead.Pace.Last.At, w.By
+	if last == 0 {
+		return false
+	}
+	if lead == &r.Log && by != byGPUs {
+		by = byLog
+	} else if by == byLog {
+		// A log speaks for a silent SDK only if it carries the steps too.
+		logGap, logKnown := r.NormalGap(&r.Log)
+		if !logKnown {
+			return false
+		}
+		gap, last = max(gap, logGap), max(last, r.Log.Pace.Last.At)
+	}
+	s.Onset, s.From, s.Gap, s.Limit = lead.Pace.Last.At, max(s.From, last), gap, r.Patience.Silence(gap, by == byLog)
+	switch {
+	case s.Phase.Long():
+	case r.NearlyFinished() || lead.Pace.CouldEndBy(w.Since):
+		s.Phase = run.PhaseFinishing
+	case !known:
+		s.Phase = run.PhaseStartup
+	case r.Patience.MinSilence == 0 && r.GPUs.Saved > s.From && (!r.GPUs.Spinning(w.At) || r.GPUs.Rested > last):
+		// A burst of writes is a checkpoint that was not announced, unless every rank waits in a collective.
+		s.allowForSave(r, last)
+	}
+	if by == byGPUs {
+		return s.agreedByGPUs(r, w)
+	}
+	if by != bySDK && r.Patience.MinSilence == 0 && r.GPUs.Worked > s.From.Add(s.Limit/2) {
+		// GPUs at work mean an evaluation that was not announced, or steps that are held back.
+		s.Limit = max(s.Limit, r.Patience.Eval)
+	}
+	return true
+}
+
+func (s *silence) allowForSave(r *run.Run, lastStep stats.Instant) {
+	a, patience := &r.GPUs, r.Patience.Checkpoint
+	if a.Saving < lastStep.Add(-time.Minute) || a.WasUsed && a.Saving > max(lastStep, a.Busy).Add(time.Minute) {
+		// Writes that did not begin when the job paused are a neighbour's. They could still hide a short save of the job's own.
+		patience = min(patience, hiddenSave)
+	}
+	s.From = min(a.Saved, s.From.Add(patience))
+}
+
+func (s *silence) agreedByGPUs(r *run.Run, w witness) (credible bool) {
+	lead := r.Lead()
+	if lead.Pace.Buffered() && s.Limit > run.SpinSilence && !s.Phase.Long() && r.GPUs.Spinning(w.At) {
+		// The next burst of output may be an hour away, so the GPUs tell sooner.
+		s.Limit = 0
+		return s.ofGPUs(r, w)
+	}
+	if r.GPUs.Busy > s.From.Add(s.Gap+15*time.Second) {
+		// The GPUs went on after the last step. If its reporter is gone too, the steps may only be missing.
+		s.From = r.GPUs.Busy
+		if lead.Seen < w.At.Add(-time.Minute) {
+			return s.ofGPUs(r, w)
+		}
+	}
+	return r.SDK.InPhase[run.PhaseDone] == 0 && r.GPUs.Busy < w.At
+}

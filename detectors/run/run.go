@@ -1,0 +1,166 @@
+// Package run keeps what is known of one run of a job, for all its detectors to read: what the scheduler has said,
+// its ranks, their phases and pace, and what its GPUs are doing. It judges nothing.
+package run
+
+import (
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Run is one attempt of a job.
+type Run struct {
+	Lifecycle
+	Limits event.Limits `cbor:"limits,omitzero"`
+	// SDK and Log are the two ways in which a job reports. Once the SDK has stepped, its steps win.
+	SDK   Reporter             `cbor:"sdk,omitzero"`
+	Log   Reporter             `cbor:"log,omitzero"`
+	GPUs  Activity             `cbor:"gpus,omitzero"`
+	Hosts map[string]*hostLoad `cbor:"hosts,omitzero"`
+	// Progressed is when a new step last arrived, on the service's clock.
+	Progressed stats.Instant `cbor:"progressed,omitzero"`
+
+	// Patience is the site's, with the job's own limits applied.
+	Patience Patience `cbor:"-"`
+}
+
+// Update is what one event means for the run.
+type Update struct {
+	// From and Rank say who sent a step or a heartbeat.
+	From *Reporter
+	Rank *Rank
+	// Step is set for a step event: its Stepped is then true.
+	Step Step
+	// Alive is set for a heartbeat that shows the job alive at the event's time.
+	Alive bool
+	// GPU is set for a new sample of a GPU's use, and PreviousSample is the time of the one before.
+	GPU            *GPU
+	PreviousSample stats.Instant
+	// WokeAfter is how long the GPU had been idle, if this sample ends that.
+	WokeAfter time.Duration
+
+	utilization float64
+}
+
+// Clear readies the update for another event. Most are samples, which leave little to clear.
+func (u *Update) Clear() {
+	if u.From != nil {
+		*u = Update{}
+	}
+	u.GPU, u.WokeAfter = nil, 0
+}
+
+// Read works out what an event means, short of counting it, so that detectors can still see the run as it
+// was. It returns false for a step or a heartbeat that is older than the last of its series.
+func (r *Run) Read(u *Update, e *event.Event, at, now stats.Instant) bool {
+	switch {
+	case e.Type == event.TypeStep:
+		return r.readStep(u, e, at, now)
+	case e.Type == event.TypeHeartbeat:
+		return r.readHeartbeat(u, e, at, now)
+	case e.Type == event.TypeDevice && at != 0 && e.Family() == event.FamilyGPU:
+		r.GPUs.read(u, e, at)
+	}
+	return true
+}
+
+// Count takes in the event that Read was given. While the job is stalled, its silence is not learnt as normal.
+func (r *Run) Count(u *Update, e *event.Event, at, now stats.Instant, stalled bool) {
+	switch e.Type {
+	case event.TypeStep, event.TypeHeartbeat:
+		r.countProgress(u, e, at, stalled)
+	case event.TypeDevice:
+		r.countDevice(u, e, at)
+	case event.TypeJob:
+		r.observe(e.Spec, at, now)
+	case event.TypeError:
+		if e.Class == event.ClassCancelled {
+			r.cancel(at)
+		}
+	case event.TypeHealth:
+		if e.Status == event.StatusStopped {
+			r.SDK.Stopped, r.Log.Stopped = true, true
+		} else {
+			r.reporterOf(e).Failure = strings.Clone(e.Text)
+		}
+	}
+}
+
+func (r *Run) readHeartbeat(u *Update, e *event.Event, at, now stats.Instant) bool {
+	u.From = r.reporterOf(e)
+	rank, _ := u.From.rank(e)
+	u.Rank = u.From.Voice(rank)
+	if at != 0 && at < u.Rank.Watch.Beat {
+		return false
+	}
+	u.From.hear(u.Rank, at, now)
+	fresh := u.From == &r.SDK || u.From.poll(e, u.Rank, at)
+	u.Alive = fresh && at != 0
+	return true
+}
+
+func (r *Run) countProgress(u *Update, e *event.Event, at stats.Instant, stalled bool) {
+	if u.Step.Advanced {
+		r.advance(u.From, &u.Step)
+	}
+	if e.Phase != "" {
+		r.enterPhase(u.From, u.From.Voice(u.Rank), e.Phase, at, stalled)
+	}
+	if u.Alive {
+		u.From.Beats = true
+		u.Rank.Watch.beat(at, r.Patience.Tolerance())
+		if e.Text != "" {
+			u.From.keepStack(u.Rank, e.Text)
+		}
+	}
+}
+
+func (r *Run) countDevice(u *Update, e *event.Event, at stats.Instant) {
+	switch family := e.Family(); {
+	case at == 0:
+	case u.GPU != nil:
+		r.countGPU(u, e, at)
+	case family == event.FamilyNetwork:
+		r.GPUs.observeTraffic(e, at)
+	case family == event.FamilyStorage:
+		r.GPUs.observeWrites(e, at)
+	case family == event.FamilyNode:
+		r.observeHost(e, at)
+	}
+}
+
+func (r *Run) reporterOf(e *event.Event) *Reporter {
+	if e.Source == event.SourceSDK || e.Source == "" {
+		return &r.SDK
+	}
+	r.Log.OneVoice = true
+	return &r.Log
+}
+
+// Lead is the reporter whose steps count.
+func (r *Run) Lead() *Reporter {
+	if r.Log.Stepped() && !r.SDK.Stepped() {
+		return &r.Log
+	}
+	return &r.SDK
+}
+
+// LastStep is the job's latest step, and when it was made.
+func (r *Run) LastStep() stats.Moment { return r.Lead().Pace.Last }
+
+// LastHeard is the newest time at which the job was heard from.
+func (r *Run) LastHeard() stats.Instant { return max(r.SDK.Seen, r.Log.Seen, r.GPUs.Seen) }
+
+// Witnesses says what has been heard from.
+type Witnesses struct {
+	SDK  bool `json:"sdk,omitempty"`
+	Log  bool `json:"log,omitempty"`
+	GPUs bool `json:"gpus,omitempty"`
+}
+
+// Witnesses says what has been heard from.
+func (r *Run) Witnesses() Witnesses {
+	return Witnesses{SDK: len(r.SDK.Ranks) > 0, Log: len(r.Log.Ranks) > 0, GPUs: len(r.GPUs.Held) > 0}
+}

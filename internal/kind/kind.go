@@ -1,0 +1,151 @@
+// Package kind is how a kind of finding describes itself to the stages after its detector: what it means for a job, whose
+// fault it is, what it can explain, and how it is worded and charted. Each description stands beside its detector.
+package kind
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
+)
+
+// Spec describes one kind.
+type Spec struct {
+	// Name is also that of the kind's settings and its runbook.
+	Name event.Kind
+	// Severity is that of a finding which sets none. Unset, it is a warning.
+	Severity event.Severity
+	// Effect is what makes a finding a symptom of others. A device's finding that is only ever a cause has none.
+	Effect event.Effect
+	// Blame says whose fault a finding is. Unset, a device's is the cluster's and a job's is unknown.
+	Blame func(*event.Finding) event.Blame
+
+	Explains []Link
+	Groups   []*Group
+	// Leads puts the kind first among an incident's causes that nothing else tells apart.
+	Leads bool
+	// CauseAtInfo lets a finding that is only for the record explain graver ones.
+	CauseAtInfo bool
+
+	// Words writes a finding's facts.
+	Words func(*event.Finding) Words
+	// Lasting, if set, writes the headline again for a finding that has gone on since it was detected.
+	Lasting func(f *event.Finding, lasted time.Duration) string
+	// Charts lists the signals that show a finding best, the most telling first. Unset, it is the finding's own.
+	Charts func(*event.Finding) []event.Signal
+}
+
+// Words are a finding as people read it.
+type Words struct {
+	// Subject names a device without its node, such as "GPU 1". A job's finding has none.
+	Subject string
+	// Predicate follows the subject and its node, or the words "Job 4242". With neither, it is the whole headline.
+	Predicate string
+	Summary   string
+}
+
+// Catalog is the kinds that an engine knows. Where two could explain one symptom, the earlier does.
+type Catalog []*Spec
+
+// Of returns a kind's description, which is bare for a kind that is no longer known.
+func (c Catalog) Of(name event.Kind) *Spec {
+	if i := slices.IndexFunc(c, func(s *Spec) bool { return s.Name == name }); i >= 0 {
+		return c[i]
+	}
+	return &Spec{Name: name}
+}
+
+// Names lists the kinds.
+func (c Catalog) Names() Names {
+	names := make(Names, len(c))
+	for i, s := range c {
+		names[i] = s.Name
+	}
+	return names
+}
+
+// Names are those of the kinds that are known.
+type Names []event.Kind
+
+// Check refuses a name that is no kind's.
+func (known Names) Check(name event.Kind) error {
+	if !slices.Contains(known, name) {
+		return fmt.Errorf("unknown kind %.40q: use one of %v", name, known)
+	}
+	return nil
+}
+
+// Always blames the same party for every finding.
+func Always(blame event.Blame) func(*event.Finding) event.Blame {
+	return func(*event.Finding) event.Blame { return blame }
+}
+
+// Classify fills in all that follows from a finding's kind, other than its words.
+func (s *Spec) Classify(f *event.Finding) {
+	f.Kind, f.Effect, f.Severity = s.Name, s.Effect, cmp.Or(f.Severity, s.Severity, event.Warning)
+	switch {
+	case s.Blame != nil:
+		f.Blame = s.Blame(f)
+	case f.OwnFault:
+		f.Blame = event.BlameJob
+	case f.Job == "":
+		f.Blame = event.BlameCluster
+	default:
+		f.Blame = event.BlameUnknown
+	}
+}
+
+// EndingWords says why a finding was closed although its fault was not seen to stop.
+func EndingWords(ending event.Ending) string {
+	return map[event.Ending]string{
+		event.EndingTurnedOff: "Its detector was turned off.",
+		event.EndingSuspended: "The scheduler had suspended the job.",
+		event.EndingCancelled: "The job had been cancelled.",
+		event.EndingLateSteps: "Steps from that time have since arrived.",
+	}[ending]
+}
+
+// Word writes a finding's headline and summary. One that comes with words of its own keeps them.
+func (s *Spec) Word(f *event.Finding) {
+	if f.Headline == "" {
+		w := Words{Predicate: "has " + string(s.Name)}
+		if s.Words != nil {
+			w = s.Words(f)
+		}
+		f.Headline, f.Summary = w.Predicate, w.Summary
+		if w.Subject != "" {
+			f.Headline, f.Subject, f.Predicate = words.On(w.Subject, f.Node)+" "+w.Predicate, w.Subject, w.Predicate
+		}
+	}
+	f.Summary = words.Sentences(f.Summary, EndingWords(f.Ending))
+}
+
+// Steps stands in for a signal, to chart a job's step number.
+const Steps event.Signal = 0
+
+// Beside charts a finding's own signal, and then the others given.
+func Beside(others ...event.Signal) func(*event.Finding) []event.Signal {
+	return func(f *event.Finding) []event.Signal {
+		switch f.Signal {
+		case 0, event.GPUThrottleReasons, event.GPUXid, event.GPUSXid, event.GPULastXid: // A code is no quantity.
+			return others
+		}
+		return append([]event.Signal{f.Signal}, others...)
+	}
+}
+
+// Only charts the signals given, and not the finding's own.
+func Only(signals ...event.Signal) func(*event.Finding) []event.Signal {
+	return func(*event.Finding) []event.Signal { return signals }
+}
+
+// Signals lists what to chart for a finding.
+func (s *Spec) Signals(f *event.Finding) []event.Signal {
+	if s.Charts == nil {
+		return Beside()(f)
+	}
+	return s.Charts(f)
+}
