@@ -67,6 +67,9 @@ type Event struct {
 	// PlannedSteps is the number of the last step, or zero when it is unknown.
 	PlannedSteps int64
 	Phase        Phase
+	Stage        Stage
+	// Checkpoint is the path of a checkpoint that the job has finished saving, or has resumed from.
+	Checkpoint string
 
 	Values Values
 
@@ -99,11 +102,13 @@ const (
 	PhaseEval       Phase = "eval"
 	PhaseCheckpoint Phase = "checkpoint"
 	PhaseDone       Phase = "done"
+	// PhaseWaiting is a job that waits by design, as a server or a debugger does. Its next step ends it.
+	PhaseWaiting Phase = "waiting"
 )
 
 // Phases lists every phase.
 func Phases() []Phase {
-	return []Phase{PhaseStartup, PhaseTrain, PhaseEval, PhaseCheckpoint, PhaseDone}
+	return []Phase{PhaseStartup, PhaseTrain, PhaseEval, PhaseCheckpoint, PhaseDone, PhaseWaiting}
 }
 
 // ErrorClass sorts a job's errors. An unknown class is judged as ClassException.

@@ -30,6 +30,8 @@ type line struct {
 	Step         *int64            `json:"step,omitempty"`
 	PlannedSteps int64             `json:"planned_steps,omitempty"`
 	Phase        Phase             `json:"phase,omitempty"`
+	Stage        Stage             `json:"stage,omitzero"`
+	Checkpoint   string            `json:"checkpoint,omitempty"`
 	Values       namedValues       `json:"values,omitzero"`
 	Class        ErrorClass        `json:"class,omitempty"`
 	Status       Status            `json:"status,omitempty"`
@@ -52,6 +54,7 @@ func (e *Event) MarshalLine() ([]byte, error) {
 		Node: e.Node, Device: name(e.Device), UUID: e.UUID, Model: e.Model, JobSpec: e.Spec,
 		PlannedSteps: e.PlannedSteps, Phase: e.Phase, Values: namedValues{known: e.Values},
 		Class: e.Class, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
+		Stage: e.Stage, Checkpoint: e.Checkpoint,
 	}
 	if e.Type == TypeStep || e.Rank != 0 {
 		l.Rank = &e.Rank
@@ -80,6 +83,7 @@ func ParseLine(text []byte) (Event, error) {
 		Job: string(l.Job), Attempt: l.Attempt, Node: l.Node, Device: string(l.Device), UUID: l.UUID, Model: l.Model,
 		PlannedSteps: l.PlannedSteps, Phase: Phase(strings.ToLower(string(l.Phase))), Values: l.Values.known,
 		Class: l.Class, Status: l.Status, Text: l.Text, GPUs: convert[string](l.GPUs), Command: l.Command,
+		Stage: l.Stage, Checkpoint: l.Checkpoint,
 	}
 	if l.Rank != nil {
 		e.Rank = *l.Rank

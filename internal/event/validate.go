@@ -12,6 +12,7 @@ import (
 const (
 	MaxNameBytes = 256
 	MaxTextBytes = 16 << 10
+	MaxPathBytes = 1 << 10
 	MaxRank      = 1<<20 - 1
 )
 
@@ -19,7 +20,7 @@ const (
 func (e *Event) Validate() error {
 	for _, field := range [...]struct{ key, value string }{
 		{"cluster", e.Cluster}, {"source", e.Source}, {"node", e.Node}, {"device", e.Device},
-		{"uuid", e.UUID}, {"model", e.Model}, {"job", e.Job}, {"class", string(e.Class)},
+		{"uuid", e.UUID}, {"model", e.Model}, {"job", e.Job}, {"class", string(e.Class)}, {"stage.loss", e.Stage.Loss},
 	} {
 		if len(field.value) > MaxNameBytes || strings.ContainsFunc(field.value, unicode.IsControl) {
 			return fmt.Errorf("%q must be at most %d bytes, with no control characters", field.key, MaxNameBytes)
@@ -28,6 +29,10 @@ func (e *Event) Validate() error {
 	switch year := e.Time.Year(); {
 	case len(e.Text) > MaxTextBytes:
 		return fmt.Errorf(`"text" is over the limit of %d bytes`, MaxTextBytes)
+	case len(e.Checkpoint) > MaxPathBytes || strings.ContainsFunc(e.Checkpoint, unicode.IsControl):
+		return fmt.Errorf(`"checkpoint" must be at most %d bytes, with no control characters`, MaxPathBytes)
+	case e.Stage.Work != "" && !slices.Contains(Works(), e.Stage.Work):
+		return fmt.Errorf("unknown work %.40q: use one of %v", e.Stage.Work, Works())
 	case e.Rank < 0 || e.Rank > MaxRank:
 		return fmt.Errorf(`"rank" must be from 0 to %d`, MaxRank)
 	case e.Attempt < 0 || e.Step < 0:

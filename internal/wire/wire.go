@@ -35,7 +35,7 @@ type nameColumn struct {
 	field  func(*event.Event) *string
 }
 
-func nameColumns(b *pb.Batch) [11]nameColumn {
+func nameColumns(b *pb.Batch) [14]nameColumn {
 	return [...]nameColumn{
 		{&b.Types, func(e *event.Event) *string { return (*string)(&e.Type) }},
 		{&b.Clusters, func(e *event.Event) *string { return &e.Cluster }},
@@ -48,6 +48,9 @@ func nameColumns(b *pb.Batch) [11]nameColumn {
 		{&b.Phases, func(e *event.Event) *string { return (*string)(&e.Phase) }},
 		{&b.Classes, func(e *event.Event) *string { return (*string)(&e.Class) }},
 		{&b.Statuses, func(e *event.Event) *string { return (*string)(&e.Status) }},
+		{&b.StageWorks, func(e *event.Event) *string { return (*string)(&e.Stage.Work) }},
+		{&b.StageLosses, func(e *event.Event) *string { return &e.Stage.Loss }},
+		{&b.Checkpoints, func(e *event.Event) *string { return &e.Checkpoint }},
 	}
 }
 
@@ -58,7 +61,7 @@ type numberColumn struct {
 	set    func(*event.Event, int64)
 }
 
-func numberColumns(b *pb.Batch) [7]numberColumn {
+func numberColumns(b *pb.Batch) [9]numberColumn {
 	type ev = event.Event
 	return [...]numberColumn{
 		{&b.Times, func(e *ev) int64 { return packTime(e.Time) }, func(e *ev, n int64) { e.Time = unpackTime(n) }},
@@ -68,7 +71,21 @@ func numberColumns(b *pb.Batch) [7]numberColumn {
 		{&b.Ranks, func(e *ev) int64 { return int64(e.Rank) }, func(e *ev, n int64) { e.Rank = int(n) }},
 		{&b.Steps, func(e *ev) int64 { return e.Step }, func(e *ev, n int64) { e.Step = n }},
 		{&b.PlannedSteps, func(e *ev) int64 { return e.PlannedSteps }, func(e *ev, n int64) { e.PlannedSteps = n }},
+		{&b.StageNumbers, func(e *ev) int64 { return int64(e.Stage.Number) }, func(e *ev, n int64) { e.Stage.Number = int(n) }},
+		{&b.StageFlags, packStageFlags, func(e *ev, n int64) { e.Stage.Uneven, e.Stage.LossRises = n&unevenFlag != 0, n&lossRisesFlag != 0 }},
 	}
+}
+
+const unevenFlag, lossRisesFlag = 1, 2
+
+func packStageFlags(e *event.Event) (flags int64) {
+	if e.Stage.Uneven {
+		flags |= unevenFlag
+	}
+	if e.Stage.LossRises {
+		flags |= lossRisesFlag
+	}
+	return flags
 }
 
 // packTime clamps what nanoseconds cannot hold, so that an absurd time stays absurd instead of wrapping.

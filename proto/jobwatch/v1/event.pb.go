@@ -56,9 +56,16 @@ type Batch struct {
 	// Event i has the next value_counts[i] entries of signals and values.
 	ValueCounts []uint32 `protobuf:"varint,23,rep,packed,name=value_counts,json=valueCounts,proto3" json:"value_counts,omitempty"`
 	// Numbers from the signal catalogue.
-	Signals       []uint32       `protobuf:"varint,24,rep,packed,name=signals,proto3" json:"signals,omitempty"`
-	Values        []float64      `protobuf:"fixed64,25,rep,packed,name=values,proto3" json:"values,omitempty"`
-	Details       []*BatchDetail `protobuf:"bytes,26,rep,name=details,proto3" json:"details,omitempty"`
+	Signals []uint32       `protobuf:"varint,24,rep,packed,name=signals,proto3" json:"signals,omitempty"`
+	Values  []float64      `protobuf:"fixed64,25,rep,packed,name=values,proto3" json:"values,omitempty"`
+	Details []*BatchDetail `protobuf:"bytes,26,rep,name=details,proto3" json:"details,omitempty"`
+	// A step's stage. The first column is of differences, and so is the second, whose
+	// bit 0 marks uneven steps and bit 1 a loss that rises by nature. The others are of name numbers.
+	StageNumbers  []int64  `protobuf:"zigzag64,50,rep,packed,name=stage_numbers,json=stageNumbers,proto3" json:"stage_numbers,omitempty"`
+	StageFlags    []int64  `protobuf:"zigzag64,51,rep,packed,name=stage_flags,json=stageFlags,proto3" json:"stage_flags,omitempty"`
+	StageWorks    []uint32 `protobuf:"varint,52,rep,packed,name=stage_works,json=stageWorks,proto3" json:"stage_works,omitempty"`
+	StageLosses   []uint32 `protobuf:"varint,53,rep,packed,name=stage_losses,json=stageLosses,proto3" json:"stage_losses,omitempty"`
+	Checkpoints   []uint32 `protobuf:"varint,54,rep,packed,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +282,41 @@ func (x *Batch) GetDetails() []*BatchDetail {
 	return nil
 }
 
+func (x *Batch) GetStageNumbers() []int64 {
+	if x != nil {
+		return x.StageNumbers
+	}
+	return nil
+}
+
+func (x *Batch) GetStageFlags() []int64 {
+	if x != nil {
+		return x.StageFlags
+	}
+	return nil
+}
+
+func (x *Batch) GetStageWorks() []uint32 {
+	if x != nil {
+		return x.StageWorks
+	}
+	return nil
+}
+
+func (x *Batch) GetStageLosses() []uint32 {
+	if x != nil {
+		return x.StageLosses
+	}
+	return nil
+}
+
+func (x *Batch) GetCheckpoints() []uint32 {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return nil
+}
+
 // BatchDetail holds what few events have.
 type BatchDetail struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -358,7 +400,7 @@ var File_jobwatch_v1_event_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobwatch/v1/event.proto\x12\vjobwatch.v1\"\xd8\x05\n" +
+	"\x17jobwatch/v1/event.proto\x12\vjobwatch.v1\"\x84\a\n" +
 	"\x05Batch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\x04sent\x18\x02 \x01(\x10H\x00R\x04sent\x88\x01\x01\x12\x14\n" +
@@ -387,7 +429,14 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"\fvalue_counts\x18\x17 \x03(\rR\vvalueCounts\x12\x18\n" +
 	"\asignals\x18\x18 \x03(\rR\asignals\x12\x16\n" +
 	"\x06values\x18\x19 \x03(\x01R\x06values\x122\n" +
-	"\adetails\x18\x1a \x03(\v2\x18.jobwatch.v1.BatchDetailR\adetailsB\a\n" +
+	"\adetails\x18\x1a \x03(\v2\x18.jobwatch.v1.BatchDetailR\adetails\x12#\n" +
+	"\rstage_numbers\x182 \x03(\x12R\fstageNumbers\x12\x1f\n" +
+	"\vstage_flags\x183 \x03(\x12R\n" +
+	"stageFlags\x12\x1f\n" +
+	"\vstage_works\x184 \x03(\rR\n" +
+	"stageWorks\x12!\n" +
+	"\fstage_losses\x185 \x03(\rR\vstageLosses\x12 \n" +
+	"\vcheckpoints\x186 \x03(\rR\vcheckpointsB\a\n" +
 	"\x05_sent\"y\n" +
 	"\vBatchDetail\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
