@@ -115,7 +115,10 @@ func (t *tail) take(c chunk) {
 	}
 	if c.Own {
 		// But its last errors may have come while nobody followed the log. To be told one twice harms nothing.
-		t.events = append(t.events[:news], slices.DeleteFunc(history, func(e event.Event) bool { return e.Type != event.TypeError })...)
+		// And a server that began to wait is waiting still.
+		t.events = append(t.events[:news], slices.DeleteFunc(history, func(e event.Event) bool {
+			return e.Type != event.TypeError && e.Phase != event.PhaseWaiting
+		})...)
 		t.log.ForgetErrors()
 		return
 	}

@@ -68,6 +68,9 @@ func readRow(row table.Row, columns *trainlog.Columns) error {
 			parse = row.Count
 		}
 		if number, err := parse(i); err == nil {
+			if err := columns.Check(i, number); err != nil {
+				return err
+			}
 			columns.Set(i, number)
 		} else if !errors.Is(err, table.ErrEmpty) && !columns.SetText(i, cell) {
 			return err

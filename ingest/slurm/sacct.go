@@ -84,6 +84,7 @@ type sacctReader struct {
 	table   *sacctTable
 	nodes   nodeResolver
 	listing scheduler.Listing
+	lastJob string
 
 	partial           strings.Builder
 	partialLine, seen int
@@ -154,10 +155,12 @@ func (s *sacctReader) job(cells []string) (scheduler.Job, error) {
 	for i, name := range s.table.names {
 		f[name] = cells[i]
 	}
+	s.mendIDs(f)
 	shown := f.get("jobid", "jobidraw")
 	if strings.Contains(shown, ".") {
 		return scheduler.Job{}, nil
 	}
+	s.lastJob = shown
 	if err := s.table.checkWidths(f); err != nil {
 		return scheduler.Job{}, err
 	}
@@ -177,6 +180,21 @@ func (s *sacctReader) job(cells []string) (scheduler.Job, error) {
 		r.hetJob, r.hetOffset = id[1], id[3]
 	}
 	return f.job(r, s.file.Location(), &s.nodes)
+}
+
+// mendIDs undoes a spreadsheet's 4201.0 for job 4201. Step 0 has the same id, but follows its job and has no user or partition.
+func (s *sacctReader) mendIDs(f fields) {
+	_, hasUser := f["user"]
+	_, hasPartition := f["partition"]
+	id, pointed := strings.CutSuffix(f.get("jobid", "jobidraw"), ".0")
+	if pointed && (id == s.lastJob || (hasUser || hasPartition) && f.get("user", "partition") == "") {
+		return
+	}
+	for _, name := range []string{"jobid", "jobidraw", "uid"} {
+		if whole, cut := strings.CutSuffix(f.get(name), ".0"); cut && isNumber(whole) {
+			f[name] = whole
+		}
+	}
 }
 
 // checkWidths handles the values that sacct cut short and marked with "+": it repairs a state, refuses an id or a name, and drops the rest.

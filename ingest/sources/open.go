@@ -37,7 +37,7 @@ func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink, own ...in
 	head, err := content.Peek(ingest.HeadBytes)
 	if len(bytes.TrimSpace(head)) == 0 && err != nil {
 		if errors.Is(err, io.EOF) {
-			return "", file.Errorf(0, "the file is empty")
+			return "empty file", nil // as a healthy job's standard error often is
 		}
 		return "", file.Errorf(0, "%w", err)
 	}

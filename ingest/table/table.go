@@ -44,22 +44,37 @@ func (r Row) Get(name string) string {
 	return ""
 }
 
-// Recognise reports whether a file that starts with head has the header.
+// Recognise reports whether a file that starts with head has the header, and rows under it.
 func Recognise(head []byte, isHeader IsHeader) bool {
-	rows := 0
+	var names []string
+	var separator byte
+	titles, rows, others := 0, 0, 0
 	for line := range bytes.Lines(bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))) {
-		if names, _ := header(string(line), isHeader); names != nil {
-			return true
+		if len(bytes.Trim(line, separators+" \r\n")) == 0 {
+			continue
 		}
-		if len(bytes.Trim(line, separators+" \r\n")) > 0 {
+		if found, with := header(string(line), isHeader); found != nil {
+			names, separator = found, with
+			continue
+		}
+		switch cells, _ := split(string(line), separator); {
+		case names == nil:
+			titles++
+		case len(cells) >= len(names) && !isProse(cells[0]):
 			rows++
+		case line[0] != '#':
+			others++
 		}
-		if rows > maxTitleRows {
+		if titles > maxTitleRows || rows+others >= 2*lookahead {
 			break
 		}
 	}
-	return false
+	// One line of a log can look like a header, and a job can print a small table among its lines.
+	return names != nil && (rows > 0 && 2*rows >= others || titles+others == 0)
 }
+
+// isProse reports whether a first cell is the start of a sentence or of a logger's line.
+func isProse(cell string) bool { return strings.Count(cell, " ") > 5 || strings.Contains(cell, ": ") }
 
 // Read calls each with every row under the header. A row that does not fit is a problem, and is left out.
 // The header may come again, changed or not, as it does in files that were joined.

@@ -10,6 +10,10 @@ type bars struct {
 	hasLoss bool
 	// trusted says that losses have come with the bar, and off that the lines with the loss count otherwise.
 	trusted, off bool
+	// lossStep and lossEpoch are where the last loss on a line of its own came.
+	lossStep, lossEpoch int64
+	// next is a bar that began after the closing summary. It is an evaluation's, unless a loss follows.
+	next count
 }
 
 func (b *bars) moving() bool { return b.position.started && !b.off }
@@ -21,10 +25,32 @@ func (b *bars) compare(step int64) {
 	}
 }
 
+// adoptBar makes the bar that began after the closing summary, if there is one, that of the new stage.
+func (s *series) adoptBar() {
+	c := s.bars.next
+	if s.bars = (bars{}); c.at > 0 {
+		s.bars.step, s.bars.planned, _ = s.bars.position.advance(&record{count: c, bar: true}, count{})
+	} else {
+		s.chosen.tier = tierSummary
+	}
+}
+
 func (s *series) takeBar(r *record, ln line) bool {
 	b, c := &s.bars, r.count
-	if r.loss == nil && (b.off || !trainingLabel(r) || s.chosen.tier == tierStep && !b.position.started) || c.at == 0 {
+	if r.loss == nil && (b.off || !trainingLabel(r) || s.chosen.tier == tierStep && !b.position.started) {
 		return false
+	}
+	if c.at == 0 {
+		b.position.rewound = b.position.rewound || c.total == b.position.total && c.total > 0
+		return false
+	}
+	if p := b.position; s.log.phase == event.PhaseDone && p.started && (c.at < p.at || c.total != p.total) && max(r.epoch.at, s.epoch.at) <= p.epoch {
+		if r.loss == nil && r.epoch.name == nil && s.stage.summed {
+			b.next = c
+			return true
+		}
+		s.begin()
+		*b = bars{}
 	}
 	if p := b.position; p.started && c.total != p.total && (r.loss == nil || b.hasLoss) {
 		established := b.trusted || s.chosen.seen > 0 || p.at < p.total || p.offset > 0
@@ -40,23 +66,27 @@ func (s *series) takeBar(r *record, ln line) bool {
 		}
 		s.settle(false)
 		if !b.hasLoss && c.total != b.position.total {
+			s.begin()
 			*b = bars{}
 		}
 		b.hasLoss = true
+		s.claim(lead{standing: standingLoss})
+	} else if s.chosen.seen == 0 && !s.claim(lead{standing: standingStep}) {
+		return false
 	}
 	before := b.position
 	step, planned, again := b.position.advance(r, s.epoch)
 	if again {
-		if s.chosen.seen > 0 {
-			s.restart()
-		}
+		s.restart(r, before)
 		*b = bars{hasLoss: b.hasLoss}
 		step, planned, _ = b.position.advance(r, s.epoch)
 	} else if before.started && step <= b.step {
 		b.position = before
 		// A redraw may bring the step's loss, and is otherwise no news.
 		if p := s.pending; p != nil && step == p.Step && r.loss != nil {
-			for _, v := range s.stepAt(r, ln, step, planned).Values {
+			redrawn := s.stepAt(r, ln, step, planned)
+			p.Stage, p.Phase = redrawn.Stage, redrawn.Phase
+			for _, v := range redrawn.Values {
 				p.Values.Set(v.Signal, v.Number)
 			}
 		}
@@ -65,7 +95,11 @@ func (s *series) takeBar(r *record, ln line) bool {
 	s.releaseBar()
 	b.step, b.planned = step, planned
 	if r.loss == nil {
-		r.spent = nil
+		// A bar that counts anything but steps says so in its rate.
+		r.spent, r.clocked = nil, r.clocked && r.timing
+	}
+	if b.position.offset != before.offset {
+		s.state(r).pace.bar.started = false // each epoch's bar has its own clock
 	}
 	s.pending = new(s.stepAt(r, ln, step, planned))
 	return true

@@ -1,6 +1,7 @@
 package trainlog
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -17,7 +18,10 @@ type Columns struct {
 	meanings map[int]*meaning
 	// held is the step being gathered: loggers spread one step over several rows.
 	held, row record
-	rows      int64
+	loss      *meaning
+	// serial says that the times are a spreadsheet's count of days, which the first of them shows.
+	timed, serial bool
+	rows          int64
 	// Planned is the number of the last step, for a table that states it.
 	Planned int64
 }
@@ -25,7 +29,7 @@ type Columns struct {
 // Relevant reports whether a column of this name could be read.
 func (s Settings) Relevant(name string) bool {
 	role := interpret(s, name).role
-	return role != roleNone && role != roleValidation
+	return role != roleNone && role != roleValidation && role != roleTurn
 }
 
 // IsHeader reports whether the names are those of a table with a training loss and a counter.
@@ -56,11 +60,15 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 	best := map[slot]int{}
 	for column, name := range names {
 		m := interpret(s, name)
+		c.log.series.stage.LossRises = c.log.series.stage.LossRises || m.rises && !m.unsure
+		if m.role == roleNone && in(" date datetime ", m.key) {
+			m.role = roleTime
+		}
 		if m.role == roleNone && in(splitWords, m.key) {
 			c.meanings[column] = &meaning{role: roleSplit}
 			continue
 		}
-		if m.role == roleNone || m.role == roleValidation || m.role == roleRunTime || m.aside && !m.training {
+		if m.role == roleNone || m.role == roleValidation || m.role == roleRunTime || m.role == roleTurn || m.aside && !m.training {
 			continue
 		}
 		if earlier, taken := best[slot{m.role, m.signal}]; taken {
@@ -70,6 +78,9 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 			delete(c.meanings, earlier)
 		}
 		best[slot{m.role, m.signal}], c.meanings[column] = column, m
+		if m.role == roleLoss {
+			c.loss = m
+		}
 	}
 	return c
 }
@@ -82,12 +93,43 @@ func (c *Columns) Counts(column int) bool {
 	return c.Reads(column) && c.meanings[column].role == roleStep
 }
 
+// Check says why a number cannot be read, if it is the first of a column of times and could be either seconds or a date.
+func (c *Columns) Check(column int, number float64) error {
+	if m := c.meanings[column]; !c.timed && m != nil && m.role == roleTime && couldBeSerial(m, number) && m.key == "time" && number == math.Round(number*100)/100 {
+		return fmt.Errorf(`time: %v is ambiguous: it may be seconds or a spreadsheet's date. Name the column "elapsed" or "date"`, number)
+	}
+	return nil
+}
+
+// couldBeSerial reports whether a number is a day from 2000 to 2099 as spreadsheets count them, under a name that allows it.
+func couldBeSerial(m *meaning, number float64) bool {
+	return number >= 36526 && number < 73051 && in(" time timestamp date datetime walltime ", strings.ReplaceAll(m.key, " ", ""))
+}
+
+func (c *Columns) serialStamp(days float64) stamp {
+	const day = 24 * 60 * 60
+	// Few decimals leave a whole second a little out.
+	seconds := math.Round(days*day*1e3) / 1e3
+	if math.Abs(seconds-math.Round(seconds)) < 0.05 {
+		seconds = math.Round(seconds)
+	}
+	t := time.Date(1899, time.December, 30, 0, 0, int(seconds), int(math.Round(math.Mod(seconds, 1)*1e3))*1e6, c.log.options.Zone)
+	return stamp{time: t.UTC(), dated: true, hasYear: true, coarse: t.Nanosecond() == 0}
+}
+
 // Set gives the current row a number.
 func (c *Columns) Set(column int, number float64) {
 	m, r := c.meanings[column], &c.row
 	counts := number >= 0 && number <= maxStep && number == math.Trunc(number)
+	if m != nil && m.role == roleTime && !c.timed {
+		c.timed, c.serial = true, couldBeSerial(m, number)
+	}
 	switch {
 	case m == nil:
+	case m.role == roleTime && c.serial:
+		if couldBeSerial(m, number) {
+			r.stamp = c.serialStamp(number)
+		}
 	case m.role == roleLoss:
 		r.values.Set(event.Loss, number)
 	case m.role == roleSignal && isDuration(m.signal) && m.unit > 0:
@@ -163,6 +205,8 @@ func (c *Columns) Close() {
 	if c.held.rank == 0 {
 		c.held.rank = noRank
 	}
+	// A table has one loss, so a step that goes back is a new attempt whichever row has it.
+	c.held.loss, c.log.series.chosen.seen = c.loss, 1
 	e := c.log.series.step(&c.held, line{})
 	e.PlannedSteps = c.Planned
 	c.log.send(e)

@@ -20,6 +20,7 @@ const (
 	roleValidation // a validation's loss or metric, or the best so far
 	roleStep
 	roleEpoch
+	roleTurn // a round, a tick or an episode, which counts where nothing else does
 	roleRank
 	roleRate    // steps a second
 	roleTime    // of a step, of the steps since the last line, or of the whole run
@@ -44,6 +45,8 @@ type meaning struct {
 	score  int
 	// key is the name in a normal form.
 	key string
+	// name is a loss's name as the log writes it.
+	name string
 	// counter is a counter's last word, without whatever stood before it.
 	counter string
 	// unit is the seconds in one of the name's units, or zero when it has none.
@@ -56,6 +59,17 @@ type meaning struct {
 	plainLabel bool
 	// elapsed marks a time that is more likely a running total than a step's.
 	elapsed bool
+	// unsure marks a name that is a loss only by its place, as in "Epoch 3: train=0.5".
+	unsure bool
+	// rises marks a name of adversarial or reinforcement learning, whose losses rise by nature.
+	rises bool
+	// uneven marks a counter of things that differ in size, and prepares one of data.
+	uneven, prepares bool
+	// inert marks a name whose number is never progress, however it rises.
+	inert bool
+
+	// climb follows the number on lines with no loss. It is all that changes in a meaning.
+	climb climb
 }
 
 const (
@@ -68,9 +82,16 @@ const (
 	notLossWords = " scale scaler scaling weight weights coef coeff factor lambda alpha every type fn window min max std var count" +
 		" ppl perplexity tokens packet packets signal link sync time threshold ratio delta change "
 	averageWords = " avg average mean running ema smooth smoothed epoch "
-	wholeWords   = " total lm reduced global step batch iter all overall value is was on the minibatch "
+	sumWords     = " total tot sum combined joint "
+	wholeWords   = sumWords + "lm reduced global step batch iter all overall value is was on the minibatch "
 	stepWords    = " step steps iter iters iteration iterations it itr update updates batch "
 	timeWords    = " time seconds second secs sec s ms msec us duration latency "
+	// Losses that are named for a player of a game rise by nature, as do those beside a reward.
+	playerWords = " d g gen generator dis disc discriminator adv adversarial gan actor critic policy pg ppo q qf td vf surrogate "
+	rewardWords = " reward rewards rew episode episodes exploration "
+	dataWords   = " map mapping filter filtering download downloading fetching loading reading extracting converting resizing caching" +
+		" tokenize tokenizing tokenizer preprocess preprocessing preparing packing grouping dataset split shards "
+	inertWords = " warning warn error rank gpu device cuda layer layers block channel port pid file seed version "
 )
 
 // in reports whether a list, which has a space at each end, holds the word.
@@ -148,6 +169,8 @@ func interpret(s Settings, text string) *meaning {
 	}
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
 	m.plainLabel = len(without(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)) == 0
+	m.prepares, m.inert = anyIn(dataWords, all), anyIn(inertWords, all) && !anyIn(" processing processed ", all)
+	m.rises = anyIn(rewardWords, words) && !anyIn(" chosen rejected margin margins accuracies accuracy ", words)
 	if len(words) > 0 {
 		m.counter = words[len(words)-1]
 	}
@@ -172,6 +195,10 @@ func interpret(s Settings, text string) *meaning {
 		if m.asLoss(words); m.role == roleLoss {
 			m.score = scoreMinor
 		}
+	case m.training && len(words) > 1 && in(" rmse mae err error bce l1 l2 ", m.counter) && len(without(fillerWords+averageWords, words)) == 1:
+		m.role, m.score = roleLoss, scoreMinor
+	case len(all) == 1 && (in(" train training ", m.key) || m.key == "l") && strings.ContainsAny(text[max(0, len(text)-2):], ":="):
+		m.role, m.score, m.unsure, m.rises = roleLoss, scoreMinor, true, true
 	case anyIn(validationWords, words):
 		// "val_acc" is one field of a line, where "Validation:" or "val_step" speaks for the whole of it.
 		if strings.ContainsAny(clause, "_/") && !anyIn(stepWords+"epoch ", words) && !anyIn(validationWords, all[:len(all)-len(words)]) {
@@ -184,7 +211,19 @@ func interpret(s Settings, text string) *meaning {
 			m.asTime(core)
 		}
 	}
+	if m.role == roleLoss {
+		m.name = nameOf(clause, m.key)
+	}
 	return m
+}
+
+// nameOf is a loss's name without the marks around it, or else its key.
+func nameOf(clause, key string) string {
+	name := strings.TrimFunc(clause, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) && c != ')' })
+	if len(wordsOf(name)) != len(strings.Fields(key)) {
+		name = key
+	}
+	return event.Printable(strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], ""))
 }
 
 // isRate tells "step/s" and "steps_per_second" from "step_s", which is a time.
@@ -200,6 +239,7 @@ func (m *meaning) asLoss(words []string) {
 		rest = without(" cross entropy ", rest)
 	}
 	m.role = roleLoss
+	m.rises = m.rises || anyIn(playerWords, words) || strings.HasSuffix(m.key, "value loss") || m.key == "entropy loss"
 	switch {
 	case anyIn(notLossWords, words):
 		m.role = roleNone
@@ -208,7 +248,7 @@ func (m *meaning) asLoss(words []string) {
 	case len(rest) == 0 && slices.Contains(words, "total"):
 		m.score = scoreExact
 	case len(rest) == 0:
-	case len(without(averageWords+"ce nll xent per token gen generator g actor pg policy ", rest)) == 0:
+	case anyIn(sumWords, words), len(without(averageWords+"ce nll xent per token gen generator g actor pg policy ", rest)) == 0:
 		m.score = scoreFair
 	default:
 		m.score = scoreMinor
@@ -219,19 +259,23 @@ func (m *meaning) asCounter(core []string) bool {
 	switch strings.Join(core, " ") {
 	case "global step", "global steps", "trainer global step", "num updates", "optimizer step", "opt step", "global iter", "gstep", "global step max steps":
 		m.role, m.score = roleStep, scoreExact
-	case "step", "iter", "iteration", "it", "itr", "update", "step num":
+	case "step", "iter", "iteration", "it", "itr", "update", "step num", "timestep", "istep", "nstep":
 		m.role = roleStep
 	case "steps", "iters", "iterations", "updates":
 		m.role, m.score = roleStep, scoreFair
 	case "batch", "batch idx", "batch id", "minibatch", "mini batch":
 		m.role, m.score = roleStep, scoreMinor
-	case "epoch", "ep":
-		m.role = roleEpoch
+	case "epoch", "ep", "epoch num", "epoch no", "epoch number":
+		m.role, m.counter = roleEpoch, "epoch"
+	case "tick", "timesteps", "total timesteps", "num timesteps":
+		m.role = roleTurn
+	case "round", "episode", "generation", "cycle", "trial", "sweep":
+		m.role, m.uneven = roleTurn, true
 	case "rank", "global rank":
 		m.role = roleRank
 	default:
 		// A logger's name or a few words may stand before the counter: "my_model step 5".
-		if len(core) < 2 || !in(" step iter iteration epoch ", core[len(core)-1]) || anyIn(timeWords+"per max of from save log warmup ", core) {
+		if len(core) < 2 || !in(" step iter iteration epoch round episode ", core[len(core)-1]) || anyIn(timeWords+"per max of from save log warmup ", core) {
 			return false
 		}
 		m.asCounter(core[len(core)-1:])

@@ -6,12 +6,13 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// pace works out the time of a step for lines that do not state it outright.
+// pace works out the time of a step from when the steps happened. A job's own timer leaves out
+// whatever it does not wrap, and tqdm's rate remembers old pauses, so they only refine a coarse clock.
 type pace struct {
 	started bool
 	step    int64
-	wall    stopwatch
-	total   stopwatch
+	// wall reads the lines' times, bar a progress bar's elapsed time, and total a running total.
+	wall, bar, total stopwatch
 	// spent is the last of an ambiguous time, and rises and falls are how it has moved.
 	spent        float64
 	rises, falls int
@@ -22,19 +23,26 @@ func (p *pace) measure(r *record, step int64) (stride int64) {
 	if p.started {
 		stride = step - p.step
 	}
-	seconds, known := r.values.Get(event.StepSeconds)
-	if !known && r.spent != nil {
-		seconds, known = p.fromSpent(r, step, stride)
-	}
-	if r.stamp.found() && !r.bar {
-		if measured, ok := p.wall.lap(float64(r.stamp.time.UnixMicro())/1e6, step, r.stamp.coarse); ok && !known {
-			seconds, known = measured, true
-		}
-	}
-	if known {
-		r.values.Set(event.StepSeconds, seconds)
-	}
 	p.started, p.step = true, step
+	hint, hinted := r.values.Get(event.StepSeconds)
+	if !hinted && r.spent != nil {
+		hint, hinted = p.fromSpent(r, step, stride)
+	}
+	var measured span
+	switch {
+	case r.bar && r.clocked:
+		measured = p.bar.lap(r.barSeconds, step, true)
+	case !r.bar && r.stamp.found():
+		measured = p.wall.lap(float64(r.stamp.time.UnixMicro())/1e6, step, r.stamp.coarse)
+	}
+	switch {
+	case hinted && (measured.allows(hint) || !r.bar && measured.burst(hint)):
+		r.values.Set(event.StepSeconds, hint)
+	case measured.readable():
+		r.values.Set(event.StepSeconds, measured.each())
+	case hinted:
+		r.drop(event.StepSeconds)
+	}
 	return stride
 }
 
@@ -47,20 +55,42 @@ func (p *pace) fromSpent(r *record, step, stride int64) (float64, bool) {
 		p.rises++
 	}
 	p.spent = now
-	lap, ok := p.total.lap(now, step, r.spentCoarse)
+	lap := p.total.lap(now, step, r.spentCoarse)
 	switch {
 	case p.rises > 4*p.falls || r.spent.elapsed && p.falls == 0:
-		return lap, ok
+		return lap.each(), lap.readable()
 	case r.spent.elapsed:
 		return now / float64(stride), stride > 0
 	}
 	return now, true
 }
 
-// stopwatch divides the time between records by the steps between them.
+// span is some steps and the time that they took. A coarse one may be out by a second.
+type span struct {
+	seconds, steps float64
+	coarse         bool
+}
+
+func (s span) each() float64 { return s.seconds / s.steps }
+
+func (s span) readable() bool { return s.seconds > 0 && (!s.coarse || s.seconds >= 2) }
+
+// allows reports whether the clock leaves room for steps of that length.
+func (s span) allows(seconds float64) bool {
+	return s.steps == 0 || s.coarse && math.Abs(seconds*s.steps-s.seconds) < 1
+}
+
+// burst reports whether the lines were stamped together, as a collector does with buffered output.
+func (s span) burst(seconds float64) bool {
+	return !s.readable() || s.seconds < 0.02 && seconds*s.steps > 10*s.seconds
+}
+
+// stopwatch finds the time between records, and the steps between them.
 type stopwatch struct {
-	older, newer reading
-	started      bool
+	older, newer, last reading
+	started            bool
+	// usual is the recent time of a step, by which a pause is known.
+	usual float64
 }
 
 type reading struct {
@@ -68,20 +98,39 @@ type reading struct {
 	step    int64
 }
 
+func (r reading) since(from reading, coarse bool) span {
+	return span{math.Round((r.seconds-from.seconds)*1e6) / 1e6, float64(r.step - from.step), coarse}
+}
+
 // coarseSpan is the seconds over which a clock of whole seconds is read, so that rounding is no slowdown.
 const coarseSpan = 10
 
-func (w *stopwatch) lap(seconds float64, step int64, coarse bool) (float64, bool) {
+func (w *stopwatch) startAt(now reading) { w.older, w.newer, w.last, w.started = now, now, now, true }
+
+func (w *stopwatch) lap(seconds float64, step int64, coarse bool) span {
 	now := reading{seconds, step}
-	if !w.started || seconds < w.newer.seconds || step < w.newer.step {
-		*w = stopwatch{now, now, true}
+	if !w.started || seconds < w.last.seconds || step < w.older.step {
+		w.startAt(now)
 	}
-	if step == w.newer.step {
-		return 0, false
+	if step <= w.last.step {
+		return span{}
 	}
-	if !coarse || seconds-w.newer.seconds >= coarseSpan {
+	gap := now.since(w.last, coarse)
+	// A pause belongs to one step, and must not be spread over those that follow.
+	paused := w.usual > 0 && gap.seconds > 3*w.usual*gap.steps+2
+	if paused {
+		w.usual *= 2 // in case the steps have slowed for good
+	}
+	if paused || !coarse || gap.seconds >= coarseSpan {
+		w.startAt(now)
+		return gap
+	}
+	if w.last = now; seconds-w.newer.seconds >= coarseSpan {
 		w.older, w.newer = w.newer, now
 	}
-	span := math.Round((seconds-w.older.seconds)*1e6) / 1e6
-	return span / float64(step-w.older.step), span > 0 && (!coarse || span >= 2)
+	lap := now.since(w.older, coarse)
+	if lap.readable() {
+		w.usual = lap.each()
+	}
+	return lap
 }

@@ -13,13 +13,15 @@ type position struct {
 	perEpoch   bool
 	// repeats says that several processes print the same steps, and so may be a little out of order.
 	repeats bool
+	// rewound says that a bar has been drawn empty since the last record.
+	rewound bool
 }
 
 // advance returns the record's step and the last that is planned, or says that the training began again.
 // named is the last epoch that any line named, for logs that put it on a line of its own.
 func (p *position) advance(r *record, named count) (step, planned int64, again bool) {
 	c, epoch := r.count, r.epoch
-	if epoch.name == nil && c.name.role != roleEpoch {
+	if epoch.name == nil && c.name.role != roleEpoch && c.name.role != roleTurn {
 		epoch = named
 	}
 	back := c.at < p.at
@@ -29,6 +31,8 @@ func (p *position) advance(r *record, named count) (step, planned int64, again b
 		if (r.epoch.name != nil || epoch.total > 0) && c.total > 0 && c.unnamed() {
 			p.offset = (epoch.at - p.firstEpoch) * c.total
 		}
+	case r.bar && r.epoch.name == nil && c.at == p.at && c.total == p.total && !p.rewound:
+		// A redraw, whatever epoch a line has named meanwhile.
 	case epoch.at > p.epoch && (c.at <= p.at || p.perEpoch && r.epoch.name != nil):
 		p.offset, p.perEpoch = p.offset+(epoch.at-p.epoch)*max(p.total, p.at), true
 	case back && c.unnamed() && r.epoch.name == nil && c.total == p.total && p.total > 0 && p.at+2*p.stride >= p.total && c.at <= p.total/2:
@@ -46,7 +50,8 @@ func (p *position) advance(r *record, named count) (step, planned int64, again b
 		p.stride = c.at - p.at
 	}
 	p.at, p.total, p.epoch, p.offset = c.at, c.total, epoch.at, min(p.offset, maxStep)
-	switch withinEpoch := p.perEpoch || epoch.name != nil && (c.unnamed() || epoch.total > 0); {
+	p.rewound = false
+	switch withinEpoch := p.perEpoch || epoch.name != nil && (c.unnamed() && (!r.bar || r.epoch.name != nil) || epoch.total > 0); {
 	case !withinEpoch:
 		planned = c.total
 	case c.unnamed() || p.perEpoch:

@@ -2,6 +2,7 @@ package trainlog
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,9 +30,14 @@ func (c count) unnamed() bool {
 // record is what one line says, before it is known to be a training step.
 type record struct {
 	count, epoch count
-	rank         int
-	values       event.Values
-	loss         *meaning
+	// lone is the first whole number that no name explains, or a round or the like.
+	lone   count
+	rank   int
+	values event.Values
+	loss   *meaning
+	// losses are all of the line's, and rises says that some name shows them to rise by nature.
+	losses []namedLoss
+	rises  bool
 	// spent is a time that may be a step's or a running total.
 	spent        *meaning
 	spentSeconds float64
@@ -41,12 +47,17 @@ type record struct {
 	stamp        stamp
 
 	bar bool
+	// barSeconds is the time since the bar began, if it is clocked.
+	barSeconds float64
+	clocked    bool
 	// label is the text before a progress bar.
 	label *meaning
 	// aside is a line about validation or checkpoints, and summary one that has a validation loss too.
 	aside, summary                bool
 	fractionalEpoch, pointedEpoch bool
-	runEnded, timing              bool
+	// passed is the epoch with its fraction.
+	passed           float64
+	runEnded, timing bool
 	// countFirst is a bare fraction that stood before the epoch, where a logger puts "rank/ranks".
 	countFirst bool
 }
@@ -72,7 +83,7 @@ func (d *reader) meaningOf(name []byte) *meaning {
 
 // read fills r from a line's fields.
 func (d *reader) read(line []byte, r *record) {
-	*r = record{rank: noRank, values: r.values[:0]}
+	*r = record{rank: noRank, values: r.values[:0], losses: r.losses[:0]}
 	validation := d.headings.underValidation(line)
 	line = d.headings.name(withPlainMarks(line))
 	var f field
@@ -94,11 +105,15 @@ func (d *reader) read(line []byte, r *record) {
 		if r.loss == nil && m.role != roleValidation {
 			r.aside = (r.aside || m.aside) && !m.training
 		}
+		r.rises = r.rises || m.rises && !m.unsure
+		if m.role == roleTurn || m.role == roleNone && (r.lone.name == nil || f.total != nil) {
+			r.takeLone(m, &f, line)
+		}
 		if m.role == roleStep || m.role == roleEpoch || f.total != nil && m.role == roleNone {
 			r.takeCount(m, &f, line)
 			continue
 		}
-		if m.role == roleNone && f.unit == nil {
+		if m.role == roleNone && f.unit == nil || m.unsure && bytes.IndexByte(f.number, '.') < 0 {
 			r.takePair(m, &f, line)
 			continue
 		}
@@ -116,8 +131,14 @@ func (d *reader) read(line []byte, r *record) {
 		}
 		switch {
 		case m.role == roleLoss:
-			if timed := f.unit != nil && m.counter == "cost"; !timed && !r.aside && set(event.Loss, m.score, number) {
+			if r.aside || !r.couldBeLoss(m, &f, line) {
+				break
+			}
+			if set(event.Loss, m.score, number) {
 				r.loss, validation = m, validation || labelledValidation(line[f.end:])
+			}
+			if len(r.losses) < maxLosses && !slices.ContainsFunc(r.losses, func(l namedLoss) bool { return l.name.key == m.key }) {
+				r.losses = append(r.losses, namedLoss{m, number})
 			}
 		case m.role == roleValidation:
 			r.summary = true
@@ -153,8 +174,34 @@ func (d *reader) read(line []byte, r *record) {
 	if r.pointedEpoch && (r.loss == nil || r.loss.key == "loss") {
 		r.epoch, r.fractionalEpoch = count{}, true
 	}
+	// An episode's "steps" are its length.
+	if r.lone.name != nil && r.lone.name.role == roleTurn && r.epoch.name == nil && !r.bar && (r.count.name == nil || r.count.name.counter == "steps") {
+		r.count = r.lone
+	}
 	r.timing = scores[event.StepSeconds-event.Loss] > 0 || scores[event.GradNorm-event.Loss] > 0
 	r.aside = r.loss == nil && (r.aside || r.summary && !r.bar)
+}
+
+// couldBeLoss rules out a time's "cost", the index in a list of pairs, and a bare "train" outside an epoch's line.
+func (r *record) couldBeLoss(m *meaning, f *field, line []byte) bool {
+	index := at(line, f.end) == ',' && at(f.name, len(f.name)-1) == '(' && skipDigits(f.number, 0) == len(f.number)
+	return !index && (f.unit == nil || m.counter != "cost" && !m.unsure) && (!m.unsure || r.epoch.name != nil && r.loss == nil)
+}
+
+func (r *record) drop(signal event.Signal) {
+	r.values = slices.DeleteFunc(r.values, func(v event.Value) bool { return v.Signal == signal })
+}
+
+// takeLone keeps the line's likeliest counter: a round or the like, else the first with a total, else the first.
+func (r *record) takeLone(m *meaning, f *field, line []byte) {
+	n, ok := whole(f.number)
+	total, _ := whole(f.total)
+	if !ok || f.unit != nil || at(line, f.end) == '%' || isLetter(at(line, f.end)) || f.total != nil && n > total {
+		return
+	}
+	if old := r.lone; old.name == nil || old.name.role != roleTurn && (m.role == roleTurn || old.total == 0) {
+		r.lone = count{m, n, total}
+	}
 }
 
 func isDuration(s event.Signal) bool { return s >= event.StepSeconds && s <= event.DataWaitSeconds }
@@ -176,13 +223,18 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	total, _ := whole(f.total)
 	c := count{m, n, total}
 	drawn := isBar(f, line)
+	if m.role == roleEpoch {
+		r.passed, _ = f.float()
+		// The Hugging Face Trainer writes a whole fraction as '1'.
+		r.pointedEpoch = r.pointedEpoch || bytes.HasSuffix(f.name, []byte("'epoch': '"))
+	}
 	switch {
 	case m.role == roleEpoch && !ok:
 		r.fractionalEpoch = true
 	case !ok || total > 0 && n > total && m.role == roleNone || total > 1<<40 || at(line, f.end) == '%':
 	case m.role == roleEpoch || m.role == roleNone && r.count.name == nil && fractionFollows(line[f.end:], m.training):
 		if r.epoch.name == nil && n < 1<<20 {
-			r.epoch, r.pointedEpoch, r.countFirst = c, bytes.IndexByte(f.number, '.') >= 0, r.count.name != nil
+			r.epoch, r.pointedEpoch, r.countFirst = c, r.pointedEpoch || bytes.IndexByte(f.number, '.') >= 0, r.count.name != nil
 		}
 	case m.role == roleStep:
 		if r.count.name == nil || m.score > r.count.name.score || r.count.name.role != roleStep && !r.bar && (r.epoch.name == nil || r.countFirst) {
@@ -193,6 +245,7 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 		}
 	case drawn && !r.bar:
 		r.bar, r.count = true, c
+		r.barSeconds, r.clocked = barClock(line[f.end:])
 	case r.count.name == nil && (m.key == "" || m.training || m.aside):
 		r.count = c
 	}
@@ -219,15 +272,16 @@ func fractionFollows(rest []byte, training bool) bool {
 
 // takePair reads the bare numbers that count: timm's "Train: 3 [", mmengine's "[3][", "[3, 2000] loss" and tqdm's "120it [".
 func (r *record) takePair(m *meaning, f *field, line []byte) {
-	if r.count.name != nil {
+	rest := line[f.end:]
+	if c := at(rest, 0); r.count.name != nil || c != 'i' && c != ']' && c != ',' && at(rest, 1) != '[' {
 		return
 	}
-	rest := line[f.end:]
 	n, ok := whole(f.number)
 	switch {
-	case !ok || n >= 1<<20:
+	case !ok || n >= 1<<20 && rest[0] != 'i':
 	case bytes.HasPrefix(rest, []byte("it [")):
 		r.bar, r.count = true, count{m, n, 0}
+		r.barSeconds, r.clocked = barClock(rest)
 	case r.epoch.name != nil && r.epoch.name.role == roleNone && bytes.HasPrefix(rest, []byte("]")) && at(f.name, 0) == ',':
 		r.count = count{m, n, 0}
 	case m.training && bytes.HasPrefix(rest, []byte(" [")), at(f.name, len(f.name)-1) == '[' && bytes.HasPrefix(rest, []byte(", ")):

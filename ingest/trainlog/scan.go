@@ -117,6 +117,11 @@ func numberEnd(line []byte, start int) int {
 // takeSuffix reads the total or the unit after the number.
 func (f *field) takeSuffix(line []byte) {
 	i := skipSpaces(line, f.end)
+	if at(line, i) == 'o' && fits(line, i, "of 9") {
+		f.end = numberEnd(line, i+3)
+		f.total = line[i+3 : f.end]
+		return
+	}
 	if at(line, i) == '/' {
 		if i = skipSpaces(line, i+1); at(line, i) == '?' {
 			f.total, f.end = line[i:i+1], i+1
@@ -189,6 +194,20 @@ func withPlainMarks(line []byte) []byte {
 		return line
 	}
 	return bytes.ReplaceAll(bytes.ReplaceAll(line, []byte("："), []byte(": ")), []byte("，"), []byte(", "))
+}
+
+// barClock reads the time since a tqdm bar began, from "[1:02:03<" or "[02:03,".
+func barClock(rest []byte) (seconds float64, ok bool) {
+	start := bytes.IndexByte(rest[:min(len(rest), len("it ["))], '[') + 1
+	for i, parts := start, 1; start > 0 && parts <= 3; parts++ {
+		end := skipDigits(rest, i)
+		n, ok := whole(rest[i:end])
+		if seconds = 60*seconds + float64(n); !ok || at(rest, end) != ':' {
+			return seconds, ok && parts > 1
+		}
+		i = end + 1
+	}
+	return 0, false
 }
 
 // maxStep keeps the arithmetic on steps and epochs far from overflow.

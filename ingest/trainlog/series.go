@@ -7,17 +7,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// tier orders the kinds of record that carry a loss. The highest in a log is its training.
-type tier int
-
 const (
-	tierSummary tier = iota + 1 // an epoch's, or one with no counter at all
-	tierStep
-)
-
-const (
-	// takeover is how many records in a row let another loss replace the chosen one.
-	takeover = 3
 	// headerReach is how many lines below its step a loss may stand. Indented lines do not count.
 	headerReach = 8
 	// validationReach is how many other lines may come between those of an announced validation.
@@ -30,6 +20,11 @@ const (
 type series struct {
 	log   *Log
 	ranks map[int]*rankState
+	stage stage
+	// tally and grid are for counters that have no loss, and restarts is how often one has started again.
+	tally    tally
+	grid     grid
+	restarts int
 
 	// chosen is the loss that is followed, and rival the one that has come since its last record.
 	chosen, rival choice
@@ -42,7 +37,9 @@ type series struct {
 	// epoch is the last one that any line named.
 	epoch           count
 	fractionalEpoch bool
-	ordinal         int64
+	// ordinal numbers the losses that have no counter, and passed is the epoch, or its fraction, at the last of them.
+	ordinal int64
+	passed  float64
 
 	// pending is a bar's step, which a redraw or a line with the loss may add to.
 	pending *event.Event
@@ -54,12 +51,6 @@ type series struct {
 
 	overflowed, negative bool
 	lastRank             int
-}
-
-type choice struct {
-	key, counter string
-	tier         tier
-	worth, seen  int
 }
 
 type rankState struct {
@@ -83,8 +74,14 @@ func (s *series) take(r *record, ln line) bool {
 			r.rank = ln.rank
 		}
 	}
+	if r.loss != nil && len(r.losses) > 1 {
+		s.pickLoss(r)
+	}
+	// Tables with a row for each name show on other lines what kind of training it is.
+	s.stage.LossRises = s.stage.LossRises || r.rises && (r.loss != nil || at(ln.text, 0) == '|')
 	switch {
 	case r.runEnded:
+		s.stage.summed = true
 		s.log.enter(event.PhaseDone)
 	case r.aside:
 		if r.count.total > 0 && (r.bar || r.count.unnamed()) {
@@ -126,29 +123,44 @@ func (s *series) takeLoss(r *record, ln line) bool {
 			r.values.Set(v.Signal, v.Number)
 		}
 	}
-	onBar := !counted && s.bars.moving() && !s.bars.hasLoss
 	if !counted && r.epoch.name == nil && r.loss.score < scoreFair {
 		return false
 	}
+	if !counted && r.loss.key == s.chosen.key {
+		s.checkUncounted(r)
+	}
+	onBar := !counted && s.bars.moving() && !s.bars.hasLoss
 	level := tierSummary
 	if (counted || onBar) && !r.summary {
 		level = tierStep
 	}
 	first := s.chosen.seen == 0
-	if !s.choose(r, level) {
+	switch {
+	case s.choose(r, level):
+		// The whole loss may still come below one of its terms.
+		if r.loss.score > scoreMinor {
+			s.header = count{}
+		}
+	case s.carriesOn(r, level):
+		r.loss = nil
+		r.drop(event.Loss)
+	default:
 		return false
 	}
-	// The whole loss may still come below one of its terms.
-	if r.loss.score > scoreMinor {
-		s.header = count{}
-	}
 	s.settle(level == tierSummary || s.chosen.seen > 1)
+	s.claim(lead{standing: standingLoss})
 	var e event.Event
 	switch {
 	case counted:
 		e = s.step(r, ln)
+		if first && s.bars.moving() && e.Step != s.bars.step {
+			// The bar was counting something else.
+			s.begin()
+			e = s.step(r, ln)
+		}
 		s.bars.compare(e.Step)
 	case onBar:
+		s.bars.lossStep, s.bars.lossEpoch = s.bars.step, s.epoch.at
 		e = s.stepAt(r, ln, s.bars.step, s.bars.planned)
 	case r.epoch.name != nil && !s.fractionalEpoch:
 		r.count, r.epoch = r.epoch, count{}
@@ -175,6 +187,26 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	return true
 }
 
+// checkUncounted looks for the start of another stage at a loss that has no counter of its own.
+func (s *series) checkUncounted(r *record) {
+	b, passed := &s.bars, max(r.passed, float64(s.epoch.at))
+	if s.fractionalEpoch {
+		passed = r.passed
+	}
+	named := r.epoch.name != nil && !s.fractionalEpoch
+	// A resumed trainer's epoch falls too, but not to its start.
+	anew := !named && passed > 0 && passed < s.passed && passed <= 1 && !s.log.resuming && !b.moving()
+	switch s.passed = passed; {
+	case s.stage.summed && (r.fractionalEpoch || passed == 0 && !r.loss.training), anew:
+		s.begin()
+		s.adoptBar()
+	case b.moving() && !b.hasLoss && b.position.at == b.position.total && b.lossStep == b.step && s.epoch.at > b.lossEpoch && !s.fractionalEpoch:
+		// Epochs go by and the full bar stands still, so it was not the training's.
+		b.off, s.chosen.tier = true, tierSummary
+		s.begin()
+	}
+}
+
 // settle sends or drops the doubtful summary, now that another record has come.
 func (s *series) settle(keep bool) {
 	if s.doubtful != nil && keep {
@@ -183,53 +215,18 @@ func (s *series) settle(keep bool) {
 	s.doubtful = nil
 }
 
-// choose reports whether the record's loss is the one to follow.
-func (s *series) choose(r *record, level tier) bool {
-	c := choice{key: r.loss.key, tier: level, worth: min(r.loss.score, scorePlain), seen: 1}
-	if r.loss.score == scoreNamed {
-		c.worth = scoreNamed
-	}
-	if _, ok := r.values.Get(event.GradNorm); ok && c.worth >= scorePlain {
-		c.worth++
-	}
-	if r.count.name != nil {
-		c.counter = r.count.name.counter
-	}
-	same := func(other choice) bool { return other.key == c.key && other.counter == c.counter }
-	switch {
-	case same(s.chosen) && (c.counter != "" || level >= s.chosen.tier):
-		s.chosen.seen++
-		s.chosen.tier, s.chosen.worth, s.rival = max(s.chosen.tier, level), max(s.chosen.worth, c.worth), choice{}
-		return true
-	case c.key == s.chosen.key && level == s.chosen.tier && level == tierStep && r.count.name != nil && r.count.at == s.state(r).position.at:
-		return true // the last step, said again in other words
-	case level > s.chosen.tier || level == s.chosen.tier && c.worth > s.chosen.worth:
-	default:
-		if same(s.rival) {
-			c.seen += s.rival.seen
-		}
-		s.rival = c
-		if c.seen < takeover || s.chosen.seen >= takeover && (level < s.chosen.tier || c.worth < min(s.chosen.worth, scorePlain)) {
-			return false
-		}
-	}
-	if s.chosen.seen > 0 && c.counter != s.chosen.counter {
-		clear(s.ranks)
-	}
-	s.chosen, s.rival = c, choice{}
-	return true
-}
-
 // takeProgress reads a counter without a loss. Alone it counts once it has risen a few times, unlike a setting or a script's "Step 1/4".
 func (s *series) takeProgress(r *record, ln line) bool {
 	c := r.count
-	if c.name.role != roleStep && (r.epoch.name == nil || c.total == 0) || c.name.score == scoreMinor && !c.unnamed() || at(ln.text, 1) == ' ' && !r.timing && c.total == 0 {
+	if c.name.role == roleTurn || c.name.role != roleStep && (r.epoch.name == nil || c.total == 0) || c.name.score == scoreMinor && !c.unnamed() || at(ln.text, 1) == ' ' && !r.timing && c.total == 0 {
 		return false
 	}
-	if c.at <= s.header.at || s.header.name != c.name {
+	if c.at < s.header.at || s.header.name == nil || s.header.name.key != c.name.key {
 		s.headers = 0
 	}
-	s.headers++
+	if c.at != s.header.at || s.headers == 0 {
+		s.headers++
+	}
 	if !r.timing {
 		s.header, s.headerAge = c, 0
 		s.above.stamp, s.above.values = s.log.stampOf(ln), s.above.values[:0]
@@ -239,8 +236,10 @@ func (s *series) takeProgress(r *record, ln line) bool {
 		if !r.timing || c.name.counter != s.chosen.counter || state.position.started && c.at <= state.position.at {
 			return false
 		}
-	} else if s.bars.moving() || !r.timing && (s.headers < takeover || c.total > 0 && c.total < 20) {
+	} else if s.bars.moving() || !r.timing && (s.headers < takeover || c.total > 0 && c.total < 20) || !s.claim(lead{standing: standingStep}) {
 		return false
+	} else if s.log.phase == event.PhaseDone && s.stage.stepped {
+		s.begin()
 	}
 	s.send(s.step(r, ln))
 	return true
@@ -258,23 +257,14 @@ func (s *series) state(r *record) *rankState {
 	return state
 }
 
-// step numbers a record, and starts an attempt if it shows that the training began again.
+// step numbers a record, and deals with a counter that has started again.
 func (s *series) step(r *record, ln line) event.Event {
 	step, planned, again := s.state(r).position.advance(r, s.epoch)
 	if again {
-		s.restart()
+		s.restart(r, s.state(r).position)
 		step, planned, _ = s.state(r).position.advance(r, s.epoch)
 	}
 	return s.stepAt(r, ln, step, planned)
-}
-
-func (s *series) restart() {
-	s.release()
-	clear(s.ranks)
-	s.log.errors = errorReader{}
-	if s.log.options.Now == nil {
-		s.log.options.Attempt++
-	}
 }
 
 func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
@@ -283,7 +273,13 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 		r.stamp = s.log.stampOf(ln)
 	}
 	stride := state.pace.measure(r, step)
-	e := event.Event{Type: event.TypeStep, Phase: event.PhaseTrain, Rank: max(r.rank, 0), Step: step, PlannedSteps: planned}
+	e := event.Event{Type: event.TypeStep, Rank: max(r.rank, 0), Step: step, PlannedSteps: planned, Stage: s.stageOf(r, step, planned)}
+	if e.Stage.Trains() {
+		e.Phase = event.PhaseTrain
+	}
+	if e.Stage.Uneven {
+		r.drop(event.StepSeconds)
+	}
 	if r.stamp.dated {
 		e.Time = r.stamp.time
 	}
@@ -303,7 +299,9 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 		}
 	}
 	// Pipeline stages that never see the loss print a whole number in its place: -1, a sum of them, or 0.
-	if placeholder := loss == math.Trunc(loss) && !math.IsInf(loss, 0) && (loss < 0 && !s.negative || loss == 0 && r.rank != noRank && !state.realLoss); hasLoss && placeholder {
+	// But a 0 beside a NaN norm is how a dead run looks.
+	norm, _ := e.Values.Get(event.GradNorm)
+	if placeholder := loss == math.Trunc(loss) && !math.IsInf(loss, 0) && (loss < 0 && !s.negative || loss == 0 && r.rank != noRank && !state.realLoss && !math.IsNaN(norm)); hasLoss && placeholder {
 		e.Values = slices.DeleteFunc(e.Values, func(v event.Value) bool { return v.Signal == event.Loss })
 	} else if hasLoss {
 		state.realLoss, s.negative = true, s.negative || loss < 0

@@ -57,7 +57,7 @@ func match(patterns []*regexp.Regexp, line []byte, r *record) bool {
 		if groups == nil {
 			continue
 		}
-		*r = record{rank: noRank, values: r.values[:0], loss: &meaning{key: "pattern", score: scoreNamed}}
+		*r = record{rank: noRank, values: r.values[:0], loss: &meaning{key: "pattern", name: "loss", score: scoreNamed}}
 		for i, name := range pattern.SubexpNames() {
 			number, err := strconv.ParseFloat(string(groups[i]), 64)
 			if err != nil {

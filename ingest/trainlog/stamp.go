@@ -31,14 +31,14 @@ func fits(line []byte, i int, shape string) bool {
 }
 
 // findStamp reads the first time near the start of a line. Without a year of its own it gets the one given.
-func findStamp(line []byte, zone *time.Location, year int) stamp {
+func findStamp(line []byte, zone *time.Location, year int, dates *calendars) stamp {
 	for i := 0; i < stampReach; i++ {
 		colon := bytes.IndexByte(line[min(i+2, len(line)):min(stampReach, len(line))], ':')
 		if colon < 0 {
 			break
 		}
 		if i += colon; fits(line, i, "99:99:99") {
-			if s := stampAt(line, i, zone, year); s.found() {
+			if s := stampAt(line, i, zone, year, dates); s.found() {
 				return s
 			}
 		}
@@ -49,7 +49,7 @@ func findStamp(line []byte, zone *time.Location, year int) stamp {
 	return stamp{}
 }
 
-func stampAt(line []byte, i int, zone *time.Location, year int) stamp {
+func stampAt(line []byte, i int, zone *time.Location, year int, dates *calendars) stamp {
 	number := func(from, digits int) int {
 		n, _ := whole(line[from : from+digits])
 		return int(n)
@@ -59,16 +59,31 @@ func stampAt(line []byte, i int, zone *time.Location, year int) stamp {
 	if fits(line, i-2, ", ") {
 		d--
 	}
+	// A date with points is most often European, and a short one with dashes follows ISO.
+	unordered := func(c *calendar, from, last, likely int) {
+		if line[from+2] == '.' {
+			likely = dayFirst
+		}
+		date, valid := c.read([3]int{number(from, 2), number(from+3, 2), last}, likely)
+		if year, month, day = date.Year(), int(date.Month()), date.Day(); !valid {
+			month = 0
+		}
+	}
 	switch {
 	case fits(line, d-10, "9999-99-99"):
 		year, month, day, s.hasYear = number(d-10, 4), number(d-5, 2), number(d-2, 2), true
 	case fits(line, d-10, "99-99-9999"):
-		year, month, day, s.hasYear = number(d-4, 4), number(d-10, 2), number(d-7, 2), true
-		if month > 12 || line[d-5] == '.' {
-			month, day = day, month
+		unordered(&dates[0], d-10, number(d-4, 4), monthFirst)
+		s.hasYear = true
+	case fits(line, d-8, "99-99-99"):
+		likely := monthFirst
+		if line[d-3] == '-' {
+			likely = yearFirst
 		}
+		unordered(&dates[1], d-8, number(d-2, 2), likely)
+		s.hasYear = true
 	case fits(line, d-5, "99-99"):
-		month, day = number(d-5, 2), number(d-2, 2)
+		unordered(&dates[2], d-5, year, monthFirst)
 	case fits(line, d-4, "9999") && isLetter(at(line, d-5)):
 		month, day = number(d-4, 2), number(d-2, 2)
 	case fits(line, d-3, "999") && isLetter(at(line, d-4)):

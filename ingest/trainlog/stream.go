@@ -99,6 +99,10 @@ func (s *stream) peek() {
 	if !s.peeked && bytes.HasSuffix(bytes.TrimRight(s.partial, " "), []byte("]")) {
 		s.take(s.partial, true)
 	}
+	// A debugger's prompt gets no line ending either.
+	if bytes.HasSuffix(s.partial, []byte("(Pdb) ")) || bytes.HasSuffix(s.partial, []byte("ipdb> ")) {
+		s.log.enter(event.PhaseWaiting)
+	}
 	s.peeked = true
 }
 
@@ -132,6 +136,9 @@ type line struct {
 // barEnd returns where a tqdm bar ends, or zero.
 func barEnd(text []byte) int {
 	start := bytes.Index(text, []byte("%|"))
+	if start < 0 {
+		start = bytes.Index(text, []byte("/s]")) // a bar without a total has no percentage
+	}
 	if start < 0 {
 		return 0
 	}

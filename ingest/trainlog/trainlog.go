@@ -1,8 +1,9 @@
-// Package trainlog reads what a training job prints, as it comes: steps, phases and errors.
+// Package trainlog reads what a job prints, as it comes: steps, phases and errors.
 //
 // A line is scanned into "name, separator, number" fields (scan.go), each name gets a meaning (names.go),
-// and the fields make a record (record.go). Of all the records, one series is the training (series.go),
-// whose counters become steps (position.go) with a duration (pace.go).
+// and the fields make a record (record.go). A job is a series of stages (stage.go). In each, one series of
+// records is the progress: that of a loss (series.go, loss.go), or else any counter that advances (counters.go).
+// Its counters become steps (position.go) with a duration (pace.go).
 package trainlog
 
 import (
@@ -47,13 +48,15 @@ type Log struct {
 	// latest is the time of the last event that had one.
 	latest time.Time
 	// year is for dates that are written without one.
-	year int
+	year      int
+	calendars calendars
+	// resuming says that the job has spoken of a resume since its last step.
+	resuming   bool
+	checkpoint checkpoint
 	// prologue holds a saved log's exceptions from before any step or srun label. If labelled lines follow,
 	// they were the batch script's, which went on to start the training.
 	prologue []event.Event
 	launched bool
-	// sawNCCL makes a log with no events still a job's log.
-	sawNCCL bool
 }
 
 // New returns a Log that calls emit, under its lock, with each event. Patterns that Validate refuses are left out.
@@ -107,28 +110,42 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 			*r = record{values: r.values}
 		}
 	}
-	taken := l.series.take(r, ln)
+	taken := l.takeProgress(r, ln)
 	if onlyBar {
 		return
-	}
-	if !taken {
-		l.sawNCCL = l.sawNCCL || bytes.Contains(ln.text, []byte(" NCCL INFO ")) || bytes.Contains(ln.text, []byte(" NCCL WARN "))
-		if l.year == 0 {
-			l.stampOf(ln)
-		}
-		l.takeRemark(ln)
 	}
 	if !taken || bytes.Contains(ln.text, []byte("Error: ")) || bytes.HasSuffix(ln.text, []byte("stopping training")) {
 		l.takeError(ln, r.rank)
 	}
 }
 
+// takeProgress reads a line's steps and phases, and reports whether it was a training's step.
+func (l *Log) takeProgress(r *record, ln line) bool {
+	remark := r.loss == nil && !r.bar && remarkable(ln.text)
+	if remark && !l.matched && l.series.takeProgram(ln) {
+		return false
+	}
+	if l.series.take(r, ln) {
+		return true
+	}
+	if l.year == 0 {
+		l.stampOf(ln)
+	}
+	if remark || r.loss != nil && remarkable(ln.text) || r.bar && r.aside && remarkable(ln.text) {
+		l.takeRemark(ln)
+	}
+	if r.loss == nil && !l.matched && !l.series.takeRow(ln) {
+		l.series.takeCounter(r, ln)
+	}
+	return false
+}
+
 // stampOf reads a line's time, and learns the year from it.
 func (l *Log) stampOf(ln line) stamp {
 	year := cmp.Or(l.year, max(l.options.Written.Year(), 2000))
-	s := findStamp(ln.lead, l.options.Zone, year)
+	s := findStamp(ln.lead, l.options.Zone, year, &l.calendars)
 	if !s.found() {
-		s = findStamp(ln.text, l.options.Zone, year)
+		s = findStamp(ln.text, l.options.Zone, year, &l.calendars)
 	}
 	const day = 24 * time.Hour
 	switch {
@@ -159,9 +176,10 @@ func (l *Log) send(e event.Event) {
 		l.latest = e.Time
 	}
 	if e.Type == event.TypeStep {
-		l.phase = event.PhaseTrain
+		l.phase, l.resuming = event.PhaseTrain, false
 		l.errors.progress()
 	}
+	l.checkpoint.attach(&e)
 	l.emit(e)
 }
 
@@ -171,52 +189,4 @@ func (l *Log) endPrologue() {
 	for _, e := range held {
 		l.send(e)
 	}
-}
-
-// remarks are the phrases that show a phase, the ends of phases first. Some lack a first letter, whose case varies.
-var remarks = []struct {
-	phrase string
-	phase  event.Phase
-}{
-	{"inished saving", event.PhaseTrain}, {"uccessfully saved", event.PhaseTrain}, {"aved checkpoint", event.PhaseTrain},
-	{"heckpoint saved", event.PhaseTrain}, {"inished validation", event.PhaseTrain},
-	{"aving checkpoint", event.PhaseCheckpoint}, {"aving the checkpoint", event.PhaseCheckpoint}, {"aving model", event.PhaseCheckpoint},
-	{"aving a model", event.PhaseCheckpoint}, {"aving current state", event.PhaseCheckpoint}, {"riting checkpoint", event.PhaseCheckpoint},
-	{"unning Evaluation", event.PhaseEval}, {"unning evaluation", event.PhaseEval}, {"unning validation", event.PhaseEval},
-	{"tarting validation", event.PhaseEval}, {"tarting evaluation", event.PhaseEval}, {"egin validation", event.PhaseEval},
-	{"valuating", event.PhaseEval}, {"Evaluation on ", event.PhaseEval}, {"Validating", event.PhaseEval},
-	{"raining completed", event.PhaseDone}, {"after training is done", event.PhaseDone}, {"`Trainer.fit` stopped", event.PhaseDone},
-}
-
-var anyRemark = func() *phraseSet {
-	var phrases []string
-	for _, remark := range remarks {
-		phrases = append(phrases, remark.phrase)
-	}
-	return anyOf(phrases...)
-}()
-
-func (l *Log) takeRemark(ln line) {
-	if bytes.Contains(ln.text, []byte("OVERFLOW!")) || bytes.Contains(ln.text, []byte("radient overflow")) {
-		l.series.overflowed = true
-	}
-	if l.phase == "" && l.series.pending == nil || len(ln.text) > 1<<10 || !anyRemark.in(ln.text) {
-		return
-	}
-	for _, remark := range remarks {
-		if bytes.Contains(ln.text, []byte(remark.phrase)) {
-			l.enter(remark.phase)
-			return
-		}
-	}
-}
-
-// enter tells of a change of phase. Before the first step everything is start-up, whatever it is called.
-func (l *Log) enter(phase event.Phase) {
-	l.series.releaseBar()
-	if l.phase == "" || l.phase == phase || l.phase == event.PhaseDone {
-		return
-	}
-	l.phase, l.series.validating = phase, validationReach
-	l.send(event.Event{Type: event.TypeHeartbeat, Phase: phase, Rank: l.series.lastRank})
 }

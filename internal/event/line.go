@@ -18,7 +18,7 @@ type line struct {
 	Time    time.Time `json:"time,omitzero"`
 	Cluster string    `json:"cluster,omitempty"`
 	Source  string    `json:"source,omitempty"`
-	Job     name      `json:"job,omitempty"`
+	Job     jobID     `json:"job,omitempty"`
 	Attempt int       `json:"attempt,omitempty"`
 	Rank    *int      `json:"rank,omitempty"`
 	Node    string    `json:"node,omitempty"`
@@ -50,7 +50,7 @@ func (e *UnknownSignalsError) Error() string {
 // MarshalLine writes the event as an event line, without the newline.
 func (e *Event) MarshalLine() ([]byte, error) {
 	l := line{
-		Type: e.Type, Time: e.Time.UTC(), Cluster: e.Cluster, Source: e.Source, Job: name(e.Job), Attempt: e.Attempt,
+		Type: e.Type, Time: e.Time.UTC(), Cluster: e.Cluster, Source: e.Source, Job: jobID(e.Job), Attempt: e.Attempt,
 		Node: e.Node, Device: name(e.Device), UUID: e.UUID, Model: e.Model, JobSpec: e.Spec,
 		PlannedSteps: e.PlannedSteps, Phase: e.Phase, Values: namedValues{known: e.Values},
 		Class: e.Class, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
@@ -136,6 +136,13 @@ func (n *name) UnmarshalJSON(text []byte) error {
 		return nil
 	}
 	return json.Unmarshal(text, (*string)(n))
+}
+
+// jobID is a job's id, which a table with gaps turns from 4201 into the number 4201.0.
+type jobID string
+
+func (j *jobID) UnmarshalJSON(text []byte) error {
+	return (*name)(j).UnmarshalJSON(bytes.TrimSuffix(text, []byte(".0")))
 }
 
 func convert[To, From ~string](from []From) []To {
