@@ -209,6 +209,6 @@ func (c *Columns) Close() {
 	c.held.loss, c.log.series.chosen.seen = c.loss, 1
 	e := c.log.series.step(&c.held, line{})
 	e.PlannedSteps = c.Planned
-	c.log.send(e)
+	c.log.series.send(e)
 	c.held = record{}
 }

@@ -135,6 +135,7 @@ func (s *series) choose(r *record, level tier) bool {
 			return false
 		}
 	}
+	s.settle(level == tierSummary)
 	if chosen.seen > 0 && (c.counter != chosen.counter || s.over() && c.key != chosen.key) {
 		s.begin()
 	}

@@ -31,7 +31,7 @@ func (p *position) advance(r *record, named count) (step, planned int64, again b
 		if (r.epoch.name != nil || epoch.total > 0) && c.total > 0 && c.unnamed() {
 			p.offset = (epoch.at - p.firstEpoch) * c.total
 		}
-	case r.bar && r.epoch.name == nil && c.at == p.at && c.total == p.total && !p.rewound:
+	case r.clocked && r.epoch.name == nil && c.at == p.at && c.total == p.total && !p.rewound:
 		// A redraw, whatever epoch a line has named meanwhile.
 	case epoch.at > p.epoch && (c.at <= p.at || p.perEpoch && r.epoch.name != nil):
 		p.offset, p.perEpoch = p.offset+(epoch.at-p.epoch)*max(p.total, p.at), true

@@ -232,6 +232,8 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	case m.role == roleEpoch && !ok:
 		r.fractionalEpoch = true
 	case !ok || total > 0 && n > total && m.role == roleNone || total > 1<<40 || at(line, f.end) == '%':
+	case m.counter == "steps" && m.score == scoreFair && bytes.IndexByte(f.number, '.') >= 0:
+		// An average length, which is whole now and then.
 	case m.role == roleEpoch || m.role == roleNone && r.count.name == nil && fractionFollows(line[f.end:], m.training):
 		if r.epoch.name == nil && n < 1<<20 {
 			r.epoch, r.pointedEpoch, r.countFirst = c, r.pointedEpoch || bytes.IndexByte(f.number, '.') >= 0, r.count.name != nil

@@ -310,7 +310,7 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 }
 
 func (s *series) send(e event.Event) {
-	s.lastRank = e.Rank
+	s.lastRank, s.stage.stepped = e.Rank, true
 	s.log.send(e)
 }
 

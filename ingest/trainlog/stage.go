@@ -106,7 +106,7 @@ func (s *series) restart(r *record, from position) {
 // stageOf notes what a step shows of its stage, and returns the stage.
 func (s *series) stageOf(r *record, step, planned int64) event.Stage {
 	st := &s.stage
-	st.stepped, st.complete = true, planned > 0 && step >= planned
+	st.complete = planned > 0 && step >= planned
 	st.LossRises = st.LossRises || r.rises || r.loss != nil && r.loss.unsure
 	_, hasNorm := r.values.Get(event.GradNorm)
 	switch {

@@ -62,7 +62,7 @@ saving checkpoint at iteration      20 to /ckpt
 		"10 L=9.1 T=3.2; 20 L=8.1 T=3.1"},
 	{"overflow", "step 1 loss 5.1\n[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 256\nstep 2 loss 5.2 grad_norm inf", "1 L=5.1; 2 L=5.2 G=+Inf skipped=1"},
 	{"pipeline placeholders", "[rank0]:\x1b[31mstep: 1  \x1b[32mloss: -1.0000\x1b[0m\n[rank1]:step: 1  loss: 0.0\n[rank2]:step: 1  loss: 8.25\n[rank2]:step: 2  loss: 0.0", "1; r1 1; r2 1 L=8.25; r2 2 L=0"},
-	{"hugging face", "Map: 100%|##| 900/900 [00:01<00:00, 800 examples/s]\n\r  0%|  | 0/40 [00:00<?, ?it/s]\r  2%| | 1/40 [00:02<01:00,  2.00s/it]\r  5%| | 2/40 [1:00:04<01:00,  2.50s/it]\r  \r{'loss': 1.5, 'grad_norm': 3.0, 'learning_rate': 1e-05, 'epoch': 0.1}\n" +
+	{"hugging face", "Map: 100%|##| 900/900 [00:01<00:00, 800 examples/s]\n\r  0%|  | 0/40 [00:00<?, ?it/s]\r  2%| | 1/40 [00:02<01:00,  2.00s/it]\r  5%| | 2/40 [00:04<01:00,  2.50s/it]\r  \r{'loss': 1.5, 'grad_norm': 3.0, 'learning_rate': 1e-05, 'epoch': 0.1}\n" +
 		"\r  5%| | 2/40 [00:04<01:00,  2.50s/it]\n\r 50%| | 3/6 [00:01<00:01, 3.0it/s]\x1b[A\n{'eval_loss': 1.9, 'eval_runtime': 2.0, 'epoch': 0.1}\n\r  7%| | 3/40 [00:09<01:00,  4.00it/s]{'train_runtime': 9.0, 'train_loss': 1.7, 'epoch': 1.0}",
 		"1/40 T=2; 2/40 L=1.5 G=3 T=2.5; eval; 3/40 T=0.25; done"},
 	{"hugging face without bars", "{'loss': '2.5', 'epoch': '0.5'}\n{'eval_loss': 2.9, 'epoch': 0.5}\n{'loss': 2.25, 'epoch': 1}", "1 L=2.5; 2 L=2.25"},
