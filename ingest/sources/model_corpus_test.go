@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -77,7 +78,7 @@ func TestCorpusTrainingManifest(t *testing.T) {
 	}
 }
 
-func TestCorpusOtherToolsAreNotLogs(t *testing.T) {
+func TestCorpusOtherToolsShowNoProgress(t *testing.T) {
 	for _, folder := range []string{"telemetry", "slurm-lab"} {
 		err := filepath.WalkDir(filepath.Join(os.Getenv("JOBWATCH_CORPUS"), folder), func(path string, entry fs.DirEntry, err error) error {
 			jobOutput := strings.HasSuffix(path, "-timelimit.log") || filepath.Base(filepath.Dir(path)) == "ddp" && filepath.Ext(path) != ".py"
@@ -90,7 +91,8 @@ func TestCorpusOtherToolsAreNotLogs(t *testing.T) {
 					return err
 				}
 				var sink ingest.Collected
-				if format.Recognise(content[:min(len(content), ingest.HeadBytes)]) && format.Read(strings.NewReader(string(content)), ingest.File{}, &sink) == nil {
+				if format.Recognise(content[:min(len(content), ingest.HeadBytes)]) && format.Read(strings.NewReader(string(content)), ingest.File{}, &sink) == nil &&
+					(len(sink.Events) > 0 || format.Name != trainlog.Format(trainlog.Settings{}).Name) {
 					t.Errorf("%s was read as %s: %+v", path, format.Name, sink.Events[:min(1, len(sink.Events))])
 				}
 			}

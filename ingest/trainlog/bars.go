@@ -12,6 +12,8 @@ type bars struct {
 	trusted, off bool
 	// lossStep and lossEpoch are where the last loss on a line of its own came.
 	lossStep, lossEpoch int64
+	// age is the lines since it was last drawn.
+	age int
 	// next is a bar that began after the closing summary. It is an evaluation's, unless a loss follows.
 	next count
 }
@@ -75,6 +77,7 @@ func (s *series) takeBar(r *record, ln line) bool {
 		return false
 	}
 	before := b.position
+	b.age = 0
 	step, planned, again := b.position.advance(r, s.epoch)
 	if again {
 		s.restart(r, before)
@@ -87,7 +90,9 @@ func (s *series) takeBar(r *record, ln line) bool {
 			redrawn := s.stepAt(r, ln, step, planned)
 			p.Stage, p.Phase = redrawn.Stage, redrawn.Phase
 			for _, v := range redrawn.Values {
-				p.Values.Set(v.Signal, v.Number)
+				if v.Signal != event.StepSeconds || !r.clocked {
+					p.Values.Set(v.Signal, v.Number)
+				}
 			}
 		}
 		return true

@@ -112,13 +112,21 @@ func anyIn(list string, words []string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return in(list, word) })
 }
 
+func allIn(list string, words []string) bool {
+	return !slices.ContainsFunc(words, func(word string) bool { return !in(list, word) })
+}
+
 func without(list string, words []string) []string {
+	if !anyIn(list, words) {
+		return words
+	}
 	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return in(list, word) })
 }
 
 // wordsOf splits a name at punctuation and at the humps of camelCase, in lower case.
 func wordsOf(name string) []string {
 	var spaced strings.Builder
+	spaced.Grow(len(name) + 8)
 	var last rune
 	for _, c := range name {
 		if unicode.IsUpper(c) && unicode.IsLower(last) {
@@ -127,8 +135,10 @@ func wordsOf(name string) []string {
 		spaced.WriteRune(unicode.ToLower(c))
 		last = c
 	}
-	return strings.FieldsFunc(strings.ReplaceAll(spaced.String(), "loss", " loss"), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) })
+	return strings.FieldsFunc(strings.ReplaceAll(spaced.String(), "loss", " loss"), func(c rune) bool { return !isWordRune(c) })
 }
+
+func isWordRune(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) }
 
 // clauseOf drops what a logger or an earlier phrase put before the name itself.
 func clauseOf(text string) string {
@@ -151,13 +161,23 @@ var wrapper = regexp.MustCompile(`(?i)\b(tensor|tf\.tensor|(device)?array|(np|jn
 // tag is a name whose value is one word, unlike the "phase: val_loss" of a name with a prefix.
 var tag = regexp.MustCompile(`(?i)[a-z]["']?\s*[:=]\s*["']?(val|valid|validation|eval|test|dev)(["',|}]|\s*$|\s+[a-z_]+=)`)
 
+// sourceFile is how a warning names its place, as in "modules/loss.py:96".
+var sourceFile = regexp.MustCompile(`\w\.(py|cpp|cc|cu|h|go|jl|lua)[:(]$`)
+
 // interpret works out what a name means. It is slow, and its callers remember the answer.
 func interpret(s Settings, text string) *meaning {
 	if strings.Contains(text, "(") {
 		text = wrapper.ReplaceAllString(text, "")
 	}
+	if end := text[max(0, len(text)-6):]; strings.Contains(end, ".") && sourceFile.MatchString(end) {
+		return &meaning{key: "line", inert: true}
+	}
 	clause := clauseOf(text)
-	all, words := wordsOf(text), wordsOf(clause)
+	all := wordsOf(text)
+	words := all
+	if !strings.HasPrefix(text, clause) || strings.ContainsFunc(text[len(clause):], isWordRune) {
+		words = wordsOf(clause)
+	}
 	// "Loss: train=2.5 val=2.9"
 	if n := len(all); len(words) == 1 && n > 1 && all[n-2] == "loss" && in(trainingWords, words[0]) {
 		words = all[n-2:]
@@ -168,7 +188,7 @@ func interpret(s Settings, text string) *meaning {
 		m.tagged = m.tagged || in(splitWords, all[i-1]) && in(validationWords, all[i]) && tag.MatchString(text)
 	}
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
-	m.plainLabel = len(without(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)) == 0
+	m.plainLabel = allIn(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)
 	m.prepares, m.inert = anyIn(dataWords, all), anyIn(inertWords, all) && !anyIn(" processing processed ", all)
 	m.rises = anyIn(rewardWords, words) && !anyIn(" chosen rejected margin margins accuracies accuracy ", words)
 	if len(words) > 0 {
@@ -204,7 +224,7 @@ func interpret(s Settings, text string) *meaning {
 		if strings.ContainsAny(clause, "_/") && !anyIn(stepWords+"epoch ", words) && !anyIn(validationWords, all[:len(all)-len(words)]) {
 			m.role = roleValidation
 		}
-	case isRate(clause):
+	case len(words) > 1 && secondsIn(m.counter) == 1 && isRate(clause):
 		m.role = roleRate
 	default:
 		if core := without(fillerWords, words); !m.asCounter(core) && !m.asSignal(core) {
@@ -219,7 +239,7 @@ func interpret(s Settings, text string) *meaning {
 
 // nameOf is a loss's name without the marks around it, or else its key.
 func nameOf(clause, key string) string {
-	name := strings.TrimFunc(clause, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) && c != ')' })
+	name := strings.TrimFunc(clause, func(c rune) bool { return !isWordRune(c) && c != ')' })
 	if len(wordsOf(name)) != len(strings.Fields(key)) {
 		name = key
 	}
@@ -248,7 +268,7 @@ func (m *meaning) asLoss(words []string) {
 	case len(rest) == 0 && slices.Contains(words, "total"):
 		m.score = scoreExact
 	case len(rest) == 0:
-	case anyIn(sumWords, words), len(without(averageWords+"ce nll xent per token gen generator g actor pg policy ", rest)) == 0:
+	case anyIn(sumWords, words), allIn(averageWords+"ce nll xent per token gen generator g actor pg policy ", rest):
 		m.score = scoreFair
 	default:
 		m.score = scoreMinor
@@ -307,6 +327,9 @@ func (m *meaning) asSignal(core []string) bool {
 
 func (m *meaning) asTime(core []string) {
 	timed := anyIn(timeWords+"dt elapsed wall took timestamp ", core)
+	if !timed && !anyIn(" data dataloader dataload compute allreduce reduce comm ", core) {
+		return
+	}
 	subject := strings.Join(without(timeWords+"per in avg mean last ", core), " ")
 	for _, word := range core {
 		m.unit = max(m.unit, secondsIn(word))

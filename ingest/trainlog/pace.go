@@ -19,7 +19,8 @@ type pace struct {
 }
 
 // measure sets the record's step_seconds if it can, and returns the steps since the last record.
-func (p *pace) measure(r *record, step int64) (stride int64) {
+// paused says that the job has evaluated or saved since then.
+func (p *pace) measure(r *record, step int64, paused bool) (stride int64) {
 	if p.started {
 		stride = step - p.step
 	}
@@ -28,15 +29,23 @@ func (p *pace) measure(r *record, step int64) (stride int64) {
 	if !hinted && r.spent != nil {
 		hint, hinted = p.fromSpent(r, step, stride)
 	}
+	p.bar.paused, p.wall.paused = p.bar.paused || paused, p.wall.paused || paused
 	var measured span
+	trusted := hinted
 	switch {
 	case r.bar && r.clocked:
+		if !p.bar.started {
+			// A resumed bar's rate counts the steps that it skipped.
+			p.bar.disturbed = r.count.at > 1
+		}
 		measured = p.bar.lap(r.barSeconds, step, true)
+		trusted = hinted && measured.allows(hint) && (measured.readable() || !p.bar.disturbed)
 	case !r.bar && r.stamp.found():
 		measured = p.wall.lap(float64(r.stamp.time.UnixMicro())/1e6, step, r.stamp.coarse)
+		trusted = hinted && (measured.allows(hint) || measured.burst(hint))
 	}
 	switch {
-	case hinted && (measured.allows(hint) || !r.bar && measured.burst(hint)):
+	case trusted:
 		r.values.Set(event.StepSeconds, hint)
 	case measured.readable():
 		r.values.Set(event.StepSeconds, measured.each())
@@ -73,7 +82,7 @@ type span struct {
 
 func (s span) each() float64 { return s.seconds / s.steps }
 
-func (s span) readable() bool { return s.seconds > 0 && (!s.coarse || s.seconds >= 2) }
+func (s span) readable() bool { return s.seconds > 0 && (!s.coarse || s.seconds >= 4) }
 
 // allows reports whether the clock leaves room for steps of that length.
 func (s span) allows(seconds float64) bool {
@@ -91,6 +100,8 @@ type stopwatch struct {
 	started            bool
 	// usual is the recent time of a step, by which a pause is known.
 	usual float64
+	// paused says that there has been a pause since the last reading, and disturbed that there has been any.
+	paused, disturbed bool
 }
 
 type reading struct {
@@ -105,7 +116,9 @@ func (r reading) since(from reading, coarse bool) span {
 // coarseSpan is the seconds over which a clock of whole seconds is read, so that rounding is no slowdown.
 const coarseSpan = 10
 
-func (w *stopwatch) startAt(now reading) { w.older, w.newer, w.last, w.started = now, now, now, true }
+func (w *stopwatch) startAt(now reading) {
+	w.older, w.newer, w.last, w.started, w.paused = now, now, now, true, false
+}
 
 func (w *stopwatch) lap(seconds float64, step int64, coarse bool) span {
 	now := reading{seconds, step}
@@ -117,11 +130,12 @@ func (w *stopwatch) lap(seconds float64, step int64, coarse bool) span {
 	}
 	gap := now.since(w.last, coarse)
 	// A pause belongs to one step, and must not be spread over those that follow.
-	paused := w.usual > 0 && gap.seconds > 3*w.usual*gap.steps+2
-	if paused {
+	if w.usual > 0 && gap.seconds > 3*w.usual*gap.steps+2 {
+		w.paused = true
 		w.usual *= 2 // in case the steps have slowed for good
 	}
-	if paused || !coarse || gap.seconds >= coarseSpan {
+	w.disturbed = w.disturbed || w.paused
+	if w.paused || !coarse || gap.seconds >= coarseSpan {
 		w.startAt(now)
 		return gap
 	}
@@ -129,7 +143,7 @@ func (w *stopwatch) lap(seconds float64, step int64, coarse bool) span {
 		w.older, w.newer = w.newer, now
 	}
 	lap := now.since(w.older, coarse)
-	if lap.readable() {
+	if lap.seconds >= 2 {
 		w.usual = lap.each()
 	}
 	return lap

@@ -171,7 +171,7 @@ func (d *reader) read(line []byte, r *record) {
 		r.loss, r.values, r.aside = nil, r.values[:0], true
 	}
 	// The Hugging Face Trainer's "epoch: 0.0" is a rounded fraction.
-	if r.pointedEpoch && (r.loss == nil || r.loss.key == "loss") {
+	if r.pointedEpoch && (r.loss == nil || r.loss.key == "loss" || r.runEnded) {
 		r.epoch, r.fractionalEpoch = count{}, true
 	}
 	// An episode's "steps" are its length.

@@ -50,7 +50,7 @@ func (f *field) next(line []byte) bool {
 	start := f.end
 	for i := start; i < len(line); i++ {
 		// A number comes after a separator, so that the digits of "top5" or "n07" stay in their word.
-		if c := line[i]; c > '9' && c|0x20 != 'n' && c|0x20 != 'i' || c == ' ' || i > 0 && !separates(line[i-1]) {
+		if i > 0 && byteClasses[line[i-1]]>>1&byteClasses[line[i]]&startsNumber == 0 {
 			continue
 		}
 		end := numberEnd(line, i)
@@ -67,13 +67,18 @@ func (f *field) next(line []byte) bool {
 	return false
 }
 
-func separates(c byte) bool {
-	switch c {
-	case ' ', '\t', ':', '=', '[', '(', '"', '\'', '|', ',', '#', '{', '>':
-		return true
+// The bit for a separator is one above that for a number's first byte, so that a pair is tested with no branch.
+const startsNumber, separates = 1, 2
+
+var byteClasses = func() (classes [256]uint8) {
+	for _, c := range "0123456789+-.nNiI" {
+		classes[c] = startsNumber
 	}
-	return false
-}
+	for _, c := range " \t:=[(\"'|,#{>" {
+		classes[c] = separates
+	}
+	return classes
+}()
 
 // numberEnd returns the end of the number at i, or i. Dates and times of day count as one number, which cannot be parsed.
 func numberEnd(line []byte, start int) int {

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// headerReach is how many lines below its step a loss may stand. Indented lines do not count.
+	// headerReach is how many lines below its step a loss may stand. Indented lines and a table's rows do not count.
 	headerReach = 8
 	// validationReach is how many other lines may come between those of an announced validation.
 	validationReach = 4
@@ -24,6 +24,7 @@ type series struct {
 	// tally and grid are for counters that have no loss, and restarts is how often one has started again.
 	tally    tally
 	grid     grid
+	plan     plan
 	restarts int
 
 	// chosen is the loss that is followed, and rival the one that has come since its last record.
@@ -40,6 +41,9 @@ type series struct {
 	// ordinal numbers the losses that have no counter, and passed is the epoch, or its fraction, at the last of them.
 	ordinal int64
 	passed  float64
+	// lastLoss is the last one that was followed, with the lines since it and those between it and the one before.
+	lastLoss           float64
+	sinceLoss, lossGap int
 
 	// pending is a bar's step, which a redraw or a line with the loss may add to.
 	pending *event.Event
@@ -62,7 +66,9 @@ type rankState struct {
 // take reports whether the record was a step.
 func (s *series) take(r *record, ln line) bool {
 	s.validating--
-	if !indented(ln.text) {
+	s.sinceLoss++
+	s.bars.age++
+	if !indented(ln.text) && at(ln.text, 0) != '|' {
 		s.headerAge++
 	}
 	if r.epoch.name != nil && r.epoch.name.role == roleEpoch && !r.aside {
@@ -129,6 +135,10 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	if !counted && r.loss.key == s.chosen.key {
 		s.checkUncounted(r)
 	}
+	if b := &s.bars; s.chosen.seen == 0 && r.epoch.name != nil && b.age > headerReach && b.position.at == b.position.total && !s.fractionalEpoch {
+		*b = bars{} // it was full long before the first epoch ended, and so was start-up's
+		s.stage.lead = lead{}
+	}
 	onBar := !counted && s.bars.moving() && !s.bars.hasLoss
 	level := tierSummary
 	if (counted || onBar) && !r.summary {
@@ -149,6 +159,10 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	}
 	s.settle(level == tierSummary || s.chosen.seen > 1)
 	s.claim(lead{standing: standingLoss})
+	if r.loss != nil {
+		s.lastLoss, _ = r.values.Get(event.Loss)
+		s.lossGap, s.sinceLoss = s.sinceLoss, 0
+	}
 	var e event.Event
 	switch {
 	case counted:
@@ -196,8 +210,11 @@ func (s *series) checkUncounted(r *record) {
 	named := r.epoch.name != nil && !s.fractionalEpoch
 	// A resumed trainer's epoch falls too, but not to its start.
 	anew := !named && passed > 0 && passed < s.passed && passed <= 1 && !s.log.resuming && !b.moving()
+	// With no counter at all, a new model shows only as a break in the losses, after which they are back up.
+	loss, _ := r.values.Get(event.Loss)
+	broken := s.sinceLoss > headerReach+2*s.lossGap && s.ordinal >= takeover && loss > 2*math.Abs(s.lastLoss) && passed == 0 && !b.moving()
 	switch s.passed = passed; {
-	case s.stage.summed && (r.fractionalEpoch || passed == 0 && !r.loss.training), anew:
+	case s.stage.summed && (r.fractionalEpoch || passed == 0 && !r.loss.training), anew, broken:
 		s.begin()
 		s.adoptBar()
 	case b.moving() && !b.hasLoss && b.position.at == b.position.total && b.lossStep == b.step && s.epoch.at > b.lossEpoch && !s.fractionalEpoch:
@@ -218,6 +235,9 @@ func (s *series) settle(keep bool) {
 // takeProgress reads a counter without a loss. Alone it counts once it has risen a few times, unlike a setting or a script's "Step 1/4".
 func (s *series) takeProgress(r *record, ln line) bool {
 	c := r.count
+	if c.name.role == roleTurn && !c.name.uneven && at(ln.text, 0) == '|' {
+		s.header, s.headerAge, s.above = c, 0, record{}
+	}
 	if c.name.role == roleTurn || c.name.role != roleStep && (r.epoch.name == nil || c.total == 0) || c.name.score == scoreMinor && !c.unnamed() || at(ln.text, 1) == ' ' && !r.timing && c.total == 0 {
 		return false
 	}
@@ -272,7 +292,7 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 	if !r.stamp.found() {
 		r.stamp = s.log.stampOf(ln)
 	}
-	stride := state.pace.measure(r, step)
+	stride := state.pace.measure(r, step, s.log.phase == event.PhaseEval || s.log.phase == event.PhaseCheckpoint)
 	e := event.Event{Type: event.TypeStep, Rank: max(r.rank, 0), Step: step, PlannedSteps: planned, Stage: s.stageOf(r, step, planned)}
 	if e.Stage.Trains() {
 		e.Phase = event.PhaseTrain

@@ -14,12 +14,8 @@ const (
 	standingLoss
 )
 
-const (
-	// leadPatience is how far other counters must advance, while the stage's own is silent, to begin a stage.
-	leadPatience = 200
-	// innerRestarts is how often a counter with no loss may start again before it is taken for an inner loop.
-	innerRestarts = 3
-)
+// innerRestarts is how often a counter with no loss may start again before it is taken for an inner loop.
+const innerRestarts = 3
 
 // stage is the part of the job that is under way.
 type stage struct {
@@ -74,7 +70,7 @@ func (s *series) claim(l lead) bool {
 		}
 		s.begin()
 		s.chosen, s.rival, s.bars = choice{}, choice{}, bars{}
-	case s.over() && l.standing > standingShape, s.stage.complete && old.standing == standingShape, s.stage.ignored >= leadPatience && l.standing > standingShape:
+	case s.over() && l.standing == old.standing, s.stage.ignored >= s.patience() && l.standing > standingShape:
 		s.begin()
 	default:
 		s.stage.ignored++
@@ -82,6 +78,15 @@ func (s *series) claim(l lead) bool {
 	}
 	s.stage.lead, s.stage.ignored = l, 0
 	return true
+}
+
+// patience is how far other counters must advance, while the stage's own is silent, to begin a stage.
+// Once the stage is over, that is just enough to tell a counter from a number in the next run's banner.
+func (s *series) patience() int {
+	if s.over() {
+		return 1
+	}
+	return 200
 }
 
 // restart deals with a counter that has gone back: to its start for a new model, or to a checkpoint for a resume.

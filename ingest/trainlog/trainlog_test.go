@@ -64,7 +64,7 @@ saving checkpoint at iteration      20 to /ckpt
 	{"pipeline placeholders", "[rank0]:\x1b[31mstep: 1  \x1b[32mloss: -1.0000\x1b[0m\n[rank1]:step: 1  loss: 0.0\n[rank2]:step: 1  loss: 8.25\n[rank2]:step: 2  loss: 0.0", "1; r1 1; r2 1 L=8.25; r2 2 L=0"},
 	{"hugging face", "Map: 100%|##| 900/900 [00:01<00:00, 800 examples/s]\n\r  0%|  | 0/40 [00:00<?, ?it/s]\r  2%| | 1/40 [00:02<01:00,  2.00s/it]\r  5%| | 2/40 [00:04<01:00,  2.50s/it]\r  \r{'loss': 1.5, 'grad_norm': 3.0, 'learning_rate': 1e-05, 'epoch': 0.1}\n" +
 		"\r  5%| | 2/40 [00:04<01:00,  2.50s/it]\n\r 50%| | 3/6 [00:01<00:01, 3.0it/s]\x1b[A\n{'eval_loss': 1.9, 'eval_runtime': 2.0, 'epoch': 0.1}\n\r  7%| | 3/40 [00:09<01:00,  4.00it/s]{'train_runtime': 9.0, 'train_loss': 1.7, 'epoch': 1.0}",
-		"1/40 T=2; 2/40 L=1.5 G=3 T=2.5; eval; 3/40 T=0.25; done"},
+		"1/40 T=2; 2/40 L=1.5 G=3 T=2.5; eval; 3/40 T=5; done"},
 	{"hugging face without bars", "{'loss': '2.5', 'epoch': '0.5'}\n{'eval_loss': 2.9, 'epoch': 0.5}\n{'loss': 2.25, 'epoch': 1}", "1 L=2.5; 2 L=2.25"},
 	{"lightning", "Sanity Checking DataLoader 0: 50%|#| 1/2 [00:00<00:00, 9.0it/s]\rEpoch 0:  50%|#| 1/2 [00:01<00:01, 2.00it/s, v_num=3]\rEpoch 0:  50%|#| 1/2 [00:01<00:01, 2.00it/s, v_num=3, train_loss=0.9]\r" +
 		"Epoch 0: 100%|#| 2/2 [00:01<00:00, 2.00it/s, v_num=3, train_loss=0.8]\nValidation DataLoader 0: 50%|#| 1/2 [00:00<00:00, 9.0it/s]\rEpoch 0: 100%|#| 2/2 [00:01<00:00, 2.00it/s, train_loss=0.8, val_loss=1.5]\r" +
@@ -72,8 +72,8 @@ saving checkpoint at iteration      20 to /ckpt
 		"1 L=0.9 T=0.5; 2 L=0.8 T=0.5; eval; 3 L=0.7 T=0.5"},
 	{"lightning, validation first", "Epoch 1:  50%|#| 1/2 [00:01<00:01, 2.00it/s, val_acc=0.5, loss=0.7]", "1 L=0.7 T=0.5"},
 	{"bar for each epoch", "\r 50%|#| 1/2 [00:01<00:01]\r100%|#| 2/2 [00:02<00:00]\nEpoch 1 loss: 0.5\n\r 50%|#| 1/2 [00:01<00:01]\r100%|#| 2/2 [00:02<00:00]\nEpoch 2 loss: 0.4", "1/2; 2/2 L=0.5; 3; 4 L=0.4"},
-	{"bar without a total", "12it [00:03, 4.00it/s, loss=0.3]\r13it [00:03, 4.00it/s, loss=0.2]", "12 L=0.3 T=0.25; 13 L=0.2 T=0.25"},
-	{"diffusers", "Steps:   1%| | 5/500 [00:05<08:00,  1.00s/it, lr=0.0001, step_loss=0.12]", "5/500 L=0.12 T=1"},
+	{"bar without a total", "12it [00:03, 4.00it/s, loss=0.3]\r29it [00:07, 4.00it/s, loss=0.2]", "12 L=0.3; 29 L=0.2 T=0.25"},
+	{"diffusers", "Steps:   1%| | 1/500 [00:01<08:00,  1.00s/it, lr=0.0001, step_loss=0.12]", "1/500 L=0.12 T=1"},
 	{"nanogpt", "step 0: train loss 4.2, val loss 4.3\niter 0: loss 4.25, time 900.00ms, mfu -100.00%\niter 10: loss 3.5, time 50.00ms, mfu 9.1%\nstep 20: train loss 3.2, val loss 3.3\niter 20: loss 3.25, time 51.00ms",
 		"0 L=4.25 T=0.9; 10 L=3.5 T=0.05; 20 L=3.25 T=0.051"},
 	{"summaries alone", "step 0: train loss 4.2, val loss 4.3\nstep 500: train loss 3.2, val loss 3.3", "0 L=4.2; 500 L=3.2"},
@@ -100,7 +100,7 @@ saving checkpoint at iteration      20 to /ckpt
 	{"nemo", "Training epoch 0, iteration 4/99 | lr: 1e-05 | global_batch_size: 512 | global_step: 4 | reduced_train_loss: 11.5 | train_step_timing in s: 2.5 | consumed_samples: 2560", "4/99 L=11.5 T=2.5 batch=512"},
 	{"olmo", "INFO [step=7/100,epoch=0]\n    optim/total_grad_norm=1.5\n    train/CrossEntropyLoss=9.5\n    train/ZLoss=0.01\nINFO [step=8/100,epoch=0]\n    train/CrossEntropyLoss=9.25\n    train/ZLoss=0.01", "7/100 L=9.5 G=1.5; 8/100 L=9.25"},
 	{"composer", "[batch=3/100]:\n\t Train time/batch: 2\n\t Train loss/train/total: 9.5\n[batch=4/100]:\n\t Train loss/train/total: 9.25", "3/100 L=9.5; 4/100 L=9.25"},
-	{"yolo", "      Epoch    GPU_mem   box_loss   cls_loss\n      1/100      2.5G      1.2      3.4: 50%|#| 4/8 [00:02<00:02,  2.00it/s]", "4/800 L=1.2 T=0.5"},
+	{"yolo", "      Epoch    GPU_mem   box_loss   cls_loss\n      1/100      2.5G      1.2      3.4: 50%|#| 4/8 [00:02<00:02,  2.00it/s]", "4/800 L=1.2"},
 	{"yolo's own bar", "  Epoch  GPU_mem  box_loss  Size\n\x1b[K  2/9  2.5G  1.25  640: 50% ━━╸─── 2/4 2.0it/s 1.0s<1.0s\n   all  128  929  0.6", "6/36 L=1.25 T=0.5"},
 	{"names in a heading", "epoch train_loss valid_loss time\n0  1.5  1.9  00:12\n3 files were written\n1  1.25  1.8  00:12", "0 L=1.5; 1 L=1.25"},
 	{"names between bars", "| Step | Validation Loss | Training Loss |\n|---|---|---|\n| 10 | 1.9 | 1.5 |\n| 20 | 1.8 | nan |", "10 L=1.5; 20 L=NaN"},
@@ -255,11 +255,17 @@ func TestLiveLogKeepsItsAttemptAndClock(t *testing.T) {
 	}
 }
 
-func TestNothingReadableSaysSo(t *testing.T) {
-	format, prose := Format(Settings{}), strings.Repeat("nothing to see\n", 5000)
-	err := format.Read(strings.NewReader(prose), ingest.File{Name: "f"}, &ingest.Collected{})
-	if err == nil || format.Recognise([]byte(prose[:100])) || !format.Recognise([]byte("n1:1:1 [0] NCCL INFO Bootstrap\n")) {
-		t.Errorf("got %v", err)
+func TestAnyTextIsALog(t *testing.T) {
+	format := Format(Settings{})
+	for _, text := range []string{"done\n", strings.Repeat("nothing to see\n", 5000), "\x1b[1mcut short\b\n" + strings.Repeat("\x00", 4000)} {
+		var read ingest.Collected
+		err := format.Read(strings.NewReader(text), ingest.File{Name: "f"}, &read)
+		if !format.Recognise([]byte(text)) || err != nil || len(read.Events) > 0 {
+			t.Errorf("%.20q: got %v, %v", text, read.Events, err)
+		}
+	}
+	if format.Recognise([]byte("\x7fELF\x02\x01\x01\x00\x00\x00\x03\x00>\x00\x01\x00")) {
+		t.Error("a program is taken for a log")
 	}
 }
 
