@@ -74,8 +74,12 @@ func files() map[string]string {
 		"Run 5\nEpoch;Loss;Timestamp\n1;2,5;2026-01-01 10:00:00\n2;x;\n3;1,5;2026-01-01 10:01:00\n1;2,5;\n":                  `1 [{loss 2.5}]; 3 [{loss 1.5} {step_seconds 30}]; '1 [{loss 2.5}]; f:4: loss: "x" is not a number`,
 		"epoch,phase,loss\n1,train,2.5\n1,val,9\n2,train,2\n":                                                                "1 [{loss 2.5}]; 2 [{loss 2}]",
 		"step;loss;timestamp\n1.000;2,5;14 Mar 2026 10:00:00\n2 000;2;3/14/2026 10:01:40\n":                                  "1000 [{loss 2.5}]; 2000 [{loss 2} {step_seconds 0.1}]",
-		"Epoch 1, step 5, loss 0.3\n": "not recognised",
-		"step,val_loss\n1,2\n":        "not recognised",
+		"Epoch 1, step 5, loss 0.3\n":                                         "not recognised",
+		"step,loss,timestamp\n1,2.5,46095.4166666667\n2,2,46095.4173611111\n": "1 [{loss 2.5}]; 2 [{loss 2} {step_seconds 60}]",
+		"step,loss,time\n1,2.5,46095.5\n": `f:2: time: 46095.5 is ambiguous: it may be seconds or a spreadsheet's date. Name the column "elapsed" or "date"; ` +
+			"f: no training loss was found in it (sources.logs.loss can name it)",
+		"starting\nepoch,loss\nstep 1 loss 2.5\nstep 2 loss 2\n": "not recognised",
+		"step,val_loss\n1,2\n": "not recognised",
 
 		`{"log_history": [{"loss": NaN, "note": "NaN \" x", "epoch": 0.5, "step": 1}, {"eval_loss": 3, "step": 1}, 5, {"loss": 2, "epoch": 1.0, "step": 2}, {"train_loss": 9, "train_runtime": 1, "step": 2}]}`: "1 [{loss NaN}]; 2 [{loss 2}]; f: record 3 is not an object of metrics",
 		"```json\n[{\"loss\": 2.5, \"step\": 4}]\n```\n":        "4 [{loss 2.5}]",

@@ -183,6 +183,10 @@ func TestSacctIsReadDelimitedQuotedAndInColumns(t *testing.T) {
 `), "7#0 cancelled", "!in:5: sacct cut the account column short")
 }
 
+func TestAnIDThatASpreadsheetGaveAPointIsTheJobs(t *testing.T) {
+	ingesttest.Want(t, readJobs(t, Settings{}, "JobID,User,State,NodeList\n7.0,ann,FAILED,n1\n8,ann,FAILED,n2\n8.0,,COMPLETED,n2\n"), "7#0 failed n1=", "8#0 failed n2=")
+}
+
 func TestALogThatPrintsItsJobIsNotScontrol(t *testing.T) {
 	log := []byte(scontrol + strings.Repeat("iter 10: loss 2.3, time 100ms\n", 9))
 	if slices.ContainsFunc(Formats(Settings{}), func(f ingest.Format) bool { return f.Recognise(log) }) {

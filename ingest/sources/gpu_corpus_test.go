@@ -264,7 +264,7 @@ func TestCorpusHealthyAndPowerCappedSeriesRaiseNothing(t *testing.T) {
 	})
 }
 
-func TestCorpusSeriesOfOtherFormatsSaySo(t *testing.T) {
+func TestCorpusSeriesOfOtherFormatsGiveNothing(t *testing.T) {
 	paths, _ := filepath.Glob(filepath.Join(os.Getenv("JOBWATCH_CORPUS"), "telemetry", "series", "*"))
 	paths = slices.DeleteFunc(paths, func(path string) bool { return !regexp.MustCompile(`^(cpu|pai)-`).MatchString(filepath.Base(path)) })
 	if len(paths) == 0 {
@@ -273,7 +273,7 @@ func TestCorpusSeriesOfOtherFormatsSaySo(t *testing.T) {
 	for _, path := range paths {
 		var got ingest.Collected
 		_, err := ReadPath(Settings{}, ingest.File{Name: path}, &got)
-		if !strings.Contains(fmt.Sprint(err), "not in a format that jobwatch reads") || len(got.Events) > 0 {
+		if err != nil || len(got.Events) > 0 {
 			t.Errorf("%s gave %d events and %v", path, len(got.Events), err)
 		}
 	}

@@ -92,7 +92,7 @@ func TestCorpusOtherToolsShowNoProgress(t *testing.T) {
 				}
 				var sink ingest.Collected
 				if format.Recognise(content[:min(len(content), ingest.HeadBytes)]) && format.Read(strings.NewReader(string(content)), ingest.File{}, &sink) == nil &&
-					(len(sink.Events) > 0 || format.Name != trainlog.Format(trainlog.Settings{}).Name) {
+					(len(sink.Events) > 0 || format.Name != trainlog.FormatName) {
 					t.Errorf("%s was read as %s: %+v", path, format.Name, sink.Events[:min(1, len(sink.Events))])
 				}
 			}

@@ -53,7 +53,7 @@ func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink, own ...in
 			return format.Name, format.Read(content, file, sink)
 		}
 	}
-	return "", file.Errorf(0, "not in a format that jobwatch reads")
+	return "", file.Errorf(0, "not in a format that jobwatch reads, and not text")
 }
 
 // Stem is a file's name without its folder and endings. Logs with one stem are one job.

@@ -160,7 +160,7 @@ func (s *series) takeRow(ln line) bool {
 	}
 	cell, cells, numbers := cellAt(text, g.column)
 	n, ok := whole(cell)
-	if !ok || 2*numbers <= cells || cells < g.cells-1 || cells > g.cells+1 || cells < 2 {
+	if !ok || skipDigits(cell, 0) < len(cell) || 2*numbers <= cells || cells < g.cells-1 || cells > g.cells+1 || cells < 2 {
 		return false
 	}
 	return s.count(lead{standingTable, g.name.key}, event.WorkCompute, g.uneven, count{at: n}, ln)

@@ -10,10 +10,13 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
+// FormatName is the name of Format.
+const FormatName = "training log"
+
 // Format reads a job's saved output. It fits any text, so it is tried last.
 func Format(s Settings) ingest.Format {
 	return ingest.Format{
-		Name:      "training log",
+		Name:      FormatName,
 		Recognise: isText,
 		Read:      func(r io.Reader, file ingest.File, sink ingest.Sink) error { return read(s, r, file, sink.Emit) },
 	}

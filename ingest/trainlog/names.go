@@ -91,7 +91,7 @@ const (
 	rewardWords = " reward rewards rew episode episodes exploration "
 	dataWords   = " map mapping filter filtering download downloading fetching loading reading extracting converting resizing caching" +
 		" tokenize tokenizing tokenizer preprocess preprocessing preparing packing grouping dataset split shards "
-	inertWords = " warning warn error rank gpu device cuda layer layers block channel port pid file seed version "
+	inertWords = " warning warn error rank gpu device cuda layer layers block channel port pid job file seed version "
 )
 
 // in reports whether a list, which has a space at each end, holds the word.

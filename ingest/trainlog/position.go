@@ -35,7 +35,7 @@ func (p *position) advance(r *record, named count) (step, planned int64, again b
 		// A redraw, whatever epoch a line has named meanwhile.
 	case epoch.at > p.epoch && (c.at <= p.at || p.perEpoch && r.epoch.name != nil):
 		p.offset, p.perEpoch = p.offset+(epoch.at-p.epoch)*max(p.total, p.at), true
-	case back && c.unnamed() && r.epoch.name == nil && c.total == p.total && p.total > 0 && p.at+2*p.stride >= p.total && c.at <= p.total/2:
+	case back && r.epoch.name == nil && epoch.at >= p.epoch && p.wraps(c) && (!r.relapsed || epoch.name != nil):
 		p.offset, p.perEpoch = p.offset+p.total, true
 	case p.repeats && c.total == p.total && (back && p.at-c.at <= 3*p.stride || epoch.at == p.epoch-1 && c.at+3*p.stride >= p.total):
 		if epoch.at < p.epoch {
@@ -61,4 +61,10 @@ func (p *position) advance(r *record, named count) (step, planned int64, again b
 		planned = 0
 	}
 	return step, planned, false
+}
+
+// wraps reports whether the counter is one of batches that has run to its end and begun again.
+func (p *position) wraps(c count) bool {
+	batches := c.unnamed() && c.name.role != roleEpoch && c.name.role != roleTurn
+	return batches && c.total == p.total && p.total > 0 && p.at+2*p.stride >= p.total && c.at <= p.total/2
 }

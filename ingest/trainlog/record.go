@@ -38,6 +38,8 @@ type record struct {
 	// losses are all of the line's, and rises says that some name shows them to rise by nature.
 	losses []namedLoss
 	rises  bool
+	// relapsed says that the loss is back near the stage's first, as a new model's is.
+	relapsed bool
 	// spent is a time that may be a step's or a running total.
 	spent        *meaning
 	spentSeconds float64
@@ -196,7 +198,7 @@ func (r *record) drop(signal event.Signal) {
 func (r *record) takeLone(m *meaning, f *field, line []byte) {
 	n, ok := whole(f.number)
 	total, _ := whole(f.total)
-	if !ok || f.unit != nil || at(line, f.end) == '%' || isLetter(at(line, f.end)) || f.total != nil && n > total {
+	if !ok || f.unit != nil || at(line, f.end) == '%' || isLetter(at(line, f.end)) || fits(line, f.end, ",9") || f.total != nil && n > total {
 		return
 	}
 	if old := r.lone; old.name == nil || old.name.role != roleTurn && (m.role == roleTurn || old.total == 0) {

@@ -1,6 +1,7 @@
 package trainlog
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -41,8 +42,7 @@ type series struct {
 	// ordinal numbers the losses that have no counter, and passed is the epoch, or its fraction, at the last of them.
 	ordinal int64
 	passed  float64
-	// lastLoss is the last one that was followed, with the lines since it and those between it and the one before.
-	lastLoss           float64
+	// sinceLoss is the lines since the last loss, and lossGap those between it and the one before.
 	sinceLoss, lossGap int
 
 	// pending is a bar's step, which a redraw or a line with the loss may add to.
@@ -82,6 +82,9 @@ func (s *series) take(r *record, ln line) bool {
 	}
 	if r.loss != nil && len(r.losses) > 1 {
 		s.pickLoss(r)
+	}
+	if loss, ok := r.values.Get(event.Loss); ok {
+		r.relapsed = s.stage.lastLoss > 0 && loss > 2*s.stage.lastLoss && loss > s.stage.firstLoss/4
 	}
 	// Tables with a row for each name show on other lines what kind of training it is.
 	s.stage.LossRises = s.stage.LossRises || r.rises && (r.loss != nil || at(ln.text, 0) == '|')
@@ -160,7 +163,6 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	s.settle(level == tierSummary || s.chosen.seen > 1)
 	s.claim(lead{standing: standingLoss})
 	if r.loss != nil {
-		s.lastLoss, _ = r.values.Get(event.Loss)
 		s.lossGap, s.sinceLoss = s.sinceLoss, 0
 	}
 	var e event.Event
@@ -180,7 +182,7 @@ func (s *series) takeLoss(r *record, ln line) bool {
 		r.count, r.epoch = r.epoch, count{}
 		e = s.step(r, ln)
 	default:
-		if s.ordinal++; first && s.epoch.name != nil && !s.fractionalEpoch {
+		if s.ordinal++; (first || !s.stage.stepped && s.doubtful == nil) && s.epoch.name != nil && !s.fractionalEpoch {
 			s.ordinal = s.epoch.at // the epoch stood on a line above
 		}
 		e = s.stepAt(r, ln, s.ordinal, 0)
@@ -209,10 +211,9 @@ func (s *series) checkUncounted(r *record) {
 	}
 	named := r.epoch.name != nil && !s.fractionalEpoch
 	// A resumed trainer's epoch falls too, but not to its start.
-	anew := !named && passed > 0 && passed < s.passed && passed <= 1 && !s.log.resuming && !b.moving()
+	anew := !named && (passed > 0 || !s.fractionalEpoch) && passed < s.passed && passed <= 1 && !s.log.resuming && !b.moving()
 	// With no counter at all, a new model shows only as a break in the losses, after which they are back up.
-	loss, _ := r.values.Get(event.Loss)
-	broken := s.sinceLoss > headerReach+2*s.lossGap && s.ordinal >= takeover && loss > 2*math.Abs(s.lastLoss) && passed == 0 && !b.moving()
+	broken := r.relapsed && s.sinceLoss > headerReach+2*s.lossGap && s.ordinal >= takeover && passed == 0 && !b.moving()
 	switch s.passed = passed; {
 	case s.stage.summed && (r.fractionalEpoch || passed == 0 && !r.loss.training), anew, broken:
 		s.begin()
@@ -325,6 +326,7 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 		e.Values = slices.DeleteFunc(e.Values, func(v event.Value) bool { return v.Signal == event.Loss })
 	} else if hasLoss {
 		state.realLoss, s.negative = true, s.negative || loss < 0
+		s.stage.firstLoss, s.stage.lastLoss = cmp.Or(s.stage.firstLoss, loss), loss
 	}
 	return e
 }

@@ -30,6 +30,8 @@ type stage struct {
 	ignored int
 	// losses is what each loss on lines with several has shown so far.
 	losses []lossHistory
+	// firstLoss and lastLoss are of the one that is followed.
+	firstLoss, lastLoss float64
 }
 
 // lead is what counts a stage's progress. Counters of one standing are told apart by name.

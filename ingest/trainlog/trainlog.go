@@ -143,9 +143,9 @@ func (l *Log) takeProgress(r *record, ln line) bool {
 // stampOf reads a line's time, and learns the year from it.
 func (l *Log) stampOf(ln line) stamp {
 	year := cmp.Or(l.year, max(l.options.Written.Year(), 2000))
-	s := findStamp(ln.lead, l.options.Zone, year, &l.calendars)
-	if !s.found() {
-		s = findStamp(ln.text, l.options.Zone, year, &l.calendars)
+	s := findStamp(ln.text, l.options.Zone, year, &l.calendars)
+	if !s.found() && len(ln.lead) > 0 {
+		s = findStamp(ln.lead, l.options.Zone, year, &l.calendars)
 	}
 	const day = 24 * time.Hour
 	switch {

@@ -3,6 +3,7 @@ package trainlog
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -270,7 +271,7 @@ func TestAnyTextIsALog(t *testing.T) {
 }
 
 func FuzzLog(f *testing.F) {
-	for _, s := range append(stepSamples, errorSamples...) {
+	for _, s := range slices.Concat(stepSamples, stageSamples, errorSamples) {
 		f.Add(s.text[:min(len(s.text), 1000)])
 	}
 	f.Fuzz(func(t *testing.T, text string) {

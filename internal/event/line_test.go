@@ -37,6 +37,14 @@ func TestALineAsPeopleWriteIt(t *testing.T) {
 	}
 }
 
+func TestAJobsNumberWithAPointIsItsID(t *testing.T) {
+	for id, want := range map[string]string{`4201.0`: "4201", `"4201.0"`: "4201.0"} {
+		if e, err := ParseLine([]byte(`{"type":"step","step":1,"job":` + id + `}`)); err != nil || e.Job != want {
+			t.Errorf("%s: got %q, %v", id, e.Job, err)
+		}
+	}
+}
+
 func TestABadLineSaysWhy(t *testing.T) {
 	for line, want := range map[string]string{
 		`{"type":"step"`:                       "not valid JSON",

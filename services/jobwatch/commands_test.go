@@ -53,6 +53,14 @@ func TestWrongUsageAndSettingsExitWith2(t *testing.T) {
 	}
 }
 
+func TestInspectShowsEachStageOrThatThereIsNone(t *testing.T) {
+	log := saved(t, "two.log", "step 1/2 loss 2.5\nstep 2/2 loss 2\nSaved model out/a.pt\nstep 1/9 policy_loss 1.5\nstep 2/9 policy_loss 1.5\nstep 3/9 policy_loss 1.5\n")
+	expect(t, "inspect "+log, "", 0, `steps of job two: 2 read, from 1 to 2 of 2; train; the loss is "loss"`, "")
+	expect(t, "inspect "+log, "", 0, `stage 2: 1 read, from 3 to 3 of 9; train; the loss is "policy_loss", which may rise`, "")
+	expect(t, "inspect "+log, "", 0, "last checkpoint: out/a.pt", "")
+	expect(t, "inspect "+saved(t, "quiet.out", "done\n"), "", 0, "no step, loss or error was found", "")
+}
+
 func TestInspectReadsTheNeighboursOfWhatIsBad(t *testing.T) {
 	good := saved(t, "good.jsonl", `{"type":"step","job":"1","step":1,"values":{"loss":2.5}}`+"\n{oops\n"+`{"type":"step","job":"1","step":2}`)
 	expect(t, "inspect "+good, "", 0, "2 read, from 1 to 2", "good.jsonl:2: not valid JSON")

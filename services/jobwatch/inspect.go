@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -124,6 +125,7 @@ type summary struct {
 	events      int
 	first, last time.Time
 	subjects    []*subject
+	checkpoint  string
 	truncated   bool
 }
 
@@ -131,6 +133,8 @@ type summary struct {
 type subject struct {
 	name, detail        string
 	firstStep, lastStep int64
+	lastStage           event.Stage
+	plannedSteps        int64
 	events              int
 	ranges              map[event.Signal]*valueRange
 }
@@ -145,6 +149,7 @@ func (s *summary) add(e event.Event) {
 	if e.Time.After(s.last) {
 		s.last = e.Time
 	}
+	s.checkpoint = cmp.Or(e.Checkpoint, s.checkpoint)
 	name := subjectOf(&e)
 	i := slices.IndexFunc(s.subjects, func(known *subject) bool { return known.name == name })
 	if i < 0 && len(s.subjects) == shownSubjects {
@@ -162,6 +167,9 @@ func subjectOf(e *event.Event) string {
 	job := "job " + e.Job
 	if e.Attempt > 0 {
 		job += fmt.Sprintf(" (attempt %d)", e.Attempt)
+	}
+	if e.Stage.Number > 1 {
+		job += fmt.Sprintf(", stage %d", e.Stage.Number)
 	}
 	switch e.Type {
 	case event.TypeJob:
@@ -183,7 +191,9 @@ func (s *subject) add(e *event.Event) {
 		s.detail = fmt.Sprintf("%s, user %s, account %s, %s", e.Spec.State,
 			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), words.Count(len(e.Spec.Nodes), "node"))
 	case e.Type == event.TypeStep:
-		s.lastStep = e.Step
+		s.lastStep, s.plannedSteps, s.lastStage = e.Step, e.PlannedSteps, e.Stage
+	case e.Type == event.TypeHeartbeat && e.Phase != "":
+		s.detail = fmt.Sprintf("%s, the last in phase %s", incident.Count(s.events, "event"), e.Phase)
 	case e.Type == event.TypeError:
 		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text), "no text")
 	default:
@@ -202,6 +212,28 @@ func (s *subject) add(e *event.Event) {
 	}
 }
 
+// steps describes a stage's steps, which have no detail.
+func (s *subject) steps() string {
+	text := fmt.Sprintf("%d read, from %d to %d", s.events, s.firstStep, s.lastStep)
+	if s.plannedSteps > 0 {
+		text += fmt.Sprintf(" of %d", s.plannedSteps)
+	}
+	stage := s.lastStage
+	if stage.Work != "" {
+		text += "; " + string(stage.Work)
+	}
+	if stage.Uneven {
+		text += ", not judged for pace"
+	}
+	if stage.Loss != "" {
+		text += fmt.Sprintf("; the loss is %q", stage.Loss)
+	}
+	if stage.Loss != "" && stage.LossRises {
+		text += ", which may rise"
+	}
+	return text
+}
+
 func (s *summary) write(out io.Writer, path, format string) {
 	fmt.Fprintf(out, "%s: %s, %s", path, format, words.Count(s.events, "event"))
 	if s.last.After(s.first) {
@@ -209,9 +241,7 @@ func (s *summary) write(out io.Writer, path, format string) {
 	}
 	fmt.Fprintln(out)
 	for _, subject := range s.subjects {
-		// Steps have no detail, and are given as a range.
-		steps := fmt.Sprintf("%d read, from %d to %d", subject.events, subject.firstStep, subject.lastStep)
-		fmt.Fprintf(out, "  %s\n", event.Printable(subject.name+": "+cmp.Or(subject.detail, steps)))
+		fmt.Fprintf(out, "  %s\n", event.Printable(subject.name+": "+cmp.Or(subject.detail, subject.steps())))
 		var rows [][]string
 		for _, signal := range slices.Sorted(maps.Keys(subject.ranges)) {
 			r := subject.ranges[signal]
@@ -222,6 +252,12 @@ func (s *summary) write(out io.Writer, path, format string) {
 			rows = append(rows, []string{"    " + signal.String(), reading})
 		}
 		_ = writeTable(out, rows) // The caller's flush reports a failed write.
+	}
+	if s.checkpoint != "" {
+		fmt.Fprintln(out, "  last checkpoint:", event.Printable(s.checkpoint))
+	}
+	if s.events == 0 && format == trainlog.FormatName {
+		fmt.Fprintln(out, "  no step, loss or error was found (sources.logs.patterns can describe its lines)")
 	}
 	if s.truncated {
 		fmt.Fprintln(out, "  and more: --json prints every event")
