@@ -12,13 +12,19 @@ type bars struct {
 	trusted, off bool
 	// lossStep and lossEpoch are where the last loss on a line of its own came.
 	lossStep, lossEpoch int64
-	// age is the lines since it was last drawn.
-	age int
+	// age is the lines since it was last drawn, and seconds how long it had run by then.
+	age     int
+	seconds float64
 	// next is a bar that began after the closing summary. It is an evaluation's, unless a loss follows.
 	next count
 }
 
 func (b *bars) moving() bool { return b.position.started && !b.off }
+
+// wasStartUp reports whether the bar was soon full, and has been left behind.
+func (b *bars) wasStartUp() bool {
+	return b.position.at == b.position.total && b.seconds < leastRun.Seconds() && b.age > headerReach
+}
 
 // compare checks the bar against a step that a line has named.
 func (b *bars) compare(step int64) {
@@ -77,7 +83,7 @@ func (s *series) takeBar(r *record, ln line) bool {
 		return false
 	}
 	before := b.position
-	b.age = 0
+	b.age, b.seconds = 0, r.barSeconds
 	step, planned, again := b.position.advance(r, s.epoch)
 	if again {
 		s.restart(r, before)

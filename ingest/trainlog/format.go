@@ -22,7 +22,8 @@ func Format(s Settings) ingest.Format {
 	}
 }
 
-// isText allows for a terminal's codes, and for the runs of zeros that a crash or NFS leaves in a file.
+// isText allows for a terminal's codes, for a few raw bytes that a job has echoed, and for the runs of zeros
+// that a crash or NFS leaves in a file.
 func isText(head []byte) bool {
 	odd := 0
 	for i, c := range head {
@@ -30,7 +31,7 @@ func isText(head []byte) bool {
 			odd++
 		}
 	}
-	return odd <= 1+len(head)/200
+	return odd <= 1+len(head)/40
 }
 
 func read(s Settings, r io.Reader, file ingest.File, emit func(event.Event)) error {

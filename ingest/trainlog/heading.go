@@ -18,7 +18,10 @@ type headings struct {
 	validation, titleAbove bool
 }
 
-var wideGap = regexp.MustCompile(`\s*[|\t]\s*| {2,}`)
+var (
+	wideGap    = regexp.MustCompile(`\s*[|\t]\s*| {2,}`)
+	yoloLosses = regexp.MustCompile(`\b(box|obj|cls|total)\b`)
+)
 
 // learn reads a line that has no number.
 func (h *headings) learn(s Settings, line []byte) {
@@ -29,6 +32,9 @@ func (h *headings) learn(s Settings, line []byte) {
 		words := wordsOf(clauseOf(string(line)))
 		h.validation = anyIn(validationWords, words) && len(without(validationWords+"results metrics stats set phase summary ", words)) == 0
 		h.titleAbove = true
+	case bytes.Contains(line, []byte("gpu_mem  ")):
+		// YOLOv5 and v7 leave the word out.
+		h.learn(s, yoloLosses.ReplaceAll(bytes.Replace(line, []byte("gpu_mem"), []byte("memory"), 1), []byte("${1}_loss")))
 	case bytes.Contains(line, []byte("oss")) || bytes.Contains(line, []byte("OSS")):
 		for _, names := range [][]string{wideGap.Split(string(line), -1), strings.Fields(string(line))} {
 			// Rows are known by the counter that they start with.

@@ -3,6 +3,7 @@ package trainlog
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -18,6 +19,8 @@ const (
 const (
 	// takeover is how many records in a row let another loss replace the chosen one.
 	takeover = 3
+	// loneTerm is how often a term with no counter must come, with no whole loss, to be followed.
+	loneTerm = 30
 	// maxLosses is how many losses of one line, and of one stage, are weighed.
 	maxLosses = 32
 )
@@ -75,6 +78,17 @@ func (s *series) pickLoss(r *record) {
 	if slices.ContainsFunc(r.losses, func(l namedLoss) bool { return l.name.key == s.chosen.key }) {
 		s.chosen.key = best.name.key
 	}
+}
+
+// standsAlone reports whether a term of a loss, with no counter, is all that the stage has: it has come often and
+// has moved, unlike a setting.
+func (s *series) standsAlone(r *record) bool {
+	if s.chosen.seen > 0 || !strings.Contains(r.loss.key, "loss") && r.loss.key != "trl" {
+		return r.loss.key == s.chosen.key && s.chosen.counter == ""
+	}
+	loss, _ := r.values.Get(event.Loss)
+	history := s.stage.noteLoss(namedLoss{r.loss, loss})
+	return history.changed && history.seen >= loneTerm
 }
 
 // choice is a kind of line with a loss, as the stage has shown it so far.
@@ -136,7 +150,9 @@ func (s *series) choose(r *record, level tier) bool {
 		}
 	}
 	s.settle(level == tierSummary)
-	if chosen.seen > 0 && (c.counter != chosen.counter || s.over() && c.key != chosen.key) {
+	// What was counted so far may have been the parts of the first step.
+	parts := chosen.worth == scoreMinor && chosen.counter == "" && c.worth > scoreMinor
+	if chosen.seen > 0 && (c.counter != chosen.counter || parts || s.over() && c.key != chosen.key) {
 		s.begin()
 	}
 	s.chosen, s.rival = c, choice{}

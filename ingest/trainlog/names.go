@@ -215,7 +215,8 @@ func interpret(s Settings, text string) *meaning {
 		if m.asLoss(words); m.role == roleLoss {
 			m.score = scoreMinor
 		}
-	case m.training && len(words) > 1 && in(" rmse mae err error bce l1 l2 ", m.counter) && len(without(fillerWords+averageWords, words)) == 1:
+	case m.training && (anyIn(" mse rmse mae bce l1 l2 ", words) && !anyIn(notLossWords+"norm ", words) ||
+		in(" err error ", m.counter) && len(without(fillerWords+averageWords, words)) == 1):
 		m.role, m.score = roleLoss, scoreMinor
 	case len(all) == 1 && (in(" train training ", m.key) || m.key == "l") && strings.ContainsAny(text[max(0, len(text)-2):], ":="):
 		m.role, m.score, m.unsure, m.rises = roleLoss, scoreMinor, true, true

@@ -132,14 +132,14 @@ func (s *series) takeLoss(r *record, ln line) bool {
 			r.values.Set(v.Signal, v.Number)
 		}
 	}
-	if !counted && r.epoch.name == nil && r.loss.score < scoreFair {
+	if !counted && r.epoch.name == nil && r.loss.score < scoreFair && !s.standsAlone(r) {
 		return false
 	}
-	if !counted && r.loss.key == s.chosen.key {
+	if !counted && r.loss.key == s.chosen.key && (s.chosen.counter == "" || s.stage.summed) {
 		s.checkUncounted(r)
 	}
-	if b := &s.bars; s.chosen.seen == 0 && r.epoch.name != nil && b.age > headerReach && b.position.at == b.position.total && !s.fractionalEpoch {
-		*b = bars{} // it was full long before the first epoch ended, and so was start-up's
+	if b := &s.bars; s.chosen.seen == 0 && r.epoch.name != nil && b.wasStartUp() && !s.stage.Trains() && !s.fractionalEpoch {
+		*b = bars{}
 		s.stage.lead = lead{}
 	}
 	onBar := !counted && s.bars.moving() && !s.bars.hasLoss

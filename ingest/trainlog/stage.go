@@ -50,7 +50,7 @@ func (s *series) begin() {
 	} else {
 		next.LossRises = s.stage.LossRises
 	}
-	s.stage, s.ordinal = next, 0
+	s.stage, s.ordinal, s.passed = next, 0, 0
 }
 
 // over reports whether the stage has said that it is done, or has made its last planned step.

@@ -258,7 +258,7 @@ func TestLiveLogKeepsItsAttemptAndClock(t *testing.T) {
 
 func TestAnyTextIsALog(t *testing.T) {
 	format := Format(Settings{})
-	for _, text := range []string{"done\n", strings.Repeat("nothing to see\n", 5000), "\x1b[1mcut short\b\n" + strings.Repeat("\x00", 4000)} {
+	for _, text := range []string{"done\n", strings.Repeat("nothing to see\n", 5000), "bad request \x16\x03\x01\x02\n" + strings.Repeat("GET / 200\n", 20), "\x1b[1mcut short\b\n" + strings.Repeat("\x00", 4000)} {
 		var read ingest.Collected
 		err := format.Read(strings.NewReader(text), ingest.File{Name: "f"}, &read)
 		if !format.Recognise([]byte(text)) || err != nil || len(read.Events) > 0 {
