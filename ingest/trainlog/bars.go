@@ -112,7 +112,8 @@ func (s *series) takeBar(r *record, ln line) bool {
 	if b.position.offset != before.offset {
 		s.state(r).pace.bar.started = false // each epoch's bar has its own clock
 	}
-	s.pending = new(s.stepAt(r, ln, step, planned))
+	s.held = *s.stepAt(r, ln, step, planned)
+	s.pending = &s.held
 	return true
 }
 

@@ -43,8 +43,8 @@ type meaning struct {
 	role   role
 	signal event.Signal
 	score  int
-	// key is the name in a normal form.
-	key string
+	// text is all that stood before the number, and key the name in a normal form.
+	text, key string
 	// name is a loss's name as the log writes it.
 	name string
 	// counter is a counter's last word, without whatever stood before it.
@@ -67,6 +67,8 @@ type meaning struct {
 	uneven, prepares bool
 	// inert marks a name whose number is never progress, however it rises.
 	inert bool
+	// remark marks a text that holds a remark's phrase, or was cut short and may have.
+	remark bool
 
 	// climb follows the number on lines with no loss. It is all that changes in a meaning.
 	climb climb

@@ -60,6 +60,9 @@ type record struct {
 	// passed is the epoch with its fraction.
 	passed           float64
 	runEnded, timing bool
+	// remark says that a name may hold a remark's phrase, and tail is the text after the last number.
+	remark bool
+	tail   []byte
 	// countFirst is a bare fraction that stood before the epoch, where a logger puts "rank/ranks".
 	countFirst bool
 }
@@ -68,18 +71,27 @@ type record struct {
 type reader struct {
 	settings Settings
 	meanings map[string]*meaning
+	// recent spares most names the hashing of a map.
+	recent   [256]*meaning
 	headings headings
 }
 
 func (d *reader) meaningOf(name []byte) *meaning {
+	slot := &d.recent[(len(name)*31+int(at(name, len(name)/2))*7+int(at(name, len(name)-2)))%len(d.recent)]
+	if m := *slot; m != nil && m.text == string(name) {
+		return m
+	}
 	m := d.meanings[string(name)]
 	if m == nil {
 		if len(d.meanings) >= maxMeanings {
 			clear(d.meanings)
 		}
-		m = interpret(d.settings, string(name))
-		d.meanings[string(name)] = m
+		text := string(name)
+		m = interpret(d.settings, text)
+		m.text, m.remark = text, len(name) == maxNameBytes || anyRemark.in(name)
+		d.meanings[text] = m
 	}
+	*slot = m
 	return m
 }
 
@@ -98,8 +110,10 @@ func (d *reader) read(line []byte, r *record) {
 		r.values.Set(signal, number)
 		return true
 	}
+	r.tail = line
 	for f.next(line) {
 		m := d.meaningOf(f.name)
+		r.remark, r.tail = r.remark || m.remark, line[f.end:]
 		if r.label == nil {
 			r.label = m
 		}
@@ -196,14 +210,15 @@ func (r *record) drop(signal event.Signal) {
 
 // takeLone keeps the line's likeliest counter: a round or the like, else the first with a total, else the first.
 func (r *record) takeLone(m *meaning, f *field, line []byte) {
-	n, ok := whole(f.number)
-	total, _ := whole(f.total)
-	if !ok || f.unit != nil || at(line, f.end) == '%' || isLetter(at(line, f.end)) || fits(line, f.end, ",9") || f.total != nil && n > total {
+	if old := r.lone; old.name != nil && (old.name.role == roleTurn || m.role != roleTurn && old.total > 0) {
 		return
 	}
-	if old := r.lone; old.name == nil || old.name.role != roleTurn && (m.role == roleTurn || old.total == 0) {
-		r.lone = count{m, n, total}
+	n, ok := whole(f.number)
+	total, _ := whole(f.total)
+	if !ok || f.unit != nil || at(line, f.end) == '%' || isLetter(at(line, f.end)) || at(line, f.end) == ',' && isDigit(at(line, f.end+1)) || f.total != nil && n > total {
+		return
 	}
+	r.lone = count{m, n, total}
 }
 
 func isDuration(s event.Signal) bool { return s >= event.StepSeconds && s <= event.DataWaitSeconds }
@@ -224,7 +239,6 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 	n, ok := whole(f.number)
 	total, _ := whole(f.total)
 	c := count{m, n, total}
-	drawn := isBar(f, line)
 	if m.role == roleEpoch {
 		r.passed, _ = f.float()
 		// The Hugging Face Trainer writes a whole fraction as '1'.
@@ -247,7 +261,7 @@ func (r *record) takeCount(m *meaning, f *field, line []byte) {
 			}
 			r.count = c
 		}
-	case drawn && !r.bar:
+	case !r.bar && isBar(f, line):
 		r.bar, r.count = true, c
 		r.barSeconds, r.clocked = barClock(line[f.end:])
 	case r.count.name == nil && (m.key == "" || m.training || m.aside):

@@ -44,8 +44,11 @@ func holds(text []byte, phrases []string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return bytes.Contains(text, []byte(phrase)) })
 }
 
-// remarkable reports whether takeProgram or takeRemark could find anything in the line.
-func remarkable(text []byte) bool { return len(text) <= 1<<10 && anyRemark.in(text) }
+// remarkable reports whether takeProgram or takeRemark could find anything in the record's line.
+// No phrase holds a number, so most lines are cleared by what is remembered of their names.
+func (r *record) remarkable(text []byte) bool {
+	return len(text) <= 1<<10 && (r.remark && anyRemark.in(text) || anyRemark.in(r.tail))
+}
 
 func (l *Log) takeRemark(ln line) {
 	if bytes.Contains(ln.text, []byte("OVERFLOW!")) || bytes.Contains(ln.text, []byte("radient overflow")) {

@@ -3,6 +3,7 @@ package trainlog
 import (
 	"bytes"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -152,7 +153,11 @@ func (f *field) takeSuffix(line []byte) {
 
 // parseUnit reads "ms", "ms/step" or "it/s".
 func parseUnit(unit []byte) (seconds float64, perStep, rate bool) {
-	over, under, divided := bytes.Cut(unit, []byte("/"))
+	slash := slices.Index(unit, '/')
+	if slash < 0 {
+		return secondsIn(string(unit)), false, false
+	}
+	over, under := unit[:slash], unit[slash+1:]
 	isStep := func(word []byte) bool {
 		switch string(word) {
 		case "it", "iter", "step", "steps", "batch", "batches":
@@ -160,14 +165,17 @@ func parseUnit(unit []byte) (seconds float64, perStep, rate bool) {
 		}
 		return false
 	}
-	if divided && !isStep(under) {
+	if !isStep(under) {
 		return 0, false, isStep(over) && secondsIn(string(under)) == 1
 	}
-	return secondsIn(string(over)), divided, false
+	return secondsIn(string(over)), true, false
 }
 
 func (f *field) float() (float64, bool) {
 	text := f.number
+	if number, ok := plainDecimal(text); ok {
+		return number, true
+	}
 	if bytes.IndexByte(text, ',') >= 0 {
 		if text[0] == '0' {
 			return 0, false
@@ -179,6 +187,25 @@ func (f *field) float() (float64, bool) {
 	}
 	number, err := strconv.ParseFloat(string(text), 64)
 	return number, err == nil
+}
+
+// plainDecimal reads most of a log's numbers faster than strconv. With up to 15 digits, one division is exact.
+func plainDecimal(text []byte) (float64, bool) {
+	if len(text) > 15 {
+		return 0, false
+	}
+	digits, decimals := 0, 0
+	for i, c := range text {
+		switch {
+		case isDigit(c):
+			digits = digits*10 + int(c-'0')
+		case c == '.' && decimals == 0:
+			decimals = len(text) - 1 - i
+		default:
+			return 0, false
+		}
+	}
+	return float64(digits) / math.Pow10(decimals), true
 }
 
 // magnitude is what the letter of "5.2K" multiplies by.
@@ -220,9 +247,12 @@ const maxStep = 1 << 50
 
 // whole reads a count, which may be written "1,152", "1152.0" or "1e+06".
 func whole(text []byte) (n int64, ok bool) {
-	for _, c := range text {
+	for i, c := range text {
 		if c == ',' {
 			continue
+		}
+		if c == '.' && skipDigits(text, i+1) == len(text) && text[len(text)-1] > '0' {
+			return 0, false // a plain fraction
 		}
 		if c == '.' || c|0x20 == 'e' {
 			number, err := strconv.ParseFloat(string(text), 64)

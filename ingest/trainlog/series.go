@@ -45,6 +45,8 @@ type series struct {
 	// sinceLoss is the lines since the last loss, and lossGap those between it and the one before.
 	sinceLoss, lossGap int
 
+	// made and held are room for the newest event and the pending one, which are large.
+	made, held event.Event
 	// pending is a bar's step, which a redraw or a line with the loss may add to.
 	pending *event.Event
 	// doubtful is a first summary, which is dropped if proper steps follow.
@@ -165,7 +167,7 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	if r.loss != nil {
 		s.lossGap, s.sinceLoss = s.sinceLoss, 0
 	}
-	var e event.Event
+	var e *event.Event
 	switch {
 	case counted:
 		e = s.step(r, ln)
@@ -196,7 +198,7 @@ func (s *series) takeLoss(r *record, ln line) bool {
 	}
 	s.releaseBar()
 	if first && level == tierSummary {
-		s.doubtful = new(e)
+		s.doubtful = new(*e)
 	} else {
 		s.send(e)
 	}
@@ -228,7 +230,7 @@ func (s *series) checkUncounted(r *record) {
 // settle sends or drops the doubtful summary, now that another record has come.
 func (s *series) settle(keep bool) {
 	if s.doubtful != nil && keep {
-		s.send(*s.doubtful)
+		s.send(s.doubtful)
 	}
 	s.doubtful = nil
 }
@@ -279,7 +281,7 @@ func (s *series) state(r *record) *rankState {
 }
 
 // step numbers a record, and deals with a counter that has started again.
-func (s *series) step(r *record, ln line) event.Event {
+func (s *series) step(r *record, ln line) *event.Event {
 	step, planned, again := s.state(r).position.advance(r, s.epoch)
 	if again {
 		s.restart(r, s.state(r).position)
@@ -288,13 +290,16 @@ func (s *series) step(r *record, ln line) event.Event {
 	return s.stepAt(r, ln, step, planned)
 }
 
-func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
+// stepAt makes the record's event, which is valid until the next call.
+func (s *series) stepAt(r *record, ln line, step, planned int64) *event.Event {
 	state := s.state(r)
 	if !r.stamp.found() {
 		r.stamp = s.log.stampOf(ln)
 	}
 	stride := state.pace.measure(r, step, s.log.phase == event.PhaseEval || s.log.phase == event.PhaseCheckpoint)
-	e := event.Event{Type: event.TypeStep, Rank: max(r.rank, 0), Step: step, PlannedSteps: planned, Stage: s.stageOf(r, step, planned)}
+	e := &s.made
+	*e = event.Event{}
+	e.Type, e.Rank, e.Step, e.PlannedSteps, e.Stage = event.TypeStep, max(r.rank, 0), step, planned, s.stageOf(r, step, planned)
 	if e.Stage.Trains() {
 		e.Phase = event.PhaseTrain
 	}
@@ -331,15 +336,15 @@ func (s *series) stepAt(r *record, ln line, step, planned int64) event.Event {
 	return e
 }
 
-func (s *series) send(e event.Event) {
+func (s *series) send(e *event.Event) {
 	s.lastRank, s.stage.stepped = e.Rank, true
-	s.log.send(e)
+	s.log.send(*e)
 }
 
 func (s *series) releaseBar() {
 	if e := s.pending; e != nil {
 		s.pending = nil
-		s.send(*e)
+		s.send(e)
 	}
 }
 

@@ -2,8 +2,10 @@ package trainlog
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -85,6 +87,12 @@ var stageSamples = []sample{
 	{"amber", "     nstlim  =   2000, nscm    =      1000\n" + repeat(" NSTEP =  #   TIME(PS) =  1.000  TEMP(K) =  300.10", 500, 1500, 500), "compute 500-1500/2000"},
 	{"vasp", strings.Repeat(repeat("DAV:   #    -0.1E+03   -0.1E+03   -0.2E+04  1200", 1, 3, 1)+"   1 F= -.1E+03 E0= -.1E+03\n", 2), "compute~ 1-6"},
 	{"openfoam", repeat("Time = 0.#\nGAMG:  Solving for p, Initial residual = 0.5, No Iterations #\nExecutionTime = #.5 s  ClockTime = # s", 1, 4, 1), "compute~ 1-4"},
+	{"namd", repeat("ENERGY:     #      1.5      2.5", 100, 300, 100), "compute 100-300"},
+	{"cp2k", repeat(" MD| Step number      #", 1, 3, 1), "compute 1-3"},
+	{"gaussian", repeat(" SCF Done:  E(RB3LYP) =  -76.4     A.U. after    # cycles", 7, 9, 1), "compute~ 1-3"},
+	{"quantum espresso", strings.Repeat("     iteration #  1     ecut=    80.00 Ry     beta= 0.70\n", 3), "compute~ 1-3"},
+	{"ase", repeat("BFGS:    # 10:00:00     -3.5      0.5", 0, 2, 1), "compute~ 1-3"},
+	{"nextflow", repeat("[ab/12cd3#] Submitted process > ALIGN (#)", 1, 3, 1), "compute~ 1-3"},
 	{"snakemake", repeat("# of 12 steps (8%) done", 1, 3, 1), "compute~ 1-3/12"},
 	{"a solver's table", "Iter  Residual\n" + repeat("#  1.0e-03", 1, 3, 1), "compute~ 1-3"},
 	{"stable-baselines", repeat("| ep_rew_mean | 5.5 |\n| total_timesteps | # |\n"+strings.Repeat("| other | 0.5 |\n", 9)+"| loss | 9.5 |\n---", 2048, 6144, 2048), "train 2048-6144 loss^"},
@@ -138,6 +146,17 @@ func TestABarsPaceIsTrueWhateverItsPauses(t *testing.T) {
 			if seconds, timed := e.Values.Get(event.StepSeconds); timed && int(e.Step)%every != 0 && (seconds > 1.6*each || seconds < each/1.6) {
 				t.Fatalf("steps of %.2f s with a pause every %d: step %d took %v", each, every, e.Step, seconds)
 			}
+		}
+	}
+}
+
+func TestPlainDecimalsAreExact(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 20000 {
+		text := strconv.FormatFloat(random.ExpFloat64()*math.Pow10(random.IntN(12)-4), 'f', random.IntN(15), 64)
+		want, _ := strconv.ParseFloat(text, 64)
+		if got, ok := (&field{number: []byte(text)}).float(); !ok || got != want {
+			t.Fatalf("%s is read as %v", text, got)
 		}
 	}
 }

@@ -37,7 +37,8 @@ func findStamp(line []byte, zone *time.Location, year int, dates *calendars) sta
 		if colon < 0 {
 			break
 		}
-		if i += colon; fits(line, i, "99:99:99") {
+		i += colon
+		if at(line, i+5) == ':' && fits(line, i, "99:99:99") {
 			if s := stampAt(line, i, zone, year, dates); s.found() {
 				return s
 			}

@@ -45,6 +45,8 @@ func (l *Log) Stream() io.WriteCloser {
 func (s *stream) Write(p []byte) (int, error) {
 	s.log.mu.Lock()
 	defer s.log.mu.Unlock()
+	// One search of all that is written is much faster than one of each line.
+	clean := !hasCodes(p) && schedulerStart(p) < 0
 	for line := range bytes.Lines(p) {
 		for len(line) > 0 {
 			end := bytes.IndexByte(line, '\r')
@@ -60,7 +62,7 @@ func (s *stream) Write(p []byte) (int, error) {
 				s.keep(text)
 				text = s.partial
 			}
-			s.take(text, false)
+			s.take(text, clean && len(s.partial) == 0, false)
 			s.partial = s.partial[:0]
 			if line[end] == '\n' {
 				s.prefix, s.lead, s.redrawn = prefix{rank: noRank}, s.lead[:0], false
@@ -86,7 +88,7 @@ func (s *stream) keep(p []byte) {
 func (s *stream) Close() error {
 	s.log.mu.Lock()
 	defer s.log.mu.Unlock()
-	s.take(s.partial, false)
+	s.take(s.partial, false, false)
 	s.partial = nil
 	delete(s.log.streams, s)
 	s.log.series.release()
@@ -97,7 +99,7 @@ func (s *stream) Close() error {
 // peek reads a progress bar that is complete but for its line ending, which comes only with the next redraw.
 func (s *stream) peek() {
 	if !s.peeked && bytes.HasSuffix(bytes.TrimRight(s.partial, " "), []byte("]")) {
-		s.take(s.partial, true)
+		s.take(s.partial, false, true)
 	}
 	// A debugger's prompt gets no line ending either.
 	if bytes.HasSuffix(s.partial, []byte("(Pdb) ")) || bytes.HasSuffix(s.partial, []byte("ipdb> ")) {
@@ -106,8 +108,13 @@ func (s *stream) peek() {
 	s.peeked = true
 }
 
-func (s *stream) take(text []byte, onlyBar bool) {
-	if bytes.IndexByte(text, 0x1b) >= 0 || bytes.IndexByte(text, '\b') >= 0 || at(text, 0) == 0 {
+func hasCodes(text []byte) bool {
+	return bytes.IndexByte(text, 0x1b) >= 0 || bytes.IndexByte(text, '\b') >= 0
+}
+
+// take reads a line. A clean one is known to hold no terminal's codes and no scheduler's message.
+func (s *stream) take(text []byte, clean, onlyBar bool) {
+	if !clean && hasCodes(text) || at(text, 0) == 0 {
 		s.plain = appendPlain(s.plain[:0], text)
 		text = s.plain
 	}
@@ -120,9 +127,11 @@ func (s *stream) take(text []byte, onlyBar bool) {
 		s.log.takeLine(line{text[:end], s.lead, s.prefix}, onlyBar)
 		text = s.prefix.cut(text[end:])
 	}
-	if start := schedulerStart(text); start > 0 {
-		s.log.takeLine(line{text[:start], s.lead, s.prefix}, onlyBar)
-		text = text[start:]
+	if !clean {
+		if start := schedulerStart(text); start > 0 {
+			s.log.takeLine(line{text[:start], s.lead, s.prefix}, onlyBar)
+			text = text[start:]
+		}
 	}
 	s.log.takeLine(line{text, s.lead, s.prefix}, onlyBar)
 }
@@ -135,6 +144,9 @@ type line struct {
 
 // barEnd returns where a tqdm bar ends, or zero.
 func barEnd(text []byte) int {
+	if bytes.IndexByte(text, ']') < 0 {
+		return 0
+	}
 	start := bytes.Index(text, []byte("%|"))
 	if start < 0 {
 		start = bytes.Index(text, []byte("/s]")) // a bar without a total has no percentage

@@ -107,7 +107,7 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 			return
 		}
 		if l.matched {
-			*r = record{values: r.values}
+			*r = record{values: r.values, tail: ln.text}
 		}
 	}
 	taken := l.takeProgress(r, ln)
@@ -121,7 +121,7 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 
 // takeProgress reads a line's steps and phases, and reports whether it was a training's step.
 func (l *Log) takeProgress(r *record, ln line) bool {
-	remark := r.loss == nil && !r.bar && remarkable(ln.text)
+	remark := r.loss == nil && !r.bar && r.remarkable(ln.text)
 	if remark && !l.matched && l.series.takeProgram(ln) {
 		return false
 	}
@@ -131,7 +131,7 @@ func (l *Log) takeProgress(r *record, ln line) bool {
 	if l.year == 0 {
 		l.stampOf(ln)
 	}
-	if remark || r.loss != nil && remarkable(ln.text) || r.bar && r.aside && remarkable(ln.text) {
+	if remark || (r.loss != nil || r.bar && r.aside) && r.remarkable(ln.text) {
 		l.takeRemark(ln)
 	}
 	if r.loss == nil && !l.matched && !l.series.takeRow(ln) {
