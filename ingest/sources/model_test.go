@@ -2,7 +2,10 @@ package sources
 
 import (
 	"fmt"
+	"io"
+	"maps"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -124,5 +128,48 @@ func TestMidnightShowsWhichFieldIsTheDay(t *testing.T) {
 func TestAnEmptyFileIsNoError(t *testing.T) {
 	if _, err := Read(Settings{}, strings.NewReader("\n"), ingest.File{Name: "job.err"}, &ingest.Collected{}); err != nil {
 		t.Error(err)
+	}
+}
+
+// A live log is flushed between a bar's redraws, and so reads each of them twice.
+func TestALiveLogGivesTheStagesOfTheSavedOne(t *testing.T) {
+	for _, name := range []string{"hf-evaluates-and-resumes.log.gz", "hf-resumed.log.gz", "lightning-two-fits.log.gz", "lammps-four-runs.log.gz"} {
+		file, err := os.Open(filepath.Join("testdata", "logs", name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer file.Close()
+		plain, err := Gunzip(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		text, err := io.ReadAll(plain)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var steps []event.Event
+		log := trainlog.New(trainlog.Settings{}, trainlog.Options{Now: time.Now}, func(e event.Event) {
+			if e.Type == event.TypeStep {
+				steps = append(steps, e)
+			}
+		})
+		stream := log.Stream()
+		for i, draw := range strings.Split(string(text), "\r") {
+			fmt.Fprint(stream, "\r", draw)
+			if i%7 == 0 {
+				log.Flush()
+			}
+		}
+		stream.Close()
+		ends := func(steps []event.Event) map[int]int64 {
+			last := map[int]int64{}
+			for _, e := range steps {
+				last[e.Stage.Number] = e.Step
+			}
+			return last
+		}
+		if got, want := ends(steps), ends(stepsOf(t, name)); !maps.Equal(got, want) {
+			t.Errorf("%s: the stages end at %v, want %v", name, got, want)
+		}
 	}
 }

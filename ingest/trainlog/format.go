@@ -3,6 +3,7 @@ package trainlog
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"os"
 
@@ -51,7 +52,7 @@ func read(s Settings, r io.Reader, file ingest.File, emit func(event.Event)) err
 		_, _ = stream.Write(head) // it never fails
 	}
 	stream.Close()
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return file.Errorf(0, "%w", err)
 	}
 	return nil
