@@ -62,6 +62,8 @@ type File struct {
 	Zone *time.Location
 	// ByTime asks for a file that lists one series after another to be merged by time.
 	ByTime bool
+	// LastWords asks a log that shows no failure for what would best explain one.
+	LastWords bool
 }
 
 // Location is the file's Zone, or UTC.

@@ -139,6 +139,9 @@ func (t *tail) drain(last, failed bool) []event.Event {
 		for _, stream := range t.streams {
 			_, _ = stream.Write([]byte("\n"))
 		}
+		if failed && len(t.withheld) == 0 {
+			t.log.Failed()
+		}
 	}
 	t.log.Flush()
 	events, steps := t.events, 0

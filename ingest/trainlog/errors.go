@@ -3,146 +3,166 @@ package trainlog
 import (
 	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-const (
-	// maxErrorsOfClass is how many errors of one class are told until the training has gone on for refillSteps.
-	maxErrorsOfClass = 16
-	refillSteps      = 10
-	maxErrorBytes    = 1 << 10
-	// tracebackReach is how many lines of its own rank a traceback may take.
-	tracebackReach = 1000
-)
-
 // errorReader finds the lines that say why a job died.
+//
+// A Python traceback (traceback.go) or a line with a known sign (signs.go) opens a report (report.go), which gathers
+// the lines that belong to it. Its force then decides whether it is told at once, or only if the job dies on it (outcome.go).
 type errorReader struct {
 	// tracebacks are the ones in progress, by rank.
 	tracebacks map[int]*traceback
-	// excuse counts down the lines in which a traceback was announced as harmless.
-	excuse int
-	told   map[event.ErrorClass]int
-	seen   []errorKey
-	steps  int
+	// open are the reports that may still gain lines, oldest first.
+	open []*report
+	// announced is the force that a line gave to a traceback that starts by line announcedUntil.
+	announced      force
+	announcedUntil int
+	// lines counts every line.
+	lines int
+
+	outcome
+	last   lastLines
+	recent memo
 }
 
-type traceback struct {
-	lines   int
-	excused bool
-	// place is the innermost frame so far, or with own the innermost outside any installed package.
-	place string
-	own   bool
-}
+const maxOpenReports = 16
 
-func (t *traceback) noteFrame(text []byte) {
-	at := bytes.Index(text, []byte(`File "`))
-	if at < 0 || !bytes.Contains(text[at:], []byte(`", line `)) {
+// takeError reads a line for errors. A line that gave progress is an error only if it plainly says so.
+func (l *Log) takeError(ln line, progress bool, namedRank int) {
+	d := &l.errors
+	d.lines++
+	if ln.label && !d.launched {
+		l.launch()
+	}
+	var suspect bool
+	if progress {
+		suspect = bytes.Contains(ln.text, []byte("Error")) || bytes.Contains(ln.text, []byte("RROR")) || bytes.HasSuffix(ln.text, []byte("stopping training"))
+	} else {
+		suspect = signs().phrases.in(ln.text)
+	}
+	for len(d.open) > 0 && d.lines > d.open[0].openUntil {
+		l.settleOldest()
+	}
+	if (suspect || len(d.open) > 0 || len(d.tracebacks) > 0) && l.readError(ln, suspect, namedRank) {
 		return
 	}
-	if own := !containsAny(text, "-packages/", "/lib/python", `File "<`); own || !t.own {
-		t.place, t.own = strings.ToValidUTF8(string(bytes.TrimSpace(text[at:min(len(text), at+maxErrorBytes)])), ""), own
+	if progress {
+		d.last.addStep()
+	} else {
+		d.last.add(ln.text)
+	}
+	l.takeOutput(ln.text)
+}
+
+// readError reports whether the line is part of an error.
+func (l *Log) readError(ln line, suspect bool, namedRank int) bool {
+	d := &l.errors
+	if suspect && schedulerStart(ln.text) == 0 {
+		if s := firstSign(schedulerSigns, ln.text); s != nil {
+			l.begin(s.report(ln.text), ln, namedRank)
+		}
+		return true
+	}
+	text, relayed := withoutRelay(withoutStamp(ln.text))
+	previous := d.openReport(ln.rank)
+	if previous != nil && previous.quotesOthers(text) {
+		return previous.gather(text, &d.recent)
+	}
+	r, inTraceback := d.readPython(text, ln, previous, relayed)
+	if r == nil && inTraceback {
+		return true
+	}
+	if previous != nil {
+		text = previous.prefix.cut(text)
+	}
+	if r == nil && suspect {
+		r = d.readSign(text, ln, relayed)
+	}
+	if previous != nil && previous.owns(r) && previous.gather(text, &d.recent) {
+		return true
+	}
+	if r == nil {
+		return false
+	}
+	if r.force == hint {
+		l.takeOutput(text)
+	}
+	l.begin(r, ln, namedRank)
+	return true
+}
+
+// readSign judges a line outside a traceback.
+func (d *errorReader) readSign(text []byte, ln line, relayed bool) *report {
+	s := signs().find(text, &d.recent)
+	if s != nil && s.announces {
+		d.announced, d.announcedUntil = s.force, d.lines+2
+		return nil
+	}
+	r := bareException(text, ln)
+	if s != nil && (r == nil || s.force > r.force && !s.anywhere()) {
+		r = s.report(text)
+	}
+	if r != nil && relayed {
+		r.force = min(r.force, caught)
+	}
+	return r
+}
+
+func (d *errorReader) openReport(rank int) *report {
+	if i := slices.IndexFunc(d.open, func(r *report) bool { return r.writer == rank }); i >= 0 {
+		return d.open[i]
+	}
+	return nil
+}
+
+// reopen takes back a report that turns out to be a part of a later one.
+func (d *errorReader) reopen(r *report) {
+	d.open = slices.DeleteFunc(d.open, func(other *report) bool { return other == r })
+}
+
+// begin opens a report, which ends the one that its writer had open.
+func (l *Log) begin(r *report, ln line, namedRank int) {
+	d := &l.errors
+	for len(d.open) >= maxOpenReports || d.openReport(ln.rank) != nil {
+		l.settleOldest()
+	}
+	if r.force > setup {
+		// The step before the error goes first.
+		l.series.release()
+	}
+	r.writer, r.rank = ln.rank, ln.rank
+	if ln.rank == noRank || ln.label && namedRank != noRank && r.class != event.ClassNCCLTimeout {
+		r.rank = namedRank
+	}
+	if s := l.stampOf(ln); s.dated {
+		r.time = s.time
+	}
+	if r.force == exit || r.leadIn {
+		r.before = d.last.meaningful()
+	}
+	r.at, r.openUntil = d.output, d.lines+max(r.digest, detailReach)
+	if d.open = append(d.open, r); r.force == verdict {
+		l.settleErrors()
 	}
 }
 
-type errorKey struct {
-	class event.ErrorClass
-	rank  int
-	text  string
+func (l *Log) settleOldest() {
+	r := l.errors.open[0]
+	l.errors.open = slices.Delete(l.errors.open, 0, 1)
+	l.settle(r)
 }
 
-func (d *errorReader) progress() {
-	d.seen = d.seen[:0]
-	if d.steps++; d.steps%refillSteps == 0 {
-		clear(d.told)
+// settleErrors stops waiting for more lines of the open reports.
+func (l *Log) settleErrors() {
+	for len(l.errors.open) > 0 {
+		l.settleOldest()
 	}
 }
 
 func containsAny(text []byte, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return bytes.Contains(text, []byte(phrase)) })
-}
-
-// signsOfError pick the lines that are worth judging.
-var signsOfError = anyOf("rror", "ERROR", "xception", "Traceback", "atchdog", "NCCL WARN", "Killed", "PBS", "exitcode",
-	"Segmentation", "core dumped", "of memory", "what():", "etry", "Cgroup", "on signal", "srun: ", "access fault", "MPI_ABORT", "topping training", "Terminating process")
-
-func (l *Log) takeError(ln line, namedRank int) {
-	d := &l.errors
-	d.excuse--
-	open := d.tracebacks[ln.rank]
-	if open != nil {
-		open.noteFrame(ln.text)
-		if open.lines++; open.lines > tracebackReach {
-			delete(d.tracebacks, ln.rank)
-		}
-	} else if !signsOfError.in(ln.text) {
-		return
-	}
-	text, class, echo := d.judge(ln, open)
-	if class == "" || echo && len(d.seen) > 0 {
-		return
-	}
-	rank := ln.rank
-	if rank == noRank || ln.label && namedRank != noRank && class != event.ClassNCCLTimeout {
-		rank = namedRank
-	}
-	text = bytes.TrimSpace(text)
-	key := errorKey{class, max(rank, 0), strings.ToValidUTF8(string(text[:min(len(text), maxErrorBytes)]), "")}
-	repeated := func(k errorKey) bool {
-		return k == key || k.class == class && k.rank == key.rank && class != event.ClassException
-	}
-	if d.told[class] >= maxErrorsOfClass || slices.ContainsFunc(d.seen, repeated) {
-		return
-	}
-	// The step before the error goes first, and may refill the allowance.
-	l.series.release()
-	if d.told == nil {
-		d.told = map[event.ErrorClass]int{}
-	}
-	d.told[class]++
-	d.seen = append(d.seen, key)
-	e := event.Event{Type: event.TypeError, Class: class, Rank: key.rank, Text: key.text}
-	// A plain exception, such as a bare StopIteration, says little without its place in the code.
-	if class == event.ClassException && open != nil && open.place != "" {
-		e.Text += "\n  " + open.place
-	}
-	if s := l.stampOf(ln); s.dated {
-		e.Time = s.time
-	}
-	l.send(e)
-}
-
-// judge returns the error in a line, if there is one. An echo is a launcher's report of an earlier error.
-func (d *errorReader) judge(ln line, open *traceback) (text []byte, class event.ErrorClass, echo bool) {
-	if schedulerStart(ln.text) == 0 {
-		class = classify(schedulerRules, ln.text)
-		return ln.text, class, class == event.ClassSignal || class == event.ClassException
-	}
-	text = withoutStamp(ln.text)
-	if before, _, found := bytes.Cut(text, []byte("Traceback (most recent call last):")); found {
-		if d.tracebacks == nil || len(d.tracebacks) >= maxRanks {
-			d.tracebacks = map[int]*traceback{}
-		}
-		if !harmless(before) && !containsAny(before, "'", `"`) {
-			d.tracebacks[ln.rank] = &traceback{excused: d.excuse > 0}
-		}
-		return nil, "", false
-	}
-	if name, raised := exception(text, open != nil); raised != nil {
-		delete(d.tracebacks, ln.rank)
-		if open != nil && open.excused || open == nil && retrying(raised) {
-			return nil, "", false
-		}
-		class, echo = exceptionClass(name, raised)
-		return raised, class, echo
-	}
-	if retrying(text) || containsAny(text, "Exception ignored", "--- Logging error") {
-		d.excuse = 2
-		return nil, "", false
-	}
-	class, echo = fatalLine(text)
-	return text, class, echo
 }
 
 // withoutStamp drops the time that a container runtime puts before each line.
@@ -155,8 +175,14 @@ func withoutStamp(text []byte) []byte {
 	return text
 }
 
-func retrying(text []byte) bool {
-	return containsAny(text, "etrying", "ill retry", "etry in ", "kipping", "alling back", "rying again")
+// withoutRelay drops the "(Worker pid=12) " with which Ray and vLLM pass on a worker's line. The driver may outlive that worker.
+func withoutRelay(text []byte) (rest []byte, relayed bool) {
+	if at(text, 0) == '(' {
+		if name, rest, found := bytes.Cut(text, []byte(") ")); found && containsAny(name, "pid=", "(raylet") {
+			return rest, true
+		}
+	}
+	return text, false
 }
 
 // harmless reports whether a logger marked the text as less than an error.
@@ -167,31 +193,5 @@ func harmless(text []byte) bool {
 		containsAny(text, "WARNING", "Warning", "warning", "[WARN", "INFO", "DEBUG", ": W ", ": I ")
 }
 
-// exception finds Python's "module.SomeError: message". Within a traceback it may lack the
-// message or the usual ending, or stand behind a logger's prefix.
-func exception(text []byte, inTraceback bool) (name string, raised []byte) {
-	if at(text, 0) == ' ' || at(text, 0) == '\t' {
-		return "", nil
-	}
-	i := bytes.Index(text, []byte("Error: "))
-	if i < 0 && bytes.HasSuffix(text, []byte("Error")) && bytes.Count(text, []byte(" ")) == 1 && bytes.Contains(text, []byte(": ")) {
-		i = len(text) - len("Error") // no message, behind the host name that pdsh puts first
-	}
-	if inTraceback && i > 0 && !containsAny(text[:i], "raise ", `"`, "'", "   ") {
-		text = text[bytes.LastIndexByte(text[:i], ' ')+1:]
-	}
-	end := 0
-	for c := at(text, end); isLetter(c) || c == '.' || c == '_' || end > 0 && isDigit(c); c = at(text, end) {
-		end++
-	}
-	name = string(text[bytes.LastIndexByte(text[:end], '.')+1 : end])
-	if name == "" || name[0] < 'A' || name[0] > 'Z' || end < len(text) && text[end] != ':' || strings.HasSuffix(name, "Warning") {
-		return "", nil
-	}
-	usual := name != "Error" && (strings.HasSuffix(name, "Error") || strings.HasSuffix(name, "Exception"))
-	camel := len(wordsOf(name)) > 1 || len(name) < end
-	if usual && end < len(text) || inTraceback && (usual || camel) {
-		return name, text
-	}
-	return "", nil
-}
+// retryPhrases show that a program has dealt with an error. Some lack a first letter, whose case varies.
+var retryPhrases = []string{"etrying", "ill retry", "etry in ", "kipping", "alling back", "rying again"}

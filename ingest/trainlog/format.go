@@ -36,7 +36,7 @@ func isText(head []byte) bool {
 }
 
 func read(s Settings, r io.Reader, file ingest.File, emit func(event.Event)) error {
-	options := Options{Job: file.Job, Zone: file.Zone}
+	options := Options{Job: file.Job, Zone: file.Zone, LastWords: file.LastWords}
 	var tail []byte
 	if info, err := os.Stat(file.Name); err == nil && info.Mode().IsRegular() {
 		options.Written, tail = info.ModTime(), tailOf(file.Name, info.Size())

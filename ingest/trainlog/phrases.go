@@ -9,20 +9,20 @@ type phraseSet struct {
 	groups  [][][]byte
 }
 
-const startBytes, startBits = 3, 12
+const startBytes, startBits = 3, 15
 
-// roll adds a byte to a hash, and drops the one that came startBytes before it.
-func roll(hash uint, c byte) uint { return (hash<<(startBits/startBytes) ^ uint(c)) % (1 << startBits) }
+// startHash mixes the last startBytes bytes of a window. The multiplier's low zeros drop the byte before them.
+func startHash(window uint32) uint32 { return window * 0x9E377900 >> (32 - startBits) }
 
-// anyOf takes up to 255 phrases, none shorter than startBytes.
+// anyOf takes phrases with up to 255 different starts, none shorter than startBytes.
 func anyOf(phrases ...string) *phraseSet {
 	s := &phraseSet{groups: [][][]byte{nil}}
 	for _, phrase := range phrases {
-		var hash uint
-		for _, c := range []byte(phrase[:startBytes]) {
-			hash = roll(hash, c)
-		}
+		hash := startHash(uint32(phrase[0])<<16 | uint32(phrase[1])<<8 | uint32(phrase[2]))
 		if s.byStart[hash] == 0 {
+			if len(s.groups) > 255 {
+				panic("too many phrases in one set")
+			}
 			s.byStart[hash], s.groups = uint8(len(s.groups)), append(s.groups, nil)
 		}
 		s.groups[s.byStart[hash]] = append(s.groups[s.byStart[hash]], []byte(phrase))
@@ -31,16 +31,24 @@ func anyOf(phrases ...string) *phraseSet {
 }
 
 func (s *phraseSet) in(text []byte) bool {
-	var hash uint
+	phrase, _ := s.first(text)
+	return phrase != nil
+}
+
+// first returns the earliest phrase in the text, and where it starts.
+func (s *phraseSet) first(text []byte) (phrase []byte, start int) {
+	var window uint32
 	for i, c := range text {
-		if hash = roll(hash, c); s.byStart[hash] == 0 || i+1 < startBytes {
+		window = window<<8 | uint32(c)
+		group := s.byStart[startHash(window)]
+		if group == 0 || i+1 < startBytes {
 			continue
 		}
-		for _, phrase := range s.groups[s.byStart[hash]] {
+		for _, phrase := range s.groups[group] {
 			if bytes.HasPrefix(text[i+1-startBytes:], phrase) {
-				return true
+				return phrase, i + 1 - startBytes
 			}
 		}
 	}
-	return false
+	return nil, 0
 }

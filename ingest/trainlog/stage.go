@@ -104,7 +104,7 @@ func (s *series) restart(r *record, from position) {
 		s.restarts++
 		return
 	}
-	s.log.errors = errorReader{}
+	s.log.restartErrors()
 	if s.log.options.Now == nil && !over {
 		s.log.options.Attempt++
 	}

@@ -92,7 +92,7 @@ func (s *stream) Close() error {
 	s.partial = nil
 	delete(s.log.streams, s)
 	s.log.series.release()
-	s.log.endPrologue()
+	s.log.closeErrors()
 	return nil
 }
 

@@ -7,7 +7,6 @@
 package trainlog
 
 import (
-	"bytes"
 	"cmp"
 	"regexp"
 	"sync"
@@ -27,6 +26,8 @@ type Options struct {
 	// Now makes the log a live one: events carry its time, and the attempt stays as given.
 	// Without it they carry their line's time, and each run in the file is an attempt.
 	Now func() time.Time
+	// LastWords has a saved log that shows no failure end with what would best explain one, or with its word that it finished.
+	LastWords bool
 }
 
 // Log reads the outputs of one run. It is safe for concurrent use.
@@ -53,10 +54,6 @@ type Log struct {
 	// resuming says that the job has spoken of a resume since its last step.
 	resuming   bool
 	checkpoint checkpoint
-	// prologue holds a saved log's exceptions from before any step or srun label. If labelled lines follow,
-	// they were the batch script's, which went on to start the training.
-	prologue []event.Event
-	launched bool
 }
 
 // New returns a Log that calls emit, under its lock, with each event. Patterns that Validate refuses are left out.
@@ -81,6 +78,7 @@ func (l *Log) Flush() {
 	for s := range l.streams {
 		s.peek()
 	}
+	l.settleErrors()
 	l.series.release()
 }
 
@@ -92,12 +90,6 @@ func (l *Log) ForgetErrors() {
 }
 
 func (l *Log) takeLine(ln line, onlyBar bool) {
-	if ln.label {
-		if len(l.prologue) > 0 {
-			l.errors = errorReader{}
-		}
-		l.prologue, l.launched = nil, true
-	}
 	r := &l.record
 	if !onlyBar && match(l.patterns, ln.text, r) {
 		l.matched = true
@@ -114,9 +106,7 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 	if onlyBar {
 		return
 	}
-	if !taken || bytes.Contains(ln.text, []byte("Error: ")) || bytes.HasSuffix(ln.text, []byte("stopping training")) {
-		l.takeError(ln, r.rank)
-	}
+	l.takeError(ln, taken, r.rank)
 }
 
 // takeProgress reads a line's steps and phases, and reports whether it was a training's step.
@@ -162,11 +152,9 @@ func (l *Log) stampOf(ln line) stamp {
 
 // send completes an event. One without a time of its own takes that of the event before it.
 func (l *Log) send(e event.Event) {
-	if !l.launched && l.options.Now == nil && e.Class == event.ClassException {
-		l.prologue = append(l.prologue, e)
-		return
+	if e.Type == event.TypeStep {
+		l.stepAfterErrors(e.Step)
 	}
-	l.endPrologue()
 	e.Source, e.Job, e.Attempt = event.SourceLog, l.options.Job, l.options.Attempt
 	if l.options.Now != nil {
 		e.Time = l.options.Now()
@@ -177,16 +165,7 @@ func (l *Log) send(e event.Event) {
 	}
 	if e.Type == event.TypeStep {
 		l.phase, l.resuming = event.PhaseTrain, false
-		l.errors.progress()
 	}
 	l.checkpoint.attach(&e)
 	l.emit(e)
-}
-
-func (l *Log) endPrologue() {
-	held := l.prologue
-	l.prologue, l.launched = nil, true
-	for _, e := range held {
-		l.send(e)
-	}
 }

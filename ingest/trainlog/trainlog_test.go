@@ -163,10 +163,10 @@ var errorSamples = []sample{
 	{"rocm", "Memory access fault by GPU node-2 on address 0x10.", "cuda_error"},
 	{"paddle", "Out of memory error on GPU 1.", "cuda_oom"},
 	{"gave up by itself", "Loss is nan, stopping training", "1 L=NaN; exception"},
-	{"mpi", "MPI_ABORT was invoked on rank 0", "exception"},
+	{"mpi", "MPI_ABORT was invoked on rank 0", "failed"},
 	{"interrupt", tracebackLines + "KeyboardInterrupt", "cancelled"},
 	{"harmless", "W0818 03:13:05.7 1 b.py:2] Traceback (most recent call last):\nW0818 03:13:05.7 1 b.py:2] RuntimeError: no cubin\nException ignored in: <function f>\n" + tracebackLines + "OSError: closed\n" +
-		"ConnectionError: timed out. Retrying in 2s\nWARNING: CUDA out of memory, halving the batch\nt.py:1: UserWarning: CUDA error: none\n  error_injection_rate .... 0\n    if 'CUDA out of memory' in str(e):\nexcept ValueError:\nError: see above\nsrun: error: n1: task 1: Terminated", ""},
+		"ConnectionError: timed out. Retrying in 2s\nWARNING: CUDA out of memory, halving the batch\nt.py:1: UserWarning: CUDA error: none\n  error_injection_rate .... 0\n    if 'CUDA out of memory' in str(e):\nexcept ValueError:\nError: see above\nloading\nthe data\nsrun: error: n1: task 1: Terminated", ""},
 }
 
 func TestSamples(t *testing.T) {
@@ -288,6 +288,7 @@ func BenchmarkLog(b *testing.B) {
 		"megatron": " [2026-07-15 06:03:51.272611] iteration %8d/ 9999999 | consumed samples:          336 | elapsed time per iteration (ms): 1457.7 | learning rate: 2.000000E-07 | global batch size:   336 | lm loss: 1.220795E+01 | loss scale: 1.0 | grad norm: 11.179 | number of skipped iterations:   0 | number of nan iterations:   0 |\n",
 		"tqdm":     "\r  1%%|▏         | %d/9999999 [00:18<172:53:09, 18.48s/it]\r{'loss': 1.1217, 'grad_norm': 13.39783243670413, 'learning_rate': 3.9564787339268054e-08, 'epoch': 0.0}\n",
 		"prose":    "Sample: the quick brown fox x%d jumps over 3 lazy dogs, and the model goes on to write for a while\n",
+		"errors":   "2026-07-15 06:03:51,272 ERROR sample %d could not be read\nTraceback (most recent call last):\n  File \"a.py\", line 9, in load\n    return read(path)\nOSError: truncated\n",
 		"short":    "step %d loss 2.3456\n",
 		"chatter":  "node12:95:623 [0] NCCL INFO Channel %d/0 : 3[3] -> 4[4] via P2P/CUMEM/read, connected all rings\n",
 	} {

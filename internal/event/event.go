@@ -73,9 +73,10 @@ type Event struct {
 
 	Values Values
 
-	Class  ErrorClass
-	Status Status
-	// Text is an error's line, a failed source's reason, an Xid's message, or a quiet rank's stack.
+	Class   ErrorClass
+	Bearing Bearing
+	Status  Status
+	// Text is an error's lines, a failed source's reason, an Xid's message, or a quiet rank's stack.
 	Text string
 
 	// GPUs are indices or UUIDs.
@@ -128,9 +129,39 @@ const (
 	ClassTimeLimit   ErrorClass = "time_limit"
 	// ClassCancelled is a cancel, preemption or requeue. It is no fault, nor are the errors that it causes.
 	ClassCancelled ErrorClass = "cancelled"
-	// ClassFailed is the variant of a crash of which only the scheduler has spoken.
+	// ClassFailed is a failure with no known error. Its Text is the log's last lines, if it has any.
 	ClassFailed ErrorClass = "failed"
 )
+
+// ErrorClasses lists every class.
+func ErrorClasses() []ErrorClass {
+	return []ErrorClass{
+		ClassCUDAOOM, ClassHostOOM, ClassCUDAError, ClassECC, ClassNCCLTimeout, ClassNCCLError, ClassException, ClassSignal,
+		ClassNodeFailure, ClassTimeLimit, ClassCancelled, ClassFailed,
+	}
+}
+
+// Bearing is how an error bears on its job's fate. An error without one is a process's own fatal error.
+type Bearing string
+
+// The bearings of an error.
+const (
+	// BearingRoot is the failure that a launcher names as the first. It overrules the errors before it.
+	BearingRoot Bearing = "root"
+	// BearingEcho follows from another failure, as a lost connection or an exit code does. Any other error overrules it.
+	BearingEcho Bearing = "echo"
+	// BearingPossible ends one of the job's outputs, but is of a kind that jobs outlive.
+	BearingPossible Bearing = "possible"
+	// BearingIfFailed shows no failure. It is the best account of one that the scheduler knows of.
+	BearingIfFailed Bearing = "if_failed"
+	// BearingOutlived marks a heartbeat: the job has written so much since its errors that they did not end it.
+	BearingOutlived Bearing = "outlived"
+)
+
+// Bearings lists every bearing.
+func Bearings() []Bearing {
+	return []Bearing{BearingRoot, BearingEcho, BearingPossible, BearingIfFailed, BearingOutlived}
+}
 
 // Status is how a source's last poll went.
 type Status string

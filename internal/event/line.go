@@ -34,6 +34,7 @@ type line struct {
 	Checkpoint   string            `json:"checkpoint,omitempty"`
 	Values       namedValues       `json:"values,omitzero"`
 	Class        ErrorClass        `json:"class,omitempty"`
+	Bearing      Bearing           `json:"bearing,omitempty"`
 	Status       Status            `json:"status,omitempty"`
 	Text         string            `json:"text,omitempty"`
 	GPUs         []name            `json:"gpus,omitempty"`
@@ -53,7 +54,7 @@ func (e *Event) MarshalLine() ([]byte, error) {
 		Type: e.Type, Time: e.Time.UTC(), Cluster: e.Cluster, Source: e.Source, Job: jobID(e.Job), Attempt: e.Attempt,
 		Node: e.Node, Device: name(e.Device), UUID: e.UUID, Model: e.Model, JobSpec: e.Spec,
 		PlannedSteps: e.PlannedSteps, Phase: e.Phase, Values: namedValues{known: e.Values},
-		Class: e.Class, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
+		Class: e.Class, Bearing: e.Bearing, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
 		Stage: e.Stage, Checkpoint: e.Checkpoint,
 	}
 	if e.Type == TypeStep || e.Rank != 0 {
@@ -82,7 +83,7 @@ func ParseLine(text []byte) (Event, error) {
 		Type: Type(strings.ToLower(string(l.Type))), Time: l.Time, Cluster: l.Cluster, Source: l.Source,
 		Job: string(l.Job), Attempt: l.Attempt, Node: l.Node, Device: string(l.Device), UUID: l.UUID, Model: l.Model,
 		PlannedSteps: l.PlannedSteps, Phase: Phase(strings.ToLower(string(l.Phase))), Values: l.Values.known,
-		Class: l.Class, Status: l.Status, Text: l.Text, GPUs: convert[string](l.GPUs), Command: l.Command,
+		Class: l.Class, Bearing: l.Bearing, Status: l.Status, Text: l.Text, GPUs: convert[string](l.GPUs), Command: l.Command,
 		Stage: l.Stage, Checkpoint: l.Checkpoint,
 	}
 	if l.Rank != nil {

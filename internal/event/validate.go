@@ -41,6 +41,8 @@ func (e *Event) Validate() error {
 		return fmt.Errorf(`"time" is in the year %d`, year)
 	case e.Phase != "" && !slices.Contains(Phases(), e.Phase):
 		return fmt.Errorf("unknown phase %.40q: use one of %v", e.Phase, Phases())
+	case e.Bearing != "" && !slices.Contains(Bearings(), e.Bearing):
+		return fmt.Errorf("unknown bearing %.40q: use one of %v", e.Bearing, Bearings())
 	}
 	return e.validateType()
 }

@@ -35,7 +35,7 @@ type nameColumn struct {
 	field  func(*event.Event) *string
 }
 
-func nameColumns(b *pb.Batch) [14]nameColumn {
+func nameColumns(b *pb.Batch) [15]nameColumn {
 	return [...]nameColumn{
 		{&b.Types, func(e *event.Event) *string { return (*string)(&e.Type) }},
 		{&b.Clusters, func(e *event.Event) *string { return &e.Cluster }},
@@ -51,6 +51,7 @@ func nameColumns(b *pb.Batch) [14]nameColumn {
 		{&b.StageWorks, func(e *event.Event) *string { return (*string)(&e.Stage.Work) }},
 		{&b.StageLosses, func(e *event.Event) *string { return &e.Stage.Loss }},
 		{&b.Checkpoints, func(e *event.Event) *string { return &e.Checkpoint }},
+		{&b.Bearings, func(e *event.Event) *string { return (*string)(&e.Bearing) }},
 	}
 }
 

@@ -67,7 +67,7 @@ func (a *aliases) event(e *event.Event) event.Event {
 		Type: e.Type, Time: e.Time, Sent: e.Sent, Arrived: e.Arrived, Source: e.Source, Model: e.Model,
 		Node: a.of("node", e.Node), Device: a.device(e.Device), UUID: a.device(e.UUID), GPUs: a.devices(e.GPUs),
 		Job: a.of("job", e.Job), Attempt: e.Attempt, Rank: e.Rank, Step: e.Step, PlannedSteps: e.PlannedSteps,
-		Phase: e.Phase, Values: e.Values, Class: e.Class, Status: e.Status,
+		Phase: e.Phase, Values: e.Values, Class: e.Class, Bearing: e.Bearing, Status: e.Status,
 	}
 	if !knownSource.MatchString(e.Source) {
 		out.Source = a.of("source", e.Source)

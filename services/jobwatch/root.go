@@ -41,7 +41,8 @@ works out the probable cause, and tells the people who own the job.
 
 Results go to standard output and logs to standard error.
 Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
-		Example: `  jobwatch run -- python train.py    # watch one command, with no server
+		Example: `  jobwatch explain slurm-4242.out    # say why a job died, and what to do
+  jobwatch run -- python train.py    # watch one command, with no server
   jobwatch serve                     # watch the whole cluster
   jobwatch inspect slurm-4242.out    # see what jobwatch reads from a file`,
 		Version:           version(),
@@ -60,7 +61,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 			a.incidents(), a.jobs(), a.open(), a.subscribe(), a.unsubscribe(), a.ack(), a.silence(), a.route(), a.runbook(), a.send(),
 		}},
 		{"Operate:", []*cobra.Command{a.initialise(), a.token(), a.doctor(), a.backup(), a.restore(), a.version()}},
-		{"Files and the past:", []*cobra.Command{a.inspect(), a.replay(), a.export(), a.report()}},
+		{"Files and the past:", []*cobra.Command{a.explain(), a.inspect(), a.replay(), a.export(), a.report()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

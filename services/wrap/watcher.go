@@ -208,6 +208,8 @@ func (w *watcher) finish(ctx context.Context, end ending) {
 		spec.State = event.StateCompleted
 	} else if end.stopped {
 		spec.State = event.StateCancelled
+	} else {
+		w.output.Failed()
 	}
 	w.report(spec)
 	w.tick(time.Now())

@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 )
 
@@ -25,13 +26,15 @@ type Settings struct {
 	Alerting  route.Settings     `yaml:",inline"`
 	Channels  channels.Settings  `yaml:",inline"`
 	Detectors detectors.Settings `yaml:"detectors"`
-	Sources   sources.Settings   `yaml:"sources"`
-	Server    Server             `yaml:",inline"`
-	API       API                `yaml:"api"`
-	Web       Web                `yaml:"web"`
-	Agent     Agent              `yaml:"agent"`
-	Log       Log                `yaml:"log"`
-	InfluxDB  history.Settings   `yaml:"influxdb"`
+	// Diagnoses are the site's own ways for a job to die, which are tried before the built-in ones.
+	Diagnoses diagnosis.Rows   `yaml:"diagnoses"`
+	Sources   sources.Settings `yaml:"sources"`
+	Server    Server           `yaml:",inline"`
+	API       API              `yaml:"api"`
+	Web       Web              `yaml:"web"`
+	Agent     Agent            `yaml:"agent"`
+	Log       Log              `yaml:"log"`
+	InfluxDB  history.Settings `yaml:"influxdb"`
 }
 
 // Log says what goes to standard error.

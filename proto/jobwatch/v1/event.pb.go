@@ -44,6 +44,7 @@ type Batch struct {
 	Phases   []uint32 `protobuf:"varint,13,rep,packed,name=phases,proto3" json:"phases,omitempty"`
 	Classes  []uint32 `protobuf:"varint,14,rep,packed,name=classes,proto3" json:"classes,omitempty"`
 	Statuses []uint32 `protobuf:"varint,15,rep,packed,name=statuses,proto3" json:"statuses,omitempty"`
+	Bearings []uint32 `protobuf:"varint,60,rep,packed,name=bearings,proto3" json:"bearings,omitempty"`
 	// Columns of numbers, each entry the wrapping difference from the one before.
 	// Times are Unix nanoseconds with the top bit flipped, so that 0 means no time.
 	Times        []int64 `protobuf:"zigzag64,16,rep,packed,name=times,proto3" json:"times,omitempty"`
@@ -201,6 +202,13 @@ func (x *Batch) GetClasses() []uint32 {
 func (x *Batch) GetStatuses() []uint32 {
 	if x != nil {
 		return x.Statuses
+	}
+	return nil
+}
+
+func (x *Batch) GetBearings() []uint32 {
+	if x != nil {
+		return x.Bearings
 	}
 	return nil
 }
@@ -400,7 +408,7 @@ var File_jobwatch_v1_event_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobwatch/v1/event.proto\x12\vjobwatch.v1\"\x84\a\n" +
+	"\x17jobwatch/v1/event.proto\x12\vjobwatch.v1\"\xa0\a\n" +
 	"\x05Batch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\x04sent\x18\x02 \x01(\x10H\x00R\x04sent\x88\x01\x01\x12\x14\n" +
@@ -417,7 +425,8 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"\x04jobs\x18\f \x03(\rR\x04jobs\x12\x16\n" +
 	"\x06phases\x18\r \x03(\rR\x06phases\x12\x18\n" +
 	"\aclasses\x18\x0e \x03(\rR\aclasses\x12\x1a\n" +
-	"\bstatuses\x18\x0f \x03(\rR\bstatuses\x12\x14\n" +
+	"\bstatuses\x18\x0f \x03(\rR\bstatuses\x12\x1a\n" +
+	"\bbearings\x18< \x03(\rR\bbearings\x12\x14\n" +
 	"\x05times\x18\x10 \x03(\x12R\x05times\x12\x1d\n" +
 	"\n" +
 	"sent_times\x18\x11 \x03(\x12R\tsentTimes\x12#\n" +

@@ -1,0 +1,28 @@
+package diagnosis
+
+import "github.com/jobwatch-hpc/jobwatch/internal/event"
+
+// Overrules reports whether a later error of a run is a better account of its end than an earlier one.
+// Among equals the first is the cause, and the others are what it set off.
+func Overrules(later, first *event.Event) bool {
+	return weight(later) > weight(first)
+}
+
+func weight(e *event.Event) int {
+	switch {
+	case e.Bearing == event.BearingIfFailed && e.Class == event.ClassFailed:
+		return 0
+	case e.Bearing == event.BearingIfFailed:
+		return 1
+	case e.Bearing == event.BearingPossible:
+		return 2
+	case e.Bearing == event.BearingEcho || e.Class == event.ClassFailed:
+		return 3
+	case e.Bearing == event.BearingRoot:
+		return 6
+	case e.Class == event.ClassSignal:
+		// A signal says how a process died, and any other error why.
+		return 4
+	}
+	return 5
+}
