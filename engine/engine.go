@@ -146,7 +146,7 @@ func (e *Engine) output() Output {
 			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job]}
 			if w := e.jobs[key]; w != nil {
 				known := &w.Detectors.Run
-				job.Progress = Progress{known.LastStep().StepNumber(), known.Phase().Name(), known.Witnesses()}
+				job.Progress = Progress{known.LastStep().StepNumber(), known.Planned(), known.Lead().Stage, known.Phase().Name(), known.Witnesses()}
 				job.LogProblem, job.Limits = w.LogProblem, known.Limits
 			}
 			out.Jobs = append(out.Jobs, job)

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -56,7 +57,11 @@ func (e *Engine) takeDevice(ev *event.Event) {
 func (e *Engine) takeProgress(ev *event.Event) {
 	e.dropImpossible(ev)
 	e.Timeline.NameGPU(ev)
-	job := e.job(e.Timeline.Note(ev))
+	run := e.Timeline.Note(ev)
+	if ev.Checkpoint != "" {
+		run.Checkpoint = incident.Plain(ev.Checkpoint, incident.MaxSummaryBytes)
+	}
+	job := e.job(run)
 	job.Arrived = ev.Arrived
 	e.work = append(e.work, task{event: ev, job: job})
 }

@@ -39,8 +39,11 @@ type Job struct {
 // Progress is how far a run has come, and how jobwatch knows.
 type Progress struct {
 	// LastStep is nil until a step has been seen.
-	LastStep *int64      `json:"last_step,omitempty"`
-	Phase    event.Phase `json:"phase,omitempty"`
+	LastStep *int64 `json:"last_step,omitempty"`
+	// PlannedSteps and Stage are those of the last step.
+	PlannedSteps int64       `json:"planned_steps,omitempty"`
+	Stage        event.Stage `json:"stage,omitzero"`
+	Phase        event.Phase `json:"phase,omitempty"`
 	run.Witnesses
 }
 

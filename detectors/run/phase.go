@@ -115,14 +115,15 @@ func (r *Run) Phase() Phase {
 
 // Finished reports whether the job has done all the steps that it meant to.
 func (r *Run) Finished() bool {
-	last, planned := r.LastStep(), r.planned()
+	last, planned := r.LastStep(), r.Planned()
 	return r.Phase() == PhaseDone || planned > 0 && last.Stepped && last.Step >= planned && last.Step <= planned+1
 }
 
 // NearlyFinished allows for steps that count from zero, and for a last step that is not logged.
 func (r *Run) NearlyFinished() bool {
-	left := r.planned() - r.LastStep().Step
-	return r.planned() > 0 && left > 0 && left <= max(r.Lead().Pace.Stride, 1)
+	left := r.Planned() - r.LastStep().Step
+	return r.Planned() > 0 && left > 0 && left <= max(r.Lead().Pace.Stride, 1)
 }
 
-func (r *Run) planned() int64 { return cmp.Or(r.Lead().Pace.Planned, r.Log.Pace.Planned) }
+// Planned is the last step of the present stage, or zero if that is unknown.
+func (r *Run) Planned() int64 { return cmp.Or(r.Lead().Pace.Planned, r.Log.Pace.Planned) }

@@ -16,7 +16,9 @@ type Reporter struct {
 	Index map[int]int `cbor:"index,omitzero"`
 	// OneVoice is set for a log, whose polls and phases are kept as rank 0's and stand for all ranks.
 	OneVoice bool `cbor:"one_voice,omitzero"`
-	Pace     Pace `cbor:"pace,omitzero"`
+	// Stage is that of the last step. Pace starts afresh with each.
+	Stage event.Stage `cbor:"stage,omitzero"`
+	Pace  Pace        `cbor:"pace,omitzero"`
 
 	// InPhase counts the ranks in each phase, and Entered is when one last went into it.
 	InPhase      [PhaseDone + 1]int           `cbor:"in_phase,omitzero"`

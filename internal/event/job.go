@@ -43,6 +43,8 @@ type JobSpec struct {
 	UID       *int   `json:"uid,omitempty"`
 	Account   string `json:"account,omitempty"`
 	Partition string `json:"partition,omitempty"`
+	// Interactive marks a job at which someone sits, as at a shell or a notebook.
+	Interactive bool `json:"interactive,omitempty"`
 	// Nodes maps each node to the GPUs held on it: an index, a UUID, or MinorPrefix and a minor number.
 	Nodes map[string][]string `json:"nodes,omitempty"`
 	// GPUCount is the job's total, which a scheduler may know without knowing which.

@@ -29,6 +29,8 @@ type Run struct {
 	Updated time.Time `json:"updated,omitzero"`
 	// StartStated is set when the scheduler reported Started. Otherwise Started is when the run was first seen.
 	StartStated bool `json:"start_stated,omitempty"`
+	// Checkpoint is the last that the job was seen to save or to resume from.
+	Checkpoint string `json:"last_checkpoint,omitempty"`
 }
 
 // Over reports whether the run has ended.
@@ -36,6 +38,14 @@ func (r *Run) Over() bool { return r.State.Ended() || !r.Ended.IsZero() }
 
 // Named reports whether id is the run's job id or one of its aliases.
 func (r *Run) Named(id string) bool { return id == r.Job || slices.Contains(r.Aliases, id) }
+
+// KnownAs is the id that the job's owner knows: for an array's task 25_1, and not the scheduler's own 26.
+func (r *Run) KnownAs() string {
+	if i := slices.IndexFunc(r.Aliases, func(id string) bool { return strings.ContainsAny(id, "_+[") }); i >= 0 {
+		return r.Aliases[i]
+	}
+	return r.Job
+}
 
 // NodeNames lists the run's nodes in order.
 func (r *Run) NodeNames() []string {
@@ -129,6 +139,7 @@ func (r *Run) mergeDetails(first, second *event.JobSpec) {
 	r.Comment, r.MailUser = cmp.Or(first.Comment, second.Comment), cmp.Or(first.MailUser, second.MailUser)
 	r.Stdout, r.Stderr = cmp.Or(first.Stdout, second.Stdout), cmp.Or(first.Stderr, second.Stderr)
 	r.GPUCount, r.Submitted = cmp.Or(first.GPUCount, second.GPUCount), cmp.Or(first.Submitted, second.Submitted)
+	r.Interactive = first.Interactive || second.Interactive
 	r.Aliases = union(first.Aliases, second.Aliases)
 }
 

@@ -174,7 +174,7 @@ func (a *app) lastStall(ctx context.Context, paths []string, job string) (stall 
 	err = cmp.Or(replay.Merge(ctx, m.inputs, player.Play, func(error) {})...) // the first reading has named the problems
 	for _, found := range m.finish(player) {
 		for _, f := range found.Findings {
-			if f.Kind == event.TrainingStalled && f.Job == job {
+			if f.Effect == event.Stalled && f.Job == job {
 				stall = &f
 			}
 		}

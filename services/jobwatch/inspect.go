@@ -193,7 +193,7 @@ func (s *subject) add(e *event.Event) {
 	case e.Type == event.TypeStep:
 		s.lastStep, s.plannedSteps, s.lastStage = e.Step, e.PlannedSteps, e.Stage
 	case e.Type == event.TypeHeartbeat && e.Phase != "":
-		s.detail = fmt.Sprintf("%s, the last in phase %s", incident.Count(s.events, "event"), e.Phase)
+		s.detail = fmt.Sprintf("%s, the last in phase %s", words.Count(s.events, "event"), e.Phase)
 	case e.Type == event.TypeError:
 		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text), "no text")
 	default:
