@@ -257,7 +257,7 @@ func TestCrashes(t *testing.T) {
 			s.log().stopsAt300(320).fail(301, event.ClassException, "KeyError")
 			s.log().fail(302, event.ClassCancelled, "STEP CANCELLED")
 		}},
-		{name: "the log's error comes after the scheduler's word", want: crashed("/failed|GPU memory|Tried to allocate"), tell: func(s *story) {
+		{name: "the log's error comes after the scheduler's word", want: crashed("/cuda_oom|GPU memory|Tried to allocate"), tell: func(s *story) {
 			s.log().stopsAt300(300).fail(306, event.ClassCUDAOOM, "Tried to allocate 2 GiB")
 			s.state(305, event.StateFailed, "NonZeroExitCode")
 		}},

@@ -14,6 +14,8 @@ import (
 const (
 	maxJobs       = 1500
 	maxFindings   = 500
+	maxNodes      = 4
+	maxPathBytes  = 300
 	maxQuoteBytes = 100 << 10
 )
 
@@ -106,9 +108,9 @@ func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Ru
 		}
 		f := t.Finding
 		f.Facts, f.Seen = nil, time.Time{}
-		quoted += len(f.Quote)
+		quoted += len(f.Quote) + len(f.Advice)
 		if quoted > maxQuoteBytes {
-			f.Quote = ""
+			f.Quote, f.Advice = "", ""
 		}
 		places[t] = len(i.Findings)
 		i.Findings = append(i.Findings, f)
@@ -122,7 +124,18 @@ const sampleGap = 30 * time.Second
 func describeJob(run *jobs.Run, findings []*tracked, places map[*tracked]int) Job {
 	job := Job{
 		Job: run.Job, Attempt: run.Attempt, User: run.User, Account: run.Account,
-		Name: Plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(),
+		Name: Plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(), Checkpoint: run.Checkpoint,
+	}
+	if id := run.KnownAs(); id != run.Job {
+		job.Alias = id
+	}
+	if nodes := run.NodeNames(); len(nodes) > 0 {
+		job.Nodes, job.NodeCount = nodes[:min(len(nodes), maxNodes)], len(nodes)
+	}
+	for _, path := range slices.Compact([]string{run.Stdout, run.Stderr}) {
+		if path != "" {
+			job.Logs = append(job.Logs, shorten(event.Printable(path), maxPathBytes))
+		}
 	}
 	// What the job itself shows is the better measure of its loss. A device's own figure is the fallback.
 	var ownHours, deviceHours float64

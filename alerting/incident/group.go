@@ -68,8 +68,8 @@ func (t *tracked) endedBefore(other *tracked) bool {
 }
 
 // sameArray joins what the tasks of one array do by themselves.
-var sameArray = &kind.Group{Within: retention, Places: func(f *event.Finding, runs []*jobs.Run) []string {
-	if len(runs) == 0 || runs[0].Array == "" {
+var sameArray = &kind.Group{Within: retention, Unexplained: true, Places: func(f *event.Finding, runs []*jobs.Run) []string {
+	if f.Job == "" || len(runs) == 0 || runs[0].Array == "" {
 		return nil
 	}
 	return []string{runs[0].Array + " " + string(f.Kind)}
@@ -84,6 +84,9 @@ func joinRepeats(all []*tracked) {
 	var order []key
 	members := map[key][]*tracked{}
 	file := func(t *tracked, g *kind.Group) {
+		if g.Unexplained && t.cause != nil {
+			return
+		}
 		for _, place := range g.Places(&t.Finding, t.runs) {
 			k := key{g, place}
 			if members[k] == nil {
@@ -96,10 +99,7 @@ func joinRepeats(all []*tracked) {
 		for _, g := range t.spec.Groups {
 			file(t, g)
 		}
-		// A task that a device has hurt belongs with that device.
-		if t.Job != "" && t.cause == nil {
-			file(t, sameArray)
-		}
+		file(t, sameArray)
 	}
 	for _, k := range order {
 		rest := members[k]
@@ -136,6 +136,9 @@ func unite(g *kind.Group, list []*tracked) {
 	}
 	for _, t := range list {
 		join(list[0], t)
+		if g.WarnAt > 0 && len(list) >= g.WarnAt && t.Severity == event.Info {
+			t.Severity = event.Warning
+		}
 		if g.Hint != nil {
 			t.hint = cmp.Or(t.hint, g.Hint(&t.Finding))
 		}

@@ -2,7 +2,9 @@
 package incident
 
 import (
+	"cmp"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -107,6 +109,14 @@ type Job struct {
 	Account string `json:"account,omitempty"`
 	Name    string `json:"name,omitempty"`
 	Array   string `json:"array,omitempty"`
+	// Alias is the id that its owner knows, if that is another.
+	Alias string `json:"alias,omitempty"`
+	// Nodes are its first few, of NodeCount.
+	Nodes     []string `json:"nodes,omitempty"`
+	NodeCount int      `json:"node_count,omitempty"`
+	// Logs are the paths of its output and errors.
+	Logs       []string `json:"logs,omitempty"`
+	Checkpoint string   `json:"last_checkpoint,omitempty"`
 	// Run is the key of the run, which tells reused ids apart.
 	Run string `json:"run,omitempty"`
 	// State and Ended are set when the run ended while the incident lasted.
@@ -117,6 +127,17 @@ type Job struct {
 	LastStep     *int64  `json:"last_step,omitempty"`
 	GPUs         int     `json:"gpus,omitempty"`
 	GPUHoursLost float64 `json:"gpu_hours_lost,omitempty"`
+}
+
+// KnownAs is the id that the job's owner knows.
+func (j Job) KnownAs() string { return cmp.Or(j.Alias, j.Job) }
+
+// KnownAs is the id by which its owner knows one of the incident's jobs.
+func (i *Incident) KnownAs(id string) string {
+	if n := slices.IndexFunc(i.Jobs, func(job Job) bool { return job.Job == id }); n >= 0 {
+		return i.Jobs[n].KnownAs()
+	}
+	return id
 }
 
 // Cause points at a finding. A fault on many nodes has no Node.

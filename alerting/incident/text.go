@@ -32,6 +32,7 @@ var secrets = []*regexp.Regexp{
 func presentable(f event.Finding) event.Finding {
 	f.Headline, f.Summary = Plain(f.Headline, MaxHeadlineBytes), Plain(f.Summary, MaxSummaryBytes)
 	f.Subject, f.Predicate = Plain(f.Subject, MaxHeadlineBytes), Plain(f.Predicate, MaxHeadlineBytes)
+	f.Advice, f.Place = Plain(f.Advice, MaxSummaryBytes), Plain(f.Place, MaxHeadlineBytes)
 	f.Quote = shorten(mask(f.Quote), maxOneQuoteBytes)
 	for _, number := range []*float64{&f.Value, &f.Usual, &f.Waste} {
 		if math.IsNaN(*number) || math.IsInf(*number, 0) {

@@ -18,11 +18,11 @@ func (i *Incident) title() string {
 		case len(i.Jobs) == 0:
 			return words.Capital(i.causeClause())
 		case len(i.Jobs) == 1 && symptom != nil:
-			return fmt.Sprintf("Job %s %s: %s", symptom.Job, symptom.Headline, midSentence(i.causeClause()))
+			return fmt.Sprintf("Job %s %s: %s", i.KnownAs(symptom.Job), symptom.Headline, midSentence(i.causeClause()))
 		}
 		return i.jobList() + ": " + midSentence(i.causeClause())
 	}
-	title := fmt.Sprintf("Job %s %s", cause.Job, cause.Headline)
+	title := fmt.Sprintf("Job %s %s", i.KnownAs(cause.Job), cause.Headline)
 	switch others := len(i.Jobs) + i.MoreJobs - 1; {
 	case others > 0 && i.Jobs[0].Array != "" && i.Jobs[0].Array == i.Jobs[len(i.Jobs)-1].Array:
 		return fmt.Sprintf("%s, like %s of array %s", title, words.Count(others, "more task"), i.Jobs[0].Array)
@@ -33,7 +33,7 @@ func (i *Incident) title() string {
 	case symptom.Effect == event.Crashed:
 		return title + ", then " + symptom.Headline
 	}
-	return fmt.Sprintf("Job %s %s and %s", cause.Job, symptom.Headline, cause.Headline)
+	return fmt.Sprintf("Job %s %s and %s", i.KnownAs(cause.Job), symptom.Headline, cause.Headline)
 }
 
 // Symptom is the finding of a job's own that matters most, or nil.
@@ -85,13 +85,13 @@ func (i *Incident) causeDevices() int {
 func (i *Incident) jobList() string {
 	switch total := len(i.Jobs) + i.MoreJobs; total {
 	case 1:
-		return "Job " + i.Jobs[0].Job
+		return "Job " + i.Jobs[0].KnownAs()
 	case 2:
-		return fmt.Sprintf("Jobs %s and %s", i.Jobs[0].Job, i.Jobs[1].Job)
+		return fmt.Sprintf("Jobs %s and %s", i.Jobs[0].KnownAs(), i.Jobs[1].KnownAs())
 	case 3:
-		return fmt.Sprintf("Jobs %s, %s and %s", i.Jobs[0].Job, i.Jobs[1].Job, i.Jobs[2].Job)
+		return fmt.Sprintf("Jobs %s, %s and %s", i.Jobs[0].KnownAs(), i.Jobs[1].KnownAs(), i.Jobs[2].KnownAs())
 	default:
-		return fmt.Sprintf("Jobs %s, %s and %d more", i.Jobs[0].Job, i.Jobs[1].Job, total-2)
+		return fmt.Sprintf("Jobs %s, %s and %d more", i.Jobs[0].KnownAs(), i.Jobs[1].KnownAs(), total-2)
 	}
 }
 

@@ -27,7 +27,7 @@ func (w wording) blame() Blame {
 		return Blame{sentence(who), "It is probably not the users' code.", false}
 	}
 	switch {
-	case suspect != "" && (operator || slices.Contains(w.jobIDs(), suspect)):
+	case suspect != "" && (operator || slices.Contains(w.jobIDs(), w.KnownAs(suspect))):
 		return Blame{sentence("Probably job " + suspect), sentence("The load probably comes from job " + suspect), true}
 	case w.cause.Blame == event.BlameMonitoring && operator:
 		return Blame{"A gap in monitoring.", "Nothing is known of what is not heard from.", false}

@@ -12,10 +12,13 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
+// maxFact leaves room for a whole path.
+const maxFact = 310
+
 // headline is a finding's, made whole.
-func headline(f event.Finding) string {
+func (w wording) headline(f event.Finding) string {
 	if f.Job != "" && f.Headline != "" {
-		return "job " + f.Job + " " + f.Headline
+		return "job " + w.KnownAs(f.Job) + " " + f.Headline
 	}
 	return f.Headline
 }
@@ -25,7 +28,7 @@ func (w wording) verdict() string {
 	// A job's lone symptom is not its own cause, and the title has already said it.
 	explains := slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind != w.cause.Kind })
 	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(strings.ToLower(w.Title), strings.ToLower(w.cause.Headline))) {
-		cause = sentence(strings.TrimSuffix("Probable cause: "+headline(w.cause)+", "+w.Hint, ", "))
+		cause = sentence(strings.TrimSuffix("Probable cause: "+w.headline(w.cause)+", "+w.Hint, ", "))
 	}
 	if b := w.blame(); b.sent {
 		blame = b.Why
@@ -47,7 +50,7 @@ func (w wording) evidence() []string {
 	var firsts, others []event.Finding
 	kinds, said := map[event.Kind]bool{}, map[string]bool{"": true}
 	for _, f := range w.Findings {
-		switch f.Summary = cmp.Or(f.Summary, headline(f)); {
+		switch f.Summary = cmp.Or(f.Summary, w.headline(f)); {
 		case said[f.Summary]:
 			continue
 		case kinds[f.Kind]:
@@ -71,7 +74,7 @@ func (w wording) evidence() []string {
 func (w wording) label(f event.Finding) string {
 	switch rival := func(g event.Finding) bool { return g.Job == "" && (g.Node != f.Node || g.Device != f.Device) }; {
 	case f.Job != "" && len(w.Jobs) > 1:
-		return "Job " + f.Job + ": "
+		return "Job " + w.KnownAs(f.Job) + ": "
 	case f.Job == "" && place(f, f.Node) != "" && slices.ContainsFunc(w.Findings, rival):
 		return place(f, f.Node) + ": "
 	}
@@ -100,7 +103,7 @@ func (w wording) facts() []Fact {
 	var facts []Fact
 	add := func(label, value string) {
 		if value != "" {
-			facts = append(facts, Fact{label, line(value, maxTitle)})
+			facts = append(facts, Fact{label, line(value, maxFact)})
 		}
 	}
 	if len(w.Jobs) == 1 {
@@ -110,7 +113,20 @@ func (w wording) facts() []Fact {
 	}
 	add("Where", w.where())
 	add("When", w.period())
-	add("Last step", w.lastStep())
+	if len(w.Jobs) == 1 {
+		job := w.Jobs[0]
+		add("Nodes", strings.Join(job.Nodes, ", ")+words.If(job.NodeCount > len(job.Nodes), " and %d more", job.NodeCount-len(job.Nodes)))
+		add("Last step", w.lastStep(job))
+		add("Last checkpoint", job.Checkpoint)
+	}
+	if n := slices.IndexFunc(w.Jobs, func(j incident.Job) bool { return len(w.Jobs) == 1 || j.Job == w.cause.Job }); n >= 0 {
+		for _, path := range w.Jobs[n].Logs {
+			add("Log", path)
+		}
+	}
+	if symptom := w.Symptom(); symptom != nil {
+		add("In the code", symptom.Place)
+	}
 	add("GPU-hours lost", w.lost())
 	add("Acknowledged", w.mark(w.Acknowledged))
 	add("Marked a false alarm", w.mark(w.FalseAlarm))
@@ -119,7 +135,7 @@ func (w wording) facts() []Fact {
 }
 
 func describe(j incident.Job) string {
-	text := line(j.Job, maxName)
+	text := line(j.KnownAs(), maxName)
 	if j.Name != "" {
 		text += " “" + line(j.Name, maxName) + "”"
 	}
@@ -152,11 +168,8 @@ func (w wording) where() string {
 	return where
 }
 
-func (w wording) lastStep() string {
-	if len(w.Jobs) != 1 {
-		return ""
-	}
-	step := w.Jobs[0].LastStep
+func (w wording) lastStep(job incident.Job) string {
+	step := job.LastStep
 	for _, f := range w.Findings {
 		step = cmp.Or(step, f.DetectedStep)
 	}
@@ -222,7 +235,9 @@ func (w wording) next(library *runbooks.Library) string {
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
 		return "The job completed. Check its output, and read the runbook before the next run."
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator:
-		return "Check the job's output and its last checkpoint, and read the runbook before you resubmit."
+		return "Check the job's output, and read the runbook before you resubmit."
+	case w.cause.Advice != "" && (!operator || !w.Infrastructure):
+		return line(w.cause.Advice, incident.MaxSummaryBytes)
 	case library == nil:
 		return ""
 	}

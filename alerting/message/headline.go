@@ -73,7 +73,7 @@ func (w wording) title() string {
 func (w wording) jobIDs() []string {
 	ids := make([]string, len(w.Jobs))
 	for i, job := range w.Jobs {
-		ids[i] = line(job.Job, maxName)
+		ids[i] = line(job.KnownAs(), maxName)
 	}
 	return distinct(ids)
 }
@@ -92,7 +92,7 @@ func (w wording) subject() string {
 	case reason == notify.ReasonEscalated:
 		label += ", escalated"
 	case reason == notify.ReasonFallback:
-		label += ", undelivered"
+		label = "Undelivered"
 	}
 	subject := "[" + label + "] " + w.title()
 	if period := w.period(); period != "" {

@@ -41,7 +41,8 @@ func (p *planner) decide(d *draft) {
 		d.waiting = d.reason == ""
 	case d.resolved():
 		d.reason = d.ending()
-	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet):
+	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet && !d.view.CausedBy(event.Crashed)):
+		// A crash that comes back is the same failure again, which has had its one message.
 		d.reason = ReasonUpdated
 	case !d.Closed && d.unattended() && pacing.RemindEvery > 0:
 		p.notifyAt(d, ReasonReminder, d.Notified.Add(pacing.RemindEvery))
@@ -93,7 +94,7 @@ func (d *draft) knowsEnding() bool {
 		return false
 	}
 	switch state, lingered := view.Jobs[0].State, view.Resolved.Sub(crash.Detected); {
-	case len(view.Jobs) > 1:
+	case len(view.Jobs) > 1, d.Severity != event.Critical && view.CausedBy(event.Crashed):
 		return true
 	case event.ErrorClass(crash.Variant) == event.ClassTimeLimit:
 		return true // It is the job's end, however long the kill takes and whatever state follows.

@@ -115,7 +115,7 @@ func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 			d.listener = *l
 		} else {
 			d.listener = p.router.Former(d.view, t.Told, t.Subscriber)
-			d.listener.Muted = d.listener.Muted || t.Sent == 0
+			d.listener.Muted, d.listener.EndingOnly = d.listener.Muted || t.Sent == 0, d.listener.EndingOnly || t.StandIn
 		}
 		drafts = append(drafts, d)
 	}
@@ -199,8 +199,13 @@ func (p *planner) compose(d *draft, reason Reason) Delivery {
 	}
 }
 
-// fallBack drafts a message to the operators about the recipients who could not be reached.
+// fallBack tells the operators of a critical incident that has reached none of its people. It pages nobody:
+// it goes only where people read, and brings no reminders. Any lesser failure is just recorded on the incident.
 func (p *planner) fallBack(e *entry, inc *incident.Incident) (drafts []*draft) {
+	if inc.State != incident.StateOpen || inc.Severity != event.Critical ||
+		slices.ContainsFunc(e.Threads, func(t *thread) bool { return t.Reached || len(t.Pending) > 0 }) {
+		return nil
+	}
 	var undelivered []incident.Told
 	for _, t := range e.Threads {
 		if t.Status == incident.StatusFailed && !t.Optional && !t.FellBack {
@@ -213,7 +218,7 @@ func (p *planner) fallBack(e *entry, inc *incident.Incident) (drafts []*draft) {
 	}
 	routes := slices.DeleteFunc(p.settings.OperatorRoutes(), func(r route.Route) bool {
 		t := e.thread(r.Recipient)
-		return r.Escalation || t != nil && t.Status == incident.StatusFailed
+		return r.Escalation || r.Severity == event.Critical || p.settings.Site.Can(r.Recipient).Program || t != nil && t.Status == incident.StatusFailed
 	})
 	if len(routes) == 0 {
 		routes = []route.Route{route.Terminal}
@@ -222,7 +227,7 @@ func (p *planner) fallBack(e *entry, inc *incident.Incident) (drafts []*draft) {
 		t := e.thread(r.Recipient)
 		if t == nil {
 			t = e.startThread(r.Recipient)
-			t.Why = []string{r.Why}
+			t.Why, t.StandIn = []string{r.Why}, true
 		}
 		t.Viewer = incident.Viewer{Operator: true}
 		drafts = append(drafts, &draft{thread: t, entry: e, view: t.view(inc, p.now), reason: ReasonFallback, undelivered: undelivered})

@@ -48,6 +48,8 @@ type thread struct {
 	Digested bool `cbor:"digested,omitzero"`
 	// Spare marks a recipient's second thread after a merge. It gets no news, but is kept current and ended.
 	Spare bool `cbor:"spare,omitzero"`
+	// StandIn marks an operator who heard only because another recipient could not be reached.
+	StandIn bool `cbor:"stand_in,omitzero"`
 	// FellBack is set once the operators have been told that this recipient cannot be reached.
 	FellBack bool `cbor:"fell_back,omitzero"`
 }

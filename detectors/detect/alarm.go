@@ -127,14 +127,14 @@ func (f *Findings) seen(a *Alarm) event.Finding {
 	return finding
 }
 
-// Change replaces what an open finding says, but not its variant or its times. It reports only a difference.
+// Change replaces what an open finding says, but not its times. It reports only a difference.
 func (f *Findings) Change(name string, finding event.Finding) {
 	a := f.Alarm(name)
 	old, changed := a.Finding, f.complete(finding)
-	changed.Variant, changed.Onset, changed.OnsetStep = old.Variant, a.Onset.Time(), old.OnsetStep
+	changed.Onset, changed.OnsetStep = a.Onset.Time(), old.OnsetStep
 	changed.Detected, changed.DetectedStep = old.Detected, old.DetectedStep
 	if f.Node != nil {
-		changed.Device = old.Device // A device may since have been renamed, and the name is part of the finding's key.
+		changed.Variant, changed.Device = old.Variant, old.Device // These are part of its key.
 	}
 	if !reflect.DeepEqual(changed, old) {
 		a.Finding = changed

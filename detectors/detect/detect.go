@@ -51,7 +51,7 @@ const (
 	Clusters
 	// Runs see a run's own events, and the samples of its GPUs and of its nodes' other devices.
 	Runs
-	// Steps see a run's steps alone: the SDK's, or until it has made one, the log's.
+	// Steps see a run's steps alone: the SDK's, or until it has made one, the log's. Each stage has new detectors.
 	Steps
 )
 

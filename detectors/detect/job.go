@@ -60,6 +60,9 @@ func (j *Job) Observe(c *Check, e *event.Event) bool {
 	if c.Step.Newest || c.GPU != nil || e.Type == event.TypeJob {
 		j.preview(c)
 	}
+	if c.Step.NewStage && c.From == j.Run.Lead() {
+		j.endStage(c)
+	}
 	j.Run.Count(&c.Update, e, c.At, c.Now, e.Phase != "" && c.Shows(event.Stalled))
 	switch {
 	case e.Type == event.TypeJob && e.Spec.State.Ended():
@@ -78,6 +81,22 @@ func (j *Job) preview(c *Check) {
 			c.kind = d.maker.name
 			d.Detector.(Previewer).Preview(c)
 		}
+	}
+}
+
+// endStage starts the detectors of steps afresh, since baselines belong to a stage.
+func (j *Job) endStage(c *Check) {
+	for i, d := range j.Detectors {
+		if d.maker.scope != Steps {
+			continue
+		}
+		c.kind = d.maker.name
+		if ender, ok := d.Detector.(Ender); ok {
+			ender.End(c)
+		}
+		c.endAll(j.Run.LastStep().At, "")
+		j.Detectors[i].Detector = d.maker.create()
+		d.maker.configure(j.Detectors[i].Detector)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
-	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
@@ -34,7 +33,7 @@ func (s *Divergence) Kind() (kind.Spec, []detect.Maker) {
 func divergenceWords(f *event.Finding) kind.Words {
 	best, level := words.Figure(f.Usual), words.Figure(f.Value)
 	return kind.Words{
-		Predicate: fmt.Sprintf("is diverging: its loss has risen from %s to %s", best, level),
+		Predicate: fmt.Sprintf("is diverging: its %s has risen from %s to %s", lossOf(f), best, level),
 		Summary: fmt.Sprintf("The smoothed loss is %s, %s over its best of %s at step %d, and has stayed high for %d logged steps.",
 			level, words.PercentOver(f.Value, f.Usual), best, f.Facts.Int("best_step"), f.Facts.Int("high")),
 	}
@@ -51,7 +50,7 @@ const (
 
 type divergence struct {
 	growth float64
-	Series run.Series `cbor:"series,omitzero"`
+	followed
 	// Off is set by a negative loss, which has no scale and often no direction.
 	Off     bool           `cbor:"off,omitzero"`
 	Losses  stats.Trail    `cbor:"losses,omitzero"`
@@ -76,12 +75,14 @@ type divergence struct {
 }
 
 func (d *divergence) Observe(c *detect.Check) {
-	loss, taken, again := next(c, &d.Series, event.Loss)
-	if again {
+	loss, judge, again, other := d.next(c)
+	if other {
+		*d = divergence{growth: d.growth, followed: d.followed}
+	} else if again {
 		// A step back to a checkpoint changes neither how far the loss has fallen nor how it swings.
-		*d = divergence{growth: d.growth, Series: d.Series, Start: d.Start, Swing: d.Swing}
+		*d = divergence{growth: d.growth, followed: d.followed, Start: d.Start, Swing: d.Swing}
 	}
-	if !taken || !stats.Finite(loss) {
+	if !judge {
 		return
 	}
 	now, open := c.Step.Moment, c.IsOpen("")
@@ -145,7 +146,7 @@ func (d *divergence) judgeRise(c *detect.Check, level, margin float64) {
 		return d.Losses.Last(min(d.Over+smoothRecords, 2*smoothRecords)).Quantile(0.1) > d.Best+margin/2
 	}
 	if d.Far >= farRecords && d.Losses.Last(5).Median()-d.Best > margin || (lasting && !recovering || d.Over >= 2*swingRecords) && away() {
-		f := event.Finding{Signal: event.Loss, Value: level, Usual: d.Best, Facts: event.Facts{"best_step": d.BestStep, "high": d.Over}}
+		f := event.Finding{Signal: event.Loss, Value: level, Usual: d.Best, Facts: event.Facts{"best_step": d.BestStep, "high": d.Over, "name": d.Name}}
 		c.Open("", f, d.From, c.Step.Moment)
 	}
 }

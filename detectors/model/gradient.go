@@ -66,14 +66,18 @@ type gradient struct {
 }
 
 func (g *gradient) Observe(c *detect.Check) {
-	norm, taken, again := next(c, &g.Series, event.GradNorm)
+	norm, known := c.Step.Values.Get(event.GradNorm)
+	if !known {
+		return
+	}
+	taken, again := g.Series.Take(&c.Step)
 	if !taken {
 		return
 	}
 	if again && !c.IsOpen("") {
 		*g = gradient{settings: g.settings, Series: g.Series}
 	}
-	g.count(&c.Step, norm)
+	g.count(&c.Step, norm, c.From.Stage.LossRises)
 	switch steps := g.settings.Steps; {
 	case c.IsOpen(""):
 		c.Follow("", g.Bad > 1, c.At)
@@ -92,8 +96,8 @@ func (g *gradient) Observe(c *detect.Check) {
 	}
 }
 
-func (g *gradient) count(step *run.Step, norm float64) {
-	bad := !stats.Finite(norm) || norm == 0 && g.Printed || g.Learnt >= leastNorms && norm > g.settings.Factor*g.Usual
+func (g *gradient) count(step *run.Step, norm float64, risesByNature bool) {
+	bad := !stats.Finite(norm) || norm == 0 && g.Printed && !risesByNature || !risesByNature && g.Learnt >= leastNorms && norm > g.settings.Factor*g.Usual
 	g.Printed = g.Printed || norm != 0
 	if !bad {
 		g.Bad, g.Overflows = 0, 0

@@ -2,10 +2,14 @@
 package model
 
 import (
+	"strings"
+
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 const (
@@ -28,13 +32,33 @@ func describe(spec kind.Spec) kind.Spec {
 	return spec
 }
 
-// next returns the step's value of a signal, whether it is the series' next, and whether the series starts again with it.
-func next(c *detect.Check, series *run.Series, signal event.Signal) (v float64, taken, again bool) {
-	v, known := c.Step.Values.Get(signal)
-	if known {
-		taken, again = series.Take(&c.Step)
+// followed is one series of a stage's losses.
+type followed struct {
+	Series run.Series `cbor:"series,omitzero"`
+	// Name is the loss's, as the job prints it.
+	Name string `cbor:"name,omitzero"`
+}
+
+// next returns the step's loss, and whether to judge it. again is set when the step number has
+// gone back, and other when the loss is not the one that it was. A loss that rises by nature is not judged.
+func (f *followed) next(c *detect.Check) (loss float64, judge, again, other bool) {
+	loss, known := c.Step.Values.Get(event.Loss)
+	if !known {
+		return 0, false, false, false
 	}
-	return v, taken, again
+	stage := &c.From.Stage
+	if stage.LossRises || f.Name != stage.Loss {
+		c.End("", c.At)
+	}
+	judge, again = f.Series.Take(&c.Step)
+	other, f.Name = f.Name != stage.Loss, stage.Loss
+	return loss, judge && !stage.LossRises && stats.Finite(loss), again, other
+}
+
+// lossOf names a finding's loss, if the job calls it something else.
+func lossOf(f *event.Finding) string {
+	name := f.Facts.Text("name")
+	return "loss" + words.If(name != "" && !strings.EqualFold(name, "loss"), " (%s)", name)
 }
 
 func checkSteps(steps int) error { return detect.Require(steps > 0, "steps must be at least 1") }

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
@@ -12,7 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
-// NonFinite is loss_nonfinite: the loss is NaN or infinite.
+// NonFinite is loss_nonfinite: the loss is NaN or infinite, or is 0 with a gradient norm of NaN.
 type NonFinite struct {
 	detect.Switch `yaml:",inline"`
 	// Steps is how many bad logged steps in a row it takes.
@@ -34,12 +35,17 @@ func (s *NonFinite) Kind() (kind.Spec, []detect.Maker) {
 }
 
 func nonFiniteWords(f *event.Finding) kind.Words {
-	w := kind.Words{Predicate: "briefly had a loss that was not finite", Summary: fmt.Sprintf("The loss was NaN or infinite at step %d.", *f.OnsetStep)}
-	if loss := f.Facts.Text("loss"); loss != "" {
-		w.Predicate = "has a loss of " + loss
+	loss, value, state := lossOf(f), f.Facts.Text("loss"), "NaN or infinite"
+	w := kind.Words{Predicate: "briefly had a " + loss + " that was not finite"}
+	if value != "" {
+		w.Predicate = "has a " + loss + " of " + value
 	}
+	if value == "0" {
+		w.Predicate, state = w.Predicate+" and gradients of NaN, so it learns nothing", "0, with a gradient norm of NaN,"
+	}
+	w.Summary = fmt.Sprintf("The %s was %s at step %d.", loss, state, *f.OnsetStep)
 	if f.Count > 1 {
-		w.Summary = fmt.Sprintf("The loss was NaN or infinite in %d logged steps in a row, from step %d.", f.Count, *f.OnsetStep)
+		w.Summary = fmt.Sprintf("The %s was %s in %d logged steps in a row, from step %d.", loss, state, f.Count, *f.OnsetStep)
 	}
 	w.Summary += words.If(f.Usual != 0, " The last finite loss was %s.", words.Figure(f.Usual))
 	return w
@@ -76,14 +82,15 @@ func (n *nonFinite) Observe(c *detect.Check) {
 	if !known {
 		return
 	}
-	followed, _ := n.Series.Take(step)
-	if followed {
+	inSeries, _ := n.Series.Take(step)
+	if inSeries {
 		n.Hush = max(n.Hush-1, 0)
 	}
-	if followed && step.Restarted {
+	if inSeries && step.Restarted {
 		n.Bad = stats.Moment{}
 	}
-	if !stats.Finite(loss) {
+	// Some trainers print a NaN loss as 0, and only the norm gives it away.
+	if norm, _ := step.Values.Get(event.GradNorm); !stats.Finite(loss) || loss == 0 && math.IsNaN(norm) {
 		n.observeBad(c, own, loss)
 		return
 	}
@@ -91,7 +98,7 @@ func (n *nonFinite) Observe(c *detect.Check) {
 		n.End(c)
 	}
 	*own, n.Last = streak{}, loss
-	if followed && c.IsOpen("") && step.After(n.Bad) {
+	if inSeries && c.IsOpen("") && step.After(n.Bad) {
 		c.Follow("", false, step.At)
 	}
 }
@@ -122,8 +129,8 @@ func (n *nonFinite) observeBad(c *detect.Check, own *streak, loss float64) {
 		c.Follow("", true, step.At)
 		return
 	}
-	f := n.finding(own)
-	f.Waste, f.Facts = 1, event.Facts{"loss": fmt.Sprint(loss)}
+	f := n.finding(c, own)
+	f.Waste, f.Facts["loss"] = 1, fmt.Sprint(loss)
 	c.Open("", f, own.From, step.Moment)
 }
 
@@ -131,11 +138,11 @@ func (n *nonFinite) observeBad(c *detect.Check, own *streak, loss float64) {
 func (n *nonFinite) End(c *detect.Check) {
 	if n.Blip.Count > 0 && n.Hush == 0 {
 		n.Hush = noteEvery
-		c.Note(n.finding(&n.Blip), n.Blip.From, n.Blip.To)
+		c.Note(n.finding(c, &n.Blip), n.Blip.From, n.Blip.To)
 	}
 	n.Blip = streak{}
 }
 
-func (n *nonFinite) finding(s *streak) event.Finding {
-	return event.Finding{Signal: event.Loss, Usual: n.Last, Count: int64(s.Count + s.Skipped)}
+func (n *nonFinite) finding(c *detect.Check, s *streak) event.Finding {
+	return event.Finding{Signal: event.Loss, Usual: n.Last, Count: int64(s.Count + s.Skipped), Facts: event.Facts{"name": c.Run.Lead().Stage.Loss}}
 }

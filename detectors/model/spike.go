@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
-	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
@@ -41,8 +40,8 @@ func spikeWords(f *event.Finding) kind.Words {
 	}
 	return kind.Words{
 		Predicate: fmt.Sprintf("%s loss spike, from %s to %s", what, level, peak),
-		Summary: fmt.Sprintf("The loss reached %s, against a recent level of %s that varies by about %s from step to step.%s",
-			peak, level, words.Figure(f.Facts.Number("noise")), words.If(high > 0, " It stayed high for %d of the last %d logged steps.", high, spikeWindow)),
+		Summary: fmt.Sprintf("The %s reached %s, against a recent level of %s that varies by about %s from step to step.%s",
+			lossOf(f), peak, level, words.Figure(f.Facts.Number("noise")), words.If(high > 0, " It stayed high for %d of the last %d logged steps.", high, spikeWindow)),
 	}
 }
 
@@ -54,7 +53,7 @@ const (
 
 type spike struct {
 	growth float64
-	Series run.Series `cbor:"series,omitzero"`
+	followed
 	// Off is set by a negative loss, which has no scale and often no direction.
 	Off bool `cbor:"off,omitzero"`
 	// Normal holds the losses that were under the limit, and Noise and Swing describe them.
@@ -84,11 +83,13 @@ func (s *spike) limit() (level, margin float64) {
 }
 
 func (s *spike) Observe(c *detect.Check) {
-	loss, taken, again := next(c, &s.Series, event.Loss)
-	if again {
-		*s = spike{growth: s.growth, Series: s.Series, Earlier: s.Swing}
+	loss, judge, again, other := s.next(c)
+	if other {
+		*s = spike{growth: s.growth, followed: s.followed}
+	} else if again {
+		*s = spike{growth: s.growth, followed: s.followed, Earlier: s.Swing}
 	}
-	if !taken || !stats.Finite(loss) {
+	if !judge {
 		return
 	}
 	s.Off, s.Hush = s.Off || loss < 0, max(s.Hush-1, 0)
@@ -162,5 +163,5 @@ func (s *spike) End(c *detect.Check) {
 }
 
 func (s *spike) finding(level float64, high int) event.Finding {
-	return event.Finding{Signal: event.Loss, Value: s.Peak, Usual: level, Facts: event.Facts{"noise": s.Noise, "high": high}}
+	return event.Finding{Signal: event.Loss, Value: s.Peak, Usual: level, Facts: event.Facts{"noise": s.Noise, "high": high, "name": s.Name}}
 }

@@ -2,18 +2,16 @@ package progress
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
-	"regexp"
 	"strings"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
-	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 // Crashed is training_crashed: the job has died, by an error or by the scheduler's word.
@@ -21,6 +19,8 @@ type Crashed struct {
 	detect.Switch `yaml:",inline"`
 	// Wait is the least time that an error waits for a step, which would show that the job caught it.
 	Wait time.Duration `yaml:"wait"`
+	// Diagnoses are the site's own, which have a key of their own.
+	Diagnoses diagnosis.Rows `yaml:"-"`
 }
 
 // SetDefaults implements detect.Definition.
@@ -32,37 +32,11 @@ func (s *Crashed) Validate() error { return detect.MoreThan("wait", s.Wait, 0) }
 // Kind implements detect.Definition.
 func (s *Crashed) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
-		Name: "training_crashed", Severity: event.Critical, Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.GPUPower),
-		Blame: func(f *event.Finding) event.Blame {
-			return cmp.Or(errorClasses[event.ErrorClass(f.Variant)].blame, event.BlameUnknown)
-		},
-		Groups:   []*kind.Group{{Places: kind.SameJob, Within: kind.Recent}},
+		Name: "training_crashed", Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.GPUPower),
+		Blame:    crashBlame,
+		Groups:   []*kind.Group{{Places: kind.SameJob, Within: kind.Recent}, {Places: sameFailure, Within: time.Hour, Unexplained: true, WarnAt: 3}},
 		Explains: []kind.Link{{Effects: kind.Effects(event.Stalled, event.IdleGPUs, event.Unwatched), Tier: kind.Aftermath}},
-	}, []detect.Maker{detect.On(detect.Runs, func(d *crash) { d.wait = s.Wait })}
-}
-
-var exceptionName = regexp.MustCompile(`^(?:\w+\.)*([A-Z]\w{0,40}(?:Error|Exception|Iteration))(?:[:\n]|$)`)
-
-func crashWords(f *event.Finding) kind.Words {
-	class := event.ErrorClass(f.Facts.Text("class"))
-	w := kind.Words{Predicate: errorClasses[class].headline}
-	if name := exceptionName.FindStringSubmatch(f.Quote); name != nil && class == event.ClassException {
-		w.Predicate = "crashed with " + name[1]
-	}
-	if f.Facts.Is("error") {
-		who, when, sequel := "The job", "before any step was seen", errorClasses[event.ErrorClass(f.Facts.Text("sequel"))].headline
-		if f.Rank != nil {
-			who = words.Capital(words.Rank(*f.Rank, f.Node))
-		}
-		if f.Facts.Is("stepped") {
-			when = fmt.Sprintf("after step %d", f.Facts.Int("step"))
-		}
-		w.Summary = fmt.Sprintf("%s reported the first error %s, and training did not go on.%s", who, when, words.If(sequel != "", " The job then %s.", sequel))
-	}
-	state, reason, code := f.Facts.Text("state"), f.Facts.Text("reason"), f.Facts.Int("exit_code")
-	w.Summary = words.Sentences(w.Summary, words.If(state != "", "The job's final state is %s%s%s.",
-		strings.ToUpper(state), words.If(reason != "", " (%s)", reason), words.If(code != 0, ", with exit code %d", code)))
-	return w
+	}, []detect.Maker{detect.On(detect.Runs, func(d *crash) { d.settings = s })}
 }
 
 const (
@@ -73,9 +47,11 @@ const (
 )
 
 type crash struct {
-	wait time.Duration
+	settings *Crashed
 	// Error is the first real one since the job last stepped. It is pending until the finding opens.
 	Error *jobError `cbor:"error,omitzero"`
+	// Doubtful is an error of a sort that jobs outlive. It is the account of the crash if the scheduler says that there was one.
+	Doubtful *jobError `cbor:"doubtful,omitzero"`
 	// Sequel is the class of the first other error that followed it, and was no mere consequence.
 	Sequel event.ErrorClass `cbor:"sequel,omitzero"`
 	// Class is set for a run that the scheduler says ended badly, in this State, for this Reason and with this ExitCode.
@@ -91,10 +67,16 @@ func (d *crash) pending(c *detect.Check) bool { return d.Error != nil && !c.IsOp
 
 func (d *crash) Observe(c *detect.Check) {
 	switch e := c.Event; {
+	case e.Bearing == event.BearingOutlived:
+		d.takeOutlived(c)
 	case c.Alive:
 		d.takeHeartbeat(c)
 	case e.Type == event.TypeError && e.Class == event.ClassCancelled:
 		d.takeCancel(c, c.At, false)
+	case e.Type == event.TypeError && (e.Bearing == event.BearingPossible || e.Bearing == event.BearingIfFailed) && d.Class == "":
+		if err := newJobError(c); d.Doubtful == nil || err.explains(d.Doubtful) {
+			d.Doubtful = err
+		}
 	case e.Type == event.TypeError:
 		d.takeError(c, newJobError(c))
 	case e.Type == event.TypeJob && e.Spec.State.Ended():
@@ -106,17 +88,34 @@ func (d *crash) takeError(c *detect.Check, err *jobError) {
 	r, traits, open := c.Run, err.traits(), c.IsOpen("")
 	outlived := c.At != 0 && r.LastStep().At >= c.At.Add(inFlight) && !open
 	afterCancel := r.Cancelled && (traits.echo || c.At == 0 || c.At >= r.CancelledAt)
-	teardown := traits.echo && r.Finished() && d.Class == ""
-	if !traits.final && (outlived || afterCancel || teardown) {
+	// Ranks that finish one after another break each other's connections.
+	teardown := err.Class == event.ClassNCCLError && r.Finished() && d.Class == ""
+	if !traits.final && (outlived || afterCancel || teardown || d.killed(r, err)) {
 		return
 	}
 	if d.Error == nil || err.explains(d.Error) || traits.final && !open && d.Error.Lived {
 		d.Error, d.Sequel = err, ""
 	} else if d.Sequel == "" && !traits.echo && err.Class != d.Error.Class {
 		d.Sequel = err.Class
+	} else if open {
+		return
 	}
 	if open || traits.final || r.Ended {
 		d.confirm(c, c.At)
+	}
+}
+
+// killed reports whether an error comes of the scheduler's killing the job.
+func (d *crash) killed(r *run.Run, err *jobError) bool {
+	atTheEnd := err.When.At != 0 && r.EndedAt.Since(err.When.At) <= echoTime
+	return d.Class != "" && d.Class != event.ClassFailed && (err.Class == event.ClassSignal || err.traits().echo && atTheEnd)
+}
+
+// takeOutlived takes word from the log's reader that the job has written much since its errors.
+func (d *crash) takeOutlived(c *detect.Check) {
+	if d.Error != nil && !d.Error.traits().final && d.Class == "" {
+		d.Error, d.Sequel = nil, ""
+		c.Withdraw("", event.EndingOutlived)
 	}
 }
 
@@ -160,25 +159,22 @@ func (d *crash) takeEnd(c *detect.Check, spec *event.JobSpec) {
 	if reason == "none" {
 		d.Reason = ""
 	}
-	if err := d.Error; err != nil && d.Class != event.ClassFailed && (err.Class == event.ClassSignal || err.Lived && !c.IsOpen("")) {
+	if err := d.Error; err != nil && (d.killed(c.Run, err) || d.Class != event.ClassFailed && err.Lived && !c.IsOpen("")) {
 		d.Error = nil
+	}
+	if d.Class == event.ClassFailed && d.Doubtful != nil && (d.Error == nil || d.Error.Class == event.ClassFailed) {
+		d.Error = d.Doubtful
 	}
 	d.confirm(c, c.Run.EndedAt)
 }
 
 // confirm opens the finding as detected at a time, or brings the open one up to date.
 func (d *crash) confirm(c *detect.Check, at stats.Instant) {
-	class, onset := d.Class, c.Run.LastStep().WithTime(at)
-	f := event.Finding{Waste: 1, Facts: event.Facts{"state": d.State, "reason": d.Reason, "exit_code": d.ExitCode}}
+	onset := c.Run.LastStep().WithTime(at)
 	if err := d.Error; err != nil {
-		class, onset = err.Class, err.When.WithTime(cmp.Or(err.When.At, at))
-		f.Quote, f.Node, f.Device = err.Text, err.Node, err.Device
-		maps.Copy(f.Facts, event.Facts{"error": true, "stepped": err.When.Stepped, "step": err.When.Step, "sequel": d.Sequel})
-		if err.Ranked {
-			f.Rank = new(err.Rank)
-		}
+		onset = err.When.WithTime(cmp.Or(err.When.At, at))
 	}
-	f.Variant, f.Facts["class"] = string(class), class
+	f := d.finding(c.Run)
 	if c.IsOpen("") {
 		c.Change("", f)
 	} else {
@@ -188,7 +184,7 @@ func (d *crash) confirm(c *detect.Check, at stats.Instant) {
 
 // confirmIfWaited opens the pending error once its wait is over.
 func (d *crash) confirmIfWaited(c *detect.Check, waited time.Duration) {
-	if wait := d.Error.wait(c.Run, d.wait); waited >= wait && !c.Run.Suspended {
+	if wait := d.Error.wait(c.Run, d.settings.Wait); waited >= wait && !c.Run.Suspended {
 		d.confirm(c, d.Error.lastSign().Add(wait))
 	}
 }
@@ -197,6 +193,8 @@ func (d *crash) confirmIfWaited(c *detect.Check, waited time.Duration) {
 func (d *crash) Tick(c *detect.Check) {
 	if d.pending(c) && d.Error.Arrived != 0 {
 		d.confirmIfWaited(c, c.Now.Since(max(d.Error.Arrived, c.Run.Progressed)))
+	} else if open := c.Finding(""); open != nil && open.Severity != event.Critical && d.wastesGPUs(c.Run) {
+		d.confirm(c, 0)
 	}
 }
 
@@ -209,7 +207,7 @@ func (d *crash) End(c *detect.Check) {
 	if err.Flushed > err.When.At && (!r.Ended || r.Finished() || err.Flushed.Since(err.When.At) > echoTime) {
 		return
 	}
-	d.confirm(c, min(r.EndedAt, err.When.At.Add(err.wait(r, d.wait))))
+	d.confirm(c, min(r.EndedAt, err.When.At.Add(err.wait(r, d.settings.Wait))))
 }
 
 func (d *crash) takeHeartbeat(c *detect.Check) {
@@ -221,7 +219,8 @@ func (d *crash) takeHeartbeat(c *detect.Check) {
 	if from == &r.SDK {
 		err.Lived = err.Lived || c.At > after && (len(from.Ranks) == 1 || own) && rank.Phase != run.PhaseDone
 	} else {
-		err.Lived = err.Lived || from.Polls.Grew > after
+		// A launcher, and the rest of the batch script, write a little more after a crash.
+		err.Lived = err.Lived || from.Polls.Grew > err.When.At.Add(run.SchedulerLag)
 	}
 	// A rank that comes back from a phase to its training has survived.
 	returned := from == &r.SDK && err.catchable() && own && rank.Phase == run.PhaseTrain && rank.PhaseAt > after
@@ -236,7 +235,10 @@ func (d *crash) takeHeartbeat(c *detect.Check) {
 // Preview takes a new step, which may show that the job caught the error or has started again.
 func (d *crash) Preview(c *detect.Check) {
 	r, err, from, step := c.Run, d.Error, c.From, &c.Step
-	if err == nil || !step.Newest || step.Repeats(from.Pace.Last) || r.Ended || err.traits().final && !step.Restarted {
+	if step.Newest {
+		d.Doubtful = nil
+	}
+	if err == nil || !step.Newest || step.Repeats(from.Pace.Last) && !step.NewStage || r.Ended || err.traits().final && !step.Restarted {
 		return
 	}
 	clocked, after := step.At != 0 && err.When.At != 0, step.At.Since(err.When.At)
@@ -247,7 +249,7 @@ func (d *crash) Preview(c *detect.Check) {
 	case clocked && after < 0:
 		err.When = step.WithTime(err.When.At)
 		return
-	case clocked && !step.Restarted && (after < inFlight || from.OneVoice && from.Beats) && (err.Flushed == 0 || step.At.Since(err.Flushed) < flushTime):
+	case clocked && !step.Restarted && !step.NewStage && (after < inFlight || from.OneVoice && from.Beats) && (err.Flushed == 0 || step.At.Since(err.Flushed) < flushTime):
 		if err.Flushed == 0 && d.pending(c) && watched {
 			d.confirmIfWaited(c, after)
 		}
@@ -255,7 +257,7 @@ func (d *crash) Preview(c *detect.Check) {
 		return
 	case c.IsOpen(""):
 	case step.Restarted:
-		d.confirm(c, min(step.At, err.When.At.Add(err.wait(r, d.wait))))
+		d.confirm(c, min(step.At, err.When.At.Add(err.wait(r, d.settings.Wait))))
 	case watched:
 		d.confirmIfWaited(c, step.At.Since(err.lastSign()))
 	}

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
+
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
@@ -29,16 +31,17 @@ type jobError struct {
 	Device  string           `cbor:"device,omitzero"`
 	Rank    int              `cbor:"rank,omitzero"`
 	Ranked  bool             `cbor:"ranked,omitzero"`
+	Bearing event.Bearing    `cbor:"bearing,omitzero"`
 	// Lived is set when the process showed life afterwards.
 	Lived bool `cbor:"lived,omitzero"`
 	// Flushed is when the first steps after it came, which a dying process may have let out of its buffers.
 	Flushed stats.Instant `cbor:"flushed,omitzero"`
 }
 
-// errorTraits say how far an error of some class can be believed, and whose fault it is.
+// errorTraits say how far an error of some class can be believed.
 type errorTraits struct {
+	// headline is for an error that followed the first.
 	headline string
-	blame    event.Blame
 	// final errors come from the scheduler, and no job survives them.
 	final bool
 	// echo errors are often set off by another rank's error, or by a cancel.
@@ -46,16 +49,16 @@ type errorTraits struct {
 }
 
 var errorClasses = map[event.ErrorClass]errorTraits{
-	event.ClassCUDAOOM:     {headline: "ran out of GPU memory", blame: event.BlameJob},
-	event.ClassHostOOM:     {headline: "ran out of host memory", blame: event.BlameJob},
+	event.ClassCUDAOOM:     {headline: "ran out of GPU memory"},
+	event.ClassHostOOM:     {headline: "ran out of host memory"},
 	event.ClassCUDAError:   {headline: "hit a CUDA error"},
-	event.ClassECC:         {headline: "hit an uncorrectable GPU memory error", blame: event.BlameCluster},
+	event.ClassECC:         {headline: "hit an uncorrectable GPU memory error"},
 	event.ClassNCCLTimeout: {headline: "timed out in a NCCL collective"},
 	event.ClassNCCLError:   {headline: "hit a NCCL error", echo: true},
-	event.ClassException:   {headline: "crashed with an exception", blame: event.BlameJob, echo: true},
+	event.ClassException:   {headline: "crashed with an exception", echo: true},
 	event.ClassSignal:      {headline: "was killed by a signal", echo: true},
-	event.ClassNodeFailure: {headline: "lost a node", blame: event.BlameCluster, final: true},
-	event.ClassTimeLimit:   {headline: "reached its time limit", blame: event.BlameJob, final: true},
+	event.ClassNodeFailure: {headline: "lost a node", final: true},
+	event.ClassTimeLimit:   {headline: "reached its time limit", final: true},
 	event.ClassFailed:      {headline: "failed", echo: true},
 }
 
@@ -63,7 +66,8 @@ func newJobError(c *detect.Check) *jobError {
 	e, sdk := c.Event, &c.Run.SDK
 	err := &jobError{
 		Class: event.ErrorClass(strings.Clone(string(e.Class))), Text: strings.Clone(e.Text), When: c.Run.LastStep().WithTime(c.At), Arrived: c.Now,
-		Node: strings.Clone(e.Node), Device: strings.Clone(e.Device), Rank: e.Rank, Ranked: e.Source != event.SourceLog || e.Rank != 0,
+		Node: strings.Clone(e.Node), Device: strings.Clone(e.Device), Rank: e.Rank, Ranked: e.Source != event.SourceLog || e.Rank != 0 || e.Bearing == event.BearingRoot && e.Node != "",
+		Bearing: event.Bearing(strings.Clone(string(e.Bearing))),
 	}
 	if _, known := errorClasses[err.Class]; !known {
 		err.Class = event.ClassException
@@ -74,7 +78,11 @@ func newJobError(c *detect.Check) *jobError {
 	return err
 }
 
-func (e *jobError) traits() errorTraits { return errorClasses[e.Class] }
+func (e *jobError) traits() errorTraits {
+	traits := errorClasses[e.Class]
+	traits.echo = traits.echo || e.Bearing == event.BearingEcho
+	return traits
+}
 
 func (e *jobError) catchable() bool {
 	return e.Class == event.ClassException || e.Class == event.ClassCUDAOOM
@@ -94,6 +102,10 @@ func apart(a, b stats.Instant) time.Duration {
 func (e *jobError) explains(first *jobError) bool {
 	later := apart(e.When.At, first.When.At)
 	switch mine, theirs := e.traits(), first.traits(); {
+	case mine.final && theirs.echo && first.When.At != 0 && e.When.At != 0 && later <= echoTime:
+		return true // The scheduler's signal set off the error, which was printed first.
+	case !mine.final && !theirs.final && (e.Bearing != first.Bearing || (e.Class == event.ClassFailed) != (first.Class == event.ClassFailed)):
+		return diagnosis.Overrules(&event.Event{Class: e.Class, Bearing: e.Bearing}, &event.Event{Class: first.Class, Bearing: first.Bearing})
 	case first.Class == event.ClassSignal && e.Class != event.ClassSignal:
 		return later <= run.SchedulerLag
 	case first.Class == event.ClassException && e.Class == first.Class && first.When.At == 0 && !first.Ranked && e.Ranked:
@@ -138,6 +150,9 @@ func (e *jobError) wait(r *run.Run, least time.Duration) time.Duration {
 // probablyCaught reports whether the process lived on after an exception, in a phase where no step could show that.
 func (e *jobError) probablyCaught(r *run.Run) bool {
 	movedOn := e.When.At != 0 && r.PhaseChanged() > e.When.At
+	if r.Phase() == run.PhaseDone && !movedOn {
+		return false // What fails after the last step, such as the final save, has nothing left to go on with.
+	}
 	if e.Class == event.ClassCUDAOOM {
 		// A process that runs out of memory inside a phase seldom survives, but one that goes on to the next has.
 		return r.Phase().Long() && movedOn

@@ -45,6 +45,7 @@ func slowdownWords(f *event.Finding) kind.Words {
 			words.If(wait > 0, "It waits %s a step for data, against %s before, so the data loader is probably starved.",
 				words.Seconds(wait), words.Seconds(f.Facts.Number("usual_wait"))),
 			run.HostLoadWords(f.Facts)),
+		Advice: words.If(wait > 0, "Give the data loader more workers or CPUs, or copy its data to local disk."),
 	}
 }
 
@@ -79,7 +80,7 @@ type slowdown struct {
 }
 
 func (s *slowdown) Observe(c *detect.Check) {
-	if !c.Step.Timed && !c.Step.Advanced {
+	if !c.Step.Timed && !c.Step.Advanced || c.From.Stage.Uneven {
 		return
 	}
 	taken, again := s.Series.Take(&c.Step)
@@ -200,6 +201,10 @@ func (s *slowdown) onset(growth float64) (onset stats.Moment, lasted time.Durati
 func (s *slowdown) finding(c *detect.Check, now, wait float64) event.Finding {
 	now, usual := now*s.ramp(), s.Against*s.ramp()
 	f := event.Finding{Signal: event.StepSeconds, Value: now, Usual: usual, Waste: 1 - usual/now, Facts: event.Facts{"crept": s.Against != s.Usual}}
+	if !c.Run.Trains() {
+		// Nothing says that such a counter should keep its pace. A cause in the cluster still makes it news.
+		f.Severity = event.Info
+	}
 	if usualWait := s.Waits.Median(); wait-usualWait > (now-usual)/2 {
 		f.Facts["wait"], f.Facts["usual_wait"] = wait, usualWait
 	}

@@ -99,7 +99,8 @@ func (st *stall) Observe(c *detect.Check) {
 func detected(c *detect.Check) stats.Instant { return stats.InstantOf(c.Finding("").Detected) }
 
 func (st *stall) takeWitness(c *detect.Check, w witness) {
-	if c.IsOpen("") {
+	// A job that has crashed takes a while to exit.
+	if c.IsOpen("") || c.Shows(event.Crashed) && w.At.Since(c.Run.LastStep().At) < exitTime {
 		return
 	}
 	if w.By == byGPUs && w.At > st.Ahead.At {
@@ -176,7 +177,7 @@ func (st *stall) takeStep(c *detect.Check) bool {
 	}
 	if next.At < detected(c) {
 		// A rank that reports the job's last step a moment late has resumed nothing.
-		if !next.Repeats(c.From.Pace.Last) {
+		if next.NewStage || !next.Repeats(c.From.Pace.Last) {
 			c.Withdraw("", event.EndingLateSteps)
 		}
 		return false

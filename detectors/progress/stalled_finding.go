@@ -37,6 +37,9 @@ func (st *stall) finding(r *run.Run) event.Finding {
 	default:
 		f.Facts["gpus"] = "idle"
 	}
+	if !r.HoldsGPUs() && r.Lead().Stepped() && !r.Trains() {
+		f.Severity = event.Warning
+	}
 	blame(&f, r, at)
 	r.AddHostLoad(f.Facts, at)
 	return f
@@ -106,6 +109,7 @@ func stallWords(f *event.Finding) kind.Words {
 		Predicate: stallHeadline(f, time.Duration(f.Facts.Number("length")*float64(time.Second))),
 		Summary: words.Sentences(lastStep, usual, alive, gpus, culpritWords(f),
 			words.If(f.Facts.Is("quotes_other"), "The stack is rank %d's.", f.Facts.Int("quoted_rank")), run.HostLoadWords(f.Facts)),
+		Advice: words.If(f.Quote != "", "Look at the stack and at the end of the log. If the job is stuck there, end it and submit it again."),
 	}
 }
 

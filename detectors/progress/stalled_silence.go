@@ -59,9 +59,12 @@ func (w witness) overdue(r *run.Run) (silence, bool) {
 	}
 	s := silence{From: max(w.Since, resumed, r.PhaseChanged()), Phase: r.Phase()}
 	var credible bool
-	if r.Lead().Stepped() {
+	switch {
+	case !stepsAreOwed(r):
+		credible = w.By == byGPUs && s.ofGPUs(r, w)
+	case r.Lead().Stepped():
 		credible = s.afterSteps(r, w)
-	} else {
+	default:
 		credible = s.fromStart(r, w)
 	}
 	if s.Phase.Long() {
@@ -70,7 +73,14 @@ func (w witness) overdue(r *run.Run) (silence, bool) {
 	if r.PerhapsStopped() && r.SDK.Seen < w.At.Add(-run.AgreedSilence/2) {
 		s.Limit = max(s.Limit, run.UnpolledWait)
 	}
-	return s, credible && w.At >= s.due()
+	return s, credible && w.At >= s.due() && !r.Waiting()
+}
+
+// stepsAreOwed is false where steps may stop with nothing wrong, so that only spinning GPUs show a stall:
+// while someone sits at the job, where steps are uneven, and for a counter with no known end, which may simply be over.
+func stepsAreOwed(r *run.Run) bool {
+	stage := &r.Lead().Stage
+	return !r.Interactive && !stage.Uneven && (stage.Trains() || r.Planned() > 0)
 }
 
 // fromStart takes an empty log as no evidence, since the job may hold its output back or make no steps.
@@ -125,8 +135,13 @@ func (s *silence) afterSteps(r *run.Run, w witness) (credible bool) {
 	if by == byGPUs {
 		return s.agreedByGPUs(r, w)
 	}
-	if by != bySDK && r.Patience.MinSilence == 0 && r.GPUs.Worked > s.From.Add(s.Limit/2) {
-		// GPUs at work mean an evaluation that was not announced, or steps that are held back.
+	if by == bySDK || r.Patience.MinSilence != 0 || r.GPUs.Worked <= s.From.Add(s.Limit/2) {
+		return true
+	}
+	// GPUs at work mean an evaluation that was not announced, steps that are held back, or a stage that prints none.
+	if by == byLog && r.GPUs.Powered > s.From.Add(s.Limit/2) {
+		s.From = r.GPUs.Powered
+	} else {
 		s.Limit = max(s.Limit, r.Patience.Eval)
 	}
 	return true

@@ -39,10 +39,12 @@ type Activity struct {
 	Held  map[string]*map[string]*GPU     `cbor:"held,omitzero"`
 	Links map[string]*map[string]*traffic `cbor:"links,omitzero"`
 	// These are the last times that any GPU was seen, was in use without spinning, surely worked, and spun.
-	Seen      stats.Instant `cbor:"seen,omitzero"`
-	Busy      stats.Instant `cbor:"busy,omitzero"`
-	Worked    stats.Instant `cbor:"worked,omitzero"`
-	Spun      stats.Instant `cbor:"spun,omitzero"`
+	Seen   stats.Instant `cbor:"seen,omitzero"`
+	Busy   stats.Instant `cbor:"busy,omitzero"`
+	Worked stats.Instant `cbor:"worked,omitzero"`
+	Spun   stats.Instant `cbor:"spun,omitzero"`
+	// Powered is when one last drew the power at which it works.
+	Powered   stats.Instant `cbor:"powered,omitzero"`
 	SpinSince stats.Instant `cbor:"spin_since,omitzero"`
 	// From Saving until Saved one of the job's nodes last wrote far more than it usually does, as for a checkpoint.
 	Saving stats.Instant `cbor:"saving,omitzero"`
@@ -106,6 +108,9 @@ func (r *Run) countGPU(u *Update, e *event.Event, at stats.Instant) {
 	switch g.Use {
 	case UseWorking, UseBusy:
 		a.Busy = max(a.Busy, at)
+		if g.Use == UseWorking {
+			a.Powered = max(a.Powered, at)
+		}
 		// A GPU that waits in a collective is fully used, so partial use is work, if lighter than training.
 		if g.Use == UseWorking || u.utilization >= lightUtilization && u.utilization < spinUtilization {
 			a.Worked = max(a.Worked, at)

@@ -62,7 +62,7 @@ func (r *Run) AddHostLoad(facts event.Facts, at stats.Instant) {
 func HostLoadWords(facts event.Facts) string {
 	for _, h := range hostSignals {
 		if share := facts.Number(h.signal.String()); share > 0 {
-			return fmt.Sprintf("On %s %s %.0f%% of the time, which can starve a data loader.", facts.Text("loaded_node"), h.words, 100*share)
+			return fmt.Sprintf("On %s %s %.0f%% of the time.", facts.Text("loaded_node"), h.words, 100*share)
 		}
 	}
 	return ""

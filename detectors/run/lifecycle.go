@@ -10,7 +10,12 @@ import (
 
 // Lifecycle is what the scheduler has said of a run.
 type Lifecycle struct {
-	Started stats.Instant `cbor:"started,omitzero"`
+	// Scheduled is set once a scheduler has spoken of the run.
+	Scheduled   bool `cbor:"scheduled,omitzero"`
+	Interactive bool `cbor:"interactive,omitzero"`
+	// Allocated is set if it has given the run GPUs.
+	Allocated bool          `cbor:"allocated,omitzero"`
+	Started   stats.Instant `cbor:"started,omitzero"`
 	// The last suspension lasted from Paused until Resumed.
 	Paused    stats.Instant `cbor:"paused,omitzero"`
 	Resumed   stats.Instant `cbor:"resumed,omitzero"`
@@ -38,6 +43,9 @@ func (r *Run) PerhapsStopped() bool {
 	return r.Unpolled && r.GPUs.Rested > max(r.GPUs.Busy, r.GPUs.Spun)
 }
 
+// HoldsGPUs reports whether the run is known to have GPUs.
+func (r *Run) HoldsGPUs() bool { return r.Allocated || len(r.GPUs.Held) > 0 }
+
 // Over reports whether the run had ended by a time.
 func (l *Lifecycle) Over(at stats.Instant) bool { return l.Ended && (at == 0 || at > l.EndedAt) }
 
@@ -58,11 +66,16 @@ func (l *Lifecycle) StartsAgain(spec *event.JobSpec, at stats.Instant) bool {
 }
 
 func (l *Lifecycle) observe(spec *event.JobSpec, at, now stats.Instant) {
+	l.Scheduled, l.Interactive, l.Allocated = true, l.Interactive || spec.Interactive, l.Allocated || spec.GPUCount > 0
+	for _, gpus := range spec.Nodes {
+		l.Allocated = l.Allocated || len(gpus) > 0
+	}
 	switch state := spec.State; {
 	case state.Ended():
 		if !l.Ended {
 			l.Ended, l.EndedAt = true, cmp.Or(stats.InstantOf(spec.Ended), at)
 		}
+		l.Started = cmp.Or(stats.InstantOf(spec.Started), l.Started)
 		switch state {
 		case event.StateCompleted:
 		case event.StateFailed, event.StateTimeout, event.StateNodeFail:

@@ -92,6 +92,8 @@ const (
 	DoingCollective
 	DoingLoading
 	DoingOther
+	// DoingPrompt is waiting for a person, in a debugger or between a notebook's cells.
+	DoingPrompt
 )
 
 // doingOf reads a Python stack that lists the innermost frame first. DDP waits for AllReduce inside the backward pass.
@@ -102,7 +104,11 @@ func doingOf(stack string) Doing {
 			return DoingCollective
 		}
 	}
-	if strings.Contains(stack, "torch/utils/data/") {
+	has := func(part string) bool { return strings.Contains(stack, part) }
+	if has("/bdb.py:") || has("do_wait_suspend (") || has("prompt_for_code (") || has("ipykernel/") && !has("run_code (") && !has("do_execute (") && has("run_forever (") {
+		return DoingPrompt
+	}
+	if has("torch/utils/data/") {
 		return DoingLoading
 	}
 	return DoingOther

@@ -3,6 +3,7 @@
 package run
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ type Run struct {
 	Log   Reporter             `cbor:"log,omitzero"`
 	GPUs  Activity             `cbor:"gpus,omitzero"`
 	Hosts map[string]*hostLoad `cbor:"hosts,omitzero"`
+	// Saves is set once the job is seen to save a checkpoint, or to resume from one.
+	Saves bool `cbor:"saves,omitzero"`
 	// Progressed is when a new step last arrived, on the service's clock.
 	Progressed stats.Instant `cbor:"progressed,omitzero"`
 
@@ -102,10 +105,16 @@ func (r *Run) readHeartbeat(u *Update, e *event.Event, at, now stats.Instant) bo
 }
 
 func (r *Run) countProgress(u *Update, e *event.Event, at stats.Instant, stalled bool) {
+	r.Saves = r.Saves || e.Checkpoint != "" || e.Phase == event.PhaseCheckpoint
 	if u.Step.Advanced {
 		r.advance(u.From, &u.Step)
 	}
-	if e.Phase != "" {
+	if e.Type == event.TypeStep {
+		u.From.noteStage(e)
+	}
+	if e.Phase == event.PhaseWaiting {
+		u.From.Waiting = true
+	} else if e.Phase != "" {
 		r.enterPhase(u.From, u.From.Voice(u.Rank), e.Phase, at, stalled)
 	}
 	if u.Alive {
@@ -145,6 +154,14 @@ func (r *Run) Lead() *Reporter {
 		return &r.Log
 	}
 	return &r.SDK
+}
+
+// Trains reports whether the job's present stage is training.
+func (r *Run) Trains() bool { return r.Lead().Stepped() && r.Lead().Stage.Trains() }
+
+// Waiting reports whether the job waits by design, as a server, a notebook or a debugger does.
+func (r *Run) Waiting() bool {
+	return r.Log.Waiting || r.SDK.Waiting || slices.ContainsFunc(r.SDK.Ranks, func(rank *Rank) bool { return rank.Doing == DoingPrompt })
 }
 
 // LastStep is the job's latest step, and when it was made.

@@ -1,6 +1,8 @@
 package run
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
@@ -18,6 +20,8 @@ type Step struct {
 	Previous stats.Moment
 	// Advanced is set when the rank's step number has changed, and Restarted when it went back.
 	Advanced, Restarted bool
+	// NewStage is set for the first step of a later stage, whose numbers and values have nothing to do with those before.
+	NewStage bool
 	// Newest is set for an advance that no other rank's is later than, unless the log only repeats what the SDK has said.
 	Newest bool
 	// EndsStall is set by the detector that finds a stall before this step, which keeps that gap from being learnt as normal.
@@ -44,11 +48,14 @@ func (r *Run) readStep(u *Update, e *event.Event, at, now stats.Instant) bool {
 		return false
 	}
 	from.hear(rank, at, now)
-	if e.PlannedSteps > 0 {
-		from.Pace.Planned = e.PlannedSteps
-	}
 	u.From, u.Rank = from, rank
 	s := &u.Step
+	s.NewStage = e.Stage.Number != from.Stage.Number && from.Stepped() && (at == 0 || at >= last.At)
+	if s.NewStage {
+		for _, other := range from.Ranks {
+			other.Last = stats.Moment{}
+		}
+	}
 	s.read(e, rank, at)
 	s.FromSDK, s.Place = from == &r.SDK, place
 	watch := &from.Voice(rank).Watch
@@ -65,7 +72,7 @@ func (r *Run) readStep(u *Update, e *event.Event, at, now stats.Instant) bool {
 	}
 	r.Progressed = now
 	trainsOn := at == 0 || r.CancelledAt == 0 || at.Since(r.CancelledAt) > cancelGrace || s.Restarted
-	if trainsOn && !r.Ended && !s.Repeats(last) {
+	if trainsOn && !r.Ended && (s.NewStage || !s.Repeats(last)) {
 		r.Cancelled = false
 	}
 	return true
@@ -88,6 +95,12 @@ func (s *Step) read(e *event.Event, rank *Rank, at stats.Instant) {
 func (s *Step) Repeats(earlier stats.Moment) bool { return earlier.Stepped && s.Step == earlier.Step }
 
 func (r *Run) advance(from *Reporter, s *Step) {
+	if s.NewStage {
+		from.Pace = Pace{}
+	}
+	if s.Newest {
+		r.SDK.Waiting, r.Log.Waiting = false, false
+	}
 	if s.At == 0 || s.At >= from.Pace.Last.At {
 		if s.watched && r.Resumed <= from.Pace.Last.At && !r.Phase().Long() {
 			r.learnGap(from, s)
@@ -96,6 +109,14 @@ func (r *Run) advance(from *Reporter, s *Step) {
 	}
 	if voice := from.Voice(s.Rank); s.At == 0 || s.At >= voice.PhaseAt {
 		from.setPhase(voice, PhaseTrain, s.At)
+	}
+}
+
+func (r *Reporter) noteStage(e *event.Event) {
+	r.Pace.Planned = cmp.Or(e.PlannedSteps, r.Pace.Planned)
+	if r.Stage != e.Stage {
+		r.Stage = e.Stage
+		r.Stage.Loss = strings.Clone(e.Stage.Loss)
 	}
 }
 

@@ -34,9 +34,9 @@ type Account struct {
 	// Summary follows the words "Job 42".
 	Summary string `json:"summary"`
 	// Diagnosis is the name of the row that fits.
-	Diagnosis string          `json:"diagnosis,omitempty"`
-	Blame     diagnosis.Blame `json:"blame,omitempty"`
-	Quote     string          `json:"quote,omitempty"`
+	Diagnosis string      `json:"diagnosis,omitempty"`
+	Blame     event.Blame `json:"blame,omitempty"`
+	Quote     string      `json:"quote,omitempty"`
 	// Place is the line of the job's own code, as "train.py:88".
 	Place string `json:"place,omitempty"`
 	// Rank and Node are where it failed, and Nodes all that it ran on.
@@ -77,7 +77,7 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	var cause *event.Event
 	a.Outcome, cause = r.outcome()
 	if s := ev.Stall; s != nil && a.Outcome != Crashed && r.spec.State != event.StateCompleted && (r.last == nil || !r.last.time.After(s.Detected)) {
-		a.Outcome, a.Summary, a.Blame = Hung, "hung", diagnosis.Unknown
+		a.Outcome, a.Summary, a.Blame = Hung, "hung", event.BlameUnknown
 		a.Quote, a.Rank, a.Node, a.Advice = s.Quote, s.Rank, s.Node, strings.TrimSpace(s.Summary+" "+hangAdvice)
 		return a
 	}

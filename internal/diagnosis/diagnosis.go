@@ -35,7 +35,7 @@ type Failure struct {
 // Diagnosis is a row that fits a failure, with its figures filled in.
 type Diagnosis struct {
 	Name, Summary string
-	Blame         Blame
+	Blame         event.Blame
 	Advice        string
 	// Specific says that the advice tells more than the error does.
 	Specific bool

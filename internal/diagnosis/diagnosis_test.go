@@ -57,12 +57,12 @@ func TestAdviceSpeaksOfCheckpointsOnlyAfterSteps(t *testing.T) {
 
 func TestASitesRowComesFirst(t *testing.T) {
 	site := Rows{{
-		Name: "old_scratch", Signs: []Pattern{`'/old/(?P<rest>\S+)'`}, Blame: Cluster, Summary: "used the old scratch space",
+		Name: "old_scratch", Signs: []Pattern{`'/old/(?P<rest>\S+)'`}, Blame: event.BlameCluster, Summary: "used the old scratch space",
 		Advice: []string{"It has moved.", "Use /new/{rest}.", "It ran on {node}."},
 	}}
 	// A figure is text, whatever it looks like.
 	d := site.Diagnose(Failure{Text: "FileNotFoundError: No such file or directory: '/old/{node}'"})
-	if want := (Diagnosis{"old_scratch", "used the old scratch space", Cluster, "It has moved. Use /new/{node}.", true, ""}); d != want {
+	if want := (Diagnosis{"old_scratch", "used the old scratch space", event.BlameCluster, "It has moved. Use /new/{node}.", true, ""}); d != want {
 		t.Errorf("got %+v", d)
 	}
 }

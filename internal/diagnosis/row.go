@@ -21,7 +21,7 @@ type Row struct {
 	// Figures are further regular expressions with named groups, which need not match.
 	Figures []Pattern `yaml:"figures" json:"figures,omitempty"`
 	// Blame is whose fault it is: job, cluster or unknown.
-	Blame Blame `yaml:"blame" json:"blame"`
+	Blame event.Blame `yaml:"blame" json:"blame"`
 	// Summary follows the words "Job 42", as "ran out of GPU memory" does.
 	Summary string `yaml:"summary" json:"summary"`
 	// Advice is a list of sentences, in which {name} stands for a figure. A sentence whose figure is unknown is left out.
@@ -42,16 +42,6 @@ func (p Pattern) Validate() error {
 	return err
 }
 
-// Blame is whose fault a failure is.
-type Blame string
-
-// The parties that can be at fault.
-const (
-	Job     Blame = "job"
-	Cluster Blame = "cluster"
-	Unknown Blame = "unknown"
-)
-
 var (
 	rowName     = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
 	placeholder = regexp.MustCompile(`\{\w+\}`)
@@ -66,7 +56,7 @@ func (r Row) Validate() error {
 		return errors.New("signs or a class must say which errors the row is for")
 	case r.Class != "" && !slices.Contains(event.ErrorClasses(), r.Class):
 		return fmt.Errorf("class must be one of %v", event.ErrorClasses())
-	case r.Blame != Job && r.Blame != Cluster && r.Blame != Unknown:
+	case r.Blame != event.BlameJob && r.Blame != event.BlameCluster && r.Blame != event.BlameUnknown:
 		return errors.New("blame must be job, cluster or unknown")
 	case strings.TrimSpace(r.Summary) == "" || placeholder.MatchString(r.Summary):
 		return errors.New(`summary must be a few words without figures, such as "could not get a licence"`)

@@ -54,6 +54,10 @@ type Finding struct {
 	Predicate string `json:"predicate,omitempty"`
 	// Summary gives the evidence against the usual value, in a sentence or two.
 	Summary string `json:"summary"`
+	// Advice is what the job's owner can do, where that is more specific than the kind's runbook.
+	Advice string `json:"advice,omitempty"`
+	// Place is the line of the job's own code, as "train.py:88".
+	Place string `json:"place,omitempty"`
 	// Quote is text from outside: an error line, a stack or a kernel message.
 	Quote string `json:"quote,omitempty"`
 
@@ -83,6 +87,9 @@ func (f *Finding) Key() string {
 	parts := []string{string(f.Kind), f.Variant, f.Job, strconv.Itoa(f.Attempt)}
 	if f.Job == "" {
 		return strings.Join(append(parts, f.Node, f.Device), "\x00")
+	}
+	if f.Effect == Crashed {
+		parts[1] = "" // A run dies once, and its root error may come to light later.
 	}
 	// A job's other findings may learn their rank later, but each straggler is its own.
 	if f.Effect == SlowRank && f.Rank != nil {

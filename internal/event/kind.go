@@ -55,4 +55,5 @@ const (
 	EndingSuspended Ending = "job_suspended"
 	EndingCancelled Ending = "job_cancelled"
 	EndingLateSteps Ending = "late_steps"
+	EndingOutlived  Ending = "error_outlived"
 )

@@ -45,6 +45,8 @@ type Words struct {
 	// Predicate follows the subject and its node, or the words "Job 4242". With neither, it is the whole headline.
 	Predicate string
 	Summary   string
+	// Advice, if set, stands in for the runbook's next step.
+	Advice string
 }
 
 // Catalog is the kinds that an engine knows. Where two could explain one symptom, the earlier does.
@@ -104,6 +106,7 @@ func EndingWords(ending event.Ending) string {
 		event.EndingTurnedOff: "Its detector was turned off.",
 		event.EndingSuspended: "The scheduler had suspended the job.",
 		event.EndingCancelled: "The job had been cancelled.",
+		event.EndingOutlived:  "The job has since gone on.",
 		event.EndingLateSteps: "Steps from that time have since arrived.",
 	}[ending]
 }
@@ -115,7 +118,7 @@ func (s *Spec) Word(f *event.Finding) {
 		if s.Words != nil {
 			w = s.Words(f)
 		}
-		f.Headline, f.Summary = w.Predicate, w.Summary
+		f.Headline, f.Summary, f.Advice = w.Predicate, w.Summary, w.Advice
 		if w.Subject != "" {
 			f.Headline, f.Subject, f.Predicate = words.On(w.Subject, f.Node)+" "+w.Predicate, w.Subject, w.Predicate
 		}

@@ -85,6 +85,10 @@ type Group struct {
 	Within time.Duration
 	// Least is how many devices it takes.
 	Least int
+	// Unexplained leaves out a finding that has a cause, since it belongs with that cause.
+	Unexplained bool
+	// WarnAt, if set, is how many findings make a warning of what alone is only for the record.
+	WarnAt int
 	// Hint, if set, says what the pattern points at.
 	Hint func(*event.Finding) string
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
+
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
@@ -23,12 +25,13 @@ type settings struct {
 	Detectors detectors.Settings `yaml:"detectors"`
 	Alerting  route.Settings     `yaml:",inline"`
 	Site      route.Site         `yaml:"site"`
+	Diagnoses diagnosis.Rows     `yaml:"diagnoses,omitempty"`
 }
 
 // MarshalJSON writes the header in the current format.
 func (h Header) MarshalJSON() ([]byte, error) {
 	s := h.Settings
-	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site})
+	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses})
 	var tree any
 	if err := errors.Join(err, yaml.Unmarshal(text, &tree)); err != nil {
 		return nil, err
@@ -67,14 +70,14 @@ func readSettings(header []byte, version int) (engine.Settings, error) {
 	if err != nil {
 		return s, err
 	}
-	read := settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site}
+	read := settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&read); err != nil {
 		return s, fmt.Errorf("a later version of jobwatch may have written them: %w", err)
 	}
 	s.Cluster, s.Detectors, s.Alerting = read.Cluster, read.Detectors, read.Alerting
-	s.Alerting.Site = read.Site
+	s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses = read.Site, read.Diagnoses
 	return s, nil
 }
 

@@ -90,7 +90,7 @@ func (v *view) header(whole Header) (Header, error) {
 // thresholds returns the settings that name nobody and nothing.
 func thresholds(s engine.Settings) engine.Settings {
 	d := s.Detectors
-	d.GPUFault.Expect, d.LinkDegraded.Expect = nil, nil
+	d.GPUFault.Expect, d.LinkDegraded.Expect, d.TrainingCrashed.Diagnoses = nil, nil, nil
 	return engine.Settings{Detectors: d, Alerting: route.Settings{Alerts: s.Alerting.Alerts, Shadow: s.Alerting.Shadow}}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
-	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -41,7 +40,7 @@ says of it. A FILE of - is standard input. The exit status is 0 however the job 
 	return cmd
 }
 
-var blames = map[diagnosis.Blame]string{diagnosis.Job: "the job's", diagnosis.Cluster: "the cluster's"}
+var blames = map[event.Blame]string{event.BlameJob: "the job's", event.BlameCluster: "the cluster's"}
 
 func writeAccount(out io.Writer, a account.Account, asJSON bool) error {
 	if asJSON {

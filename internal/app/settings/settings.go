@@ -78,5 +78,6 @@ func (s Settings) Routing() route.Settings {
 
 // Engine returns all that an engine needs.
 func (s Settings) Engine() engine.Settings {
+	s.Detectors.TrainingCrashed.Diagnoses = s.Diagnoses
 	return engine.Settings{Cluster: s.Cluster, Detectors: s.Detectors, Alerting: s.Routing()}
 }

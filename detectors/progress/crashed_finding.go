@@ -1,0 +1,124 @@
+package progress
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/detectors/run"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
+)
+
+const (
+	// exitTime is how long a job that has crashed may take to give up its GPUs.
+	exitTime = 3 * time.Minute
+	// goodWhile is how long a job must have held GPUs for its failure to be news even with nothing to add.
+	goodWhile = 30 * time.Minute
+)
+
+func (d *crash) finding(r *run.Run) event.Finding {
+	f := event.Finding{Waste: 1, Facts: event.Facts{"state": d.State, "reason": d.Reason, "exit_code": d.ExitCode, "wastes": d.wastesGPUs(r)}}
+	failure := diagnosis.Failure{Class: d.Class, ExitCode: d.ExitCode, Step: r.LastStep().Step, PlannedSteps: r.Planned(), Trains: r.Trains()}
+	if err := d.Error; err != nil {
+		f.Quote, f.Node, f.Device = err.Text, err.Node, err.Device
+		maps.Copy(f.Facts, event.Facts{"error": true, "stepped": err.When.Stepped, "step": err.When.Step, "sequel": d.Sequel})
+		if err.Ranked {
+			f.Rank = new(err.Rank)
+		}
+		failure.Text, failure.Node, failure.Rank = err.Text, err.Node, f.Rank
+		if err.Class != event.ClassFailed || d.Class == "" {
+			failure.Class = err.Class
+		}
+	}
+	found := d.settings.Diagnoses.Diagnose(failure)
+	f.Variant, f.Place, f.Severity = string(failure.Class), found.Place, d.severity(r, &failure, found.Specific)
+	maps.Copy(f.Facts, event.Facts{
+		"diagnosis": found.Name, "summary": found.Summary, "specific": found.Specific, "advice": found.Advice, "blame": found.Blame,
+	})
+	return f
+}
+
+// severity keeps critical for the cluster's faults and for GPUs that are being wasted now. A job's
+// own failure is a warning only if that tells its owner more than the scheduler does, or if it cost much.
+func (d *crash) severity(r *run.Run, failure *diagnosis.Failure, specific bool) event.Severity {
+	class := failure.Class
+	costly := r.HoldsGPUs() && r.Started != 0 && cmp.Or(r.EndedAt, r.LastHeard()).Since(r.Started) >= goodWhile
+	quoted := failure.Text != "" && class != event.ClassFailed && class != event.ClassSignal
+	switch {
+	case class == event.ClassNodeFailure, class == event.ClassECC, d.wastesGPUs(r) && !r.Interactive:
+		return event.Critical
+	case r.Interactive:
+	case class == event.ClassTimeLimit:
+		// A limit is routine unless it cuts short a training that has saved nothing.
+		if costly && failure.Trains && failure.Step < failure.PlannedSteps && !r.Saves {
+			return event.Warning
+		}
+	case specific, quoted, costly, !r.Scheduled:
+		return event.Warning
+	}
+	return event.Info
+}
+
+// wastesGPUs reports whether the job has kept its GPUs since it died, and they have done nothing.
+func (d *crash) wastesGPUs(r *run.Run) bool {
+	err, gpus := d.Error, &r.GPUs
+	return err != nil && !err.traits().final && !r.Ended && !r.Waiting() && err.When.At != 0 &&
+		gpus.Seen.Since(max(err.lastSign(), gpus.Worked, r.Log.Polls.Grew)) >= exitTime && (gpus.Spinning(gpus.Seen) || gpus.Seen.Since(gpus.Busy) >= exitTime)
+}
+
+func crashBlame(f *event.Finding) event.Blame {
+	if class := event.ErrorClass(f.Variant); class == event.ClassNodeFailure || class == event.ClassECC {
+		return event.BlameCluster
+	}
+	return cmp.Or(event.Blame(f.Facts.Text("blame")), f.Blame, event.BlameUnknown)
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// sameFailure groups one user's repeats of a failure: the same error, give or take its numbers,
+// or with no error to go by, the same name.
+func sameFailure(f *event.Finding, runs []*jobs.Run) []string {
+	if len(runs) == 0 || runs[0].User == "" || runs[0].Interactive || f.Blame == event.BlameCluster || f.Ending != "" ||
+		event.ErrorClass(f.Variant) == event.ClassTimeLimit {
+		return nil
+	}
+	sign, _, _ := strings.Cut(f.Quote, "\n")
+	if sign == "" || event.ErrorClass(f.Variant) == event.ClassFailed {
+		sign = runs[0].Name
+	}
+	return []string{fmt.Sprint(runs[0].User, "\x00", f.Facts["diagnosis"], "\x00", f.Place, digits.ReplaceAllString(sign, ""))}
+}
+
+var exceptionName = regexp.MustCompile(`^(?:\w+\.)*([A-Z]\w{0,40}(?:Error|Exception|Iteration))(?:[:\n]|$)`)
+
+func crashWords(f *event.Finding) kind.Words {
+	w := kind.Words{Predicate: f.Facts.Text("summary"), Advice: f.Facts.Text("advice")}
+	if name := exceptionName.FindStringSubmatch(f.Quote); name != nil && !f.Facts.Is("specific") {
+		w.Predicate = "crashed with " + name[1]
+	}
+	if f.Facts.Is("wastes") {
+		w.Predicate += ", and still holds its GPUs"
+		w.Advice = "End the job, since its GPUs do nothing. " + w.Advice
+	}
+	if event.ErrorClass(f.Variant) == event.ClassFailed && f.Quote != "" {
+		w.Summary = "No error was recognised, so the last lines of its log are quoted."
+	} else if f.Facts.Is("error") {
+		who, sequel := "The job", errorClasses[event.ErrorClass(f.Facts.Text("sequel"))].headline
+		if f.Rank != nil {
+			who = words.Capital(words.Rank(*f.Rank, f.Node))
+		}
+		w.Summary = fmt.Sprintf("%s reported the first error%s, and did not go on.%s", who,
+			words.If(f.Facts.Is("stepped"), " after step %d", f.Facts.Int("step")), words.If(sequel != "", " The job then %s.", sequel))
+	}
+	state, reason, code := f.Facts.Text("state"), f.Facts.Text("reason"), f.Facts.Int("exit_code")
+	w.Summary = words.Sentences(w.Summary, words.If(state != "", "The job's final state is %s%s%s.",
+		strings.ToUpper(state), words.If(reason != "", " (%s)", reason), words.If(code != 0, ", with exit code %d", code)))
+	return w
+}
