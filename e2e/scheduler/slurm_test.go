@@ -111,6 +111,56 @@ func TestSlurm(t *testing.T) {
 		}
 	})
 
+	t.Run("a deadline moves with the limit and with a suspension", func(t *testing.T) {
+		job := slurm.Submit(t, lab.User1, "--time=10", "--wrap", "sleep 600")
+		defer slurm.Run(t, "scancel", job)
+		allowed := func() time.Duration {
+			slurm.AwaitState(t, job, "RUNNING")
+			spec := watch(settings).await(t, job, 0, event.StateRunning)
+			if other := watch(rest).await(t, job, 0, event.StateRunning); !other.Deadline.Equal(spec.Deadline) || other.QOS != "normal" || spec.QOS != "normal" {
+				t.Errorf("squeue gave %+v, and slurmrestd %+v", spec, other)
+			}
+			return spec.Deadline.Sub(spec.Started)
+		}
+		// Slurm adds the time of the prolog to the limit.
+		first := allowed()
+		slurm.Run(t, "scontrol", "update", "job="+job, "TimeLimit=20")
+		raised := allowed()
+		slurm.Run(t, "scontrol", "suspend", job)
+		time.Sleep(3 * time.Second)
+		slurm.Run(t, "scontrol", "resume", job)
+		if resumed := allowed(); first.Round(time.Minute) != 10*time.Minute || raised != first+10*time.Minute || resumed < raised+2*time.Second {
+			t.Errorf("the job was allowed %s, then %s, then %s", first, raised, resumed)
+		}
+	})
+
+	t.Run("every form says which jobs are interactive", func(t *testing.T) {
+		// A job with no steps shows nothing unless an earlier one's are listed.
+		slurm.AwaitState(t, slurm.Submit(t, lab.User1, "--time=7", "-J", "bash", "--wrap", "srun sleep 1"), "COMPLETED")
+		slurm.Submit(t, lab.User1, "--time=7", "-J", "sys/dashboard/sys/jupyter", "--wrap", "true")
+		slurm.Run(t, "salloc", "--time=7", "-J", "allocated", "sleep", "1")
+		want := map[string]bool{"bash": false, "sys/dashboard/sys/jupyter": true, "allocated": true}
+		const columns = "JobID,JobName,State,Start,End,NodeList,QOS,Suspended,Timelimit"
+		for _, command := range []string{
+			"squeue --json", "scontrol show job", "scontrol -o show job", "sacct -a --json", "sacct -aP -o " + columns, "sacct -aXP -o SubmitLine," + columns,
+		} {
+			lab.Await(t, command+" to give "+fmt.Sprint(want), func() bool {
+				var saved ingest.Collected
+				words := strings.Fields(command)
+				if _, err := sources.Read(settings, strings.NewReader(slurm.Run(t, words[0], words[1:]...)), ingest.File{Name: command}, &saved); err != nil {
+					t.Fatal(err)
+				}
+				got := map[string]bool{}
+				for _, e := range saved.Events {
+					if s := e.Spec; s != nil && s.QOS == "normal" && s.Deadline.Sub(s.Started) == 7*time.Minute {
+						got[s.Name] = s.Interactive
+					}
+				}
+				return reflect.DeepEqual(got, want)
+			})
+		}
+	})
+
 	t.Run("saved output is read", func(t *testing.T) {
 		for _, command := range []string{"scontrol -d show job", "scontrol -do show job", "sacct -aDP --format=ALL", "sacct -aD", "sacct -aD --json"} {
 			var got ingest.Collected

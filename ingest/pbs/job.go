@@ -26,9 +26,12 @@ type entry struct {
 
 var (
 	// jobID is 12, 12.server, or 12[3].server for a task of the array 12[].server.
-	jobID   = regexp.MustCompile(`^(\d+)(\[(\d*)\])?([.@][\w.@:-]{1,200})?$`)
-	ngpus   = regexp.MustCompile(`\bngpus=(\d{1,4})\b`)
-	heldGPU = regexp.MustCompile(`([\w.-]+)-gpu/(\d+)`)
+	jobID = regexp.MustCompile(`^(\d+)(\[(\d*)\])?([.@][\w.@:-]{1,200})?$`)
+	ngpus = regexp.MustCompile(`\bngpus=(\d{1,4})\b`)
+	// optionI is qsub's -I, alone or joined to other options that take no value.
+	optionI  = regexp.MustCompile(` -[VXx]*I[VXx]*( |$)`)
+	terminal = regexp.MustCompile(`(^|:)/dev/pts/`)
+	heldGPU  = regexp.MustCompile(`([\w.-]+)-gpu/(\d+)`)
 )
 
 // set keeps an attribute's first value, because a user's text further down can imitate any attribute.
@@ -90,7 +93,8 @@ func (e *entry) job(zone *time.Location) (scheduler.Job, error) {
 	owner, _, _ := strings.Cut(e.get("job_owner"), "@")
 	job := scheduler.Job{ID: e.id, JobSpec: event.JobSpec{
 		Name: e.get("job_name"), User: cmp.Or(e.get("euser"), owner), Partition: e.get("queue"), MailUser: e.get("mail_users"),
-		Account:   cmp.Or(strings.TrimPrefix(e.get("project"), "_pbs_project_default"), e.get("account_name")),
+		Account: cmp.Or(strings.TrimPrefix(e.get("project"), "_pbs_project_default"), e.get("account_name")),
+		QOS:     e.get("resource_list.qos"), Interactive: e.interactive(),
 		Submitted: e.time(zone, "ctime", "qtime"),
 		Started:   e.time(zone, "stime", "start_time"),
 		Ended:     e.time(zone, "obittime", "comp_time", "history_timestamp"),
@@ -115,8 +119,22 @@ func (e *entry) job(zone *time.Location) (scheduler.Job, error) {
 	if job.Array != job.ID {
 		e.readLogs(&job, id[3])
 	}
+	limit, used := e.duration("resource_list.walltime"), e.duration("resources_used.walltime")
+	job.Deadline = job.Started.Add(limit)
+	if used > 0 {
+		job.Remaining = limit - used
+	}
 	job.Normalise()
+	job.AllowForSuspension(e.time(zone, "mtime"))
 	return job, nil
+}
+
+// interactive also looks at qsub's options and the output's path, because PBS may show the attribute only to operators.
+func (e *entry) interactive() bool {
+	// Some releases print the port on which qsub listens.
+	flagged := strings.EqualFold(e.get("interactive"), "true") || e.count("interactive") > 0
+	options, _, _ := strings.Cut(" "+e.get("submit_arguments", "submit_args"), " -- ")
+	return flagged || optionI.MatchString(options) || terminal.MatchString(e.get("output_path"))
 }
 
 func (e *entry) readNodes(job *scheduler.Job) {
@@ -239,15 +257,8 @@ func (e *entry) readOutcome(job *scheduler.Job, letter string) {
 }
 
 func (e *entry) outOfTime() bool {
-	limit := seconds(e.get("resource_list.walltime"))
-	return limit > 0 && seconds(e.get("resources_used.walltime")) >= limit
+	limit := e.duration("resource_list.walltime")
+	return limit > 0 && e.duration("resources_used.walltime") >= limit
 }
 
-// seconds reads HH:MM:SS.
-func seconds(clock string) (total float64) {
-	for part := range strings.SplitSeq(clock, ":") {
-		n, _ := strconv.ParseUint(part, 10, 32)
-		total = total*60 + float64(n)
-	}
-	return total
-}
+func (e *entry) duration(name string) time.Duration { return scheduler.ParseDuration(e.get(name)) }

@@ -62,6 +62,27 @@ func asJSON(value string) string {
 `
 }
 
+func TestInteractiveQOSAndDeadline(t *testing.T) {
+	const limited = "Resource_List.walltime = 26:00:00;resources_used.walltime = 01:00:00;"
+	for attributes, want := range map[string]string{
+		"interactive = True;Resource_List.qos = high": "true high Jan 1 00:00",
+		"interactive = 40123":                         "true  Jan 1 00:00",
+		"interactive = False":                         "false  Jan 1 00:00",
+		"Submit_arguments = -l select=1 -IX":          "true  Jan 1 00:00",
+		"Submit_arguments = -N a-I -- /bin/cc -I .":   "false  Jan 1 00:00",
+		"Output_Path = /dev/pts/3":                    "true  Jan 1 00:00",
+		"Job_Name = jupyterhub-singleuser":            "true  Jan 1 00:00",
+		limited + "mtime = Mon Mar  2 11:01:30 2026":  "false  Mar 3 12:00",
+		limited + "mtime = Mon Mar  2 11:30:00 2026":  "false  Mar 3 12:30",
+	} {
+		text := "Job Id: 1.s\n    job_state = R\n    stime = Mon Mar  2 10:00:00 2026\n    " + strings.ReplaceAll(attributes, ";", "\n    ")
+		spec := ingesttest.Read(t, text, Formats()...).Events[0].Spec
+		if got := fmt.Sprintf("%t %s %s", spec.Interactive, spec.QOS, spec.Deadline.Format("Jan 2 15:04")); got != want {
+			t.Errorf("%s gave %q", attributes, got)
+		}
+	}
+}
+
 func TestInvalidJSONReadsLikeText(t *testing.T) {
 	want := &event.JobSpec{
 		State: event.StateRunning, Name: "007", User: "u1", Account: "vision", Nodes: map[string][]string{"n1": {}, "n2": {}}, GPUCount: 4,

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -24,10 +25,15 @@ type Job struct {
 	event.JobSpec
 	// Eligible is when a pending job became free to start. It is zero while the job is held back.
 	Eligible time.Time
+	// Remaining is what was left of the time limit at a recent count, from a scheduler that does not say how long it suspended the job.
+	Remaining time.Duration
 	// Finishing marks a job that has ended, but whose State is a guess, because the scheduler does not yet say how.
 	Finishing bool
 	// Err is why the entry could not be read. Such a job is still listed, and its ID may be known.
 	Err error
+
+	// estimated marks a Deadline that was worked out from Remaining.
+	estimated bool
 }
 
 // Listing is what a scheduler printed.
@@ -49,7 +55,15 @@ type Queue interface {
 	Accounts(ctx context.Context, user string) ([]string, error)
 }
 
-// Normalise clears the times, nodes and exit code that a scheduler only forecasts, or has kept from an earlier run. It also bounds users' text.
+// Open OnDemand and JupyterHub run a session as a batch job. A site may rename OnDemand's, but seldom moves its log.
+// A name that ends in + is one that sacct cut short.
+var (
+	sessionName = regexp.MustCompile(`(^|[/-])sys[/-]dash(board[/-]|[a-z]*\+$)|^(spawner-jupyterhub|jupyterhub(-singleuser)?|(spawner-j|jupyterhu)[a-z-]*\+)$`)
+	sessionLog  = regexp.MustCompile(`/batch_connect/.+/output\.log$`)
+)
+
+// Normalise clears the times, nodes and exit code that a scheduler only forecasts, or has kept from an earlier run. It also bounds users' text,
+// and marks a portal's session as interactive.
 func (j *Job) Normalise() {
 	if j.State == event.StatePending || len(j.Nodes) == 0 && j.State.Ended() && j.Started.Equal(j.Ended) {
 		j.Started, j.Nodes = time.Time{}, nil
@@ -60,7 +74,11 @@ func (j *Job) Normalise() {
 	if j.Started.After(j.Ended) && !j.Ended.IsZero() {
 		j.Started = time.Time{}
 	}
-	for _, text := range []*string{&j.Name, &j.Comment, &j.Reason, &j.MailUser} {
+	if j.Started.IsZero() || !j.Deadline.After(j.Started) || j.Deadline.Sub(j.Started) >= Unlimited {
+		j.Deadline = time.Time{}
+	}
+	j.Interactive = j.Interactive || sessionName.MatchString(j.Name) || sessionLog.MatchString(j.Stdout)
+	for _, text := range []*string{&j.Name, &j.Comment, &j.Reason, &j.MailUser, &j.QOS} {
 		*text = strings.ToValidUTF8((*text)[:min(len(*text), event.MaxTextBytes)], "\uFFFD")
 	}
 }

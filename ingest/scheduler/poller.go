@@ -101,6 +101,11 @@ func (p *Poller) update(job Job, now time.Time, sink ingest.Sink) {
 		old.graceUsed = true
 		return
 	}
+	var deadline time.Time
+	if old != nil && !old.replacedBy(&job) {
+		deadline = old.Deadline
+	}
+	job.followDeadline(deadline, now)
 	if old == nil || old.restored || old.Attempt != job.Attempt || !reflect.DeepEqual(old.JobSpec, job.JobSpec) {
 		p.reported[job.ID] = &report{Job: job, graceUsed: job.Finishing}
 		sink.Emit(job.event(now))

@@ -38,6 +38,7 @@ type jsonReader struct {
 
 	listing scheduler.Listing
 	listed  bool
+	scripts scriptFinder
 }
 
 // readJSON returns the jobs that it could read, and an error if there may be more.
@@ -101,6 +102,7 @@ func (d *jsonReader) jobs() error {
 	if token, err := d.Token(); err != nil || token != json.Delim('[') {
 		return cmp.Or(err, errors.New(`"jobs" is not a list`))
 	}
+	defer func() { d.scripts.markInteractive(d.listing.Jobs) }()
 	var raw json.RawMessage
 	for d.More() {
 		d.input.unchecked = 0
@@ -129,6 +131,12 @@ func (d *jsonReader) job(raw []byte) (scheduler.Job, error) {
 	}
 	r := decoded.record()
 	d.listing.History = d.listing.History || r.accounting
+	if r.accounting {
+		d.scripts.addJob(len(d.listing.Jobs), r.ID, &r, decoded.SubmitLine)
+		for _, step := range decoded.Steps {
+			d.scripts.addStep(r.ID, step.Step.Name)
+		}
+	}
 	return r.job(&d.nodes)
 }
 

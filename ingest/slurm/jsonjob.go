@@ -18,6 +18,7 @@ type jsonJob struct {
 	Name      string
 	Account   string
 	Partition string
+	QOS       string
 	Nodes     string
 	Comment   comment
 	Exit      exit   `json:"exit_code"`
@@ -44,7 +45,10 @@ type queuedJob struct {
 	GRES      []string `json:"gres_detail"`
 	Allocated string   `json:"tres_alloc_str"`
 	Requested string   `json:"tres_req_str"`
-	Batch     bool     `json:"batch_flag"`
+	Limit     number   `json:"time_limit"`
+	Suspended number   `json:"suspend_time"`
+	RanBefore number   `json:"pre_sus_time"`
+	Batch     *bool    `json:"batch_flag"`
 	Output    string   `json:"standard_output"`
 	Error     string   `json:"standard_error"`
 	Directory string   `json:"current_working_directory"`
@@ -65,8 +69,10 @@ type accountedJob struct {
 		Job    number `json:"job_id"`
 		Offset number `json:"job_offset"`
 	}
-	Time struct{ Submission, Start, End number }
-	TRES struct {
+	Time       struct{ Submission, Start, End, Limit, Suspended number }
+	SubmitLine string `json:"submit_line"`
+	Steps      []struct{ Step struct{ Name string } }
+	TRES       struct {
 		Allocated, Requested []struct {
 			Type, Name string
 			Count      number
@@ -88,6 +94,7 @@ func (j *jsonJob) record() record {
 			Ended:     cmp.Or(j.Ended, j.Time.End).time(),
 			Stdout:    cmp.Or(j.Output, j.Stdout, j.Expanded),
 			Stderr:    cmp.Or(j.Error, j.Stderr),
+			QOS:       j.QOS, Interactive: j.Batch != nil && !*j.Batch,
 		}},
 		states:     strings.FieldsFunc(strings.Join(append(j.States, j.State.Current...), " "), notInWord),
 		nodeList:   j.Nodes,
@@ -97,9 +104,11 @@ func (j *jsonJob) record() record {
 		gres:       j.GRES,
 		tres:       cmp.Or(j.Allocated, j.Requested, j.accountedTRES()),
 		workDir:    cmp.Or(j.Directory, j.WorkDir),
-		defaultLog: j.Batch,
+		defaultLog: j.Batch != nil && *j.Batch,
+		limit:      minutes(cmp.Or(j.Limit, j.Time.Limit)),
 		accounting: len(j.State.Current) > 0,
 	}
+	r.suspended = cmp.Or(j.Time.Suspended.seconds(), suspendedBefore(r.Started, j.Suspended.time(), j.RanBefore.seconds()))
 	if j.UID.set {
 		r.UID = new(int(j.UID.value))
 	}
@@ -163,6 +172,8 @@ func (n number) time() time.Time {
 	}
 	return time.Unix(n.value, 0).UTC()
 }
+
+func (n number) seconds() time.Duration { return time.Duration(n.value) * time.Second }
 
 // words is a list of strings, or one string.
 type words []string

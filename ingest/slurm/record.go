@@ -34,6 +34,8 @@ type record struct {
 	// defaultLog is set when an empty Stdout means Slurm's default name.
 	defaultLog bool
 	accounting bool
+	// limit is the time limit, and suspended the time that did not count against it.
+	limit, suspended time.Duration
 }
 
 // states is in order of precedence: a base state comes before the flags that older releases print in its place.
@@ -77,8 +79,27 @@ func (r *record) job(nodes *nodeResolver) (scheduler.Job, error) {
 		r.Eligible = time.Time{}
 	}
 	r.expandLogs()
+	switch {
+	case !r.accounting && !r.State.Ended():
+		// Until the job ends, the controller's end time is its deadline.
+		r.Deadline = r.Ended
+	case r.limit > 0:
+		r.Deadline = r.Started.Add(r.limit).Add(r.suspended)
+	}
 	r.Normalise()
 	return r.Job, nil
+}
+
+// suspendedBefore is how long a job was suspended, from when the controller last suspended or resumed it, and how long it had run by then.
+func suspendedBefore(started, changed time.Time, ran time.Duration) time.Duration {
+	if changed.IsZero() {
+		return 0
+	}
+	return max(0, changed.Sub(started)-ran)
+}
+
+func minutes(n number) time.Duration {
+	return min(time.Duration(n.value), scheduler.Unlimited/time.Minute) * time.Minute
 }
 
 func (r *record) alias(id string) {

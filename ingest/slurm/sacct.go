@@ -85,6 +85,7 @@ type sacctReader struct {
 	nodes   nodeResolver
 	listing scheduler.Listing
 	lastJob string
+	scripts scriptFinder
 
 	partial           strings.Builder
 	partialLine, seen int
@@ -93,13 +94,13 @@ type sacctReader struct {
 func readSacct(r io.Reader, file ingest.File, sink ingest.Sink) (scheduler.Listing, error) {
 	s := sacctReader{file: file, listing: scheduler.Listing{History: true}}
 	err := ingest.Lines(r, file, sink, func(number int, line []byte) { s.line(number, string(line)) })
-	s.dropPartial()
+	s.endTable()
 	return s.listing, err
 }
 
 func (s *sacctReader) line(number int, line string) {
 	if table := sacctHeader(line); table != nil {
-		s.dropPartial()
+		s.endTable()
 		s.table = table
 		return
 	}
@@ -125,6 +126,11 @@ func (s *sacctReader) line(number int, line string) {
 			s.seen = 0
 		}
 	}
+}
+
+func (s *sacctReader) endTable() {
+	s.dropPartial()
+	s.scripts.markInteractive(s.listing.Jobs)
 }
 
 // dropPartial gives up on a row that has too few columns. Text with no delimiter at all, such as a prompt, is no row.
@@ -157,7 +163,8 @@ func (s *sacctReader) job(cells []string) (scheduler.Job, error) {
 	}
 	s.mendIDs(f)
 	shown := f.get("jobid", "jobidraw")
-	if strings.Contains(shown, ".") {
+	if job, step, isStep := strings.Cut(shown, "."); isStep {
+		s.scripts.addStep(job, step)
 		return scheduler.Job{}, nil
 	}
 	s.lastJob = shown
@@ -179,6 +186,7 @@ func (s *sacctReader) job(cells []string) (scheduler.Job, error) {
 	case "+":
 		r.hetJob, r.hetOffset = id[1], id[3]
 	}
+	s.scripts.addJob(len(s.listing.Jobs), shown, &r, f.get("submitline"))
 	return f.job(r, s.file.Location(), &s.nodes)
 }
 

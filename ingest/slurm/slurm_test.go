@@ -29,13 +29,14 @@ func readJobs(t *testing.T, s Settings, text string) *ingest.Collected {
 func document(jobs ...string) string { return "{\"jobs\":[\n{" + strings.Join(jobs, "},\n{") + "}\n]}" }
 
 const (
-	owner  = `"job_id":12,"name":"a b","user_name":"u1","user_id":1001,"account":"vision","partition":"gpu","restart_cnt":1,"comment":"x JobState=FAILED",`
+	owner  = `"job_id":12,"name":"a b","user_name":"u1","user_id":1001,"account":"vision","partition":"gpu","qos":"high","restart_cnt":1,"comment":"x JobState=FAILED",`
 	placed = `"nodes":"n[1-2]","gres_detail":["gpu:h100:3(IDX:0,2-3)","gpu:h100:1(IDX:1)"],"batch_flag":true,"current_working_directory":"/home/u1",`
 	old    = owner + placed + `"job_state":"RUNNING","array_job_id":10,"array_task_id":0,"start_time":1772445600,"end_time":1772449200,"standard_output":""`
 	recent = owner + placed + `"job_state":["RUNNING"],"array_job_id":{"set":true,"number":10},"array_task_id":{"set":true,"number":0},"mail_user":"u1",
-		"het_job_id":{"set":true,"number":0},"start_time":{"set":true,"infinite":false,"number":1772445600},"standard_output":"slurm-%A_%a.out"`
+		"het_job_id":{"set":true,"number":0},"start_time":{"set":true,"infinite":false,"number":1772445600},"standard_output":"slurm-%A_%a.out",
+		"end_time":{"set":true,"number":1772449200}`
 	scontrol = `JobId=12 ArrayJobId=10 ArrayTaskId=0 JobName=a b
-   UserId=u1(1001) GroupId=u1(1001) Account=vision
+   UserId=u1(1001) GroupId=u1(1001) Account=vision QOS=high
    JobState=RUNNING Reason=None Restarts=1 ExitCode=0:0
    StartTime=2026-03-02T10:00:00 EndTime=2026-03-02T11:00:00
    Partition=gpu NodeList=n[1-2]
@@ -60,6 +61,7 @@ func TestEveryShapeGivesTheSameJob(t *testing.T) {
 		State: event.StateRunning, Name: "a b", User: "u1", UID: new(1001), Account: "vision", Partition: "gpu", Comment: "x JobState=FAILED",
 		Nodes: map[string][]string{"n1": {"0", "2", "3"}, "n2": {"1"}}, GPUCount: 4, Array: "10", Aliases: []string{"10_0"},
 		Started: time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC), Stdout: "/home/u1/slurm-10_0.out", Stderr: "/home/u1/slurm-10_0.out",
+		QOS: "high", Deadline: time.Date(2026, 3, 2, 11, 0, 0, 0, time.UTC),
 	}
 	for _, text := range []string{
 		document(old), document(recent), "$ squeue --json\n" + document(old) + "\n$ ",
@@ -69,6 +71,64 @@ func TestEveryShapeGivesTheSameJob(t *testing.T) {
 		ingesttest.Want(t, got, "12#1 running n1=0,2,3 n2=1")
 		if !reflect.DeepEqual(got.Events[0].Spec, want) {
 			t.Errorf("%.30q gave %+v", text, got.Events[0].Spec)
+		}
+	}
+}
+
+func TestDeadlines(t *testing.T) {
+	const (
+		queued    = `"job_id":1,"nodes":"n1","start_time":1772445600,`
+		shown     = "JobId=1 JobName=a UserId=u(1) GroupId=u(1) NodeList=n1 StartTime=2026-03-02T10:00:00 "
+		accounted = "JobID|State|Start|End|Suspended|%s\n1|FAILED|2026-03-02T10:00:00|2026-03-02T10:30:00|02:00|%s\n"
+		none      = "Jan 1 00:00"
+	)
+	for text, want := range map[string]string{
+		document(queued + `"job_state":"RUNNING","time_limit":60,"end_time":1772449320`):                                                  "Mar 2 11:02",
+		document(queued + `"job_state":"RUNNING","time_limit":null,"end_time":1803981600`):                                                none,
+		document(queued + `"job_state":"PENDING","time_limit":60,"end_time":1772449200`):                                                  none,
+		document(queued + `"job_state":"FAILED","time_limit":{"set":true,"infinite":true,"number":0},"end_time":1772447400`):              none,
+		document(queued + `"job_state":"FAILED","time_limit":60,"end_time":1772447400,"suspend_time":1772445780,"pre_sus_time":60`):       "Mar 2 11:02",
+		document(`"job_id":1,"state":{"current":"RUNNING"},"time":{"start":1772445600,"suspended":120,"limit":{"set":true,"number":60}}`): "Mar 2 11:02",
+		shown + "JobState=RUNNING TimeLimit=01:00:00 EndTime=2026-03-02T11:02:00 Deadline=2026-03-09T00:00:00":                            "Mar 2 11:02",
+		shown + "JobState=RUNNING TimeLimit=UNLIMITED EndTime=Unknown":                                                                    none,
+		shown + "JobState=FAILED TimeLimit=01:00:00 EndTime=2026-03-02T10:30:00 SuspendTime=2026-03-02T10:03:00 SecsPreSuspend=60":        "Mar 2 11:02",
+		fmt.Sprintf(accounted, "Timelimit", "2-01:00:00"):                                                                                 "Mar 4 11:02",
+		fmt.Sprintf(accounted, "TimelimitRaw", "60"):                                                                                      "Mar 2 11:02",
+		fmt.Sprintf(accounted, "Timelimit", "Partition_Limit"):                                                                            none,
+		fmt.Sprintf(accounted, "TimelimitRaw", "4294967295"):                                                                              none,
+	} {
+		if got := readJobs(t, Settings{}, text).Events[0].Spec.Deadline.Format("Jan 2 15:04"); got != want {
+			t.Errorf("%s gave %s", text, got)
+		}
+	}
+}
+
+func TestInteractiveJobs(t *testing.T) {
+	const done = `"state":{"current":"COMPLETED"},`
+	for _, c := range []struct{ text, want string }{
+		{document(`"job_id":1,"job_state":"RUNNING","batch_flag":false`, `"job_id":2,"job_state":"RUNNING","batch_flag":true,"name":"bash"`, `"job_id":3,"job_state":"RUNNING"`), "1"},
+		{"JobId=1 JobName=a\n JobState=RUNNING BatchFlag=0\nJobId=2 JobName=interactive\n JobState=RUNNING BatchFlag=2\n", "1"},
+		{"JobId=1 JobName=mine\n JobState=RUNNING BatchFlag=1\n StdOut=/u/ondemand/data/sys/dashboard/batch_connect/sys/jupyter/output/e9/output.log\n", "1"},
+		{"JobID|State|JobName\n1|FAILED|interactive\n2|FAILED|bash\n3|FAILED|sys/dashboard/sys/jupyter\n4|FAILED|ood-sys-dashboard-rstudio\n" +
+			"5|FAILED|spawner-jupyterhub\n6|FAILED|ondemand/sys/myjobs/default\n7|FAILED|interactive-seg\n8|FAILED|jupyterhub-backup\n", "1 2 3 4 5"},
+		{"JobID|State|JobName|SubmitLine\n1|FAILED|a|/usr/bin/salloc -N1\n2|FAILED|a|srun --pty zsh\n3|FAILED|bash|sbatch -J bash --wrap srun\n", "1 2"},
+		{"JobID|State|JobName\n1|FAILED|a\n1.0|FAILED|python\n2|FAILED|bash\n2.0|FAILED|x\n2.batch|FAILED|batch\n3+1|FAILED|a\n3+1.0|FAILED|x\n", "1"},
+		// Job 1's steps were purged, 4 never started, and the second table lists no steps at all.
+		{"JobID|State|Start\n1|FAILED|1772440000\n2|FAILED|1772441000\n2.batch|FAILED|1772441000\n3|FAILED|1772442000\n4|CANCELLED|None\n" +
+			"JobID|State|Start\n5|FAILED|1772443000\n", "3"},
+		{"JobID       JobName  State\n-------- ---------- ------\n1        interacti+ FAILED\n2        sys/dashb+ FAILED\n" +
+			"3        spawner-j+ FAILED\n40000          bash FAILED\n40000.b+      batch FAILED\n", "1 2 3"},
+		{document(done+`"job_id":1,"steps":[{"step":{"name":"bash"}}]`, done+`"job_id":2,"steps":[{"step":{"name":"batch"}}]`,
+			done+`"job_id":3,"submit_line":"salloc"`, done+`"job_id":4,"steps":[]`), "1 3"},
+	} {
+		var got []string
+		for _, e := range readJobs(t, Settings{}, c.text).Events {
+			if e.Spec.Interactive {
+				got = append(got, e.Job)
+			}
+		}
+		if slices.Sort(got); strings.Join(got, " ") != c.want {
+			t.Errorf("%s\ngave %v, want %s", c.text, got, c.want)
 		}
 	}
 }

@@ -43,11 +43,14 @@ func (f fields) time(zone *time.Location, names ...string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("%.40q is not a time: unset SLURM_TIME_FORMAT and save the file again", text)
 }
 
+func (f fields) duration(name string) time.Duration { return scheduler.ParseDuration(f.get(name)) }
+
 // job reads the fields that both tools have into r, and finishes it.
 func (f fields) job(r record, zone *time.Location, nodes *nodeResolver) (scheduler.Job, error) {
 	r.JobSpec = event.JobSpec{
 		Name: f.get("jobname"), Account: f.get("account"), Partition: f.get("partition"), Reason: f.get("reason"), Comment: f.get("comment"),
 		User: r.User, UID: r.UID, Array: r.Array, MailUser: f.get("mailuser"), Stdout: f.get("stdout"), Stderr: f.get("stderr"),
+		QOS: f.get("qos"), Interactive: f.get("batchflag") == "0",
 	}
 	// sacct adds who cancelled a job: "CANCELLED by 0".
 	state, _, _ := strings.Cut(strings.ToUpper(f.get("jobstate", "state")), " BY")
@@ -60,14 +63,19 @@ func (f fields) job(r record, zone *time.Location, nodes *nodeResolver) (schedul
 	_, _ = fmt.Sscanf(f.get("exitcode"), "%d:%d", &code, &signal)
 	r.ExitCode = exitCode(code, signal)
 
-	var errs [4]error
+	var errs [5]error
+	var changed time.Time
 	r.Submitted, errs[0] = f.time(zone, "submittime", "submit")
 	r.Eligible, errs[1] = f.time(zone, "eligibletime", "eligible")
 	r.Started, errs[2] = f.time(zone, "starttime", "start")
 	r.Ended, errs[3] = f.time(zone, "endtime", "end")
+	changed, errs[4] = f.time(zone, "suspendtime")
 	if err := cmp.Or(errs[:]...); err != nil {
 		return scheduler.Job{ID: r.ID}, fmt.Errorf("job %.40s: %w", r.ID, err)
 	}
+	// TimelimitRaw counts minutes.
+	r.limit = cmp.Or(f.duration("timelimit"), scheduler.ParseDuration(f.get("timelimitraw")+":00"))
+	r.suspended = cmp.Or(f.duration("suspended"), suspendedBefore(r.Started, changed, f.duration("secspresuspend")))
 	return r.job(nodes)
 }
 

@@ -43,6 +43,7 @@ type JobSpec struct {
 	UID       *int   `json:"uid,omitempty"`
 	Account   string `json:"account,omitempty"`
 	Partition string `json:"partition,omitempty"`
+	QOS       string `json:"qos,omitempty"`
 	// Interactive marks a job at which someone sits, as at a shell or a notebook.
 	Interactive bool `json:"interactive,omitempty"`
 	// Nodes maps each node to the GPUs held on it: an index, a UUID, or MinorPrefix and a minor number.
@@ -58,6 +59,8 @@ type JobSpec struct {
 	// Started and Ended are facts, never forecasts.
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
+	// Deadline is when the time limit ends the run, if it is not suspended from now on.
+	Deadline time.Time `json:"deadline,omitzero"`
 	// Reason is the scheduler's own word for why the job waits or ended, such as Priority or OutOfMemory.
 	Reason   string `json:"reason,omitempty"`
 	ExitCode int    `json:"exit_code,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 )
 
@@ -26,7 +27,7 @@ func (e *Event) Validate() error {
 			return fmt.Errorf("%q must be at most %d bytes, with no control characters", field.key, MaxNameBytes)
 		}
 	}
-	switch year := e.Time.Year(); {
+	switch {
 	case len(e.Text) > MaxTextBytes:
 		return fmt.Errorf(`"text" is over the limit of %d bytes`, MaxTextBytes)
 	case len(e.Checkpoint) > MaxPathBytes || strings.ContainsFunc(e.Checkpoint, unicode.IsControl):
@@ -37,14 +38,21 @@ func (e *Event) Validate() error {
 		return fmt.Errorf(`"rank" must be from 0 to %d`, MaxRank)
 	case e.Attempt < 0 || e.Step < 0:
 		return errors.New(`"attempt" and "step" cannot be negative`)
-	case !e.Time.IsZero() && (year < 1969 || year > 2200):
-		return fmt.Errorf(`"time" is in the year %d`, year)
+	case outOfRange(e.Time):
+		return fmt.Errorf(`"time" is in the year %d`, e.Time.Year())
+	case e.Spec != nil && outOfRange(e.Spec.Deadline):
+		return fmt.Errorf(`"deadline" is in the year %d: leave it out for a job with no limit`, e.Spec.Deadline.Year())
 	case e.Phase != "" && !slices.Contains(Phases(), e.Phase):
 		return fmt.Errorf("unknown phase %.40q: use one of %v", e.Phase, Phases())
 	case e.Bearing != "" && !slices.Contains(Bearings(), e.Bearing):
 		return fmt.Errorf("unknown bearing %.40q: use one of %v", e.Bearing, Bearings())
 	}
 	return e.validateType()
+}
+
+func outOfRange(t time.Time) bool {
+	year := t.Year()
+	return !t.IsZero() && (year < 1969 || year > 2200)
 }
 
 func (e *Event) validateType() error {

@@ -91,6 +91,10 @@ func (r *Run) heldDuring(node string, from, to time.Time) bool {
 // update merges a job event. A late one fills in and corrects fields, but never reopens a run that has ended.
 func (r *Run) update(at time.Time, s *event.JobSpec) {
 	newest := !at.Before(r.Updated)
+	if newest && r.State == event.StateSuspended && !r.Deadline.IsZero() {
+		// Time spent suspended does not count against the limit.
+		r.Deadline = r.Deadline.Add(at.Sub(r.Updated))
+	}
 	if newest && (!r.State.Ended() || s.State.Ended()) || s.State.Ended() && !r.State.Ended() {
 		r.State, r.Reason, r.ExitCode = s.State, s.Reason, s.ExitCode
 	}
@@ -139,6 +143,7 @@ func (r *Run) mergeDetails(first, second *event.JobSpec) {
 	r.Comment, r.MailUser = cmp.Or(first.Comment, second.Comment), cmp.Or(first.MailUser, second.MailUser)
 	r.Stdout, r.Stderr = cmp.Or(first.Stdout, second.Stdout), cmp.Or(first.Stderr, second.Stderr)
 	r.GPUCount, r.Submitted = cmp.Or(first.GPUCount, second.GPUCount), cmp.Or(first.Submitted, second.Submitted)
+	r.QOS, r.Deadline = cmp.Or(first.QOS, second.QOS), cmp.Or(first.Deadline, second.Deadline)
 	r.Interactive = first.Interactive || second.Interactive
 	r.Aliases = union(first.Aliases, second.Aliases)
 }

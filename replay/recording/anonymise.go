@@ -67,8 +67,9 @@ func (a *aliases) event(e *event.Event) event.Event {
 		Type: e.Type, Time: e.Time, Sent: e.Sent, Arrived: e.Arrived, Source: e.Source, Model: e.Model,
 		Node: a.of("node", e.Node), Device: a.device(e.Device), UUID: a.device(e.UUID), GPUs: a.devices(e.GPUs),
 		Job: a.of("job", e.Job), Attempt: e.Attempt, Rank: e.Rank, Step: e.Step, PlannedSteps: e.PlannedSteps,
-		Phase: e.Phase, Values: e.Values, Class: e.Class, Bearing: e.Bearing, Status: e.Status,
+		Phase: e.Phase, Values: e.Values, Class: e.Class, Bearing: e.Bearing, Status: e.Status, Stage: e.Stage,
 	}
+	out.Stage.Loss = a.of("loss", e.Stage.Loss)
 	if !knownSource.MatchString(e.Source) {
 		out.Source = a.of("source", e.Source)
 	}
@@ -89,6 +90,7 @@ func (a *aliases) spec(s *event.JobSpec) *event.JobSpec {
 		State: s.State, User: a.of("user", s.User), Account: a.of("account", s.Account), Name: a.of("name", s.Name),
 		Partition: a.device(s.Partition), Array: a.of("job", s.Array), GPUCount: s.GPUCount, Nodes: map[string][]string{},
 		Submitted: s.Submitted, Started: s.Started, Ended: s.Ended, ExitCode: s.ExitCode,
+		QOS: a.of("qos", s.QOS), Interactive: s.Interactive, Deadline: s.Deadline,
 	}
 	if reason, _, _ := strings.Cut(s.Reason, ":"); oneWord.MatchString(reason) {
 		out.Reason = reason
