@@ -18,6 +18,9 @@ const batchSize = 2048
 
 // Player feeds one engine, and keeps the latest state of each incident.
 type Player struct {
+	// Summary, if set, counts the messages.
+	Summary *Summary
+
 	engine    *engine.Engine
 	batch     []event.Event
 	incidents map[string]incident.Incident
@@ -32,6 +35,10 @@ func NewPlayer(e *engine.Engine) *Player {
 
 // Play takes the next event. For events that no service has stored, it makes the ticks from their times.
 func (p *Player) Play(e event.Event) {
+	// The engine may forget a short job within one batch, before it has put it out.
+	if p.Summary != nil && e.Type == event.TypeJob {
+		p.Summary.noteJob(e.Job)
+	}
 	if e.Arrived.IsZero() && e.Type != event.TypeTick {
 		if e.Time.After(p.clock) {
 			// A second's tick follows its events, or a sparse series would seem silent just before each sample.
@@ -54,6 +61,9 @@ func (p *Player) apply() {
 }
 
 func (p *Player) keep(out engine.Output) {
+	if p.Summary != nil {
+		p.Summary.Add(out)
+	}
 	for _, incident := range out.Incidents {
 		p.incidents[incident.ID] = incident
 	}

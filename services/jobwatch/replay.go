@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,7 +28,7 @@ import (
 )
 
 func (a *app) replay() *cobra.Command {
-	var asJSON bool
+	var asJSON, summarise bool
 	var compare, html string
 	var from replayFlags
 	cmd := &cobra.Command{
@@ -44,6 +45,7 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 		Example: `  jobwatch replay slurm-4242.out slurm-4242.err
   jobwatch replay hot-gpu.jwr --compare stricter.yaml
   jobwatch replay hot-gpu.jwr --html post-mortem.html
+  jobwatch replay sacct.txt --summary --zone Local
   jobwatch replay 7f3a9c21 --json
   jobwatch replay --job 4242 --influxdb --config jobwatch.yaml
   jobwatch replay sacct.json --prometheus http://prometheus:9090 --from 30d`,
@@ -60,7 +62,12 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if m.recorded != nil && !cmd.Flags().Changed("config") {
 				own = *m.recorded
 			}
+			var summary *replay.Summary
+			if summarise {
+				own, summary = replay.WithStandIns(own), replay.NewSummary(a.zone, m.jobs)
+			}
 			players := []*replay.Player{replay.NewPlayer(engine.New(own))}
+			players[0].Summary = summary
 			if compare != "" {
 				players = append(players, replay.NewPlayer(engine.New(m.under(other))))
 			}
@@ -82,12 +89,21 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if failed != nil && len(incidents) == 0 {
 				return failed
 			}
+			switch {
+			case summarise && asJSON:
+				return cmp.Or(json.NewEncoder(a.stdout).Encode(summary), failed)
+			case summarise:
+				return cmp.Or(summary.WriteText(a.stdout), failed)
+			}
 			return cmp.Or(writeItems(a.stdout, incidents, asJSON, replay.WriteTimeline), failed)
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines, or the summary as one object")
+	cmd.Flags().BoolVar(&summarise, "summary", false, "count the messages that would have been sent: by kind, by recipient and by night")
 	cmd.Flags().StringVar(&compare, "compare", "", "show the incidents gained, lost, earlier and later under the settings in `FILE`")
 	cmd.Flags().StringVar(&html, "html", "", "also write the incidents' pages to `OUT`, as one self-contained file")
+	cmd.MarkFlagsMutuallyExclusive("summary", "compare")
+	cmd.MarkFlagsMutuallyExclusive("summary", "html")
 	from.flags(cmd)
 	return cmd
 }
@@ -107,8 +123,9 @@ func (a *app) play(ctx context.Context, m *replaySource, players []*replay.Playe
 		}
 	}, problems.Problem)
 	problems.close("replay")
+	slices.Sort(m.remarks)
 	for _, remark := range m.remarks {
-		fmt.Fprintln(a.stderr, "jobwatch:", remark)
+		fmt.Fprintln(a.stderr, "jobwatch:", event.Printable(remark))
 	}
 
 	var failed error

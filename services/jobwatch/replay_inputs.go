@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -45,7 +47,7 @@ func (f *replayFlags) flags(cmd *cobra.Command) {
 	flags.StringVar(&f.prometheus.URL, "prometheus", "", "read the Prometheus at this `URL`, instead of the server")
 	flags.StringVar(&f.prometheus.Match, "match", "", "label `MATCHERS` for Prometheus, such as cluster=\"a\"")
 	flags.StringVar(&f.prometheusTokenFile, "prometheus-token-file", "", "`FILE` that holds a bearer token for Prometheus")
-	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of times that files give without one, such as Local or Europe/Paris (default UTC)")
+	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of times that files give without one, and of a summary's nights, such as Local or Europe/Paris (default UTC)")
 	cmd.MarkFlagsMutuallyExclusive("influxdb", "prometheus")
 }
 
@@ -63,6 +65,30 @@ type replaySource struct {
 	jobs []string
 	// remarks are printed once the inputs have been read.
 	remarks []string
+	// mu guards remarks, because the inputs are read side by side.
+	mu sync.Mutex
+}
+
+func (m *replaySource) remark(text string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.remarks = append(m.remarks, text)
+}
+
+// watchedSink notes whether a file gave anything at all.
+type watchedSink struct {
+	ingest.Sink
+	used bool
+}
+
+func (s *watchedSink) Emit(e event.Event) {
+	s.used = true
+	s.Sink.Emit(e)
+}
+
+func (s *watchedSink) Problem(err error) {
+	s.used = true
+	s.Sink.Problem(err)
 }
 
 var incidentID = regexp.MustCompile(`^[0-9a-f]{8,}$`)
@@ -83,7 +109,15 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *re
 	}
 	for _, path := range paths {
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
-			_, err := a.readFile(ingest.File{Name: path, ByTime: true}, sink)
+			watched := &watchedSink{Sink: sink}
+			format, err := a.readFile(ingest.File{Name: path, ByTime: true}, watched)
+			switch {
+			case err != nil || watched.used:
+			case format == trainlog.FormatName:
+				m.remark(path + ": nothing was found in it: no step, loss or error (sources.logs.patterns can describe its lines)")
+			default:
+				m.remark(path + ": nothing was found in it (" + format + ")")
+			}
 			return err
 		})
 		if err := a.noteFile(m, path); err != nil {
@@ -189,7 +223,7 @@ func (m *replaySource) addHistory(ctx context.Context, f *replayFlags, s history
 		if points[history.Rollups] > 0 {
 			remark += "; with rollups, short faults can be missed and detection is later than it was live"
 		}
-		m.remarks = append(m.remarks, remark)
+		m.remark(remark)
 		return err
 	})
 	return nil
