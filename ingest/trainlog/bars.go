@@ -105,6 +105,8 @@ func (s *series) takeBar(r *record, ln line) bool {
 	}
 	s.releaseBar()
 	b.step, b.planned = step, planned
+	// A bar that goes on from where it stood at the closing summary is a resumed run's.
+	s.stage.summed = s.stage.summed && (b.next.at > 0 || c.total != before.total)
 	if r.loss == nil {
 		// A bar that counts anything but steps says so in its rate.
 		r.spent, r.clocked = nil, r.clocked && r.timing

@@ -34,7 +34,7 @@ func (p *pace) measure(r *record, step int64, paused bool) (stride int64) {
 	trusted := hinted
 	switch {
 	case r.bar && r.clocked:
-		if !p.bar.started {
+		if !p.bar.started || r.barSeconds < p.bar.last.seconds {
 			// A resumed bar's rate counts the steps that it skipped.
 			p.bar.disturbed = r.count.at > 1
 		}

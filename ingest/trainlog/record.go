@@ -2,6 +2,7 @@ package trainlog
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -190,6 +191,9 @@ func (d *reader) read(line []byte, r *record) {
 	if r.pointedEpoch && (r.loss == nil || r.loss.key == "loss" || r.runEnded) {
 		r.epoch, r.fractionalEpoch = count{}, true
 	}
+	if r.bar && !r.clocked && r.epoch.name != nil && bytes.Contains(line, []byte(" • ")) && lightningRich.Match(line) {
+		r.epoch.at, r.epoch.total = r.epoch.at+1, r.epoch.total+min(r.epoch.total, 1)
+	}
 	// An episode's "steps" are its length.
 	if r.lone.name != nil && r.lone.name.role == roleTurn && r.epoch.name == nil && !r.bar && (r.count.name == nil || r.count.name.counter == "steps") {
 		r.count = r.lone
@@ -197,6 +201,9 @@ func (d *reader) read(line []byte, r *record) {
 	r.timing = scores[event.StepSeconds-event.Loss] > 0 || scores[event.GradNorm-event.Loss] > 0
 	r.aside = r.loss == nil && (r.aside || r.summary && !r.bar)
 }
+
+// lightningRich is the clock of Lightning's Rich bar, whose "Epoch 2/2" is the last of three.
+var lightningRich = regexp.MustCompile(` \d+:\d\d:\d\d • [-\d:]+ +[\d.]+it/s`)
 
 // couldBeLoss rules out a time's "cost", the index in a list of pairs, and a bare "train" outside an epoch's line.
 func (r *record) couldBeLoss(m *meaning, f *field, line []byte) bool {

@@ -63,6 +63,9 @@ var stageSamples = []sample{
 		"train 1-3/3 loss; train 1-3/3 loss"},
 	{"a resume is no new stage", repeat("step #/90 loss 2.5", 10, 50, 10) + "Resuming from checkpoint out/40.pt\n" + repeat("step #/90 loss 2.5", 41, 43, 1),
 		"train 10-43/90 loss; out/40.pt"},
+	{"a resume after an early stop's summary", repeat("\r5%|=| #/57 [00:0#<00:09, 1.00it/s]", 1, 4, 1) + "{'train_runtime': '3.7', 'train_loss': '3.0', 'epoch': '0.04'}\n" +
+		repeat("\r9%|=| #/57 [00:0#<00:09, 1.00it/s]\n{'loss': '2.5', 'epoch': '0.0#'}", 5, 8, 1), "train 1-8/57 loss"},
+	{"lightning's rich bar counts epochs from 0", "Epoch 2/2  ━━━━━━ 20/20 0:00:05 • 0:00:00 3.33it/s v_num: 0.000 train_loss: 0.060", "train 60-60/60 train_loss"},
 	{"models with no counter", strings.Repeat("loss 6.5\nloss 2.5\nloss 0.5\nloss 0.25\n"+strings.Repeat("editing\n", 20), 2), "train 1-4 loss; train 1-4 loss"},
 	{"a jump with no break is no new model", "loss 6.5\nloss 2.5\nloss 0.5\nloss 0.25\nloss 6.5", "train 1-5 loss"},
 	{"start-up's bar is not the training's", "100%|=| 90/90 [00:00<00:00, 900it/s]\n" + strings.Repeat("setting\n", 20) + repeat("Epoch #: loss=1.5", 0, 4, 2),
@@ -104,6 +107,22 @@ var stageSamples = []sample{
 	{"a debugger", "step 1 loss 2.5\n(Pdb) \nstep 2 loss 2.5", "train 1-2 loss; waiting"},
 	{"a save that ended", "step 1 loss 2.5\nSaving model checkpoint to out/checkpoint-1\nTrainer.model is plain, only saving its state.\nstep 2 loss 2.5", "train 1-2 loss; out/checkpoint-1"},
 	{"a save that did not", "step 1 loss 2.5\nSaving model checkpoint to out/checkpoint-1", "train 1-1 loss"},
+}
+
+func TestAResumedBarsRateIsNoPace(t *testing.T) {
+	var steps []event.Event
+	log := New(Settings{}, Options{Job: "1"}, func(e event.Event) { steps = append(steps, e) })
+	out := log.Stream()
+	fmt.Fprint(out, repeat("\r5%|=| #/57 [00:0#<00:09, 1.00it/s]", 1, 4, 1)+"\r9%|=| 5/57 [00:00<00:05, 9.00it/s]\r9%|=| 6/57 [00:01<00:13, 3.80it/s]\n")
+	out.Close()
+	for _, e := range steps {
+		if seconds, timed := e.Values.Get(event.StepSeconds); timed && seconds != 1 {
+			t.Errorf("step %d took %g s", e.Step, seconds)
+		}
+	}
+	if len(steps) != 6 {
+		t.Errorf("got %d steps", len(steps))
+	}
 }
 
 func TestStages(t *testing.T) {
