@@ -56,6 +56,8 @@ type state struct {
 	Skews      map[string]*skew    `cbor:"skews,omitzero"`
 	Sources    []Source            `cbor:"sources,omitzero"`
 	Queues     []Queue             `cbor:"queues,omitzero"`
+	// Finished has the last progress of each run whose end has been dealt with.
+	Finished map[string]Progress `cbor:"finished,omitzero"`
 	// Stale is set when findings or the timeline have changed since the incidents were worked out.
 	Stale bool `cbor:"stale,omitzero"`
 }
@@ -143,11 +145,9 @@ func (e *Engine) output() Output {
 	out.Incidents = e.Notifier.Changed()
 	for key := range e.changedRuns {
 		if run := e.Timeline.Run(key); run != nil {
-			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job]}
+			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key)}
 			if w := e.jobs[key]; w != nil {
-				known := &w.Detectors.Run
-				job.Progress = Progress{known.LastStep().StepNumber(), known.Planned(), known.Lead().Stage, known.Phase().Name(), known.Witnesses()}
-				job.LogProblem, job.Limits = w.LogProblem, known.Limits
+				job.LogProblem, job.Limits = w.LogProblem, w.Detectors.Run.Limits
 			}
 			out.Jobs = append(out.Jobs, job)
 		}

@@ -182,7 +182,7 @@ func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 			{Type: event.TypeJob, Time: now.Add(time.Second), Job: id, Spec: &event.JobSpec{State: event.StateFailed}},
 		})
 		if minute%(24*60) == 24*60-10 {
-			held = append(held, len(e.Timeline.Runs)+len(e.Jobs)+len(e.Clock.Gone)+len(e.Notifier.Subscriptions)+len(e.Correlator.Records))
+			held = append(held, len(e.Timeline.Runs)+len(e.Jobs)+len(e.Clock.Gone)+len(e.Finished)+len(e.Notifier.Subscriptions)+len(e.Correlator.Records))
 		}
 	}
 	if held[2] > held[0] {

@@ -63,6 +63,13 @@ func (e *Engine) takeProgress(ev *event.Event) {
 	}
 	job := e.job(run)
 	job.Arrived = ev.Arrived
+	switch {
+	case ev.Type == event.TypeHeartbeat && ev.Checkpoint == "" && ev.Phase != event.PhaseDone:
+	case ev.Type == event.TypeError || !job.Over.IsZero():
+		e.noteChange(run)
+	case job.Unpublished.IsZero():
+		job.Unpublished = ev.Arrived
+	}
 	e.work = append(e.work, task{event: ev, job: job})
 }
 
@@ -108,6 +115,8 @@ func (e *Engine) takeJob(ev *event.Event) {
 	run, changed := e.Timeline.Record(ev)
 	if len(e.Timeline.Runs) > known && e.Timeline.Reuses(run) {
 		e.forgetRequests(run.Named)
+	} else if runs := e.Timeline.Attempts(run.Job); len(e.Timeline.Runs) > known && len(runs) > 1 && runs[len(runs)-2].Attempt < run.Attempt {
+		run.Checkpoint = runs[len(runs)-2].Checkpoint
 	}
 	e.Cluster.Observe(e.checkFor(nil), ev)
 	if run.State != event.StatePending {

@@ -30,7 +30,7 @@ type Job struct {
 	jobs.Run
 	Subscribers []route.Subscription `json:"subscribers,omitempty"`
 	Limits      event.Limits         `json:"limits,omitzero"`
-	// Progress is as of the last change to the run or to its witnesses, not as of the last step.
+	// Progress may be up to three minutes behind a run that makes steps.
 	Progress Progress `json:"progress"`
 	// LogProblem says why the job's log cannot be read.
 	LogProblem string `json:"log_problem,omitempty"`

@@ -70,6 +70,9 @@ func (e *Engine) conclude(t *task) {
 		t.node.Clock = event.Later(t.node.Clock, ev.Time)
 	case t.job != nil:
 		t.job.Clock, t.job.step = event.Later(t.job.Clock, ev.Time), t.step
+		if ev.Type == event.TypeStep && !t.job.Over.IsZero() {
+			t.job.noteFlushed(ev)
+		}
 	default:
 		e.Cluster.Observe(e.checkFor(nil), ev)
 	}
@@ -101,6 +104,7 @@ func (e *Engine) report(f event.Finding, job *jobWatcher) {
 	case job != nil:
 		run := e.Timeline.Run(job.Run)
 		key, f.Job, f.Attempt = run.Key, run.Job, run.Attempt
+		e.noteChange(run) // Its account must have the step at which this was found.
 	case f.Job != "":
 		key = e.Timeline.Note(&event.Event{Job: f.Job, Attempt: f.Attempt}).Key
 	case !f.Ongoing:

@@ -69,6 +69,7 @@ func (e *Engine) tick(ev *event.Event) {
 	c.Now = now
 	if due(&c.Swept, now, sweepEvery) {
 		e.sweep()
+		e.publishProgress()
 	}
 	if due(&c.Regrouped, now, regroupEvery) {
 		e.Stale = true
@@ -111,6 +112,7 @@ func (e *Engine) alert(flush bool) {
 		e.Notifier.Update(settings, e.settings.Cluster, e.Correlator.Incidents(now, view{e}), now)
 	}
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.Plan(settings, &e.Timeline, now, flush)...)
+	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.PlanFinished(settings, e.settings.Cluster, view{e}, e.takeEnds(flush), now, flush)...)
 }
 
 // prune keeps memory flat, however many jobs come and go.
@@ -135,6 +137,9 @@ func (e *Engine) prune(now time.Time) {
 		gone := unclaimed || run.Over() && quiet > keepDetectors
 		if gone {
 			e.Clock.Gone[run.Key] = now
+			if _, finished := e.Finished[run.Key]; finished {
+				e.Finished[run.Key] = e.progress(run.Key)
+			}
 		}
 		return gone
 	})
@@ -149,6 +154,7 @@ func (e *Engine) forget(now time.Time) {
 		since, gone := e.Clock.Gone[run.Key]
 		gone = gone && now.Sub(since) > keepRun && !inUse[run.Key] && e.jobs[run.Key] == nil
 		if gone {
+			delete(e.Finished, run.Key)
 			for _, id := range append([]string{run.Job, run.Array}, run.Aliases...) {
 				forgotten[id] = true
 			}

@@ -49,6 +49,10 @@ type jobWatcher struct {
 	LogProblem string    `cbor:"log_problem,omitzero"`
 	// Over is when, on the service's clock, the run was learnt to have ended.
 	Over time.Time `cbor:"over,omitzero"`
+	// Flushed is the last step that was stamped after the run's end, as a log's last lines are. The detectors pass over those.
+	Flushed *Progress `cbor:"flushed,omitzero"`
+	// Unpublished is when the first progress arrived that no Output has had yet.
+	Unpublished time.Time `cbor:"unpublished,omitzero"`
 
 	shard int
 	// step is the detectors' last step as of the event whose findings are being taken, which the detectors may be ahead of.

@@ -129,6 +129,23 @@ func TestFinishHasADeadline(t *testing.T) {
 	}
 }
 
+func TestFinishedIsForThoseNamedOrElseTheOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		run, s := start(t, none)
+		run.Subscribe(Subscription{Finished: true})
+		run.Subscribe(Subscription{Slack: "#runs", Finished: true})
+		run.Unsubscribe(Subscription{Finished: true})
+		want := []proto.Message{
+			&v1.SubscribeRequest{Job: "42", Finished: true},
+			&v1.SubscribeRequest{Job: "42", Recipients: []*v1.Recipient{{Channel: "slack", To: "#runs"}}, Finished: true},
+			&v1.UnsubscribeRequest{Job: "42", Finished: true},
+		}
+		if err := run.Finish(t.Context()); err != nil || !slices.EqualFunc(s.requests, want, proto.Equal) {
+			t.Errorf("requests %v, and Finish said %v", s.requests, err)
+		}
+	})
+}
+
 func TestRequestsKeepTheirOrderAndAWrongOneCostsNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		run, s := start(t, none)

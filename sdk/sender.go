@@ -146,6 +146,8 @@ type Subscription struct {
 	Severity string
 	// Kinds are those to be told of. Empty means all.
 	Kinds []string
+	// Finished also tells them when the job ends. With neither Email nor Slack, its owner is told.
+	Finished bool
 }
 
 // Limits are a job's own thresholds. A field that is zero stays as it was.
@@ -164,7 +166,7 @@ type Limits struct {
 func (r *Run) Subscribe(s Subscription) {
 	for _, to := range s.recipients() {
 		later(r, jobwatchv1connect.JobServiceClient.Subscribe, &v1.SubscribeRequest{
-			Cluster: r.cluster, Job: r.id, Recipients: []*v1.Recipient{to}, Severity: s.Severity, Kinds: slices.Clone(s.Kinds),
+			Cluster: r.cluster, Job: r.id, Recipients: to, Severity: s.Severity, Kinds: slices.Clone(s.Kinds), Finished: s.Finished,
 		})
 	}
 }
@@ -173,7 +175,7 @@ func (r *Run) Subscribe(s Subscription) {
 func (r *Run) Unsubscribe(s Subscription) {
 	for _, to := range s.recipients() {
 		later(r, jobwatchv1connect.JobServiceClient.Unsubscribe, &v1.UnsubscribeRequest{
-			Cluster: r.cluster, Job: r.id, Recipients: []*v1.Recipient{to},
+			Cluster: r.cluster, Job: r.id, Recipients: to, Finished: len(to) == 0,
 		})
 	}
 }
@@ -186,10 +188,13 @@ func (r *Run) SetLimits(l Limits) {
 	})
 }
 
-// recipients go in a request each, so that one wrong address does not have the other refused.
-func (s Subscription) recipients() []*v1.Recipient {
+// recipients go in a request each, so that one wrong address does not have the other refused. The owner's request has none.
+func (s Subscription) recipients() [][]*v1.Recipient {
+	if s.Finished && s.Email == "" && s.Slack == "" {
+		return [][]*v1.Recipient{nil}
+	}
 	both := []*v1.Recipient{{Channel: "email", To: s.Email}, {Channel: "slack", To: s.Slack}}
-	return slices.DeleteFunc(both, func(r *v1.Recipient) bool { return r.To == "" })
+	return slices.Collect(slices.Chunk(slices.DeleteFunc(both, func(r *v1.Recipient) bool { return r.To == "" }), 1))
 }
 
 func limit(d time.Duration) *durationpb.Duration {

@@ -144,7 +144,7 @@ func (s *service) Report(ctx context.Context, r *connect.Request[v1.ReportReques
 }
 
 func (s *service) Subscribe(ctx context.Context, r *connect.Request[v1.SubscribeRequest]) (*connect.Response[v1.SubscribeResponse], error) {
-	if to := r.Msg.Recipients[0]; to.Channel == "email" && !strings.Contains(to.To, "@") {
+	if to := r.Msg.Recipients; len(to) > 0 && to[0].Channel == "email" && !strings.Contains(to[0].To, "@") {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("not an address"))
 	}
 	return take[v1.SubscribeResponse](ctx, s, r.Msg)

@@ -155,6 +155,16 @@ var contract = map[string]func(*testing.T, service){
 		}
 		mt.Contains(t, s.received()[0], "Job 4242 is 38% slower", "10:20 UTC", "n01", "1,980 MHz", "1040", "resubmit", "/runbooks/gpu_throttling")
 	},
+	"a finished job has the essentials, and is no alert": func(t *testing.T, s service) {
+		_, err := s.send(t.Context(), t, mt.Finished(s.to), nil)
+		want := choose(s.settings(s.address).Site("").Can(s.to).Expires, 0, 1)
+		if err != nil || len(s.received()) != want {
+			t.Fatalf("received %q: %v", s.received(), err)
+		}
+		for _, text := range s.received() {
+			mt.Contains(t, text, "Job 25_1 (pretrain) completed", "3 h", "n01 and n02", "1000 of 1000", "step-1000.pt", "slurm-25_1.out")
+		}
+	},
 	"an edit notifies nobody": func(t *testing.T, s service) {
 		thread, _ := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonOpened), nil)
 		if _, err := s.send(t.Context(), t, mt.Throttled(s.to, notify.ReasonEdited), thread); err != nil || len(s.received()) != 1 {

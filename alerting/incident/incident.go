@@ -89,6 +89,16 @@ func (i Incident) MarshalJSON() ([]byte, error) {
 	return json.Marshal(line)
 }
 
+// Job returns the job of the run with a key, if the incident lists it.
+func (i *Incident) Job(run string) (Job, bool) {
+	for _, job := range i.Jobs {
+		if job.Run == run {
+			return job, true
+		}
+	}
+	return Job{}, false
+}
+
 // FindingsOf returns the findings that touch a job, or the cause when none of them is listed.
 func (i *Incident) FindingsOf(job Job) []*event.Finding {
 	findings := make([]*event.Finding, 0, len(job.Findings))

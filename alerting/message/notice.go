@@ -20,6 +20,8 @@ func (c Composer) notice(d notify.Delivery) Message {
 	switch d.Reason {
 	case notify.ReasonDigest:
 		m = c.digest(d)
+	case notify.ReasonFinished:
+		m = c.finished(d)
 	case notify.ReasonTest:
 		m = Message{
 			Title: "Test message from jobwatch", Status: "Test", Tone: ToneGood,

@@ -5,6 +5,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
 )
 
 // Reason says why a message is sent.
@@ -33,6 +34,8 @@ const (
 const (
 	// ReasonDigest stands for the messages of a storm, in Digest.
 	ReasonDigest Reason = "digest"
+	// ReasonFinished tells someone who asked that the jobs in Finished have ended.
+	ReasonFinished Reason = "finished"
 	// ReasonTest shows a recipient that alerts reach them.
 	ReasonTest Reason = "test"
 )
@@ -54,4 +57,24 @@ type Delivery struct {
 	Incident    *incident.Incident  `json:"incident,omitempty" cbor:"incident,omitempty"`
 	Digest      []incident.Incident `json:"digest,omitempty" cbor:"digest,omitempty"`
 	Undelivered []incident.Told     `json:"undelivered,omitempty" cbor:"undelivered,omitempty"`
+	Finished    *Finished           `json:"finished,omitempty" cbor:"finished,omitempty"`
+}
+
+// Finished is one job that has ended, or several that were gathered.
+type Finished struct {
+	// Array is set when they are the tasks of one.
+	Array string `json:"array,omitempty" cbor:"array,omitempty"`
+	// Jobs are the worst first. Of several, each has no quote, advice or nodes, and the last may be left out.
+	Jobs []FinishedJob `json:"jobs" cbor:"jobs"`
+	// Outcomes counts them all.
+	Outcomes map[account.Outcome]int `json:"outcomes" cbor:"outcomes"`
+	// Why lists the recipient's roles in the first to end.
+	Why []string `json:"why,omitempty" cbor:"why,omitempty"`
+}
+
+// FinishedJob is a job's account, with when it ran. One that never left the queue has no Started.
+type FinishedJob struct {
+	account.Account
+	Started time.Time `json:"started,omitzero" cbor:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero" cbor:"ended,omitzero"`
 }

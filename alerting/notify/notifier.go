@@ -23,6 +23,7 @@ type Notifier struct {
 	Subscriptions map[string][]route.Subscription `cbor:"subscriptions,omitzero"`
 	Silences      []route.Silence                 `cbor:"silences,omitzero"`
 	Inboxes       []*inbox                        `cbor:"inboxes,omitzero"`
+	Batches       []*batch                        `cbor:"batches,omitzero"`
 
 	byID map[string]*entry
 }

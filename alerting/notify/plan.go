@@ -45,9 +45,7 @@ type draft struct {
 // Plan returns the deliveries that are owed by now. It shows the order of the steps that follow
 // the correlator's. With flush, nothing waits any longer.
 func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) []Delivery {
-	p := planner{Notifier: n, settings: s, now: now, flush: flush, router: route.Router{
-		Settings: s, Timeline: timeline, Subscriptions: n.Subscriptions, Silences: n.Silences, Resolve: n.resolve, Now: now,
-	}}
+	p := n.planner(s, timeline, now, flush)
 	for _, e := range p.takeDue() {
 		inc := e.marked()
 		for _, d := range p.route(e, &inc) {
@@ -62,6 +60,12 @@ func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Tim
 	}
 	p.sendDigests()
 	return p.deliveries
+}
+
+func (n *Notifier) planner(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) planner {
+	return planner{Notifier: n, settings: s, now: now, flush: flush, router: route.Router{
+		Settings: s, Timeline: timeline, Subscriptions: n.Subscriptions, Silences: n.Silences, Resolve: n.resolve, Now: now,
+	}}
 }
 
 // takeDue returns the incidents to plan now. A new one first waits for its owner and its cause to arrive.

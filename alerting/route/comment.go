@@ -10,9 +10,10 @@ import (
 )
 
 // commentOptions are what a job's comment asks for, as in
-// "jobwatch:email=me@example.org,slack=#my-runs,severity=info,mute=gpu_idle+step_slowdown".
+// "jobwatch:email=me@example.org,slack=#my-runs,severity=info,finished,mute=gpu_idle+step_slowdown".
 type commentOptions struct {
 	subscribers []Subscription
+	finished    bool
 	muteAll     bool
 	mute        []event.Kind
 }
@@ -40,6 +41,8 @@ words:
 		case "mute":
 			options.muteAll = options.muteAll || value == "" || strings.EqualFold(value, "all")
 			options.mute = append(options.mute, s.parseKinds(value)...)
+		case "finished":
+			options.finished = !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(value))
 		case "metrics": // for the follower of logs
 		default:
 			to := recipient.Recipient{Channel: key, To: value}
@@ -53,6 +56,7 @@ words:
 	}
 	for i := range options.subscribers {
 		options.subscribers[i].Severity, options.subscribers[i].Kinds = severity, kinds
+		options.subscribers[i].Finished = options.finished
 	}
 	return options
 }

@@ -25,6 +25,8 @@ type Route struct {
 	// Severity is the least that they hear of, and Kinds, if set, all that they hear of.
 	Severity event.Severity `json:"severity"`
 	Kinds    []event.Kind   `json:"kinds,omitempty"`
+	// Finished is set if they are also told when the job ends.
+	Finished bool `json:"finished,omitempty"`
 	// Optional marks a Slack DM, which is sent only if the address is found there.
 	Optional bool `json:"optional,omitempty"`
 	// Escalation marks a second contact, who hears only of a critical incident that nobody acknowledges.
@@ -38,12 +40,20 @@ type Route struct {
 // MaxSubscribers is the most recipients that users may add to one job.
 const MaxSubscribers = 20
 
-// Subscription is a recipient that a user added to a job.
+// Subscription is a recipient that a user added to a job. One with no recipient asks that the owner be told when it finishes.
 type Subscription struct {
 	recipient.Recipient
 	Severity event.Severity `json:"severity,omitempty" cbor:"severity,omitempty"`
 	Kinds    []event.Kind   `json:"kinds,omitempty" cbor:"kinds,omitempty"`
 	By       string         `json:"by,omitempty" cbor:"by,omitempty"`
+	Finished bool           `json:"finished,omitempty" cbor:"finished,omitempty"`
+}
+
+func (s Subscription) forOwner() bool { return s.Recipient == recipient.Recipient{} }
+
+// Command is the one that makes the subscription.
+func (s Subscription) Command() event.Command {
+	return event.Command{Action: event.ActionSubscribe, By: s.By, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds, Finished: s.Finished}
 }
 
 // Routes lists who would be told about a run, and why: its owner, account and subscribers, and the operators.
@@ -52,27 +62,30 @@ func (s *Settings) Routes(run *jobs.Run, subscribers []Subscription) []Route {
 }
 
 func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route {
-	routes := s.ownerRoutes(run)
+	comment := s.Site.parseComment(run.Comment)
+	routes := s.ownerRoutes(run, comment.finished || slices.ContainsFunc(subscribers, Subscription.forOwner))
 	for _, name := range s.accountEntries(run.Account) {
 		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
 	}
-	for _, sub := range slices.Concat(subscribers, s.Site.parseComment(run.Comment).subscribers) {
+	for _, sub := range slices.Concat(subscribers, comment.subscribers) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
 		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
-				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds, subscriber: true,
+				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
+				Finished: sub.Finished, subscriber: true,
 			})
 		}
 	}
 	return routes
 }
 
-func (s *Settings) ownerRoutes(run *jobs.Run) []Route {
+func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 	if run.User == "" {
 		return nil
 	}
 	why := "owner of job " + run.Job
 	owner := s.Users[run.User]
+	owner.Finished = owner.Finished || finished
 	if len(owner.Email) == 0 {
 		owner.Email = s.ownerAddresses(run)
 	}
@@ -132,7 +145,9 @@ func (c Contact) routes(why string) (routes []Route) {
 		to   List
 	}{{recipient.ChannelEmail, c.Email}, {recipient.ChannelSlack, c.Slack}, {recipient.ChannelWebhook, c.Webhook}} {
 		for _, to := range channel.to {
-			routes = append(routes, Route{Recipient: recipient.Recipient{Channel: channel.name, To: to}, Why: why, Severity: cmp.Or(c.Severity, event.Warning), Kinds: c.Kinds})
+			routes = append(routes, Route{
+				Recipient: recipient.Recipient{Channel: channel.name, To: to}, Why: why, Severity: cmp.Or(c.Severity, event.Warning), Kinds: c.Kinds, Finished: c.Finished,
+			})
 		}
 	}
 	if c.Escalation != nil {
@@ -209,6 +224,9 @@ func (c Contact) check(key string) error {
 	for _, route := range c.routes("") {
 		if route.Severity.Level() == 0 {
 			return fmt.Errorf("%s: severity %q is not info, warning or critical", key, route.Severity)
+		}
+		if route.Escalation && route.Finished {
+			return fmt.Errorf("%s: an escalation hears only of critical incidents, so it cannot have finished", key)
 		}
 		if route.Can().Endpoints {
 			continue

@@ -90,6 +90,8 @@ type Contact struct {
 	Severity event.Severity `yaml:"severity"`
 	// Kinds are all that they hear of, by default every kind.
 	Kinds []event.Kind `yaml:"kinds"`
+	// Finished also tells them when each job ends, however it ends.
+	Finished bool `yaml:"finished,omitempty"`
 	// Escalation hears of a critical incident that nobody acknowledges.
 	Escalation *Contact `yaml:"escalation"`
 }

@@ -25,6 +25,10 @@ type Silence struct {
 	Note     string `json:"note,omitempty" cbor:"note,omitempty"`
 }
 
+func (s *Silence) holdsFor(to recipient.Recipient, now time.Time) bool {
+	return now.Before(s.Until) && (s.Recipient == recipient.Recipient{} || s.Recipient == to)
+}
+
 // mutedForJob reports whether the job's comment or a silence mutes one of the job's recipients.
 func (r *Router) mutedForJob(inc *incident.Incident, findings []*event.Finding, job incident.Job, run *jobs.Run, to recipient.Recipient) bool {
 	comment := r.Settings.Site.parseComment(run.Comment)
@@ -47,8 +51,7 @@ func (r *Router) mutedForOperator(inc *incident.Incident, findings []*event.Find
 
 // matches tests all of a silence but its job and its author, whose meaning depends on the recipient's role.
 func (r *Router) matches(s *Silence, inc *incident.Incident, findings []*event.Finding, to recipient.Recipient) bool {
-	return r.Now.Before(s.Until) &&
-		(s.Recipient == recipient.Recipient{} || s.Recipient == to) &&
+	return s.holdsFor(to, r.Now) &&
 		(s.Incident == "" || r.Resolve(s.Incident) == inc.ID) &&
 		(len(s.Kinds) == 0 || covered(findings, s.Kinds)) &&
 		(s.Node == "" || onlyOn(findings, s.Node))

@@ -30,7 +30,7 @@ type alert struct {
 // Only the severity may change, since sites route by it: the old alert then ends as the new one starts.
 func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (any, channel.Thread) {
 	d := m.Delivery
-	if d.Reason == notify.ReasonEdited {
+	if d.Reason == notify.ReasonEdited || d.Reason == notify.ReasonFinished {
 		return nil, nil
 	}
 	current := alert{

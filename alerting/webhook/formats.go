@@ -23,6 +23,7 @@ type payload struct {
 	URL      string              `json:"url,omitempty"`
 	Incident *incident.Incident  `json:"incident,omitempty"`
 	Digest   []incident.Incident `json:"digest,omitempty"`
+	Finished *notify.Finished    `json:"finished,omitempty"`
 }
 
 func jsonBody(m message.Message, _ channel.Thread, _ time.Time) (any, channel.Thread) {
@@ -32,7 +33,7 @@ func jsonBody(m message.Message, _ channel.Thread, _ time.Time) (any, channel.Th
 	}
 	return payload{
 		Version: 1, ID: d.ID, Cluster: d.Cluster, Created: d.Created, Reason: d.Reason, Thread: d.Thread,
-		Subject: m.Subject, Text: m.Text(), URL: m.Links.Incident, Incident: d.Incident, Digest: d.Digest,
+		Subject: m.Subject, Text: m.Text(), URL: m.Links.Incident, Incident: d.Incident, Digest: d.Digest, Finished: d.Finished,
 	}, nil
 }
 

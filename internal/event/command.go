@@ -12,6 +12,7 @@ type Action string
 // The actions, with the fields that each reads.
 const (
 	// ActionSubscribe adds Channel and To to the event's Job, for Severity and Kinds where they are set.
+	// With Finished they are also told when it ends. Without Channel and To, its owner is.
 	ActionSubscribe Action = "subscribe"
 	// ActionUnsubscribe removes Channel and To from the event's Job.
 	ActionUnsubscribe Action = "unsubscribe"
@@ -46,6 +47,7 @@ type Command struct {
 	To       string    `json:"to,omitempty"`
 	Severity Severity  `json:"severity,omitempty"`
 	Kinds    []Kind    `json:"kinds,omitempty"`
+	Finished bool      `json:"finished,omitempty"`
 	Until    time.Time `json:"until,omitzero"`
 	Note     string    `json:"note,omitempty"`
 	Limits   Limits    `json:"limits,omitzero"`

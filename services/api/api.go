@@ -19,6 +19,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 	"github.com/jobwatch-hpc/jobwatch/services/server/recorder"
@@ -89,6 +90,7 @@ func open(ctx context.Context, service *server.Service, version string) (a *API,
 	}
 	a.Gate = access.New(access.Options{
 		Cluster: a.cluster, Routing: func() route.Settings { return service.Settings().Routing() },
+		Diagnoses: func() diagnosis.Rows { return service.Settings().Diagnoses },
 		Recorders: recorders, Settings: service.Settings().API, Version: version, Log: service.Log,
 	})
 	return a, service.Metrics.Register(a.Metrics())

@@ -119,6 +119,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{jobs + "Subscribe", subscription, "", ok, ok, missing, denied},
 		{jobs + "Unsubscribe", subscription, "", ok, ok, missing, denied},
 		{jobs + "SetLimits", `{"job":"4242","minSilence":"90s"}`, "", ok, ok, missing, denied},
+		{sites + "Explain", job, "running", ok, ok, missing, denied},
 		{jobs + "ListIncidents", `{}`, s.incident, ok, ok, blind, denied},
 		{jobs + "WatchIncidents", job, s.incident, ok, ok, missing, denied},
 		{sites + "Send", `{"lines":["{\"type\":\"heartbeat\",\"job\":\"4242\"}"]}`, `"stored"`, ok, ok, blind, blind},

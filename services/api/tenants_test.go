@@ -64,6 +64,7 @@ func TestForeignAndUnknownLookAlike(t *testing.T) {
 	s := newSite(t, impatient)
 	for path, c := range map[string]struct{ body, foreign string }{
 		sites + "Route":       {`{"job":%q}`, "4242"},
+		sites + "Explain":     {`{"job":%q}`, "4242"},
 		sites + "ListJobs":    {`{"job":%q}`, "4242"},
 		jobs + "Report":       {`{"job":%q,"progress":[{"heartbeat":{}}]}`, "4242"},
 		sites + "GetIncident": {`{"id":%q}`, s.incident},

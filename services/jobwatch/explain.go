@@ -2,32 +2,49 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
 func (a *app) explain() *cobra.Command {
 	var asJSON bool
 	var job string
+	var server remote
 	cmd := &cobra.Command{
-		Use:   "explain FILE...",
+		Use:   "explain JOB | FILE...",
 		Short: "Say what became of a job, why, and what to do",
-		Long: `Say what became of one job, why, and what to do, from its logs. It needs no server.
+		Long: `Say what became of one job, why, and what to do, from the server or from its logs.
 
-Give all the files of the job: its output, its errors, and if you have it what sacct or qstat
-says of it. A FILE of - is standard input. The exit status is 0 however the job ended.`,
-		Example: `  jobwatch explain slurm-4242.out
+A JOB is any id of a running or ended job of your own accounts, such as 25_1.
+
+Files need no server. Give all the files of the job: its output, its errors, and if you
+have it what sacct or qstat says of it. A FILE of - is standard input.
+
+The exit status is 0 however the job ended.`,
+		Example: `  jobwatch explain 4242
+  jobwatch explain slurm-4242.out
   jobwatch explain train.out train.err --json
   sacct -j 4242 --json | jobwatch explain slurm-4242.out -`,
-		Args: needs("one or more files", 1, -1),
+		Args: needs("a job's id, or one or more files", 1, -1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
+			if len(paths) == 1 && job == "" && namesJob(paths[0]) {
+				told, err := askServer(cmd.Context(), &server, paths[0])
+				if err != nil {
+					return fmt.Errorf("%s: no such file, and %w", event.Printable(paths[0]), err)
+				}
+				return writeAccount(a.stdout, told, asJSON)
+			}
 			evidence, err := a.readEvidence(cmd.Context(), paths, job)
 			if err != nil {
 				return err
@@ -37,7 +54,30 @@ says of it. A FILE of - is standard input. The exit status is 0 however the job 
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	cmd.Flags().StringVar(&job, "job", "", "the job's `ID`, where a file lists several")
+	server.flags(cmd)
 	return cmd
+}
+
+// fileName matches what no job is called: a path, or a name with an extension. PBS's 4242.head begins with a digit.
+var fileName = regexp.MustCompile(`^-$|/|^\D.*\.`)
+
+// namesJob passes over a folder, because a job's results are often in one that has its id as its name.
+func namesJob(argument string) bool {
+	info, err := os.Stat(argument)
+	return !fileName.MatchString(argument) && (err != nil || info.IsDir())
+}
+
+func askServer(ctx context.Context, server *remote, job string) (a account.Account, err error) {
+	c, err := server.connect()
+	if err != nil {
+		return a, err
+	}
+	response, err := call(ctx, c.Explain, &v1.ExplainRequest{Cluster: c.cluster, Job: job})
+	if err != nil {
+		return a, c.explain(err)
+	}
+	err = json.Unmarshal([]byte(response.Line), &a)
+	return a, err
 }
 
 var blames = map[event.Blame]string{event.BlameJob: "the job's", event.BlameCluster: "the cluster's"}

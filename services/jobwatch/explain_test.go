@@ -1,13 +1,20 @@
 package main
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
+	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
 const twoJobs = `JobID|JobIDRaw|JobName|State|ExitCode|NodeList|Start|End
@@ -56,6 +63,39 @@ func TestExplainSeesAHangInEvents(t *testing.T) {
 		fmt.Fprintf(&lines, `{%s,"source":"sdk","job":"7","time":%q}`+"\n", kind, at.Format(time.RFC3339))
 	}
 	expect(t, "explain --json "+saved(t, "events.jsonl", lines.String()), "", 0, `"outcome":"hung"`, "")
+}
+
+func TestExplainAsksTheServerWhichTellsOfTheEnd(t *testing.T) {
+	var notice atomic.Pointer[notify.Delivery]
+	s := apitest.Start(t, "alerts: {wait: 1ms}\napi: {patience: 2s}\nusers: {ann: {slack: '#ann'}}", func(_ context.Context, service *server.Service, _ *api.API) error {
+		service.Sent = func(d notify.Delivery) { notice.Store(&d) }
+		return nil
+	})
+	t.Setenv("JOBWATCH_SERVER", s.URL)
+	t.Setenv("JOBWATCH_TOKEN", s.Token(t, &v1.CreateTokenRequest{User: "ann"}))
+	t.Chdir(t.TempDir())
+	apitest.Must(t, os.Mkdir("25_1", 0o700))
+	s.Send(t, apitest.Line("job", -time.Hour, `"job":"26","aliases":["25_1"],"state":"running","name":"mesh","user":"ann","account":"vision","nodes":{"n01":[]},"stdout":"/home/ann/25_1.out"`))
+	s.StartJob(t, "7", "bob", "speech", "n02")
+	expect(t, "explain 25_1", "", 0, "Job 25_1 (mesh) has not ended.", "")
+	expect(t, "explain 7", "", exitFailed, "", `no job "7" of yours`)
+	expect(t, "explain train.out", "", exitFailed, "", "no such file or directory")
+	expect(t, "subscribe 7 --finished --token-file "+saved(t, "token", s.Admin), "", exitFailed, "", "has no address")
+	expect(t, "unsubscribe 7 --finished --token-file "+saved(t, "token", s.Admin), "", 0, "not subscribed", "")
+	expect(t, "subscribe 25_1 --finished", "", 0, "#ann", "")
+
+	s.Send(t, apitest.Line("job", 0, `"job":"26","state":"completed"`),
+		apitest.Line("step", -time.Second, `"job":"26","source":"log","step":900,"planned_steps":900,"checkpoint":"/scratch/900.pt"`))
+	s.Stop()
+	s.Restart(t)
+	apitest.Await(t, "the owner's notice", func() bool { return notice.Load() != nil })
+	line := expect(t, "explain --json 26", "", 0, `"last_step":900,"planned_steps":900,"last_checkpoint":"/scratch/900.pt","log":"/home/ann/25_1.out"`, "")
+	if told, _ := json.Marshal(notice.Load().Finished.Jobs[0].Account); string(told)+"\n" != line || notice.Load().To != "#ann" {
+		t.Errorf("explain says %s, and %s was told %s", line, notice.Load().To, told)
+	}
+	expect(t, "subscribe 25_1 --finished", "", exitUsage, "", "has already ended")
+	apitest.Must(t, os.WriteFile("26", []byte("Killed\n"), 0o600))
+	expect(t, "explain --json 26", "", 0, `"outcome":"crashed"`, "")
 }
 
 func TestASiteAddsDiagnoses(t *testing.T) {

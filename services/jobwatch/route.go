@@ -42,13 +42,19 @@ With --user or --account in place of a job, it reads only the settings and needs
 	return cmd
 }
 
+const shadowNote = "Shadow mode is on: for now only the operators are told."
+
 func (a *app) listRoutes(response *v1.RouteResponse) error {
 	if response.Shadow {
-		fmt.Fprintln(a.stderr, "Shadow mode is on: for now only the operators are told.")
+		fmt.Fprintln(a.stderr, shadowNote)
 	}
 	rows := [][]string{{"CHANNEL", "TO", "WHY", "FROM", "KINDS"}}
 	for _, r := range response.Routes {
-		rows = append(rows, []string{r.Recipient.GetChannel(), r.Recipient.GetTo(), r.Why, r.Severity, cmp.Or(strings.Join(r.Kinds, ","), "all")})
+		kinds := cmp.Or(strings.Join(r.Kinds, ","), "all")
+		if r.Finished {
+			kinds += ",finished"
+		}
+		rows = append(rows, []string{r.Recipient.GetChannel(), r.Recipient.GetTo(), r.Why, r.Severity, kinds})
 	}
 	return a.list(rows, "Nobody would be told. Set email.domain, accounts or operators in the settings.")
 }

@@ -10,6 +10,7 @@ import (
 )
 
 func (a *app) run() *cobra.Command {
+	var finished bool
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Watch one command, with no root and no server",
@@ -25,6 +26,7 @@ the site's server sends too.`,
 		Args: needs("a command", 1, -1),
 		RunE: func(cmd *cobra.Command, command []string) (err error) {
 			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Settings: a.settings, Log: a.logger(zap.WarnLevel)}
+			o.Finished = finished
 			// A site's secrets are often not the user's to read, which is no reason to lose the job.
 			if o.Channels, err = channels.Open(a.settings.Channels); err != nil {
 				o.Log.Warn("not every channel can be used", zap.Error(err))
@@ -46,6 +48,7 @@ the site's server sends too.`,
 			return &exitError{status, err}
 		},
 	}
+	cmd.Flags().BoolVar(&finished, "finished", false, "tell me when it ends, however it ends")
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }

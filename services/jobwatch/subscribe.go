@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -16,9 +18,11 @@ func (a *app) subscribe() *cobra.Command {
 	cmd := online(&cobra.Command{
 		Use:   "subscribe JOB",
 		Short: "Add a recipient to a job",
-		Long:  "Add recipients to a job of your own accounts, in all its attempts. Its owner is told without this.",
+		Long: `Add recipients to a job of your own accounts, in all its attempts. Its owner is told of faults without this.
+With --finished they are also told when it ends. --finished alone asks that for its owner.`,
 		Example: `  jobwatch subscribe 4242 --email me@example.org
-  jobwatch subscribe 4242 --slack '#my-runs' --severity critical`,
+  jobwatch subscribe 4242 --slack '#my-runs' --severity critical
+  jobwatch subscribe 4242 --finished`,
 		Args: needs("one job's id", 1, 1),
 	}, func(ctx context.Context, c *connection, jobs []string) error {
 		request.Cluster, request.Job, request.Recipients = c.cluster, jobs[0], to.list()
@@ -28,33 +32,66 @@ func (a *app) subscribe() *cobra.Command {
 		for _, r := range request.Recipients {
 			fmt.Fprintf(a.stdout, "%s is subscribed to job %s.\n", r.To, request.Job)
 		}
+		if request.Finished {
+			return a.listFinishRoutes(ctx, c, request.Job)
+		}
 		return nil
 	})
 	to.flags(cmd)
-	cmd.MarkFlagsOneRequired("email", "slack")
+	cmd.Flags().BoolVar(&request.Finished, "finished", false, "also hear when the job ends, however it ends")
+	cmd.MarkFlagsOneRequired("email", "slack", "finished")
 	cmd.Flags().StringVar(&request.Severity, "severity", "", "the least `LEVEL` to hear of: info, warning (the default) or critical")
 	cmd.Flags().StringSliceVar(&request.Kinds, "kind", nil, "hear only of this `KIND` (repeatable)")
 	return cmd
 }
 
+// listFinishRoutes says where the notice will go, since an owner may have no address.
+func (a *app) listFinishRoutes(ctx context.Context, c *connection, job string) error {
+	routing, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: job})
+	if connect.CodeOf(err) == connect.CodeNotFound {
+		return nil // An operator may subscribe to a job that is not yet known.
+	} else if err != nil {
+		return err
+	}
+	var told []string
+	for _, r := range routing.Routes {
+		if to := r.Recipient.GetTo(); r.Finished && !slices.Contains(told, to) {
+			told = append(told, to)
+		}
+	}
+	if len(told) == 0 {
+		return fmt.Errorf("the owner of job %s has no address: give --email or --slack", job)
+	}
+	if routing.Shadow {
+		fmt.Fprintln(a.stderr, shadowNote)
+	}
+	fmt.Fprintf(a.stdout, "When job %s finishes, a notice goes to %s.\n", job, shortList(told))
+	return nil
+}
+
 func (a *app) unsubscribe() *cobra.Command {
 	var to recipientFlags
+	var finished bool
 	cmd := online(&cobra.Command{
 		Use:     "unsubscribe JOB",
 		Short:   "Remove a recipient from a job",
 		Example: "  jobwatch unsubscribe 4242 --email me@example.org",
 		Args:    needs("one job's id", 1, 1),
 	}, func(ctx context.Context, c *connection, jobs []string) error {
-		if _, err := call(ctx, c.Unsubscribe, &v1.UnsubscribeRequest{Cluster: c.cluster, Job: jobs[0], Recipients: to.list()}); err != nil {
+		if _, err := call(ctx, c.Unsubscribe, &v1.UnsubscribeRequest{Cluster: c.cluster, Job: jobs[0], Recipients: to.list(), Finished: finished}); err != nil {
 			return err
 		}
 		for _, r := range to.list() {
 			fmt.Fprintf(a.stdout, "%s is not subscribed to job %s.\n", r.To, jobs[0])
 		}
+		if finished {
+			fmt.Fprintf(a.stdout, "The owner is not subscribed to the end of job %s.\n", jobs[0])
+		}
 		return nil
 	})
 	to.flags(cmd)
-	cmd.MarkFlagsOneRequired("email", "slack")
+	cmd.Flags().BoolVar(&finished, "finished", false, "take back what subscribe --finished asked for the owner")
+	cmd.MarkFlagsOneRequired("email", "slack", "finished")
 	return cmd
 }
 

@@ -90,7 +90,7 @@ func jobEvents(job *engine.Job) []event.Event {
 		events = append(events, event.Event{Type: event.TypeCommand, Job: job.Job, Attempt: job.Attempt, Command: &c})
 	}
 	for _, s := range job.Subscribers {
-		command(event.Command{Action: event.ActionSubscribe, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds, By: s.By})
+		command(s.Command())
 	}
 	if !reflect.ValueOf(job.Limits).IsZero() {
 		command(event.Command{Action: event.ActionLimit, Limits: job.Limits})

@@ -165,7 +165,7 @@ func (*site) subscribe(v *visit) error {
 	if !strings.Contains(to.To, "@") {
 		to.Channel = recipient.ChannelSlack
 	}
-	return v.backToJob(v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(v.r.PostFormValue("severity")), nil))
+	return v.backToJob(v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(v.r.PostFormValue("severity")), nil, false))
 }
 
 func (*site) unsubscribe(v *visit) error {

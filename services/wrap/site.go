@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -37,7 +38,7 @@ func (u unlessSiteSends) Send(ctx context.Context, m message.Message, thread cha
 	if d.Incident != nil && (message.First(*d) || left && d.Reason == notify.ReasonUpdated) {
 		left, thread = u.siteSends(ctx, d), nil
 	}
-	if left {
+	if left || d.Finished != nil && u.routed(ctx, d) {
 		return channel.Thread{leftToSite: "yes"}, nil
 	}
 	return u.Channel.Send(ctx, m, thread)
@@ -77,10 +78,27 @@ func (u unlessSiteSends) routed(ctx context.Context, d *notify.Delivery) bool {
 	defer cancel()
 	routing, err := u.site.Route(ctx, connect.NewRequest(&v1.RouteRequest{Cluster: u.job.cluster, Job: u.job.id}))
 	return err == nil && !routing.Msg.Shadow && slices.ContainsFunc(routing.Msg.Routes, func(r *v1.Route) bool {
-		return r.Recipient.GetChannel() == d.Channel && r.Recipient.GetTo() == d.To &&
-			event.Severity(r.Severity).Level() <= d.Incident.Severity.Level() &&
+		if r.Recipient.GetChannel() != d.Channel || r.Recipient.GetTo() != d.To {
+			return false
+		}
+		if d.Finished != nil {
+			return r.Finished
+		}
+		return event.Severity(r.Severity).Level() <= d.Incident.Severity.Level() &&
 			(len(r.Kinds) == 0 || slices.Contains(r.Kinds, string(d.Incident.Cause.Kind)))
 	})
+}
+
+// subscribeAtSite leaves the notice of the job's end to the site, which outlives a kill and gathers an array's tasks.
+// It tries until the site knows the job, or the command has ended.
+func subscribeAtSite(ctx context.Context, site *apiclient.Client, j job) {
+	for again := true; again; {
+		asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), siteTimeout)
+		_, err := site.Subscribe(asking, connect.NewRequest(&v1.SubscribeRequest{Cluster: j.cluster, Job: j.id, Finished: true}))
+		cancel()
+		passing := slices.Contains([]connect.Code{connect.CodeNotFound, connect.CodeUnavailable, connect.CodeDeadlineExceeded, connect.CodeResourceExhausted}, connect.CodeOf(err))
+		again = passing && wait.Sleep(ctx, siteLag)
+	}
 }
 
 // reportCrash tells the site as an SDK would, since the command's output and exit status may never reach it.

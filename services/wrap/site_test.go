@@ -67,3 +67,20 @@ func TestAJobThatTheSiteAlsoWatchesIsToldOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestFinishedIsLeftToASiteThatWatchesTheJob(t *testing.T) {
+	t.Setenv("SLURM_JOB_ID", "4242")
+	t.Setenv("SLURM_JOB_USER", "ann")
+	const ann = "users: {ann: {slack: '#ann'}}"
+	for siteJob, want := range map[string]int{"4242": 0, "1": 1} {
+		slack, site := slacktest.New(t), apitest.Start(t, "api: {patience: 2s}\n"+ann)
+		site.StartJob(t, siteJob, "ann", "vision", "n01")
+		o, _, _ := shell(t, fmt.Sprintf("slack: {token_file: %q, api_url: %q}\n%s", slack.TokenFile, slack.URL, ann), "true")
+		o.Finished, o.Site = true, site.Client(t, site.Token(t, &v1.CreateTokenRequest{User: "ann"}))
+		_, err := Run(t.Context(), o)
+		apitest.Must(t, err)
+		if posts := slack.MessagesTo("#ann"); len(posts) != want {
+			t.Errorf("where the site has job %s, the wrapper posted %v", siteJob, posts)
+		}
+	}
+}

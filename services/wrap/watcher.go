@@ -31,6 +31,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -81,6 +82,9 @@ func newWatcher(o *Options, j job) *watcher {
 		limit := event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{gpu.IdleName}}}
 		w.engine.apply(event.Event{Type: event.TypeCommand, Time: now, Job: j.id, Attempt: j.attempt, Command: &limit})
 	}
+	if o.Finished {
+		w.engine.apply(event.Event{Type: event.TypeCommand, Time: now, Job: j.id, Attempt: j.attempt, Command: new(route.Subscription{Finished: true}.Command())})
+	}
 	return w
 }
 
@@ -117,6 +121,9 @@ func (w *watcher) start(ctx context.Context) {
 	s := w.options.Settings
 	s.Sources.Node.Hooks.Disabled = true // The hooks' files are the agent's.
 	w.working.Go(func() { w.keepTime(ctx) })
+	if o := w.options; o.Finished && o.Site != nil && w.job.scheduled {
+		w.working.Go(func() { subscribeAtSite(ctx, o.Site, w.job) })
+	}
 	// The exit never waits for a source, which may be stuck on a dead mount.
 	go collect.Poller{
 		Sources: sources.OfNode(s.Sources, w.job.host), Node: w.job.host.Node, Interval: s.Agent.Interval,
@@ -131,9 +138,10 @@ func (w *watcher) start(ctx context.Context) {
 		return
 	}
 	gate := access.New(access.Options{
-		Cluster:  func(string) (access.Cluster, bool) { return w.engine, true },
-		Routing:  func() route.Settings { return w.routing },
-		Settings: s.API, Log: w.options.Log,
+		Cluster:   func(string) (access.Cluster, bool) { return w.engine, true },
+		Routing:   func() route.Settings { return w.routing },
+		Diagnoses: func() diagnosis.Rows { return s.Diagnoses },
+		Settings:  s.API, Log: w.options.Log,
 	})
 	handler := gate.Register(http.NewServeMux(), gate.Routes(), func(*http.Request) (auth.Caller, error) {
 		return auth.Caller{Role: auth.RoleUser, User: w.job.user}, nil
@@ -183,7 +191,7 @@ func (w *watcher) deliver(d notify.Delivery) {
 	if _, configured := w.options.Channels[d.Channel]; configured {
 		w.courier.Add(d)
 	}
-	var about string
+	about := string(d.Reason)
 	if d.Incident != nil {
 		about = d.Incident.ID
 		unaddressed := *d.Incident

@@ -41,6 +41,8 @@ type Options struct {
 	Channels       channel.Set
 	Runbooks       *runbooks.Library
 	Log            *zap.Logger
+	// Finished asks that the owner be told when the command ends.
+	Finished bool
 	// Site, if set, is a server that may watch the same job.
 	Site *apiclient.Client
 }

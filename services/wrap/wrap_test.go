@@ -104,6 +104,23 @@ echo "slurmstepd: error: *** STEP 9.0 ON n01 CANCELLED AT $(date +%FT%T) DUE TO 
 	}
 }
 
+func TestFinishedTellsOfAnyEndOnce(t *testing.T) {
+	for script, want := range map[string]string{
+		`echo "step 7/7 loss 2.5"`:                                   "Last step: 7 of 7",
+		`echo "torch.OutOfMemoryError: CUDA out of memory."; exit 1`: "ran out of GPU memory",
+	} {
+		for _, more := range []string{"", "email: {domain: example.org}"} {
+			o, _, stderr := shell(t, more, script)
+			o.Finished = true
+			_, err := Run(t.Context(), o)
+			apitest.Must(t, err)
+			if shown := stderr.String(); strings.Count(shown, "jobwatch: [") != 1 || !strings.Contains(shown, want) {
+				t.Errorf("with %q, %s shows %s", more, script, shown)
+			}
+		}
+	}
+}
+
 func TestCrashIsToldOnceOnEachChannelBeforeTheExit(t *testing.T) {
 	t.Setenv("SLURM_JOB_ID", "4242")
 	t.Setenv("SLURM_JOB_USER", "ann")

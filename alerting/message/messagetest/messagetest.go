@@ -3,6 +3,7 @@ package messagetest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -80,14 +82,32 @@ func Crowded(to recipient.Recipient, reason notify.Reason, text string) notify.D
 			d.Digest = append(d.Digest, *i)
 		}
 	}
+	if reason == notify.ReasonFinished {
+		d = Finished(to)
+		a := &d.Finished.Jobs[0].Account
+		a.Job, a.Name, a.Summary, a.Quote, a.Advice, a.Node, a.Log, a.LastCheckpoint = text, text, text, text, text, text, text, text
+		a.Nodes, d.Finished.Why = slices.Repeat([]string{text}, 500), []string{text}
+	}
 	return d
+}
+
+// Finished tells a job's owner that it has completed.
+func Finished(to recipient.Recipient) notify.Delivery {
+	ended := time.Date(2026, 3, 2, 13, 20, 0, 0, time.UTC)
+	job := notify.FinishedJob{Started: ended.Add(-3 * time.Hour), Ended: ended, Account: account.Account{
+		Job: "25_1", Name: "pretrain", Outcome: account.Completed, Summary: "completed", Nodes: []string{"n01", "n02"},
+		LastStep: new(int64(1000)), PlannedSteps: 1000, LastCheckpoint: "/scratch/step-1000.pt", Log: "/home/u1001/slurm-25_1.out",
+	}}
+	return notify.Delivery{ID: to.To + "/finished", Created: ended, Recipient: to, Reason: notify.ReasonFinished, Finished: &notify.Finished{
+		Jobs: []notify.FinishedJob{job}, Outcomes: map[account.Outcome]int{account.Completed: 1}, Why: []string{"owner of job 25_1"},
+	}}
 }
 
 // Reasons lists every reason.
 func Reasons() []notify.Reason {
 	return []notify.Reason{
 		notify.ReasonOpened, notify.ReasonUpdated, notify.ReasonEdited, notify.ReasonRefreshed, notify.ReasonReminder,
-		notify.ReasonEscalated, notify.ReasonFallback, notify.ReasonResolved, notify.ReasonDigest,
+		notify.ReasonEscalated, notify.ReasonFallback, notify.ReasonResolved, notify.ReasonDigest, notify.ReasonFinished,
 	}
 }
 

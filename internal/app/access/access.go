@@ -22,6 +22,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
@@ -56,8 +57,9 @@ type Cluster interface {
 type Options struct {
 	// Cluster finds a cluster by name. The empty name is the server's own.
 	Cluster func(name string) (Cluster, bool)
-	// Routing returns the settings in force.
-	Routing func() route.Settings
+	// Routing and Diagnoses return the settings in force.
+	Routing   func() route.Settings
+	Diagnoses func() diagnosis.Rows
 	// Recorders are by cluster. Only a server has them.
 	Recorders map[string]Recorder
 	Settings  settings.API

@@ -26,13 +26,17 @@ func (j jobService) Report(ctx context.Context, r *connect.Request[v1.ReportRequ
 
 func (j jobService) Subscribe(ctx context.Context, r *connect.Request[v1.SubscribeRequest]) (*connect.Response[v1.SubscribeResponse], error) {
 	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.SubscribeResponse) error {
-		return s.Subscribe(ctx, r.Msg.Job, each(r.Msg.Recipients, recipientOf), event.Severity(r.Msg.Severity), each(r.Msg.Kinds, kindOf))
+		return s.Subscribe(ctx, r.Msg.Job, each(r.Msg.Recipients, recipientOf), event.Severity(r.Msg.Severity), each(r.Msg.Kinds, kindOf), r.Msg.Finished)
 	})
 }
 
 func (j jobService) Unsubscribe(ctx context.Context, r *connect.Request[v1.UnsubscribeRequest]) (*connect.Response[v1.UnsubscribeResponse], error) {
 	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.UnsubscribeResponse) error {
-		return s.Unsubscribe(ctx, r.Msg.Job, each(r.Msg.Recipients, recipientOf))
+		to := each(r.Msg.Recipients, recipientOf)
+		if r.Msg.Finished {
+			to = append(to, owner)
+		}
+		return s.Unsubscribe(ctx, r.Msg.Job, to)
 	})
 }
 

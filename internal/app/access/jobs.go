@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
@@ -121,8 +122,28 @@ func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 	return job.Job, err
 }
 
+// Explain gives the account of a job's newest run.
+func (s *Session) Explain(ctx context.Context, id string) (account.Account, error) {
+	if err := s.needPerson(); err != nil {
+		return account.Account{}, err
+	}
+	job, err := s.Job(ctx, id)
+	if connect.CodeOf(err) == connect.CodeNotFound {
+		err = Errorf(connect.CodeNotFound, "the server has no job %.80q of yours: it was never reported, or ended too long ago. Its logs can still be explained", id)
+	}
+	if err != nil {
+		return account.Account{}, err
+	}
+	incidents, err := s.Incidents(ctx, Filter{Job: id})
+	return job.Explain(incidents, s.gate.options.Diagnoses()), err
+}
+
+// owner stands for a job's owner among its subscribers.
+var owner recipient.Recipient
+
 // Subscribe adds recipients to a job, to hear of the kinds (or all) from the severity (or warning) up.
-func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Recipient, least event.Severity, kinds []event.Kind) error {
+// With finished they also hear when it ends or, if there are none, its owner does.
+func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Recipient, least event.Severity, kinds []event.Kind, finished bool) error {
 	if least != "" && least.Level() == 0 {
 		return Invalid("unknown severity %.40q: use info, warning or critical", least)
 	}
@@ -135,7 +156,13 @@ func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Reci
 			return Invalid("%w", err)
 		}
 	}
-	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionSubscribe, Severity: least, Kinds: kinds})
+	if finished && len(to) == 0 {
+		if len(kinds) > 0 || least != "" && least != event.Warning {
+			return Invalid("a severity or kinds need a recipient")
+		}
+		to = []recipient.Recipient{owner}
+	}
+	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionSubscribe, Severity: least, Kinds: kinds, Finished: finished})
 }
 
 // Unsubscribe removes recipients from a job.
@@ -154,6 +181,10 @@ func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipi
 	}
 	if c.Action == event.ActionSubscribe && s.tooManySubscribers(ctx, job, to) {
 		return Invalid("a job has at most %d subscribers", route.MaxSubscribers)
+	}
+	// The other tasks of an array may outlast the one that has its id.
+	if run, _ := s.knownJob(ctx, job); c.Finished && run.State.Ended() && run.State != event.StateRequeued && run.Array != job {
+		return Invalid("job %s has already ended: jobwatch explain %[1]s says how", run.KnownAs())
 	}
 	var commands []event.Event
 	for _, r := range to {

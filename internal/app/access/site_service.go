@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 
 	"connectrpc.com/connect"
@@ -77,6 +78,18 @@ func (v siteService) ListJobs(ctx context.Context, r *connect.Request[v1.ListJob
 	})
 }
 
+func (v siteService) Explain(ctx context.Context, r *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.ExplainResponse) error {
+		account, err := s.Explain(ctx, r.Msg.Job)
+		if err != nil {
+			return err
+		}
+		line, err := json.Marshal(account)
+		response.Outcome, response.Line = string(account.Outcome), string(line)
+		return err
+	})
+}
+
 func (v siteService) Route(ctx context.Context, r *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.RouteResponse) error {
 		routes, err := s.Routes(ctx, r.Msg.Job)
@@ -104,7 +117,7 @@ func (v siteService) GetStatus(ctx context.Context, r *connect.Request[v1.GetSta
 func RouteMessages(routes []route.Route) []*v1.Route {
 	return each(routes, func(r route.Route) *v1.Route {
 		return &v1.Route{
-			Recipient: recipientMessage(r.Recipient), Why: r.Why, Severity: string(r.Severity), Kinds: each(r.Kinds, kindName),
+			Recipient: recipientMessage(r.Recipient), Why: r.Why, Severity: string(r.Severity), Kinds: each(r.Kinds, kindName), Finished: r.Finished,
 		}
 	})
 }

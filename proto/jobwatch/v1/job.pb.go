@@ -449,7 +449,9 @@ type SubscribeRequest struct {
 	// The least severity to be told of: info, warning (the default) or critical.
 	Severity string `protobuf:"bytes,4,opt,name=severity,proto3" json:"severity,omitempty"`
 	// Empty means every kind.
-	Kinds         []string `protobuf:"bytes,5,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Kinds []string `protobuf:"bytes,5,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	// Also tell them when the job ends. With no recipients, its owner is told.
+	Finished      bool `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -519,6 +521,13 @@ func (x *SubscribeRequest) GetKinds() []string {
 	return nil
 }
 
+func (x *SubscribeRequest) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
 type SubscribeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -556,10 +565,12 @@ func (*SubscribeResponse) Descriptor() ([]byte, []int) {
 }
 
 type UnsubscribeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	Recipients    []*Recipient           `protobuf:"bytes,3,rep,name=recipients,proto3" json:"recipients,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Cluster    string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Job        string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Recipients []*Recipient           `protobuf:"bytes,3,rep,name=recipients,proto3" json:"recipients,omitempty"`
+	// Take back a subscription that had finished and no recipients.
+	Finished      bool `protobuf:"varint,4,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,6 +624,13 @@ func (x *UnsubscribeRequest) GetRecipients() []*Recipient {
 		return x.Recipients
 	}
 	return nil
+}
+
+func (x *UnsubscribeRequest) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
 }
 
 type UnsubscribeResponse struct {
@@ -1035,7 +1053,7 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"\aFailure\x12\x14\n" +
 	"\x05class\x18\x01 \x01(\tR\x05class\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\"\x10\n" +
-	"\x0eReportResponse\"\xa8\x01\n" +
+	"\x0eReportResponse\"\xc4\x01\n" +
 	"\x10SubscribeRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x126\n" +
@@ -1043,14 +1061,16 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"recipients\x18\x03 \x03(\v2\x16.jobwatch.v1.RecipientR\n" +
 	"recipients\x12\x1a\n" +
 	"\bseverity\x18\x04 \x01(\tR\bseverity\x12\x14\n" +
-	"\x05kinds\x18\x05 \x03(\tR\x05kinds\"\x13\n" +
-	"\x11SubscribeResponse\"x\n" +
+	"\x05kinds\x18\x05 \x03(\tR\x05kinds\x12\x1a\n" +
+	"\bfinished\x18\x06 \x01(\bR\bfinished\"\x13\n" +
+	"\x11SubscribeResponse\"\x94\x01\n" +
 	"\x12UnsubscribeRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x126\n" +
 	"\n" +
 	"recipients\x18\x03 \x03(\v2\x16.jobwatch.v1.RecipientR\n" +
-	"recipients\"\x15\n" +
+	"recipients\x12\x1a\n" +
+	"\bfinished\x18\x04 \x01(\bR\bfinished\"\x15\n" +
 	"\x13UnsubscribeResponse\"\xe7\x02\n" +
 	"\x10SetLimitsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +

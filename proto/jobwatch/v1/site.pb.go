@@ -1084,6 +1084,113 @@ func (x *Job) GetLine() string {
 	return ""
 }
 
+type ExplainRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Any of the job's ids, such as 25_1.
+	Job           string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ExplainRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+type ExplainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of running, completed, crashed, hung, time_limit, cancelled and unknown.
+	Outcome string `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// The whole account as one JSON object, as `jobwatch explain --json` prints it.
+	Line          string `protobuf:"bytes,2,opt,name=line,proto3" json:"line,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ExplainResponse) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetLine() string {
+	if x != nil {
+		return x.Line
+	}
+	return ""
+}
+
 type RouteRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1094,7 +1201,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1213,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1226,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{19}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RouteRequest) GetCluster() string {
@@ -1147,7 +1254,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1266,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1279,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{20}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RouteResponse) GetRoutes() []*Route {
@@ -1194,15 +1301,17 @@ type Route struct {
 	Recipient *Recipient             `protobuf:"bytes,1,opt,name=recipient,proto3" json:"recipient,omitempty"`
 	Why       string                 `protobuf:"bytes,2,opt,name=why,proto3" json:"why,omitempty"`
 	// The least severity that they hear of, and the only kinds unless that is empty.
-	Severity      string   `protobuf:"bytes,3,opt,name=severity,proto3" json:"severity,omitempty"`
-	Kinds         []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Severity string   `protobuf:"bytes,3,opt,name=severity,proto3" json:"severity,omitempty"`
+	Kinds    []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	// They are also told when the job ends.
+	Finished      bool `protobuf:"varint,5,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1323,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1336,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Route) GetRecipient() *Recipient {
@@ -1258,6 +1367,13 @@ func (x *Route) GetKinds() []string {
 	return nil
 }
 
+func (x *Route) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1267,7 +1383,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1395,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1408,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetStatusRequest) GetCluster() string {
@@ -1315,7 +1431,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1443,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1456,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -1387,7 +1503,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1515,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1528,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SourceStatus) GetNode() string {
@@ -1467,7 +1583,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1595,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1608,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ExportRequest) GetCluster() string {
@@ -1547,7 +1663,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1675,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1688,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExportResponse) GetRecording() []byte {
@@ -1651,18 +1767,25 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x18\n" +
 	"\aaccount\x18\x06 \x01(\tR\aaccount\x12\x12\n" +
-	"\x04line\x18\a \x01(\tR\x04line\":\n" +
+	"\x04line\x18\a \x01(\tR\x04line\"<\n" +
+	"\x0eExplainRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\"?\n" +
+	"\x0fExplainResponse\x12\x18\n" +
+	"\aoutcome\x18\x01 \x01(\tR\aoutcome\x12\x12\n" +
+	"\x04line\x18\x02 \x01(\tR\x04line\":\n" +
 	"\fRouteRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"S\n" +
 	"\rRouteResponse\x12*\n" +
 	"\x06routes\x18\x01 \x03(\v2\x12.jobwatch.v1.RouteR\x06routes\x12\x16\n" +
-	"\x06shadow\x18\x02 \x01(\bR\x06shadow\"\x81\x01\n" +
+	"\x06shadow\x18\x02 \x01(\bR\x06shadow\"\x9d\x01\n" +
 	"\x05Route\x124\n" +
 	"\trecipient\x18\x01 \x01(\v2\x16.jobwatch.v1.RecipientR\trecipient\x12\x10\n" +
 	"\x03why\x18\x02 \x01(\tR\x03why\x12\x1a\n" +
 	"\bseverity\x18\x03 \x01(\tR\bseverity\x12\x14\n" +
-	"\x05kinds\x18\x04 \x03(\tR\x05kinds\",\n" +
+	"\x05kinds\x18\x04 \x03(\tR\x05kinds\x12\x1a\n" +
+	"\bfinished\x18\x05 \x01(\bR\bfinished\",\n" +
 	"\x10GetStatusRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"\x94\x01\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
@@ -1684,7 +1807,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
 	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
 	"\x0eExportResponse\x12\x1c\n" +
-	"\trecording\x18\x01 \x01(\fR\trecording2\xdd\x06\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\xa3\a\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
@@ -1694,7 +1817,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\fListSilences\x12 .jobwatch.v1.ListSilencesRequest\x1a!.jobwatch.v1.ListSilencesResponse\x12M\n" +
 	"\n" +
 	"EndSilence\x12\x1e.jobwatch.v1.EndSilenceRequest\x1a\x1f.jobwatch.v1.EndSilenceResponse\x12G\n" +
-	"\bListJobs\x12\x1c.jobwatch.v1.ListJobsRequest\x1a\x1d.jobwatch.v1.ListJobsResponse\x12>\n" +
+	"\bListJobs\x12\x1c.jobwatch.v1.ListJobsRequest\x1a\x1d.jobwatch.v1.ListJobsResponse\x12D\n" +
+	"\aExplain\x12\x1b.jobwatch.v1.ExplainRequest\x1a\x1c.jobwatch.v1.ExplainResponse\x12>\n" +
 	"\x05Route\x12\x19.jobwatch.v1.RouteRequest\x1a\x1a.jobwatch.v1.RouteResponse\x12J\n" +
 	"\tGetStatus\x12\x1d.jobwatch.v1.GetStatusRequest\x1a\x1e.jobwatch.v1.GetStatusResponse\x12A\n" +
 	"\x06Export\x12\x1a.jobwatch.v1.ExportRequest\x1a\x1b.jobwatch.v1.ExportResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
@@ -1711,7 +1835,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -1732,33 +1856,35 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*ListJobsRequest)(nil),        // 16: jobwatch.v1.ListJobsRequest
 	(*ListJobsResponse)(nil),       // 17: jobwatch.v1.ListJobsResponse
 	(*Job)(nil),                    // 18: jobwatch.v1.Job
-	(*RouteRequest)(nil),           // 19: jobwatch.v1.RouteRequest
-	(*RouteResponse)(nil),          // 20: jobwatch.v1.RouteResponse
-	(*Route)(nil),                  // 21: jobwatch.v1.Route
-	(*GetStatusRequest)(nil),       // 22: jobwatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 23: jobwatch.v1.GetStatusResponse
-	(*SourceStatus)(nil),           // 24: jobwatch.v1.SourceStatus
-	(*ExportRequest)(nil),          // 25: jobwatch.v1.ExportRequest
-	(*ExportResponse)(nil),         // 26: jobwatch.v1.ExportResponse
-	(*Incident)(nil),               // 27: jobwatch.v1.Incident
-	(*timestamppb.Timestamp)(nil),  // 28: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 29: google.protobuf.Duration
-	(*Recipient)(nil),              // 30: jobwatch.v1.Recipient
+	(*ExplainRequest)(nil),         // 19: jobwatch.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 20: jobwatch.v1.ExplainResponse
+	(*RouteRequest)(nil),           // 21: jobwatch.v1.RouteRequest
+	(*RouteResponse)(nil),          // 22: jobwatch.v1.RouteResponse
+	(*Route)(nil),                  // 23: jobwatch.v1.Route
+	(*GetStatusRequest)(nil),       // 24: jobwatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 25: jobwatch.v1.GetStatusResponse
+	(*SourceStatus)(nil),           // 26: jobwatch.v1.SourceStatus
+	(*ExportRequest)(nil),          // 27: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 28: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 29: jobwatch.v1.Incident
+	(*timestamppb.Timestamp)(nil),  // 30: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 31: google.protobuf.Duration
+	(*Recipient)(nil),              // 32: jobwatch.v1.Recipient
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	27, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	28, // 2: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	29, // 3: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	29, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	30, // 2: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	31, // 3: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
 	9,  // 4: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
 	9,  // 5: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
 	18, // 6: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	21, // 7: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	30, // 8: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	24, // 9: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	28, // 10: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	28, // 11: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	28, // 12: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	23, // 7: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	32, // 8: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	26, // 9: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	30, // 10: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	30, // 11: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	30, // 12: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
 	0,  // 13: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
 	3,  // 14: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
 	5,  // 15: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
@@ -1767,22 +1893,24 @@ var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	12, // 18: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
 	14, // 19: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
 	16, // 20: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	19, // 21: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	22, // 22: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	25, // 23: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 24: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 25: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 26: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 27: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	11, // 28: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	13, // 29: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	15, // 30: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	17, // 31: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	20, // 32: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	23, // 33: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	26, // 34: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	24, // [24:35] is the sub-list for method output_type
-	13, // [13:24] is the sub-list for method input_type
+	19, // 21: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	21, // 22: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	24, // 23: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	27, // 24: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 25: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 26: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 27: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 28: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	11, // 29: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	13, // 30: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	15, // 31: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	17, // 32: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	20, // 33: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	22, // 34: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	25, // 35: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	28, // 36: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	25, // [25:37] is the sub-list for method output_type
+	13, // [13:25] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
 	13, // [13:13] is the sub-list for extension extendee
 	0,  // [0:13] is the sub-list for field type_name
@@ -1800,7 +1928,7 @@ func file_jobwatch_v1_site_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

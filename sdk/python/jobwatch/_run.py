@@ -148,16 +148,31 @@ class Run(Job):
         slack: str | Iterable[str] | None = None,
         severity: Literal["info", "warning", "critical"] = "warning",
         kinds: Iterable[str] | None = None,
+        finished: bool = False,
     ) -> None:
-        """Adds recipients to the job, to hear of these kinds (or all) from this severity up."""
+        """Adds recipients to the job, to hear of these kinds (or all) from this severity up.
+
+        With finished they are also told when the job ends or, if none is named, its owner is.
+        """
         with self._warner.shield("subscribe"):
-            self._change_recipients("Subscribe", email, slack, severity=str(severity), kinds=_texts(kinds))
+            filters: dict[str, Any] = {"severity": str(severity), "kinds": _texts(kinds)}
+            if finished:
+                filters["finished"] = True
+            if finished and not email and not slack:
+                self._request("Subscribe", **filters)
+            self._change_recipients("Subscribe", email, slack, **filters)
 
     def unsubscribe(
-        self, *, email: str | Iterable[str] | None = None, slack: str | Iterable[str] | None = None
+        self,
+        *,
+        email: str | Iterable[str] | None = None,
+        slack: str | Iterable[str] | None = None,
+        finished: bool = False,
     ) -> None:
-        """Removes recipients from the job."""
+        """Removes recipients from the job. finished takes back what subscribe asked for the owner."""
         with self._warner.shield("unsubscribe"):
+            if finished:
+                self._request("Unsubscribe", finished=True)
             self._change_recipients("Unsubscribe", email, slack)
 
     def set_limits(

@@ -169,6 +169,16 @@ def test_an_overdue_step_sends_the_training_threads_stack(service):
     assert "test_an_overdue_step_sends_the_training_threads_stack (" in stack
 
 
+def test_finished_is_for_those_named_or_else_the_owner(service):
+    run = jobwatch.init()
+    run.subscribe(finished=True)
+    run.subscribe(slack="#runs", finished=True)
+    run.unsubscribe(finished=True)
+    run.finish()
+    asked = [(body.get("recipients"), body["finished"]) for method, body in service.calls if method != "Report"]
+    assert asked == [(None, True), ([{"channel": "slack", "to": "#runs"}], True), (None, True)]
+
+
 def test_requests_keep_their_order_and_a_wrong_one_costs_no_other(service, warnings):
     run = jobwatch.init()
     run.subscribe(email=["nobody", "me@example.org"], severity="info", kinds="straggler")

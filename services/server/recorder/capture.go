@@ -228,8 +228,7 @@ func (t *capture) opening(ctx context.Context) (events []event.Event, err error)
 		}
 		for _, s := range run.Subscribers {
 			if !t.captured[fact{job: run.Job, name: s.To}] {
-				command := &event.Command{Action: event.ActionSubscribe, By: s.By, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds}
-				events = append(events, event.Event{Type: event.TypeCommand, Job: run.Job, Command: command})
+				events = append(events, event.Event{Type: event.TypeCommand, Job: run.Job, Command: new(s.Command())})
 			}
 		}
 	}

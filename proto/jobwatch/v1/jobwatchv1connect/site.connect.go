@@ -52,6 +52,8 @@ const (
 	SiteServiceEndSilenceProcedure = "/jobwatch.v1.SiteService/EndSilence"
 	// SiteServiceListJobsProcedure is the fully-qualified name of the SiteService's ListJobs RPC.
 	SiteServiceListJobsProcedure = "/jobwatch.v1.SiteService/ListJobs"
+	// SiteServiceExplainProcedure is the fully-qualified name of the SiteService's Explain RPC.
+	SiteServiceExplainProcedure = "/jobwatch.v1.SiteService/Explain"
 	// SiteServiceRouteProcedure is the fully-qualified name of the SiteService's Route RPC.
 	SiteServiceRouteProcedure = "/jobwatch.v1.SiteService/Route"
 	// SiteServiceGetStatusProcedure is the fully-qualified name of the SiteService's GetStatus RPC.
@@ -78,6 +80,8 @@ type SiteServiceClient interface {
 	EndSilence(context.Context, *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error)
 	// ListJobs lists the runs that have not ended and that the caller may see. A node sees those that it holds.
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
+	// Explain says what became of a running or ended job, why, and what to do.
+	Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
@@ -145,6 +149,12 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(siteServiceMethods.ByName("ListJobs")),
 			connect.WithClientOptions(opts...),
 		),
+		explain: connect.NewClient[v1.ExplainRequest, v1.ExplainResponse](
+			httpClient,
+			baseURL+SiteServiceExplainProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("Explain")),
+			connect.WithClientOptions(opts...),
+		),
 		route: connect.NewClient[v1.RouteRequest, v1.RouteResponse](
 			httpClient,
 			baseURL+SiteServiceRouteProcedure,
@@ -176,6 +186,7 @@ type siteServiceClient struct {
 	listSilences   *connect.Client[v1.ListSilencesRequest, v1.ListSilencesResponse]
 	endSilence     *connect.Client[v1.EndSilenceRequest, v1.EndSilenceResponse]
 	listJobs       *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	explain        *connect.Client[v1.ExplainRequest, v1.ExplainResponse]
 	route          *connect.Client[v1.RouteRequest, v1.RouteResponse]
 	getStatus      *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
 	export         *connect.Client[v1.ExportRequest, v1.ExportResponse]
@@ -221,6 +232,11 @@ func (c *siteServiceClient) ListJobs(ctx context.Context, req *connect.Request[v
 	return c.listJobs.CallUnary(ctx, req)
 }
 
+// Explain calls jobwatch.v1.SiteService.Explain.
+func (c *siteServiceClient) Explain(ctx context.Context, req *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
+	return c.explain.CallUnary(ctx, req)
+}
+
 // Route calls jobwatch.v1.SiteService.Route.
 func (c *siteServiceClient) Route(ctx context.Context, req *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
 	return c.route.CallUnary(ctx, req)
@@ -254,6 +270,8 @@ type SiteServiceHandler interface {
 	EndSilence(context.Context, *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error)
 	// ListJobs lists the runs that have not ended and that the caller may see. A node sees those that it holds.
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
+	// Explain says what became of a running or ended job, why, and what to do.
+	Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
@@ -317,6 +335,12 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(siteServiceMethods.ByName("ListJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	siteServiceExplainHandler := connect.NewUnaryHandler(
+		SiteServiceExplainProcedure,
+		svc.Explain,
+		connect.WithSchema(siteServiceMethods.ByName("Explain")),
+		connect.WithHandlerOptions(opts...),
+	)
 	siteServiceRouteHandler := connect.NewUnaryHandler(
 		SiteServiceRouteProcedure,
 		svc.Route,
@@ -353,6 +377,8 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceEndSilenceHandler.ServeHTTP(w, r)
 		case SiteServiceListJobsProcedure:
 			siteServiceListJobsHandler.ServeHTTP(w, r)
+		case SiteServiceExplainProcedure:
+			siteServiceExplainHandler.ServeHTTP(w, r)
 		case SiteServiceRouteProcedure:
 			siteServiceRouteHandler.ServeHTTP(w, r)
 		case SiteServiceGetStatusProcedure:
@@ -398,6 +424,10 @@ func (UnimplementedSiteServiceHandler) EndSilence(context.Context, *connect.Requ
 
 func (UnimplementedSiteServiceHandler) ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.ListJobs is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.Explain is not implemented"))
 }
 
 func (UnimplementedSiteServiceHandler) Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {

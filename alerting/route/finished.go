@@ -1,0 +1,59 @@
+package route
+
+import (
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+// FinishAudience works out who has asked to be told when a run finishes.
+func (r *Router) FinishAudience(run *jobs.Run) *Audience {
+	a := &Audience{ByAddress: map[recipient.Recipient]*Listener{}}
+	var subscribers []Subscription
+	if !r.Timeline.Superseded(run) {
+		subscribers = slices.Concat(r.Subscriptions[run.Job], r.arraySubscribers(run))
+	}
+	routes := slices.DeleteFunc(r.Settings.Routes(run, subscribers), func(route Route) bool { return !route.Finished })
+	if slices.ContainsFunc(subscribers, Subscription.forOwner) && len(r.Settings.ownerRoutes(run, true)) == 0 {
+		routes = append(routes, Route{Recipient: Terminal.Recipient, Why: "owner of job " + run.KnownAs()})
+	}
+	for _, route := range routes {
+		// A reader whose alerts expire would take the notice for an alert that fires.
+		if !r.Settings.Site.Can(route.Recipient).Expires {
+			a.add(&route, run.Key, r.mutedForFinish(run, &route))
+		}
+	}
+	return a
+}
+
+// arraySubscribers are those of the job whose id is the array's, unless that is an earlier job of somebody else's.
+func (r *Router) arraySubscribers(task *jobs.Run) []Subscription {
+	namesakes := r.Timeline.Attempts(task.Array)
+	if len(namesakes) == 0 {
+		return nil
+	}
+	whole := namesakes[len(namesakes)-1]
+	if whole.State != "" && (whole.Array != task.Array || whole.User != task.User) {
+		return nil
+	}
+	return r.Subscriptions[whole.Job]
+}
+
+// mutedForFinish heeds only what mutes a whole job, because a notice has no kind and no incident.
+func (r *Router) mutedForFinish(run *jobs.Run, to *Route) bool {
+	if comment := r.Settings.Site.parseComment(run.Comment); comment.muteAll && !comment.finished && !to.Operator {
+		return true
+	}
+	return slices.ContainsFunc(r.Silences, func(s Silence) bool {
+		switch {
+		case !s.holdsFor(to.Recipient, r.Now), s.Incident != "", len(s.Kinds) > 0, to.Operator && !s.Operator:
+			return false
+		case s.Node != "" && !slices.Equal(run.NodeNames(), []string{s.Node}):
+			return false
+		case s.Job != "":
+			return run.Named(s.Job) || run.Array == s.Job
+		}
+		return s.Operator || s.Recipient == to.Recipient || s.By == run.User
+	})
+}

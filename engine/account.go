@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+const (
+	// lastLines is how long after a run's end its log may still be read, and longestBacklog how long more lines put off its account.
+	lastLines, longestBacklog = 15 * time.Second, 2 * time.Minute
+	// requeueLag is how long a scheduler may take to requeue a job that was preempted or lost a node.
+	requeueLag = 2 * time.Minute
+	// The progress of one run is published every publishSpacing, and that of each at least every longestUnpublished.
+	publishSpacing, longestUnpublished = 200 * time.Millisecond, 3 * time.Minute
+)
+
+// Explain says what became of the run, given incidents in the order opened. Those of other runs are passed over.
+func (j *Job) Explain(incidents []incident.Incident, site diagnosis.Rows) account.Account {
+	p := j.Progress
+	stored := account.Stored{Run: &j.Run, LastStep: p.LastStep, PlannedSteps: p.PlannedSteps, Stage: p.Stage, Phase: p.Phase}
+	for i := range incidents {
+		if job, hurt := incidents[i].Job(j.Key); hurt {
+			stored.Incidents = append(stored.Incidents, incidents[i].FindingsOf(job))
+		}
+	}
+	a := stored.Account(site)
+	a.Name, a.Log = incident.Plain(a.Name, incident.MaxHeadlineBytes), incident.Plain(a.Log, incident.MaxSummaryBytes)
+	return a
+}
+
+// progress falls back on what was known at a run's end, since late word of it brings new detectors that know nothing.
+func (e *Engine) progress(key string) Progress {
+	w, final := e.jobs[key], e.Finished[key]
+	if w == nil {
+		return final
+	}
+	if p := w.progress(); p.LastStep != nil || final.LastStep == nil {
+		return p
+	}
+	return final
+}
+
+func (w *jobWatcher) progress() Progress {
+	if w.Flushed != nil {
+		return *w.Flushed
+	}
+	known := &w.Detectors.Run
+	return Progress{known.LastStep().StepNumber(), known.Planned(), known.Lead().Stage, known.Phase().Name(), known.Witnesses()}
+}
+
+// noteFlushed takes a step that the detectors passed over. A log does not overrule an SDK.
+func (w *jobWatcher) noteFlushed(step *event.Event) {
+	known, p := &w.Detectors.Run, w.progress()
+	if !known.Over(stats.InstantOf(step.Time)) || step.Source == event.SourceLog && known.SDK.Stepped() {
+		return
+	}
+	if step.Stage.Number != p.Stage.Number {
+		p.LastStep, p.PlannedSteps = nil, 0
+	}
+	if p.LastStep == nil || step.Step > *p.LastStep {
+		p.LastStep, p.PlannedSteps, p.Stage = new(step.Step), cmp.Or(step.PlannedSteps, p.PlannedSteps), step.Stage
+		w.Flushed = &p
+	}
+}
+
+// publishProgress marks the runs that have moved on as changed: the more runs there are, the less often.
+func (e *Engine) publishProgress() {
+	wait := min(time.Duration(len(e.Jobs))*publishSpacing, longestUnpublished)
+	for _, w := range e.Jobs {
+		if !w.Unpublished.IsZero() && e.Clock.Now.Sub(w.Unpublished).Abs() >= wait {
+			w.Unpublished, e.changedRuns[w.Run] = time.Time{}, true
+		}
+	}
+}
+
+// takeEnds returns each job's last run once, when its last lines have arrived and any crash in them has been told.
+func (e *Engine) takeEnds(flush bool) (ends []notify.End) {
+	now := e.Clock.Now
+	for _, w := range e.Jobs {
+		if w.Over.IsZero() {
+			continue
+		}
+		run := e.Timeline.Run(w.Run)
+		if _, taken := e.Finished[w.Run]; taken || !flush && !now.After(e.settledAt(w, run)) {
+			continue
+		}
+		if e.Finished == nil {
+			e.Finished = map[string]Progress{}
+		}
+		e.Finished[w.Run] = e.progress(w.Run)
+		// An end that is older than a run is kept may have been told, and forgotten.
+		if now.Sub(run.Ended) < keepRun && !e.requeued(run) {
+			ends = append(ends, notify.End{Run: run, Learnt: w.Over})
+		}
+	}
+	return ends
+}
+
+func (e *Engine) settledAt(w *jobWatcher, run *jobs.Run) time.Time {
+	wait := max(lastLines, min(w.Arrived.Sub(w.Over)+sweepEvery, longestBacklog))
+	if run.State == event.StatePreempted || run.State == event.StateNodeFail {
+		wait = requeueLag
+	}
+	return w.Over.Add(wait + e.settings.Alerting.Alerts.Wait)
+}
+
+// requeued reports whether the job goes on in a later run.
+func (e *Engine) requeued(run *jobs.Run) bool {
+	later := func(next *jobs.Run) bool {
+		return next.Job == run.Job && (next.Ended.After(run.Ended) || next.State != "" && !next.Over())
+	}
+	return run.State == event.StateRequeued || slices.ContainsFunc(e.Timeline.Attempts(run.Job), later) && !e.Timeline.Superseded(run)
+}
+
+func (v view) Account(run *jobs.Run, incidents []incident.Incident) account.Account {
+	job := Job{Run: *run, Progress: v.e.progress(run.Key)}
+	return job.Explain(incidents, v.e.settings.Detectors.TrainingCrashed.Diagnoses)
+}
+
+func (v view) Unfinished(run *jobs.Run) bool {
+	_, finished := v.e.Finished[run.Key]
+	return run.State != "" && !finished && (!run.Over() || v.e.jobs[run.Key] != nil)
+}
