@@ -141,8 +141,12 @@ func TestATimeLimitIsAtMostOneMessage(t *testing.T) {
 }
 
 func TestACrashedJobThatHoldsItsGPUsUntilItsTimeLimitIsToldOfTheEnd(t *testing.T) {
-	got := play(scene(1500, jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 100), crash(100, "1", event.ClassCUDAOOM, ""), jobState(1400, "1", event.StateTimeout)))
-	got.expect(t, "u1 opened training_crashed", "u1 resolved training_crashed job_ended")
+	got := play(scene(1500, jobState(0, "1", event.StateRunning, "0"), spinsFrom(100, healthyGPU("0", forever)),
+		crash(100, "1", event.ClassCUDAOOM, ""), jobState(1400, "1", event.StateTimeout)))
+	got.expect(t, "u1 opened training_crashed", "u1 updated training_crashed", "u1 resolved training_crashed job_ended")
+	if first, second := got.deliveries[0].Incident, got.deliveries[1].Incident; first.Severity != event.Warning || second.Severity != event.Critical {
+		t.Errorf("it was %s, and then %s", first.Severity, second.Severity)
+	}
 }
 
 func TestNewsOfOneJobsCrashDoesNotStandForAnothersEnd(t *testing.T) {

@@ -27,7 +27,7 @@ func TestCasesThatDefeatASilenceRule(t *testing.T) {
 		},
 		"a stopped rank, and its peer dead of a timeout": {
 			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", forever, growsUntil(630)), once(630, timeout)},
-			[]string{"u1 opened training_crashed"},
+			[]string{"u1 opened training_crashed", "u1 updated training_stalled"},
 		},
 		"a retry warning every 3 s": {
 			[]actor{running, logSteps("1", 1, 0, 600), logPolls("1", forever, growsUntil(forever))},
@@ -173,7 +173,7 @@ func TestImpossibleValuesAreTalliedAndRaiseNothing(t *testing.T) {
 func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 	e := New(siteSettings())
 	var held []int
-	for minute := 0; minute < 3*24*60; minute += 10 {
+	for minute := 0; minute < 4*24*60; minute += 10 {
 		now, id := start.Add(time.Duration(minute)*time.Minute), fmt.Sprint(minute)
 		e.Apply([]event.Event{
 			{Type: event.TypeTick, Time: now},
@@ -185,7 +185,7 @@ func TestStateStaysFlatAsJobsComeAndGo(t *testing.T) {
 			held = append(held, len(e.Timeline.Runs)+len(e.Jobs)+len(e.Clock.Gone)+len(e.Finished)+len(e.Notifier.Subscriptions)+len(e.Correlator.Records))
 		}
 	}
-	if held[2] > held[0] {
+	if held[3] > held[1] {
 		t.Errorf("each day ends with %v entries", held)
 	}
 }

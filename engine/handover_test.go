@@ -101,8 +101,8 @@ func TestTitlesAndMailsOfAwkwardScenes(t *testing.T) {
 			[]string{"u1 opened training_crashed", "oncall opened training_crashed"},
 		},
 		"an exception is named": {
-			scene(60, jobState(0, "1", event.StateRunning), crash(20, "1", event.ClassException, "StopIteration"), jobState(21, "1", event.StateFailed)),
-			"Job 1 crashed with StopIteration", []string{"u1 opened training_crashed"},
+			scene(60, jobState(0, "1", event.StateRunning), crash(20, "1", event.ClassException, "KeyError: 3"), jobState(21, "1", event.StateFailed)),
+			"Job 1 crashed with KeyError", []string{"u1 opened training_crashed"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -146,7 +146,7 @@ func TestSilencesAndSubscribersOutliveARequeueButNotAReusedID(t *testing.T) {
 		{subscribe, event.StateRequeued, []string{"u1 opened training_crashed", "friend opened training_crashed"}},
 		{subscribe, event.StateCompleted, []string{"u1 opened training_crashed"}},
 	} {
-		got := play(scene(90, jobState(0, "1", event.StateRunning), c.command, jobState(20, "1", c.first), jobState(40, "1", event.StateRunning), jobState(60, "1", event.StateFailed)))
+		got := play(scene(90, jobState(0, "1", event.StateRunning), c.command, jobState(20, "1", c.first), jobState(40, "1", event.StateRunning), crash(59, "1", event.ClassCUDAOOM, ""), jobState(60, "1", event.StateFailed)))
 		if !slices.Equal(got.mails(), c.want) {
 			t.Errorf("after %s got %q, want %q", c.first, got.mails(), c.want)
 		}

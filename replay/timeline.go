@@ -119,10 +119,14 @@ func (p *page) finding(f *event.Finding, cause bool) {
 	p.line("  %-10s %s  %s (%s%s)", "began", moment(f.Onset, f.OnsetStep, time.Time{}), what, f.Kind, role)
 	p.line("  %-10s %s  %s", "detected", moment(f.Detected, f.DetectedStep, f.Onset), f.Summary)
 	if f.Quote != "" {
+		// Some quotes begin with the error, and others end with it.
 		lines := strings.Split(strings.TrimSpace(f.Quote), "\n")
-		for _, line := range lines[max(0, len(lines)-shownQuoteLines):] {
+		for _, line := range slices.Delete(lines, min(len(lines), shownQuoteLines/2), max(len(lines)-shownQuoteLines/2, min(len(lines), shownQuoteLines/2))) {
 			p.line("  %-10s | %.200s", "", line)
 		}
+	}
+	if f.Advice != "" {
+		p.line("  %-10s %s", "advice", f.Advice)
 	}
 }
 

@@ -86,7 +86,7 @@ func fits(link *kind.Link, cause, symptom *tracked) bool {
 			return false
 		}
 	}
-	return follows(cause, symptom) && (link.When == nil || link.When(&cause.Finding, &symptom.Finding))
+	return follows(cause, symptom) && !severed(cause, symptom) && (link.When == nil || link.When(&cause.Finding, &symptom.Finding))
 }
 
 func elsewhere(gpu *event.Finding, rankDevice string) bool {

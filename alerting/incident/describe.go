@@ -201,6 +201,8 @@ func (i *Incident) summarise() {
 	switch {
 	case !closed:
 		i.State, i.Outcome, i.Resolved = StateOpen, "", time.Time{}
+	case !slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending == "" || f.Ending == event.EndingTurnedOff }):
+		i.State, i.Outcome = StateResolved, OutcomeWithdrawn
 	case i.jobsEnded():
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
 	case i.TurnedOff():

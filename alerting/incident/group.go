@@ -55,6 +55,15 @@ func group(all []*tracked, kinds kind.Catalog) [][]*tracked {
 	return groups
 }
 
+// severed reports whether one finding was turned off before the other opened. Its incident has been
+// closed for everyone, so what is found once the kind is on again is a new one.
+func severed(a, b *tracked) bool {
+	before := func(a, b *tracked) bool {
+		return a.Ending == event.EndingTurnedOff && a.record.Closed < b.record.Opened
+	}
+	return before(a, b) || before(b, a)
+}
+
 // overlap reports whether two findings lasted at the same time. With no clock, it goes by the order of their reports.
 func overlap(a, b *tracked) bool {
 	return !a.endedBefore(b) && !b.endedBefore(a)
@@ -116,7 +125,8 @@ func joinRepeats(all []*tracked) {
 func chain(g *kind.Group, list []*tracked) int {
 	longest := list[0]
 	for i := 1; i < len(list); i++ {
-		if g.Within > 0 && list[i].Onset.Sub(list[i-1].Onset) > g.Within || g.Within == 0 && !overlap(longest, list[i]) {
+		apart := g.Within > 0 && list[i].Onset.Sub(list[i-1].Onset) > g.Within || g.Within == 0 && !overlap(longest, list[i])
+		if apart || severed(list[i-1], list[i]) || g.Longest > 0 && list[i].Onset.Sub(list[0].Onset) >= g.Longest {
 			return i
 		}
 		if longest.Closed && (!list[i].Closed || !list[i].Ended.Before(longest.Ended)) {

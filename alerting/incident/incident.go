@@ -25,7 +25,7 @@ const (
 	OutcomeJobEnded = "job_ended"
 	// OutcomeUnknown means that the device was never heard from again, or that the kind was turned off.
 	OutcomeUnknown = "unknown"
-	// OutcomeWithdrawn means that later news showed that the fault did not touch the recipient's jobs.
+	// OutcomeWithdrawn means that later news showed that there was no fault, or that it did not touch the recipient's jobs.
 	OutcomeWithdrawn = "withdrawn"
 )
 

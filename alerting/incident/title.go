@@ -18,9 +18,9 @@ func (i *Incident) title() string {
 		case len(i.Jobs) == 0:
 			return words.Capital(i.causeClause())
 		case len(i.Jobs) == 1 && symptom != nil:
-			return fmt.Sprintf("Job %s %s: %s", i.KnownAs(symptom.Job), symptom.Headline, midSentence(i.causeClause()))
+			return fmt.Sprintf("Job %s %s: %s", i.KnownAs(symptom.Job), symptom.Headline, i.causeMidSentence())
 		}
-		return i.jobList() + ": " + midSentence(i.causeClause())
+		return i.jobList() + ": " + i.causeMidSentence()
 	}
 	title := fmt.Sprintf("Job %s %s", i.KnownAs(cause.Job), cause.Headline)
 	switch others := len(i.Jobs) + i.MoreJobs - 1; {
@@ -95,12 +95,13 @@ func (i *Incident) jobList() string {
 	}
 }
 
-// midSentence lowers the first word of a clause, unless it is a name or an abbreviation.
-func midSentence(clause string) string {
-	if word, _, _ := strings.Cut(clause, " "); plainWord.MatchString(word) {
+// causeMidSentence lowers the first word of the cause's clause, unless it is a node's name or an abbreviation.
+func (i *Incident) causeMidSentence() string {
+	clause := i.causeClause()
+	if word, _, _ := strings.Cut(clause, " "); word != i.Findings[0].Node && capitalised.MatchString(word) {
 		return strings.ToLower(word) + clause[len(word):]
 	}
 	return clause
 }
 
-var plainWord = regexp.MustCompile(`^(The|Port|File|Interface|Fan|Power|Disk)$`)
+var capitalised = regexp.MustCompile(`^[A-Z][a-z]+$`)

@@ -53,7 +53,7 @@ func (r *record) track(cluster Cluster) *tracked {
 	}
 	// The scheduler's late word shows that the job was silent because it had ended.
 	if slices.Contains(ofSilence, t.Effect) && !run.Ended.IsZero() && run.Ended.Before(t.Detected) {
-		t.Severity = event.Info
+		t.Severity, t.Waste, t.Ending = event.Info, 0, event.EndingJobOver
 	}
 	return t
 }

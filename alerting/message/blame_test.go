@@ -12,7 +12,7 @@ import (
 func TestBlameClaimsNoMoreThanIsKnown(t *testing.T) {
 	kinds := detectors.DefaultSettings().Catalog()
 	for want, cause := range map[string]event.Finding{
-		"Probably the job itself.": {Kind: "training_crashed", Job: "1", Variant: "cuda_oom"},
+		"Probably the job itself.": {Kind: "training_crashed", Job: "1", Variant: "cuda_oom", Facts: event.Facts{"blame": "job"}},
 		"Not known.":               {Kind: "training_crashed", Job: "1", Variant: "nccl_timeout"},
 		"The cluster: n01.":        {Kind: "gpu_fault", Node: "n01"},
 		"Probably job 7.":          {Kind: "metadata_stall", Suspect: "7"},

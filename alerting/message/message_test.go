@@ -61,7 +61,7 @@ func TestEachReasonAndOutcome(t *testing.T) {
 		{notify.ReasonUpdated, "", "[Warning, update] " + title + open, "has changed", "Recovered"},
 		{notify.ReasonReminder, "", "[Warning, still open] " + title + open, "still going on", "Recovered"},
 		{notify.ReasonEscalated, "", "[Warning, escalated] " + title + open, "escalated to you", "Recovered"},
-		{notify.ReasonFallback, "", "[Warning, undelivered] " + title + open, "to #vision by slack (is_archived)", "Recovered"},
+		{notify.ReasonFallback, "", "[Undelivered] " + title + open, "to #vision by slack (is_archived)", "Recovered"},
 		{notify.ReasonResolved, incident.OutcomeRecovered, "[Recovered] " + title + over, "cleared at 10:41 UTC", "Acknowledge"},
 		{notify.ReasonResolved, incident.OutcomeJobEnded, "[Job ended] " + title + over, "not seen to clear", "ecovered"},
 		{notify.ReasonResolved, incident.OutcomeUnknown, "[Outcome unknown] " + title + over, "may still be there", "ecovered"},
@@ -90,7 +90,7 @@ func TestACrashThatEndedItsJobIsStillACrash(t *testing.T) {
 	i.Title, i.Jobs[0].State = "Job 4242 ran out of GPU memory", event.StateFailed
 	i.Findings = []event.Finding{{
 		Kind: "training_crashed", Effect: event.Crashed, Variant: string(event.ClassCUDAOOM), Job: "4242", Rank: new(0), Node: "n01", Device: "3",
-		Headline: "ran out of GPU memory", Quote: "Traceback:\n" + strings.Repeat("  File train.py\n", 50) + "OutOfMemoryError",
+		Headline: "ran out of GPU memory", Advice: "Lower the micro-batch size.", Quote: "Traceback:\n" + strings.Repeat("  File train.py\n", 50) + "OutOfMemoryError",
 	}}
 	m := mt.Composer(t).Compose(d)
 	if want := "[Critical] Job 4242 ran out of GPU memory (at 10:20 UTC)"; m.Subject != want {

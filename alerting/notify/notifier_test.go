@@ -214,16 +214,25 @@ func TestARestartSendsNothingAgainAndLeaksNoSymptom(t *testing.T) {
 	equal(t, "the findings", len(w.incidents(1)[0].Findings), 2)
 }
 
-func TestAPermanentFailureIsRecordedAndFallsBackToTheOperators(t *testing.T) {
+func TestABounceIsRecordedAndPagesNobody(t *testing.T) {
 	w, _ := stalledWorld(t)
 	w.expect(soon, "u1 opened", "#vision opened")
 	w.command("", event.Command{Action: event.ActionUndeliverable, ID: w.lastTo("#vision").ID, Note: "channel_not_found"})
 	w.command("", event.Command{Action: event.ActionDelivered, ID: w.lastTo("u1@example.org").ID})
-	w.expect(time.Minute, "#oncall fallback")
+	w.expect(time.Minute)
 	told := w.incidents(1)[0].Recipients
 	equal(t, "what is recorded", told[0].Status+" "+told[1].Status+" "+told[1].Error, "delivered failed channel_not_found")
-	w.command("", event.Command{Action: event.ActionUndeliverable, ID: w.lastTo("#oncall").ID})
-	w.expect(time.Minute, "operators fallback")
+}
+
+func TestACriticalIncidentThatReachedNobodyIsPassedToTheOperatorsOnce(t *testing.T) {
+	w, _ := stalledWorld(t)
+	w.expect(soon, "u1 opened", "#vision opened")
+	for _, to := range []string{"#vision", "u1@example.org"} {
+		w.command("", event.Command{Action: event.ActionUndeliverable, ID: w.lastTo(to).ID, Note: "no such address"})
+	}
+	w.expect(time.Minute, "#oncall fallback")
+	w.command("", event.Command{Action: event.ActionDelivered, ID: w.lastTo("#oncall").ID})
+	w.expect(5*time.Hour, "u1 reminder", "#vision reminder")
 }
 
 func TestAStormCollapsesIntoADigest(t *testing.T) {

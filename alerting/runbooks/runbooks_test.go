@@ -42,7 +42,7 @@ func TestEveryKindHasARunbookForBothReaders(t *testing.T) {
 
 func TestNextStepFollowsTheVariant(t *testing.T) {
 	library := load(t, nil)
-	mt.Contains(t, library.Next(event.Finding{Kind: "training_crashed", Variant: "time_limit"}, false), "longer time limit")
+	mt.Contains(t, library.Next(event.Finding{Kind: "training_crashed", Variant: "ecc"}, true), "Drain the node")
 	mt.Contains(t, library.Next(event.Finding{Kind: "training_crashed", Variant: "new"}, false), "first error")
 	mt.Contains(t, library.Next(event.Finding{Kind: "gpu_fault", Variant: "31", OwnFault: true}, false), "with CUDA_LAUNCH_BLOCKING=1")
 }

@@ -46,7 +46,7 @@ type Feed struct {
 type Sample struct {
 	// Sampled is the device, if the event is a periodic sample of it and is not late.
 	Sampled *Device
-	// Feed is the sample's place in Feeds, and Gap the longest pause in that feed that is no outage.
+	// Feed is the sample's place in Feeds, and Gap the longest pause in that feed, or between a run's steps, that is no outage.
 	Feed uint8
 	Gap  time.Duration
 	// Checked is set if the sample shows whether its source is live, and Repeat if it is an old one over again.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -25,6 +26,7 @@ func (j *Job) Restore(set *Set) error { return j.equip(set, Runs|Steps, j.Run.Li
 // enter makes the run the check's subject, and puts the check's set and the job's own limits in force.
 func (j *Job) enter(c *Check) {
 	c.subject, c.Node, c.Device, c.Run = &j.Subject, nil, nil, &j.Run
+	c.Feed, c.Gap = 0, max(stats.LeastGap, 3*j.Run.Lead().Pace.Typical)
 	c.Update.Clear()
 	if j.set != c.set {
 		j.set, j.Run.Patience = c.set, c.set.patience.With(j.Run.Limits)

@@ -34,7 +34,7 @@ func (s *Crashed) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
 		Name: "training_crashed", Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.GPUPower),
 		Blame:    crashBlame,
-		Groups:   []*kind.Group{{Places: kind.SameJob, Within: kind.Recent}, {Places: sameFailure, Within: time.Hour, Unexplained: true, WarnAt: 3}},
+		Groups:   []*kind.Group{{Places: kind.SameJob, Within: kind.Recent}, {Places: sameFailure, Within: time.Hour, Unexplained: true, WarnAt: 3, Longest: 24 * time.Hour}},
 		Explains: []kind.Link{{Effects: kind.Effects(event.Stalled, event.IdleGPUs, event.Unwatched), Tier: kind.Aftermath}},
 	}, []detect.Maker{detect.On(detect.Runs, func(d *crash) { d.settings = s })}
 }
@@ -52,6 +52,8 @@ type crash struct {
 	Error *jobError `cbor:"error,omitzero"`
 	// Doubtful is an error of a sort that jobs outlive. It is the account of the crash if the scheduler says that there was one.
 	Doubtful *jobError `cbor:"doubtful,omitzero"`
+	// Exited is set when jobwatch run has seen its command fail. Whoever ran it wants to hear of that.
+	Exited bool `cbor:"exited,omitzero"`
 	// Sequel is the class of the first other error that followed it, and was no mere consequence.
 	Sequel event.ErrorClass `cbor:"sequel,omitzero"`
 	// Class is set for a run that the scheduler says ended badly, in this State, for this Reason and with this ExitCode.
@@ -77,6 +79,8 @@ func (d *crash) Observe(c *detect.Check) {
 		if err := newJobError(c); d.Doubtful == nil || err.explains(d.Doubtful) {
 			d.Doubtful = err
 		}
+	case e.Type == event.TypeError && e.Bearing == event.BearingExit:
+		d.takeExit(c, newJobError(c))
 	case e.Type == event.TypeError:
 		d.takeError(c, newJobError(c))
 	case e.Type == event.TypeJob && e.Spec.State.Ended():
@@ -105,6 +109,15 @@ func (d *crash) takeError(c *detect.Check, err *jobError) {
 	}
 }
 
+// takeExit takes a failure that needs no wait, since the command is known to have exited with it.
+func (d *crash) takeExit(c *detect.Check, err *jobError) {
+	if c.Run.Cancelled {
+		return
+	}
+	d.Exited, d.Error = true, cmp.Or(d.Error, d.Doubtful, err)
+	d.confirm(c, c.At)
+}
+
 // killed reports whether an error comes of the scheduler's killing the job.
 func (d *crash) killed(r *run.Run, err *jobError) bool {
 	atTheEnd := err.When.At != 0 && r.EndedAt.Since(err.When.At) <= echoTime
@@ -113,7 +126,7 @@ func (d *crash) killed(r *run.Run, err *jobError) bool {
 
 // takeOutlived takes word from the log's reader that the job has written much since its errors.
 func (d *crash) takeOutlived(c *detect.Check) {
-	if d.Error != nil && !d.Error.traits().final && d.Class == "" {
+	if d.Error != nil && !d.Error.traits().final && d.Class == "" && !d.Exited {
 		d.Error, d.Sequel = nil, ""
 		c.Withdraw("", event.EndingOutlived)
 	}
@@ -262,5 +275,5 @@ func (d *crash) Preview(c *detect.Check) {
 		d.confirmIfWaited(c, step.At.Since(err.lastSign()))
 	}
 	c.End("", cmp.Or(err.Flushed, step.At))
-	d.Error = nil
+	d.Error, d.Exited = nil, false
 }

@@ -54,13 +54,8 @@ func (d *crash) severity(r *run.Run, failure *diagnosis.Failure, specific bool) 
 	switch {
 	case class == event.ClassNodeFailure, class == event.ClassECC, d.wastesGPUs(r) && !r.Interactive:
 		return event.Critical
-	case r.Interactive:
-	case class == event.ClassTimeLimit:
-		// A limit is routine unless it cuts short a training that has saved nothing.
-		if costly && failure.Trains && failure.Step < failure.PlannedSteps && !r.Saves {
-			return event.Warning
-		}
-	case specific, quoted, costly, !r.Scheduled:
+	case r.Interactive, class == event.ClassTimeLimit:
+	case specific, quoted, costly, d.Exited, !r.Scheduled:
 		return event.Warning
 	}
 	return event.Info
@@ -109,7 +104,7 @@ func crashWords(f *event.Finding) kind.Words {
 	}
 	if event.ErrorClass(f.Variant) == event.ClassFailed && f.Quote != "" {
 		w.Summary = "No error was recognised, so the last lines of its log are quoted."
-	} else if f.Facts.Is("error") {
+	} else if f.Facts.Is("error") && (f.Quote != "" || event.ErrorClass(f.Variant) != event.ClassFailed) {
 		who, sequel := "The job", errorClasses[event.ErrorClass(f.Facts.Text("sequel"))].headline
 		if f.Rank != nil {
 			who = words.Capital(words.Rank(*f.Rank, f.Node))

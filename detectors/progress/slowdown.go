@@ -121,9 +121,11 @@ func (s *slowdown) judge(c *detect.Check, growth, early float64) {
 	}
 	chance := 6 * s.Spread * math.Sqrt(1/float64(len(times))+1/float64(len(s.Past)))
 	switch {
-	case now > s.Usual+max(growth*s.Usual, chance) && times.Quantile(0.25) > s.Usual*(1+growth/2) && s.steep(now, growth):
+	case now > s.Usual+max(growth*s.Usual, chance) && times.Quantile(0.25) > s.Usual*(1+growth/2) && s.steep(now, growth) &&
+		// Times from a coarse clock take two values, between which the median can flip while the mean stays.
+		times.ClippedMean(2*now) > s.Past.ClippedMean(1.5*s.Usual)*(1+growth/2):
 		s.Against = s.Usual
-	case early > 0 && min(now, s.Usual) > early+max(2*growth*early, chance):
+	case early > 0 && min(now, s.Usual, times.ClippedMean(2*now)) > early+max(2*growth*early, chance):
 		s.Against = early
 	default:
 		return

@@ -20,8 +20,6 @@ type Run struct {
 	Log   Reporter             `cbor:"log,omitzero"`
 	GPUs  Activity             `cbor:"gpus,omitzero"`
 	Hosts map[string]*hostLoad `cbor:"hosts,omitzero"`
-	// Saves is set once the job is seen to save a checkpoint, or to resume from one.
-	Saves bool `cbor:"saves,omitzero"`
 	// Progressed is when a new step last arrived, on the service's clock.
 	Progressed stats.Instant `cbor:"progressed,omitzero"`
 
@@ -105,7 +103,6 @@ func (r *Run) readHeartbeat(u *Update, e *event.Event, at, now stats.Instant) bo
 }
 
 func (r *Run) countProgress(u *Update, e *event.Event, at stats.Instant, stalled bool) {
-	r.Saves = r.Saves || e.Checkpoint != "" || e.Phase == event.PhaseCheckpoint
 	if u.Step.Advanced {
 		r.advance(u.From, &u.Step)
 	}

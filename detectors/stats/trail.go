@@ -32,6 +32,14 @@ func (t Trail) Median() float64 {
 	return Median(append(room[:0], t...))
 }
 
+// ClippedMean counts no value as more than a limit, so that a few long pauses hardly move it.
+func (t Trail) ClippedMean(limit float64) (mean float64) {
+	for _, v := range t {
+		mean += min(v, limit) / float64(len(t))
+	}
+	return mean
+}
+
 // Quantile is the value that the given share of the trail lies under.
 func (t Trail) Quantile(share float64) float64 {
 	var room [LongestTrail]float64

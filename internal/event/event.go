@@ -148,6 +148,8 @@ type Bearing string
 const (
 	// BearingRoot is the failure that a launcher names as the first. It overrules the errors before it.
 	BearingRoot Bearing = "root"
+	// BearingExit is an error with which the job's command is known to have exited.
+	BearingExit Bearing = "exit"
 	// BearingEcho follows from another failure, as a lost connection or an exit code does. Any other error overrules it.
 	BearingEcho Bearing = "echo"
 	// BearingPossible ends one of the job's outputs, but is of a kind that jobs outlive.
@@ -160,7 +162,7 @@ const (
 
 // Bearings lists every bearing.
 func Bearings() []Bearing {
-	return []Bearing{BearingRoot, BearingEcho, BearingPossible, BearingIfFailed, BearingOutlived}
+	return []Bearing{BearingRoot, BearingExit, BearingEcho, BearingPossible, BearingIfFailed, BearingOutlived}
 }
 
 // Status is how a source's last poll went.

@@ -54,6 +54,7 @@ const (
 	EndingTurnedOff Ending = "turned_off"
 	EndingSuspended Ending = "job_suspended"
 	EndingCancelled Ending = "job_cancelled"
+	EndingJobOver   Ending = "job_had_ended"
 	EndingLateSteps Ending = "late_steps"
 	EndingOutlived  Ending = "error_outlived"
 )

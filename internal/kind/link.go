@@ -83,6 +83,8 @@ type Group struct {
 	Places Places
 	// Within is how close their onsets must be. Zero asks only that they overlap.
 	Within time.Duration
+	// Longest, if set, is how far apart the first and the last onset may be, so that an endless series is not one incident.
+	Longest time.Duration
 	// Least is how many devices it takes.
 	Least int
 	// Unexplained leaves out a finding that has a cause, since it belongs with that cause.

@@ -51,21 +51,24 @@ func (u unlessSiteSends) siteSends(ctx context.Context, d *notify.Delivery) bool
 	if !u.routed(ctx, d) {
 		return false
 	}
-	for _, f := range d.Incident.Findings {
-		if f.Effect == event.Crashed {
-			// A crash says all that the rest would. The site may see it only once this process has gone.
-			return u.reportCrash(ctx, &f) == nil
+	findings := d.Incident.Findings
+	if n := slices.IndexFunc(findings, func(f event.Finding) bool { return f.Effect == event.Crashed }); n >= 0 {
+		// A crash says all that the rest would.
+		findings = findings[n : n+1]
+		if u.reportCrash(ctx, &findings[0]) != nil {
+			return false
 		}
 	}
+	worst := slices.MaxFunc(findings, func(a, b event.Finding) int { return a.Severity.Level() - b.Severity.Level() }).Severity
 	for ctx.Err() == nil {
 		listed, err := u.site.ListIncidents(ctx, connect.NewRequest(&v1.ListIncidentsRequest{Cluster: u.job.cluster, Job: u.job.id}))
 		if err != nil {
 			return false
 		}
 		missed := func(f event.Finding) bool {
-			return f.Severity == d.Incident.Severity && !holds(listed.Msg.Incidents, &f)
+			return f.Severity == worst && !holds(listed.Msg.Incidents, &f)
 		}
-		if !slices.ContainsFunc(d.Incident.Findings, missed) {
+		if !slices.ContainsFunc(findings, missed) {
 			return true
 		}
 		time.Sleep(500 * time.Millisecond)
@@ -103,10 +106,7 @@ func subscribeAtSite(ctx context.Context, site *apiclient.Client, j job) {
 
 // reportCrash tells the site as an SDK would, since the command's output and exit status may never reach it.
 func (u unlessSiteSends) reportCrash(ctx context.Context, f *event.Finding) error {
-	failure := &v1.Failure{Class: f.Variant, Text: f.Quote}
-	if f.Quote == "" {
-		failure = &v1.Failure{Class: string(event.ClassException), Text: f.Summary}
-	}
+	failure := &v1.Failure{Class: f.Variant, Text: f.Quote, Exited: true}
 	_, err := u.site.Report(ctx, connect.NewRequest(&v1.ReportRequest{
 		Cluster: u.job.cluster, Job: u.job.id, Attempt: int32(u.job.attempt), Rank: int32(*cmp.Or(f.Rank, new(0))), Node: f.Node,
 		Progress: []*v1.Progress{{What: &v1.Progress_Error{Error: failure}}},

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -28,7 +29,7 @@ func TestAJobThatTheSiteAlsoWatchesIsToldOnce(t *testing.T) {
 		fromSite bool
 	}{
 		"a crash":                     {script: crash, siteSettings: vision, siteJob: "4242", text: "ran out of GPU memory", fromSite: true},
-		"an exit status alone":        {script: "exit 3", siteSettings: vision, siteJob: "4242", text: "Job 4242", fromSite: true},
+		"an exit status alone":        {script: "exit 3", siteSettings: vision, siteJob: "4242", text: "Job 4242 failed", fromSite: true},
 		"a fault that both see":       {script: nan, siteSettings: vision, siteJob: "4242", siteReadsLog: true, text: "NaN", fromSite: true},
 		"a fault the site cannot see": {script: nan, siteSettings: vision, siteJob: "4242", text: "NaN"},
 		"the server away":             {script: crash, siteSettings: vision, siteJob: "4242", siteAway: true, text: "ran out of GPU memory"},
@@ -55,7 +56,9 @@ func TestAJobThatTheSiteAlsoWatchesIsToldOnce(t *testing.T) {
 			posts, want := slack.MessagesTo("#vision"), 1
 			if c.fromSite {
 				want = 0
-				site.Send(t, apitest.Line("job", 0, `"job":"4242","state":"completed"`))
+				// The batch script goes on to another command.
+				site.Send(t, apitest.Line("step", 5*time.Second, `"job":"4242","step":50`))
+				site.Send(t, apitest.Line("job", 6*time.Second, `"job":"4242","state":"completed"`))
 				apitest.Await(t, "the site to tell the account", func() bool {
 					incident := site.Incident(t, "4242")
 					return strings.Contains(incident.Title, c.text) && len(incident.Recipients) == 1 && incident.Recipients[0].To == "#vision"

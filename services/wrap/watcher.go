@@ -218,6 +218,9 @@ func (w *watcher) finish(ctx context.Context, end ending) {
 		spec.State = event.StateCancelled
 	} else {
 		w.output.Failed()
+		w.engine.apply(event.Event{
+			Type: event.TypeError, Time: time.Now(), Source: event.SourceLog, Job: w.job.id, Attempt: w.job.attempt, Class: event.ClassFailed, Bearing: event.BearingExit,
+		})
 	}
 	w.report(spec)
 	w.tick(time.Now())

@@ -94,12 +94,12 @@ func TestSignalReachesTheCommandAndIsNoCrash(t *testing.T) {
 	}
 }
 
-func TestATimeLimitIsToldOnceWhenTheCommandIsSlowToStop(t *testing.T) {
+func TestATimeLimitIsNoCrashWhenTheCommandIsSlowToStop(t *testing.T) {
 	o, _, stderr := shell(t, "alerts: {wait: 1s}", `trap '' TERM; echo "step 1 loss 2.5"
 echo "slurmstepd: error: *** STEP 9.0 ON n01 CANCELLED AT $(date +%FT%T) DUE TO TIME LIMIT ***"; kill -TERM $PPID; sleep 4; exit 143`)
 	_, err := Run(t.Context(), o)
 	apitest.Must(t, err)
-	if shown := stderr.String(); strings.Count(shown, "jobwatch: [") != 1 || !strings.Contains(shown, "reached its time limit") {
+	if shown := stderr.String(); strings.Contains(shown, "jobwatch: [") {
 		t.Errorf("the terminal shows %s", shown)
 	}
 }

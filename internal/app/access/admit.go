@@ -188,6 +188,9 @@ func ReportEvents(report *v1.ReportRequest, now time.Time) ([]event.Event, error
 			e.Type, e.Phase, e.Text = event.TypeHeartbeat, event.Phase(what.Heartbeat.GetPhase()), clip(what.Heartbeat.GetStack())
 		case *v1.Progress_Error:
 			e.Type, e.Class, e.Text = event.TypeError, event.ErrorClass(what.Error.GetClass()), clip(what.Error.GetText())
+			if what.Error.GetExited() {
+				e.Bearing = event.BearingExit
+			}
 		default:
 			continue // A newer client may know more sorts of progress.
 		}

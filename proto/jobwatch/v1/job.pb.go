@@ -356,7 +356,9 @@ type Failure struct {
 	// One of cuda_oom, host_oom, cuda_error, ecc, nccl_timeout, nccl_error, exception, signal and cancelled.
 	Class string `protobuf:"bytes,1,opt,name=class,proto3" json:"class,omitempty"`
 	// At most 16 KiB.
-	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The process has exited with this error, so there is no need to wait and see whether it goes on.
+	Exited        bool `protobuf:"varint,3,opt,name=exited,proto3" json:"exited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +405,13 @@ func (x *Failure) GetText() string {
 		return x.Text
 	}
 	return ""
+}
+
+func (x *Failure) GetExited() bool {
+	if x != nil {
+		return x.Exited
+	}
+	return false
 }
 
 type ReportResponse struct {
@@ -1049,10 +1058,11 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"7\n" +
 	"\tHeartbeat\x12\x14\n" +
 	"\x05phase\x18\x01 \x01(\tR\x05phase\x12\x14\n" +
-	"\x05stack\x18\x02 \x01(\tR\x05stack\"3\n" +
+	"\x05stack\x18\x02 \x01(\tR\x05stack\"K\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05class\x18\x01 \x01(\tR\x05class\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\x10\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
+	"\x06exited\x18\x03 \x01(\bR\x06exited\"\x10\n" +
 	"\x0eReportResponse\"\xc4\x01\n" +
 	"\x10SubscribeRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
