@@ -1,5 +1,6 @@
 // Command scorecard measures how well jobwatch detects. It runs seeded faults on a simulated
 // cluster through the real engine, and scores fixed-threshold rules on the same events.
+// With -logs it scores the built product on real jobs' logs instead.
 package main
 
 import (
@@ -29,6 +30,9 @@ func main() {
 	flag.IntVar(&p.clusters, "clusters", 13, "how many clusters to simulate")
 	flag.DurationVar(&p.length, "length", 48*time.Hour, "how long each cluster runs")
 	corpus := flag.String("corpus", "", "also score the real logs in this `FOLDER`")
+	manifest := flag.String("logs", "", "simulate nothing, and score the real jobs that this `MANIFEST` lists")
+	root := flag.String("root", ".", "the `FOLDER` that holds the manifest's files, as OWNER+NAME/PATH")
+	binary := flag.String("jobwatch", "./jobwatch", "the `BINARY` that reads them")
 	verbose := flag.Bool("v", false, "list each miss, false alarm and wrong cause, and count the healthy oddities")
 	flag.Parse()
 	if flag.NArg() > 0 || p.clusters < 1 || p.length < time.Hour {
@@ -38,12 +42,20 @@ func main() {
 	// The heap is small, so it need seldom be collected.
 	debug.SetGCPercent(800)
 	if *corpus != "" {
-		if err := scoreCorpus(os.Stdout, *corpus); err != nil {
-			fmt.Fprintln(os.Stderr, "scorecard:", err)
-			os.Exit(1)
-		}
+		exitOn(scoreCorpus(os.Stdout, *corpus))
+	}
+	if *manifest != "" {
+		exitOn(scoreLogs(os.Stdout, *binary, *manifest, *root, *verbose))
+		return
 	}
 	p.run(os.Stderr).write(os.Stdout, *verbose)
+}
+
+func exitOn(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "scorecard:", err)
+		os.Exit(1)
+	}
 }
 
 // run simulates the clusters side by side. The result does not depend on how many run at once.
