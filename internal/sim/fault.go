@@ -19,6 +19,8 @@ type Fault struct {
 	// Node and Device are where it is, and Job and Rank whose it is. One of the whole cluster has neither.
 	Node, Device, Job string
 	Rank              int
+	// Hard marks a rise in a loss that is noisy, swings or is near zero.
+	Hard bool
 	// Jobs are all that it could have hurt. The list grows while the fault lasts.
 	Jobs []string
 
@@ -33,6 +35,9 @@ type scope int
 
 const (
 	inJob scope = iota
+	// inStartUp is in a job before its first step, and inLastSave in one after its last.
+	inStartUp
+	inLastSave
 	inGPU
 	inNode
 	inFileSystem
@@ -90,7 +95,7 @@ func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Faul
 			}
 			// The step under way speeds up too.
 			for _, j := range f.touched {
-				if j.stage == training && j.style != notebook {
+				if j.phase == stepping && j.work != serves {
 					j.next = min(j.next, c.now+(j.compute*j.batch()+j.comm)*float64(j.every))
 				}
 			}
@@ -101,17 +106,17 @@ func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Faul
 	return f, nil
 }
 
-// victims are the ranks of jobs that have settled into their work, away from every other fault.
+// victims are the ranks that suit a scenario, away from every other fault.
 func (c *Cluster) victims(s Scenario) (victims []*rank) {
 	if s.scope >= inFileSystem && slices.ContainsFunc(c.active, func(f *Fault) bool { return f.Node == "" && f.Job == "" }) {
 		return nil
 	}
 	for _, j := range c.running {
-		if j.faults > 0 || !j.stepping() || j.style != notebook && j.record < 30 && !c.config.Uniform {
+		if j.faults > 0 || !c.ripe(j, s) {
 			continue
 		}
 		for _, r := range j.ranks {
-			if r.gpu.node.faults == 0 && (s.suits == nil && j.style != notebook || s.suits != nil && s.suits(r)) {
+			if r.gpu.node.faults == 0 && (s.suits == nil && j.work != serves || s.suits != nil && s.suits(r)) {
 				victims = append(victims, r)
 			}
 		}
@@ -119,9 +124,25 @@ func (c *Cluster) victims(s Scenario) (victims []*rank) {
 	return victims
 }
 
+// ripe reports whether a job is where the scenario can strike. For most it must have settled into its work, and outlast the fault.
+func (c *Cluster) ripe(j *job, s Scenario) bool {
+	switch {
+	case j.suspended || j.stuck():
+		return false
+	case s.scope == inStartUp:
+		return j.phase == starting && j.began == 0
+	case s.scope == inLastSave:
+		return j.phase == finishing && j.learns()
+	case j.phase != stepping:
+		return false
+	}
+	left := float64(j.records - j.record)
+	return c.config.Uniform || j.work == serves || j.record >= 30 && left > 2*s.records && left*j.step*float64(j.every) > 30*minute
+}
+
 func (c *Cluster) locate(f *Fault, where scope, victim *rank) {
 	switch where {
-	case inJob:
+	case inJob, inStartUp, inLastSave:
 		f.Job, f.Rank = victim.job.id, victim.number
 		f.touch(victim.job)
 	case inGPU:
@@ -134,7 +155,7 @@ func (c *Cluster) locate(f *Fault, where scope, victim *rank) {
 		f.Device, f.files = victim.job.files.name, victim.job.files
 	}
 	for _, j := range c.running {
-		if j.stage != over && f.reaches(j) {
+		if j.phase != over && f.reaches(j) {
 			f.touch(j)
 		}
 	}

@@ -48,7 +48,7 @@ func deviceScenarios() []Scenario {
 		}},
 		{"GPU falls off the bus", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
 			c.xid(r.gpu, 79, 1, "GPU has fallen off the bus.")
-			c.crash(r, event.ClassCUDAError, "RuntimeError: CUDA error: unspecified launch failure", event.StateFailed)
+			c.crash(r, event.ClassCUDAError, "RuntimeError: CUDA error: unspecified launch failure")
 			return set(&r.gpu.missing, true)
 		}},
 		{"uncorrectable ECC error", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, f *Fault, r *rank) func() {
@@ -56,7 +56,7 @@ func deviceScenarios() []Scenario {
 			for at := 0.0; at < f.lasts/2; at += interval {
 				c.after(at, func() { c.xid(r.gpu, 95, 1+at, "Uncontained: FBHUB") })
 			}
-			c.crash(r, event.ClassECC, "RuntimeError: CUDA error: uncorrectable ECC error encountered", event.StateFailed)
+			c.crash(r, event.ClassECC, "RuntimeError: CUDA error: uncorrectable ECC error encountered")
 			return nil
 		}},
 		{"row remap fails", gpuErrors, 0, 0, inGPU, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.remapFailed, true) }},

@@ -90,7 +90,7 @@ func (c *Cluster) run(g *gpu) {
 	}
 	g.watts = g.idleWatts*c.around(0.01) + (g.limitWatts-g.idleWatts)*min(1, wanted*clock*clock)
 	g.mhz = 15 * math.Round(g.boostMHz*clock/15)
-	if g.busy == 0 && (g.rank == nil || g.rank.job.style == notebook) {
+	if g.busy == 0 && (g.rank == nil || g.rank.job.work == serves) {
 		g.mhz, g.reasonBits = g.idleMHz, event.ThrottleIdle
 	}
 	settles := g.node.inlet + g.node.extraHeat/2 + 4 + g.resistance*g.watts

@@ -14,14 +14,17 @@ type learning struct {
 	noise, normNoise float64
 	norm, drift      float64
 	// epoch and swing are periods, in records.
-	epoch, swing           int
-	negative, fp16, warmUp bool
+	epoch, swing                     int
+	negative, nearZero, fp16, warmUp bool
+	// The latest record's values. rival is the loss of a GAN's discriminator, and lead the logarithm of how far it is ahead.
+	loss, gradNorm, rival, lead float64
+	skipped                     bool
 
 	// The faults: shares by which the loss has jumped and has crept up, the creep of each record,
 	// and the factor by which the norm is off, if badNorm.
-	jump, crept, creep float64
-	diverged, badNorm  bool
-	normFactor         float64
+	jump, crept, creep        float64
+	diverged, zeroed, badNorm bool
+	normFactor                float64
 }
 
 // newLearning follows real logs: a loss differs by about 1% from record to record with large batches
@@ -39,6 +42,8 @@ func (c *Cluster) newLearning() learning {
 		l.negative = true
 	case c.quirk("oscillating loss", 0.05):
 		l.swing = 12 + c.IntN(60)
+	case c.quirk("loss near zero", 0.1):
+		l.nearZero, l.floor, l.noise, l.halfway = true, c.logUniform(1e-4, 1e-2), c.between(0.3, 1), c.logUniform(10, 60)
 	case c.quirk("plateau", 0.1):
 		l.first = l.floor * 1.05
 	}
@@ -49,14 +54,24 @@ func (c *Cluster) newLearning() learning {
 	return l
 }
 
-// learn gives the values of the job's latest record.
-func (c *Cluster) learn(j *job) (loss, norm float64, skipped bool) {
+// hard reports whether the loss is one in which a rise is hard to see: noisy, swinging or near zero.
+func (l *learning) hard() bool { return l.noise > 0.05 || l.swing > 0 }
+
+// scale turns a rise that is drawn into a share of the loss. One that is near zero rises by a share of where it began.
+func (l *learning) scale() float64 { return max(1, l.first/5/l.trend) }
+
+// learn works out the values of the job's latest record.
+func (c *Cluster) learn(j *job) {
 	l, n := &j.learning, float64(j.record)
 	l.drift = 0.9*l.drift + 0.15*l.noise*c.NormFloat64()
 	l.crept += l.creep
-	l.trend = (l.floor + (l.first-l.floor)/(1+n/l.halfway)) * (1 + l.crept)
+	left := 1 / (1 + n/l.halfway)
+	if l.nearZero {
+		left = math.Exp2(-n / l.halfway)
+	}
+	l.trend = (l.floor + (l.first-l.floor)*left) * (1 + l.crept)
 	l.best = min(cmp.Or(l.best, l.trend), l.trend)
-	loss = l.trend * math.Exp(l.drift+l.noise*c.heavyTailed()) * (1 + l.jump)
+	loss := l.trend * math.Exp(l.drift+l.noise*c.heavyTailed()) * (1 + l.jump)
 	if l.epoch > 0 {
 		// The loss drops when the data comes round again, and climbs back through the epoch.
 		loss *= 1 + 0.06*float64(j.record%l.epoch)/float64(l.epoch)
@@ -67,23 +82,33 @@ func (c *Cluster) learn(j *job) (loss, norm float64, skipped bool) {
 	if l.warmUp && n < 30 {
 		loss *= 1 + 0.12*math.Sin(math.Pi*n/30)
 	}
-	if l.negative {
+	switch {
+	case j.work == duels:
+		// The discriminator slowly gains the upper hand, and either may lead for a while.
+		l.lead = 0.97*l.lead + 0.12*c.NormFloat64()
+		advantage := math.Exp(l.lead + n/float64(j.records))
+		loss, l.rival = 2*advantage*math.Exp(0.3*c.heavyTailed()), math.Exp(0.4*c.heavyTailed())/advantage
+	case l.negative:
 		loss -= 0.8 * l.first
 	}
-	norm = l.norm * (1 + 8/(1+n)) * math.Exp(l.normNoise*c.heavyTailed()) * (1 + l.jump)
+	norm := l.norm * (1 + 8/(1+n)) * math.Exp(l.normNoise*c.heavyTailed()) * (1 + min(l.jump, 4))
 	if c.quirk("one bad batch", 0.001) {
 		loss, norm = loss+math.Abs(loss)*c.between(0.1, 1), norm*c.logUniform(2, 30)
 	}
+	l.skipped = false
 	switch {
 	case l.diverged:
-		return math.NaN(), math.NaN(), false
+		loss, norm, l.rival = math.NaN(), math.NaN(), math.NaN()
+	case l.zeroed:
+		loss, norm = 0, math.NaN()
 	case l.badNorm:
-		return loss, norm * l.normFactor, false
-	case l.fp16 && j.record <= 6:
+		norm *= l.normFactor
+	case l.fp16 && j.learns() && (j.record <= 6 || c.chance(0.004)):
 		// The loss scaler starts too high, and skips steps until it has come down.
-		return math.NaN(), math.Inf(1), true
-	case l.fp16 && c.chance(0.004):
-		return loss, math.Inf(1), j.timed
+		norm, l.skipped = math.Inf(1), true
+		if j.record <= 6 && j.style == withSDK {
+			loss = math.NaN()
+		}
 	}
-	return loss, norm, false
+	l.loss, l.gradNorm = loss, norm
 }

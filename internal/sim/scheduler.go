@@ -21,7 +21,7 @@ type scheduler struct {
 	queue, parked, running []*job
 	unpolled               []event.Event
 	pollDue                float64
-	// While the scheduler is unreachable, nobody hears that the unreported jobs have ended.
+	// Nobody has yet heard that the unreported jobs have ended, and nobody will while the scheduler is unreachable.
 	unreachable *Fault
 	unreported  []*job
 }
@@ -56,7 +56,7 @@ func (c *Cluster) park(reason string) (*job, func()) {
 }
 
 func (c *Cluster) schedule() {
-	c.running = slices.DeleteFunc(c.running, func(j *job) bool { return j.stage == over })
+	c.running = slices.DeleteFunc(c.running, func(j *job) bool { return j.phase == over })
 	for {
 		for len(c.queue) < 2 {
 			c.queue = append(c.queue, c.submit("Priority"))
@@ -105,7 +105,7 @@ func (c *Cluster) start(j *job, gpus []*gpu) {
 		j.ranks = append(j.ranks, g.rank)
 		j.spec.Nodes[g.node.name] = append(j.spec.Nodes[g.node.name], g.index)
 	}
-	c.drawProfile(j)
+	c.launch(j)
 	c.running = append(c.running, j)
 	c.tally.Jobs++
 	c.tally.Waits[j.id] = max(c.tally.Waits[j.id], c.Now().Sub(c.at(j.submitted)))
@@ -118,10 +118,10 @@ func (c *Cluster) start(j *job, gpus []*gpu) {
 }
 
 func (c *Cluster) end(j *job, state event.State, reason string) {
-	if j.stage == over {
+	if j.phase == over {
 		return
 	}
-	j.stage, j.spec.Ended = over, c.Now()
+	j.phase, j.spec.Ended = over, c.Now()
 	if state == event.StateFailed {
 		j.spec.ExitCode = 1
 	}
@@ -129,9 +129,10 @@ func (c *Cluster) end(j *job, state event.State, reason string) {
 		r.gpu.rank = nil
 	}
 	c.announce(j, state, reason)
+	c.read(j, c.now)
+	c.unreported = append(c.unreported, j)
 	if c.unreachable != nil {
 		c.unreachable.touch(j)
-		c.unreported = append(c.unreported, j)
 	}
 	if state == event.StateRequeued {
 		again := &job{id: j.id, attempt: j.attempt + 1, shape: j.shape, spec: j.spec, submitted: c.now}
@@ -157,6 +158,9 @@ func (c *Cluster) poll() {
 	for _, e := range c.unpolled {
 		e.Time = now
 		c.events = append(c.events, e)
+	}
+	for _, j := range c.unreported {
+		c.readLast(j)
 	}
 	c.unpolled, c.unreported = c.unpolled[:0], nil
 	c.emit(event.TypeDevice, event.SourceScheduler, now).Device = partition

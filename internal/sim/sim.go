@@ -1,6 +1,7 @@
-// Package sim simulates a shared GPU cluster, and gives the events that its agents, scheduler,
-// logs and SDKs would send. Faults change the hardware or a job, and their symptoms follow from
-// that. It knows nothing of the detectors. The same Config and the same calls give the same events.
+// Package sim simulates a shared GPU cluster, and gives the events that its agents, scheduler and SDKs
+// would send. Jobs without the SDK print text, which a real log reader turns into events. Faults change
+// the hardware or a job, and their symptoms follow from that. It knows nothing of the detectors.
+// The same Config and the same calls give the same events.
 package sim
 
 import (
@@ -30,6 +31,8 @@ type Config struct {
 	Nodes, GPUs int
 	// Shapes are drawn with equal chances. Each must fit the cluster.
 	Shapes []Shape
+	// Follow makes the reader of one job's log. Only a Uniform cluster needs none.
+	Follow func(emit func(event.Event)) Log
 	// FirstJob is the id of the first job, by default 4200.
 	FirstJob int
 	// Detailed gives each GPU 20 values and a port of its own, and each node a second file system.
@@ -78,6 +81,8 @@ type Tally struct {
 	HealthyJobDays float64
 	// Waits are those of the jobs that queued in the ordinary way, and have started.
 	Waits map[string]time.Duration
+	// Runs says what each job runs, and how it is watched.
+	Runs map[string]string
 	// Quirks counts each healthy oddity by its name.
 	Quirks map[string]int
 }
@@ -85,7 +90,7 @@ type Tally struct {
 // New builds a cluster, and fills it with jobs that are starting up.
 func New(config Config) *Cluster {
 	c := &Cluster{config: config, random: random{rand.New(rand.NewPCG(config.Seed, 0))}}
-	c.tally.Quirks, c.tally.Waits = map[string]int{}, map[string]time.Duration{}
+	c.tally = Tally{Quirks: map[string]int{}, Waits: map[string]time.Duration{}, Runs: map[string]string{}}
 	c.nextID = cmp.Or(config.FirstJob, 4200)
 	c.systems = []*fileSystem{c.newFileSystem("/scratch", 2e15)}
 	if config.Detailed {

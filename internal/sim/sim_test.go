@@ -2,17 +2,23 @@ package sim
 
 import (
 	"crypto/sha256"
+	"math"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 var start = time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
 
+func follow(emit func(event.Event)) Log {
+	return trainlog.New(trainlog.Settings{}, trainlog.Options{Now: func() time.Time { return time.Time{} }}, emit)
+}
+
 func mixed(seed uint64) *Cluster {
-	return New(Config{Seed: seed, Start: start, Nodes: 8, GPUs: 4, Sensors: true, Quirks: true, Shapes: []Shape{{1, 1}, {1, 1}, {2, 1}}})
+	return New(Config{Seed: seed, Start: start, Nodes: 8, GPUs: 4, Sensors: true, Quirks: true, Follow: follow, Shapes: []Shape{{1, 1}, {1, 1}, {2, 1}}})
 }
 
 func run(c *Cluster, length time.Duration, each func(*event.Event)) {
@@ -111,5 +117,37 @@ func TestASlowGPUSlowsOneRanksComputeAndEveryRanksStep(t *testing.T) {
 	step, _ := last[false].Get(event.StepSeconds)
 	if slow < 1.5*well || step < slow {
 		t.Errorf("the braked rank computes for %v and its peer for %v, in a step of %v", slow, well, step)
+	}
+}
+
+func TestEachProgramPrintsTheStepsAndLossesThatItComputes(t *testing.T) {
+	for _, p := range slices.Concat(trainers, simulations[:2]) {
+		c := New(Config{Seed: 1, Start: start, Nodes: 1, GPUs: 1, Shapes: []Shape{{1, 1}}, Follow: follow})
+		j := c.running[0]
+		j.style, j.later = withLog, []*program{p}
+		c.follow(j)
+		c.nextStage(j, 0)
+		var step int64
+		var loss float64
+		run(c, 30*time.Minute, func(e *event.Event) {
+			if e.Type == event.TypeStep && e.Source == event.SourceLog {
+				step = e.Step
+				loss, _ = e.Values.Get(event.Loss)
+			}
+		})
+		// A line that is redrawn may be read only once the next has begun.
+		if behind := int64(j.record) - step/int64(j.every); behind < 0 || behind > 1 || math.Abs(loss/j.loss-bit(p.learns())) > 0.01 {
+			t.Errorf("%s: read step %d and loss %v, not %d and %v", p.name, step, loss, j.record*j.every, j.loss)
+		}
+	}
+}
+
+func TestBufferedOutputComesInBursts(t *testing.T) {
+	j := &job{style: buffered}
+	for range bufferBytes/len("line\n") + 10 {
+		j.stdout("line\n")
+	}
+	if len(j.unread) != 8195 || len(j.held) != 45 {
+		t.Errorf("%d bytes were written, and %d held", len(j.unread), len(j.held))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"text/tabwriter"
 	"time"
@@ -18,16 +19,16 @@ type score struct {
 	// owed counts the faults that must be found. Finding a small one is no false alarm, and missing it does not lower recall.
 	owed, small, smallFound int
 	delays                  []time.Duration
-	right, wrong            int
-	// explained counts the alarms that owed faults raised, and rightCause those that named the root.
-	explained, rightCause int
+	// told counts the owed faults of which somebody heard, and firstRight those whose first message was right.
+	told, firstRight int
+	falseAlarms      int
 }
 
-// sheet is the scores of one contender. In a kind's row an alarm counts if it has a finding of that kind.
+// sheet is the scores of one contender. hard repeats the faults in hard losses.
 type sheet struct {
-	kinds map[event.Kind]*score
-	all   score
-	flaws []string
+	kinds     map[event.Kind]*score
+	hard, all score
+	flaws     []string
 }
 
 type card struct {
@@ -72,81 +73,65 @@ func (s *sheet) flaw(t *trial, at time.Time, format string, args ...any) {
 }
 
 func (s *sheet) addFault(t *trial, fault *sim.Fault, alarms []alarm) {
+	var first *alarm
 	var delays []time.Duration
 	for _, a := range alarms {
-		for i := range a {
-			if names(fault, &a[i]) {
-				delays = append(delays, max(0, a[i].Detected.Sub(fault.Onset)))
+		for _, f := range a.news {
+			if first == nil && explains(fault, &f) {
+				first = &a
+			}
+			if names(fault, &f) {
+				delays = append(delays, max(0, event.Later(a.sent, f.Detected).Sub(fault.Onset)))
 			}
 		}
 	}
-	for _, row := range []*score{s.row(fault.Kind), &s.all} {
-		switch {
-		case !fault.MustBeFound():
+	bystander := func(job string) bool { return !slices.Contains(fault.Jobs, job) }
+	right := first != nil && names(fault, &first.cause) && !slices.ContainsFunc(first.jobs, bystander)
+	rows := []*score{s.row(fault.Kind), &s.all}
+	if fault.Hard {
+		rows = append(rows, &s.hard)
+	}
+	for _, row := range rows {
+		if !fault.MustBeFound() {
 			row.small++
 			row.smallFound += min(1, len(delays))
-		case len(delays) > 0:
+			continue
+		}
+		row.owed++
+		if len(delays) > 0 {
 			row.delays = append(row.delays, slices.Min(delays))
-			fallthrough
-		default:
-			row.owed++
+		}
+		if first != nil {
+			row.told++
+		}
+		if right {
+			row.firstRight++
 		}
 	}
 	if fault.MustBeFound() && len(delays) == 0 {
-		s.flaw(t, fault.Onset, "missed: %s", describe(fault))
+		s.flaw(t, fault.Onset, "missed: %s", describe(t, fault))
+	}
+	if fault.MustBeFound() && first != nil && !right {
+		s.flaw(t, first.sent, "wrong first message: %s (%s) of jobs %v, for %s", first.cause.Kind, first.cause.Headline, first.jobs, describe(t, fault))
 	}
 }
 
 func (s *sheet) addAlarm(t *trial, a alarm) {
-	type verdict struct {
-		kind event.Kind
-		real bool
-	}
-	var root *sim.Fault
-	seen := map[verdict]bool{}
-	for i := range a {
-		f := &a[i]
-		place := slices.IndexFunc(t.faults, func(fault *sim.Fault) bool { return names(fault, f) })
-		if place < 0 {
-			place = slices.IndexFunc(t.faults, func(fault *sim.Fault) bool { return explains(fault, f) })
-		}
-		if place >= 0 && root == nil {
-			root = t.faults[place]
-		}
-		if v := (verdict{f.Kind, place >= 0}); !seen[v] {
-			seen[v] = true
-			s.row(f.Kind).count(v.real)
-			if !v.real {
-				s.flaw(t, f.Detected, "false: %s %s %s job %s from %s: %s. %s", f.Kind, f.Node, f.Device, f.Job, f.Onset.Format(time.TimeOnly), f.Headline, f.Summary)
-			}
+	for _, f := range a.news {
+		if slices.ContainsFunc(t.faults, func(fault *sim.Fault) bool { return explains(fault, &f) }) {
+			return
 		}
 	}
-	s.all.count(root != nil)
-	if root == nil || !root.MustBeFound() {
-		return
-	}
-	for _, row := range []*score{s.row(root.Kind), &s.all} {
-		row.explained++
-		if names(root, &a[0]) {
-			row.rightCause++
-		}
-	}
-	if !names(root, &a[0]) {
-		s.flaw(t, a[0].Detected, "wrong cause: %s of job %s from %s (%s) for %s", a[0].Kind, a[0].Job, a[0].Onset.Format(time.TimeOnly), a[0].Headline, describe(root))
-	}
+	f := a.news[0]
+	s.row(f.Kind).falseAlarms++
+	s.all.falseAlarms++
+	s.flaw(t, a.sent, "false: %s %s %s job %s (%s) from %s: %s. %s", f.Kind, f.Node, f.Device, f.Job, t.tally.Runs[f.Job],
+		f.Onset.Format(time.TimeOnly), f.Headline, f.Summary)
 }
 
-func (s *score) count(real bool) {
-	if real {
-		s.right++
-	} else {
-		s.wrong++
-	}
-}
-
-func describe(f *sim.Fault) string {
-	return fmt.Sprintf("%s, size %.3g (usual %.3g), %s %s job %s, from %s for %s", f.Scenario, f.Size, f.Usual, f.Node, f.Device, f.Job,
-		f.Onset.Format(time.TimeOnly), f.End.Sub(f.Onset).Round(time.Second))
+func describe(t *trial, f *sim.Fault) string {
+	return fmt.Sprintf("%s, size %.3g (usual %.3g), %s %s job %s (%s), from %s for %s", f.Scenario, f.Size, f.Usual, f.Node, f.Device, f.Job,
+		t.tally.Runs[f.Job], f.Onset.Format(time.TimeOnly), f.End.Sub(f.Onset).Round(time.Second))
 }
 
 func (c *card) write(w io.Writer, verbose bool) {
@@ -169,20 +154,51 @@ func (c *card) write(w io.Writer, verbose bool) {
 	}
 }
 
-// write prints a Markdown table that is also aligned for the terminal.
+// realisticRate is one fault in a hundred job-days.
+const realisticRate = 0.01
+
+// estimate is a figure between the ends of its 95% interval.
+type estimate struct{ low, best, high float64 }
+
+func (e estimate) format(digits int) string {
+	return fmt.Sprintf("%.*f (%.*f to %.*f)", digits, e.best, digits, e.low, digits, e.high)
+}
+
+// interval is Wilson's, for a count out of a number of trials. With infinitely many it is that of a Poisson count. It is divided by per.
+func interval(count int, trials, per float64) estimate {
+	const z = 1.96
+	k := float64(count)
+	middle, reach, scale := k+z*z/2, z*math.Sqrt(k*(1-k/trials)+z*z/4), (1+z*z/trials)*per
+	return estimate{max(0, middle-reach) / scale, k / per, (middle + reach) / scale}
+}
+
+func (s *score) recall() estimate { return interval(len(s.delays), float64(s.owed), float64(s.owed)) }
+
+// precision is the share of alarms that would be true at a rate of faults per job-day. Its ends pair the worst with the worst.
+func (s *score) precision(rate, jobDays float64) estimate {
+	found, wrong := s.recall(), interval(s.falseAlarms, math.Inf(1), jobDays*rate)
+	return estimate{found.low / (found.low + wrong.high), found.best / (found.best + wrong.best), found.high / (found.high + wrong.low)}
+}
+
+// write prints the main figures, and a Markdown table that is also aligned for the terminal.
 func (s *sheet) write(w io.Writer, jobDays float64) {
+	simulated := float64(s.all.owed) / jobDays
+	fmt.Fprintf(w, "Recall: %s\nFalse alarms per 1,000 job-days: %s\n", s.all.recall().format(3), interval(s.all.falseAlarms, math.Inf(1), jobDays/1000).format(1))
+	for _, rate := range []float64{simulated, realisticRate} {
+		fmt.Fprintf(w, "Precision at %.2f faults a job-day: %s\n", rate, s.all.precision(rate, jobDays).format(3))
+	}
 	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
-	fmt.Fprintln(table, "| kind\t| faults\t| precision\t| recall\t| median\t| 95th\t| right cause\t| false per 1,000 job-days\t| small ones found\t|")
-	fmt.Fprintln(table, "|---\t|---\t|---\t|---\t|---\t|---\t|---\t|---\t|---\t|")
+	fmt.Fprintln(table, "\n| kind\t| faults\t| recall\t| median\t| 95th\t| first message right\t| false alarms\t| small ones found\t|")
+	fmt.Fprintln(table, "|---\t|---\t|---\t|---\t|---\t|---\t|---\t|---\t|")
 	row := func(name string, r *score) {
-		fmt.Fprintf(table, "| %s\t| %d\t| %s\t| %s\t| %s\t| %s\t| %s\t| %.1f\t| %d of %d\t|\n", name, r.owed,
-			share(r.right, r.right+r.wrong), share(len(r.delays), r.owed), percentile(r.delays, 50), percentile(r.delays, 95),
-			share(r.rightCause, r.explained), 1000*float64(r.wrong)/jobDays, r.smallFound, r.small)
+		fmt.Fprintf(table, "| %s\t| %d\t| %s\t| %s\t| %s\t| %s\t| %d\t| %d of %d\t|\n", name, r.owed, share(len(r.delays), r.owed),
+			percentile(r.delays, 50), percentile(r.delays, 95), share(r.firstRight, r.told), r.falseAlarms, r.smallFound, r.small)
 	}
 	for _, kind := range scoredKinds(slices.Sorted(maps.Keys(s.kinds))...) {
 		row(string(kind), s.row(kind))
 	}
 	row("all", &s.all)
+	row("of which in hard losses", &s.hard)
 	table.Flush()
 }
 
@@ -230,11 +246,11 @@ func explains(fault *sim.Fault, f *event.Finding) bool {
 // trulyLate reports whether an alarm is of a job that nobody held up, but which did wait over an hour and
 // five times the median, behind a large job. Such an alarm is neither false nor a fault found.
 func (t *trial) trulyLate(a alarm) bool {
-	if a[0].Kind != sim.WaitKind {
+	if a.cause.Kind != sim.WaitKind {
 		return false
 	}
 	waits := slices.Sorted(maps.Values(t.tally.Waits))
-	return t.tally.Waits[a[0].Job] > max(time.Hour, 5*waits[len(waits)/2])
+	return t.tally.Waits[a.cause.Job] > max(time.Hour, 5*waits[len(waits)/2])
 }
 
 // names reports whether a finding is of the fault's root, and blames the right rank where it blames one.

@@ -26,14 +26,14 @@ type plan struct {
 
 func main() {
 	p := plan{faultEvery: 45 * time.Minute}
-	flag.Uint64Var(&p.seed, "seed", 30000, "the first cluster's seed")
-	flag.IntVar(&p.clusters, "clusters", 13, "how many clusters to simulate")
+	flag.Uint64Var(&p.seed, "seed", 40000, "the first cluster's seed")
+	flag.IntVar(&p.clusters, "clusters", 11, "how many clusters to simulate")
 	flag.DurationVar(&p.length, "length", 48*time.Hour, "how long each cluster runs")
 	corpus := flag.String("corpus", "", "also score the real logs in this `FOLDER`")
 	manifest := flag.String("logs", "", "simulate nothing, and score the real jobs that this `MANIFEST` lists")
 	root := flag.String("root", ".", "the `FOLDER` that holds the manifest's files, as OWNER+NAME/PATH")
 	binary := flag.String("jobwatch", "./jobwatch", "the `BINARY` that reads them")
-	verbose := flag.Bool("v", false, "list each miss, false alarm and wrong cause, and count the healthy oddities")
+	verbose := flag.Bool("v", false, "list each miss, false alarm and wrong first message, and count the healthy oddities")
 	flag.Parse()
 	if flag.NArg() > 0 || p.clusters < 1 || p.length < time.Hour {
 		fmt.Fprintln(os.Stderr, "scorecard: it takes no arguments, and needs at least one cluster and one hour")

@@ -22,7 +22,8 @@ type rule struct {
 const stalled, crashed, idle, telemetryLost event.Kind = "training_stalled", "training_crashed", "gpu_idle", "telemetry_lost"
 
 // The rules are those of a careful site. They pass over the power cap, impossible values, counter
-// resets, quiet links, ports that were never up, read-only mounts, suspensions and held jobs.
+// resets, quiet links, ports that were never up, read-only mounts, suspensions, held jobs, time limits
+// and the exit codes of interactive jobs.
 var rulesByFamily = map[event.Family][]rule{
 	event.FamilyGPU: {
 		{"gpu_throttling", time.Minute, func(s *series) bool {
@@ -166,6 +167,8 @@ func (m *monitor) evaluate(events []event.Event, now time.Time) {
 			m.takeDevice(e)
 		case e.Type == event.TypeHealth && e.Status == event.StatusStopped:
 			delete(m.deadlines, subject{kind: telemetryLost, node: e.Node})
+		case e.Phase == event.PhaseDone:
+			delete(m.deadlines, subject{kind: stalled, job: e.Job})
 		case e.Phase == event.PhaseEval || e.Phase == event.PhaseCheckpoint:
 			m.expect(subject{kind: stalled, job: e.Job}, 30*time.Minute)
 		}
@@ -209,8 +212,10 @@ func (m *monitor) takeJob(e *event.Event) {
 		}
 	}
 	switch e.Spec.State {
-	case event.StateFailed, event.StateTimeout, event.StateNodeFail:
-		m.fire(event.Finding{Kind: crashed, Job: e.Job})
+	case event.StateFailed, event.StateNodeFail:
+		if !e.Spec.Interactive {
+			m.fire(event.Finding{Kind: crashed, Job: e.Job})
+		}
 	case event.StatePending:
 		if !slices.Contains([]string{"JobHeldUser", "Dependency", "BeginTime"}, e.Spec.Reason) {
 			m.expect(subject{kind: sim.WaitKind, job: e.Job}, pendingFor)
@@ -284,11 +289,11 @@ func (m *monitor) test(s *series, e *event.Event) {
 // fire adds an alert to the open group of its kind, or begins one.
 func (m *monitor) fire(f event.Finding) {
 	f.Detected = m.now
-	for i := len(m.alarms) - 1; i >= 0 && m.now.Sub(m.alarms[i][0].Detected) < groupFor; i-- {
-		if m.alarms[i][0].Kind == f.Kind {
-			m.alarms[i] = append(m.alarms[i], f)
+	for i := len(m.alarms) - 1; i >= 0 && m.now.Sub(m.alarms[i].sent) < groupFor; i-- {
+		if m.alarms[i].cause.Kind == f.Kind {
+			m.alarms[i].news = append(m.alarms[i].news, f)
 			return
 		}
 	}
-	m.alarms = append(m.alarms, alarm{f})
+	m.alarms = append(m.alarms, alarm{sent: m.now, cause: f, news: []event.Finding{f}})
 }

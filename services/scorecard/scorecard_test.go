@@ -2,13 +2,18 @@ package main
 
 import (
 	"io"
+	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
@@ -17,7 +22,7 @@ func TestJobwatchFindsMostFaultsWithFewerFalseAlarmsThanFixedRules(t *testing.T)
 	c := plan{seed: 1, clusters: 1, length: 7 * time.Hour, faultEvery: 10 * time.Minute}.run(io.Discard)
 	ours, theirs := c.jobwatch.all, c.rules.all
 	found := float64(len(ours.delays)) / float64(ours.owed)
-	if ours.owed < 21 || found < 0.9 || ours.wrong > 1 || float64(ours.rightCause) < 0.9*float64(ours.explained) || theirs.wrong <= ours.wrong {
+	if ours.owed < 21 || found < 0.9 || ours.falseAlarms > 2 || float64(ours.firstRight) < 0.85*float64(ours.told) || theirs.falseAlarms <= ours.falseAlarms {
 		var text strings.Builder
 		c.write(&text, true)
 		t.Error(text.String())
@@ -38,19 +43,69 @@ func TestAlarmsAreScoredByKindPlaceAndTime(t *testing.T) {
 	slow := func(job string) event.Finding {
 		return event.Finding{Kind: "step_slowdown", Job: job, Detected: at(13)}
 	}
+	sent := func(news ...event.Finding) alarm {
+		return alarm{sent: news[0].Detected.Add(time.Minute), cause: news[0], news: news}
+	}
+	toBystander := sent(onGPU("shared", "0", 11))
+	toBystander.jobs = []string{"shared", "another"}
 	c := newCard(plan{})
 	c.add(&trial{
-		end:    at(60),
-		faults: []*sim.Fault{hot("found", 0.4), hot("symptom", 0.4), hot("small", 0.05), hot("small and missed", 0.05)},
+		end: at(60),
+		faults: []*sim.Fault{
+			hot("found", 0.4), hot("symptom", 0.4), hot("late", 0.4), hot("shared", 0.4), hot("small", 0.05), hot("small and missed", 0.05),
+		},
 		jobwatch: []alarm{
-			{onGPU("found", "0", 11), slow("found")}, {slow("symptom")}, {onGPU("small", "0", 11)},
-			{onGPU("found", "1", 11)}, {onGPU("found", "0", 40)}, {onGPU("found", "0", 2)}, {slow("another")},
+			sent(onGPU("found", "0", 11), slow("found")), sent(slow("symptom")), sent(slow("late")), sent(onGPU("late", "0", 15)),
+			toBystander, sent(onGPU("small", "0", 11)),
+			sent(onGPU("found", "1", 11)), sent(onGPU("found", "0", 40)), sent(onGPU("found", "0", 2)), sent(slow("another")),
 		},
 	})
-	got := c.jobwatch.all
-	if got.owed != 2 || len(got.delays) != 1 || got.delays[0] != time.Minute || got.small != 2 || got.smallFound != 1 ||
-		got.right != 3 || got.wrong != 4 || got.explained != 2 || got.rightCause != 1 {
+	want := score{
+		owed: 4, small: 2, smallFound: 1, delays: []time.Duration{2 * time.Minute, 6 * time.Minute, 2 * time.Minute},
+		told: 4, firstRight: 1, falseAlarms: 4,
+	}
+	if got := c.jobwatch.all; !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestAMessageCountsAsItWasSent(t *testing.T) {
+	view := func(kinds ...event.Kind) *incident.Incident {
+		i := new(incident.Incident)
+		for _, kind := range kinds {
+			i.Findings = append(i.Findings, event.Finding{Kind: kind, Severity: event.Warning, Job: "1"})
+		}
+		return i
+	}
+	in := inbox{told: map[string]bool{}}
+	in.note(engine.Output{Incidents: []incident.Incident{*view("only recorded")}, Deliveries: []notify.Delivery{
+		{Reason: notify.ReasonOpened, Incident: view("symptom")},
+		{Reason: notify.ReasonOpened, Incident: view("symptom")},
+		{Reason: notify.ReasonEdited, Incident: view("only edited in", "symptom")},
+		{Reason: notify.ReasonUpdated, Incident: view("cause", "symptom")},
+		{Reason: notify.ReasonResolved, Incident: view("last state")},
+		{Reason: notify.ReasonDigest, Digest: []incident.Incident{*view("digested")}},
+	}})
+	var got []event.Kind
+	for _, a := range in.alarms {
+		got = append(got, a.cause.Kind)
+	}
+	if !slices.Equal(got, []event.Kind{"symptom", "cause", "digested"}) {
+		t.Error(got)
+	}
+}
+
+func TestPrecisionFallsWithTheRateOfFaults(t *testing.T) {
+	s := score{owed: 100, delays: make([]time.Duration, 90), falseAlarms: 9}
+	for got, want := range map[string]string{
+		s.recall().format(3):                       "0.900 (0.826 to 0.945)",
+		s.precision(0.1, 1000).format(2):           "0.91 (0.83 to 0.95)",
+		s.precision(realisticRate, 1000).format(2): "0.50 (0.33 to 0.67)",
+		interval(0, math.Inf(1), 1).format(1):      "0.0 (0.0 to 3.8)",
+	} {
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
 	}
 }
 
@@ -89,10 +144,10 @@ func TestEveryScoredKindHasAScenario(t *testing.T) {
 
 func TestAnAlarmOfAKindThatNoScenarioExpectsGetsARow(t *testing.T) {
 	c := newCard(plan{})
-	c.add(&trial{jobwatch: []alarm{{{Kind: "site_rule", Job: "1"}}}})
+	c.add(&trial{jobwatch: []alarm{{news: []event.Finding{{Kind: "site_rule", Job: "1"}}}}})
 	var text strings.Builder
 	c.jobwatch.write(&text, 1)
-	if c.jobwatch.row("site_rule").wrong != 1 || !strings.Contains(text.String(), "| site_rule") {
+	if c.jobwatch.row("site_rule").falseAlarms != 1 || !strings.Contains(text.String(), "| site_rule") {
 		t.Error(text.String())
 	}
 }

@@ -1,14 +1,16 @@
 package main
 
 import (
-	"cmp"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
@@ -16,8 +18,14 @@ import (
 // tickEvery is the longest gap between ticks that the engine does not take for an outage.
 const tickEvery = 5 * time.Second
 
-// alarm is one thing that people were told of: an incident, or a group of rules' alerts. Its first finding is its cause.
-type alarm []event.Finding
+// alarm is a message that has news, or a group of rules' alerts.
+type alarm struct {
+	sent time.Time
+	// cause is what it blames, and news are its findings that no earlier message had.
+	cause event.Finding
+	news  []event.Finding
+	jobs  []string
+}
 
 // trial is what happened on one simulated cluster, and what was said about it.
 type trial struct {
@@ -33,6 +41,9 @@ func (p plan) simulate(seed uint64) *trial {
 	one := sim.Shape{Nodes: 1, GPUs: 1}
 	cluster := sim.New(sim.Config{
 		Seed: seed, Start: start, Nodes: 16, GPUs: 4, Sensors: true, Quirks: true,
+		Follow: func(emit func(event.Event)) sim.Log {
+			return trainlog.New(trainlog.Settings{}, trainlog.Options{Now: func() time.Time { return time.Time{} }}, emit)
+		},
 		Shapes: append(slices.Repeat([]sim.Shape{one}, 12), []sim.Shape{{Nodes: 1, GPUs: 2}, {Nodes: 2, GPUs: 1}, {Nodes: 2, GPUs: 1}, {Nodes: 2, GPUs: 2}}...),
 	})
 	settings := engine.DefaultSettings()
@@ -41,7 +52,7 @@ func (p plan) simulate(seed uint64) *trial {
 		t        = &trial{seed: seed, end: start.Add(p.length)}
 		live     = engine.New(settings)
 		rules    = newMonitor()
-		told     = alarmLog{}
+		told     = inbox{told: map[string]bool{}}
 		injector = injector{Rand: rand.New(rand.NewPCG(seed, 1)), every: p.faultEvery, due: start.Add(20 * time.Minute)}
 		batch    []event.Event
 		outages  int
@@ -70,14 +81,14 @@ func (p plan) simulate(seed uint64) *trial {
 		told.note(live.Apply(events))
 		told.note(live.Apply([]event.Event{{Type: event.TypeTick, Time: now, Arrived: now}}))
 	}
-	t.tally, t.jobwatch, t.rules = cluster.Tally(), told.alarms(), rules.alarms
+	t.tally, t.jobwatch, t.rules = cluster.Tally(), told.alarms, rules.alarms
 	t.tally.Quirks["outage of the service"] = outages
 	return t
 }
 
 func appendFacts(facts, events []event.Event) []event.Event {
 	for _, e := range events {
-		if e.Type == event.TypeJob || e.Type == event.TypeError || e.Text != "" || e.Status == event.StatusStopped || e.Phase == event.PhaseDone {
+		if e.Type == event.TypeJob || e.Type == event.TypeError || e.Text != "" || e.Status == event.StatusStopped || e.Phase == event.PhaseDone || e.Phase == event.PhaseWaiting {
 			e.Values = slices.Clone(e.Values)
 			facts = append(facts, e)
 		}
@@ -138,33 +149,34 @@ func (s *injector) inject(cluster *sim.Cluster) *sim.Fault {
 	return nil
 }
 
-// alarmLog keeps each incident of which somebody was told, with every finding that was ever a warning
-// in it. So a finding that is withdrawn afterwards still counts.
-type alarmLog map[string]alarm
+// inbox keeps everyone's messages as they were sent, whatever became of their incidents. Copies of one count once.
+type inbox struct {
+	alarms []alarm
+	told   map[string]bool
+}
 
-func (l alarmLog) note(out engine.Output) {
-	for _, incident := range out.Incidents {
-		if incident.MergedInto != "" {
-			delete(l, incident.ID)
+func (in *inbox) note(out engine.Output) {
+	for _, d := range out.Deliveries {
+		for i := range d.Digest {
+			in.add(d.Created, &d.Digest[i])
 		}
-		if len(incident.Recipients) == 0 {
-			continue
-		}
-		var findings alarm
-		for _, f := range slices.Concat(incident.Findings, l[incident.ID]) {
-			same := func(other event.Finding) bool { return other.Detected.Equal(f.Detected) && other.Key() == f.Key() }
-			if f.Severity != event.Info && !slices.ContainsFunc(findings, same) {
-				findings = append(findings, f)
-			}
-		}
-		if len(findings) > 0 {
-			l[incident.ID] = findings
+		if d.Incident != nil && !message.Quiet(d) && d.Reason != notify.ReasonResolved {
+			in.add(d.Created, d.Incident)
 		}
 	}
 }
 
-func (l alarmLog) alarms() []alarm {
-	return slices.SortedFunc(maps.Values(l), func(a, b alarm) int {
-		return cmp.Or(a[0].Detected.Compare(b[0].Detected), cmp.Compare(a[0].Key(), b[0].Key()))
-	})
+func (in *inbox) add(sent time.Time, view *incident.Incident) {
+	a := alarm{sent: sent, cause: view.Findings[0]}
+	for i, f := range view.Findings {
+		if key := f.Key() + f.Detected.String(); !in.told[key] && (i == 0 || f.Severity != event.Info) {
+			in.told[key], a.news = true, append(a.news, f)
+		}
+	}
+	for _, job := range view.Jobs {
+		a.jobs = append(a.jobs, job.Job)
+	}
+	if len(a.news) > 0 {
+		in.alarms = append(in.alarms, a)
+	}
 }

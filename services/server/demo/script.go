@@ -3,6 +3,7 @@ package demo
 import (
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 )
@@ -35,6 +36,9 @@ func newScript(at position) *script {
 	s := &script{
 		Cluster: sim.New(sim.Config{
 			Seed: 3, Start: at.Start, FirstJob: at.FirstJob, Nodes: 16, GPUs: 4, Detailed: true, Sensors: true,
+			Follow: func(emit func(event.Event)) sim.Log {
+				return trainlog.New(trainlog.Settings{}, trainlog.Options{Now: func() time.Time { return time.Time{} }}, emit)
+			},
 			Shapes: []sim.Shape{{Nodes: 2, GPUs: 4}, {Nodes: 2, GPUs: 2}, {Nodes: 1, GPUs: 4}, {Nodes: 1, GPUs: 2}},
 		}),
 		opening: at.Start.Add(history),
