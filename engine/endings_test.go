@@ -53,7 +53,7 @@ func prints(second int, job, text string) actor {
 }
 
 func TestLateWordThatAStallWasNoneEndsItForAllWhoWereTold(t *testing.T) {
-	for word, outcome := range map[event.State]string{event.StateSuspended: "recovered", event.StateCompleted: "job_ended"} {
+	for word, outcome := range map[event.State]string{event.StateSuspended: "withdrawn", event.StateCompleted: "withdrawn"} {
 		t.Run(string(word), func(t *testing.T) {
 			got := playWith(withPager(), scene(600,
 				jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 100), sdkBeats("1", 300), late(200, jobState(101, "1", word))))
