@@ -53,12 +53,13 @@ const (
 	// warmUpRecords is how many of a job's first logged steps are left out, as they hold compilation and the like.
 	warmUpRecords = 3
 	// A window lasts a minute and holds 20 records, or fewer that stand for many steps each.
-	windowSeconds  = 60
-	windowRecords  = 20
-	windowSamples  = 12
-	sparseSteps    = 1000
-	leastPastTimes = 12
-	earlyLevels    = 5
+	windowSeconds   = 60
+	windowRecords   = 20
+	windowSamples   = 12
+	sparseSteps     = 1000
+	leastPastTimes  = 12
+	prefetchSamples = 32
+	earlyLevels     = 5
 )
 
 // slowdown compares a window of recent step times with those before it.
@@ -117,6 +118,11 @@ func (s *slowdown) judge(c *detect.Check, growth, early float64) {
 		if f := c.Finding(""); f != nil && now > s.Against*(1+growth) && math.Abs(now*s.ramp()/f.Value-1) > 0.1 && times.Quantile(0.2) > 0.95*now {
 			c.Change("", s.finding(c, now, waits.Median()))
 		}
+		return
+	}
+	if s.Learnt < prefetchSamples && now > 5*s.Usual && s.Usual*float64(s.Learnt) < windowSeconds/2 {
+		// A loader's first batches were ready before the first step, so this is the job's real pace.
+		s.Past, s.Waits, s.Learnt, s.Window = nil, nil, 0, s.Window[len(s.Window)-1:]
 		return
 	}
 	chance := 6 * s.Spread * math.Sqrt(1/float64(len(times))+1/float64(len(s.Past)))
