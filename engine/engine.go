@@ -123,6 +123,12 @@ func (e *Engine) Flush() Output {
 	return e.output()
 }
 
+// EndLost closes a stored open incident that a rebuilt engine has not found, and tells its recipients.
+func (e *Engine) EndLost(lost incident.Incident, now time.Time) Output {
+	closed, endings := e.Notifier.EndLost(&e.settings.Alerting, &e.Timeline, lost, now)
+	return Output{Deliveries: endings, Incidents: []incident.Incident{closed}}
+}
+
 // RunsOn reports whether the scheduler has placed a job, and whether on this node.
 func (e *Engine) RunsOn(job string, attempt int, node string) (known, holds bool) {
 	run := e.Timeline.Find(job, attempt, time.Time{})

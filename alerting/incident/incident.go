@@ -89,6 +89,17 @@ func (i Incident) MarshalJSON() ([]byte, error) {
 	return json.Marshal(line)
 }
 
+// Abandoned returns the incident closed with the outcome unknown. Its findings are closed too, so that every view agrees.
+func (i Incident) Abandoned(at time.Time) Incident {
+	i.State, i.Outcome, i.Resolved, i.Findings = StateResolved, OutcomeUnknown, at, slices.Clone(i.Findings)
+	for n := range i.Findings {
+		if f := &i.Findings[n]; !f.Closed {
+			f.Closed, f.Ended = true, at
+		}
+	}
+	return i
+}
+
 // Job returns the job of the run with a key, if the incident lists it.
 func (i *Incident) Job(run string) (Job, bool) {
 	for _, job := range i.Jobs {
@@ -189,4 +200,6 @@ type Told struct {
 	Error  string `json:"error,omitempty"`
 	// Viewer is what they may see. A view leaves it out.
 	Viewer Viewer `json:"viewer,omitzero"`
+	// Threads are the ids under which they were told, if a merge has made those differ from the incident's. A view leaves them out.
+	Threads []string `json:"threads,omitempty"`
 }

@@ -39,7 +39,7 @@ func (i Incident) For(v Viewer) (Incident, bool) {
 			if !v.Operator && len(view.Jobs) < len(i.Jobs) {
 				told.Why = nil
 			}
-			told.Viewer = Viewer{}
+			told.Viewer, told.Threads = Viewer{}, nil
 			view.Recipients = append(view.Recipients, told)
 		}
 	}

@@ -176,7 +176,9 @@ func (n *Notifier) Changed() (incidents []incident.Incident) {
 		for _, t := range e.Threads {
 			// A direct message is listed only once it has arrived.
 			if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {
-				inc.Recipients = append(inc.Recipients, t.Told)
+				told := t.Told
+				told.Threads = e.threadIDs(t)
+				inc.Recipients = append(inc.Recipients, told)
 			}
 		}
 		if !reflect.DeepEqual(&inc, &e.Published) {

@@ -13,7 +13,7 @@ import (
 )
 
 // rebuild starts a new engine with the jobs and silences in the store, whose events may have aged out of
-// the streams. The events that are left are then applied on top. Open incidents that they do not show are closed.
+// the streams. The events that are left are then applied on top.
 func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 	now := time.Now()
 	jobs, jobsErr := r.cluster.Active.List(ctx)
@@ -39,15 +39,14 @@ func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 	r.writer.sentThrough, r.snapshots.due = cmp.Or(saved, now), time.Time{}
 	for _, inc := range incidents {
 		if inc.State == incident.StateOpen {
-			inc.State, inc.Outcome, inc.Resolved = incident.StateResolved, incident.OutcomeUnknown, r.writer.sentThrough
-			r.lost, r.writer.incidents[inc.ID] = append(r.lost, inc), inc
+			r.lost = append(r.lost, inc)
 		}
 	}
 	return nil
 }
 
-// finishRebuild passes the marks and silences of each lost incident to the open one with the same cause.
-// That has another id when the fault's first samples have aged out.
+// finishRebuild ends the open incidents that the streams did not show. A fault whose first samples have aged out
+// is found under another id, and that incident is announced and takes over the marks and silences.
 func (r *runner) finishRebuild() {
 	found := map[incident.Cause]string{}
 	for id, inc := range r.writer.incidents {
@@ -57,13 +56,18 @@ func (r *runner) finishRebuild() {
 		}
 	}
 	var events []event.Event
+	now := time.Now()
 	for _, lost := range r.lost {
-		lost.Cause.Rank = nil
-		id, ok := found[lost.Cause]
-		// One that the streams show to have ended is not the fault that is open now.
-		if !ok || r.writer.incidents[lost.ID].Outcome != incident.OutcomeUnknown {
+		if _, shown := r.writer.incidents[lost.ID]; shown {
 			continue
 		}
+		r.writer.note(r.engine.EndLost(lost, now))
+		lost.Cause.Rank = nil
+		id, ok := found[lost.Cause]
+		if !ok {
+			continue
+		}
+		r.engine.Notifier.Announce(id, r.writer.sentThrough, now)
 		for _, m := range lost.Marks {
 			events = append(events, event.Event{Type: event.TypeCommand, Time: m.At, Job: m.Job, Command: &event.Command{
 				Action: m.Action, Incident: id, By: m.By, Operator: m.Operator, Note: m.Note,

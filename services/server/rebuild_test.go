@@ -171,3 +171,32 @@ func TestARebuildKeepsWhatHasAgedOutOfTheStreams(t *testing.T) {
 		})
 	}
 }
+
+func TestARebuildEndsTheIncidentThatItLosesOnce(t *testing.T) {
+	for name, goesOn := range map[string]bool{"gone": false, "found under another id": true} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			p := s.start()
+			job, _ := throttle(p)
+			p.ageStreams()
+			want := 2
+			if goesOn {
+				want++
+				p.send(job.goOn(5, true)...)
+			}
+			s.wantOnly(p, 1)
+			for range 2 {
+				p.stop()
+				s.replaceSnapshot("")
+				p = s.start()
+				bustest.Await(t, "the ending, and the new incident if there is one", func() bool { return len(s.slack.MessagesTo("#vision")) > want })
+			}
+			p.send(crashOf("last")...)
+			s.told("#vision", "Job last")
+			posts := s.slack.MessagesTo("#vision")
+			if len(posts) != want+2 || posts[2].ThreadTS != posts[0].TS || !strings.Contains(posts[2].Text, "Outcome unknown") {
+				t.Errorf("the posts are %+v", posts)
+			}
+		})
+	}
+}
