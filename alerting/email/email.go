@@ -52,7 +52,8 @@ func New(s Settings) (*Channel, error) {
 		if err != nil {
 			return nil, fmt.Errorf("email.ca_file: %w", err)
 		}
-		if c.tls.RootCAs = x509.NewCertPool(); !c.tls.RootCAs.AppendCertsFromPEM(pem) {
+		c.tls.RootCAs = x509.NewCertPool()
+		if !c.tls.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("email.ca_file: %s holds no PEM certificate", s.CAFile)
 		}
 	} else if relay.local() {

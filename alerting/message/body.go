@@ -50,7 +50,8 @@ func (w wording) evidence() []string {
 	var firsts, others []event.Finding
 	kinds, said := map[event.Kind]bool{}, map[string]bool{"": true}
 	for _, f := range w.Findings {
-		switch f.Summary = cmp.Or(f.Summary, w.headline(f)); {
+		f.Summary = cmp.Or(f.Summary, w.headline(f))
+		switch {
 		case said[f.Summary]:
 			continue
 		case kinds[f.Kind]:

@@ -56,7 +56,8 @@ func Shorten(s string, limit int) string {
 func excerpt(s string) string {
 	var lines []string
 	for l := range strings.Lines(s) {
-		if l = strings.TrimRight(printable(l), " "); l != "" {
+		l = strings.TrimRight(printable(l), " ")
+		if l != "" {
 			lines = append(lines, Shorten(l, maxQuoteLine))
 		}
 	}
@@ -67,7 +68,8 @@ func excerpt(s string) string {
 }
 
 func sentence(s string) string {
-	if s = line(s, maxSentence); s == "" || strings.ContainsAny(s[len(s)-1:], ".!?") || strings.HasSuffix(s, "…") {
+	s = line(s, maxSentence)
+	if s == "" || strings.ContainsAny(s[len(s)-1:], ".!?") || strings.HasSuffix(s, "…") {
 		return s
 	}
 	return s + "."

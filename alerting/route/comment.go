@@ -31,7 +31,8 @@ func (s Site) parseComment(comment string) (options commentOptions) {
 words:
 	for word := range strings.FieldsFuncSeq(match[1], func(r rune) bool { return strings.ContainsRune(",; \t", r) }) {
 		key, value, _ := strings.Cut(word, "=")
-		switch key = strings.ToLower(key); key {
+		key = strings.ToLower(key)
+		switch key {
 		case "severity":
 			if asked := event.Severity(strings.ToLower(value)); asked.Level() > 0 {
 				severity = asked

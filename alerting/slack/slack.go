@@ -154,7 +154,8 @@ func (c *Channel) resolve(ctx context.Context, to string) (string, error) {
 		if err != nil {
 			return err
 		}
-		if id = user.ID; id == "" || user.Deleted {
+		id = user.ID
+		if id == "" || user.Deleted {
 			return api.SlackErrorResponse{Err: "users_not_found"}
 		}
 		c.users.Store(to, id)

@@ -36,7 +36,8 @@ func HotGPU(start time.Time) []event.Event {
 				{Signal: event.Loss, Number: about(2+400/float64(step+200), 0.02, 0.001)},
 				{Signal: event.StepSeconds, Number: about(took.Seconds(), 0.05, 0.01)},
 			}})
-			if took = 5 * time.Second; hot {
+			took = 5 * time.Second
+			if hot {
 				took = 7 * time.Second
 			}
 			due += took

@@ -175,7 +175,8 @@ func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget in
 			return c, err
 		}
 		// A file that was copied into place, or remounted, has a new inode and the same past.
-		if c.Rewound = err != nil || mark != from.Mark || inode != from.Inode && from.Offset < markBytes; c.Rewound {
+		c.Rewound = err != nil || mark != from.Mark || inode != from.Inode && from.Offset < markBytes
+		if c.Rewound {
 			from.Offset = 0
 		}
 	}

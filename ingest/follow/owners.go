@@ -69,7 +69,8 @@ func (o *owners) read(job Job, q request, now time.Time) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
-	if q.UID = uid; child == nil {
+	q.UID = uid
+	if child == nil {
 		return serve(q), nil
 	}
 	return child.read(q)
@@ -87,7 +88,8 @@ func (w *owner) prepare(name string, uid *int, now time.Time) (int, *child, erro
 	w.tried, w.child = now, nil
 	who, err := credential(name, uid)
 	if err == nil {
-		if w.uid = int(who.Uid); w.uid != os.Geteuid() {
+		w.uid = int(who.Uid)
+		if w.uid != os.Geteuid() {
 			// Without the right to become the user, what remains is the check that they own the file.
 			if w.child, err = startChild(who); errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EINVAL) {
 				err = nil
@@ -103,7 +105,8 @@ func (w *owner) prepare(name string, uid *int, now time.Time) (int, *child, erro
 func (w *owner) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.retired = true; w.child != nil {
+	w.retired = true
+	if w.child != nil {
 		w.child.stop()
 	}
 }

@@ -32,7 +32,8 @@ func CSV(s trainlog.Settings) ingest.Format {
 						names, columns = row.Names, trainlog.NewColumns(s, file, columnNames(row.Names, file), emit)
 					}
 					err := readRow(row, columns)
-					if columns.EndRow(err == nil); err != nil {
+					columns.EndRow(err == nil)
+					if err != nil {
 						sink.Problem(file.Errorf(row.Line, "%w", err))
 					}
 				})

@@ -92,7 +92,8 @@ func readJSON(s trainlog.Settings, r io.Reader, file ingest.File, sink ingest.Si
 			records[i] = nil
 		}
 		for key := range records[i] {
-			if keys[key] = true; len(keys) > maxKeys {
+			keys[key] = true
+			if len(keys) > maxKeys {
 				return file.Errorf(0, "there are over %d names of metrics", maxKeys)
 			}
 		}

@@ -37,7 +37,8 @@ func NewLive(s trainlog.Settings, emit func(event.Event)) *Live {
 
 // Take reads what the file has gained.
 func (l *Live) Take(data []byte) {
-	if l.pending = append(l.pending, data...); l.take == nil {
+	l.pending = append(l.pending, data...)
+	if l.take == nil {
 		l.recognise()
 	}
 	if l.take != nil {
@@ -89,7 +90,8 @@ func (l *Live) takeRecords() {
 	known := len(l.tags.names)
 	for len(l.tags.columns) < maxLiveTags {
 		skipped := min(l.skip, uint64(len(l.pending)))
-		if l.pending, l.skip = l.pending[skipped:], l.skip-skipped; len(l.pending) < headerBytes {
+		l.pending, l.skip = l.pending[skipped:], l.skip-skipped
+		if len(l.pending) < headerBytes {
 			break
 		}
 		length := binary.LittleEndian.Uint64(l.pending)
@@ -112,7 +114,8 @@ func (l *Live) takeRecords() {
 	if l.columns == nil || len(l.tags.names) > known {
 		l.columns = trainlog.NewColumns(l.settings, ingest.File{}, l.tags.names, l.emit)
 	}
-	if l.tags.fill(l.columns); len(l.tags.columns) >= maxLiveTags {
+	l.tags.fill(l.columns)
+	if len(l.tags.columns) >= maxLiveTags {
 		l.pending = nil
 	}
 }

@@ -132,7 +132,8 @@ func (s *gathered) takeEvent(message []byte) error {
 	}
 	return eachField(summary, func(number protowire.Number, _ uint64, data []byte) {
 		if tag, value, ok := scalarOf(data); ok && number == 1 {
-			if next.column, next.value = s.columnOf(tag), value; next.column != noColumn {
+			next.column, next.value = s.columnOf(tag), value
+			if next.column != noColumn {
 				s.all = append(s.all, next)
 			}
 		}

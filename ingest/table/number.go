@@ -50,12 +50,14 @@ func (r Row) Count(column int) (float64, error) {
 // Parse reads a number out of a column, for a caller that has cut a unit off the cell.
 // "1,234" is read as its column or else its table writes numbers, and is an error where neither tells.
 func (r Row) Parse(column int, text string) (float64, error) {
-	if text = strings.Replace(strings.TrimSpace(text), "−", "-", 1); text == "" {
+	text = strings.Replace(strings.TrimSpace(text), "−", "-", 1)
+	if text == "" {
 		return 0, ErrEmpty
 	}
 	decimal, doubtful := decimalMark(text)
 	if doubtful {
-		if decimal = r.marks.columns[column]; decimal == 0 {
+		decimal = r.marks.columns[column]
+		if decimal == 0 {
 			decimal = r.marks.all
 		}
 		if !strings.Contains(text, ",") {

@@ -189,7 +189,8 @@ func (t *reader) takeRow(number int, cells []string) {
 	row := Row{Line: number, Names: t.names, Cells: cells[:len(t.names)], marks: t.marks}
 	t.marks.learn(row.Cells)
 	t.held = append(t.held, row)
-	if t.rows++; t.rows >= lookahead {
+	t.rows++
+	if t.rows >= lookahead {
 		t.release()
 	}
 }

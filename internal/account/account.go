@@ -82,7 +82,8 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 		return a
 	}
 	if cause == nil {
-		if a.Summary = summaries[a.Outcome]; r.root != nil && r.root.Bearing == event.BearingPossible {
+		a.Summary = summaries[a.Outcome]
+		if r.root != nil && r.root.Bearing == event.BearingPossible {
 			a.OtherError = r.root.Text
 		}
 		return a
@@ -136,7 +137,8 @@ func combine(records []*Record) *combined {
 	for _, r := range records {
 		if all.root != nil && all.root.Class == event.ClassFailed && sure(all.root) && r.root != nil && !sure(r.root) {
 			why := *r.root
-			if why.Bearing = all.root.Bearing; why.Class == event.ClassFailed {
+			why.Bearing = all.root.Bearing
+			if why.Class == event.ClassFailed {
 				why.Text = all.root.Text + "\n" + why.Text
 			}
 			all.root, rootLog = &why, r.Log

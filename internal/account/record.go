@@ -82,7 +82,8 @@ func (r *Record) addStep(e *event.Event) {
 		return
 	}
 	*r.last, r.done = progress{e.Step, e.PlannedSteps, e.Stage, e.Time}, false
-	if r.stepsSinceStop++; r.stepsSinceStop > graceSteps {
+	r.stepsSinceStop++
+	if r.stepsSinceStop > graceSteps {
 		r.stop = nil
 	}
 	// The reader of a saved log has already put each error after the steps that came before it.

@@ -41,7 +41,8 @@ func (o *Order[T]) Add(e *Event, item T) {
 		if o.newest == nil {
 			o.newest = map[series]time.Time{}
 		}
-		if o.last = o.newest[s]; e.Time.After(o.last) {
+		o.last = o.newest[s]
+		if e.Time.After(o.last) {
 			o.last, o.newest[s] = e.Time, e.Time
 		}
 	}

@@ -69,7 +69,8 @@ func (f *jobFiles) read(a *app, path string) error {
 		records[e.Job].Add(&e)
 	}}
 	_, err := a.readFile(ingest.File{Name: path, Job: unnamed, LastWords: true}, sink)
-	if sink.close(path); err != nil {
+	sink.close(path)
+	if err != nil {
 		return err
 	}
 	if sink.events == 0 && sink.problems > 0 {

@@ -81,7 +81,8 @@ func (r *runner) tick(ctx context.Context) {
 		if r.lease.Check() == nil {
 			soon, cancel := context.WithTimeout(ctx, 5*time.Second)
 			err := r.cluster.Ordered().Publish(soon, []event.Event{{Type: event.TypeTick, Time: time.Now()}})
-			if cancel(); err != nil && ctx.Err() == nil {
+			cancel()
+			if err != nil && ctx.Err() == nil {
 				r.log.Warn("cannot store a tick", zap.Error(err))
 			}
 		}

@@ -102,7 +102,8 @@ func mapNodes(nodes []engine.Node, jobs []engine.Job, open []incident.Incident, 
 			if tile.State != entry.State {
 				continue
 			}
-			if m.Legend[i].Nodes++; tile.Why != "" {
+			m.Legend[i].Nodes++
+			if tile.Why != "" {
 				troubled = append(troubled, tile)
 			}
 		}
@@ -114,7 +115,8 @@ func mapNodes(nodes []engine.Node, jobs []engine.Job, open []incident.Incident, 
 	for row := range slices.Chunk(tiles, rowLength) {
 		m.Rows = append(m.Rows, nodeRow{len(m.Rows) + 1, row[0].Name, row[len(row)-1].Name, row})
 	}
-	if m.Tiles = first(rowLength/2, troubled); openedRow >= 1 && openedRow <= len(m.Rows) {
+	m.Tiles = first(rowLength/2, troubled)
+	if openedRow >= 1 && openedRow <= len(m.Rows) {
 		m.Opened = &m.Rows[openedRow-1]
 		m.Tiles = some[nodeTile]{Shown: m.Opened.Nodes}
 	}

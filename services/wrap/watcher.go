@@ -197,7 +197,8 @@ func (w *watcher) deliver(d notify.Delivery) {
 		unaddressed := *d.Incident
 		unaddressed.Recipients, d.Incident = nil, &unaddressed
 	}
-	if w.shown[about] = cmp.Or(w.shown[about], d.Recipient); w.shown[about] != d.Recipient {
+	w.shown[about] = cmp.Or(w.shown[about], d.Recipient)
+	if w.shown[about] != d.Recipient {
 		return
 	}
 	if d.Reason != notify.ReasonEdited && d.Reason != notify.ReasonRefreshed {
