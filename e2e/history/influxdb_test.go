@@ -199,11 +199,11 @@ func roundTrip(t *testing.T, db *influx) {
 		events = append(events, event.Event{Type: event.TypeStep, Time: at.Add(4 * time.Second), Job: awkward, Rank: rank, Step: 7, Values: event.Values{{Signal: event.Loss, Number: math.NaN()}}})
 	}
 	settings := history.Settings{URL: db.url, Bucket: "jobwatch/autogen", Raw: true}
-	scribe, client := history.NewScribe(awkward, settings, nil), history.NewClient(settings)
+	converter, client := history.NewConverter(awkward, settings, nil), history.NewClient(settings)
 	for _, e := range events {
-		scribe.Add(&e)
+		converter.Add(&e)
 	}
-	points, _ := scribe.Take(at)
+	points, _ := converter.Take(at)
 	apitest.Must(t, client.Write(t.Context(), points))
 	q, err := client.Locate(t.Context(), history.Query{Cluster: awkward, To: at.Add(time.Hour)}, "", awkward)
 	apitest.Must(t, err)

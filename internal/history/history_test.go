@@ -26,11 +26,11 @@ func at(second int) time.Time { return start.Add(time.Duration(second) * time.Se
 
 // written returns the line protocol of one measurement.
 func written(s Settings, measurement string, events []event.Event) (lines []string) {
-	scribe := NewScribe("", s, nil)
+	converter := NewConverter("", s, nil)
 	for _, e := range events {
-		scribe.Add(&e)
+		converter.Add(&e)
 	}
-	points, _ := scribe.Take(start)
+	points, _ := converter.Take(start)
 	for _, p := range points {
 		if p.Name() == prefix+measurement {
 			lines = append(lines, write.PointToLineProtocol(p, time.Second))

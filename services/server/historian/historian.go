@@ -59,10 +59,10 @@ func Mount(service *server.Service) error {
 }
 
 func (h *historian) newHandler() bus.Handler {
-	var scribe *history.Scribe
+	var converter *history.Converter
 	var written time.Time
 	return func(ctx context.Context, batch *bus.Batch) (bool, error) {
-		if scribe == nil {
+		if converter == nil {
 			active, err := h.cluster.Active.List(ctx)
 			if errors.Is(err, bus.ErrDamaged) {
 				h.log.Error("the history may lack a job's owner", zap.Error(err))
@@ -73,18 +73,18 @@ func (h *historian) newHandler() bus.Handler {
 			for i := range active {
 				runs[i] = active[i].Value.Run
 			}
-			scribe = history.NewScribe(h.cluster.Name(), h.service.Settings().InfluxDB, runs)
+			converter = history.NewConverter(h.cluster.Name(), h.service.Settings().InfluxDB, runs)
 		}
 		if batch.Dropped.Shed > 0 {
 			h.log.Warn("the history has a gap: events left the buffer before InfluxDB took them", zap.Int("messages", batch.Dropped.Shed))
 		}
 		for i := range batch.Events {
-			scribe.Add(&batch.Events[i])
+			converter.Add(&batch.Events[i])
 		}
-		if batch.Through.Sub(written).Abs() < writeEvery && scribe.Waiting() < writeAt {
+		if batch.Through.Sub(written).Abs() < writeEvery && converter.Waiting() < writeAt {
 			return false, nil
 		}
-		points, whole := scribe.Take(batch.Through)
+		points, whole := converter.Take(batch.Through)
 		if err := h.write(ctx, points); err != nil {
 			return false, err
 		}

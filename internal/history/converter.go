@@ -24,8 +24,8 @@ const (
 	rollupGrace = 5 * time.Second
 )
 
-// Scribe turns one cluster's events into points. It does no I/O, and one goroutine uses it.
-type Scribe struct {
+// Converter turns one cluster's events into points. It does no I/O, and one goroutine uses it.
+type Converter struct {
 	cluster  string
 	settings Settings
 	timeline jobs.Timeline
@@ -52,9 +52,9 @@ type series struct {
 
 type jobSeries struct{ job, node, device string }
 
-// NewScribe starts from the runs that have not ended.
-func NewScribe(cluster string, s Settings, runs []jobs.Run) *Scribe {
-	w := &Scribe{
+// NewConverter starts from the runs that have not ended.
+func NewConverter(cluster string, s Settings, runs []jobs.Run) *Converter {
+	w := &Converter{
 		cluster: cluster, settings: s, open: map[series]*rollup{}, nonFinite: map[series]int{},
 		written: map[string]time.Time{}, ended: map[string]time.Time{}, tagged: map[jobSeries]bool{},
 	}
@@ -66,7 +66,7 @@ func NewScribe(cluster string, s Settings, runs []jobs.Run) *Scribe {
 }
 
 // Add takes the next stored event, which it may change.
-func (w *Scribe) Add(e *event.Event) {
+func (w *Converter) Add(e *event.Event) {
 	e.Time, e.Values = cmp.Or(e.Time, e.Arrived), e.Values.Possible()
 	// If a message was sent after it arrived, the sender's clock is ahead, and its times are corrected.
 	if ahead := e.Sent.Sub(e.Arrived); !e.Sent.IsZero() && ahead > 30*time.Second {
@@ -99,18 +99,18 @@ func (w *Scribe) Add(e *event.Event) {
 	}
 }
 
-func (w *Scribe) addOneOff(e *event.Event) {
+func (w *Converter) addOneOff(e *event.Event) {
 	if point, err := oneOffPoint(w.cluster, e); err == nil {
 		w.points = append(w.points, point)
 	}
 }
 
-func (w *Scribe) allocate(run *jobs.Run, at time.Time) {
+func (w *Converter) allocate(run *jobs.Run, at time.Time) {
 	w.points = append(w.points, allocationPoint(w.cluster, run, at))
 	w.written[run.Key] = at.Truncate(rewriteEvery)
 }
 
-func (w *Scribe) ownerOf(run *jobs.Run, at time.Time) owner {
+func (w *Converter) ownerOf(run *jobs.Run, at time.Time) owner {
 	if hour := at.Truncate(rewriteEvery); hour.After(w.written[run.Key]) {
 		w.allocate(run, at)
 	}
@@ -118,14 +118,14 @@ func (w *Scribe) ownerOf(run *jobs.Run, at time.Time) owner {
 }
 
 // namedOwner is the owner of an event that names its job.
-func (w *Scribe) namedOwner(e *event.Event) owner {
+func (w *Converter) namedOwner(e *event.Event) owner {
 	if run := w.timeline.Find(e.Job, e.Attempt, e.Time); run != nil {
 		return w.ownerOf(run, e.Time)
 	}
 	return owner{job: e.Job}
 }
 
-func (w *Scribe) addDevice(e *event.Event) {
+func (w *Converter) addDevice(e *event.Event) {
 	family, gpu := e.Family(), ""
 	_, xid := e.Values.Get(event.GPUXid)
 	_, sxid := e.Values.Get(event.GPUSXid)
@@ -155,7 +155,7 @@ func (w *Scribe) addDevice(e *event.Event) {
 	w.aggregate(series{family: family, source: e.Source, node: e.Node, device: e.Device, job: e.Job}, e, o, false)
 }
 
-func (w *Scribe) addProgress(e *event.Event) {
+func (w *Converter) addProgress(e *event.Event) {
 	o := w.namedOwner(e)
 	key := series{family: event.FamilyModel, kind: e.Type, source: e.Source, job: e.Job, attempt: e.Attempt, rank: e.Rank}
 	if !hasNonFinite(e) {
@@ -168,7 +168,7 @@ func (w *Scribe) addProgress(e *event.Event) {
 }
 
 // aggregate adds a sample to its series' rollup, and closes that at once if the sample is to stand alone.
-func (w *Scribe) aggregate(key series, e *event.Event, o owner, alone bool) {
+func (w *Converter) aggregate(key series, e *event.Event, o owner, alone bool) {
 	r := w.open[key]
 	if r != nil && (alone || !r.accepts(e, o)) {
 		w.close(key, r)
@@ -185,7 +185,7 @@ func (w *Scribe) aggregate(key series, e *event.Event, o owner, alone bool) {
 }
 
 // close writes a rollup at the time of its last sample, so two parts of one minute never replace each other.
-func (w *Scribe) close(key series, r *rollup) {
+func (w *Converter) close(key series, r *rollup) {
 	delete(w.open, key)
 	e, resolution := &r.newest, Rollups
 	if w.settings.Raw {
@@ -215,7 +215,7 @@ func (w *Scribe) close(key series, r *rollup) {
 }
 
 // jobTag is the job's id, until the day's limit of series is reached.
-func (w *Scribe) jobTag(s jobSeries) string {
+func (w *Converter) jobTag(s jobSeries) string {
 	if s.job == "" || w.tagged[s] {
 		return s.job
 	}
@@ -227,11 +227,11 @@ func (w *Scribe) jobTag(s jobSeries) string {
 }
 
 // Waiting is how many points are finished.
-func (w *Scribe) Waiting() int { return len(w.points) }
+func (w *Converter) Waiting() int { return len(w.points) }
 
 // Take returns the finished points. now is the time of the last arrival. When it starts a new minute, every rollup is closed.
 // whole reports that no rollup is still open, so the points cover all that was added.
-func (w *Scribe) Take(now time.Time) (points []Point, whole bool) {
+func (w *Converter) Take(now time.Time) (points []Point, whole bool) {
 	newMinute := !now.Truncate(time.Minute).Equal(w.now.Truncate(time.Minute))
 	for key, r := range w.open {
 		if newMinute || now.Sub(r.newest.Time.Truncate(time.Minute)) > time.Minute+rollupGrace && now.Sub(r.newest.Arrived) > time.Second {
@@ -246,7 +246,7 @@ func (w *Scribe) Take(now time.Time) (points []Point, whole bool) {
 }
 
 // prune keeps memory flat, however many jobs come and go.
-func (w *Scribe) prune(now time.Time) {
+func (w *Converter) prune(now time.Time) {
 	if !w.now.IsZero() && now.YearDay() != w.now.YearDay() {
 		clear(w.tagged)
 	}
