@@ -50,6 +50,9 @@ func (i *Incident) Symptom() *event.Finding {
 	return worst
 }
 
+// AcrossNodes reports whether the title sums up a device's fault on several nodes, in place of the cause's own headline.
+func (i *Incident) AcrossNodes() bool { return i.causeNodes() > 1 && i.Findings[0].Subject != "" }
+
 func (i *Incident) causeClause() string {
 	cause := &i.Findings[0]
 	clause := cause.Headline
@@ -57,7 +60,7 @@ func (i *Incident) causeClause() string {
 	if i.MoreFindings > 0 {
 		atLeast = "at least "
 	}
-	if nodes > 1 && cause.Subject != "" {
+	if i.AcrossNodes() {
 		clause = fmt.Sprintf("%s %s across %s%d nodes", cause.Subject, cause.Predicate, atLeast, nodes)
 	} else if nodes > 1 {
 		clause += ", like " + atLeast + words.Count(nodes-1, "more node")

@@ -44,3 +44,11 @@ func (w wording) blame() Blame {
 	}
 	return Blame{"Not known.", "No fault was found in the devices that are watched.", false}
 }
+
+func (w wording) jobIDs() []string {
+	ids := make([]string, len(w.Jobs))
+	for i, job := range w.Jobs {
+		ids[i] = line(job.KnownAs(), maxName)
+	}
+	return distinct(ids)
+}

@@ -27,7 +27,7 @@ func (w wording) verdict() string {
 	var cause, blame, history, past string
 	// A job's lone symptom is not its own cause, and the title has already said it.
 	explains := slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind != w.cause.Kind })
-	if w.cause.Headline != "" && (explains || w.cause.Job == "" && !strings.Contains(strings.ToLower(w.Title), strings.ToLower(w.cause.Headline))) {
+	if w.cause.Headline != "" && (explains || w.AcrossNodes()) {
 		cause = sentence(strings.TrimSuffix("Probable cause: "+w.headline(w.cause)+", "+w.Hint, ", "))
 	}
 	if b := w.blame(); b.sent {

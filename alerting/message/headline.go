@@ -57,25 +57,9 @@ func (w wording) status() (string, Tone) {
 
 func (w wording) crashed() bool { return w.Shows(event.Crashed) }
 
-// title is the incident's, with the jobs in front where it speaks only of a device.
+// title is the incident's, which already names its jobs.
 func (w wording) title() string {
-	title := line(cmp.Or(w.Title, w.cause.Headline, string(w.cause.Kind)), maxTitle)
-	switch ids := w.jobIDs(); {
-	case len(ids) == 0, strings.Contains(strings.ToLower(title), "job"):
-		return title
-	case len(ids) == 1:
-		return "Job " + ids[0] + ": " + title
-	default:
-		return "Jobs " + listed(ids, 2) + ": " + title
-	}
-}
-
-func (w wording) jobIDs() []string {
-	ids := make([]string, len(w.Jobs))
-	for i, job := range w.Jobs {
-		ids[i] = line(job.KnownAs(), maxName)
-	}
-	return distinct(ids)
+	return line(cmp.Or(w.Title, w.headline(w.cause), string(w.cause.Kind)), maxTitle)
 }
 
 func (w wording) subject() string {

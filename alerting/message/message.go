@@ -26,6 +26,8 @@ type Message struct {
 	Status string
 	Tone   Tone
 	Title  string
+	// When is the incident's period, such as "since 10:20 UTC". It is also one of the Facts.
+	When string
 	// Verdict names the probable cause, and says whose fault it probably is.
 	Verdict  string
 	Blame    Blame
@@ -83,7 +85,7 @@ func (c Composer) Compose(d notify.Delivery) Message {
 	}
 	w := wording{Incident: d.Incident, delivery: d, clock: newClock(c.Zone, d.Created), cause: causeOf(d.Incident)}
 	m := Message{
-		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), Verdict: w.verdict(), Blame: w.blame(),
+		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), When: w.period(), Verdict: w.verdict(), Blame: w.blame(),
 		Evidence: w.evidence(), Quote: w.quote(), Facts: w.facts(), Items: w.jobList(), Next: w.next(c.Runbooks),
 		Why: w.why(), Runbook: line(w.Runbook, maxLink), Links: c.links(d, d.Incident), composer: c,
 	}

@@ -120,11 +120,23 @@ func TestTheSuspectIsNamedOnlyToThoseWhoSeeIt(t *testing.T) {
 
 func TestSubjectNamesTheJobAndSinceWhen(t *testing.T) {
 	d := mt.Throttled(owner, notify.ReasonOpened)
-	d.Incident.Title, d.Created = "GPU 1 on n01 is thermally throttled", d.Created.Add(24*time.Hour)
-	mt.Contains(t, message.Composer{Zone: time.FixedZone("CET", 3600)}.Compose(d).Subject, "Job 4242: GPU 1", "(since 2 Mar 11:20 CET)")
+	d.Created = d.Created.Add(24 * time.Hour)
+	mt.Contains(t, message.Composer{Zone: time.FixedZone("CET", 3600)}.Compose(d).Subject, "Job 4242 is 38% slower: GPU 1", "(since 2 Mar 11:20 CET)")
 
 	d.Incident.Opened, d.Incident.Findings = time.Time{}, []event.Finding{{Kind: "loss_spike", OnsetStep: new(int64(70))}}
 	mt.Contains(t, message.Composer{}.Compose(d).Subject, "(since step 70)")
+}
+
+func TestALoneCauseIsRepeatedOnlyWhenTheTitleSumsUpSeveralNodes(t *testing.T) {
+	d := mt.Throttled(owner, notify.ReasonOpened)
+	cause := d.Incident.Findings[0]
+	cause.Subject = "GPU 1"
+	d.Incident.Title, d.Incident.Findings = "Worded in any other way", []event.Finding{cause}
+	mt.Lacks(t, message.Composer{}.Compose(d).Verdict, "Probable cause")
+
+	cause.Node = "n02"
+	d.Incident.Findings = append(d.Incident.Findings, cause)
+	mt.Contains(t, message.Composer{}.Compose(d).Verdict, "Probable cause: GPU 1 on n01")
 }
 
 func TestTerminalWithNoServer(t *testing.T) {

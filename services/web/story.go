@@ -19,15 +19,13 @@ const maxRows = 50
 // story is one view of an incident, put in the order in which a reader needs it.
 type story struct {
 	frame
-	View    *incident.Incident
-	Message message.Message
-	Status  badge
-	// When and Where are the message's facts of those names.
-	When, Where string
-	Evidence    string
-	Jobs        []fold[incident.Job]
-	Findings    []fold[event.Finding]
-	Told        []fold[incident.Told]
+	View     *incident.Incident
+	Message  message.Message
+	Status   badge
+	Evidence string
+	Jobs     []fold[incident.Job]
+	Findings []fold[event.Finding]
+	Told     []fold[incident.Told]
 	// Unconfigured has the channels that send nothing.
 	Unconfigured map[string]bool
 	Charts       drawing
@@ -43,14 +41,6 @@ func tell(f frame, view *incident.Incident, viewer incident.Viewer, library *run
 	s := story{frame: f, View: view, ID: view.ID, Findings: folded(varied(view.Findings), 4, view.MoreFindings), Told: folded(failedFirst(view.Recipients), 5, 0)}
 	s.Message, s.Status = compose(message.Composer{Runbooks: library}, view, viewer)
 	s.Title = s.Message.Title
-	for _, fact := range s.Message.Facts {
-		switch fact.Label {
-		case "When":
-			s.When = fact.Value
-		case "Where":
-			s.Where = fact.Value
-		}
-	}
 	cause := event.Finding{Kind: view.Cause.Kind}
 	if len(view.Findings) > 0 {
 		cause = view.Findings[0]
