@@ -21,9 +21,10 @@ dist:
 test:
 	go test ./...
 
-# Writes new stored fields to the golden files that pin them. It refuses any other change.
+# Renews every file that Go alone generates. The files that pin what is stored take new fields, and refuse any other change.
 schemas:
 	go test $(addprefix ./,$(dir $(shell grep -rl --include='*_test.go' storedtest.Pin *))) -run Schema -update-schema
+	go test ./docs ./internal/app/settings ./examples/scenes -run 'SignalsPage|ReferenceIsCurrent|ExampleFile' -update
 
 # The packages that share memory between goroutines.
 race:

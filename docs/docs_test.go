@@ -68,9 +68,12 @@ func TestEveryPageCanBeReachedFromTheREADME(t *testing.T) {
 
 func TestEveryKindIsDescribed(t *testing.T) {
 	described := read(t, "detectors.md") + read(t, "model-detectors.md")
+	introduced := regexp.MustCompile(`^# .+\n+[^#\s]`)
 	for _, kind := range detectors.DefaultSettings().Catalog().Names() {
-		if !strings.Contains(described, "`"+string(kind)+"`") {
-			t.Errorf("%s is not described", kind)
+		runbook := "alerting/runbooks/pages/" + string(kind) + ".md"
+		page, _ := os.ReadFile("../" + runbook) // A missing page describes nothing.
+		if !introduced.Match(page) && !strings.Contains(described, "`"+string(kind)+"`") {
+			t.Errorf("%s is not described: begin %s with a title and a paragraph on what it finds, or add it to docs/detectors.md", kind, runbook)
 		}
 	}
 }
@@ -88,7 +91,7 @@ func TestTheSignalsPageIsTheCatalogue(t *testing.T) {
 		}
 	}
 	if read(t, "signals.md") != introduction+table {
-		t.Error("signals.md is stale: run go test ./docs -update")
+		t.Error("signals.md is stale: run make schemas")
 	}
 }
 

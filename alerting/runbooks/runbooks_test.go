@@ -31,11 +31,25 @@ func load(t testing.TB, files map[string]string) *runbooks.Library {
 func TestEveryKindHasARunbookForBothReaders(t *testing.T) {
 	library := load(t, nil)
 	for _, kind := range detectors.DefaultSettings().Catalog().Names() {
-		text, _ := library.Markdown(string(kind))
-		mt.Contains(t, text, "## If it is your job", "## If you run the cluster", "```sh")
+		file := "alerting/runbooks/pages/" + string(kind) + ".md"
+		text, found := library.Markdown(string(kind))
+		if !found {
+			t.Errorf("%s is missing", file)
+			continue
+		}
+		if !strings.Contains(text, "```sh") {
+			t.Errorf("%s needs a ```sh block of commands to run", file)
+		}
 		owner, operator := library.Next(event.Finding{Kind: kind}, false), library.Next(event.Finding{Kind: kind}, true)
-		if owner == "" || operator == "" || owner == operator || max(len(owner), len(operator)) > 160 {
-			t.Errorf("%s: next steps %q and %q", kind, owner, operator)
+		for heading, step := range map[string]string{"## If it is your job": owner, "## If you run the cluster": operator} {
+			if step == "" {
+				t.Errorf("%s needs the heading %q, and under it a plain paragraph with the next step", file, heading)
+			} else if len(step) > 160 {
+				t.Errorf("%s: the first paragraph under %q has %d characters, and messages take at most 160", file, heading, len(step))
+			}
+		}
+		if owner != "" && owner == operator {
+			t.Errorf("%s gives owners and operators the same next step", file)
 		}
 	}
 }

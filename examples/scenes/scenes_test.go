@@ -20,6 +20,6 @@ func TestTheExampleFileIsWhatItsGeneratorMakes(t *testing.T) {
 		t.Fatal(err)
 	}
 	if shipped, _ := os.ReadFile(path); !bytes.Equal(shipped, made) || len(made) > 200_000 {
-		t.Errorf("%s has %d bytes, and the generator makes %d: run this test with -update", path, len(shipped), len(made))
+		t.Errorf("%s has %d bytes, and the generator makes %d: run make schemas", path, len(shipped), len(made))
 	}
 }

@@ -16,7 +16,7 @@ var update = flag.Bool("update", false, "write docs/settings.md anew")
 
 const referenceIntro = `# Settings
 
-<!-- Generated from the structs' doc comments: go test ./internal/app/settings -run Reference -update -->
+<!-- Generated from the structs' doc comments: make schemas -->
 
 The settings are one YAML file, in which every key is optional. [Commands](commands.md) says where it is looked for,
 ~jobwatch init~ writes a first one, and [the example](../deploy/jobwatch.example.yaml) shows a whole site's. An unknown key is
@@ -48,7 +48,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 		}
 	}
 	if got, _ := os.ReadFile(page); string(got) != want {
-		t.Error("docs/settings.md is stale: run go test ./internal/app/settings -run Reference -update")
+		t.Error("docs/settings.md is stale: run make schemas")
 	}
 }
 

@@ -146,7 +146,7 @@ func pin(golden string, roots map[string]any, update bool) error {
 			"Put the old tags and types back, or raise the format's version, migrate from this one, and pin a file named for the new version", golden, lost)
 	}
 	if !update {
-		return fmt.Errorf("%s lacks these, which is a compatible change:\n%s\nRun this test with -update-schema", golden, missing(is, was))
+		return fmt.Errorf("%s lacks these, which is a compatible change:\n%s\nRun make schemas, or this test with -update-schema", golden, missing(is, was))
 	}
 	return errors.Join(os.MkdirAll(filepath.Dir(golden), 0o755), os.WriteFile(golden, []byte(schema), 0o644))
 }
