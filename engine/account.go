@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// lastLines is how long after a run's end its log may still be read, and longestBacklog how long more lines put off its account.
+	// A run's account waits lastLines for the end of its log, and at most longestBacklog while lines keep arriving.
 	lastLines, longestBacklog = 15 * time.Second, 2 * time.Minute
 	// requeueLag is how long a scheduler may take to requeue a job that was preempted or lost a node.
 	requeueLag = 2 * time.Minute
@@ -37,7 +37,7 @@ func (j *Job) Explain(incidents []incident.Incident, site diagnosis.Rows) accoun
 	return a
 }
 
-// progress falls back on what was known at a run's end, since late word of it brings new detectors that know nothing.
+// progress is how far a run has come. It falls back on what was saved at the run's end, since a late event starts new, empty detectors.
 func (e *Engine) progress(key string) Progress {
 	w, final := e.jobs[key], e.Finished[key]
 	if w == nil {
@@ -57,7 +57,7 @@ func (w *jobWatcher) progress() Progress {
 	return Progress{known.LastStep().StepNumber(), known.Planned(), known.Lead().Stage, known.Phase().Name(), known.Witnesses()}
 }
 
-// noteFlushed takes a step that the detectors passed over. A log does not overrule an SDK.
+// noteFlushed records a step stamped after the run's end, which the detectors ignore. A log's is left out if the SDK has stepped.
 func (w *jobWatcher) noteFlushed(step *event.Event) {
 	known, p := &w.Detectors.Run, w.progress()
 	if !known.Over(stats.InstantOf(step.Time)) || step.Source == event.SourceLog && known.SDK.Stepped() {
@@ -97,7 +97,7 @@ func (e *Engine) takeEnds(flush bool) (ends []notify.End) {
 			e.Finished = map[string]Progress{}
 		}
 		e.Finished[w.Run] = e.progress(w.Run)
-		// An end that is older than a run is kept may have been told, and forgotten.
+		// An end older than keepRun is left out: it may have been told already, before the run was forgotten.
 		if now.Sub(run.Ended) < keepRun && !e.requeued(run) {
 			ends = append(ends, notify.End{Run: run, Learnt: w.Over})
 		}

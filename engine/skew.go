@@ -14,7 +14,7 @@ const (
 
 // skew is how far a sender's clock is from the service's.
 type skew struct {
-	// Offset is in force. Seen is that of the last message, which was stored at Arrived.
+	// Offset is the correction being applied. Seen is the offset of the last message, which was stored at Arrived.
 	Offset  time.Duration `cbor:"offset,omitzero"`
 	Seen    time.Duration `cbor:"seen,omitzero"`
 	Arrived time.Time     `cbor:"arrived,omitzero"`

@@ -41,7 +41,7 @@ type clock struct {
 	Gone map[string]time.Time `cbor:"gone,omitzero"`
 }
 
-// due goes by the clock's own multiples, so that a replay that begins at any tick agrees with the live run.
+// due reports whether a periodic duty is due, and if so marks it done. Periods are aligned to the clock, so that a replay agrees with the live run.
 func due(last *time.Time, now time.Time, every time.Duration) bool {
 	if !now.Truncate(every).After(*last) {
 		return false

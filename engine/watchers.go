@@ -55,7 +55,7 @@ type jobWatcher struct {
 	Unpublished time.Time `cbor:"unpublished,omitzero"`
 
 	shard int
-	// step is the detectors' last step as of the event whose findings are being taken, which the detectors may be ahead of.
+	// step is the run's last step at the event whose findings are being reported. The detectors may already have seen later ones.
 	step stats.Moment
 }
 

@@ -81,7 +81,7 @@ type Health struct {
 // maxSending bounds the messages in flight on one lane.
 const maxSending = 16
 
-// lane is what the recipients of one service share.
+// lane holds the health of one channel or named webhook, and its limit on messages in flight. All its recipients share it.
 type lane struct {
 	slots  chan struct{}
 	health Health

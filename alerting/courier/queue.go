@@ -16,7 +16,7 @@ type item struct {
 	notify.Delivery
 	// own marks an edit that the courier queued by itself, of which the caller knows nothing.
 	own bool
-	// queued starts the day after which it is given up. Time that jobwatch was down does not count.
+	// queued is when this process queued the item. Retries stop giveUpAfter later, so a restart gives it the full time again.
 	queued time.Time
 }
 
@@ -26,9 +26,9 @@ type queue struct {
 	lane *lane
 	wake chan struct{}
 	ids  map[string]bool
-	// news goes out in order, and ahead of upkeep: the edits and refreshes, at most one for a thread.
+	// news are the messages that notify, which go first and in order. upkeep are the edits and refreshes, at most one for a thread.
 	news, upkeep []*item
-	// superseded are waiting only for their Result.
+	// superseded are edits and refreshes that a newer delivery has replaced. They are not sent, but the caller is still owed their Result.
 	superseded []*item
 	// Slack limits edits apart from posts, so a refused edit must not hold up a new alert.
 	sendPace, editPace pace
@@ -37,7 +37,7 @@ type queue struct {
 // pace says when the next attempt may be made.
 type pace struct {
 	backoff *backoff.ExponentialBackOff
-	// retryAt is our own choice, and notBefore the service's demand.
+	// retryAt comes from the backoff, and notBefore from a delay that the service asked for.
 	retryAt, notBefore time.Time
 }
 
@@ -117,7 +117,7 @@ func (q *queue) putBack(p *item) {
 	}
 }
 
-// hurry forgets our own backoff, but not a service's demand.
+// hurry cancels the backoff, but keeps a delay that the service asked for.
 func (q *queue) hurry() {
 	for _, p := range []*pace{&q.sendPace, &q.editPace} {
 		p.retryAt = time.Time{}

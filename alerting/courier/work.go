@@ -88,7 +88,7 @@ func (c *Courier) send(q *queue, p *item) error {
 		// A first message needs no thread, so it does not wait for the store.
 		return fmt.Errorf("cannot load the thread: %w", err)
 	case p.ID != "" && known.Last == p.ID:
-		// It went out just before a crash.
+		// It was sent just before a crash, so it is not sent again.
 		return nil
 	}
 	thread, err := ch.Send(ctx, composer.Compose(p.Delivery), known.Thread)

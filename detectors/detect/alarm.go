@@ -21,7 +21,7 @@ type Alarm struct {
 	// Held and Samples are the evidence so far.
 	Held    time.Duration `cbor:"held,omitzero"`
 	Samples int32         `cbor:"samples,omitzero"`
-	// From ClearSince the fault has stayed away for Clears verdicts, which vouch for the time Clear.
+	// Clears counts the clear verdicts in a row, Clear is the time that they cover, and ClearSince is when the first came.
 	Clears     int           `cbor:"clears,omitzero"`
 	Clear      time.Duration `cbor:"clear,omitzero"`
 	ClearSince stats.Instant `cbor:"clear_since,omitzero"`

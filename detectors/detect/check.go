@@ -60,10 +60,10 @@ func (c *Check) ReadCounter(count *stats.Counter, s event.Signal) (growth float6
 	return count.Read(s, total, c.Reading())
 }
 
-// AtOnce is the sighting of a gauge.
+// AtOnce dates a verdict on a gauge, which describes only the moment of its sample.
 func (c *Check) AtOnce() Sighting { return Sighting{Now: c.At, Began: c.At, Gap: c.Gap} }
 
-// Over is the sighting of a rate. Within a long span the change came, at the best guess, half way.
+// Over dates a verdict on a rate that was measured over a span. If that is long, the fault is taken to begin half way through it.
 func (c *Check) Over(span time.Duration) Sighting {
 	const short = 10 * time.Second
 	at := Sighting{Now: c.At, Began: c.At, Covers: min(span, short), Gap: max(c.Gap, span)}

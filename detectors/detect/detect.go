@@ -17,7 +17,7 @@ type Detector interface {
 	Observe(c *Check)
 }
 
-// Ticker judges what has stopped arriving, every few seconds. A device's is ticked only while the device has an alarm.
+// Ticker is called every few seconds, to notice events that have stopped arriving. A device's is called only while the device has an alarm.
 type Ticker interface{ Tick(c *Check) }
 
 // Ender judges what was waiting for more events, when the run or the input has ended.

@@ -49,7 +49,7 @@ type Sample struct {
 	// Feed is the sample's place in Feeds, and Gap the longest pause in that feed, or between a run's steps, that is no outage.
 	Feed uint8
 	Gap  time.Duration
-	// Checked is set if the sample shows whether its source is live, and Repeat if it is an old one over again.
+	// Checked is set if the sample can tell fresh readings from stale ones, and Repeat if its readings are stale.
 	Checked, Repeat bool
 }
 

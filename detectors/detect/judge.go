@@ -43,10 +43,10 @@ type Proof struct {
 // Sustained asks for two samples at least, which last for a time.
 func Sustained(lasting time.Duration) Proof { return Proof{Lasting: lasting, Samples: 2} }
 
-// Census is the proof that a node lacks a device, which gives all its devices the time to be heard from.
+// Census is the proof needed to call a device missing. It lasts long enough for all of a node's devices to report.
 func Census() Proof { return Proof{Lasting: 10 * time.Second, Samples: 3} }
 
-// Sighting places a verdict in time.
+// Sighting says when a verdict was reached, and what stretch of time it describes.
 type Sighting struct {
 	Now stats.Instant
 	// Began is when the state that the sample shows started, and Covers how much time the sample vouches for.
@@ -128,7 +128,7 @@ func (f *Findings) reportOngoing(a *Alarm) {
 	f.report(ongoing)
 }
 
-// Ease passes a clear verdict.
+// Ease is Judge for a sample that shows no fault.
 func (f *Findings) Ease(name string, at Sighting) { f.Judge(name, Clear, at, Proof{}, nil) }
 
 // Follow takes one logged step's verdict on an open finding, and ends it once the fault has stayed away.

@@ -57,7 +57,7 @@ func (s *Subject) detector(name event.Kind) Detector {
 	return nil
 }
 
-// equip gives the subject the set's detectors, but for the kinds ignored. Those that it already has keep their state.
+// equip gives the subject a detector for each of the set's kinds that is not ignored. Those that it already has keep their state.
 func (s *Subject) equip(set *Set, scope Scope, ignored []event.Kind) error {
 	var equipped detectors
 	for _, m := range set.makers {
@@ -80,7 +80,7 @@ func (s *Subject) equip(set *Set, scope Scope, ignored []event.Kind) error {
 	return nil
 }
 
-// adopt puts the check's set in force for a subject, and ends the findings of the kinds that are now off.
+// adopt gives a subject the detectors of the current settings, and ends the findings of the kinds that are now off.
 func (c *Check) adopt(f *Findings, scope Scope, ignored []event.Kind, now stats.Instant) {
 	_ = f.subject.equip(c.set, scope, ignored) // Only decoding can fail, and Restore has done that.
 	for _, name := range slices.Sorted(maps.Keys(f.subject.Alarms)) {

@@ -140,7 +140,7 @@ func (l *link) judgeErrors(c *detect.Check, count *stats.Counter, signal event.S
 	if rate >= least {
 		l.Erred = c.At
 	} else if c.At.Since(l.Erred) < stats.StaleSpan {
-		return // A quiet counter, or a repeated value, does not speak against one that grows.
+		return // A counter that stands still must not clear the fault while another is growing.
 	}
 	c.Judge(linkErrors, detect.BadIf(rate >= least), c.Over(span), detect.Sustained(20*time.Second), func() event.Finding {
 		return event.Finding{Variant: linkErrors, Signal: signal, Value: 60 * rate}

@@ -54,7 +54,7 @@ const (
 	idlePackets = 20
 	// packetBytes stands in for a packet count that the source lacks. It errs towards silence.
 	packetBytes = 1500
-	// peerRatio is where a port is held to its peers' ratio as well as its own.
+	// peerRatio is the ratio from which a port is compared with its peers, and not only with its own past.
 	peerRatio = 0.01
 )
 

@@ -71,7 +71,7 @@ func (x Expected) Validate() error {
 	return cmp.Or(x.Nodes.Check(), detect.MoreThan("gpus", x.GPUs, 0))
 }
 
-// census compares the cards ever seen with the site's word. One that vanished later has its own finding.
+// census compares the number of cards ever seen with the number in the settings. One that vanished later has its own finding.
 type census struct {
 	settings *Fault
 	Counted  stats.Instant `cbor:"counted,omitzero"`

@@ -82,7 +82,7 @@ func (h *health) Notice(c *detect.Check) {
 	}
 }
 
-// judgeXidGauge takes an exporter's last code, which sticks: only a change is news.
+// judgeXidGauge takes an exporter's gauge of the last Xid. That keeps its value, so only a change is a new error.
 func (h *health) judgeXidGauge(c *detect.Check, code float64) {
 	before := h.LastXid
 	h.LastXid.Read(event.GPULastXid, code, c.Reading())
@@ -133,7 +133,7 @@ func (h *health) raiseXid(c *detect.Check, signal event.Signal, code int, occurr
 	a.Finding.Count = more.Count
 }
 
-// easeXids ends the Xids that the GPU has outlived by two watched minutes.
+// easeXids ends an Xid's finding once the GPU has sent samples for two minutes without that Xid.
 func easeXids(c *detect.Check) {
 	if len(c.Device.Alarms) == 0 {
 		return

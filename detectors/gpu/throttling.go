@@ -74,7 +74,7 @@ const (
 	busyActivity = 0.5
 	// A GPU that runs at its power limit must be this much hotter before heat is blamed for its clock.
 	cappedMarginCelsius = 3
-	// This much over hot, a GPU with no history is held to its top clock, or else to the slowest boost clock in use.
+	// This far over HotCelsius, a GPU with no usual clock is compared with its top clock, or else with slowestBoostMHz.
 	scorchingMarginCelsius = 6
 	slowestBoostMHz        = 1300
 )
@@ -146,7 +146,7 @@ func (t *throttle) read(c *detect.Check) (newClock, newBits bool) {
 		case event.GPUUtilization:
 			activity, hasUtilization = v.Number, true
 		case event.GPUSMActive, event.GPUSMOccupancy:
-			// These read far lower than utilisation on a GPU that is working well.
+			// These signals stand in for utilisation, but read far lower on a GPU that is working well.
 			if !hasUtilization {
 				activity = max(activity, min(5*v.Number, 1))
 			}
@@ -223,7 +223,7 @@ func (t *throttle) clockSample(c *detect.Check) (s clockSample) {
 	return s
 }
 
-// verdict also says how long such samples must last.
+// verdict judges a sample, and says how long such samples must last to open a finding.
 func (t *throttle) verdict(c *detect.Check, s *clockSample, busy bool) (detect.Verdict, time.Duration) {
 	v, troubled, dropped := detect.Clear, s.bits&troubleBits != 0, s.drop() >= t.settings.MinDrop
 	switch {

@@ -51,7 +51,7 @@ const (
 type divergence struct {
 	growth float64
 	followed
-	// Off is set by a negative loss, which has no scale and often no direction.
+	// Off stops the judging once a loss is negative: a rise cannot be a share of such a loss, and lower may not be better.
 	Off     bool           `cbor:"off,omitzero"`
 	Losses  stats.Trail    `cbor:"losses,omitzero"`
 	Moments []stats.Moment `cbor:"moments,omitzero"`

@@ -32,7 +32,7 @@ func describe(spec kind.Spec) kind.Spec {
 	return spec
 }
 
-// followed is one series of a stage's losses.
+// followed picks the losses that a detector judges: one a step, from one rank, under one name.
 type followed struct {
 	Series run.Series `cbor:"series,omitzero"`
 	// Name is the loss's, as the job prints it.

@@ -57,9 +57,9 @@ type nonFinite struct {
 	Series  run.Series          `cbor:"series,omitzero"`
 	Streaks run.PerRank[streak] `cbor:"streaks,omitzero"`
 	Last    float64             `cbor:"last,omitzero"`
-	// Bad is the latest loss that was not finite, on any rank. One that is no newer has been judged.
+	// Bad is when any rank's loss was last not finite. Other ranks' losses up to then are not judged again.
 	Bad stats.Moment `cbor:"bad,omitzero"`
-	// Blip is a streak that is so far too short for a warning, and Hush the steps until another may be noted.
+	// Blip is a streak of bad losses that is still too short for a warning. Hush counts the steps until another may be put on record.
 	Blip streak `cbor:"blip,omitzero"`
 	Hush int    `cbor:"hush,omitzero"`
 }
@@ -134,7 +134,7 @@ func (n *nonFinite) observeBad(c *detect.Check, own *streak, loss float64) {
 	c.Open("", f, own.From, step.Moment)
 }
 
-// End notes a streak that stayed short.
+// End puts on record a streak of bad losses that stayed too short for a warning.
 func (n *nonFinite) End(c *detect.Check) {
 	if n.Blip.Count > 0 && n.Hush == 0 {
 		n.Hush = noteEvery

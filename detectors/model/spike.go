@@ -54,7 +54,7 @@ const (
 type spike struct {
 	growth float64
 	followed
-	// Off is set by a negative loss, which has no scale and often no direction.
+	// Off stops the judging once a loss is negative: a rise cannot be a share of such a loss, and lower may not be better.
 	Off bool `cbor:"off,omitzero"`
 	// Normal holds the losses that were under the limit, and Noise and Swing describe them.
 	Normal stats.Trail `cbor:"normal,omitzero"`
@@ -145,7 +145,7 @@ func (s *spike) learn(loss float64) {
 	}
 }
 
-// gradual tells a swing from a jump, which makes most of its rise at once or else goes far.
+// gradual reports whether the loss climbed slowly and not far. A spike makes most of its rise at once, or else goes far.
 // A climb that does not come back is left to loss_divergence.
 func (s *spike) gradual(level float64) bool {
 	return s.Peak < 2.2*level && s.Climb[:min(2, len(s.Climb))].Median()-s.Normal.Last(3).Median() < (s.Climb.Median()-level)*0.6

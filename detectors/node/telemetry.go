@@ -69,7 +69,7 @@ const (
 	lostFrozen = "frozen"
 )
 
-// silentBefore accepts a whole node that fell silent first. One that still reported once the job was in trouble is not to blame.
+// silentBefore reports whether a whole node fell silent before the job's trouble began. One that reported after that is not to blame.
 func silentBefore(cause, symptom *event.Finding) bool {
 	const oneSample = 10 * time.Second
 	whole := cause.Job == "" && cause.Node != "" && cause.Device == "" && cause.Family == "" && cause.Variant != lostClock

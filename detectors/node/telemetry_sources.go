@@ -81,7 +81,7 @@ func (w *sources) find(source string, family event.Family) *stream {
 func (w *sources) Observe(c *detect.Check) {
 	switch e := c.Event; {
 	case e.Type == event.TypeJob, e.Node != c.Node.Name, e.Type == event.TypeHealth && e.Job != "":
-		// The cluster is told of these too, and they say nothing of its own sources.
+		// These events are about a job or another node, and say nothing of this subject's sources.
 	case e.Type == event.TypeHealth && e.Status == event.StatusStopped:
 		w.Streams = slices.DeleteFunc(w.Streams, func(s stream) bool { return e.Source == event.SourceAgent || s.Source == e.Source })
 	case c.At != 0 && (e.Type != event.TypeDevice || len(e.Values) > 0):
@@ -164,7 +164,7 @@ func (w *sources) Tick(c *detect.Check) {
 	}
 }
 
-// judgeSilence finds the widest thing that an overdue stream shows to be silent: the node, the source or the family.
+// judgeSilence blames an overdue stream on the whole node if all of it is silent, else on the source, else on the one family.
 func (w *sources) judgeSilence(c *detect.Check, s *stream, at detect.Sighting) {
 	nodeAlive, sourceAlive, healthy := c.Node.Name == "", false, false
 	for i := range w.Streams {

@@ -50,11 +50,11 @@ type crash struct {
 	settings *Crashed
 	// Error is the first real one since the job last stepped. It is pending until the finding opens.
 	Error *jobError `cbor:"error,omitzero"`
-	// Doubtful is an error of a sort that jobs outlive. It is the account of the crash if the scheduler says that there was one.
+	// Doubtful is an error of a sort that jobs often survive. It is given as the cause only if the scheduler says that the job failed.
 	Doubtful *jobError `cbor:"doubtful,omitzero"`
 	// Exited is set when jobwatch run has seen its command fail. Whoever ran it wants to hear of that.
 	Exited bool `cbor:"exited,omitzero"`
-	// Sequel is the class of the first other error that followed it, and was no mere consequence.
+	// Sequel is the class of the first different error after Error, leaving out those that Error set off.
 	Sequel event.ErrorClass `cbor:"sequel,omitzero"`
 	// Class is set for a run that the scheduler says ended badly, in this State, for this Reason and with this ExitCode.
 	Class    event.ErrorClass `cbor:"class,omitzero"`
@@ -124,7 +124,7 @@ func (d *crash) killed(r *run.Run, err *jobError) bool {
 	return d.Class != "" && d.Class != event.ClassFailed && (err.Class == event.ClassSignal || err.traits().echo && atTheEnd)
 }
 
-// takeOutlived takes word from the log's reader that the job has written much since its errors.
+// takeOutlived handles the log reader's report that the job has written much since its errors, and so survived them.
 func (d *crash) takeOutlived(c *detect.Check) {
 	if d.Error != nil && !d.Error.traits().final && d.Class == "" && !d.Exited {
 		d.Error, d.Sequel = nil, ""

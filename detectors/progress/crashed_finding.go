@@ -19,7 +19,7 @@ import (
 const (
 	// exitTime is how long a job that has crashed may take to give up its GPUs.
 	exitTime = 3 * time.Minute
-	// goodWhile is how long a job must have held GPUs for its failure to be news even with nothing to add.
+	// goodWhile is how long a job must have held GPUs for its failure to be a warning, even if the scheduler has said all that is known.
 	goodWhile = 30 * time.Minute
 )
 

@@ -253,7 +253,7 @@ func (q *queue) sweep(c *detect.Check) {
 	}
 	slices.Sort(due)
 	for _, id := range due {
-		// One task speaks for its array.
+		// An array gets one finding, on one of its tasks.
 		if w := q.Waiting[id]; w.Array == "" || !toldArrays[w.Array] {
 			toldArrays[w.Array] = true
 			c.Open(id, q.finding(id, w), stats.Moment{At: w.Since}, stats.Moment{At: max(q.Now, w.Since)})

@@ -74,7 +74,7 @@ type slowdown struct {
 	Learnt int         `cbor:"learnt,omitzero"`
 	Usual  float64     `cbor:"usual,omitzero"`
 	Spread float64     `cbor:"spread,omitzero"`
-	// Early holds the first few medians of a whole Past, which show a creep that Usual follows.
+	// Early holds the first few medians of a full Past. They reveal a slowdown so gradual that Usual rises with it.
 	Early stats.Trail `cbor:"early,omitzero"`
 	// Against is the step time that the open finding is measured from.
 	Against float64 `cbor:"against,omitzero"`
@@ -144,7 +144,7 @@ func (s *slowdown) judge(c *detect.Check, growth, early float64) {
 	c.Open("", s.finding(c, now, waits.Median()), onset, c.Step.Moment)
 }
 
-// steep tells a change from a gentle creep, as of a GPU that warms up, which must go further to count.
+// steep tells a sudden slowdown from a gradual one, as when a GPU warms up. A gradual one must be larger to count.
 func (s *slowdown) steep(now, growth float64) bool {
 	return now > s.Past.Last(leastPastTimes).Median()*(1+growth*2/3) || now > s.Usual*(1+growth*3/2)
 }
@@ -210,7 +210,7 @@ func (s *slowdown) finding(c *detect.Check, now, wait float64) event.Finding {
 	now, usual := now*s.ramp(), s.Against*s.ramp()
 	f := event.Finding{Signal: event.StepSeconds, Value: now, Usual: usual, Waste: 1 - usual/now, Facts: event.Facts{"crept": s.Against != s.Usual}}
 	if !c.Run.Trains() {
-		// Nothing says that such a counter should keep its pace. A cause in the cluster still makes it news.
+		// Steps that are not training need not keep their pace. This is still told if a fault of the cluster explains it.
 		f.Severity = event.Info
 	}
 	if usualWait := s.Waits.Median(); wait-usualWait > (now-usual)/2 {

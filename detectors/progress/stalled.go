@@ -44,7 +44,7 @@ func (s *Stalled) Kind() (kind.Spec, []detect.Maker) {
 	}, []detect.Maker{detect.On(detect.Runs, func(*stall) {})}
 }
 
-// timedOut accepts a crash of ranks that were waiting for one that hung. Any other crash is what leaves its peers hanging.
+// timedOut reports whether a crash is a timeout, which a stall can cause. Any other crash is the cause of the stall.
 func timedOut(_, crash *event.Finding) bool {
 	class := event.ErrorClass(crash.Variant)
 	return class == event.ClassNCCLTimeout || class == event.ClassTimeLimit || class == event.ClassNCCLError ||
@@ -63,7 +63,7 @@ type stall struct {
 	Held      bool          `cbor:"held,omitzero"`
 	HeldAt    stats.Instant `cbor:"held_at,omitzero"`
 	HeldSince stats.Instant `cbor:"held_since,omitzero"`
-	// Ahead is the GPUs' latest word that they are quiet, which steps in a backlog have yet to reach.
+	// Ahead is the latest time that the GPUs were seen quiet. It is kept until a backlog of steps has caught up with it.
 	Ahead witness `cbor:"ahead,omitzero"`
 }
 
@@ -125,7 +125,7 @@ func (st *stall) caughtUp(c *detect.Check) bool {
 	return c.Now.Since(st.HeldSince) >= settleTime || r.Progressed != 0 && c.Now.Since(r.Progressed) >= r.Patience.Tolerance()
 }
 
-// release opens the verdict that was held, if it still stands.
+// release stops waiting for late steps, and opens the finding if the job's silence is still too long.
 func (st *stall) release(c *detect.Check) {
 	if !st.Held {
 		return
@@ -141,7 +141,7 @@ func (st *stall) release(c *detect.Check) {
 	}
 }
 
-// End opens only a verdict that was held: that nothing more came is no evidence of a stall.
+// End opens only a stall that was already waiting for late steps. The end of the input is itself no evidence of one.
 func (st *stall) End(c *detect.Check) { st.release(c) }
 
 func (st *stall) Tick(c *detect.Check) {

@@ -19,10 +19,10 @@ const (
 	byGPUs
 )
 
-// hiddenSave is how long another job's writes can put off a stall.
+// hiddenSave is how long a stall is put off while a neighbour's writes could be hiding the job's own checkpoint.
 const hiddenSave = 2 * time.Minute
 
-// witness has watched the job from Since until At.
+// witness is a source that shows the job alive, and has reported without an outage from Since until At.
 type witness struct {
 	By    witnessKind   `cbor:"by,omitzero"`
 	Since stats.Instant `cbor:"since,omitzero"`
@@ -43,7 +43,7 @@ type silence struct {
 
 func (s *silence) due() stats.Instant { return s.From.Add(s.Limit) }
 
-// onlyStream reports whether any step would have come in the witness's own stream, so that there is none to wait for.
+// onlyStream reports whether the witness is the job's only source of steps, so that no late step can come from another.
 func (w witness) onlyStream(r *run.Run) bool {
 	return w.By == bySDK && r.Lead() == &r.SDK && len(r.SDK.Ranks) == 1 && r.SDK.Ranks[0].Number == 0 ||
 		w.By == byLog && len(r.SDK.Ranks) == 0 && len(r.GPUs.Held) == 0
@@ -76,14 +76,14 @@ func (w witness) overdue(r *run.Run) (silence, bool) {
 	return s, credible && w.At >= s.due() && !r.Waiting()
 }
 
-// stepsAreOwed is false where steps may stop with nothing wrong, so that only spinning GPUs show a stall:
+// stepsAreOwed reports whether missing steps alone show a stall. They do not, and it takes spinning GPUs,
 // while someone sits at the job, where steps are uneven, and for a counter with no known end, which may simply be over.
 func stepsAreOwed(r *run.Run) bool {
 	stage := &r.Lead().Stage
 	return !r.Interactive && !stage.Uneven && (stage.Trains() || r.Planned() > 0)
 }
 
-// fromStart takes an empty log as no evidence, since the job may hold its output back or make no steps.
+// fromStart measures the silence of a job that has not stepped yet. An empty log is no evidence: output may be buffered, or have no steps.
 func (s *silence) fromStart(r *run.Run, w witness) (credible bool) {
 	if r.SDK.Beats && !s.Phase.Long() {
 		s.Phase = run.PhaseStartup
@@ -114,7 +114,7 @@ func (s *silence) afterSteps(r *run.Run, w witness) (credible bool) {
 	if lead == &r.Log && by != byGPUs {
 		by = byLog
 	} else if by == byLog {
-		// A log speaks for a silent SDK only if it carries the steps too.
+		// When the SDK is silent, the log is evidence only if it shows the steps too.
 		logGap, logKnown := r.NormalGap(&r.Log)
 		if !logKnown {
 			return false

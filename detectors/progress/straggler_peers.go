@@ -18,7 +18,7 @@ type rankLevel struct {
 	Wait    float64     `cbor:"wait,omitzero"`
 }
 
-// standing is one rank's slot, against its own past.
+// standing compares one rank's times in one slot with that rank's usual times.
 type standing struct {
 	Rank   int    `cbor:"rank,omitzero"`
 	Node   string `cbor:"node,omitzero"`
@@ -42,10 +42,10 @@ const (
 	mostOutliers = 16
 )
 
-// rate sums up the slot that the rank has just left, and learns from it.
+// rate compares the slot that the rank has just left with its usual times, and updates those.
 func (l *rankLevel) rate(r *run.Rank, t *rankTimes, growth float64) standing {
 	s := standing{Rank: r.Number, Node: r.Node, Device: r.Device, Own: t.Own.value(), Usual: l.Usual, Wait: t.Wait.value(), UsualWait: l.Wait}
-	// Without a time of its own a rank has only the step's, which is a scale for its wait but no evidence.
+	// If the rank does not time its own work, the step's time gives a scale for its data wait, but cannot show that the rank is slow.
 	work := cmp.Or(s.Own, t.Step.value())
 	if work == 0 {
 		return s
@@ -152,7 +152,7 @@ type lag struct {
 	standing
 	// excess is in seconds a step, and share is that over what the rank should take.
 	excess, share float64
-	// enough is set when the lag counts towards a finding, and not only against ending one.
+	// enough is set when the lag is large enough to open a finding. A smaller one only keeps a finding open.
 	enough, fromStart bool
 }
 

@@ -40,7 +40,7 @@ func (p *Patience) Tolerance() time.Duration {
 	return min(cmp.Or(p.MinSilence, usual), usual)
 }
 
-// For is how long a phase may go without a step, beyond what training may.
+// For is a phase's own limit on the time without a step. Training has none, and goes by Silence.
 func (p *Patience) For(ph Phase) time.Duration {
 	switch ph {
 	case PhaseStartup:
@@ -53,7 +53,7 @@ func (p *Patience) For(ph Phase) time.Duration {
 	return 0
 }
 
-// Silence is the longest that training may keep, given its normal gap and whether a log is the only witness.
+// Silence is how long training may go without a step, given its normal gap and whether a log is the only witness.
 func (p *Patience) Silence(gap time.Duration, logOnly bool) time.Duration {
 	least := AgreedSilence
 	if logOnly {

@@ -11,7 +11,7 @@ import (
 // Phase is an event.Phase, or what jobwatch makes of those of all ranks. Its number is stored.
 type Phase uint8
 
-// The phases, from the least patient.
+// The phases. Where ranks are in different ones, the later in this list is the job's.
 const (
 	PhaseUnknown Phase = iota
 	PhaseTrain
@@ -34,7 +34,7 @@ var phases = [...]struct {
 // Name is the phase as events give it.
 func (ph Phase) Name() event.Phase { return phases[ph].name }
 
-// Words follow "in", for a long phase.
+// Words names a long phase for a message, to follow the word "in".
 func (ph Phase) Words() string { return phases[ph].words }
 
 // Long reports whether the phase makes no steps by nature.
@@ -81,7 +81,7 @@ func (r *Reporter) setPhase(rank *Rank, ph Phase, at stats.Instant) {
 	rank.Phase, rank.PhaseAt = ph, at
 }
 
-// phase is the most patient that a rank is in. It leaves out a phase that a rank never reported leaving, if the job has stepped since.
+// phase is Run.Phase for one reporter. It leaves out a phase that a rank never reported leaving, if the job has stepped since.
 func (r *Reporter) phase(steps *Pace) Phase {
 	if done := r.InPhase[PhaseDone]; done > 0 && (r.OneVoice || done == len(r.Ranks)) {
 		return PhaseDone
@@ -98,7 +98,7 @@ func (r *Reporter) phase(steps *Pace) Phase {
 // PhaseChanged is when a rank last entered or left a long phase.
 func (r *Run) PhaseChanged() stats.Instant { return max(r.SDK.PhaseChanged, r.Log.PhaseChanged) }
 
-// Phase is the most patient that any rank is in, since the others wait for it.
+// Phase is the job's phase: of its ranks' phases, the one that may go longest without a step, since the other ranks wait.
 func (r *Run) Phase() Phase {
 	lead := r.Lead()
 	ph := max(r.SDK.phase(&lead.Pace), r.Log.phase(&lead.Pace))

@@ -89,7 +89,7 @@ func (r *Reporter) rank(e *event.Event) (rank *Rank, place int) {
 	return rank, place
 }
 
-// Voice is the rank that keeps this one's phase and signs of life: itself, or in a log rank 0.
+// Voice returns the Rank in which a rank's phase and heartbeats are stored: its own, or rank 0's for a log.
 func (r *Reporter) Voice(rank *Rank) *Rank {
 	if r.OneVoice && rank.Number != 0 {
 		place := r.place(0)

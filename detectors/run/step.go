@@ -22,7 +22,7 @@ type Step struct {
 	Advanced, Restarted bool
 	// NewStage is set for the first step of a later stage, whose numbers and values have nothing to do with those before.
 	NewStage bool
-	// Newest is set for an advance that no other rank's is later than, unless the log only repeats what the SDK has said.
+	// Newest is set when this is the latest new step of any rank. It is not set for a log that only repeats the SDK's steps.
 	Newest bool
 	// EndsStall is set by the detector that finds a stall before this step, which keeps that gap from being learnt as normal.
 	EndsStall bool

@@ -44,7 +44,7 @@ func (b *Baseline) Age(now Instant) {
 	b.Past, b.Median = uint8(len(means)), float32(Median(means))
 }
 
-// Hold keeps the level through a fault, however long that lasts.
+// Hold keeps the usual level from ageing during a fault, however long that lasts.
 func (b *Baseline) Hold(now Instant) {
 	if minute := minuteOf(now); minute > b.Minute {
 		if b.Past == 0 && b.Samples > 1 {

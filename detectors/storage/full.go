@@ -62,7 +62,7 @@ type space struct {
 	Inodes   stock `cbor:"inodes,omitzero"`
 }
 
-// stock is something that runs out.
+// stock follows a file system's free space, or its free inodes.
 type stock struct {
 	Total float64 `cbor:"total,omitzero"`
 	Free  float64 `cbor:"free,omitzero"`

@@ -25,7 +25,7 @@ const (
 type starvation struct {
 	settings  *Slow
 	UsualWait stats.Baseline `cbor:"usual_wait,omitzero"`
-	// Wait is that of the last starved step, which speaks for the time up to Until.
+	// Wait is how long the last starved step waited for data. The job counts as starved up to Until.
 	Wait     float64       `cbor:"wait,omitzero"`
 	Until    stats.Instant `cbor:"until,omitzero"`
 	Supplies []supply      `cbor:"supplies,omitzero"`

@@ -39,7 +39,7 @@ func mountFinding(c *detect.Check, signal event.Signal, value float64, facts eve
 	return f
 }
 
-// needed makes a part of a detector once its signal is seen. Most mounts have only some signals.
+// needed returns a part of a detector's state, which is allocated only once its signal is seen. Most mounts have only some signals.
 func needed[T any](c *detect.Check, part **T, signal event.Signal) *T {
 	if *part != nil {
 		return *part
