@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,6 +52,22 @@ func TestMetricsFileThatTheCommentNames(t *testing.T) {
 	if b.wantSteps(); b.Why("7") == "" {
 		t.Error("a lost metrics file still counts as a witness")
 	}
+}
+
+func TestAGrowingWandBFile(t *testing.T) {
+	run, err := os.ReadFile("../scalars/testdata/offline.wandb")
+	b := newBench(t)
+	b.must(err)
+	b.write("out", 0, "")
+	b.job("7", 0, event.StateRunning, time.Now(), "out")
+	b.nameMetrics("run-*.wandb")
+	b.write("run-a.wandb", 0, string(run[:7]))
+	b.wantSteps()
+	cut := bytes.Index(run, []byte("NaN")) // within the last step's record
+	b.write("run-a.wandb", os.O_APPEND, string(run[7:cut]))
+	b.wantSteps(10, 20)
+	b.write("run-a.wandb", os.O_APPEND, string(run[cut:]))
+	b.wantSteps(30)
 }
 
 func TestMetricsFromBeforeARestartAreNotNews(t *testing.T) {

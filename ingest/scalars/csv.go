@@ -1,4 +1,4 @@
-// Package scalars reads the files in which loggers keep a training's numbers: TensorBoard's event files,
+// Package scalars reads the files in which loggers keep a training's numbers: TensorBoard's event files, W&B's run files,
 // CSV from W&B, Lightning and Keras, and the Hugging Face Trainer's state. Names mean what they do in a log.
 package scalars
 
@@ -80,6 +80,8 @@ func readRow(row table.Row, columns *trainlog.Columns) error {
 	return nil
 }
 
+var errNoLoss = errors.New("no training loss was found in it (sources.logs.loss can name it)")
+
 // expectSteps makes it an error that a file of metrics gives no step.
 func expectSteps(file ingest.File, sink ingest.Sink, read func(emit func(event.Event)) error) error {
 	found := false
@@ -88,7 +90,7 @@ func expectSteps(file ingest.File, sink ingest.Sink, read func(emit func(event.E
 		sink.Emit(e)
 	})
 	if err == nil && !found {
-		return file.Errorf(0, "no training loss was found in it (sources.logs.loss can name it)")
+		return file.Errorf(0, "%w", errNoLoss)
 	}
 	return err
 }

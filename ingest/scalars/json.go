@@ -53,16 +53,7 @@ func decodeState(r io.Reader, file ingest.File) (state trainerState, err error) 
 	}
 	above := preamble.Find(content)
 	copy(above, append(bytes.Repeat([]byte("\n"), bytes.Count(above, []byte("\n"))), bytes.Repeat([]byte(" "), len(above))...))
-	content = bytes.TrimRight(content, "` \r\n")
-	// Python writes NaN and Infinity bare, which is not JSON.
-	if bytes.Contains(content, []byte("NaN")) || bytes.Contains(content, []byte("Infinity")) {
-		content = nonFinite.ReplaceAllFunc(content, func(token []byte) []byte {
-			if token[0] == '"' {
-				return token
-			}
-			return strconv.AppendQuote(nil, string(token))
-		})
-	}
+	content = quoteNonFinite(bytes.TrimRight(content, "` \r\n"))
 	var into any = &state
 	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("[")) {
 		into = &state.History
@@ -75,6 +66,19 @@ func decodeState(r io.Reader, file ingest.File) (state trainerState, err error) 
 		return state, file.Errorf(line, "%w", err)
 	}
 	return state, nil
+}
+
+// quoteNonFinite makes JSON of the bare NaN and Infinity that Python writes.
+func quoteNonFinite(content []byte) []byte {
+	if !bytes.Contains(content, []byte("NaN")) && !bytes.Contains(content, []byte("Infinity")) {
+		return content
+	}
+	return nonFinite.ReplaceAllFunc(content, func(token []byte) []byte {
+		if token[0] == '"' {
+			return token
+		}
+		return strconv.AppendQuote(nil, string(token))
+	})
 }
 
 func readJSON(s trainlog.Settings, r io.Reader, file ingest.File, sink ingest.Sink, emit func(event.Event)) error {

@@ -14,7 +14,7 @@ import (
 // maxLiveTags bounds the memory of a file that keeps inventing names.
 const maxLiveTags = 10000
 
-// Live reads a file from its start as it grows: TensorBoard's events, a CSV with its header in the first line, or else a log.
+// Live reads a file from its start as it grows: TensorBoard's events, a W&B run, a CSV with its header in the first line, or else a log.
 // What is damaged is left out.
 type Live struct {
 	settings trainlog.Settings
@@ -59,6 +59,8 @@ func (l *Live) recognise() {
 	case len(l.pending) < headerBytes:
 	case checked(l.pending[:headerBytes]):
 		l.tags, l.take = newGathered(l.settings), l.takeRecords
+	case isWandB(l.pending):
+		l.take = l.wandbTaker()
 	case !whole:
 	case table.Recognise(first, l.settings.IsHeader):
 		l.header, l.take = append(bytes.Clone(first), '\n'), l.takeRows
@@ -70,6 +72,24 @@ func (l *Live) recognise() {
 			l.pending = nil
 			log.Flush()
 		}
+	}
+}
+
+// wandbTaker reads only the steps of a W&B run. A live job's state and GPUs come from the scheduler and the agents.
+func (l *Live) wandbTaker() func() {
+	run := &wandbRun{history: newHistory(l.settings, ingest.File{}, func(e event.Event) {
+		if e.Type == event.TypeStep {
+			l.emit(e)
+		}
+	})}
+	log := &wandbLog{each: run.takeRecord, problem: func(error) {}}
+	var unreadable error
+	return func() {
+		if unreadable == nil {
+			_, unreadable = log.Write(l.pending)
+		}
+		l.pending = nil
+		run.history.flush()
 	}
 }
 

@@ -27,6 +27,7 @@ func TestGrowingFilesReadAlikeWhereverTheyAreCut(t *testing.T) {
 	huge := record(1, strings.Repeat("x", maxScalarRecord), 0, false)
 	for name, content := range map[string]string{
 		"events": record(1, "train/loss", 2.5, false) + record(1, "eval/loss", 9, false) + "damage" + huge + record(2, "train/loss", 2.25, true),
+		"W&B":    wandbFile(runOn("n1"), logged(1, "loss=2.5"), sampled(1, "gpu.0.gpu=5"), printed(blockBytes), "damage", logged(2, "loss=2.25"), exited(0)),
 		"table":  "step,val_loss,train_loss\r\n1,,2.5\r\n1,9,\r\nbad\r\n2,,2.25\r\n",
 		"lines":  `{"step": 1, "loss": 2.5}` + "\n" + `{"step": 2, "loss": 2.25}` + "\n",
 	} {

@@ -189,7 +189,7 @@ func eachField(message []byte, each func(number protowire.Number, word uint64, d
 	for len(message) > 0 {
 		number, kind, size := protowire.ConsumeField(message)
 		if size < 0 {
-			return fmt.Errorf("not an event: %w", protowire.ParseError(size))
+			return fmt.Errorf("not a protobuf message: %w", protowire.ParseError(size))
 		}
 		_, _, tagSize := protowire.ConsumeTag(message)
 		var word uint64

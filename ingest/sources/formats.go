@@ -31,7 +31,8 @@ import (
 // Formats lists the file formats, in the order to try them. Training logs come last, being the loosest.
 func Formats(s Settings) []ingest.Format {
 	return slices.Concat(
-		[]ingest.Format{eventlines.List(), eventlines.Format()},
+		// A W&B file holds whatever its run printed, which another format could claim.
+		[]ingest.Format{scalars.WandB(s.Model.Logs), eventlines.List(), eventlines.Format()},
 		slurm.Formats(s.Scheduler.Slurm), pbs.Formats(),
 		gpuFormats(), networkFormats(),
 		[]ingest.Format{nfs.Format(), beegfs.Format()}, lustre.Formats(), mmpmon.Formats(),
