@@ -80,7 +80,7 @@ func (l *Log) readError(ln line, suspect bool, namedRank int) bool {
 	if r == nil && suspect {
 		r = d.readSign(text, ln, relayed)
 	}
-	if previous != nil && previous.owns(r) && previous.gather(text, &d.recent) {
+	if previous != nil && previous.owns(r, text) && previous.gather(text, &d.recent) {
 		return true
 	}
 	if r == nil {

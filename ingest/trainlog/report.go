@@ -84,6 +84,8 @@ type shape struct {
 	more int
 	// digest is how many lines follow, of which those that speak of an error are kept.
 	digest int
+	// stackFirst says that a stack comes before those lines, as TensorFlow prints it. The digest ends with it.
+	stackFirst bool
 	// leadIn takes the line before it too.
 	leadIn bool
 	// launcher marks a report that names the rank and the node that failed, and root one that names the first to fail.
@@ -101,8 +103,12 @@ func (r *report) quotesOthers(text []byte) bool {
 }
 
 // owns reports whether a line can belong to the report, though it could begin the next one.
-func (r *report) owns(next *report) bool {
-	return next == nil || r.launcher && r.more > 0 || next.force <= stopped && next.force < r.force && (r.more > 0 || r.digest > 0) && next.head != r.head
+func (r *report) owns(next *report, text []byte) bool {
+	if next == nil || r.launcher && r.more > 0 || r.stackFirst && r.digest > 0 && next.place.frame == "" {
+		return true
+	}
+	continues := r.more > 0 || r.digest > 0 || indented(text) && !r.broken
+	return continues && next.force <= stopped && next.force < r.force && next.head != r.head
 }
 
 var (
@@ -125,6 +131,11 @@ func (r *report) gather(text []byte, recent *memo) bool {
 			r.more = 0
 		}
 		return true
+	case r.stackFirst && (indented(text) || containsAny(text, "Detected at node", "Node: '", "<stack traces")):
+		return true
+	case r.stackFirst:
+		r.stackFirst, r.digest = false, 0
+		return r.gather(text, recent)
 	case r.root:
 		keep = reportField.Match(text)
 	case recent.match(stackLine, text):

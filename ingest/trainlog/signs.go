@@ -52,7 +52,7 @@ type signTable struct {
 }
 
 var signs = sync.OnceValue(func() *signTable {
-	t := &signTable{signs: slices.Concat(announcements, launcherSigns, deviceSigns(), programSigns, scriptSigns, generalSigns), byPhrase: map[string][]int{}}
+	t := &signTable{signs: slices.Concat(announcements, launcherSigns, deviceSigns(), helperSigns, programSigns, scriptSigns, generalSigns), byPhrase: map[string][]int{}}
 	phrases := slices.Clone(otherPhrases)
 	for i := range t.signs {
 		s := &t.signs[i]

@@ -77,6 +77,21 @@ func deviceSigns() []sign {
 	return signs
 }
 
+// helperSigns are the failures of login scripts and of the tools that prepare a job, in words that are fatal from its own program.
+var helperSigns = []sign{
+	{phrases: ": line ", pattern: `^\S*(bashrc|profile|zshrc|bash_login|/profile\.d/\S+|/init/\w+|activate(\.d/\S+)?|conda\.sh): line \d+: `, force: setup},
+	{phrases: "importing function definition|: line 1: syntax error", pattern: `importing function definition|sh: [\w-]+: line 1: syntax error`, force: setup},
+	// Perl names no script when it is run for a module alone, as login scripts do.
+	{phrases: "Can't locate ", pattern: `^Can't locate \S+ in @INC.*\)\.\s*$`, force: setup},
+	{phrases: "virtualenvwrapper|No module named conda|No module named pip", pattern: `^\S*[pP]ython[\w.]*: `, force: setup},
+	{phrases: "error: |usage: ", pattern: `^(usage: ` + helpers + ` |` + helpers + `: error: )`, force: setup},
+	{phrases: "error while loading shared libraries|symbol lookup error", pattern: `^(\S*/)?(` + helpers + `|tput|lua[\d.]*|tclsh|modulecmd|nvidia-smi|git): `, force: setup},
+	{phrases: "ERROR", pattern: `^\S*\s?ERROR:(\d+:)? (Module |.*\b(modulefile|prereq|conflict)|Could not (find a version|install packages)|No matching distribution)`, force: setup},
+}
+
+// helpers matches the programs that prepare an environment.
+const helpers = `(conda|mamba|micromamba|pip[\d.]*|virtualenv|pyenv|spack|lsb_release|command-not-found|register-python-argcomplete)`
+
 var programSigns = []sign{
 	// Python and its command lines.
 	{phrases: "can't open file|No module named|Error while finding module|can't find '__main__'", pattern: `^\S*[pP]ython[\w.]*: `, force: fatal},
@@ -112,7 +127,7 @@ var programSigns = []sign{
 	{phrases: "Fortran runtime error: ", pattern: `^\s*Fortran`, force: fatal, shape: shape{leadIn: true}},
 	{phrases: "forrtl: |ERROR STOP|Error allocating |Operating system error: ", pattern: `^\s*(forrtl: (severe|error \((6[5-8]|7[2-5])\))|ERROR STOP|Operating system error: )|Error allocating \d+ bytes`, force: fatal},
 	{phrases: "' panicked at |panic: ", pattern: `^(thread 'main' panicked|panic: )`, force: fatal},
-	{phrases: "Can't locate |stack traceback:", pattern: `^Can't locate \S+ in @INC|^stack traceback:`, force: fatal, shape: shape{leadIn: true}},
+	{phrases: "Can't locate |stack traceback:", pattern: `^Can't locate \S+ in @INC|^stack traceback:`, force: stopped, shape: shape{leadIn: true}},
 
 	// Simulations.
 	{phrases: "Fatal error:|Error in user input:|Inconsistency in user input:|File input/output error:|Feature not implemented:|Assertion failed:|Range checking error",

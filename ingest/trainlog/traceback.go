@@ -22,6 +22,8 @@ type traceback struct {
 	place   place
 	// cause is the exception before it in a chain, and wrapper the one that carries it from another process.
 	cause, wrapper *report
+	// importing is the installed package that was being imported, below the job's last own frame.
+	importing string
 	// awaited marks one that a chain has promised, and that has not begun.
 	awaited  bool
 	buffered bool
@@ -76,6 +78,7 @@ var framePatterns = []*regexp.Regexp{
 var (
 	// startsProcess marks a process that is not a script's.
 	startsProcess = []string{"runpy", "multiprocessing/process.py", "multiprocess/process.py", "/spawn.py", "/forkserver.py"}
+	helperScript  = regexp.MustCompile(`/(bin|condabin|lib)/` + helpers + `$`)
 	finaliser     = []string{"in __del__", "in _run_finalizers", "in _exitfunc", "in _exit_function", "weakref.py", "resource_tracker.py", "resource_sharer.py", "/logging/"}
 	// survivor marks the libraries whose business it is to outlive an exception: threads, servers, notebooks, sweeps.
 	survivor = []string{
@@ -102,10 +105,17 @@ func (t *traceback) noteFrame(text []byte) bool {
 		}
 		own := diagnosis.OwnCode(string(found[1]))
 		t.place, t.stray = place{frame, own}.or(t.place), 0
+		if _, path, installed := strings.Cut(string(found[1]), "-packages/"); own {
+			t.importing = ""
+		} else if installed && function == "<module>" && t.place.own {
+			t.importing, _, _ = strings.Cut(clip([]byte(path), 100), "/")
+		}
 		if t.decided || style > 0 {
 			return true
 		}
 		switch t.decided = true; {
+		case helperScript.Match(found[1]):
+			t.force = min(t.force, setup)
 		case containsAny(text, startsProcess...):
 			t.buffered = strings.Contains(frame, "runpy")
 		case function == "" || function == "<module>" && !strings.Contains(frame, "-packages/"):
@@ -210,6 +220,9 @@ func (d *errorReader) track(rank int, t *traceback) {
 func (t *traceback) report(raised []byte) *report {
 	r := exceptionReport(raised, t.force)
 	r.prefix, r.place, r.buffered = t.prefix, t.place, t.buffered
+	if t.importing != "" && containsAny(raised, "TypeError", "AttributeError", "SyntaxError") {
+		r.addDetail("While importing " + strings.TrimSuffix(t.importing, ".py"))
+	}
 	if w := t.wrapper; w != nil {
 		r.place, r.buffered = r.place.or(w.place), w.buffered
 	}
@@ -232,7 +245,12 @@ func exceptionReport(raised []byte, f force) *report {
 	if strings.HasSuffix(r.head, ":") {
 		r.more = 3
 	}
-	if containsAny(raised, carriesACell...) {
+	switch {
+	case containsAny(raised, "root error(s) found"):
+		r.more = 1
+	case containsAny(raised, "Graph execution error"):
+		r.more, r.digest, r.stackFirst = 1, 400, true
+	case containsAny(raised, carriesACell...):
 		r.digest = 200 // the notebook's cell comes before its traceback
 	}
 	switch {
@@ -240,7 +258,7 @@ func exceptionReport(raised []byte, f force) *report {
 		r.class = event.ClassCancelled
 	case containsAny(raised, "SignalException", "SystemExit", "Device or resource busy: '.nfs") && (f < fatal || !containsAny(raised, ".nfs")):
 		r.force = noise
-	case f == noise:
+	case f == noise || f == setup:
 	case containsAny(raised, childDied...) && f > hint:
 		r.force, r.more = exit, 0
 	case containsAny(raised, peerLost...) && f > hint:

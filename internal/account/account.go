@@ -106,6 +106,15 @@ const hangAdvice = "Find the process that the others wait for, as py-spy dump or
 
 var summaries = map[Outcome]string{Running: "has not ended", Completed: "completed", Unknown: "shows no sign of a crash, and does not say how it ended"}
 
+// DiedOf returns the possible error that, on all the evidence, ended the job. It returns nil for any other end.
+func (ev Evidence) DiedOf() *event.Event {
+	r := combine(ev.Records)
+	if outcome, cause := r.outcome(); outcome == Crashed && cause.Bearing == event.BearingPossible && r.spec.State == "" {
+		return cause
+	}
+	return nil
+}
+
 // combined is several records that share no clock. Its Log is the one that tells most.
 type combined struct {
 	Record
@@ -177,7 +186,8 @@ func (r *combined) outcome() (Outcome, *event.Event) {
 	own := root != nil && sure(root) && root.Bearing != event.BearingEcho && (root.Class != event.ClassSignal || root.Bearing == event.BearingRoot)
 	finished := r.done || r.last != nil && r.last.planned > 0 && r.last.step >= r.last.planned && r.last.stage.Work != event.WorkPrepare
 	// Files share no clock, so steps that stop nowhere in particular may have come after another file's error.
-	mayHaveGoneOn := r.steppedApart && r.last.planned == 0
+	// Any steps show that a command which could not start was not the job's work.
+	mayHaveGoneOn := r.steppedApart && (r.last.planned == 0 || root != nil && diagnosis.FailedStart(root))
 	switch {
 	case state == event.StateNodeFail:
 		return Crashed, verdict(event.ClassNodeFailure)

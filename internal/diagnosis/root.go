@@ -1,6 +1,15 @@
 package diagnosis
 
-import "github.com/jobwatch-hpc/jobwatch/internal/event"
+import (
+	"regexp"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+var failedStart = regexp.MustCompile(`^.*(: line \d+: |sh: |: \d+: .*not found|Command not found|failed to run command|env: |in @INC|shared libraries|not found \(required by)|^[uU]sage: `)
+
+// FailedStart reports whether an error says that a command could not start, and so that it broke off no work.
+func FailedStart(e *event.Event) bool { return failedStart.MatchString(e.Text) }
 
 // Overrules reports whether a later error of a run is a better account of its end than an earlier one.
 // Among equals the first is the cause, and the others are what it set off.

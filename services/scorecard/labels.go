@@ -19,7 +19,7 @@ var fitting = map[string]string{
 		missing_attribute index_out_of_range division_by_zero assertion not_a_number wrong_type wrong_value error`,
 	"import_env": `missing_environment conda_not_set_up missing_modulefile numpy_version missing_module missing_library library_version
 		circular_import package_version model_too_new missing_r_package missing_julia_package missing_class java_version build_failed
-		missing_package missing_command wrong_cpu no_display windows_line_ends not_bash mpi_setup driver_too_old gpu_not_supported
+		missing_package broken_package missing_command wrong_cpu no_display windows_line_ends not_bash mpi_setup driver_too_old gpu_not_supported
 		gpu_too_old cuda_version no_cuda_toolkit cpu_only_build no_gpu`,
 	"missing_file":  "missing_script missing_file model_not_found workflow_files",
 	"bad_arguments": "wrong_arguments wrong_configuration broken_command_line rendezvous_settings step_not_created mpi_slots",

@@ -75,6 +75,14 @@
     - '{module} has no {name}.'
     - 'Check the spelling. If it is an installed package, its version is not the one that the code was written for: install that one, or update the code.'
 
+- name: broken_package
+  signs: ['(?m)^While importing (?P<package>\S+)']
+  blame: job
+  summary: could not import a package
+  advice:
+    - '{package} fails as it is imported, so its version does not fit Python or another package.'
+    - 'Run pip check, upgrade it or pin versions that fit, and try the import on a login node.'
+
 - name: model_too_new
   signs: ['Transformers does not recognize this architecture', 'trust_remote_code=True', 'Tokenizer class \w+ does not exist', '`rope_scaling` must be']
   blame: job
@@ -130,7 +138,7 @@
   advice: ['Convert the script with dos2unix.']
 
 - name: broken_command_line
-  signs: ['line \d+: (?P<option>--?[a-z][\w=./-]*): (command not found|No such file)']
+  signs: ['line \d+: (?P<option>--?[a-z][\w=./-]*): (command not found|No such file)', '(failed to run command [‘''][ \t]+[’'']|line \d+: [ \t]+: command not found)']
   blame: job
   summary: has a command line that breaks off
   advice:
