@@ -29,6 +29,7 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 	failures := make([]error, len(inputs))
 	var reporting sync.Mutex
 	var streams []*stream
+	files := make([]fates, len(inputs))
 	for i, input := range inputs {
 		batches := make(chan []placed, 1)
 		streams = append(streams, &stream{order: i, batches: batches})
@@ -41,6 +42,7 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 			})
 			failures[i] = input(ctx, file)
 			file.end()
+			files[i] = file.fates
 		}()
 	}
 	for _, s := range streams {
@@ -74,6 +76,11 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 	}
 	if err := ctx.Err(); err != nil && len(failures) > 0 {
 		failures[0] = errors.Join(failures[0], err)
+		return failures
+	}
+	for _, e := range lastErrors(files) {
+		e.Attempt = attempts[e.Job]
+		play(e)
 	}
 	return failures
 }
@@ -116,6 +123,7 @@ type placer struct {
 
 	senders []sender
 	seen    map[sender]bool
+	fates   fates
 }
 
 // sender is a job, node or source that has sent events, and is reported as stopped when the input ends.
@@ -125,13 +133,16 @@ type sender struct {
 }
 
 func newPlacer(ctx context.Context, out chan<- []placed, problem func(error)) *placer {
-	return &placer{ctx: ctx, out: out, problem: problem, seen: map[sender]bool{}}
+	return &placer{ctx: ctx, out: out, problem: problem, seen: map[sender]bool{}, fates: fates{}}
 }
 
 func (p *placer) Problem(err error) { p.problem(err) }
 
 func (p *placer) Emit(e event.Event) {
+	p.fates.add(&e)
 	switch {
+	case e.Bearing == event.BearingIfFailed && e.Source == event.SourceLog && e.Arrived.IsZero():
+		return // a saved log's last words are only for its job's fate
 	case p.flowing || !e.Arrived.IsZero():
 	case e.Type == event.TypeJob:
 		p.listJob(e)

@@ -335,7 +335,7 @@ func (l *Log) closeErrors() {
 	}
 	if l.options.LastWords && len(d.standing) == 0 {
 		if d.last.sayFinished() {
-			l.send(event.Event{Type: event.TypeHeartbeat, Phase: event.PhaseDone})
+			l.send(event.Event{Type: event.TypeHeartbeat, Phase: event.PhaseDone, Bearing: event.BearingIfFailed})
 		}
 		if r := d.likeliestCause(); r != nil {
 			l.tell(r, event.BearingIfFailed)

@@ -82,7 +82,7 @@ type watchedSink struct {
 }
 
 func (s *watchedSink) Emit(e event.Event) {
-	s.used = true
+	s.used = s.used || e.Bearing != event.BearingIfFailed
 	s.Sink.Emit(e)
 }
 
@@ -110,7 +110,7 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *re
 	for _, path := range paths {
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
 			watched := &watchedSink{Sink: sink}
-			format, err := a.readFile(ingest.File{Name: path, ByTime: true}, watched)
+			format, err := a.readFile(ingest.File{Name: path, ByTime: true, LastWords: true}, watched)
 			switch {
 			case err != nil || watched.used:
 			case format == trainlog.FormatName:
