@@ -28,23 +28,25 @@ type Columns struct {
 
 // Relevant reports whether a column of this name could be read.
 func (s Settings) Relevant(name string) bool {
-	role := interpret(s, name).role
-	return role != roleNone && role != roleValidation && role != roleTurn
+	m := interpret(s, name)
+	return m.role != roleNone && m.role != roleValidation && m.role != roleTurn && !m.unsure
 }
 
 // IsHeader reports whether the names are those of a table with a training loss and a counter.
 func (s Settings) IsHeader(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "loss") || s.Loss != "" }) && s.namesTable(names)
+}
+
+// namesTable takes a loss by any name that is no guess.
+func (s Settings) namesTable(names []string) bool {
 	prose := func(name string) bool { return strings.ContainsAny(name, "={") || strings.Contains(name, ": ") }
-	if len(names) < 2 || !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "loss") || s.Loss != "" }) {
-		return false
-	}
 	var loss, counter bool
 	for _, name := range names {
 		if prose(name) && !strings.Contains(name, " - ") {
 			return false
 		}
 		m := interpret(s, name)
-		loss = loss || m.role == roleLoss
+		loss = loss || m.role == roleLoss && !m.unsure
 		counter = counter || (m.role == roleStep || m.role == roleEpoch) && (m.score > scoreMinor || m.key == "batch")
 	}
 	return loss && counter
@@ -68,7 +70,7 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 			c.meanings[column] = &meaning{role: roleSplit}
 			continue
 		}
-		if m.role == roleNone || m.role == roleValidation || m.role == roleRunTime || m.role == roleTurn || m.aside && !m.training {
+		if m.role == roleNone || m.role == roleValidation || m.role == roleRunTime || m.role == roleTurn || m.unsure || m.aside && !m.training {
 			continue
 		}
 		if earlier, taken := best[slot{m.role, m.signal}]; taken {

@@ -12,6 +12,7 @@ import (
 const (
 	namedRises = 2
 	timedRises = 4
+	workRises  = 8
 	blindRises = 100
 	leastTotal = 10
 	// leastRun is how long a count or a labelled bar must have run to be more than start-up.
@@ -84,6 +85,10 @@ func (s *series) takeCounter(r *record, ln line) bool {
 		return false
 	case c.total >= leastTotal:
 		if climb.rises < namedRises {
+			return false
+		}
+	case name.works:
+		if climb.even < workRises {
 			return false
 		}
 	case indented(ln.text) || climb.even < blindRises && !s.lasted(climb, ln):

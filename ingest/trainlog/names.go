@@ -61,10 +61,18 @@ type meaning struct {
 	elapsed bool
 	// unsure marks a name that is a loss only by its place, as in "Epoch 3: train=0.5".
 	unsure bool
+	// whole is what such a name means before a whole number.
+	whole *meaning
 	// rises marks a name of adversarial or reinforcement learning, whose losses rise by nature.
 	rises bool
 	// uneven marks a counter of things that differ in size, and prepares one of data.
 	uneven, prepares bool
+	// follows is the loss that a counter names, as "Loss after epoch" does. The next number is its value.
+	follows *meaning
+	// measures marks a name of time, memory, reward or energy, whose "total" is no loss.
+	measures bool
+	// works marks a verb of work, as in "Processing file", whose number soon counts as progress.
+	works bool
 	// inert marks a name whose number is never progress, however it rises.
 	inert bool
 	// remark marks a text that holds a remark's phrase, or was cut short and may have.
@@ -93,7 +101,12 @@ const (
 	rewardWords = " reward rewards rew episode episodes exploration "
 	dataWords   = " map mapping filter filtering download downloading fetching loading reading extracting converting resizing caching" +
 		" tokenize tokenizing tokenizer preprocess preprocessing preparing packing grouping dataset split shards "
-	inertWords = " warning warn error rank gpu device cuda layer layers block channel port pid job file seed version "
+	workWords = " processing processed simulating simulated solving solved generating generated computing computed running working" +
+		" rendering predicting analyzing analysing finished completed done "
+	// guessWords name a loss only beside a counter, and only where nothing is called one.
+	guessWords   = " total elbo recon rec reconstruction criterion err error g j rmse mae bce ls "
+	measureWords = timeWords + "elapsed data memory mem used reward rewards return score energy kinetic potential "
+	inertWords   = " warning warn error rank gpu device cuda layer layers block channel port pid job file seed version "
 )
 
 // in reports whether a list, which has a space at each end, holds the word.
@@ -125,6 +138,12 @@ func without(list string, words []string) []string {
 	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return in(list, word) })
 }
 
+// translations are the words for a loss and an epoch in other languages.
+var translations = map[string]string{
+	"pérdida": "loss", "perdida": "loss", "perda": "loss", "perte": "loss", "verlust": "loss", "损失": "loss", "損失": "loss",
+	"época": "epoch", "epoca": "epoch", "époque": "epoch", "epoche": "epoch",
+}
+
 // wordsOf splits a name at punctuation and at the humps of camelCase, in lower case.
 func wordsOf(name string) []string {
 	var spaced strings.Builder
@@ -137,7 +156,13 @@ func wordsOf(name string) []string {
 		spaced.WriteRune(unicode.ToLower(c))
 		last = c
 	}
-	return strings.FieldsFunc(strings.ReplaceAll(spaced.String(), "loss", " loss"), func(c rune) bool { return !isWordRune(c) })
+	words := strings.FieldsFunc(strings.ReplaceAll(spaced.String(), "loss", " loss"), func(c rune) bool { return !isWordRune(c) })
+	for i, word := range words {
+		if english, ok := translations[word]; ok {
+			words[i] = english
+		}
+	}
+	return words
 }
 
 func isWordRune(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) }
@@ -148,7 +173,7 @@ func clauseOf(text string) string {
 	if row := strings.TrimSpace(text); strings.HasPrefix(row, "| ") && strings.HasSuffix(row, " |") && strings.Count(row, "|") == 2 {
 		text = strings.TrimSuffix(row, "|")
 	}
-	text = strings.TrimRight(strings.TrimSuffix(strings.TrimRight(text, " "), "->"), " \t:=\"'[(#]")
+	text = strings.TrimRight(strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(text, " "), "->"), "',"), " \t:=\"'[(#]")
 	for _, end := range []string{":", "]", " - ", "  ", "\t", "|", ",", ";", "{", "=", ">", ". "} {
 		if i := strings.LastIndex(text, end); i >= 0 {
 			text = text[i+len(end):]
@@ -166,6 +191,38 @@ var tag = regexp.MustCompile(`(?i)[a-z]["']?\s*[:=]\s*["']?(val|valid|validation
 // sourceFile is how a warning names its place, as in "modules/loss.py:96".
 var sourceFile = regexp.MustCompile(`\w\.(py|cpp|cc|cu|h|go|jl|lua)[:(]$`)
 
+// lists match names that come together before their values, as in "[train, val]: [" and "train/val loss: ".
+var lists = []*regexp.Regexp{
+	regexp.MustCompile(`(?:^.*, +)?[\[(](\w[\w ]*)(?:, ?\w[\w ]*)+[\])]( ?[:=] ?)[\[(]$`),
+	regexp.MustCompile(`(?i)\(?\b(train(?:ing)?)(?: ?/ ?(?:val|valid|validation|test|dev))+\b\)?([\w ]*[:=] *)$`),
+}
+
+// firstOfList keeps the name that the first value belongs to.
+func firstOfList(text string) string {
+	if end := at([]byte(text), len(text)-1); (end == '[' || end == '(') && strings.Contains(text, ",") {
+		return lists[0].ReplaceAllString(text, "$1$2")
+	}
+	if strings.Contains(text, "/") && strings.Contains(text, "rain") {
+		return lists[1].ReplaceAllString(text, "$1$2")
+	}
+	return text
+}
+
+// lossAtCounter splits "Loss after epoch " into its loss and its counter.
+func lossAtCounter(s Settings, text string, words []string) *meaning {
+	n := len(words)
+	if n < 3 || !in(" step iter iteration epoch batch round ", words[n-1]) || !in(" at after for in on of ", words[n-2]) || strings.ContainsAny(text[max(0, len(text)-2):], ":=") {
+		return nil
+	}
+	loss := interpret(s, strings.Join(words[:n-2], " "))
+	if loss.role != roleLoss {
+		return nil
+	}
+	m := interpret(s, words[n-1])
+	m.follows = loss
+	return m
+}
+
 // interpret works out what a name means. It is slow, and its callers remember the answer.
 func interpret(s Settings, text string) *meaning {
 	if strings.Contains(text, "(") {
@@ -174,6 +231,10 @@ func interpret(s Settings, text string) *meaning {
 	if end := text[max(0, len(text)-6):]; strings.Contains(end, ".") && sourceFile.MatchString(end) {
 		return &meaning{key: "line", inert: true}
 	}
+	if strings.HasPrefix(text, "wandb: ") {
+		return &meaning{key: "wandb", inert: true} // its closing summary repeats old values
+	}
+	text = firstOfList(text)
 	clause := clauseOf(text)
 	all := wordsOf(text)
 	words := all
@@ -184,14 +245,19 @@ func interpret(s Settings, text string) *meaning {
 	if n := len(all); len(words) == 1 && n > 1 && all[n-2] == "loss" && in(trainingWords, words[0]) {
 		words = all[n-2:]
 	}
-	m := &meaning{key: strings.Join(words, " "), score: scorePlain}
-	m.aside = anyIn(validationWords+asideWords, all)
+	aside := anyIn(validationWords+asideWords, all)
+	if m := lossAtCounter(s, text, words); m != nil {
+		m.aside = aside
+		return m
+	}
+	m := &meaning{key: strings.Join(words, " "), score: scorePlain, aside: aside}
+	m.measures, m.works = anyIn(measureWords, all), anyIn(workWords, all)
 	for i := 1; i < len(all); i++ {
 		m.tagged = m.tagged || in(splitWords, all[i-1]) && in(validationWords, all[i]) && tag.MatchString(text)
 	}
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
 	m.plainLabel = allIn(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)
-	m.prepares, m.inert = anyIn(dataWords, all), anyIn(inertWords, all) && !anyIn(" processing processed ", all)
+	m.prepares, m.inert = anyIn(dataWords, all), anyIn(inertWords, all) && !anyIn(" processing processed ", all) && (!m.works || !slices.Contains(all, "file"))
 	m.rises = anyIn(rewardWords, words) && !anyIn(" chosen rejected margin margins accuracies accuracy ", words)
 	if len(words) > 0 {
 		m.counter = words[len(words)-1]
@@ -220,7 +286,8 @@ func interpret(s Settings, text string) *meaning {
 	case m.training && (anyIn(" mse rmse mae bce l1 l2 ", words) && !anyIn(notLossWords+"norm ", words) ||
 		in(" err error ", m.counter) && len(without(fillerWords+averageWords, words)) == 1):
 		m.role, m.score = roleLoss, scoreMinor
-	case len(all) == 1 && (in(" train training ", m.key) || m.key == "l") && strings.ContainsAny(text[max(0, len(text)-2):], ":="):
+	case !m.measures && guessed(words, all):
+		m.whole = new(*m)
 		m.role, m.score, m.unsure, m.rises = roleLoss, scoreMinor, true, true
 	case anyIn(validationWords, words):
 		// "val_acc" is one field of a line, where "Validation:" or "val_step" speaks for the whole of it.
@@ -238,6 +305,15 @@ func interpret(s Settings, text string) *meaning {
 		m.name = nameOf(clause, m.key)
 	}
 	return m
+}
+
+// guessed reports whether a name may be a loss by habit: "train", "total", "ELBO", "L_pde".
+func guessed(words, all []string) bool {
+	if len(all) == 1 && in(" train training l ", words[0]) {
+		return true
+	}
+	rest := without(trainingWords+averageWords, words)
+	return len(rest) == 1 && in(guessWords, rest[0]) || len(rest) == 2 && (rest[0] == "l" || rest[0] == "err" && rest[1] == "g")
 }
 
 // nameOf is a loss's name without the marks around it, or else its key.

@@ -64,6 +64,8 @@ type record struct {
 	// remark says that a name may hold a remark's phrase, and tail is the text after the last number.
 	remark bool
 	tail   []byte
+	// measures says that a name so far was of time, memory or the like.
+	measures bool
 	// countFirst is a bare fraction that stood before the epoch, where a logger puts "rank/ranks".
 	countFirst bool
 }
@@ -112,8 +114,16 @@ func (d *reader) read(line []byte, r *record) {
 		return true
 	}
 	r.tail = line
+	var follows *meaning
 	for f.next(line) {
 		m := d.meaningOf(f.name)
+		if follows != nil && (m.key == "" || in(" is was ", m.key)) {
+			m = follows
+		}
+		if m.unsure && !bytes.ContainsAny(f.number, ".eEnN") {
+			m = m.whole
+		}
+		follows, r.measures = m.follows, r.measures || m.measures
 		r.remark, r.tail = r.remark || m.remark, line[f.end:]
 		if r.label == nil {
 			r.label = m
@@ -130,7 +140,7 @@ func (d *reader) read(line []byte, r *record) {
 			r.takeCount(m, &f, line)
 			continue
 		}
-		if m.role == roleNone && f.unit == nil || m.unsure && bytes.IndexByte(f.number, '.') < 0 {
+		if m.role == roleNone && f.unit == nil {
 			r.takePair(m, &f, line)
 			continue
 		}
@@ -150,6 +160,10 @@ func (d *reader) read(line []byte, r *record) {
 		case m.role == roleLoss:
 			if r.aside || !r.couldBeLoss(m, &f, line) {
 				break
+			}
+			// A guess gives way to whatever couldBeLoss lets follow it.
+			if r.loss != nil && r.loss.unsure {
+				scores[0], r.losses = 0, r.losses[:0]
 			}
 			if set(event.Loss, m.score, number) {
 				r.loss, validation = m, validation || labelledValidation(line[f.end:])
@@ -205,10 +219,19 @@ func (d *reader) read(line []byte, r *record) {
 // lightningRich is the clock of Lightning's Rich bar, whose "Epoch 2/2" is the last of three.
 var lightningRich = regexp.MustCompile(` \d+:\d\d:\d\d • [-\d:]+ +[\d.]+it/s`)
 
-// couldBeLoss rules out a time's "cost", the index in a list of pairs, and a bare "train" outside an epoch's line.
+// couldBeLoss rules out a time's "cost", the index in a list of pairs, and a guess that has no counter before it.
 func (r *record) couldBeLoss(m *meaning, f *field, line []byte) bool {
 	index := at(line, f.end) == ',' && at(f.name, len(f.name)-1) == '(' && skipDigits(f.number, 0) == len(f.number)
-	return !index && (f.unit == nil || m.counter != "cost" && !m.unsure) && (!m.unsure || r.epoch.name != nil && r.loss == nil)
+	if index || f.unit != nil && (m.counter == "cost" || m.unsure) {
+		return false
+	}
+	if !m.unsure {
+		return true
+	}
+	total, next := m.counter == "total", skipSpaces(line, f.end)
+	size := isLetter(at(line, next)) && (at(line, next+1) == 'B' || at(line, next+1) == 'i' && at(line, next+2) == 'B')
+	counted := r.epoch.name != nil || r.count.name != nil && r.count.name.role != roleTurn
+	return counted && !size && !(total && r.measures) && (r.loss == nil || r.loss.unsure && total)
 }
 
 func (r *record) drop(signal event.Signal) {
@@ -295,7 +318,7 @@ func fractionFollows(rest []byte, training bool) bool {
 	return training || at(rest, end) == '/' && at(rest, skipDigits(rest, end+1)) == ']'
 }
 
-// takePair reads the bare numbers that count: timm's "Train: 3 [", mmengine's "[3][", "[3, 2000] loss" and tqdm's "120it [".
+// takePair reads the bare numbers that count: timm's "Train: 3 [", mmengine's "[3][", "[3, 2000] loss", XGBoost's "[3]" and tqdm's "120it [".
 func (r *record) takePair(m *meaning, f *field, line []byte) {
 	rest := line[f.end:]
 	if c := at(rest, 0); r.count.name != nil || c != 'i' && c != ']' && c != ',' && at(rest, 1) != '[' {
@@ -307,6 +330,8 @@ func (r *record) takePair(m *meaning, f *field, line []byte) {
 	case bytes.HasPrefix(rest, []byte("it [")):
 		r.bar, r.count = true, count{m, n, 0}
 		r.barSeconds, r.clocked = barClock(rest)
+	case bytes.HasPrefix(rest, []byte("]\t")) && f.end == len("[")+len(f.number):
+		r.count = count{m, n, 0}
 	case r.epoch.name != nil && r.epoch.name.role == roleNone && bytes.HasPrefix(rest, []byte("]")) && at(f.name, 0) == ',':
 		r.count = count{m, n, 0}
 	case m.training && bytes.HasPrefix(rest, []byte(" [")), at(f.name, len(f.name)-1) == '[' && bytes.HasPrefix(rest, []byte(", ")):

@@ -123,6 +123,9 @@ func numberEnd(line []byte, start int) int {
 // takeSuffix reads the total or the unit after the number.
 func (f *field) takeSuffix(line []byte) {
 	i := skipSpaces(line, f.end)
+	if at(line, i) == 'o' && fits(line, i, "out of 9") {
+		i += len("out ")
+	}
 	if at(line, i) == 'o' && fits(line, i, "of 9") {
 		f.end = numberEnd(line, i+3)
 		f.total = line[i+3 : f.end]
@@ -220,8 +223,11 @@ func (f *field) magnitude(line []byte) float64 {
 	return 1
 }
 
-// withPlainMarks replaces the wide colon and comma of Chinese and Japanese text.
+// withPlainMarks replaces the wide colon and comma of Chinese and Japanese text, and the rules of a drawn table.
 func withPlainMarks(line []byte) []byte {
+	if at(line, 0) == "│"[0] && (bytes.HasPrefix(line, []byte("│")) || bytes.HasPrefix(line, []byte("┃"))) {
+		line = bytes.ReplaceAll(bytes.ReplaceAll(line, []byte("│"), []byte("|")), []byte("┃"), []byte("|"))
+	}
 	if bytes.IndexByte(line, "："[0]) < 0 {
 		return line
 	}
