@@ -337,7 +337,8 @@ func (m *meaning) asLoss(words []string) {
 	if slices.Contains(words, "cross") {
 		rest = without(" cross entropy ", rest)
 	}
-	m.role = roleLoss
+	// A detector's batches wait for their augmentation, so their pace swings threefold within a healthy epoch.
+	m.role, m.uneven = roleLoss, m.key == "box loss"
 	m.rises = m.rises || anyIn(playerWords, words) || strings.HasSuffix(m.key, "value loss") || m.key == "entropy loss"
 	switch {
 	case anyIn(notLossWords, words):

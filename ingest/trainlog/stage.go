@@ -119,7 +119,7 @@ func (s *series) stageOf(r *record, step, planned int64) event.Stage {
 	switch {
 	case r.loss != nil:
 		if r.count.name != nil || st.Work != event.WorkTrain {
-			st.Uneven = r.count.name != nil && r.count.name.uneven
+			st.Uneven = r.count.name != nil && r.count.name.uneven || r.bar && r.loss.uneven
 		}
 		st.Work, st.Loss = event.WorkTrain, r.loss.name
 	case st.lead.standing != standingStep:

@@ -102,6 +102,7 @@ var stageSamples = []sample{
 	{"an episode's mean length", "ep=10 steps=119.4 ploss=-0.5\nep=20 steps=90.0 ploss=-0.25\nep=30 steps=150.0 ploss=-0.5", "train 10-30 ploss"},
 	{"a policy's loss", repeat("step # policy_loss 0.5", 1, 2, 1), "train 1-2 policy_loss^"},
 	{"preferences are no game", repeat("step # loss 0.5 rewards/chosen 0.25", 1, 2, 1), "train 1-2 loss"},
+	{"a detector's batches", repeat("  1/2   3.1G   2.5   1.5   40   640:  5%|=| #/90 [00:0#<00:50, 1.00it/s]", 1, 3, 1), "train~ 1-3/180 box_loss"},
 	{"a notebook", "[I 2026-03-02 10:00:00.5 ServerApp] Use Control-C to stop this server and shut down all kernels", "waiting"},
 	{"a server's requests", "INFO:     Uvicorn running on http://n1:8000\n" + repeat("request # served", 1, 200, 1), "waiting"},
 	{"a debugger", "step 1 loss 2.5\n(Pdb) \nstep 2 loss 2.5", "train 1-2 loss; waiting"},

@@ -102,7 +102,7 @@ saving checkpoint at iteration      20 to /ckpt
 	{"olmo", "INFO [step=7/100,epoch=0]\n    optim/total_grad_norm=1.5\n    train/CrossEntropyLoss=9.5\n    train/ZLoss=0.01\nINFO [step=8/100,epoch=0]\n    train/CrossEntropyLoss=9.25\n    train/ZLoss=0.01", "7/100 L=9.5 G=1.5; 8/100 L=9.25"},
 	{"composer", "[batch=3/100]:\n\t Train time/batch: 2\n\t Train loss/train/total: 9.5\n[batch=4/100]:\n\t Train loss/train/total: 9.25", "3/100 L=9.5; 4/100 L=9.25"},
 	{"yolo", "      Epoch    GPU_mem   box_loss   cls_loss\n      1/100      2.5G      1.2      3.4: 50%|#| 4/8 [00:02<00:02,  2.00it/s]", "4/800 L=1.2"},
-	{"yolo's own bar", "  Epoch  GPU_mem  box_loss  Size\n\x1b[K  2/9  2.5G  1.25  640: 50% ━━╸─── 2/4 2.0it/s 1.0s<1.0s\n   all  128  929  0.6", "6/36 L=1.25 T=0.5"},
+	{"yolo's own bar", "  Epoch  GPU_mem  box_loss  Size\n\x1b[K  2/9  2.5G  1.25  640: 50% ━━╸─── 2/4 2.0it/s 1.0s<1.0s\n   all  128  929  0.6", "6/36 L=1.25"},
 	{"names in a heading", "epoch train_loss valid_loss time\n0  1.5  1.9  00:12\n3 files were written\n1  1.25  1.8  00:12", "0 L=1.5; 1 L=1.25"},
 	{"names between bars", "| Step | Validation Loss | Training Loss |\n|---|---|---|\n| 10 | 1.9 | 1.5 |\n| 20 | 1.8 | nan |", "10 L=1.5; 20 L=NaN"},
 	{"a row for each name", "| entropy_loss | -0.5 |\n| loss         | 1.5  |\n| entropy_loss | -0.5 |\n| loss         | 1.25 |", "1 L=1.5; 2 L=1.25"},
