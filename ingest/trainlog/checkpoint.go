@@ -1,6 +1,7 @@
 package trainlog
 
 import (
+	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,9 +32,11 @@ func (c *checkpoint) attach(e *event.Event) {
 }
 
 var (
-	checkpointWord = regexp.MustCompile(`(?i)checkpoint|ckpt|\bmodel\b|weights|\bstates?\b|snapshot|\.pth?\b`)
-	weightsFile    = regexp.MustCompile(`.\.(pth?|ckpt|safetensors|h5|hdf5|keras|bin|pkl|tar|cpt|chk|npz|zip|pdparams)$`)
-	otherFile      = regexp.MustCompile(`\.[A-Za-z]{2,5}(:\d+)?$|^[\d/.]*$|://`)
+	checkpointPhrases = anyOf("checkpoint", "ckpt", "weights", "snapshot")
+	// checkpointWords count only as whole words, which is slow to check.
+	checkpointWords, wholeCheckpointWord = anyOf("model", "state", ".pt"), regexp.MustCompile(`\b(model|states?)\b|\.pth?\b`)
+	weightsFile                          = regexp.MustCompile(`.\.(pth?|ckpt|safetensors|h5|hdf5|keras|bin|pkl|tar|cpt|chk|npz|zip|pdparams)$`)
+	otherFile                            = regexp.MustCompile(`\.[A-Za-z]{2,5}(:\d+)?$|^[\d/.]*$|://`)
 )
 
 func (l *Log) takeCheckpoint(text []byte) {
@@ -42,7 +45,7 @@ func (l *Log) takeCheckpoint(text []byte) {
 		return
 	}
 	l.resuming = l.resuming || resumes
-	if !checkpointWord.Match(text) {
+	if lower := bytes.ToLower(text); !checkpointPhrases.in(lower) && (!checkpointWords.in(lower) || !wholeCheckpointWord.Match(lower)) {
 		return
 	}
 	words := strings.FieldsFunc(strings.ToValidUTF8(string(text), ""), func(c rune) bool {

@@ -59,6 +59,9 @@ func (h *headings) learn(s Settings, line []byte) {
 		h.learn(s, yoloLosses.ReplaceAll(bytes.Replace(line, []byte("gpu_mem"), []byte("memory"), 1), []byte("${1}_loss")))
 	case bytes.Contains(line, []byte("oss")) || bytes.Contains(line, []byte("OSS")) || startsHeader(line) && lesserLosses.in(line):
 		for _, names := range [][]string{wideGap.Split(string(line), -1), strings.Fields(string(line))} {
+			if len(names) < 2 {
+				continue
+			}
 			// Rows are known by the counter that they start with.
 			if role := interpret(s, names[0]).role; (role == roleStep || role == roleEpoch) && s.namesTable(strings.Split(strings.ToLower(strings.Join(names, "\n")), "\n")) {
 				h.names, h.commas = names, bytes.Contains(line, []byte(","))
