@@ -36,6 +36,7 @@ type Settings struct {
 	AllReduceSlow    progress.AllReduce `yaml:"allreduce_slow"`
 	TrainingCrashed  progress.Crashed   `yaml:"training_crashed"`
 	TrainingStalled  progress.Stalled   `yaml:"training_stalled"`
+	TimeLimitRisk    progress.TimeLimit `yaml:"time_limit_risk"`
 	QueueWait        progress.QueueWait `yaml:"queue_wait"`
 	TelemetryLost    node.TelemetryLost `yaml:"telemetry_lost"`
 

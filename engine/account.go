@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 const (
@@ -54,7 +55,11 @@ func (w *jobWatcher) progress() Progress {
 		return *w.Flushed
 	}
 	known := &w.Detectors.Run
-	return Progress{known.LastStep().StepNumber(), known.Planned(), known.Lead().Stage, known.Phase().Name(), known.Witnesses()}
+	lead := known.Lead()
+	return Progress{
+		LastStep: known.LastStep().StepNumber(), PlannedSteps: known.Planned(), Stage: lead.Stage, Phase: known.Phase().Name(), Witnesses: known.Witnesses(),
+		Loss: words.If(lead.HasLoss, "%.4g", lead.Loss), ExpectedEnd: known.ExpectedEnd(lead.Pace.Steady).Time(),
+	}
 }
 
 // noteFlushed records a step stamped after the run's end, which the detectors ignore. A log's is left out if the SDK has stepped.

@@ -45,6 +45,10 @@ type Progress struct {
 	Stage        event.Stage `json:"stage,omitzero"`
 	Phase        event.Phase `json:"phase,omitempty"`
 	run.Witnesses
+	// Loss is the last one, as text since it may be NaN.
+	Loss string `json:"loss,omitempty"`
+	// ExpectedEnd is when the stage will make its last planned step, at its average pace.
+	ExpectedEnd time.Time `json:"expected_end,omitzero"`
 }
 
 // Overview is what the engine has heard from, for the operators' page and for doctor.

@@ -91,7 +91,7 @@ func (d *idleness) overdue(c *detect.Check) bool {
 		return false
 	}
 	// A phase that the SDK has announced has its own limit, under training_stalled.
-	if r.SDK.Beats && idle < r.Patience.For(r.Phase()) {
+	if r.SDK.Beats && r.Phase() != run.PhaseDone && idle < r.Patience.For(r.Phase()) {
 		return false
 	}
 	const lately = 15 * time.Minute

@@ -88,6 +88,8 @@ func (st *stall) Observe(c *detect.Check) {
 		st.takeWitness(c, witness{By: byBystander, Since: c.Rank.Watch.Since, At: c.At})
 	case c.Alive:
 		st.takeWitness(c, witness{By: bySDK, Since: c.Rank.Watch.Since, At: c.At})
+	case c.GPU != nil && st.Witness.By != byGPUs && st.Silence.Spinning && r.GPUs.LowSince == 0 && c.IsOpen(""):
+		c.End("", c.At) // The GPUs that drew too little at start-up have begun to work.
 	case c.GPU != nil && r.GPUs.WasUsed && c.PreviousSample > r.GPUs.Busy:
 		// The GPUs agree only when a whole round of samples has shown none of them busy.
 		st.takeWitness(c, witness{By: byGPUs, Since: c.GPU.Watch.Since, At: c.At})

@@ -31,6 +31,8 @@ func (st *stall) finding(r *run.Run) event.Finding {
 		f.Signal, f.Value, f.Usual = event.GPUPower, gpus.SpinPower, gpus.SpinUsual
 	}
 	switch {
+	case gpus.LowSince != 0:
+		f.Facts["gpus"] = "low"
 	case !gpus.WasUsed || at.Since(gpus.Seen) > time.Minute || gpus.Busy > at.Add(-10*time.Second):
 	case gpus.Spinning(at):
 		f.Facts["gpus"], f.Facts["watts"], f.Facts["working_watts"] = "spinning", math.Round(gpus.SpinPower), math.Round(gpus.SpinUsual)
@@ -102,6 +104,7 @@ func stallWords(f *event.Finding) kind.Words {
 	}[witnessKind(f.Facts.Int("witness"))]
 	gpus := map[string]string{
 		"idle": "Its GPUs are idle.",
+		"low":  "Its GPUs are fully used at under a third of their power limit, as when they wait for a rank that has not joined.",
 		"spinning": fmt.Sprintf("Its GPUs are fully used at %.0f W, against a working %.0f W, as when they wait in a collective.",
 			f.Facts.Number("watts"), f.Facts.Number("working_watts")),
 	}[f.Facts.Text("gpus")]

@@ -54,12 +54,16 @@ func (w witness) overdue(r *run.Run) (silence, bool) {
 	resumed, running := r.RunningSince(w.At)
 	// A backlog from well before a cancel is still judged.
 	cancelled := r.Cancelled && w.At >= r.CancelledAt.Add(-run.SchedulerLag)
-	if !running || r.Finished() || cancelled {
+	if !running || cancelled {
 		return silence{}, false
 	}
 	s := silence{From: max(w.Since, resumed, r.PhaseChanged()), Phase: r.Phase()}
 	var credible bool
 	switch {
+	case r.Finished():
+		// The others spin while one rank makes the final save, and a later stage may print as it works.
+		s.Phase, s.From = run.PhaseDone, max(s.From, r.Log.Polls.Grew)
+		credible = w.By == byGPUs && s.ofGPUs(r, w)
 	case !stepsAreOwed(r):
 		credible = w.By == byGPUs && s.ofGPUs(r, w)
 	case r.Lead().Stepped():
@@ -93,6 +97,11 @@ func (s *silence) fromStart(r *run.Run, w witness) (credible bool) {
 			s.Phase = run.PhaseUnknown
 		}
 		return s.ofGPUs(r, w)
+	}
+	if a := &r.GPUs; a.LowSince != 0 && w.At.Since(a.Seen) < time.Minute && a.Count() > 1 {
+		// GPUs that wait for a rank that never joined have no working power to be compared with, so their limit stands in.
+		s.Phase, s.Onset, s.From, s.Spinning = run.PhaseStartup, a.LowSince, max(s.From, a.LowSince, r.Log.Polls.Grew), true
+		return true
 	}
 	s.Onset = r.SDK.First
 	return w.By == bySDK && r.GPUs.Worked < w.At.Add(-run.SpinSilence)

@@ -29,6 +29,8 @@ const (
 	spinUtilization  = 0.9
 	// spinPower is the share of its working power under which a fully used GPU does no work.
 	spinPower = 0.55
+	// lowPower is the share of its limit under which one that has never been seen to work is probably doing none.
+	lowPower = 0.3
 	// workSamples is how many samples in use show a GPU's working power and clock.
 	workSamples = 3
 )
@@ -43,6 +45,8 @@ type Activity struct {
 	Busy   stats.Instant `cbor:"busy,omitzero"`
 	Worked stats.Instant `cbor:"worked,omitzero"`
 	Spun   stats.Instant `cbor:"spun,omitzero"`
+	// LowSince is since when every GPU has been fully used at a small share of its power limit, or zero.
+	LowSince stats.Instant `cbor:"low_since,omitzero"`
 	// Powered is when one last drew the power at which it works.
 	Powered   stats.Instant `cbor:"powered,omitzero"`
 	SpinSince stats.Instant `cbor:"spin_since,omitzero"`
@@ -82,6 +86,14 @@ func (a *Activity) All(yield func(*GPU) bool) {
 	}
 }
 
+// Count is how many GPUs the job has been seen to hold.
+func (a *Activity) Count() (n int) {
+	for _, gpus := range a.Held {
+		n += len(*gpus)
+	}
+	return n
+}
+
 func (a *Activity) read(u *Update, e *event.Event, at stats.Instant) {
 	utilization, known := e.Values.Get(event.GPUUtilization)
 	if !known {
@@ -105,6 +117,11 @@ func (a *Activity) read(u *Update, e *event.Event, at stats.Instant) {
 
 func (r *Run) countGPU(u *Update, e *event.Event, at stats.Instant) {
 	a, g := &r.GPUs, u.GPU
+	if r.Lead().Stepped() || !lowDraw(u.utilization, e.Values) {
+		a.LowSince = 0
+	} else if a.LowSince == 0 {
+		a.LowSince = at
+	}
 	switch g.Use {
 	case UseWorking, UseBusy:
 		a.Busy = max(a.Busy, at)
@@ -162,6 +179,16 @@ func (g *GPU) classify(utilization float64, values event.Values) Use {
 		return UseBusy
 	}
 	return UseWorking
+}
+
+func lowDraw(utilization float64, values event.Values) bool {
+	if utilization < 0.98 {
+		return false
+	}
+	power, powered := values.Get(event.GPUPower)
+	limit, _ := values.Get(event.GPUPowerLimit)
+	memory, _ := values.Get(event.GPUMemoryBandwidth)
+	return powered && power < lowPower*limit && memory < 0.02
 }
 
 // workingLevel rises fast and sinks slowly, so that neither start-up nor pauses drag it down.

@@ -11,8 +11,9 @@ import (
 // Lifecycle is what the scheduler has said of a run.
 type Lifecycle struct {
 	// Scheduled is set once a scheduler has spoken of the run.
-	Scheduled   bool `cbor:"scheduled,omitzero"`
-	Interactive bool `cbor:"interactive,omitzero"`
+	Scheduled   bool          `cbor:"scheduled,omitzero"`
+	Interactive bool          `cbor:"interactive,omitzero"`
+	Deadline    stats.Instant `cbor:"deadline,omitzero"`
 	// Allocated is set if it has given the run GPUs.
 	Allocated bool          `cbor:"allocated,omitzero"`
 	Started   stats.Instant `cbor:"started,omitzero"`
@@ -67,6 +68,7 @@ func (l *Lifecycle) StartsAgain(spec *event.JobSpec, at stats.Instant) bool {
 
 func (l *Lifecycle) observe(spec *event.JobSpec, at, now stats.Instant) {
 	l.Scheduled, l.Interactive, l.Allocated = true, l.Interactive || spec.Interactive, l.Allocated || spec.GPUCount > 0
+	l.Deadline = cmp.Or(stats.InstantOf(spec.Deadline), l.Deadline)
 	for _, gpus := range spec.Nodes {
 		l.Allocated = l.Allocated || len(gpus) > 0
 	}
@@ -88,6 +90,9 @@ func (l *Lifecycle) observe(spec *event.JobSpec, at, now stats.Instant) {
 		l.Suspended, l.Paused = true, at
 	case state == event.StateRunning && l.Suspended && at >= l.Paused:
 		l.Suspended, l.Resumed, l.Woken = false, at, now
+		if spec.Deadline.IsZero() {
+			l.Deadline = l.Deadline.Add(at.Since(l.Paused))
+		}
 	case state == event.StateRunning:
 		l.Started = cmp.Or(stats.InstantOf(spec.Started), l.Started, at)
 	}

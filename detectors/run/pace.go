@@ -22,6 +22,8 @@ type Pace struct {
 	// Longest holds the longest normal gaps of this period, which began at Period, and of the one before.
 	Longest [2]time.Duration `cbor:"longest,omitzero"`
 	Period  stats.Instant    `cbor:"period,omitzero"`
+	// Steady is the step from which the average pace is taken: the first after the warm-up, a suspension or a step back.
+	Steady stats.Moment `cbor:"steady,omitzero"`
 	// WarmUp is the longest gap between the first steps, which may hold a compilation.
 	WarmUp time.Duration `cbor:"warm_up,omitzero"`
 	// Pause is the last gap that was too long to be normal.
@@ -62,6 +64,18 @@ func (p *Pace) advance(s *Step) {
 		p.StepTime = time.Duration(s.Seconds * float64(time.Second))
 	}
 	p.Last = s.Moment
+}
+
+// ExpectedEnd is when the stage will make its last planned step, at its average pace since an earlier step,
+// pauses included. It is zero if that is unknown.
+func (r *Run) ExpectedEnd(since stats.Moment) stats.Instant {
+	last, planned := r.LastStep(), r.Planned()
+	if since.At == 0 || last.At <= since.At || last.Step <= since.Step || last.Step >= planned || r.Lead().Stage.Uneven {
+		return 0
+	}
+	const century = 100 * 365 * 24 * time.Hour
+	perStep := float64(last.At.Since(since.At)) / float64(last.Step-since.Step)
+	return last.At.Add(time.Duration(min(perStep*float64(planned-last.Step), float64(century))))
 }
 
 // CouldEndBy reports whether the last planned step may have been made before then, and gone unheard.

@@ -47,7 +47,7 @@ func (p *Patience) For(ph Phase) time.Duration {
 		return p.Startup
 	case PhaseEval:
 		return p.Eval
-	case PhaseCheckpoint, PhaseFinishing:
+	case PhaseCheckpoint, PhaseFinishing, PhaseDone:
 		return p.Checkpoint
 	}
 	return 0

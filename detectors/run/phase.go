@@ -28,7 +28,7 @@ var phases = [...]struct {
 	words string
 }{
 	PhaseTrain: {name: event.PhaseTrain}, PhaseStartup: {event.PhaseStartup, "start-up"}, PhaseEval: {event.PhaseEval, "evaluation"},
-	PhaseCheckpoint: {event.PhaseCheckpoint, "a checkpoint"}, PhaseFinishing: {event.PhaseTrain, "its last step"}, PhaseDone: {name: event.PhaseDone},
+	PhaseCheckpoint: {event.PhaseCheckpoint, "a checkpoint"}, PhaseFinishing: {event.PhaseTrain, "its last step"}, PhaseDone: {event.PhaseDone, "shutdown"},
 }
 
 // Name is the phase as events give it.

@@ -16,6 +16,9 @@ type Reporter struct {
 	Index map[int]int `cbor:"index,omitzero"`
 	// OneVoice is set for a log, whose polls and phases are kept as rank 0's and stand for all ranks.
 	OneVoice bool `cbor:"one_voice,omitzero"`
+	// Loss is the last of the stage, if HasLoss is set.
+	Loss    float64 `cbor:"loss,omitzero"`
+	HasLoss bool    `cbor:"has_loss,omitzero"`
 	// Waiting is set from when the job begins to wait by design until its next step.
 	Waiting bool `cbor:"waiting,omitzero"`
 	// Stage is that of the last step. Pace starts afresh with each.

@@ -106,6 +106,10 @@ func (r *Run) advance(from *Reporter, s *Step) {
 			r.learnGap(from, s)
 		}
 		from.Pace.advance(s)
+		// Steps that are read in one burst bear one time, and the last of them is the one that was made then.
+		if p := &from.Pace; p.Records <= paceRecords || s.Restarted || p.Steady.At <= r.Resumed || s.At.Since(p.Steady.At) < batchSpread {
+			p.Steady = s.Moment
+		}
 	}
 	if voice := from.Voice(s.Rank); s.At == 0 || s.At >= voice.PhaseAt {
 		from.setPhase(voice, PhaseTrain, s.At)
@@ -114,6 +118,9 @@ func (r *Run) advance(from *Reporter, s *Step) {
 
 func (r *Reporter) noteStage(e *event.Event) {
 	r.Pace.Planned = cmp.Or(e.PlannedSteps, r.Pace.Planned)
+	if loss, ok := e.Values.Get(event.Loss); ok || r.Stage.Number != e.Stage.Number {
+		r.Loss, r.HasLoss = loss, ok
+	}
 	if r.Stage != e.Stage {
 		r.Stage = e.Stage
 		r.Stage.Loss = strings.Clone(e.Stage.Loss)

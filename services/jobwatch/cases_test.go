@@ -22,6 +22,8 @@ func TestReplayIsRightOnLogsOfKindsThatMisleadADetector(t *testing.T) {
 		"rank-killed.log":                `warning training_crashed rank 1 .*SIGKILL`,
 		"pauses-outside-timer.log":       `warning step_slowdown`,
 		"hf-zero-loss-nan-norm.log":      `critical loss_nonfinite`,
+		"hang-after-last-step.jsonl":     `critical training_stalled`,
+		"hang-before-first-step.jsonl":   `critical training_stalled`,
 		"nfs-cleanup-traceback.log":      `^$`,
 		"pause-in-tqdm-rate.log":         `^$`,
 		"hf-resumed.log":                 `^$`,

@@ -2,9 +2,13 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/spf13/cobra"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
@@ -21,12 +25,51 @@ func (a *app) jobs() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := [][]string{{"JOB", "ATTEMPT", "STATE", "USER", "ACCOUNT", "NAME"}}
+		open, err := call(ctx, c.ListIncidents, &v1.ListIncidentsRequest{Cluster: c.cluster, OnlyOpen: true})
+		if err != nil {
+			return err
+		}
+		faults := worstByJob(open.Incidents)
+		rows := [][]string{{"JOB", "ATTEMPT", "STATE", "USER", "ACCOUNT", "NAME", "STEP", "LOSS", "HEALTH", "EXPECTED END"}}
 		for _, j := range response.Jobs {
-			rows = append(rows, []string{j.Job, strconv.Itoa(int(j.Attempt)), j.State, j.User, j.Account, j.Name})
+			rows = append(rows, append([]string{j.Job, strconv.Itoa(int(j.Attempt)), j.State, j.User, j.Account, j.Name}, progressCells(j, faults[j.Job])...))
 		}
 		return a.list(rows, "No jobs.")
 	})
 	cmd.Flags().BoolVar(&all, "all", false, "also list those that wait or are suspended")
 	return cmd
+}
+
+// worstByJob finds each job's most severe incident, other than those that are only for the record.
+func worstByJob(incidents []*v1.Incident) map[string]*v1.Incident {
+	worst := map[string]*v1.Incident{}
+	for _, i := range incidents {
+		for _, job := range i.Jobs {
+			if event.Severity(i.Severity).Level() > max(event.Info.Level(), event.Severity(worst[job.Job].GetSeverity()).Level()) {
+				worst[job.Job] = i
+			}
+		}
+	}
+	return worst
+}
+
+// progressCells are a job's step, loss, health and expected end. What is not known is a dash.
+func progressCells(j *v1.Job, fault *v1.Incident) []string {
+	step, loss, health, end := "-", "-", "-", "-"
+	if j.LastStep != nil {
+		step = fmt.Sprint(*j.LastStep) + words.If(j.PlannedSteps > 0, "/%d", j.PlannedSteps)
+	}
+	if j.Loss != nil {
+		loss = fmt.Sprint(*j.Loss)
+	}
+	if fault != nil {
+		health = fault.Severity + ": " + fault.Cause.GetKind()
+	} else if j.Watched {
+		health = "no fault found"
+	}
+	// A job that has stopped is not getting any nearer to its end.
+	if at := j.ExpectedEnd.AsTime(); j.ExpectedEnd != nil && fault.GetSeverity() != string(event.Critical) {
+		end = at.Local().Format("Jan 2 15:04") + words.If(j.Deadline != nil && at.After(j.Deadline.AsTime()), ", past its limit")
+	}
+	return []string{step, loss, health, end}
 }

@@ -2,6 +2,7 @@ package access
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 	"time"
 
@@ -92,10 +93,16 @@ func silenceMessage(s route.Silence) *v1.Silence {
 }
 
 func jobMessage(j engine.Job) *v1.Job {
-	return &v1.Job{
+	p := &j.Progress
+	message := &v1.Job{
 		Job: j.Job, Attempt: int32(j.Attempt), State: string(j.State), Name: text(j.Name), User: j.User, Account: j.Account,
-		Line: lineOf(j.Run),
+		Line: lineOf(j.Run), LastStep: p.LastStep, PlannedSteps: p.PlannedSteps, ExpectedEnd: Timestamp(p.ExpectedEnd), Deadline: Timestamp(j.Deadline),
+		Watched: p.SDK || p.Log || p.GPUs,
 	}
+	if loss, err := strconv.ParseFloat(p.Loss, 64); err == nil {
+		message.Loss = &loss
+	}
+	return message
 }
 
 func sourceMessages(node string, sources []engine.Source) []*v1.SourceStatus {

@@ -1000,7 +1000,16 @@ type Job struct {
 	User    string                 `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	Account string                 `protobuf:"bytes,6,opt,name=account,proto3" json:"account,omitempty"`
 	// The whole run as JSON, which has more detail.
-	Line          string `protobuf:"bytes,7,opt,name=line,proto3" json:"line,omitempty"`
+	Line string `protobuf:"bytes,7,opt,name=line,proto3" json:"line,omitempty"`
+	// The rest may be up to three minutes old. Each is absent if it is not known.
+	LastStep     *int64   `protobuf:"varint,8,opt,name=last_step,json=lastStep,proto3,oneof" json:"last_step,omitempty"`
+	PlannedSteps int64    `protobuf:"varint,9,opt,name=planned_steps,json=plannedSteps,proto3" json:"planned_steps,omitempty"`
+	Loss         *float64 `protobuf:"fixed64,10,opt,name=loss,proto3,oneof" json:"loss,omitempty"`
+	// When the present stage will make its last planned step, and when the time limit ends the job.
+	ExpectedEnd *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=expected_end,json=expectedEnd,proto3" json:"expected_end,omitempty"`
+	Deadline    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Whether anything has been heard from its log, its SDK or its GPUs.
+	Watched       bool `protobuf:"varint,13,opt,name=watched,proto3" json:"watched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1082,6 +1091,48 @@ func (x *Job) GetLine() string {
 		return x.Line
 	}
 	return ""
+}
+
+func (x *Job) GetLastStep() int64 {
+	if x != nil && x.LastStep != nil {
+		return *x.LastStep
+	}
+	return 0
+}
+
+func (x *Job) GetPlannedSteps() int64 {
+	if x != nil {
+		return x.PlannedSteps
+	}
+	return 0
+}
+
+func (x *Job) GetLoss() float64 {
+	if x != nil && x.Loss != nil {
+		return *x.Loss
+	}
+	return 0
+}
+
+func (x *Job) GetExpectedEnd() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpectedEnd
+	}
+	return nil
+}
+
+func (x *Job) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Job) GetWatched() bool {
+	if x != nil {
+		return x.Watched
+	}
+	return false
 }
 
 type ExplainRequest struct {
@@ -1759,7 +1810,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12!\n" +
 	"\fonly_running\x18\x03 \x01(\bR\vonlyRunning\"8\n" +
 	"\x10ListJobsResponse\x12$\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x10.jobwatch.v1.JobR\x04jobs\"\x9d\x01\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x10.jobwatch.v1.JobR\x04jobs\"\xa5\x03\n" +
 	"\x03Job\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x14\n" +
@@ -1767,7 +1818,17 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x18\n" +
 	"\aaccount\x18\x06 \x01(\tR\aaccount\x12\x12\n" +
-	"\x04line\x18\a \x01(\tR\x04line\"<\n" +
+	"\x04line\x18\a \x01(\tR\x04line\x12 \n" +
+	"\tlast_step\x18\b \x01(\x03H\x00R\blastStep\x88\x01\x01\x12#\n" +
+	"\rplanned_steps\x18\t \x01(\x03R\fplannedSteps\x12\x17\n" +
+	"\x04loss\x18\n" +
+	" \x01(\x01H\x01R\x04loss\x88\x01\x01\x12=\n" +
+	"\fexpected_end\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\vexpectedEnd\x126\n" +
+	"\bdeadline\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x18\n" +
+	"\awatched\x18\r \x01(\bR\awatchedB\f\n" +
+	"\n" +
+	"_last_stepB\a\n" +
+	"\x05_loss\"<\n" +
 	"\x0eExplainRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"?\n" +
@@ -1879,41 +1940,43 @@ var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	9,  // 4: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
 	9,  // 5: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
 	18, // 6: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	23, // 7: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	32, // 8: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	26, // 9: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	30, // 10: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	30, // 11: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	30, // 12: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 13: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 14: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 15: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 16: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	10, // 17: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	12, // 18: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	14, // 19: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	16, // 20: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	19, // 21: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	21, // 22: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	24, // 23: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	27, // 24: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 25: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 26: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 27: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 28: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	11, // 29: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	13, // 30: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	15, // 31: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	17, // 32: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	20, // 33: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	22, // 34: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	25, // 35: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	28, // 36: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	25, // [25:37] is the sub-list for method output_type
-	13, // [13:25] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	30, // 7: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	30, // 8: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	23, // 9: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	32, // 10: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	26, // 11: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	30, // 12: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	30, // 13: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	30, // 14: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 15: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 16: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 17: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 18: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	10, // 19: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	12, // 20: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	14, // 21: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	16, // 22: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	19, // 23: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	21, // 24: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	24, // 25: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	27, // 26: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 27: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 28: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 29: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 30: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	11, // 31: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	13, // 32: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	15, // 33: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	17, // 34: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	20, // 35: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	22, // 36: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	25, // 37: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	28, // 38: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	27, // [27:39] is the sub-list for method output_type
+	15, // [15:27] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -1922,6 +1985,7 @@ func file_jobwatch_v1_site_proto_init() {
 		return
 	}
 	file_jobwatch_v1_incident_proto_init()
+	file_jobwatch_v1_site_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
