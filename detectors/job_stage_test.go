@@ -1,6 +1,7 @@
 package detectors
 
 import (
+	"fmt"
 	"math"
 	"testing"
 	"time"
@@ -37,6 +38,12 @@ func TestStages(t *testing.T) {
 			for at := 305.0; at < 900; at += 5 {
 				s.sdk(0).say(at, event.Event{Type: event.TypeHeartbeat, Phase: event.PhaseTrain, Text: stack})
 			}
+		}
+	}
+	wander := func(s *story, lines int) {
+		s.sdk(0).train(1, 300, 1).beat(0, 300, event.PhaseTrain)
+		for at := 305; at < 900; at += 5 {
+			s.sdk(0).say(float64(at), event.Event{Type: event.TypeHeartbeat, Phase: event.PhaseTrain, Text: fmt.Sprintf("validate (train.py:%d)", at/5%lines)})
 		}
 	}
 	runJobCases(t, []jobCase{
@@ -79,6 +86,9 @@ func TestStages(t *testing.T) {
 		}},
 		{name: "a server waits", tell: func(s *story) { s.log().stage(0, 300, 0, train(1), none).beat(305, 2000, event.PhaseWaiting) }},
 		{name: "a debugger's prompt", tell: stuckIn(debugger)},
+		{name: "Python's prompt", tell: stuckIn("raw_input (/usr/lib/python3.11/code.py:274)\nmain (train.py:9)")},
+		{name: "stacks that move", tell: func(s *story) { wander(s, 50) }},
+		{name: "stacks that circle", want: []outcome{{"training_stalled", 345, 360, "critical"}}, tell: func(s *story) { wander(s, 3) }},
 		{name: "an idle notebook", tell: stuckIn(notebook)},
 		{name: "a notebook's cell hangs", want: []outcome{{"training_stalled", 345, 360, "critical"}},
 			tell: stuckIn("wait (threading.py:320)\nrun_code (IPython/core/interactiveshell.py:3577)\n" + notebook)},

@@ -50,13 +50,13 @@ func TestAJobsOwnEndIsSentOnlyIfThatIsWorthAMessage(t *testing.T) {
 }
 
 func TestRepeatsOfOneFailureEarnOneWarning(t *testing.T) {
-	for _, text := range []string{"", "KeyError: 'shard %d'"} {
+	for _, text := range []string{"", "KeyError: 'shard %d'", "FileNotFoundError: [Errno 2] No such file or directory: '/data/%c.bam'"} {
 		var actors []actor
 		for n := range 30 {
 			id, from := fmt.Sprint(100+n), 300*n
 			actors = append(actors, job(id, from, from+25, event.StateFailed, event.JobSpec{Name: "sweep"}))
 			if text != "" {
-				actors = append(actors, crash(from+20, id, event.ClassException, fmt.Sprintf(text, n)))
+				actors = append(actors, crash(from+20, id, event.ClassException, fmt.Sprintf(text, 'A'+n)))
 			}
 		}
 		other := []actor{job("7", 4000, 4030, event.StateFailed, event.JobSpec{}), crash(4028, "7", event.ClassCUDAOOM, "CUDA out of memory")}
@@ -66,6 +66,16 @@ func TestRepeatsOfOneFailureEarnOneWarning(t *testing.T) {
 			t.Errorf("%q: %s, with %d jobs", text, repeats.Severity, len(repeats.Jobs))
 		}
 	}
+}
+
+func TestDifferentFailuresInOneArrayAreEachTold(t *testing.T) {
+	var actors []actor
+	for n, text := range []string{"KeyError: 'labels'", "OSError: [Errno 122] Disk quota exceeded", "KeyError: 'labels'"} {
+		id := fmt.Sprint("88_", n)
+		actors = append(actors, job(id, 0, 21+30*n, event.StateFailed, event.JobSpec{}), crash(20+30*n, id, event.ClassException, text))
+	}
+	got := play(scene(200, actors...))
+	got.expect(t, "u1 opened training_crashed", "u1 opened training_crashed")
 }
 
 func TestAnOrdinaryMixOfEndsIsQuiet(t *testing.T) {

@@ -81,7 +81,7 @@ var sameArray = &kind.Group{Within: retention, Unexplained: true, Places: func(f
 	if f.Job == "" || len(runs) == 0 || runs[0].Array == "" {
 		return nil
 	}
-	return []string{runs[0].Array + " " + string(f.Kind)}
+	return []string{runs[0].Array + " " + string(f.Kind) + " " + f.Facts.Text(kind.Signature)}
 }}
 
 // joinRepeats joins the findings that are one fault, seen several times.

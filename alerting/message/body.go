@@ -238,7 +238,8 @@ func (w wording) next(library *runbooks.Library) string {
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator:
 		return "Check the job's output, and read the runbook before you resubmit."
 	case w.cause.Advice != "" && (!operator || !w.Infrastructure):
-		return line(w.cause.Advice, incident.MaxSummaryBytes)
+		lingers := w.crashed() && !w.resolved() && w.cause.Severity == event.Warning && len(w.Jobs) == 1 && w.Jobs[0].GPUs > 0
+		return line(w.cause.Advice, incident.MaxSummaryBytes) + words.If(lingers, " The job still held its GPUs when this was sent: end it if it does not exit.")
 	case library == nil:
 		return ""
 	}

@@ -41,6 +41,7 @@ func (d *crash) finding(r *run.Run) event.Finding {
 	f.Variant, f.Place, f.Severity = string(failure.Class), found.Place, d.severity(r, &failure, found.Specific)
 	maps.Copy(f.Facts, event.Facts{
 		"diagnosis": found.Name, "summary": found.Summary, "specific": found.Specific, "advice": found.Advice, "blame": found.Blame,
+		kind.Signature: signature(&failure, &found), "held": heldFor(r), "one_process": len(r.SDK.Ranks) == 1 && r.SDK.Ranks[0].Number == 0,
 	})
 	return f
 }
@@ -49,16 +50,23 @@ func (d *crash) finding(r *run.Run) event.Finding {
 // own failure is a warning only if that tells its owner more than the scheduler does, or if it cost much.
 func (d *crash) severity(r *run.Run, failure *diagnosis.Failure, specific bool) event.Severity {
 	class := failure.Class
-	costly := r.HoldsGPUs() && r.Started != 0 && cmp.Or(r.EndedAt, r.LastHeard()).Since(r.Started) >= goodWhile
 	quoted := failure.Text != "" && class != event.ClassFailed && class != event.ClassSignal
 	switch {
-	case class == event.ClassNodeFailure, class == event.ClassECC, d.wastesGPUs(r) && !r.Interactive:
+	case ofHardware(class), d.wastesGPUs(r) && !r.Interactive:
 		return event.Critical
 	case r.Interactive, class == event.ClassTimeLimit:
-	case specific, quoted, costly, d.Exited, !r.Scheduled:
+	case specific, quoted, heldFor(r) >= goodWhile, d.Exited, !r.Scheduled:
 		return event.Warning
 	}
 	return event.Info
+}
+
+// heldFor is how long the job has had GPUs.
+func heldFor(r *run.Run) time.Duration {
+	if !r.HoldsGPUs() || r.Started == 0 {
+		return 0
+	}
+	return cmp.Or(r.EndedAt, r.LastHeard()).Since(r.Started)
 }
 
 // wastesGPUs reports whether the job has kept its GPUs since it died, and they have done nothing.
@@ -69,26 +77,35 @@ func (d *crash) wastesGPUs(r *run.Run) bool {
 }
 
 func crashBlame(f *event.Finding) event.Blame {
-	if class := event.ErrorClass(f.Variant); class == event.ClassNodeFailure || class == event.ClassECC {
+	if ofHardware(event.ErrorClass(f.Variant)) {
 		return event.BlameCluster
 	}
 	return cmp.Or(event.Blame(f.Facts.Text("blame")), f.Blame, event.BlameUnknown)
 }
 
-var digits = regexp.MustCompile(`\d+`)
+// particulars are what differs between repeats of one error: paths, and numbers with their units.
+var particulars = regexp.MustCompile(`\S*/\S*|\d[\w.]*(?: [KMGT]i?B| bytes)?`)
 
-// sameFailure groups one user's repeats of a failure: the same error, give or take its numbers,
-// or with no error to go by, the same name.
+// signature tells one failure from another.
+func signature(failure *diagnosis.Failure, found *diagnosis.Diagnosis) string {
+	line, _, _ := strings.Cut(failure.Text, "\n")
+	if failure.Class == event.ClassFailed || failure.Class == event.ClassTimeLimit {
+		line = ""
+	}
+	return found.Name + " " + found.Place + " " + particulars.ReplaceAllString(line[:min(len(line), 120)], "")
+}
+
+// sameFailure groups one user's repeats of a failure. With no error to go by, the jobs must also have one name.
 func sameFailure(f *event.Finding, runs []*jobs.Run) []string {
-	if len(runs) == 0 || runs[0].User == "" || runs[0].Interactive || f.Blame == event.BlameCluster || f.Ending != "" ||
-		event.ErrorClass(f.Variant) == event.ClassTimeLimit {
+	class := event.ErrorClass(f.Variant)
+	if len(runs) == 0 || runs[0].User == "" || runs[0].Interactive || f.Ending != "" || ofHardware(class) || class == event.ClassTimeLimit {
 		return nil
 	}
-	sign, _, _ := strings.Cut(f.Quote, "\n")
-	if sign == "" || event.ErrorClass(f.Variant) == event.ClassFailed {
-		sign = runs[0].Name
-	}
-	return []string{fmt.Sprint(runs[0].User, "\x00", f.Facts["diagnosis"], "\x00", f.Place, digits.ReplaceAllString(sign, ""))}
+	return []string{runs[0].User + " " + f.Facts.Text(kind.Signature) + words.If(f.Quote == "" || class == event.ClassFailed, " %s", runs[0].Name)}
+}
+
+func ofHardware(class event.ErrorClass) bool {
+	return class == event.ClassNodeFailure || class == event.ClassECC
 }
 
 var exceptionName = regexp.MustCompile(`^(?:\w+\.)*([A-Z]\w{0,40}(?:Error|Exception|Iteration))(?:[:\n]|$)`)
@@ -106,14 +123,15 @@ func crashWords(f *event.Finding) kind.Words {
 		w.Summary = "No error was recognised, so the last lines of its log are quoted."
 	} else if f.Facts.Is("error") && (f.Quote != "" || event.ErrorClass(f.Variant) != event.ClassFailed) {
 		who, sequel := "The job", errorClasses[event.ErrorClass(f.Facts.Text("sequel"))].headline
-		if f.Rank != nil {
+		if f.Rank != nil && !f.Facts.Is("one_process") {
 			who = words.Capital(words.Rank(*f.Rank, f.Node))
 		}
-		w.Summary = fmt.Sprintf("%s reported the first error%s, and did not go on.%s", who,
+		w.Summary = fmt.Sprintf("%s stopped at this error%s.%s", who,
 			words.If(f.Facts.Is("stepped"), " after step %d", f.Facts.Int("step")), words.If(sequel != "", " The job then %s.", sequel))
 	}
 	state, reason, code := f.Facts.Text("state"), f.Facts.Text("reason"), f.Facts.Int("exit_code")
 	w.Summary = words.Sentences(w.Summary, words.If(state != "", "The job's final state is %s%s%s.",
-		strings.ToUpper(state), words.If(reason != "", " (%s)", reason), words.If(code != 0, ", with exit code %d", code)))
+		strings.ToUpper(state), words.If(reason != "", " (%s)", reason), words.If(code != 0, ", with exit code %d", code)),
+		words.If(f.Facts.Number("held") >= goodWhile.Seconds(), "It had held its GPUs for %s.", words.Span(f.Facts.Number("held"))))
 	return w
 }

@@ -141,6 +141,10 @@ func (s *silence) afterSteps(r *run.Run, w witness) (credible bool) {
 		// A burst of writes is a checkpoint that was not announced, unless every rank waits in a collective.
 		s.allowForSave(r, last)
 	}
+	if r.Patience.MinSilence == 0 && r.SDK.Moved > max(last, w.At.Add(-s.Limit)) {
+		// Stacks that move show an evaluation, or other work, that was not announced.
+		s.Limit = max(s.Limit, r.Patience.Eval)
+	}
 	if by == byGPUs {
 		return s.agreedByGPUs(r, w)
 	}

@@ -3,10 +3,12 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
@@ -105,7 +107,7 @@ func doingOf(stack string) Doing {
 		}
 	}
 	has := func(part string) bool { return strings.Contains(stack, part) }
-	if has("/bdb.py:") || has("do_wait_suspend (") || has("prompt_for_code (") || has("ipykernel/") && !has("run_code (") && !has("do_execute (") && has("run_forever (") {
+	if has("/bdb.py:") || has("raw_input (") && has("/code.py:") || has("do_wait_suspend (") || has("prompt_for_code (") || has("ipykernel/") && !has("run_code (") && !has("do_execute (") && has("run_forever (") {
 		return DoingPrompt
 	}
 	if has("torch/utils/data/") {
@@ -123,6 +125,19 @@ func (r *Reporter) keepStack(rank *Rank, stack string) {
 	if (r.Index[rank.Number] < firstRanks || rank.Last.Step < r.Pace.Last.Step || awaited) && stack != rank.Stack {
 		rank.Stack = strings.Clone(stack)
 	}
+}
+
+// noteMovement takes a stack unlike the rank's last three as a sign of work. A loop that waits keeps returning to the same few.
+func (r *Reporter) noteMovement(rank *Rank, stack string, at stats.Instant) {
+	sum := crc32.ChecksumIEEE([]byte(stack))
+	// Go's stacks hold addresses and times, which change while it waits.
+	if slices.Contains(rank.Stacks[:], sum) || strings.HasPrefix(stack, "goroutine ") {
+		return
+	}
+	if rank.Stacks[2] != 0 {
+		r.Moved = max(r.Moved, at)
+	}
+	rank.Stacks = [3]uint32{sum, rank.Stacks[0], rank.Stacks[1]}
 }
 
 // Awaited is the one rank that is elsewhere while all the others wait in a collective, if there is one.

@@ -19,6 +19,8 @@ type Reporter struct {
 	// Loss is the last of the stage, if HasLoss is set.
 	Loss    float64 `cbor:"loss,omitzero"`
 	HasLoss bool    `cbor:"has_loss,omitzero"`
+	// Moved is when a rank's stack last showed it at work.
+	Moved stats.Instant `cbor:"moved,omitzero"`
 	// Waiting is set from when the job begins to wait by design until its next step.
 	Waiting bool `cbor:"waiting,omitzero"`
 	// Stage is that of the last step. Pace starts afresh with each.
@@ -53,8 +55,10 @@ type Rank struct {
 	Arrived stats.Instant `cbor:"arrived,omitzero"`
 	Phase   Phase         `cbor:"phase,omitzero"`
 	PhaseAt stats.Instant `cbor:"phase_at,omitzero"`
-	Stack   string        `cbor:"stack,omitzero"`
-	Doing   Doing         `cbor:"doing,omitzero"`
+	// Stacks are checksums of its last different stacks since its last step.
+	Stacks [3]uint32 `cbor:"stacks,omitzero"`
+	Stack  string    `cbor:"stack,omitzero"`
+	Doing  Doing     `cbor:"doing,omitzero"`
 }
 
 // Blame puts the rank's name on a finding.

@@ -119,6 +119,7 @@ func (r *Run) countProgress(u *Update, e *event.Event, at stats.Instant, stalled
 		u.Rank.Watch.beat(at, r.Patience.Tolerance())
 		if e.Text != "" {
 			u.From.keepStack(u.Rank, e.Text)
+			u.From.noteMovement(u.Rank, e.Text, at)
 		}
 	}
 }

@@ -64,7 +64,7 @@ func (r *Run) readStep(u *Update, e *event.Event, at, now stats.Instant) bool {
 	if !s.Advanced {
 		return true
 	}
-	rank.Last, rank.Stack, rank.Doing = s.Moment, "", DoingUnknown
+	rank.Last, rank.Stack, rank.Stacks, rank.Doing = s.Moment, "", [3]uint32{}, DoingUnknown
 	repeatsSDK := !s.FromSDK && r.SDK.Stepped() && s.Step <= r.SDK.Pace.Last.Step
 	s.Newest = (at == 0 || at >= last.At) && !repeatsSDK
 	if !s.Newest {

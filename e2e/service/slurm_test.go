@@ -119,7 +119,7 @@ func TestAStoppedRankReachesItsOwnerAndAccountAndNobodyElse(t *testing.T) {
 	}
 }
 
-func TestAJobsEndIsOneMail(t *testing.T) {
+func TestACrashIsOneMailAndATimeLimitNone(t *testing.T) {
 	slurm := lab.StartSlurm(t, lab.SlurmOptions{})
 	s := startSite(t, "sources: {scheduler: {interval: 1s}, dcgm: off, amd_exporter: off}")
 	s.Agent(t, "gpu01", "sources: {dcgm: off, amd_exporter: off}")
@@ -132,7 +132,7 @@ func TestAJobsEndIsOneMail(t *testing.T) {
 	train := "sh " + s.Write(t, "train.sh", steps(9999))
 	crash := "sh " + s.Write(t, "crash.sh", steps(20)+`echo "torch.OutOfMemoryError: CUDA out of memory."; exit 1`)
 	run := fmt.Sprintf("JOBWATCH_SOCKET=%s %s run --config %s -- ", s.Socket("gpu01"), s.Binary, s.Config)
-	const limit, memory = "reached its time limit", "ran out of GPU memory"
+	const limit, memory, crashes = "reached its time limit", "ran out of GPU memory", 2
 	want := map[string]string{
 		submit(train): limit, submit("srun " + train): limit, submit("exec env " + run + "srun " + train): limit,
 		submit("trap '' TERM; " + train): limit, // It steps on until it is killed.
@@ -147,16 +147,16 @@ func TestAJobsEndIsOneMail(t *testing.T) {
 		}
 	}
 	lab.Await(t, "the jobs' ends and their mails", func() bool {
-		return slurm.Run(t, "squeue", "--noheader") == "" && len(s.subjects(t, lab.User1)) >= len(want)
+		return slurm.Run(t, "squeue", "--noheader") == "" && len(s.subjects(t, lab.User1)) >= crashes
 	})
 	time.Sleep(12 * time.Second) // for whatever else might be sent
 	for job, news := range want {
 		got := slices.DeleteFunc(s.subjects(t, lab.User1), func(subject string) bool { return !strings.Contains(subject, "Job "+job+" ") })
-		if len(got) != 1 || !strings.Contains(got[0], news) {
-			t.Errorf("of job %s the owner got %q, want one mail that it %s", job, got, news)
+		if news == memory && (len(got) != 1 || !strings.Contains(got[0], news)) || news == limit && len(got) > 0 {
+			t.Errorf("of job %s, which %s, the owner got %q", job, news, got)
 		}
 	}
-	if got := s.subjects(t, lab.User1); len(got) != len(want) {
+	if got := s.subjects(t, lab.User1); len(got) != crashes {
 		t.Errorf("the owner got %q", got)
 	}
 }

@@ -95,6 +95,9 @@ type Group struct {
 	Hint func(*event.Finding) string
 }
 
+// Signature names a fact that keeps apart the findings of one kind in an array's tasks, such as two different errors.
+const Signature = "signature"
+
 // Places names what a finding may have in common with others, given the runs that it touches.
 type Places func(f *event.Finding, runs []*jobs.Run) []string
 
