@@ -3,12 +3,14 @@
 It leaves the model's one communication hook to the user. Autograd runs its final callbacks in the order
 queued, and DDP waits for its AllReduce in one of them. A callback queued as the backward pass begins
 runs before that wait, and one that it queues in turn runs after.
+
+Reentrant checkpointing nests a backward pass for each segment, and DDP waits at the end of the pass that
+makes the last gradient. So the same callbacks are queued from that gradient too.
 """
 
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +19,7 @@ from torch.nn.parallel import distributed
 
 from ._run import Run
 from ._steps import ALLREDUCE, OTHER_RANKS
-from ._tensors import CudaMark, Reading
+from ._tensors import Reading, stopwatch
 
 
 def _uncompiled(hook: Callable[..., None]) -> Callable[..., None]:
@@ -33,18 +35,9 @@ def instrument(run: Run, model: Any) -> None:
     parameter = next(model.parameters())
     run._place.ask_torch_for_device(parameter)
     gpu = parameter.device if parameter.is_cuda else None
-    model.register_forward_hook(_BackwardTimer(run, gpu))
+    model.register_forward_hook(_BackwardTimer(run, gpu, model))
     if hasattr(model, "_sync_buffers"):
         model._sync_buffers = _BufferTimer(run, gpu, model)
-
-
-def _stopwatch(gpu: Any) -> Callable[[], Reading]:
-    """Starts timing, and returns what stops it. NCCL only queues its work, so a GPU is timed by its own events."""
-    if gpu is not None:
-        mark = CudaMark(gpu)
-        return lambda: functools.partial(mark.seconds_until, CudaMark(gpu))
-    began = time.perf_counter()
-    return lambda: time.perf_counter() - began
 
 
 def _at_end_of_backward(callback: Callable[[], None]) -> None:
@@ -52,15 +45,28 @@ def _at_end_of_backward(callback: Callable[[], None]) -> None:
 
 
 class _BackwardTimer:
-    def __init__(self, run: Run, gpu: Any) -> None:
+    def __init__(self, run: Run, gpu: Any, model: Any) -> None:
         self._steps, self._shield, self._gpu = run._steps, run._warner.shield("time AllReduce"), gpu
-        self._queued = False
+        self._syncing = self._queued = self._timing = False
+        # Every gradient is hooked until a backward pass has shown which comes last. DDP keeps their nodes alive.
+        self._last_gradient: int | None = None
+        with torch.enable_grad():
+            nodes = [p.view_as(p).grad_fn.next_functions[0][0] for p in model.parameters() if p.requires_grad]
+        self._gradient_hooks = {
+            i: node.register_prehook(functools.partial(self._gradient_made, i)) for i, node in enumerate(nodes)
+        }
 
     def _hook_outputs(self, model: Any, _inputs: Any, output: Any) -> None:
-        if not (torch.is_grad_enabled() and model.require_backward_grad_sync):
+        if not torch.is_grad_enabled():
             return
-        self._queued = False
+        self._syncing = model.require_backward_grad_sync
+        if not self._syncing:
+            return
+        self._queued = self._timing = False
         with self._shield:
+            if self._last_gradient is not None:
+                for i in self._gradient_hooks.keys() - {self._last_gradient}:
+                    self._gradient_hooks.pop(i).remove()
             for tensor in (output,) if isinstance(output, torch.Tensor) else distributed._find_tensors(output):
                 if (node := tensor.grad_fn) is not None:
                     node.register_prehook(self._backward_began)
@@ -73,11 +79,20 @@ class _BackwardTimer:
             with self._shield:
                 _at_end_of_backward(self._computed)
 
+    def _gradient_made(self, index: int, _gradients: Any) -> None:
+        if self._syncing:
+            self._last_gradient = index
+            with self._shield:
+                _at_end_of_backward(self._computed)
+
     def _computed(self) -> None:
-        with self._shield:
-            _at_end_of_backward(functools.partial(self._reduced, _stopwatch(self._gpu)))
+        if not self._timing:
+            with self._shield:
+                _at_end_of_backward(functools.partial(self._reduced, stopwatch(self._gpu)))
+                self._timing = True
 
     def _reduced(self, stop: Callable[[], Reading]) -> None:
+        self._timing = False
         with self._shield:
             self._steps.waited(ALLREDUCE, stop())
 
@@ -100,7 +115,7 @@ class _BufferTimer:
     def _sync(self) -> None:
         stop = None
         with self._shield:
-            stop = _stopwatch(self._gpu)
+            stop = stopwatch(self._gpu)
         type(self._model)._sync_buffers(self._model)
         if stop is not None:
             with self._shield:

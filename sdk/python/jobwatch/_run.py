@@ -31,6 +31,8 @@ _STARTUP_PATIENCE = 30.0
 # By the top package and name of a class, the module that instruments it. Each imports its library.
 _INTEGRATIONS = {
     ("torch", "DistributedDataParallel"): "._ddp",
+    ("torch", "FullyShardedDataParallel"): "._fsdp",
+    ("torch", "FSDPModule"): "._fsdp",
     ("transformers", "Trainer"): "._huggingface",
     ("lightning", "Trainer"): "._lightning",
     ("pytorch_lightning", "Trainer"): "._lightning",
@@ -95,8 +97,8 @@ class Run(Job):
         """Reports a step, counted over all epochs. Values are numbers, or scalars of PyTorch, JAX or NumPy.
 
         The other values are step_seconds, compute_seconds, allreduce_seconds, data_wait_seconds, batch_size
-        and step_skipped. The service ignores any others. Unless it is given, step_seconds is the time since
-        the last call, per step, less the time in phases.
+        and step_skipped. Any other name is ignored, with one warning. Unless it is given, step_seconds is the
+        time since the last call, per step, less the time in phases.
         """
         if not self._active:
             if self._disowned:
@@ -126,16 +128,15 @@ class Run(Job):
         return _TimedLoader(loader, self._steps)
 
     def instrument(self, target: _T) -> _T:
-        """Instruments a DistributedDataParallel model, or a Hugging Face or Lightning Trainer, and returns it.
+        """Instruments a DDP or FSDP model, or a Hugging Face or Lightning Trainer, and returns it.
 
         A Trainer then logs its own steps. A model adds compute_seconds and allreduce_seconds to those you log.
         """
         with self._warner.shield(f"instrument a {type(target).__name__}"):
-            inner = getattr(target, "_orig_mod", target)  # What torch.compile wrapped.
-            classes = ((cls.__module__.partition(".")[0], cls.__name__) for cls in type(inner).__mro__)
-            module = next(filter(None, map(_INTEGRATIONS.get, classes)), None)
-            if module is None:
-                raise TypeError("it is neither a DistributedDataParallel model nor a Trainer")
+            found = _find_integration(target)
+            if found is None:
+                raise TypeError("it is neither a DDP or FSDP model nor a Trainer")
+            module, inner = found
             if self._active and inner not in self._instrumented:
                 self._instrumented.add(inner)
                 importlib.import_module(module, __package__).instrument(self, inner)
@@ -243,7 +244,7 @@ class Run(Job):
             self._planned_steps = int(steps) if 0 < steps < 1 << 63 else 0
 
     def _instrument_if_distributed(self, model: Any) -> None:
-        if isinstance(getattr(model, "_orig_mod", model), sys.modules["torch"].nn.parallel.DistributedDataParallel):
+        if _find_integration(model) is not None:
             self.instrument(model)
 
     def _begin_training(self, loss: object) -> None:
@@ -326,6 +327,16 @@ class _TimedLoader(Generic[_T]):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
+
+
+def _find_integration(target: Any) -> tuple[str, Any] | None:
+    """Finds what to instrument, and the module that does. It may be inside a model, as after torch.compile."""
+    torch = sys.modules.get("torch")
+    for part in target.modules() if torch is not None and isinstance(target, torch.nn.Module) else (target,):
+        for cls in type(part).__mro__:
+            if module := _INTEGRATIONS.get((cls.__module__.partition(".")[0], cls.__name__)):
+                return module, part
+    return None
 
 
 def _texts(texts: str | Iterable[str] | None) -> list[str]:

@@ -12,9 +12,11 @@ from ._sender import CAPACITY, Sender
 from ._tensors import Reading, capture, read, spare_cuda_graphs
 from ._warn import Warner
 
-# A rank that never logs must not collect timings for ever.
-_MAX_WAITS = 4096
+# A rank that never logs must not collect timings for ever. FSDP makes several for each layer and micro-batch.
+_MAX_WAITS = 32768
 ALLREDUCE, DATA, OTHER_RANKS = "allreduce_seconds", "data_wait_seconds", "other ranks"
+_NAMES = ("loss", "grad_norm", "step_seconds", "compute_seconds", ALLREDUCE, DATA, "batch_size", "step_skipped")
+_LISTED_NAMES = ", ".join(_NAMES)
 
 _Waits = list[tuple[str, Reading]]
 
@@ -53,7 +55,9 @@ class Steps:
         late = self._reader is not None or callable(number)
         values: dict[str, Any] = {}
         for name, value in given.items():
-            if type(value) is float:
+            if name not in _NAMES:
+                self._warner.once(f"name {name}", f"run.log ignores {name!r}: it takes {_LISTED_NAMES}")
+            elif type(value) is float:
                 values[name] = value
             elif value is not None:
                 try:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import numbers
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, Union
 
@@ -71,6 +73,15 @@ class CudaMark:
     def seconds_until(self, end: CudaMark) -> float:
         end.wait()
         return float(self._event.elapsed_time(end._event)) / 1000
+
+
+def stopwatch(gpu: Any) -> Callable[[], Reading]:
+    """Starts timing, and returns what stops it. NCCL only queues its work, so a GPU is timed by its own events."""
+    if gpu is not None:
+        mark = CudaMark(gpu)
+        return lambda: functools.partial(mark.seconds_until, CudaMark(gpu))
+    began = time.perf_counter()
+    return lambda: time.perf_counter() - began
 
 
 def spare_cuda_graphs() -> None:

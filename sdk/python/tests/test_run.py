@@ -124,6 +124,15 @@ def test_values_that_are_not_finite_arrive(service):
     assert second["values"]["loss"] == "-Infinity"
 
 
+def test_each_unknown_name_is_told_once(service, warnings):
+    run = jobwatch.init()
+    for step in range(3):
+        run.log(step, loss=1.0, step_seconds=2.0, lr=0.1, train_loss=object())
+    run.finish()
+    assert [text.split(": ")[1] for text in warnings()] == ["run.log ignores 'lr'", "run.log ignores 'train_loss'"]
+    assert [step["values"] for step in service.progress("step")] == [{"loss": 1, "step_seconds": 2}] * 3
+
+
 def test_wrong_arguments_warn_once_and_cost_their_neighbours_nothing(service, warnings):
     run = jobwatch.init()
     for wrong in ("high", object(), [1], np.zeros(3), 1j, 10**400):

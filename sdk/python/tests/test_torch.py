@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import jobwatch
-from jobwatch import _ddp, _steps
+from jobwatch import _steps, _tensors
 
 
 def test_a_tensor_is_kept_as_it_was_and_its_graph_is_not(service):
@@ -54,7 +54,7 @@ def test_on_a_mock_gpu_only_a_background_thread_waits(service, monkeypatch, warn
     monkeypatch.setattr(torch.version, "cuda", "12.4")
     run = jobwatch.init()
     for step in range(2):
-        run._steps.waited(_steps.ALLREDUCE, _ddp._stopwatch(device)())
+        run._steps.waited(_steps.ALLREDUCE, _tensors.stopwatch(device)())
         run.log(step, loss=torch.zeros(()).as_subclass(OnGPU), step_seconds=1.0)
     run.finish()
     values = {"loss": 2, "step_seconds": 1, "allreduce_seconds": 0.25, "compute_seconds": 0.75}
@@ -136,3 +136,79 @@ def test_ddp_tells_the_slow_rank_from_the_waiting_one_beside_any_comm_hook(servi
         assert own[1] > 2 * own[0]
     waits = [statistics.median(service.values("allreduce_seconds", rank)[6:20]) for rank in (0, 1)]
     assert waits[0] > 2 * waits[1] > 0
+
+
+SLOW_RANK = """
+    import time, torch, jobwatch
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+    from torch.nn.parallel import DistributedDataParallel
+    from torch.utils.checkpoint import checkpoint
+
+    class Net(torch.nn.Module):
+        def __init__(self, checkpointed=False):
+            super().__init__()
+            torch.manual_seed(0)
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(3))
+            self.layers[0].requires_grad_(not checkpointed)
+            self.checkpointed = checkpointed
+
+        def forward(self, x):
+            x = self.layers[0](x).requires_grad_()
+            for layer in self.layers[1:]:
+                x = checkpoint(layer, x, use_reentrant=True) if self.checkpointed else layer(x)
+            return x
+
+    def checkpointed():
+        return DistributedDataParallel(Net(checkpointed=True))
+
+    def fsdp1():
+        policy = torch.distributed.fsdp.wrap.ModuleWrapPolicy({torch.nn.Linear})
+        return FullyShardedDataParallel(Net(), auto_wrap_policy=policy, device_id=torch.device("cpu"))
+
+    def fsdp2():
+        net, mesh = Net(), init_device_mesh("cpu", (2,))
+        for module in (*net.layers, net):
+            fully_shard(module, mesh=mesh)
+        return net
+
+    def compiled_fsdp2():
+        return torch.compile(fsdp2(), backend="eager")
+
+    def train(model, rank, log):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(8):
+            time.sleep(0.4 * rank * (log is not None and step < 4))
+            loss = model(torch.eye(4) * (rank + 1)).square().sum()
+            time.sleep(0.4 * rank * (log is not None and step >= 4))
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if log:
+                log(step)
+        return loss.item()
+
+    def main(rank):
+        torch.distributed.init_process_group("gloo", init_method="file://" + __file__ + "s", rank=rank, world_size=2)
+        run = jobwatch.init()
+        plain = train(BUILD(), rank, None)
+        run.instrument(BUILD())  # A second model must not count each wait twice.
+        assert train(run.instrument(BUILD()), rank, run.log) == plain
+        run.finish()
+        torch.distributed.barrier()
+
+    if __name__ == "__main__":
+        torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+"""
+
+
+@pytest.mark.parametrize("build", ["checkpointed", "fsdp1", "fsdp2", "compiled_fsdp2"])
+def test_a_rank_that_is_slow_before_either_pass_is_told_from_the_waiting_one(service, script, build):
+    assert "jobwatch:" not in script(SLOW_RANK.replace("BUILD", build)).stderr
+    for steps in (slice(1, 4), slice(5, 8)):
+        own, waits, whole = (
+            [statistics.median(service.values(name, rank)[steps]) for rank in (0, 1)]
+            for name in ("compute_seconds", "allreduce_seconds", "step_seconds")
+        )
+        assert own[1] > 2 * own[0]
+        assert whole[0] > waits[0] > 2 * waits[1] > 0
