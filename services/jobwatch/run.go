@@ -15,8 +15,8 @@ func (a *app) run() *cobra.Command {
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Watch one command, with no root and no server",
 		Long: `Run a command and watch it: its output, this node's devices, and what its SDK reports.
-Input, output, signals and the exit status pass through. A command that a signal ends
-gives 128 plus the signal's number, as in a shell.
+Input, output, signals and the exit status pass through, and in a terminal the command
+has a terminal. A command that a signal ends gives 128 plus the signal's number, as in a shell.
 
 The job, user and account come from Slurm's or PBS's environment, where it is set.
 Alerts go to standard error and to the channels in the settings, less those that

@@ -3,9 +3,8 @@ package wrap
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // catchSignals leaves alone those that are ignored, as under nohup, so that the command ignores them too.
@@ -28,18 +27,8 @@ func asksToStop(s os.Signal) bool {
 
 // forward passes a signal on, unless the command has had its own: a second Ctrl-C would cut a checkpoint short.
 func forward(s os.Signal, to *os.Process) {
-	fromKeyboard := (s == syscall.SIGINT || s == syscall.SIGQUIT) && inForeground()
+	fromKeyboard := (s == syscall.SIGINT || s == syscall.SIGQUIT) && slices.ContainsFunc([]any{os.Stdin, os.Stdout, os.Stderr}, inForeground)
 	if s != syscall.SIGPIPE && !fromKeyboard {
 		_ = to.Signal(s) // It fails only when the command has just ended.
 	}
-}
-
-// inForeground reports whether a terminal sends its keys' signals to this process group, which the command shares.
-func inForeground() bool {
-	for fd := range 3 {
-		if group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err == nil {
-			return group == syscall.Getpgrp()
-		}
-	}
-	return false
 }

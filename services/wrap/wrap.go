@@ -3,6 +3,7 @@
 package wrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,12 +46,18 @@ type Options struct {
 	Finished bool
 	// Site, if set, is a server that may watch the same job.
 	Site *apiclient.Client
+
+	// hintAfter, if set, replaces the constant.
+	hintAfter time.Duration
 }
 
 // Run returns the command's exit status, as a shell gives it. An error means that the command did not start.
 func Run(ctx context.Context, o Options) (int, error) {
 	signals := catchSignals()
 	defer signal.Stop(signals)
+	restoreModes := saveModes(o.Stdin, o.Stdout, o.Stderr)
+	stderr := &console{to: o.Stderr}
+	o.Stderr = messages{stderr}
 	w := newWatcher(&o, describe(o.Command, o.Settings.Agent, os.LookupEnv))
 	defer w.close()
 
@@ -59,7 +66,7 @@ func Run(ctx context.Context, o Options) (int, error) {
 		cmd.Err = nil // The user's own PATH says so, and their shell would run it.
 	}
 	cmd.Stdin, cmd.Env = o.Stdin, append(os.Environ(), w.environment()...)
-	outputs, err := tap(cmd, o.Stdout, o.Stderr, w.stream)
+	outputs, err := tap(cmd, o.Stdout, stderr, w.stream)
 	if err == nil {
 		err = cmd.Start()
 	}
@@ -69,8 +76,12 @@ func Run(ctx context.Context, o Options) (int, error) {
 		return statusOfStart(err), fmt.Errorf("cannot run the command: %w", err)
 	}
 	w.start(ctx)
-	end := supervise(cmd, signals)
+	running, ended := context.WithCancel(ctx)
+	w.working.Go(func() { w.hintIfNoProgress(running, cmp.Or(o.hintAfter, hintAfter)) })
+	end := supervise(cmd, signals, outputs)
+	ended()
 	outputs.finish()
+	restoreModes(end)
 
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
@@ -94,13 +105,14 @@ type ending struct {
 }
 
 // supervise passes signals on until the command has ended.
-func supervise(cmd *exec.Cmd, signals <-chan os.Signal) (end ending) {
+func supervise(cmd *exec.Cmd, signals <-chan os.Signal, outputs *taps) (end ending) {
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
 	for {
 		select {
 		case s := <-signals:
 			end.stopped = end.stopped || asksToStop(s)
+			outputs.prepareFor(s)
 			forward(s, cmd.Process)
 		case <-exited:
 			end.status = cmd.ProcessState.ExitCode()
