@@ -27,7 +27,7 @@ func (j *Job) Restore(set *Set) error { return j.equip(set, Runs|Steps, j.Run.Li
 func (j *Job) enter(c *Check) {
 	c.subject, c.Node, c.Device, c.Run = &j.Subject, nil, nil, &j.Run
 	c.Feed, c.Gap = 0, max(stats.LeastGap, 3*j.Run.Lead().Pace.Typical)
-	c.Update.Clear()
+	c.Reset()
 	if j.set != c.set {
 		j.set, j.Run.Patience = c.set, c.set.patience.With(j.Run.Limits)
 		c.adopt(&c.Findings, Runs|Steps, j.Run.Limits.Ignore, j.Run.LastHeard())

@@ -45,8 +45,8 @@ type Update struct {
 	utilization float64
 }
 
-// Clear readies the update for another event. Most are samples, which leave little to clear.
-func (u *Update) Clear() {
+// Reset readies the update for another event. Most are samples, which leave little to clear.
+func (u *Update) Reset() {
 	if u.From != nil {
 		*u = Update{}
 	}

@@ -231,7 +231,7 @@ func (r *record) couldBeLoss(m *meaning, f *field, line []byte) bool {
 	total, next := m.counter == "total", skipSpaces(line, f.end)
 	size := isLetter(at(line, next)) && (at(line, next+1) == 'B' || at(line, next+1) == 'i' && at(line, next+2) == 'B')
 	counted := r.epoch.name != nil || r.count.name != nil && r.count.name.role != roleTurn
-	return counted && !size && !(total && r.measures) && (r.loss == nil || r.loss.unsure && total)
+	return counted && !size && (!total || !r.measures) && (r.loss == nil || r.loss.unsure && total)
 }
 
 func (r *record) drop(signal event.Signal) {
