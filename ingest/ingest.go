@@ -41,6 +41,8 @@ type Format struct {
 	Recognise func(head []byte) bool
 	// Read streams the file's events, oldest first. An error means that the rest could not be read.
 	Read func(r io.Reader, file File, sink Sink) error
+	// Table marks a format of rows, which a job may print at the start of its log.
+	Table bool
 }
 
 // HeadBytes is how much of a file is shown to Format.Recognise.

@@ -18,6 +18,7 @@ import (
 func CSVFormat() ingest.Format {
 	return ingest.Format{
 		Name:      "nvidia-smi CSV",
+		Table:     true,
 		Recognise: func(head []byte) bool { return table.Recognise(head, isHeader) },
 		Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			return readCSV(r, file, sink, func(g *gpu, line int) { g.emit(file, line, sink) })

@@ -20,6 +20,7 @@ func CSV(s trainlog.Settings) ingest.Format {
 	isHeader := func(names []string) bool { return isScalarDownload(names) || s.IsHeader(names) }
 	return ingest.Format{
 		Name:      "metrics table",
+		Table:     true,
 		Recognise: func(head []byte) bool { return table.Recognise(head, isHeader) },
 		Read: func(r io.Reader, file ingest.File, sink ingest.Sink) error {
 			return expectSteps(file, sink, func(emit func(event.Event)) error {

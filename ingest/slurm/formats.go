@@ -21,6 +21,8 @@ var (
 // Formats lists Slurm's saved outputs.
 func Formats(s Settings) []ingest.Format {
 	const advice = "save the jobs with squeue --json, scontrol -d show job or sacct --json"
+	sacct := scheduler.Format("sacct", isSacct, readSacct)
+	sacct.Table = true
 	return []ingest.Format{
 		scheduler.Format("Slurm jobs (JSON)", isJobsJSON, func(r io.Reader, file ingest.File, _ ingest.Sink) (scheduler.Listing, error) {
 			return readJSON(r, file, s.GPUPrefix())
@@ -28,7 +30,7 @@ func Formats(s Settings) []ingest.Format {
 		scheduler.Format("scontrol show job", opensWith(scontrolJob, keyedLine), func(r io.Reader, file ingest.File, sink ingest.Sink) (scheduler.Listing, error) {
 			return readScontrol(r, file, sink, s.GPUPrefix())
 		}),
-		scheduler.Format("sacct", isSacct, readSacct),
+		sacct,
 		ingest.Unread("a list of Slurm's nodes", advice, func(head []byte) bool {
 			return jsonStart.Match(head) && nodesJSON.Match(head) || opensWith(nodesText, nodeLine)(head)
 		}),

@@ -11,6 +11,9 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/table"
+	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // ReadPath reads a file of any format, or a copy of /sys or /proc, and returns the format's name.
@@ -49,11 +52,26 @@ func Read(s Settings, r io.Reader, file ingest.File, sink ingest.Sink, own ...in
 		file.Job = Stem(file.Name)
 	}
 	for _, format := range append(own, Formats(s)...) {
-		if format.Recognise(head) {
+		if format.Recognise(head) && (!format.Table || !endsAsLog(s, file, head)) {
 			return format.Name, format.Read(content, file, sink)
 		}
 	}
 	return "", file.Errorf(0, "not in a format that jobwatch reads, and not text")
+}
+
+// endsAsLog reports whether a table's last row is followed by a job's error or its training.
+func endsAsLog(s Settings, file ingest.File, head []byte) bool {
+	end := head
+	if info, err := os.Stat(file.Name); err == nil && info.Mode().IsRegular() && info.Size() > ingest.HeadBytes {
+		end = trainlog.Tail(file.Name, info.Size())
+	}
+	found := false
+	log := trainlog.New(s.Model.Logs, trainlog.Options{}, func(e event.Event) {
+		found = found || e.Type == event.TypeError || e.Stage.Loss != ""
+	}).Stream()
+	_, _ = log.Write(table.Rest(end)) // it never fails
+	log.Close()
+	return found
 }
 
 // Stem is a file's name without its folder and endings. Logs with one stem are one job.

@@ -39,7 +39,7 @@ func read(s Settings, r io.Reader, file ingest.File, emit func(event.Event)) err
 	options := Options{Job: file.Job, Zone: file.Zone, LastWords: file.LastWords}
 	var tail []byte
 	if info, err := os.Stat(file.Name); err == nil && info.Mode().IsRegular() {
-		options.Written, tail = info.ModTime(), tailOf(file.Name, info.Size())
+		options.Written, tail = info.ModTime(), Tail(file.Name, info.Size())
 	}
 	log := New(s, options, emit)
 	content := bufio.NewReaderSize(r, ingest.HeadBytes)
@@ -58,8 +58,8 @@ func read(s Settings, r io.Reader, file ingest.File, emit func(event.Event)) err
 	return nil
 }
 
-// tailOf returns the end of a file that is longer than its head, or nothing.
-func tailOf(path string, size int64) []byte {
+// Tail returns the end of a file that is longer than its head, or nothing.
+func Tail(path string, size int64) []byte {
 	if size <= ingest.HeadBytes {
 		return nil
 	}
