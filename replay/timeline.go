@@ -71,7 +71,7 @@ func (p *page) incident(i *incident.Incident) {
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return i.Findings[a].Onset.Compare(i.Findings[b].Onset) })
 	for _, n := range order {
-		p.finding(&i.Findings[n], n == 0)
+		p.finding(&i.Findings[n], i.KnownAs(i.Findings[n].Job), n == 0)
 	}
 	if more := len(i.Findings) + i.MoreFindings - len(order); more > 0 {
 		p.line("  %-10s %d more findings", "and", more)
@@ -87,7 +87,7 @@ func (p *page) incident(i *incident.Incident) {
 		p.line("  %-10s when the input ends", "still open")
 	}
 	for _, job := range i.Jobs[:min(len(i.Jobs), shownJobs)] {
-		p.line("  %-10s %s%s", "job", job.Job, ownership(job))
+		p.line("  %-10s %s%s", "job", job.KnownAs(), ownership(job))
 	}
 	if more := len(i.Jobs) + i.MoreJobs - shownJobs; more > 0 {
 		p.line("  %-10s %d more jobs", "and", more)
@@ -108,13 +108,13 @@ func (p *page) incident(i *incident.Incident) {
 	p.line("  %-10s %s", "runbook", i.Runbook)
 }
 
-func (p *page) finding(f *event.Finding, cause bool) {
+func (p *page) finding(f *event.Finding, job string, cause bool) {
 	role, what := "", f.Headline
 	if cause {
 		role = ", the probable cause"
 	}
-	if f.Job != "" {
-		what = "job " + f.Job + " " + what
+	if job != "" {
+		what = "job " + job + " " + what
 	}
 	p.line("  %-10s %s  %s (%s%s)", "began", moment(f.Onset, f.OnsetStep, time.Time{}), what, f.Kind, role)
 	p.line("  %-10s %s  %s", "detected", moment(f.Detected, f.DetectedStep, f.Onset), f.Summary)

@@ -19,6 +19,9 @@ type job struct {
 	host                    ingest.Host
 	gpus                    []string
 	scheduled               bool
+	// array and aliases are set for a task of a Slurm array, which its owner knows as 25_1.
+	array   string
+	aliases []string
 	// anyGPU is set when nothing confines the command, as on a workstation.
 	anyGPU bool
 }
@@ -42,6 +45,9 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 		account: first("SLURM_JOB_ACCOUNT", "PBS_ACCOUNT", "PBS_PROJECT"),
 		host:    node.Host(first("SLURMD_NODENAME")),
 		cluster: first("JOBWATCH_CLUSTER"), scheduled: scheduled != "",
+	}
+	if array, task := first("SLURM_ARRAY_JOB_ID"), first("SLURM_ARRAY_TASK_ID"); j.scheduled && array != "" && task != "" {
+		j.array, j.aliases = array, []string{array + "_" + task}
 	}
 	if restarts, err := strconv.Atoi(first("SLURM_RESTART_COUNT")); err == nil && restarts > 0 {
 		j.attempt = restarts

@@ -246,6 +246,7 @@ func (w *watcher) nodes() map[string][]string {
 func (w *watcher) tick(now time.Time) { w.engine.apply(event.Event{Type: event.TypeTick, Time: now}) }
 
 func (w *watcher) report(spec event.JobSpec) {
+	spec.Array, spec.Aliases = w.job.array, w.job.aliases
 	w.engine.apply(event.Event{Type: event.TypeJob, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt, Spec: &spec})
 }
 

@@ -140,6 +140,16 @@ func TestCrashIsToldOnceOnEachChannelBeforeTheExit(t *testing.T) {
 	}
 }
 
+func TestATaskOfAnArrayIsNamedAsItsOwnerKnowsIt(t *testing.T) {
+	t.Setenv("SLURM_JOB_ID", "73")
+	t.Setenv("SLURM_ARRAY_JOB_ID", "70")
+	t.Setenv("SLURM_ARRAY_TASK_ID", "2")
+	o, _, stderr := shell(t, "", `echo "torch.OutOfMemoryError: CUDA out of memory."; exit 1`)
+	if _, err := Run(t.Context(), o); err != nil || !strings.Contains(stderr.String(), "Job 70_2 ran out") {
+		t.Errorf("%v, and the terminal shows %s", err, stderr)
+	}
+}
+
 func TestSDKReportsThroughThePrivateSocket(t *testing.T) {
 	o, _, stderr := shell(t, "", `echo "$JOBWATCH_SOCKET $JOBWATCH_JOB"; cat`)
 	stdin, finish, err := os.Pipe()
