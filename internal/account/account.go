@@ -53,6 +53,8 @@ type Account struct {
 	// OtherError is one that the job went on from, or that may not have ended it.
 	OtherError string `json:"other_error,omitempty"`
 	Log        string `json:"log,omitempty"`
+	// Findings are what else went wrong, the worst first.
+	Findings []Finding `json:"findings,omitempty"`
 }
 
 // Evidence is all that is known of one job.
@@ -60,6 +62,8 @@ type Evidence struct {
 	Records []*Record
 	// Stall is the job's last stall, if a detector found one.
 	Stall *event.Finding
+
+	findings []Finding
 }
 
 // Account weighs the evidence. The site's rows are tried before the built-in diagnoses.
@@ -68,6 +72,7 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	a := Account{
 		Job: r.IDs()[0], Name: r.spec.Name, Nodes: slices.Sorted(maps.Keys(r.spec.Nodes)), ExitCode: r.spec.ExitCode,
 		LastCheckpoint: r.checkpoint, OtherError: r.earlier, Log: cmp.Or(r.Log, r.spec.Stderr, r.spec.Stdout),
+		Findings: ev.worstFindings(),
 	}
 	failure := diagnosis.Failure{ExitCode: a.ExitCode, Checkpoint: r.checkpoint}
 	if p := r.last; p != nil {
@@ -82,7 +87,7 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 		return a
 	}
 	if cause == nil {
-		a.Summary = summaries[a.Outcome]
+		a.Summary = a.summaryWithoutError()
 		if r.root != nil && r.root.Bearing == event.BearingPossible {
 			a.OtherError = r.root.Text
 		}

@@ -143,8 +143,8 @@ func TestEventsOfALiveJob(t *testing.T) {
 	check(t, of(raised, `"type":"job","state":"requeued"`, `"type":"job","attempt":1,"state":"running"`, raised), "outcome=running")
 
 	stall := &event.Finding{Detected: time.Date(2026, 3, 2, 10, 0, 20, 0, time.UTC), Rank: new(2), Node: "n07"}
-	check(t, Evidence{[]*Record{recordOfLines(t, step(1, 9), `"type":"job","state":"timeout"`)}, stall}.Account(nil), "outcome=hung", "rank=2", "node=n07")
-	check(t, Evidence{[]*Record{recordOfLines(t, step(1, 9), step(2, 30))}, stall}.Account(nil), "outcome=unknown")
+	check(t, Evidence{Records: []*Record{recordOfLines(t, step(1, 9), `"type":"job","state":"timeout"`)}, Stall: stall}.Account(nil), "outcome=hung", "rank=2", "node=n07")
+	check(t, Evidence{Records: []*Record{recordOfLines(t, step(1, 9), step(2, 30))}, Stall: stall}.Account(nil), "outcome=unknown")
 }
 
 func TestARequeuedJobGoesOnInItsLog(t *testing.T) {

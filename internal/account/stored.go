@@ -39,7 +39,13 @@ func (s Stored) Account(site diagnosis.Rows) Account {
 	}
 	stall, stallCause := s.last(func(f *event.Finding) bool { return s.shows(f, event.Stalled) && s.lasts(f) })
 
-	a := Evidence{Records: []*Record{&r}, Stall: stall}.Account(site)
+	evidence := Evidence{Records: []*Record{&r}, Stall: stall}
+	for _, f := range slices.Concat(s.Incidents...) {
+		if s.shows(f, f.Effect) {
+			evidence.AddFinding(f, !s.lasts(f))
+		}
+	}
+	a := evidence.Account(site)
 	switch a.Outcome {
 	case Crashed:
 		if crash != nil {

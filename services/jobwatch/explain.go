@@ -107,6 +107,13 @@ func writeAccount(out io.Writer, a account.Account, asJSON bool) error {
 		field("error", a.Quote)
 	}
 	field("advice", strings.ReplaceAll(a.Advice, ". ", ".\n"))
+	for _, f := range a.Findings {
+		if f.Recovered {
+			field("recovered", f.Summary)
+		} else {
+			field(string(f.Severity), f.Summary)
+		}
+	}
 	field("fault", blames[a.Blame])
 	if a.Rank != nil {
 		field("rank", fmt.Sprint(*a.Rank))

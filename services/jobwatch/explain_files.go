@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
@@ -27,6 +28,8 @@ type jobFiles struct {
 	named map[string][]*account.Record
 	// sampled says that the files hold devices' samples or heartbeats, which can show a hang.
 	sampled bool
+	// stepped says that they hold steps, in which the detectors may find fault.
+	stepped bool
 }
 
 // unnamed stands for the job of a file that names none. No event line can have it.
@@ -50,8 +53,11 @@ func (a *app) readEvidence(ctx context.Context, paths []string, wanted string) (
 	for _, log := range files.logs {
 		log.Job = id
 	}
-	if files.sampled && !slices.ContainsFunc(paths, readOnce) {
-		evidence.Stall, err = a.lastStall(ctx, paths, id)
+	if again := slices.DeleteFunc(slices.Clone(paths), readOnce); len(again) > 0 && (files.sampled || files.stepped) {
+		err = a.addFindings(ctx, &evidence, again, id)
+		if !files.sampled || len(again) < len(paths) {
+			evidence.Stall = nil // A silence shows a hang only beside all that else was seen.
+		}
 	}
 	return evidence, err
 }
@@ -60,6 +66,7 @@ func (f *jobFiles) read(a *app, path string) error {
 	records := map[string]*account.Record{}
 	sink := &fileSink{stderr: a.stderr, emit: func(e event.Event) {
 		f.sampled = f.sampled || e.Family() == event.FamilyGPU || e.Type == event.TypeHeartbeat && e.Job != unnamed
+		f.stepped = f.stepped || e.Type == event.TypeStep
 		if e.Job == "" {
 			return
 		}
@@ -162,8 +169,8 @@ func readOnce(path string) bool {
 	return err != nil || !info.Mode().IsRegular()
 }
 
-// lastStall replays the files, because only the detectors can tell a hang from a quiet spell.
-func (a *app) lastStall(ctx context.Context, paths []string, job string) (stall *event.Finding, err error) {
+// addFindings replays the files, because only the detectors can tell a hang from a quiet spell, or divergence from noise.
+func (a *app) addFindings(ctx context.Context, evidence *account.Evidence, paths []string, job string) error {
 	m := &replaySource{cluster: a.settings.Cluster, jobs: []string{job}}
 	for _, path := range paths {
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
@@ -172,13 +179,17 @@ func (a *app) lastStall(ctx context.Context, paths []string, job string) (stall 
 		})
 	}
 	player := replay.NewPlayer(engine.New(m.under(a.settings)))
-	err = cmp.Or(replay.Merge(ctx, m.inputs, player.Play, func(error) {})...) // the first reading has named the problems
+	err := cmp.Or(replay.Merge(ctx, m.inputs, player.Play, func(error) {})...) // the first reading has named the problems
 	for _, found := range m.finish(player) {
 		for _, f := range found.Findings {
-			if f.Effect == event.Stalled && f.Job == job {
-				stall = &f
+			if f.Job != job {
+				continue
 			}
+			if f.Effect == event.Stalled {
+				evidence.Stall = &f
+			}
+			evidence.AddFinding(&f, f.Closed && found.Outcome != incident.OutcomeJobEnded)
 		}
 	}
-	return stall, err
+	return err
 }

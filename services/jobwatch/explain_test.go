@@ -52,6 +52,15 @@ func TestExplainOfALogAlone(t *testing.T) {
 	expect(t, "explain /nonexistent", "", exitFailed, "", "no such file")
 }
 
+func TestExplainTellsOfADeadRun(t *testing.T) {
+	log := saved(t, "fit.out", "step 1 loss 2.5\nstep 2 loss 2.4\nstep 3 loss nan\nstep 4 loss nan\nstep 5 loss nan\nstep 6 loss nan\n")
+	if out := expect(t, "explain "+log, "", 0, "NaN", ""); strings.Contains(out, "no sign of a crash") {
+		t.Errorf("printed %q", out)
+	}
+	expect(t, "explain --json "+log, "", 0, `"findings":[{"kind":"loss_nonfinite"`, "")
+	expect(t, "explain - "+log, "JobID|State\n7|COMPLETED\n", 0, "Job 7 completed, but ", "")
+}
+
 func TestExplainSeesAHangInEvents(t *testing.T) {
 	var lines strings.Builder
 	start := time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC)

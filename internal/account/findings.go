@@ -1,0 +1,60 @@
+package account
+
+import (
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// maxFindings is how many findings an account tells.
+const maxFindings = 5
+
+// Finding is something that went wrong in a job besides its end, such as a NaN loss or a slowdown.
+type Finding struct {
+	Kind     event.Kind     `json:"kind"`
+	Severity event.Severity `json:"severity"`
+	// Headline follows the words "Job 42".
+	Headline string `json:"headline"`
+	Summary  string `json:"summary,omitempty"`
+	// Recovered says that it ended while the job ran.
+	Recovered bool `json:"recovered,omitempty"`
+}
+
+// AddFinding takes one of the job's own findings, oldest first, and keeps the latest of each kind.
+// Crashes and stalls are left out, because the outcome tells of them.
+func (ev *Evidence) AddFinding(f *event.Finding, recovered bool) {
+	if f.Severity == event.Info || f.Ending != "" || f.Effect == event.Crashed || f.Effect == event.Stalled || f.Effect == event.Unwatched {
+		return
+	}
+	ev.findings = slices.DeleteFunc(ev.findings, func(old Finding) bool { return old.Kind == f.Kind })
+	ev.findings = append(ev.findings, Finding{f.Kind, f.Severity, f.Headline, f.Summary, recovered})
+}
+
+// worstFindings puts those that last first, and among them the most severe.
+func (ev Evidence) worstFindings() []Finding {
+	sorted := slices.SortedStableFunc(slices.Values(ev.findings), func(a, b Finding) int {
+		switch {
+		case a.Recovered == b.Recovered:
+			return b.Severity.Level() - a.Severity.Level()
+		case a.Recovered:
+			return 1
+		}
+		return -1
+	})
+	return sorted[:min(len(sorted), maxFindings)]
+}
+
+// summaryWithoutError leads with a finding that lasts, so that a dead run does not read as a healthy one.
+func (a *Account) summaryWithoutError() string {
+	if len(a.Findings) == 0 || a.Findings[0].Recovered {
+		return summaries[a.Outcome]
+	}
+	switch worst := a.Findings[0].Headline; a.Outcome {
+	case Unknown:
+		return worst + ", and does not say how it ended"
+	case Completed:
+		return "completed, but " + worst
+	default:
+		return worst + ", and " + summaries[a.Outcome]
+	}
+}
