@@ -72,7 +72,7 @@ func (site Rows) Diagnose(f Failure) Diagnosis {
 }
 
 // jobFigures are the figures that any row's advice can use.
-var jobFigures = []string{"place", "node", "rank", "exit_code", "step", "planned_steps", "training_step"}
+var jobFigures = []string{"place", "node", "rank", "exit_code", "step", "planned_steps", "training_step", "pip_package"}
 
 func (f Failure) figures(place string) map[string]string {
 	figures := map[string]string{"place": event.Printable(place), "node": f.Node}

@@ -75,6 +75,18 @@ func TestThePlaceIsTheInnermostOwnFrame(t *testing.T) {
 	}
 }
 
+func TestThePlaceOfAnSDKsErrorAndOfAShells(t *testing.T) {
+	for text, want := range map[string]string{
+		"OSError: no\nsave (torch/io.py:7)\nopen (/usr/lib/python3.12/gzip.py:5)\nkeep (/home/u1/io.py:12)\n<module> (/home/u1/fit.py:40)": "/home/u1/io.py:12",
+		"bash: line 1: solver: command not found":  "",
+		"go.sh: line 1: solver: command not found": "go.sh:1",
+	} {
+		if got := Rows(nil).Diagnose(Failure{Text: text}).Place; got != want {
+			t.Errorf("%q is placed at %q", text, got)
+		}
+	}
+}
+
 func TestOverrules(t *testing.T) {
 	weakestFirst := []event.Event{
 		{Class: event.ClassFailed, Bearing: event.BearingIfFailed}, {Bearing: event.BearingIfFailed}, {Bearing: event.BearingPossible},

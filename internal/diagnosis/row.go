@@ -120,6 +120,7 @@ func (r rule) advise(text string, figures map[string]string) []string {
 			}
 		}
 	}
+	figures["pip_package"] = pipPackages[figures["module"]]
 	var sentences []string
 	for _, sentence := range r.Advice {
 		complete := true

@@ -26,6 +26,17 @@
   summary: had too little GPU memory for its KV cache
   advice: ['Lower max_model_len, fit gpu_memory_utilization to the memory that is free, or spread the model over more GPUs with tensor_parallel_size.']
 
+- name: gpu_memory_taken
+  signs:
+    - 'Process (?P<pid>\d+) has (?P<held>\d{2,}\.\d+ GiB) memory in use.*this process has (?P<own>[0-4]\.\d+ GiB|[\d.]+ MiB)'
+    - 'Process (?P<pid>\d+) has (?P<held>[5-9]\.\d+ GiB) memory in use.*this process has (?P<own>[\d.]+ MiB)'
+    - 'this process has (?P<own>[0-4]\.\d+ GiB|[\d.]+ MiB) memory in use.*Process (?P<pid>\d+) has (?P<held>\d{2,}\.\d+ GiB)'
+  blame: unknown
+  summary: ran out of GPU memory that another process holds
+  advice:
+    - 'Process {pid} holds {held} of the GPU, and this one only {own}.'
+    - 'If that process is yours, end it or give each process its own GPU. If it is not, leave CUDA_VISIBLE_DEVICES as the scheduler set it, and tell the operators.'
+
 - name: gpu_out_of_memory
   class: cuda_oom
   figures: &gpuFigures

@@ -43,6 +43,7 @@
   summary: could not import a Python module
   advice:
     - 'The Python that the job ran has no module {module}.'
+    - 'Its package is called {pip_package}.'
     - 'Activate the right environment in the batch script, or install the package there (pip install). If the module is your own, run from the project''s folder or set PYTHONPATH.'
 
 - name: missing_library
