@@ -47,6 +47,9 @@ func (r *Run) KnownAs() string {
 	return r.Job
 }
 
+// TasksOf is the id under which the latest tasks of an array are looked up.
+func TasksOf(array string) string { return array + "_*" }
+
 // NodeNames lists the run's nodes in order.
 func (r *Run) NodeNames() []string {
 	return union(slices.Collect(maps.Keys(r.Nodes)), slices.Collect(maps.Keys(r.Held)))

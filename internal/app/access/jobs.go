@@ -1,9 +1,11 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -129,6 +131,9 @@ func (s *Session) Explain(ctx context.Context, id string) (account.Account, erro
 	}
 	job, err := s.Job(ctx, id)
 	if connect.CodeOf(err) == connect.CodeNotFound {
+		if tasks := s.someTasks(ctx, id); len(tasks) > 0 {
+			return account.Account{}, Invalid("job %.80s is an array: name one of its tasks, such as %s", id, strings.Join(tasks, ", "))
+		}
 		err = Errorf(connect.CodeNotFound, "the server has no job %.80q of yours: it was never reported, or ended too long ago. Its logs can still be explained", id)
 	}
 	if err != nil {
@@ -136,6 +141,23 @@ func (s *Session) Explain(ctx context.Context, id string) (account.Account, erro
 	}
 	incidents, err := s.Incidents(ctx, Filter{Job: id})
 	return job.Explain(incidents, s.gate.options.Diagnoses()), err
+}
+
+// someTasks names a few of the tasks of an array that the caller may see.
+func (s *Session) someTasks(ctx context.Context, array string) (ids []string) {
+	const shown = 8
+	key := jobs.TasksOf(array)
+	if s.lookUp(ctx, key) != nil {
+		return nil
+	}
+	for _, task := range s.runs[key] {
+		if s.sees(&task.Run) {
+			ids = append(ids, task.KnownAs())
+		}
+	}
+	slices.SortFunc(ids, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+	ids = slices.Compact(ids)
+	return ids[:min(len(ids), shown)]
 }
 
 // owner stands for a job's owner among its subscribers.

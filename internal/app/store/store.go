@@ -19,6 +19,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 const (
@@ -127,12 +128,16 @@ func rank(run engine.Job) int {
 	return run.Attempt
 }
 
-// PutJob stores a run, and files it under its id and aliases.
+// PutJob stores a run, and files it under its id, its aliases and its array.
 func (s *Store) PutJob(ctx context.Context, job engine.Job) error {
 	if err := s.Jobs.Put(ctx, job.Key, job); err != nil {
 		return err
 	}
-	for _, id := range append([]string{job.Job}, job.Aliases...) {
+	ids := append([]string{job.Job}, job.Aliases...)
+	if job.Array != "" {
+		ids = append(ids, jobs.TasksOf(job.Array))
+	}
+	for _, id := range ids {
 		entry, err := s.runKeys.Get(ctx, id)
 		if ignoreNotFound(err) != nil {
 			return err
