@@ -70,7 +70,7 @@ func readRow(row table.Row, columns *trainlog.Columns) error {
 			parse = row.Count
 		}
 		if number, err := parse(i); err == nil {
-			if err := columns.Check(i, number); err != nil {
+			if err := columns.Check(i, number, row.Decimals(i)); err != nil {
 				return err
 			}
 			columns.Set(i, number)

@@ -76,6 +76,7 @@ func files() map[string]string {
 		"step;loss;timestamp\n1.000;2,5;14 Mar 2026 10:00:00\n2 000;2;3/14/2026 10:01:40\n":                                  "1000 [{loss 2.5}]; 2000 [{loss 2} {step_seconds 0.1}]",
 		"Epoch 1, step 5, loss 0.3\n":                                         "not recognised",
 		"step,loss,timestamp\n1,2.5,46095.4166666667\n2,2,46095.4173611111\n": "1 [{loss 2.5}]; 2 [{loss 2} {step_seconds 60}]",
+		"step,loss,time\n1,2.5,46095.5\n2,2,46095.5006944444\n":               "1 [{loss 2.5}]; 2 [{loss 2} {step_seconds 60}]",
 		"step,loss,time\n1,2.5,46095.5\n": `f:2: time: 46095.5 is ambiguous: it may be seconds or a spreadsheet's date. Name the column "elapsed" or "date"; ` +
 			"f: no training loss was found in it (sources.logs.loss can name it)",
 		"starting\nepoch,loss\nstep 1 loss 2.5\nstep 2 loss 2\n": "not recognised",

@@ -22,6 +22,8 @@ const (
 type marks struct {
 	all     mark
 	columns []mark
+	// decimals is the most digits after the mark in each column, without closing zeros.
+	decimals []int
 }
 
 func (m *marks) learn(cells []string) {
@@ -31,12 +33,18 @@ func (m *marks) learn(cells []string) {
 			shown, _ := decimalMark(strings.TrimSuffix(number, "%"))
 			m.columns[i] |= shown
 			m.all |= shown
+			if at := strings.LastIndexAny(number, ".,"); at >= 0 {
+				m.decimals[i] = max(m.decimals[i], len(strings.TrimRight(number[at+1:], "0")))
+			}
 		}
 	}
 }
 
 // Number reads the cell of a column. NaN and infinities are numbers.
 func (r Row) Number(column int) (float64, error) { return r.Parse(column, r.Cells[column]) }
+
+// Decimals is the most that the column's numbers need, in the rows so far and those that are read ahead.
+func (r Row) Decimals(column int) int { return r.marks.decimals[column] }
 
 // Count reads a column of whole numbers, where "1.000" is a thousand if the table writes only decimal commas.
 func (r Row) Count(column int) (float64, error) {

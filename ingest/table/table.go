@@ -162,7 +162,7 @@ func (t *reader) takeHeader(l line) bool {
 	if separator != t.separator || !slices.Equal(names, t.names) {
 		t.release()
 		t.names, t.separator, t.rows = names, separator, 0
-		t.marks = &marks{columns: make([]mark, len(names))}
+		t.marks = &marks{columns: make([]mark, len(names)), decimals: make([]int, len(names))}
 	}
 	return true
 }

@@ -96,8 +96,9 @@ func (c *Columns) Counts(column int) bool {
 }
 
 // Check says why a number cannot be read, if it is the first of a column of times and could be either seconds or a date.
-func (c *Columns) Check(column int, number float64) error {
-	if m := c.meanings[column]; !c.timed && m != nil && m.role == roleTime && couldBeSerial(m, number) && m.key == "time" && number == math.Round(number*100)/100 {
+// A column with more decimals than a timer prints is of dates.
+func (c *Columns) Check(column int, number float64, decimals int) error {
+	if m := c.meanings[column]; !c.timed && m != nil && m.role == roleTime && couldBeSerial(m, number) && m.key == "time" && decimals <= 2 {
 		return fmt.Errorf(`time: %v is ambiguous: it may be seconds or a spreadsheet's date. Name the column "elapsed" or "date"`, number)
 	}
 	return nil

@@ -258,7 +258,7 @@ func interpret(s Settings, text string) *meaning {
 	m.training = anyIn(trainingWords, words) && !anyIn(validationWords+asideWords, words)
 	m.plainLabel = allIn(fillerWords+stepWords+"epoch epochs batches model loop progress pretraining finetuning ", words)
 	m.prepares, m.inert = anyIn(dataWords, all), anyIn(inertWords, all) && !anyIn(" processing processed ", all) && (!m.works || !slices.Contains(all, "file"))
-	m.rises = anyIn(rewardWords, words) && !anyIn(" chosen rejected margin margins accuracies accuracy ", words)
+	m.rises = anyIn(rewardWords, words) && !anyIn(" chosen rejected margin margins accuracies accuracy model ", words)
 	if len(words) > 0 {
 		m.counter = words[len(words)-1]
 	}

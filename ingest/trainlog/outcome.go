@@ -33,6 +33,8 @@ type extent struct{ lines, bytes, steps int }
 type outcome struct {
 	output extent
 	step   int64
+	// stepLine is how many lines of output came before the last step.
+	stepLine int
 	// standing are the errors that the job has not outlived. A live log has told them all, and a saved one holds back those from sent on.
 	standing []*report
 	sent     int
@@ -119,7 +121,7 @@ func (o *outcome) suspect(r *report) {
 
 // explanation returns the likeliest cause of a failure that is known to have just happened.
 func (o *outcome) explanation() *report {
-	if r := o.survived; r != nil && o.output.bytes-r.at.bytes <= bufferedBytes && r.force == fatal && (r.at.steps > 0 || r.buffered || o.output.steps-r.at.steps <= 1) {
+	if r := o.survived; r != nil && o.output.bytes-r.at.bytes <= bufferedBytes && r.force == fatal && o.mayHaveDiedOf(r) {
 		return r
 	}
 	var best *report
@@ -133,6 +135,13 @@ func (o *outcome) explanation() *report {
 		}
 	}
 	return best
+}
+
+// mayHaveDiedOf reports whether the steps since an error can have been flushed at the exit, or be another rank's.
+// A process that made steps and then had more to say was alive.
+func (o *outcome) mayHaveDiedOf(r *report) bool {
+	spokeAfterSteps := r.plain() && o.output.lines > o.stepLine+1
+	return r.buffered || o.output.steps-r.at.steps <= 1 || r.at.steps > 0 && !spokeAfterSteps
 }
 
 // settleExit takes the word that a process has died, which is an error only where nothing else explains it.
@@ -228,7 +237,7 @@ func (l *Log) tell(r *report, bearing event.Bearing) {
 	})
 	r.bearing = bearing
 	d.standing = append(d.standing[:d.sent+len(held)], r)
-	if !l.saved() {
+	if !l.saved() && !l.awaitsExit() {
 		l.releaseErrors()
 	}
 }
@@ -257,6 +266,9 @@ func (l *Log) takeOutput(text []byte) {
 				r.finishedAfter = true
 			}
 		}
+	}
+	if len(d.standing)+len(d.open) > 0 {
+		l.noteHandler(text)
 	}
 	if len(d.standing) == 0 {
 		return
@@ -297,7 +309,7 @@ func (l *Log) stepAfterErrors(step int64) {
 		l.releaseErrors()
 	}
 	d.outlive()
-	d.step, d.firstSetup = step, nil
+	d.step, d.stepLine, d.firstSetup = step, d.output.lines, nil
 	if d.output.steps++; d.output.steps%refillSteps == 0 {
 		clear(d.told)
 	}
@@ -344,6 +356,8 @@ func (l *Log) closeErrors() {
 	l.releaseErrors()
 }
 
+var neededTool = regexp.MustCompile(`\b(nvcc|git|pip3?|spack): (command )?not found`)
+
 // lastWord returns the error that the output ends on, if it does.
 func (o *outcome) lastWord() *report {
 	if r := o.survived; r != nil && r.force == fatal && !r.finishedAfter {
@@ -356,6 +370,10 @@ func (o *outcome) lastWord() *report {
 		if r != nil && !r.finishedAfter && o.output.lines-r.at.lines <= reach[r.force].ends && o.output.steps-r.at.steps <= min(r.at.steps, 1) {
 			return r
 		}
+	}
+	// A tool that a job can often do without was needed, if its module failed to load and the output ends there.
+	if r, s := o.suspects[hint], o.firstSetup; r != nil && s != nil && r.at.lines == o.output.lines && r.at.steps == 0 && s.leadsTo(r) && neededTool.MatchString(r.head) {
+		return r
 	}
 	return nil
 }

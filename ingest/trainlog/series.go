@@ -27,6 +27,8 @@ type series struct {
 	grid     grid
 	plan     plan
 	restarts int
+	// titled is the highest number that a stage's title has had.
+	titled byte
 
 	// chosen is the loss that is followed, and rival the one that has come since its last record.
 	chosen, rival choice

@@ -155,6 +155,7 @@ var scriptSigns = []sign{
 	{phrases: "Lmod has detected the following error|Unable to locate a modulefile", pattern: `^\S*\s?(Lmod|Unable)`, force: setup, shape: shape{more: 1}},
 	{phrases: "CondaError|EnvironmentNameNotFound|EnvironmentLocationNotFound|Could not find conda environment|CommandNotFoundError", pattern: `^(Conda|Env|Could|Command)`, force: setup},
 	{phrases: "not found|No such file", pattern: `(activate|conda\.sh|bashrc|profile)\S*: No such file|` + shell + `(cd: |(module|ml|conda|mamba|source|activate): )`, force: setup},
+	{phrases: `\r': command not found`, pattern: shell + `\$'`, force: stopped},
 	{phrases: "not found", pattern: shell + preparation + `: (command )?not found`, force: hint},
 	{phrases: "No such file|Permission denied", pattern: shell + `\S+\.(csv|txt|log|out|err|json): `, force: hint},
 	{phrases: "not found|No such file|Permission denied|cannot execute|Is a directory|Disk quota exceeded|No space left|Argument list too long|bad interpreter", force: stopped,

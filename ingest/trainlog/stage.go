@@ -1,6 +1,10 @@
 package trainlog
 
-import "github.com/jobwatch-hpc/jobwatch/internal/event"
+import (
+	"regexp"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
 
 // standing orders the things that can count a stage's progress. One of a higher standing takes over at once.
 type standing int
@@ -51,6 +55,23 @@ func (s *series) begin() {
 		next.LossRises = s.stage.LossRises
 	}
 	s.stage, s.ordinal, s.passed = next, 0, 0
+}
+
+var (
+	titleWords = anyOf("tage ", "hase ", "TAGE ", "HASE ")
+	stageTitle = regexp.MustCompile(`(?i)(?:^|[=*#>-]{2} *|[\]:-] +|(?:start|beginn|enter)ing +|switching to +)(?:stage|phase) ([2-9])\b`)
+)
+
+// takeTitle begins a stage at a line such as "== Stage 2 ==", though the counter may go on.
+// Each number does so once, because some trainings go through their phases in every epoch.
+func (s *series) takeTitle(text []byte) {
+	if s.stage.Work != event.WorkTrain || len(text) > maxHeadingBytes || !titleWords.in(text) {
+		return
+	}
+	if found := stageTitle.FindSubmatch(text); found != nil && found[1][0] > s.titled {
+		s.titled = found[1][0]
+		s.begin()
+	}
 }
 
 // over reports whether the stage has said that it is done, or has made its last planned step.

@@ -288,7 +288,7 @@ func untangled(head string) string {
 // bareException reads an exception that has no traceback. Unless a launcher signed it, the program may well have printed it itself.
 func bareException(text []byte, ln line) *report {
 	raised := exception(text, false)
-	if raised == nil || containsAny(raised, retryPhrases...) {
+	if raised == nil || containsAny(raised, retryPhrases...) || namedLikeAnException(raised) {
 		return nil
 	}
 	if ln.rank != noRank || classOf(raised) != event.ClassException {

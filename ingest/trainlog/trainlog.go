@@ -28,6 +28,8 @@ type Options struct {
 	Now func() time.Time
 	// LastWords has a saved log that shows no failure end with what would best explain one, or with its word that it finished.
 	LastWords bool
+	// OneProcess says that a live log's writer exits when it dies of an exception, so that one is told only at Failed.
+	OneProcess bool
 }
 
 // Log reads the outputs of one run. It is safe for concurrent use.
@@ -120,6 +122,9 @@ func (l *Log) takeProgress(r *record, ln line) bool {
 	}
 	if l.year == 0 {
 		l.stampOf(ln)
+	}
+	if r.loss == nil && !r.bar {
+		l.series.takeTitle(ln.text)
 	}
 	if remark || (r.loss != nil || r.bar && r.aside) && r.remarkable(ln.text) {
 		l.takeRemark(ln)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,7 +26,16 @@ type job struct {
 	aliases []string
 	// anyGPU is set when nothing confines the command, as on a workstation.
 	anyGPU bool
+	// python says that the command is a Python program, and shell that it is or may be a script of several commands.
+	python, shell bool
 }
+
+var (
+	pythonCommand = regexp.MustCompile(`^python[\d.]*$|\.py$`)
+	// directCommand matches the programs that fail when the job does. Any other may be a script that goes on.
+	directCommand = regexp.MustCompile(`^(python[\d.]*|pytest|torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|uv|Rscript|julia|java)$|\.py$`)
+	shellCommand  = regexp.MustCompile(`(^|/)(ba|z|k|da|t?c)?sh$|\.(sh|bash|slurm|sbatch|pbs)$`)
+)
 
 // describe reads Slurm's or PBS's environment. Outside a scheduler the job is named after the process.
 func describe(command []string, node settings.Agent, lookup func(string) (string, bool)) job {
@@ -46,6 +57,9 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 		host:    node.Host(first("SLURMD_NODENAME")),
 		cluster: first("JOBWATCH_CLUSTER"), scheduled: scheduled != "",
 	}
+	program := filepath.Base(command[0])
+	j.python = pythonCommand.MatchString(program)
+	j.shell = !directCommand.MatchString(program) || slices.ContainsFunc(command[1:], shellCommand.MatchString)
 	if array, task := first("SLURM_ARRAY_JOB_ID"), first("SLURM_ARRAY_TASK_ID"); j.scheduled && array != "" && task != "" {
 		j.array, j.aliases = array, []string{array + "_" + task}
 	}

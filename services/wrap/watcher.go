@@ -68,7 +68,7 @@ func newWatcher(o *Options, j job) *watcher {
 	}
 	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
 	w.engine = newLocal(s.Engine(), w.deliver, o.Log)
-	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now},
+	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now, OneProcess: j.python},
 		func(e event.Event) { w.engine.apply(e) })
 	var err error
 	if w.listener, err = privateSocket(); err != nil {
@@ -215,6 +215,12 @@ func (w *watcher) finish(ctx context.Context, end ending) {
 	spec := event.JobSpec{State: event.StateFailed, Ended: time.Now(), ExitCode: end.status}
 	if end.status == 0 {
 		spec.State = event.StateCompleted
+		if !w.job.shell {
+			w.output.Flush()
+			w.engine.apply(event.Event{
+				Type: event.TypeHeartbeat, Time: time.Now(), Source: event.SourceLog, Job: w.job.id, Attempt: w.job.attempt, Bearing: event.BearingOutlived,
+			})
+		}
 	} else if end.stopped {
 		spec.State = event.StateCancelled
 	} else {

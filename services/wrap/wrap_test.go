@@ -150,6 +150,23 @@ func TestATaskOfAnArrayIsNamedAsItsOwnerKnowsIt(t *testing.T) {
 	}
 }
 
+func TestOnlyAShellCanCrashAndExitWithZero(t *testing.T) {
+	const traceback = `printf 'Traceback (most recent call last):\n  File "fit.py", line 3, in <module>\nKeyError: 7\n' >&2; `
+	for _, c := range []struct {
+		program, end string
+		crashed      bool
+	}{{"python3", "sleep 3", false}, {"srun", "exit 0", false}, {"python3", "exit 1", true}, {"job", "exit 0", true}} {
+		o, _, stderr := shell(t, "alerts: {wait: 1ms}\ndetectors: {training_crashed: {wait: 1ms}}", "")
+		o.Command, o.Finished = []string{t.TempDir() + "/" + c.program}, true
+		apitest.Must(t, os.WriteFile(o.Command[0], []byte("#!/bin/sh\n"+traceback+c.end), 0o700))
+		_, err := Run(t.Context(), o)
+		apitest.Must(t, err)
+		if _, told, _ := strings.Cut(stderr.String(), "jobwatch: ["); told == "" || strings.Contains(told, "fit.py:3") != c.crashed {
+			t.Errorf("%+v shows %s", c, stderr)
+		}
+	}
+}
+
 func TestSDKReportsThroughThePrivateSocket(t *testing.T) {
 	o, _, stderr := shell(t, "", `echo "$JOBWATCH_SOCKET $JOBWATCH_JOB"; cat`)
 	stdin, finish, err := os.Pipe()
