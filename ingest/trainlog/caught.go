@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -37,7 +38,7 @@ func (l *Log) noteHandler(text []byte) {
 		return
 	}
 	// Of two outputs, a result may have been written before the traceback and read after it.
-	if !handlersWord.Match(text) && (len(l.streams) > 1 || !resultLine.Match(text)) {
+	if !handlersWord.Match(text) && (l.outputs > 1 || !resultLine.Match(text)) {
 		return
 	}
 	if open >= 0 {
@@ -56,6 +57,26 @@ func (l *Log) noteHandler(text []byte) {
 func (l *Log) awaitsExit() bool {
 	d := &l.errors
 	return l.options.OneProcess && !slices.ContainsFunc(d.standing[d.sent:], func(r *report) bool { return !r.plain() })
+}
+
+// One of a live job's outputs may be read raceTime later than another, and be a full pipe behind.
+const raceTime, pipeBytes = 2 * time.Second, 64 << 10
+
+// noteRace takes a step that is read after an error, and may still have been written before it.
+func (l *Log) noteRace() {
+	if r := l.errors.survived; r != nil && l.outputs > 1 && !l.saved() {
+		r.overtook = l.options.Now().Sub(r.told) < raceTime
+	}
+}
+
+// Exited is Failed for a caller that knows the exit status. Python's is 1 when an exception ends it.
+func (l *Log) Exited(status int) {
+	l.mu.Lock()
+	if r := l.errors.survived; r != nil && l.options.OneProcess && status != 1 && status < 128 {
+		r.overtook = false
+	}
+	l.mu.Unlock()
+	l.Failed()
 }
 
 var decimalMessage = regexp.MustCompile(`^\w+: +-?\d+\.\d+(e[-+]?\d+)?%?\s*$`)

@@ -44,6 +44,26 @@ func TestAnErrorThatStepsFollowedIsNoCauseOfALaterFailure(t *testing.T) {
 	}
 }
 
+func TestATracebackMayBeReadBeforeTheOutputThatCameFirst(t *testing.T) {
+	for _, c := range []struct {
+		lag    time.Duration
+		status int
+		want   string
+	}{{0, 1, "KeyError"}, {0, 2, "saving"}, {time.Minute, 1, "saving"}} {
+		var last event.Event
+		now := time.Now()
+		log := New(Settings{}, Options{Now: func() time.Time { return now }, OneProcess: true}, func(e event.Event) { last = e })
+		stdout, stderr := log.Stream(), log.Stream()
+		fmt.Fprint(stderr, uncaught)
+		stderr.Close()
+		now = now.Add(c.lag)
+		fmt.Fprint(stdout, repeat("step # loss 2.5", 1, 2000, 1), "saving\n")
+		if log.Exited(c.status); !strings.HasPrefix(last.Text, c.want) {
+			t.Errorf("%+v: the cause is %q", c, last.Text)
+		}
+	}
+}
+
 func TestAFailedCondaIsQuotedWithTheImportThatItBroke(t *testing.T) {
 	events := parse(Settings{}, "CondaError: Run 'conda init' before 'conda activate'\n", strings.Replace(uncaught, "KeyError: 'x'", "ImportError: No module named jax", 1))
 	if len(events) != 1 || !strings.Contains(events[0].Text, "Earlier: CondaError") {

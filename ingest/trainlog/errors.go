@@ -45,7 +45,7 @@ func (l *Log) takeError(ln line, progress bool, namedRank int) {
 	for len(d.open) > 0 && d.lines > d.open[0].openUntil {
 		l.settleOldest()
 	}
-	if (suspect || len(d.open) > 0 || len(d.tracebacks) > 0) && l.readError(ln, suspect, namedRank) {
+	if (suspect || len(d.open) > 0 || len(d.tracebacks) > 0 && (!progress || l.outputs == 1)) && l.readError(ln, suspect, namedRank) {
 		return
 	}
 	if progress {

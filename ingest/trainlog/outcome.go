@@ -121,7 +121,7 @@ func (o *outcome) suspect(r *report) {
 
 // explanation returns the likeliest cause of a failure that is known to have just happened.
 func (o *outcome) explanation() *report {
-	if r := o.survived; r != nil && o.output.bytes-r.at.bytes <= bufferedBytes && r.force == fatal && o.mayHaveDiedOf(r) {
+	if r := o.survived; r != nil && r.force == fatal && o.mayHaveDiedOf(r) {
 		return r
 	}
 	var best *report
@@ -140,6 +140,9 @@ func (o *outcome) explanation() *report {
 // mayHaveDiedOf reports whether the steps since an error can have been flushed at the exit, or be another rank's.
 // A process that made steps and then had more to say was alive.
 func (o *outcome) mayHaveDiedOf(r *report) bool {
+	if since := o.output.bytes - r.at.bytes; r.overtook || since > bufferedBytes {
+		return r.overtook && since <= pipeBytes+bufferedBytes
+	}
 	spokeAfterSteps := r.plain() && o.output.lines > o.stepLine+1
 	return r.buffered || o.output.steps-r.at.steps <= 1 || r.at.steps > 0 && !spokeAfterSteps
 }
@@ -236,6 +239,9 @@ func (l *Log) tell(r *report, bearing event.Bearing) {
 		return bearing == event.BearingRoot || s.bearing == event.BearingEcho && r.force == fatal
 	})
 	r.bearing = bearing
+	if !l.saved() {
+		r.told = l.options.Now()
+	}
 	d.standing = append(d.standing[:d.sent+len(held)], r)
 	if !l.saved() && !l.awaitsExit() {
 		l.releaseErrors()
@@ -309,6 +315,7 @@ func (l *Log) stepAfterErrors(step int64) {
 		l.releaseErrors()
 	}
 	d.outlive()
+	l.noteRace()
 	d.step, d.stepLine, d.firstSetup = step, d.output.lines, nil
 	if d.output.steps++; d.output.steps%refillSteps == 0 {
 		clear(d.told)

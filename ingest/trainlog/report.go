@@ -74,6 +74,9 @@ type report struct {
 	broken bool
 	// buffered says that the process's standard output may come after its traceback.
 	buffered bool
+	// told is when a live log came to it, and overtook says that the steps read since may be older than it.
+	told     time.Time
+	overtook bool
 	// finishedAfter says that the program went on to report its work done.
 	finishedAfter bool
 }

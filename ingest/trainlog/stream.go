@@ -39,6 +39,7 @@ func (l *Log) Stream() io.WriteCloser {
 	defer l.mu.Unlock()
 	s := &stream{log: l, prefix: prefix{rank: noRank}}
 	l.streams[s] = true
+	l.outputs++
 	return s
 }
 

@@ -38,6 +38,8 @@ type Log struct {
 	options Options
 	emit    func(event.Event)
 	streams map[*stream]bool
+	// outputs counts the streams, open or closed.
+	outputs int
 
 	reader   reader
 	record   record

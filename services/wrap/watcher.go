@@ -224,7 +224,7 @@ func (w *watcher) finish(ctx context.Context, end ending) {
 	} else if end.stopped {
 		spec.State = event.StateCancelled
 	} else {
-		w.output.Failed()
+		w.output.Exited(end.status)
 		w.engine.apply(event.Event{
 			Type: event.TypeError, Time: time.Now(), Source: event.SourceLog, Job: w.job.id, Attempt: w.job.attempt, Class: event.ClassFailed, Bearing: event.BearingExit,
 		})
