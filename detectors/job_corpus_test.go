@@ -69,7 +69,7 @@ func corpusJob(t *testing.T, name string) (events []event.Event) {
 	return events
 }
 
-func replayed(events []event.Event) (warnings []event.Finding, notes int) {
+func replayed(events []event.Event) (warnings, notes []event.Finding) {
 	player := replay.NewPlayer(engine.New(engine.DefaultSettings()))
 	for _, e := range events {
 		player.Play(e)
@@ -77,7 +77,7 @@ func replayed(events []event.Event) (warnings []event.Finding, notes int) {
 	for _, incident := range player.Finish() {
 		for _, f := range incident.Findings {
 			if f.Severity == event.Info {
-				notes++
+				notes = append(notes, f)
 			} else {
 				warnings = append(warnings, f)
 			}
@@ -112,7 +112,10 @@ func TestCorpusTrainingRuns(t *testing.T) {
 			continue
 		}
 		warnings, notes := replayed(corpusJob(t, name))
-		t.Logf("%s (%s): %d notes%s", name, label, notes, listed(warnings))
+		t.Logf("%s (%s): %d notes%s", name, label, len(notes), listed(warnings))
+		if label == "crash:time-limit" {
+			warnings = notes // A time limit is recorded and not sent.
+		}
 		found := slices.ContainsFunc(warnings, func(f event.Finding) bool {
 			said := fmt.Sprint(f.Kind, f.Variant, f.Headline, f.Summary)
 			return slices.ContainsFunc(rightFindings[label], func(words string) bool { return strings.Contains(said, words) })
