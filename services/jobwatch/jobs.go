@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -26,13 +27,15 @@ func (a *app) jobs() *cobra.Command {
 			return err
 		}
 		open, err := call(ctx, c.ListIncidents, &v1.ListIncidentsRequest{Cluster: c.cluster, OnlyOpen: true})
-		if err != nil {
+		// A node's token may list its jobs, but not their incidents.
+		hidden := connect.CodeOf(err) == connect.CodePermissionDenied
+		if err != nil && !hidden {
 			return err
 		}
-		faults := worstByJob(open.Incidents)
+		faults := worstByJob(open.GetIncidents())
 		rows := [][]string{{"JOB", "ATTEMPT", "STATE", "USER", "ACCOUNT", "NAME", "STEP", "LOSS", "HEALTH", "EXPECTED END"}}
 		for _, j := range response.Jobs {
-			rows = append(rows, append([]string{j.Job, strconv.Itoa(int(j.Attempt)), j.State, j.User, j.Account, j.Name}, progressCells(j, faults[j.Job])...))
+			rows = append(rows, append([]string{j.Job, strconv.Itoa(int(j.Attempt)), j.State, j.User, j.Account, j.Name}, progressCells(j, faults[j.Job], hidden)...))
 		}
 		return a.list(rows, "No jobs.")
 	})
@@ -54,7 +57,7 @@ func worstByJob(incidents []*v1.Incident) map[string]*v1.Incident {
 }
 
 // progressCells are a job's step, loss, health and expected end. What is not known is a dash.
-func progressCells(j *v1.Job, fault *v1.Incident) []string {
+func progressCells(j *v1.Job, fault *v1.Incident, faultsHidden bool) []string {
 	step, loss, health, end := "-", "-", "-", "-"
 	if j.LastStep != nil {
 		step = fmt.Sprint(*j.LastStep) + words.If(j.PlannedSteps > 0, "/%d", j.PlannedSteps)
@@ -64,7 +67,7 @@ func progressCells(j *v1.Job, fault *v1.Incident) []string {
 	}
 	if fault != nil {
 		health = fault.Severity + ": " + fault.Cause.GetKind()
-	} else if j.Watched {
+	} else if j.Watched && !faultsHidden {
 		health = "no fault found"
 	}
 	// A job that has stopped is not getting any nearer to its end.
