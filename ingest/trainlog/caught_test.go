@@ -10,16 +10,25 @@ import (
 )
 
 func TestWhatFollowsAnErrorShowsWhetherItEndedTheJob(t *testing.T) {
+	const refused = "usage: setup.py [options] command\n\nerror: invalid command 'biuld'\n"
+	usage := func(state string) string {
+		return "Job ID: 7\nCluster: c\nUser/Group: u/g\nState: " + state + "\nCores: 4\nCPU Utilized: 00:00:01\nJob Wall-clock time: 00:00:02\nMemory Utilized: 1.00 MB\n"
+	}
 	for text, want := range map[string]bool{
-		uncaught + "Fold 3 failed, skipping\n":              false,
-		uncaught + "best setting: 4 (f1 0.81)\n":            false,
-		uncaught + "ok\n\nRan 12 tests in 1.5s\n":           false,
-		"fitting\nMeanAbsError: 0.25\n":                     false,
-		"job.sh: line 4: nvcc: command not found\n":         false,
-		uncaught + "Done\n":                                 true,
-		uncaught + "Training failed, skipping the export\n": true,
-		"fitting\nKeyError: 0.25\n":                         true,
-		"job.sh: line 3: $'\\r': command not found\n":       true,
+		uncaught + "Fold 3 failed, skipping\n":                             false,
+		uncaught + "best setting: 4 (f1 0.81)\n":                           false,
+		uncaught + "ok\n\nRan 12 tests in 1.5s\n":                          false,
+		"fitting\nMeanAbsError: 0.25\n":                                    false,
+		"job.sh: line 4: nvcc: command not found\n":                        false,
+		refused + "mesh written\n" + refused:                               true,
+		refused + repeat("part # is ready", 1, 20, 1):                      false,
+		"CondaValueError: no such channel\n" + usage("RUNNING"):            true,
+		"ERROR: one file was empty\n" + usage("COMPLETED (exit code 0)"):   false,
+		"ERROR: one file was empty\nwrote a\nwrote b\n" + usage("RUNNING"): false,
+		uncaught + "Done\n":                                                true,
+		uncaught + "Training failed, skipping the export\n":                true,
+		"fitting\nKeyError: 0.25\n":                                        true,
+		"job.sh: line 3: $'\\r': command not found\n":                      true,
 		"Unable to locate a modulefile for 'cuda'\n\nsee the manual\njob.sh: line 4: nvcc: command not found\n": true,
 	} {
 		got := false

@@ -64,8 +64,14 @@ func (t *lastLines) sayFinished() bool {
 // debrisStart matches the lines of stacks, launchers and trackers, and Nextflow's table of tasks.
 var debrisStart = regexp.MustCompile(`^(wandb:|srun: |frame #|\s*(#\d+ |@ |\[ ?\d+\] |at \S+\(|File ")|\[[\w.-]+:\d+\] |\[(mpiexec|proxy)|[WE]\d{4} |(real|user|sys)\s+\d|Primary job |a non-zero exit code|executor > |\[(\w\w/\w{6}|- +)\] )`)
 
+// usageReport matches the lines of seff and the like, which a site's epilogue adds to every job's output.
+// The state of a job that has ended is news, and so is left out.
+var usageReport = regexp.MustCompile(`^(JOB STATISTICS|(Array )?Job ID: \d|Cluster: |User/Group: |State: (RUNNING|COMPLETING)|(Nodes|Cores|Cores per node): \d+\s*$|` +
+	`(CPU|Memory) (Utilized|Efficiency): |Job Wall-clock time: |WARNING: Efficiency statistics)`)
+
 // debris reports whether a line is of those that come as a process ends, and that do not show the job going on.
 func debris(text []byte) bool {
 	blank := !slices.ContainsFunc(text, func(c byte) bool { return isLetter(c) || isDigit(c) })
-	return blank || debrisStart.Match(text[:min(len(text), 60)]) || containsAny(text, "NCCL INFO", "Warning: ", "warnings.warn(", "ProcessGroupNCCL.cpp")
+	start := text[:min(len(text), 60)]
+	return blank || debrisStart.Match(start) || usageReport.Match(start) || containsAny(text, "NCCL INFO", "Warning: ", "warnings.warn(", "ProcessGroupNCCL.cpp")
 }

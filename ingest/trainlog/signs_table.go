@@ -97,6 +97,9 @@ var programSigns = []sign{
 	{phrases: "can't open file|No module named|Error while finding module|can't find '__main__'", pattern: `^\S*[pP]ython[\w.]*: `, force: fatal},
 	{phrases: "error: ", force: fatal, pattern: `^[\w./ -]+: error: (the following arguments|unrecognized arguments|argument |too few arguments|ambiguous option|no such option|one of the arguments)|^\S+\.py: error: `},
 	{phrases: "Error: ", pattern: `^Error: (No such (option|command)|Missing (option|argument|command)|Invalid value|Got unexpected extra|Option .* requires)`, force: fatal},
+	// Setuptools, getopt and clap do not name the program. It has stopped each time, however often the script calls it.
+	{phrases: "error: ", force: stopped,
+		pattern: `^error: (no commands supplied|invalid command '|option -\S+ (not recognized|requires argument)|unexpected argument '|unrecognized subcommand '|the following required arguments)`},
 	{phrases: "─ Error ─", pattern: `^╭`, force: fatal, shape: shape{more: 1}},
 	{phrases: "FATAL Flags parsing error|Could not consume arg|Could not override '|Cannot find primary config|Error parsing override", force: fatal, shape: shape{digest: 3}},
 	{phrases: ": Could not find '|LexerNoViableAltException|mismatched input '", pattern: `^(In '|Lexer|mismatched)`, force: stopped},

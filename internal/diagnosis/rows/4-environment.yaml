@@ -12,6 +12,14 @@
     - 'Without it, Python did not find {module}.'
     - 'Correct the environment''s name or path in the batch script (conda env list shows them), or create it.'
 
+- name: environment_exists
+  signs: ['prefix already exists: (?P<environment>\S+)']
+  blame: job
+  summary: could not create its conda environment
+  advice:
+    - 'There is already one at {environment}.'
+    - 'Use it as it is, bring it up to date with conda env update, or remove it first with conda env remove.'
+
 - name: conda_not_set_up
   signs: ['Run ''conda init''', 'shell has not been properly configured', 'CommandNotFoundError', '(conda|mamba|activate): ((command )?not found|No such file)']
   figures: *lacks
@@ -195,6 +203,8 @@
     - '(?:error: argument|Invalid value for) (?P<wrong>[^\s:]+)'
     - '(?m)^\S+\.py: error: |too few arguments|ambiguous option|No such command|unexpected extra arg|Flags parsing error|Could not consume arg|^[uU]sage: '
     - '(?i)(invalid|unknown|unrecognized|illegal) option'
+    - 'error: (?:option|invalid command|unexpected argument|unrecognized subcommand) (?P<unknown>''[^'']+''|-\S+) ?(?:not recognized|found|$)'
+    - 'error: (no commands supplied|option -\S+ requires argument|the following required arguments)'
   blame: job
   summary: was given wrong arguments
   advice:
