@@ -66,6 +66,10 @@ func (s *series) takeCounter(r *record, ln line) bool {
 	if r.bar {
 		name = r.label
 	}
+	if r.asideLoss && r.label.infers {
+		// A batch with a loss is no numbered list, so it counts at once.
+		return s.count(lead{standingShape, name.key}, event.WorkCompute, true, c, ln)
+	}
 	climb := &name.climb
 	if !climb.rose(c) {
 		return false

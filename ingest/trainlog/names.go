@@ -73,6 +73,8 @@ type meaning struct {
 	measures bool
 	// works marks a verb of work, as in "Processing file", whose number soon counts as progress.
 	works bool
+	// infers marks a label that says only that a model is being applied, as "Infer:" does.
+	infers bool
 	// inert marks a name whose number is never progress, however it rises.
 	inert bool
 	// remark marks a text that holds a remark's phrase, or was cut short and may have.
@@ -102,7 +104,7 @@ const (
 	dataWords   = " map mapping filter filtering download downloading fetching loading reading extracting converting resizing caching" +
 		" tokenize tokenizing tokenizer preprocess preprocessing preparing packing grouping dataset split shards "
 	workWords = " processing processed simulating simulated solving solved generating generated computing computed running working" +
-		" rendering predicting analyzing analysing finished completed done "
+		" rendering predicting analyzing analysing testing evaluating finished completed done "
 	// guessWords name a loss only beside a counter, and only where nothing is called one.
 	guessWords   = " total elbo recon rec reconstruction criterion err error g j rmse mae bce ls "
 	measureWords = timeWords + "elapsed data memory mem used reward rewards return score energy kinetic potential "
@@ -252,6 +254,7 @@ func interpret(s Settings, text string) *meaning {
 	}
 	m := &meaning{key: strings.Join(words, " "), score: scorePlain, aside: aside}
 	m.measures, m.works = anyIn(measureWords, all), anyIn(workWords, all)
+	m.infers = len(all) == 1 && in(" infer inference predict prediction predicting ", all[0])
 	for i := 1; i < len(all); i++ {
 		m.tagged = m.tagged || in(splitWords, all[i-1]) && in(validationWords, all[i]) && tag.MatchString(text)
 	}

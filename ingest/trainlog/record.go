@@ -58,6 +58,8 @@ type record struct {
 	// aside is a line about validation or checkpoints, and summary one that has a validation loss too.
 	aside, summary                bool
 	fractionalEpoch, pointedEpoch bool
+	// asideLoss says that the line has a loss, which was left out for being a validation's.
+	asideLoss bool
 	// passed is the epoch with its fraction.
 	passed           float64
 	runEnded, timing bool
@@ -126,7 +128,7 @@ func (d *reader) read(line []byte, r *record) {
 		follows, r.measures = m.follows, r.measures || m.measures
 		r.remark, r.tail = r.remark || m.remark, line[f.end:]
 		if r.label == nil {
-			r.label = m
+			r.label, r.aside = m, m.infers && f.total != nil
 		}
 		validation = validation && !m.training || m.tagged
 		if r.loss == nil && m.role != roleValidation {
@@ -158,6 +160,7 @@ func (d *reader) read(line []byte, r *record) {
 		}
 		switch {
 		case m.role == roleLoss:
+			r.asideLoss = r.aside
 			if r.aside || !r.couldBeLoss(m, &f, line) {
 				break
 			}

@@ -56,6 +56,8 @@ type series struct {
 
 	// validating counts down the lines in which a validation may print what looks like training.
 	validating int
+	// evaluated counts down the lines in which an evaluation that printed its batches' losses may sum them up.
+	evaluated int
 
 	overflowed, negative bool
 	lastRank             int
@@ -70,6 +72,7 @@ type rankState struct {
 // take reports whether the record was a step.
 func (s *series) take(r *record, ln line) bool {
 	s.validating--
+	s.evaluated--
 	s.sinceLoss++
 	s.bars.age++
 	if !indented(ln.text) && at(ln.text, 0) != '|' {
@@ -97,11 +100,15 @@ func (s *series) take(r *record, ln line) bool {
 		s.stage.summed = true
 		s.log.enter(event.PhaseDone)
 	case r.aside:
+		if r.asideLoss && r.count.total > 0 {
+			s.evaluated = validationReach
+		}
 		if r.count.total > 0 && (r.bar || r.count.unnamed()) {
 			s.log.enter(event.PhaseEval)
 		}
 	case r.bar:
 		return s.takeBar(r, ln)
+	case r.loss != nil && s.sumsUpEvaluation(r):
 	case r.loss != nil && s.validates(r):
 		s.validating = validationReach
 	case r.loss != nil:
@@ -114,6 +121,11 @@ func (s *series) take(r *record, ln line) bool {
 		}
 	}
 	return false
+}
+
+// sumsUpEvaluation reports whether a loss with no counter closes an evaluation, in a job that has shown no training.
+func (s *series) sumsUpEvaluation(r *record) bool {
+	return s.evaluated > 0 && s.chosen.seen == 0 && r.count.name == nil && r.epoch.name == nil && !r.loss.training
 }
 
 // validates reports whether a loss belongs to the validation that was just announced: it counts anew, in the same epoch.
