@@ -36,7 +36,8 @@ func (b *bars) compare(step int64) {
 // adoptBar makes the bar that began after the closing summary, if there is one, that of the new stage.
 func (s *series) adoptBar() {
 	c := s.bars.next
-	if s.bars = (bars{}); c.at > 0 {
+	s.bars = bars{}
+	if c.at > 0 {
 		s.bars.step, s.bars.planned, _ = s.bars.position.advance(&record{count: c, bar: true}, count{})
 	} else {
 		s.chosen.tier = tierSummary

@@ -58,7 +58,8 @@ func (c *calendar) move(fields [3]int) (least time.Duration, known bool) {
 		if !valid || !wasValid || c.ruledOut[order] {
 			continue
 		}
-		if moves[order] = now.Sub(before); !known || moves[order].Abs() < least.Abs() {
+		moves[order] = now.Sub(before)
+		if !known || moves[order].Abs() < least.Abs() {
 			least, known = moves[order], true
 		}
 	}

@@ -183,7 +183,8 @@ func cellAt(row []byte, column int) (found []byte, cells, numbers int) {
 		if cells == column {
 			found = cell
 		}
-		if cells++; numberEnd(cell, 0) > 0 {
+		cells++
+		if numberEnd(cell, 0) > 0 {
 			numbers++
 		}
 	}

@@ -143,7 +143,8 @@ func (l *Log) begin(r *report, ln line, namedRank int) {
 		r.before = d.last.meaningful()
 	}
 	r.at, r.openUntil = d.output, d.lines+max(r.digest, detailReach)
-	if d.open = append(d.open, r); r.force == verdict {
+	d.open = append(d.open, r)
+	if r.force == verdict {
 		l.settleErrors()
 	}
 }

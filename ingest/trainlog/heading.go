@@ -102,7 +102,8 @@ func (h *headings) name(line []byte) []byte {
 			end = len(rest)
 		}
 		if end == 0 || numberEnd(rest, 0) == 0 && (column == 0 || rest[0] != '[') {
-			if words++; end == 0 || column == 0 || words > len(names)/3 {
+			words++
+			if end == 0 || column == 0 || words > len(names)/3 {
 				return line
 			}
 		}

@@ -145,7 +145,8 @@ func (s *series) choose(r *record, level tier) bool {
 		if c.same(&s.rival) {
 			c.seen, c.rose = c.seen+s.rival.seen, c.after(&s.rival)
 		}
-		if s.rival = c; !s.outlasts(&c) {
+		s.rival = c
+		if !s.outlasts(&c) {
 			return false
 		}
 	}

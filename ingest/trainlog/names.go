@@ -118,7 +118,8 @@ func in(list, word string) bool {
 		if i < 0 {
 			break
 		}
-		if from += i; list[from-1] == ' ' && list[from+len(word)] == ' ' {
+		from += i
+		if list[from-1] == ' ' && list[from+len(word)] == ' ' {
 			return true
 		}
 	}
@@ -283,7 +284,8 @@ func interpret(s Settings, text string) *meaning {
 		m.asLoss(words)
 	case len(words) > 0 && in(" cost objective mse trl ", m.counter) && len(without(fillerWords+averageWords+validationWords, words)) == 1:
 		// Other names for a loss, which count only where nothing is called one.
-		if m.asLoss(words); m.role == roleLoss {
+		m.asLoss(words)
+		if m.role == roleLoss {
 			m.score = scoreMinor
 		}
 	case m.training && (anyIn(" mse rmse mae bce l1 l2 ", words) && !anyIn(notLossWords+"norm ", words) ||

@@ -317,7 +317,8 @@ func (l *Log) stepAfterErrors(step int64) {
 	d.outlive()
 	l.noteRace()
 	d.step, d.stepLine, d.firstSetup = step, d.output.lines, nil
-	if d.output.steps++; d.output.steps%refillSteps == 0 {
+	d.output.steps++
+	if d.output.steps%refillSteps == 0 {
 		clear(d.told)
 	}
 }
@@ -326,7 +327,8 @@ func (l *Log) stepAfterErrors(step int64) {
 func (l *Log) launch() {
 	d := &l.errors
 	l.settleErrors()
-	if d.launched = true; d.sent == 0 && d.output.steps == 0 && !d.confirmed && !slices.ContainsFunc(d.standing, (*report).final) {
+	d.launched = true
+	if d.sent == 0 && d.output.steps == 0 && !d.confirmed && !slices.ContainsFunc(d.standing, (*report).final) {
 		d.standing = nil
 	}
 }
@@ -341,7 +343,8 @@ func (l *Log) restartErrors() {
 // closeErrors takes the end of one output. A saved log that ends on a suspect has probably died of it, unless it is a server's.
 func (l *Log) closeErrors() {
 	d := &l.errors
-	if l.settleErrors(); !l.saved() || len(l.streams) > 0 {
+	l.settleErrors()
+	if !l.saved() || len(l.streams) > 0 {
 		return
 	}
 	if r := d.lastWord(); r != nil && len(d.standing) == 0 && (l.phase != event.PhaseWaiting || r.force > caught) {

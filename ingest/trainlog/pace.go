@@ -139,7 +139,8 @@ func (w *stopwatch) lap(seconds float64, step int64, coarse bool) span {
 		w.startAt(now)
 		return gap
 	}
-	if w.last = now; seconds-w.newer.seconds >= coarseSpan {
+	w.last = now
+	if seconds-w.newer.seconds >= coarseSpan {
 		w.older, w.newer = w.newer, now
 	}
 	lap := now.since(w.older, coarse)

@@ -57,7 +57,8 @@ func (p *position) advance(r *record, named count) (step, planned int64, again b
 	case c.unnamed() || p.perEpoch:
 		planned = min(epoch.total, 1<<20) * c.total
 	}
-	if step = p.offset + c.at; planned < step {
+	step = p.offset + c.at
+	if planned < step {
 		planned = 0
 	}
 	return step, planned, false

@@ -132,7 +132,8 @@ func (f *field) takeSuffix(line []byte) {
 		return
 	}
 	if at(line, i) == '/' {
-		if i = skipSpaces(line, i+1); at(line, i) == '?' {
+		i = skipSpaces(line, i+1)
+		if at(line, i) == '?' {
 			f.total, f.end = line[i:i+1], i+1
 		} else if isDigit(at(line, i)) {
 			f.end = numberEnd(line, i)
@@ -240,7 +241,8 @@ func barClock(rest []byte) (seconds float64, ok bool) {
 	for i, parts := start, 1; start > 0 && parts <= 3; parts++ {
 		end := skipDigits(rest, i)
 		n, ok := whole(rest[i:end])
-		if seconds = 60*seconds + float64(n); !ok || at(rest, end) != ':' {
+		seconds = 60*seconds + float64(n)
+		if !ok || at(rest, end) != ':' {
 			return seconds, ok && parts > 1
 		}
 		i = end + 1
@@ -264,7 +266,8 @@ func whole(text []byte) (n int64, ok bool) {
 			number, err := strconv.ParseFloat(string(text), 64)
 			return int64(number), err == nil && number <= maxStep && number == math.Trunc(number)
 		}
-		if n = n*10 + int64(c-'0'); !isDigit(c) || n > maxStep {
+		n = n*10 + int64(c-'0')
+		if !isDigit(c) || n > maxStep {
 			return 0, false
 		}
 	}

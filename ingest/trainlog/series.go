@@ -198,7 +198,8 @@ func (s *series) takeLoss(r *record, ln line) bool {
 		r.count, r.epoch = r.epoch, count{}
 		e = s.step(r, ln)
 	default:
-		if s.ordinal++; (first || !s.stage.stepped && s.doubtful == nil) && s.epoch.name != nil && !s.fractionalEpoch {
+		s.ordinal++
+		if (first || !s.stage.stepped && s.doubtful == nil) && s.epoch.name != nil && !s.fractionalEpoch {
 			s.ordinal = s.epoch.at // the epoch stood on a line above
 		}
 		e = s.stepAt(r, ln, s.ordinal, 0)
@@ -230,7 +231,8 @@ func (s *series) checkUncounted(r *record) {
 	anew := !named && (passed > 0 || !s.fractionalEpoch) && passed < s.passed && passed <= 1 && !s.log.resuming && !b.moving()
 	// With no counter at all, a new model shows only as a break in the losses, after which they are back up.
 	broken := r.relapsed && s.sinceLoss > headerReach+2*s.lossGap && s.ordinal >= takeover && passed == 0 && !b.moving()
-	switch s.passed = passed; {
+	s.passed = passed
+	switch {
 	case s.stage.summed && (r.fractionalEpoch || passed == 0 && !r.loss.training), anew, broken:
 		s.begin()
 		s.adoptBar()

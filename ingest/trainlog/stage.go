@@ -49,7 +49,8 @@ func (s *series) begin() {
 	s.release()
 	clear(s.ranks)
 	next := stage{lead: s.stage.lead}
-	if next.Number = s.stage.Number; s.stage.stepped {
+	next.Number = s.stage.Number
+	if s.stage.stepped {
 		next.Number++
 	} else {
 		next.LossRises = s.stage.LossRises

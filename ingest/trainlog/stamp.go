@@ -66,7 +66,8 @@ func stampAt(line []byte, i int, zone *time.Location, year int, dates *calendars
 			likely = dayFirst
 		}
 		date, valid := c.read([3]int{number(from, 2), number(from+3, 2), last}, likely)
-		if year, month, day = date.Year(), int(date.Month()), date.Day(); !valid {
+		year, month, day = date.Year(), int(date.Month()), date.Day()
+		if !valid {
 			month = 0
 		}
 	}

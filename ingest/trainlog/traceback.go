@@ -113,7 +113,8 @@ func (t *traceback) noteFrame(text []byte) bool {
 		if t.decided || style > 0 {
 			return true
 		}
-		switch t.decided = true; {
+		t.decided = true
+		switch {
 		case helperScript.Match(found[1]):
 			t.force = min(t.force, setup)
 		case containsAny(text, startsProcess...):
@@ -165,7 +166,8 @@ func (d *errorReader) readPython(text []byte, ln line, previous *report, relayed
 		return nil, true
 	case frame && !relayed && !bytes.Contains(text, []byte(" in ")):
 		// A script that does not compile has one frame, and no heading.
-		if t = (&traceback{force: fatal}); t.noteFrame(text) {
+		t = &traceback{force: fatal}
+		if t.noteFrame(text) {
 			d.track(ln.rank, t)
 			return nil, true
 		}
@@ -180,7 +182,8 @@ func (d *errorReader) readPython(text []byte, ln line, previous *report, relayed
 		return t.report(raised), true
 	}
 	own := indented(text) || bytes.HasPrefix(text, []byte("│"))
-	if t.stray++; t.stray > strayLines {
+	t.stray++
+	if t.stray > strayLines {
 		delete(d.tracebacks, ln.rank)
 		if t.wrapper != nil {
 			return t.wrapper, true
