@@ -130,15 +130,17 @@ func TestACrashIsOneMailAndATimeLimitNone(t *testing.T) {
 		return fmt.Sprintf(`for n in $(seq %d); do echo "step $n loss 2.5"; sleep 0.3; done; `, count)
 	}
 	train := "sh " + s.Write(t, "train.sh", steps(9999))
+	// The two crashes differ, because one user's repeats of a failure are one mail.
 	crash := "sh " + s.Write(t, "crash.sh", steps(20)+`echo "torch.OutOfMemoryError: CUDA out of memory."; exit 1`)
+	fill := "sh " + s.Write(t, "fill.sh", steps(20)+`echo "OSError: [Errno 122] Disk quota exceeded"; exit 1`)
 	run := fmt.Sprintf("JOBWATCH_SOCKET=%s %s run --config %s -- ", s.Socket("gpu01"), s.Binary, s.Config)
-	const limit, memory, crashes = "reached its time limit", "ran out of GPU memory", 2
+	const limit, memory, quota, crashes = "reached its time limit", "ran out of GPU memory", "ran out of disk quota", 2
 	want := map[string]string{
 		submit(train): limit, submit("srun " + train): limit, submit("exec env " + run + "srun " + train): limit,
 		submit("trap '' TERM; " + train): limit, // It steps on until it is killed.
 		submit(run + crash):              memory,
 		// The site sees neither this one's output nor its exit status.
-		submit(run + crash + " >/dev/null 2>&1; true"): memory,
+		submit(run + fill + " >/dev/null 2>&1; true"): quota,
 	}
 	for job, news := range want {
 		if news == limit {
@@ -152,7 +154,7 @@ func TestACrashIsOneMailAndATimeLimitNone(t *testing.T) {
 	time.Sleep(12 * time.Second) // for whatever else might be sent
 	for job, news := range want {
 		got := slices.DeleteFunc(s.subjects(t, lab.User1), func(subject string) bool { return !strings.Contains(subject, "Job "+job+" ") })
-		if news == memory && (len(got) != 1 || !strings.Contains(got[0], news)) || news == limit && len(got) > 0 {
+		if news != limit && (len(got) != 1 || !strings.Contains(got[0], news)) || news == limit && len(got) > 0 {
 			t.Errorf("of job %s, which %s, the owner got %q", job, news, got)
 		}
 	}
