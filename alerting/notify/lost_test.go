@@ -12,8 +12,8 @@ import (
 
 // lose forgets all but the jobs and the silences, and ends the one stored incident.
 func (w *world) lose() []Delivery {
-	w.state.Correlator, w.state.Notifier = incident.Correlator{}, Notifier{Silences: w.state.Notifier.Silences}
-	_, endings := w.state.Notifier.EndLost(&w.settings, &w.state.Timeline, w.incidents(1)[0], w.now)
+	w.State.Correlator, w.notifier = incident.Correlator{}, Notifier{Silences: w.notifier.Silences}
+	_, endings := w.notifier.EndLost(&w.settings, &w.State.Timeline, w.Incidents(1)[0], w.Now)
 	w.sent, w.read = append(w.sent, endings...), len(w.sent)
 	return endings
 }
@@ -22,14 +22,14 @@ func TestALostIncidentEndsForProgramsAndForPeopleWhoAreNotMuted(t *testing.T) {
 	w := newWorld(t)
 	w.settings.Operators.Webhook = route.List{"pager"}
 	for _, job := range []string{"1", "2", "3"} {
-		w.start(job, "", on("n01:"+job))
+		w.Start(job, "", on("n01:"+job))
 	}
-	w.report(w.onDevice("link_degraded", event.FamilyNetwork, "n01", "mlx5_0/1"))
+	w.Report(w.OnDevice("link_degraded", event.FamilyNetwork, "n01", "mlx5_0/1"))
 	w.expect(soon, "#oncall opened", "pager opened", "u1 opened", "u2 opened", "u3 opened")
 	w.end("3", event.StateCompleted)
 	w.expect(soon, "u3 resolved")
 	for _, to := range []string{"pager", "u2@example.org"} {
-		w.command("", event.Command{Action: event.ActionSilence, Operator: true, Channel: w.lastTo(to).Channel, To: to, Until: w.now.Add(time.Hour)})
+		w.command("", event.Command{Action: event.ActionSilence, Operator: true, Channel: w.lastTo(to).Channel, To: to, Until: w.Now.Add(time.Hour)})
 	}
 
 	for _, d := range w.lose() {
@@ -43,14 +43,14 @@ func TestALostIncidentEndsForProgramsAndForPeopleWhoAreNotMuted(t *testing.T) {
 func TestALostIncidentEndsEveryAlertThatWasMergedIntoIt(t *testing.T) {
 	w := newWorld(t)
 	w.settings.Operators = route.Contact{Webhook: route.List{"pager"}}
-	w.start("1", "", on("n01:0"))
-	w.start("2", "", on("n01:1"))
+	w.Start("1", "", on("n01:0"))
+	w.Start("2", "", on("n01:1"))
 	w.settings.Site.MailDomain = ""
-	w.report(w.inJob("step_slowdown", "1", "is slower"), w.inJob("step_slowdown", "2", "is slower"))
+	w.Report(w.InJob("step_slowdown", "1", "is slower"), w.InJob("step_slowdown", "2", "is slower"))
 	w.expect(soon, "pager opened", "pager opened")
 	opened := []string{w.sent[0].Thread, w.sent[1].Thread}
-	w.report(w.onDevice("link_degraded", event.FamilyNetwork, "n01", "mlx5_0/1"))
-	w.pass(time.Minute)
+	w.Report(w.OnDevice("link_degraded", event.FamilyNetwork, "n01", "mlx5_0/1"))
+	w.Pass(time.Minute)
 
 	var ended []string
 	for _, d := range w.lose() {
