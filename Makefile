@@ -2,6 +2,8 @@
 JOBWATCH_LAB ?= /opt/jobwatch-lab
 export JOBWATCH_LAB
 export PATH := $(JOBWATCH_LAB)/tools/bin:$(PATH)
+# The linter's cache holds files' paths, so checkouts cannot share one.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.lint-cache
 PYTHON = $(JOBWATCH_LAB)/torch/bin/python
 
 # A commit that is not tagged with the release's number is a step towards it.
