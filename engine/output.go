@@ -23,6 +23,15 @@ type Output struct {
 	Silences []route.Silence
 	// Amendments are marks for stored incidents that the engine no longer holds.
 	Amendments []notify.Amendment
+	// Looks are requests for stacks. One that is lost does no harm: it is made again while it is of use.
+	Looks []Look
+}
+
+// Look asks each of a run's nodes for its ranks' stacks. Each answers with a stacks event.
+type Look struct {
+	Job     string
+	Attempt int
+	Nodes   []string
 }
 
 // Job is a run, with what is known about it.

@@ -21,6 +21,10 @@ const (
 	TypeError Type = "error"
 	// TypeHolding lists, in GPUs, what a job was seen to hold on Node. It overrules the scheduler.
 	TypeHolding Type = "holding"
+	// TypeProcesses is a periodic look at one job's Processes on Node. Its Values are their totals.
+	TypeProcesses Type = "processes"
+	// TypeStacks is a look at them that was asked for, and has their stacks.
+	TypeStacks Type = "stacks"
 	// TypeHealth is the Status of Source on Node. A source of the whole cluster has no Node.
 	TypeHealth Type = "health"
 	// TypeCommand is something that a person or a channel asks of the engine, in Command.
@@ -80,9 +84,10 @@ type Event struct {
 	Text string
 
 	// GPUs are indices or UUIDs.
-	GPUs    []string
-	Spec    *JobSpec
-	Command *Command
+	GPUs      []string
+	Spec      *JobSpec
+	Command   *Command
+	Processes *Processes
 }
 
 // Family is the layer of the cluster that the event's values describe.

@@ -60,6 +60,8 @@ type Finding struct {
 	Place string `json:"place,omitempty"`
 	// Quote is text from outside: an error line, a stack or a kernel message.
 	Quote string `json:"quote,omitempty"`
+	// Stacks says where a stalled job's ranks are, the odd ones first. It is for the job's own people alone.
+	Stacks []RankGroup `json:"stacks,omitempty"`
 
 	// Signal is the one to chart, and Value and Usual its finite readings, in the unit that Summary uses.
 	Signal Signal  `json:"signal,omitempty"`

@@ -39,6 +39,7 @@ type line struct {
 	Text         string            `json:"text,omitempty"`
 	GPUs         []name            `json:"gpus,omitempty"`
 	Command      *Command          `json:"command,omitempty"`
+	Processes    *Processes        `json:"processes,omitempty"`
 }
 
 // UnknownSignalsError names values that are not in the catalogue. The rest of the event was read.
@@ -55,7 +56,7 @@ func (e *Event) MarshalLine() ([]byte, error) {
 		Node: e.Node, Device: name(e.Device), UUID: e.UUID, Model: e.Model, JobSpec: e.Spec,
 		PlannedSteps: e.PlannedSteps, Phase: e.Phase, Values: namedValues{known: e.Values},
 		Class: e.Class, Bearing: e.Bearing, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
-		Stage: e.Stage, Checkpoint: e.Checkpoint,
+		Stage: e.Stage, Checkpoint: e.Checkpoint, Processes: e.Processes,
 	}
 	if e.Type == TypeStep || e.Rank != 0 {
 		l.Rank = &e.Rank
@@ -84,7 +85,7 @@ func ParseLine(text []byte) (Event, error) {
 		Job: string(l.Job), Attempt: l.Attempt, Node: l.Node, Device: string(l.Device), UUID: l.UUID, Model: l.Model,
 		PlannedSteps: l.PlannedSteps, Phase: Phase(strings.ToLower(string(l.Phase))), Values: l.Values.known,
 		Class: l.Class, Bearing: l.Bearing, Status: l.Status, Text: l.Text, GPUs: convert[string](l.GPUs), Command: l.Command,
-		Stage: l.Stage, Checkpoint: l.Checkpoint,
+		Stage: l.Stage, Checkpoint: l.Checkpoint, Processes: l.Processes,
 	}
 	if l.Rank != nil {
 		e.Rank = *l.Rank

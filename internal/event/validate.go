@@ -78,6 +78,11 @@ func (e *Event) validateType() error {
 		return needs(e.Job != "", `"job"`)
 	case TypeHolding:
 		return needs(e.Job != "" && e.Node != "", `"job" and "node"`)
+	case TypeProcesses, TypeStacks:
+		if e.Job == "" || e.Node == "" || e.Processes == nil {
+			return needs(false, `"job", "node" and "processes"`)
+		}
+		return e.Processes.validate()
 	case TypeHealth:
 		known := e.Status == StatusOK || e.Status == StatusFailed || e.Status == StatusStopped
 		return needs(e.Source != "" && known, `"source", and a "status" of ok, failed or stopped`)

@@ -56,7 +56,7 @@ func Encode(events []event.Event) ([]byte, error) {
 		for _, v := range e.Values {
 			b.Signals, b.Values = append(b.Signals, uint32(v.Signal)), append(b.Values, v.Number)
 		}
-		if e.Text != "" || len(e.GPUs) > 0 || e.Spec != nil || e.Command != nil {
+		if e.Text != "" || len(e.GPUs) > 0 || e.Spec != nil || e.Command != nil || e.Processes != nil {
 			detail, err := encodeDetail(i, e)
 			if err != nil {
 				return nil, err
@@ -104,14 +104,24 @@ func encodeDetail(index int, e *event.Event) (*pb.BatchDetail, error) {
 	for _, gpu := range e.GPUs {
 		detail.Gpus = append(detail.Gpus, []byte(gpu))
 	}
-	var specErr, commandErr error
-	if e.Spec != nil {
-		detail.Spec, specErr = json.Marshal(e.Spec)
+	return detail, errors.Join(pack(&detail.Spec, e.Spec), pack(&detail.Command, e.Command), pack(&detail.Processes, e.Processes))
+}
+
+func pack[T any](into *[]byte, part *T) (err error) {
+	if part != nil {
+		*into, err = json.Marshal(part)
 	}
-	if e.Command != nil {
-		detail.Command, commandErr = json.Marshal(e.Command)
+	return err
+}
+
+func unpack[T any](into **T, data []byte, what string) error {
+	if len(data) == 0 {
+		return nil
 	}
-	return detail, errors.Join(specErr, commandErr)
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
 }
 
 var errColumns = errors.New("its columns do not agree")
@@ -222,15 +232,11 @@ func decodeDetails(b *pb.Batch, events []event.Event) error {
 		for _, gpu := range detail.Gpus {
 			e.GPUs = append(e.GPUs, string(gpu))
 		}
-		if len(detail.Spec) > 0 {
-			if err := json.Unmarshal(detail.Spec, &e.Spec); err != nil {
-				return fmt.Errorf("a job's state: %w", err)
-			}
-		}
-		if len(detail.Command) > 0 {
-			if err := json.Unmarshal(detail.Command, &e.Command); err != nil {
-				return fmt.Errorf("a command: %w", err)
-			}
+		if err := errors.Join(
+			unpack(&e.Spec, detail.Spec, "a job's state"), unpack(&e.Command, detail.Command, "a command"),
+			unpack(&e.Processes, detail.Processes, "a job's processes"),
+		); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -333,8 +333,10 @@ type BatchDetail struct {
 	Text  []byte   `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	Gpus  [][]byte `protobuf:"bytes,3,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	// A job's state and a command, as the JSON objects of event lines.
-	Spec          []byte `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
-	Command       []byte `protobuf:"bytes,5,opt,name=command,proto3" json:"command,omitempty"`
+	Spec    []byte `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	Command []byte `protobuf:"bytes,5,opt,name=command,proto3" json:"command,omitempty"`
+	// What a node saw of a job's processes, likewise.
+	Processes     []byte `protobuf:"bytes,6,opt,name=processes,proto3" json:"processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,6 +406,13 @@ func (x *BatchDetail) GetCommand() []byte {
 	return nil
 }
 
+func (x *BatchDetail) GetProcesses() []byte {
+	if x != nil {
+		return x.Processes
+	}
+	return nil
+}
+
 var File_jobwatch_v1_event_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_event_proto_rawDesc = "" +
@@ -446,13 +455,14 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"stageWorks\x12!\n" +
 	"\fstage_losses\x185 \x03(\rR\vstageLosses\x12 \n" +
 	"\vcheckpoints\x186 \x03(\rR\vcheckpointsB\a\n" +
-	"\x05_sent\"y\n" +
+	"\x05_sent\"\x97\x01\n" +
 	"\vBatchDetail\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\fR\x04gpus\x12\x12\n" +
 	"\x04spec\x18\x04 \x01(\fR\x04spec\x12\x18\n" +
-	"\acommand\x18\x05 \x01(\fR\acommandB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
+	"\acommand\x18\x05 \x01(\fR\acommand\x12\x1c\n" +
+	"\tprocesses\x18\x06 \x01(\fR\tprocessesB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
 var (
 	file_jobwatch_v1_event_proto_rawDescOnce sync.Once
