@@ -70,6 +70,7 @@ type Bus struct {
 
 	authenticator atomic.Pointer[Authenticator]
 	nodeSlots     chan struct{}
+	listeners     listeners
 	// defaultCluster is the process's own cluster.
 	defaultCluster atomic.Pointer[string]
 	// life ends when the bus is closed.
@@ -116,7 +117,7 @@ func newBus(o Options) *Bus {
 	host, _ := os.Hostname()
 	life, end := context.WithCancel(context.Background())
 	return &Bus{
-		life: life, end: end, nodeSlots: make(chan struct{}, nodeSlots),
+		life: life, end: end, nodeSlots: make(chan struct{}, nodeSlots), listeners: listeners{byNode: map[NodeIdentity][]*func(Look){}},
 		settings: o.Settings, log: cmp.Or(o.Log, zap.NewNop()), replicas: 1,
 		process:  fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:6]),
 		leaseTTL: cmp.Or(o.LeaseTTL, 10*time.Second),
@@ -143,8 +144,12 @@ func (b *Bus) embed(dir string) (err error) {
 func reconnectOptions(log *zap.Logger) []nats.Option {
 	var last atomic.Value
 	warn := func(_ *nats.Conn, err error) {
-		if err != nil && last.Load() != err.Error() {
-			last.Store(err.Error())
+		if err == nil || last.Swap(err.Error()) == err.Error() {
+			return
+		}
+		if errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), looksSubject) {
+			log.Info("the server is too old to ask for stacks")
+		} else {
 			log.Warn("trouble with the connection to the bus", zap.Error(err))
 		}
 	}
@@ -170,6 +175,9 @@ func (b *Bus) prepare(ctx context.Context) (err error) {
 	}
 	if version != formatVersion {
 		return fmt.Errorf("the stored data has format %d, and this jobwatch reads format %d", version, formatVersion)
+	}
+	if _, err = b.conn.Subscribe(looksSubject, b.listeners.pass); err != nil {
+		return err
 	}
 	if b.leases, err = OpenKV[string](ctx, b, Bucket{Name: leasesBucket, ephemeral: true}); err != nil {
 		return err

@@ -38,7 +38,7 @@ func checkNodeRights(t *testing.T, b *Bus, c *Cluster) {
 	// The connection refuses another node's subjects, the service's, and JetStream's API.
 	for _, subject := range []string{
 		factsSubject(c.name, serviceSender), factsSubject(c.name, sender("n02")), factsSubject("east", sender("n01.hpc")),
-		"$JS.API.STREAM.NAMES", "$KV.jw_format.kversion",
+		"$JS.API.STREAM.NAMES", "$KV.jw_format.kversion", looksSubject,
 	} {
 		check(t, errors.Join(node.conn.Publish(subject, nil), node.conn.Flush()))
 		if err := node.conn.LastError(); !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), subject) {

@@ -81,7 +81,7 @@ func (p Publisher) route(e *event.Event) route {
 		return route{partition: -1}
 	}
 	class, key := devicesClass, e.Node
-	if e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeHolding {
+	if e.Type != event.TypeDevice && e.Type != event.TypeHealth {
 		class, key = stepsClass, e.Job
 	}
 	if p.node != "" {
@@ -97,7 +97,7 @@ func periodic(e *event.Event) bool {
 		_, xid := e.Values.Get(event.GPUXid)
 		_, sxid := e.Values.Get(event.GPUSXid)
 		return !xid && !sxid && e.Text == ""
-	case event.TypeHolding:
+	case event.TypeHolding, event.TypeProcesses, event.TypeStacks:
 		return true
 	case event.TypeStep, event.TypeHeartbeat:
 		return e.Phase != event.PhaseDone

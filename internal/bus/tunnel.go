@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -34,6 +36,8 @@ const (
 	maxLineBytes       = 1 << 10
 	// nodeSlots is how many of the nodes' requests may be in flight to NATS at once.
 	nodeSlots = 128
+	// maxUnsentLooks is how many requests may wait for a node that is not reading.
+	maxUnsentLooks = 256
 )
 
 // NodeIdentity is whom a node's token stands for. An empty Cluster is the server's own.
@@ -112,6 +116,7 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	go func() {
 		defer conn.Close()
 		defer context.AfterFunc(b.life, func() { conn.Close() })()
+		defer b.listeners.add(who, s.ask)()
 		s.serve(b.life)
 	}()
 }
@@ -145,7 +150,7 @@ func (b *Bus) withSlot(request func(context.Context)) {
 // maxPayloadBytes is the limit that NATS has by default.
 const maxPayloadBytes = 1 << 20
 
-// session is the server's end of a node's connection. It implements the part of the NATS protocol that publishing needs,
+// session is the server's end of a node's connection. It implements the part of the NATS protocol that publishing and looks need,
 // and forwards only the node's own subjects. So a node has the same rights with embedded and external NATS,
 // needs no account there, and costs one goroutine.
 type session struct {
@@ -158,6 +163,9 @@ type session struct {
 	store      func(subject, id string, payload []byte) (answer []byte)
 	// inbox is the number of the subscription on which the node expects answers.
 	inbox string
+	// looks is the number of its subscription to looks. An older agent has none.
+	looks  atomic.Pointer[string]
+	unsent atomic.Int32
 	// answered is when the node's last message was dealt with.
 	answered time.Time
 }
@@ -197,6 +205,8 @@ func (s *session) handle(ctx context.Context, words []string) (err error) {
 		_, err = io.WriteString(s.out, "PONG\r\n")
 	case verb == "SUB" && count >= 2 && strings.HasPrefix(arguments[0], nats.InboxPrefix):
 		s.inbox = arguments[count-1]
+	case verb == "SUB" && count >= 2 && arguments[0] == looksSubject:
+		s.looks.Store(&arguments[count-1])
 	case verb == "SUB" && count >= 2:
 		err = s.refuse("Subscription", arguments[0])
 	case verb == "PUB" && count >= 2:
@@ -207,6 +217,21 @@ func (s *session) handle(ctx context.Context, words []string) (err error) {
 		err = errProtocol
 	}
 	return err
+}
+
+// ask passes a look on without waiting, so that a frozen node holds up no other. Each write to a connection is whole.
+func (s *session) ask(look Look) {
+	subscription := s.looks.Load()
+	if subscription == nil || s.unsent.Load() >= maxUnsentLooks {
+		return
+	}
+	s.unsent.Add(1)
+	go func() {
+		defer s.unsent.Add(-1)
+		payload, _ := json.Marshal(look) // It is plain data.
+		// A connection that has failed ends the session at its next read.
+		fmt.Fprintf(s.out, "MSG %s %s %d\r\n%s\r\n", looksSubject, *subscription, len(payload), payload)
+	}()
 }
 
 func (s *session) refuse(what, subject string) error {

@@ -109,6 +109,7 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 		r.finishRebuild()
 	}
 	r.service.metrics.count(r.cluster.Name(), before, r.engine.Stats(), batch.Dropped)
+	r.writer.ask(!batch.Repeat && r.load.current())
 	if err := r.writer.store(ctx, batch.Repeat); err != nil {
 		return err
 	}

@@ -28,6 +28,8 @@ type governor struct {
 	// judged is when the lag was last compared, and lag what it was then. It is zero while the engine keeps up.
 	judged time.Time
 	lag    time.Duration
+	// latest is the lag of the last tick.
+	latest time.Duration
 
 	lastShed time.Time
 	// told is whether the operators were last told of trouble.
@@ -35,6 +37,7 @@ type governor struct {
 }
 
 func (g *governor) observe(now time.Time, lag time.Duration) {
+	g.latest = lag
 	switch {
 	case lag < caughtUpAt:
 		g.shedding, g.judged = false, time.Time{}
@@ -47,6 +50,9 @@ func (g *governor) observe(now time.Time, lag time.Duration) {
 		g.judged, g.lag = now, lag
 	}
 }
+
+// current reports whether the engine is at work on the present, and not on a backlog.
+func (g *governor) current() bool { return g.latest < behindAt/2 }
 
 // news returns a health event when the shedding has begun or ended since the operators were last told.
 func (g *governor) news(now time.Time, shed int) []event.Event {

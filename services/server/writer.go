@@ -26,6 +26,7 @@ type writer struct {
 
 	deliveries []notify.Delivery
 	amendments []notify.Amendment
+	looks      []engine.Look
 	incidents  map[string]incident.Incident
 	jobs       map[string]engine.Job
 	silences   map[string]route.Silence
@@ -43,6 +44,7 @@ func newWriter(c *Cluster, lease *bus.Lease, log *zap.Logger) *writer {
 func (w *writer) note(out engine.Output) {
 	w.deliveries = append(w.deliveries, out.Deliveries...)
 	w.amendments = append(w.amendments, out.Amendments...)
+	w.looks = append(w.looks, out.Looks...)
 	for _, incident := range out.Incidents {
 		w.incidents[incident.ID] = incident
 	}
@@ -56,6 +58,20 @@ func (w *writer) note(out engine.Output) {
 
 func (w *writer) settled() bool {
 	return len(w.deliveries)+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences) == 0 && w.sentThrough.IsZero()
+}
+
+// ask sends the looks to the nodes if they are of the present, and otherwise forgets them.
+func (w *writer) ask(present bool) {
+	looks := w.looks
+	w.looks = nil
+	if !present || !w.sentThrough.IsZero() || w.lease.Check() != nil {
+		return
+	}
+	for _, look := range looks {
+		if err := w.cluster.Ask(bus.Look{Job: look.Job, Attempt: look.Attempt}, look.Nodes); err != nil {
+			w.log.Warn("cannot ask for stacks", zap.String("job", look.Job), zap.Error(err))
+		}
+	}
 }
 
 // store writes the deliveries, and then the rest unless the work is a repeat.
