@@ -54,6 +54,10 @@ func addDCGM(t table) {
 		{"DEV_FB_USED_BYTES", event.GPUMemoryUsed, 1, 1, dcgmInstance},
 		{"DEV_GPU_TEMP DEV_GPU_TEMP_CELSIUS", event.GPUTemperature, 1, 0, dcgmCard},
 		{"DEV_MEMORY_TEMP DEV_MEMORY_TEMP_CELSIUS", event.GPUMemoryTemperature, 1, 0, dcgmCard},
+		{"DEV_GPU_MAX_OP_TEMP DEV_GPU_MAX_OP_TEMP_CELSIUS", event.GPUMaxTemperature, 1, 0, dcgmCard},
+		{"DEV_SLOWDOWN_TEMP DEV_GPU_TEMP_SLOWDOWN_CELSIUS", event.GPUSlowdownTemperature, 1, 0, dcgmCard},
+		{"DEV_GPU_TEMP_LIMIT DEV_GPU_TEMP_MARGIN_CELSIUS", event.GPUTemperatureMargin, 1, 0, dcgmCard},
+		{"DEV_MEM_MAX_OP_TEMP DEV_MEMORY_MAX_OP_TEMP_CELSIUS", event.GPUMaxMemoryTemperature, 1, 0, dcgmCard},
 		{"DEV_POWER_USAGE DEV_BOARD_POWER_WATTS", event.GPUPower, 1, 0, dcgmCard},
 		{"DEV_POWER_USAGE_INSTANT", event.GPUPower, 1, 1, dcgmCard},
 		{"DEV_ENFORCED_POWER_LIMIT DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS", event.GPUPowerLimit, 1, 0, dcgmCard},
@@ -88,6 +92,7 @@ func addDCGM(t table) {
 		{"PROF_PCIE_RX_BYTES", event.GPUPCIeThroughput, 1, 0, dcgmCard},
 		{"DEV_PCIE_REPLAY_COUNTER DEV_PCIE_REPLAY_TOTAL", event.GPUPCIeReplays, 1, 0, dcgmCard},
 		{"DEV_PCIE_LINK_WIDTH", event.GPUPCIeWidth, 1, 0, dcgmCard},
+		{"DEV_PCIE_MAX_LINK_WIDTH", event.GPUPCIeMaxWidth, 1, 0, dcgmCard},
 		{"DEV_PCIE_LINK_GEN", event.GPUPCIeGeneration, 1, 0, dcgmCard},
 		// The gauge keeps its code after the GPU recovers, so it maps to the last Xid and not to a new one.
 		{"DEV_XID_ERRORS DEV_XID_ERROR", event.GPULastXid, 1, 0, dcgmCard},

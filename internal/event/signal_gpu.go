@@ -36,6 +36,12 @@ const (
 	GPULastXid
 	GPUMissing
 	GPUMinor
+	GPUMaxTemperature
+	GPUSlowdownTemperature
+	GPUTargetTemperature
+	GPUTemperatureMargin
+	GPUMaxMemoryTemperature
+	GPUPCIeMaxWidth
 )
 
 var gpuSignals = []definition{
@@ -72,6 +78,12 @@ var gpuSignals = []definition{
 	{GPULastXid, "gpu_last_xid", 0, 999, "An exporter's gauge of the last Xid, which sticks"},
 	{GPUMissing, "gpu_missing", 0, 1, "1 when the driver has lost the GPU"},
 	{GPUMinor, "gpu_minor_number", 0, 255, "The N of /dev/nvidiaN"},
+	{GPUMaxTemperature, "gpu_max_temperature_celsius", 40, 150, "Highest operating temperature, at which the driver lowers the clock"},
+	{GPUSlowdownTemperature, "gpu_slowdown_temperature_celsius", 40, 150, "Temperature at which the hardware cuts the clock"},
+	{GPUTargetTemperature, "gpu_target_temperature_celsius", 40, 150, "Temperature that a desktop card gives up its boost to keep"},
+	{GPUTemperatureMargin, "gpu_temperature_margin_celsius", -50, 150, "Degrees left under the highest operating temperature (T.Limit)"},
+	{GPUMaxMemoryTemperature, "gpu_max_memory_temperature_celsius", 40, 150, "Highest operating temperature of the memory"},
+	{GPUPCIeMaxWidth, "gpu_pcie_max_link_width", 1, 32, "Most PCIe lanes that the card can use"},
 }
 
 // The bits of GPUThrottleReasons.
