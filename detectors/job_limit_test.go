@@ -18,6 +18,9 @@ func TestTimeLimitRisk(t *testing.T) {
 			s.sdk(0).say(at, event.Event{Type: event.TypeStep, Step: step, PlannedSteps: 2000})
 		}
 	}
+	successor := func(s *story, second float64) {
+		s.events = append(s.events, event.Event{Type: event.TypeJob, Time: storyTime(second), Spec: &event.JobSpec{State: event.StateRunning, Chained: true}})
+	}
 	steady := func(int64) float64 { return 4 }
 	runJobCases(t, []jobCase{
 		{name: "it will not fit", want: []outcome{{"time_limit_risk", 600, 640, "warning|open|needs about 34 min more|near step 149"}}, tell: func(s *story) { train(s, 6000, 1, steady) }},
@@ -28,6 +31,25 @@ func TestTimeLimitRisk(t *testing.T) {
 		}},
 		{name: "a slow start", tell: func(s *story) { train(s, 8900, 1, func(step int64) float64 { return either(step < 30, 14.0, 4) }) }},
 		{name: "a link in a chain", tell: func(s *story) { train(s, 4000, 700, steady) }},
+		{name: "an early link in a long chain", tell: func(s *story) { train(s, 4000, 30, steady) }},
+		{name: "a successor waits", tell: func(s *story) {
+			successor(s, 0)
+			train(s, 6000, 1, steady)
+		}},
+		{name: "a successor is submitted", live: true, want: []outcome{{"time_limit_risk", 600, 640, "ended=150"}}, tell: func(s *story) {
+			train(s, 6000, 1, steady)
+			successor(s, 1500)
+		}},
+		{name: "it says that it requeues itself", want: []outcome{{"time_limit_risk", 600, 640, "info"}}, tell: func(s *story) {
+			train(s, 6000, 1, steady)
+			for i := range s.events[1:] {
+				s.events[i+1].Bearing = event.BearingRequeues
+			}
+		}},
+		{name: "it only saves", want: []outcome{{"time_limit_risk", 600, 640, "warning"}}, tell: func(s *story) {
+			train(s, 6000, 1, steady)
+			s.events[50].Checkpoint = "/ckpt/50"
+		}},
 		{name: "the limit is extended", live: true, want: []outcome{{"time_limit_risk", 600, 640, "ended=150"}}, tell: func(s *story) {
 			train(s, 6000, 1, steady)
 			deadline(s, 1500, 20000)

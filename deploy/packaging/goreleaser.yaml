@@ -46,6 +46,7 @@ nfpms:
       - {src: "{{ .Env.STAGE }}/jobwatch.zsh", dst: /usr/share/zsh/vendor-completions/_jobwatch, packager: deb}
       - {src: "{{ .Env.STAGE }}/jobwatch.zsh", dst: /usr/share/zsh/site-functions/_jobwatch, packager: rpm}
       - {src: deploy/hooks/*.*, dst: /usr/share/jobwatch/hooks/}
+      - {src: deploy/systemd/pbs.conf, dst: /usr/share/jobwatch/systemd/pbs.conf}
       - {src: deploy/apptainer/*, dst: /usr/share/jobwatch/apptainer/}
       - {src: deploy/modulefiles/jobwatch/*, dst: /usr/share/jobwatch/modulefiles/jobwatch/}
       - {src: deploy/grafana/*, dst: /usr/share/jobwatch/grafana/}

@@ -36,11 +36,15 @@ func (s *TimeLimit) Kind() (kind.Spec, []detect.Maker) {
 
 func timeLimitWords(f *event.Finding) kind.Words {
 	short := words.Span(f.Value - f.Usual)
+	advice := "Make sure that it saves its state before the limit, or ask the operators to extend the limit by more than " + short + "."
+	if f.Facts.Is("requeues") {
+		advice = "It says that it will requeue itself. That works only if it was submitted with --signal, as in --signal=USR1@90."
+	}
 	return kind.Words{
 		Predicate: "will not finish before its time limit: it needs about " + short + " more",
 		Summary: fmt.Sprintf("It is at step %d of %d. At its pace so far the rest takes %s, and %s is left, so it will stop near step %d.",
 			*f.DetectedStep, f.Facts.Int("planned"), words.Span(f.Value), words.Span(f.Usual), f.Facts.Int("reaches")),
-		Advice: "Make sure that it saves its state before the limit, or ask the operators to extend the limit by more than " + short + ".",
+		Advice: advice,
 	}
 }
 
@@ -77,17 +81,29 @@ func (d *forecast) Observe(c *detect.Check) {
 	average, recent := r.ExpectedEnd(pace.Steady).Since(c.At), r.ExpectedEnd(d.Recent).Since(c.At)
 	needs, left := min(average, recent), r.Deadline.Since(c.At)
 	if c.IsOpen("") {
-		c.Follow("", max(average, recent) > left, c.At)
+		c.Follow("", max(average, recent) > left && !r.Chained, c.At)
 		return
 	}
-	// A job that began in the middle of its plan is a link in a chain, which resumes by design.
-	resumed := d.First.Step > max(10*pace.Stride, r.Planned()/50)
 	sure := pace.Records >= forecastRecords && watched >= min(d.watch, r.Deadline.Since(r.Started)/5) &&
 		(average-recent).Abs().Seconds() <= forecastMargin*needs.Seconds()
-	if d.Told || resumed || !sure || r.Interactive || left <= 0 || needs.Seconds()*(1-forecastMargin/2) <= left.Seconds() {
+	if d.Told || r.Chained || d.resumed(c, needs) || !sure || r.Interactive || left <= 0 || needs.Seconds()*(1-forecastMargin/2) <= left.Seconds() {
 		return
 	}
 	d.Told = true
 	reaches := c.Step.Step + int64(float64(r.Planned()-c.Step.Step)*left.Seconds()/needs.Seconds())
-	c.Open("", event.Finding{Value: needs.Seconds(), Usual: left.Seconds(), Facts: event.Facts{"planned": r.Planned(), "reaches": reaches}}, c.Step.Moment, c.Step.Moment)
+	f := event.Finding{Value: needs.Seconds(), Usual: left.Seconds(), Facts: event.Facts{"planned": r.Planned(), "reaches": reaches}}
+	if c.Event.Bearing == event.BearingRequeues {
+		// Lightning says so in every Slurm job, and the scheduler seldom shows whether the signal will come. So this is recorded, and not sent.
+		f.Severity, f.Facts["requeues"] = event.Info, true
+	}
+	c.Open("", f, c.Step.Moment, c.Step.Moment)
+}
+
+// resumed reports whether the run began in the middle of its plan, as a later link of a chain does.
+// In a long chain that may be early in the plan, but further than the run could have come by itself.
+func (d *forecast) resumed(c *detect.Check, needs time.Duration) bool {
+	r := c.Run
+	toFirst := needs.Seconds() * float64(d.First.Step) / float64(max(r.Planned()-c.Step.Step, 1))
+	tooSoon := r.Started != 0 && toFirst > 2*d.First.At.Since(r.Started).Seconds()
+	return d.First.Step > 10*c.From.Pace.Stride && (d.First.Step > r.Planned()/50 || tooSoon)
 }

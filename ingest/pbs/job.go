@@ -72,7 +72,7 @@ func (e *entry) time(zone *time.Location, names ...string) time.Time {
 // jobs leaves out an array's own entry where its tasks are listed.
 func jobs(entries []*entry, file ingest.File) []scheduler.Job {
 	all := make([]scheduler.Job, len(entries))
-	hasTasks := map[string]bool{}
+	hasTasks, oneAtATime := map[string]bool{}, map[string]bool{}
 	for i, e := range entries {
 		var err error
 		if all[i], err = e.job(file.Location()); err != nil {
@@ -80,7 +80,12 @@ func jobs(entries []*entry, file ingest.File) []scheduler.Job {
 		}
 		if all[i].Array != all[i].ID {
 			hasTasks[all[i].Array] = true
+		} else {
+			oneAtATime[all[i].ID] = all[i].OneAtATime
 		}
+	}
+	for i := range all {
+		all[i].OneAtATime = all[i].OneAtATime || oneAtATime[all[i].Array]
 	}
 	return slices.DeleteFunc(all, func(j scheduler.Job) bool { return j.Err == nil && hasTasks[j.ID] })
 }
@@ -120,7 +125,8 @@ func (e *entry) job(zone *time.Location) (scheduler.Job, error) {
 		e.readLogs(&job, id[3])
 	}
 	limit, used := e.duration("resource_list.walltime"), e.duration("resources_used.walltime")
-	job.Deadline = job.Started.Add(limit)
+	job.Limit, job.Deadline = limit, job.Started.Add(limit)
+	job.Dependency, job.OneAtATime = e.get("depend"), e.count("max_run_subjobs", "slot_limit") == 1
 	if used > 0 {
 		job.Remaining = limit - used
 	}
@@ -211,9 +217,11 @@ const (
 	overVirtualMemory  = -26
 	sisterFailed       = -14
 	motherFailed       = -20
-	// substateDeleted is the substate of a finished job that qdel ended.
-	substateDeleted = "91"
+	rerun              = -11
 )
+
+// The substates of a job that waits in state E to be run again, of one that qdel ended, and of one that ended badly by itself.
+const firstRerunSubstate, lastRerunSubstate, substateDeleted, substateFailed = 60, 63, 91, 93
 
 // pendingReason uses Slurm's words where they fit. Only the server can write a job's comment.
 func (e *entry) pendingReason(letter string) string {
@@ -239,16 +247,20 @@ func (e *entry) readOutcome(job *scheduler.Job, letter string) {
 	if status > bySignal {
 		job.ExitCode = 128 + status - bySignal
 	}
-	stopped := status == terminated || status == killed
+	substate := e.count("substate")
+	// qdel signals a job, but so does the kernel when memory runs out. Only the history's substate tells which it was.
+	stopped := (status == terminated || status == killed) && substate != substateFailed
 	switch {
+	case status == sisterFailed, status == motherFailed, err != nil && substate == substateFailed && !job.Started.IsZero():
+		job.State = event.StateNodeFail
+	case substate >= firstRerunSubstate && substate <= lastRerunSubstate, substate == 0 && letter == "E" && status == rerun && !e.outOfTime():
+		job.State, job.ExitCode = event.StateRequeued, 0
 	case status == overWalltime, status != 0 && e.outOfTime():
 		job.State, job.Reason = event.StateTimeout, "TimeLimit"
 	case status == overMemory, status == overVirtualMemory:
 		job.State, job.Reason = event.StateFailed, "OutOfMemory"
-	case status == sisterFailed, status == motherFailed:
-		job.State = event.StateNodeFail
-	case stopped, e.get("substate") == substateDeleted, err != nil && letter == "F" && job.Started.IsZero():
-		job.State = event.StateCancelled
+	case stopped, substate == substateDeleted, err != nil && letter == "F" && job.Started.IsZero():
+		job.State, job.Finishing = event.StateCancelled, stopped && letter == "E"
 	case status != 0:
 		job.State = event.StateFailed
 	default:

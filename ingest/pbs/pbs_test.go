@@ -136,11 +136,20 @@ func TestAnyValidStringIsKept(t *testing.T) {
 
 func TestAttributesGiveTheStateExitCodeAndReason(t *testing.T) {
 	for attributes, want := range map[string]string{
-		`"job_state":"F","Exit_status":0`:   "completed 0 ",
-		`"job_state":"F","Exit_status":2`:   "failed 2 ",
-		`"job_state":"F","Exit_status":271`: "cancelled 143 ",
-		`"job_state":"F","Exit_status":-29`: "timeout -29 TimeLimit",
-		`"job_state":"F"`:                   "cancelled 0 ",
+		`"job_state":"F","Exit_status":0`:                  "completed 0 ",
+		`"job_state":"F","Exit_status":2`:                  "failed 2 ",
+		`"job_state":"F","Exit_status":271`:                "cancelled 143 ",
+		`"job_state":"F","Exit_status":-29`:                "timeout -29 TimeLimit",
+		`"job_state":"F","Exit_status":265,"substate":91`:  "cancelled 137 ",
+		`"job_state":"F","Exit_status":265,"substate":93`:  "failed 137 ",
+		`"job_state":"X","Exit_status":271,"substate":93`:  "failed 143 ",
+		`"job_state":"E","Exit_status":-11,"substate":61`:  "requeued 0 ",
+		`"job_state":"E","Exit_status":-3,"substate":62`:   "requeued 0 ",
+		`"job_state":"E","Exit_status":-11`:                "requeued 0 ",
+		`"job_state":"E","Exit_status":-14,"substate":60`:  "node_fail -14 ",
+		`"job_state":"F","Exit_status":-11,"substate":93`:  "failed -11 ",
+		`"job_state":"F","substate":93,"stime":1772445600`: "node_fail 0 ",
+		`"job_state":"F"`: "cancelled 0 ",
 		`"job_state":"C","exit_status":271,"resources_used":{"walltime":"01:00:07"},"Resource_List":{"walltime":"01:00:00"}`: "timeout 143 TimeLimit",
 		`"job_state":"H","depend":"afterok:1","Hold_Types":"s"`:                                                              "pending 0 Dependency",
 		`"job_state":"Q","comment":"Can Never Run: Insufficient amount of resource: ngpus"`:                                  "pending 0 CanNeverRun: Insufficient amount of resource: ngpus",
@@ -164,6 +173,36 @@ echo '{"pbs_version":"23.06.06"}'`})
 	}
 	poller := scheduler.NewPoller(scheduler.Queues{Queue{Settings{Qstat: filepath.Join(dir, "qstat")}}}, 0, seed("1.s"), seed("2.s"))
 	ingesttest.Want(t, ingesttest.Poll(t, poller, time.Now()), "1.s#0 failed", "2.s#0 completed")
+}
+
+func TestTheHistorySaysWhoKilledAJob(t *testing.T) {
+	dir := ingesttest.Folder(t, map[string]string{"qstat": `#!/bin/sh
+if [ "$1" = -x ]; then
+	printf 'Job Id: 1.s\n    job_state = F\n    Exit_status = 265\n    substate = 93\n\n'
+elif mkdir "$0.asked" 2>/dev/null; then
+	echo '{"Jobs":{"1.s":{"job_state":"E","Exit_status":265,"substate":51}}}'
+else
+	echo '{"pbs_version":"23.06.06"}'
+fi`})
+	poller := scheduler.NewPoller(scheduler.Queues{Queue{Settings{Qstat: filepath.Join(dir, "qstat")}}}, 0)
+	ingesttest.Want(t, ingesttest.Poll(t, poller, time.Now()), "1.s#0 cancelled")
+	ingesttest.Want(t, ingesttest.Poll(t, poller, time.Now().Add(time.Hour)), "1.s#0 failed")
+}
+
+func TestWhatHidesJobsIsNamed(t *testing.T) {
+	queue := func(script string) Queue {
+		return Queue{Settings{Qstat: filepath.Join(ingesttest.Folder(t, map[string]string{"qstat": "#!/bin/sh\n" + script}), "qstat")}}
+	}
+	for answer, hidden := range map[string]bool{"query_other_jobs = True": false, "query_other_jobs = False": true, "": true} {
+		got := fmt.Sprint(queue("echo 'Server: s\n    " + answer + "'").Pitfalls(t.Context()))
+		if strings.Contains(got, "query_other_jobs") != hidden || !strings.Contains(got, "pbs.conf") {
+			t.Errorf("%q gave %s", answer, got)
+		}
+	}
+	refused := queue("echo 'pbs_iff: cannot connect to host' >&2; exit 1")
+	if _, err := refused.List(t.Context()); !strings.Contains(fmt.Sprint(err), "pbs.conf") || refused.Pitfalls(t.Context()) != nil {
+		t.Errorf("got %v", err)
+	}
 }
 
 func FuzzFormats(f *testing.F) { ingesttest.Fuzz(f, Formats(), asText, asJSON(`"a"b"`)) }

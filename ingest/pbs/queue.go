@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
@@ -17,6 +19,8 @@ import (
 
 // idsPerCall keeps a command line short.
 const idsPerCall = 500
+
+const needsDropIn = "under systemd, qstat can authenticate only with /usr/share/jobwatch/systemd/pbs.conf copied into /etc/systemd/system/jobwatch.service.d"
 
 // Settings say how to reach PBS. With none, qstat is looked for in PATH and /opt/pbs/bin.
 type Settings struct {
@@ -55,6 +59,9 @@ func (q Queue) List(ctx context.Context) (listing scheduler.Listing, err error) 
 	}
 	command.Args = []string{"-f", "-t"}
 	text, stderr, err := command.Output(ctx)
+	if err != nil && strings.Contains(stderr, "pbs_iff") {
+		err = fmt.Errorf("%w: %s", err, needsDropIn)
+	}
 	if err != nil {
 		return listing, err
 	}
@@ -97,4 +104,23 @@ func (q Queue) Accounts(ctx context.Context, user string) ([]string, error) {
 		return nil, err
 	}
 	return listing.AccountsOf(user), nil
+}
+
+var serverName, othersVisible = regexp.MustCompile(`(?m)^Server: `), regexp.MustCompile(`(?i)\bquery_other_jobs = true`)
+
+// Pitfalls implements scheduler.Queue.
+func (q Queue) Pitfalls(ctx context.Context) []string {
+	command, err := q.qstat("-B", "-f")
+	if err != nil {
+		return nil
+	}
+	server, _, _ := command.Output(ctx)
+	if !serverName.Match(server) {
+		return nil
+	}
+	found := []string{"unless PBS uses munge: " + needsDropIn}
+	if !othersVisible.Match(server) {
+		found = append(found, "query_other_jobs is off, which hides other users' jobs: add the user that runs jobwatch to the server's operators")
+	}
+	return found
 }

@@ -22,7 +22,7 @@ var start = time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC)
 
 // job is a job in neither scheduler's terms. Its times are minutes after start.
 type job struct {
-	id, state, node         string
+	id, state, node, after  string
 	attempt, queued, begins int
 }
 
@@ -32,8 +32,8 @@ func slurmJSON(jobs []job) string {
 	var entries []string
 	for _, j := range jobs {
 		entries = append(entries, fmt.Sprintf(`{"job_id":%s,"job_state":[%q],"nodes":%q,"restart_cnt":%d,"user_name":"u1","account":"vision",`+
-			`"partition":"gpu","submit_time":%d,"eligible_time":%[5]d,"start_time":%d}`,
-			j.id, strings.ToUpper(j.state), j.node, j.attempt, minute(j.queued), minute(j.begins)))
+			`"partition":"gpu","submit_time":%d,"eligible_time":%[5]d,"start_time":%d,"dependency":%q}`,
+			j.id, strings.ToUpper(j.state), j.node, j.attempt, minute(j.queued), minute(j.begins), j.after))
 	}
 	return `{"errors":[],"jobs":[` + strings.Join(entries, ",") + "]}\n"
 }
@@ -45,7 +45,7 @@ func pbsAttributes(j job) [][2]string {
 	}
 	attributes := [][2]string{
 		{"job_state", cmp.Or(map[string]string{"pending": "Q", "running": "R", "failed": "F", "completing": "E"}[j.state], "?")},
-		{"Job_Owner", "u1@login"}, {"project", "vision"}, {"queue", "gpu"}, {"exec_host", j.node + "/0*8"}, {"run_count", fmt.Sprint(runs)},
+		{"Job_Owner", "u1@login"}, {"project", "vision"}, {"queue", "gpu"}, {"depend", j.after}, {"exec_host", j.node + "/0*8"}, {"run_count", fmt.Sprint(runs)},
 		{"ctime", fmt.Sprint(minute(j.queued))}, {"etime", fmt.Sprint(minute(j.queued))}, {"stime", fmt.Sprint(minute(j.begins))},
 	}
 	if j.state == "failed" {
@@ -220,6 +220,15 @@ func TestAccountsFallBackOnTheUsersJobs(t *testing.T) {
 			if accounts, err := (scheduler.Queues{c.queue}).Accounts(c.Context(), user); err != nil || !slices.Equal(accounts, want) {
 				c.Errorf("%s has %v, %v", user, accounts, err)
 			}
+		}
+	})
+}
+
+func TestANodeLosesItsDomainAndNothingElse(t *testing.T) {
+	eachScheduler(t, func(c *cluster) {
+		for _, names := range [][2]string{{"n2.example.org", "n2"}, {"n3.hpc1.local", "n3"}, {"gpu.1", "gpu.1"}, {"n1.rack2", "n1.rack2"}, {"10.0.0.7", "10.0.0.7"}} {
+			got := c.list(job{id: "7", state: "running", node: names[0], begins: 1})
+			ingesttest.Want(c, got, "7#0 running "+names[1]+"=")
 		}
 	})
 }

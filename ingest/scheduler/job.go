@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -25,6 +26,12 @@ type Job struct {
 	event.JobSpec
 	// Eligible is when a pending job became free to start. It is zero while the job is held back.
 	Eligible time.Time
+	// Limit is the time limit, if that is known.
+	Limit time.Duration
+	// Dependency is what a pending job waits for, in the scheduler's words.
+	Dependency string
+	// OneAtATime marks an array whose tasks may not run together.
+	OneAtATime bool
 	// Remaining is what was left of the time limit at a recent count, from a scheduler that does not say how long it suspended the job.
 	Remaining time.Duration
 	// Finishing marks a job that has ended, but whose State is a guess, because the scheduler does not yet say how.
@@ -41,6 +48,8 @@ type Listing struct {
 	Jobs []Job
 	// Time is the scheduler's clock, if it gave one.
 	Time time.Time
+	// Release is the scheduler's, if it gave it.
+	Release string
 	// History marks accounting records, which say nothing of the queue at any one time.
 	History bool
 }
@@ -53,6 +62,8 @@ type Queue interface {
 	Outcomes(ctx context.Context, ids []string) []Job
 	// Accounts returns the accounts that a user belongs to.
 	Accounts(ctx context.Context, user string) ([]string, error)
+	// Pitfalls says what in the site's setup could hide jobs from the service, though List works here.
+	Pitfalls(ctx context.Context) []string
 }
 
 // Open OnDemand and JupyterHub run a session as a batch job. A site may rename OnDemand's, but seldom moves its log.
@@ -63,7 +74,7 @@ var (
 )
 
 // Normalise clears the times, nodes and exit code that a scheduler only forecasts, or has kept from an earlier run. It also bounds users' text,
-// and marks a portal's session as interactive.
+// drops its nodes' domain, and marks a portal's session as interactive.
 func (j *Job) Normalise() {
 	if j.State == event.StatePending || len(j.Nodes) == 0 && j.State.Ended() && j.Started.Equal(j.Ended) {
 		j.Started, j.Nodes = time.Time{}, nil
@@ -76,6 +87,12 @@ func (j *Job) Normalise() {
 	}
 	if j.Started.IsZero() || !j.Deadline.After(j.Started) || j.Deadline.Sub(j.Started) >= Unlimited {
 		j.Deadline = time.Time{}
+	}
+	for name, gpus := range j.Nodes {
+		if short := readings.NodeName(name); short != name {
+			delete(j.Nodes, name)
+			j.Nodes[short] = gpus
+		}
 	}
 	j.Interactive = j.Interactive || sessionName.MatchString(j.Name) || sessionLog.MatchString(j.Stdout)
 	for _, text := range []*string{&j.Name, &j.Comment, &j.Reason, &j.MailUser, &j.QOS} {
@@ -109,6 +126,7 @@ func Format(name string, recognise func([]byte) bool, read func(io.Reader, inges
 		if listing.History {
 			listing.Jobs = numberRuns(listing.Jobs)
 		}
+		listing.markChains()
 		listing.emit(sink)
 		return err
 	}}

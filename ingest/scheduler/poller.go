@@ -22,9 +22,9 @@ const reasonLeftQueue = "LeftQueue"
 
 const (
 	defaultInterval = 10 * time.Second
-	// Polls are backoffFactor times as far apart as the last one took, to spare a slow controller, but at most slowestInterval.
-	backoffFactor   = 10
-	slowestInterval = 2 * time.Minute
+	// After a poll, answered or not, a controller rests restFactor times as long as it took, but at most longestRest.
+	restFactor  = 9
+	longestRest = 2 * time.Minute
 )
 
 // Poller is the ingest.Source that turns a scheduler's lists into the changes between them.
@@ -64,14 +64,16 @@ func (*Poller) Name() string { return event.SourceScheduler }
 
 // Poll asks the scheduler if that is due. A poll that fails changes nothing.
 func (p *Poller) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
-	return p.pace.Do(now, max(p.interval, min(backoffFactor*p.took, slowestInterval)), func() error {
+	return p.pace.Do(now, max(p.interval, p.took+min(restFactor*p.took, longestRest)), func() error {
 		began := time.Now()
 		queue, listing, err := p.queues.list(ctx)
+		p.took = time.Since(began)
 		if err != nil {
 			return err
 		}
 		// Keep to the scheduler that answered. Another's list would make every job look ended.
-		p.queues, p.took = Queues{queue}, time.Since(began)
+		p.queues = Queues{queue}
+		listing.markChains()
 		for i := range listing.Jobs {
 			p.update(listing.Jobs[i], now, sink)
 		}
@@ -150,7 +152,8 @@ func (p *Poller) endVanished(ctx context.Context, queue Queue, listing Listing, 
 		}
 		delete(vanished, listing.Jobs[i].ID)
 	}
-	open := slices.DeleteFunc(slices.Sorted(maps.Keys(vanished)), func(id string) bool { return vanished[id].State.Ended() })
+	// The history may also correct an end that was only guessed.
+	open := slices.DeleteFunc(slices.Sorted(maps.Keys(vanished)), func(id string) bool { return vanished[id].State.Ended() && !vanished[id].Finishing })
 	if len(open) > 0 {
 		for _, job := range queue.Outcomes(ctx, open) {
 			if old := vanished[job.ID]; old != nil && job.State.Ended() && !job.Finishing {

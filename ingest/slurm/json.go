@@ -80,6 +80,10 @@ func (d *jsonReader) document() error {
 			err = d.jobs()
 		case "errors":
 			err = d.Decode(&reported)
+		case "meta":
+			var meta struct{ Slurm struct{ Release any } }
+			err = d.Decode(&meta)
+			d.listing.Release, _ = meta.Slurm.Release.(string)
 		case "last_update":
 			var at number
 			err = d.Decode(&at)

@@ -13,45 +13,49 @@ import (
 
 // jsonJob has the fields of both shapes of job: the controller's and the accounts'.
 type jsonJob struct {
-	ID        number `json:"job_id"`
-	Restarts  number `json:"restart_cnt"`
-	Name      string
-	Account   string
-	Partition string
-	QOS       string
-	Nodes     string
-	Comment   comment
-	Exit      exit   `json:"exit_code"`
-	Expanded  string `json:"stdout_expanded"`
+	ID          number `json:"job_id"`
+	Restarts    number `json:"restart_cnt"`
+	Name        string
+	Account     string
+	Partition   string
+	QOS         string
+	Nodes       string
+	Comment     comment
+	Exit        exit   `json:"exit_code"`
+	ExpandedOut string `json:"stdout_expanded"`
+	ExpandedErr string `json:"stderr_expanded"`
+	SubmitLine  string `json:"submit_line"`
 	queuedJob
 	accountedJob
 }
 
 // queuedJob is what only squeue, scontrol and slurmrestd's /slurm paths have.
 type queuedJob struct {
-	States    words    `json:"job_state"`
-	Reason    string   `json:"state_reason"`
-	UserName  string   `json:"user_name"`
-	UID       number   `json:"user_id"`
-	MailUser  string   `json:"mail_user"`
-	ArrayJob  number   `json:"array_job_id"`
-	ArrayTask number   `json:"array_task_id"`
-	HetJob    number   `json:"het_job_id"`
-	HetOffset number   `json:"het_job_offset"`
-	Submitted number   `json:"submit_time"`
-	Eligible  number   `json:"eligible_time"`
-	Started   number   `json:"start_time"`
-	Ended     number   `json:"end_time"`
-	GRES      []string `json:"gres_detail"`
-	Allocated string   `json:"tres_alloc_str"`
-	Requested string   `json:"tres_req_str"`
-	Limit     number   `json:"time_limit"`
-	Suspended number   `json:"suspend_time"`
-	RanBefore number   `json:"pre_sus_time"`
-	Batch     *bool    `json:"batch_flag"`
-	Output    string   `json:"standard_output"`
-	Error     string   `json:"standard_error"`
-	Directory string   `json:"current_working_directory"`
+	States     words    `json:"job_state"`
+	Reason     string   `json:"state_reason"`
+	UserName   string   `json:"user_name"`
+	UID        number   `json:"user_id"`
+	MailUser   string   `json:"mail_user"`
+	ArrayJob   number   `json:"array_job_id"`
+	ArrayTask  number   `json:"array_task_id"`
+	Throttle   number   `json:"array_max_tasks"`
+	Dependency string   `json:"dependency"`
+	HetJob     number   `json:"het_job_id"`
+	HetOffset  number   `json:"het_job_offset"`
+	Submitted  number   `json:"submit_time"`
+	Eligible   number   `json:"eligible_time"`
+	Started    number   `json:"start_time"`
+	Ended      number   `json:"end_time"`
+	GRES       []string `json:"gres_detail"`
+	Allocated  string   `json:"tres_alloc_str"`
+	Requested  string   `json:"tres_req_str"`
+	Limit      number   `json:"time_limit"`
+	Suspended  number   `json:"suspend_time"`
+	RanBefore  number   `json:"pre_sus_time"`
+	Batch      *bool    `json:"batch_flag"`
+	Output     string   `json:"standard_output"`
+	Error      string   `json:"standard_error"`
+	Directory  string   `json:"current_working_directory"`
 }
 
 // accountedJob is what only sacct and the /slurmdb paths have.
@@ -69,10 +73,9 @@ type accountedJob struct {
 		Job    number `json:"job_id"`
 		Offset number `json:"job_offset"`
 	}
-	Time       struct{ Submission, Start, End, Limit, Suspended number }
-	SubmitLine string `json:"submit_line"`
-	Steps      []struct{ Step struct{ Name string } }
-	TRES       struct {
+	Time  struct{ Submission, Start, End, Limit, Suspended number }
+	Steps []struct{ Step struct{ Name string } }
+	TRES  struct {
 		Allocated, Requested []struct {
 			Type, Name string
 			Count      number
@@ -92,7 +95,7 @@ func (j *jsonJob) record() record {
 			Submitted: cmp.Or(j.Submitted, j.Time.Submission).time(),
 			Started:   cmp.Or(j.Started, j.Time.Start).time(),
 			Ended:     cmp.Or(j.Ended, j.Time.End).time(),
-			Stdout:    cmp.Or(j.Output, j.Stdout, j.Expanded),
+			Stdout:    cmp.Or(j.Output, j.Stdout),
 			Stderr:    cmp.Or(j.Error, j.Stderr),
 			QOS:       j.QOS, Interactive: j.Batch != nil && !*j.Batch,
 		}},
@@ -105,9 +108,11 @@ func (j *jsonJob) record() record {
 		tres:       cmp.Or(j.Allocated, j.Requested, j.accountedTRES()),
 		workDir:    cmp.Or(j.Directory, j.WorkDir),
 		defaultLog: j.Batch != nil && *j.Batch,
-		limit:      minutes(cmp.Or(j.Limit, j.Time.Limit)),
+		submitLine: j.SubmitLine,
 		accounting: len(j.State.Current) > 0,
 	}
+	r.expandedOut, r.expandedErr = j.ExpandedOut, j.ExpandedErr
+	r.Limit, r.Dependency, r.OneAtATime = minutes(cmp.Or(j.Limit, j.Time.Limit)), j.Dependency, j.Throttle.value == 1
 	r.suspended = cmp.Or(j.Time.Suspended.seconds(), suspendedBefore(r.Started, j.Suspended.time(), j.RanBefore.seconds()))
 	if j.UID.set {
 		r.UID = new(int(j.UID.value))

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
@@ -25,6 +26,9 @@ import (
 var (
 	// unreachable is how squeue says that it got no list, which it may do and still exit 0.
 	unreachable = regexp.MustCompile(`(?i)slurm_load_jobs|timed out|unable to contact|connect failure`)
+	// terseReleases leave a job's GPUs out of their JSON, unless a format asks for its CPUs.
+	terseReleases = []string{"23.02.0", "23.02.1", "23.02.2"}
+	privateJobs   = regexp.MustCompile(`(?m)^PrivateData\s*=.*\bjobs\b`)
 	// userName keeps out what sacctmgr would read as a list or an option.
 	userName = regexp.MustCompile(`^\w[\w.@-]*$`)
 )
@@ -36,6 +40,8 @@ const unconfigured = "Could not establish a configuration source"
 type Queue struct {
 	settings Settings
 	rest     *restClient
+	// terse is set once squeue has shown itself to be one of terseReleases.
+	terse atomic.Bool
 }
 
 // New returns the controller that the settings name.
@@ -65,18 +71,36 @@ func (q *Queue) findSqueue() (string, error) {
 	return tool.Find(q.settings.Squeue, "squeue", "/opt/slurm/bin", "/cm/shared/apps/slurm/current/bin")
 }
 
+// command is a run of one of Slurm's programs.
+func (q *Queue) command(path string, args ...string) tool.Command {
+	command := tool.Command{Path: path, Args: args, Unset: "SQUEUE_", Timeout: scheduler.Timeout}
+	if q.settings.Conf != "" {
+		command.Set = []string{"SLURM_CONF=" + q.settings.Conf}
+	}
+	return command
+}
+
 func (q *Queue) squeue(ctx context.Context) (listing scheduler.Listing, err error) {
 	path, err := q.findSqueue()
 	if err != nil {
 		return listing, err
 	}
-	command := tool.Command{Path: path, Args: []string{"--json", "--all", "--states=all"}, Unset: "SQUEUE_", Timeout: scheduler.Timeout}
+	command := q.command(path, "--json", "--all", "--states=all")
+	if q.terse.Load() {
+		command.Args = append(command.Args, "--format=%C")
+	}
 	stderr, err := command.Stream(ctx, func(r io.Reader) (err error) {
 		listing, err = readJSON(r, ingest.File{Name: "squeue"}, q.settings.GPUPrefix())
 		return err
 	})
-	if err != nil && q.settings.Squeue == "" && strings.Contains(stderr, unconfigured) {
-		return listing, fmt.Errorf("%w: squeue is installed, but finds no slurm.conf", ingest.ErrAbsent)
+	if err != nil && q.settings.Squeue == "" && q.settings.Conf == "" && strings.Contains(stderr, unconfigured) {
+		return listing, fmt.Errorf("%w: squeue is installed, but finds no slurm.conf: name it in sources.slurm.conf", ingest.ErrAbsent)
+	}
+	if err == nil && slices.Contains(terseReleases, listing.Release) && !q.terse.Swap(true) {
+		return q.squeue(ctx)
+	}
+	if err == nil && !slices.Contains(terseReleases, listing.Release) {
+		q.terse.Store(false)
 	}
 	if err == nil && len(listing.Jobs) == 0 && !unreachable.MatchString(stderr) {
 		// Some releases print an empty list, and no error, when the controller does not answer.
@@ -130,10 +154,8 @@ func (q *Queue) associations(ctx context.Context, name string) ([]string, error)
 	if err != nil {
 		return nil, err
 	}
-	output, _, err := tool.Command{
-		Path: filepath.Join(filepath.Dir(squeue), "sacctmgr"),
-		Args: []string{"--noheader", "--parsable2", "show", "associations", "where", "users=" + name, "format=user,account"},
-	}.Output(ctx)
+	output, _, err := q.command(filepath.Join(filepath.Dir(squeue), "sacctmgr"),
+		"--noheader", "--parsable2", "show", "associations", "where", "users="+name, "format=user,account").Output(ctx)
 	var accounts []string
 	for line := range strings.Lines(string(output)) {
 		// sacctmgr prints names in lower case.
@@ -144,12 +166,29 @@ func (q *Queue) associations(ctx context.Context, name string) ([]string, error)
 	return slices.Compact(slices.Sorted(slices.Values(accounts))), err
 }
 
+// Pitfalls implements scheduler.Queue.
+func (q *Queue) Pitfalls(ctx context.Context) (found []string) {
+	squeue, err := q.findSqueue()
+	if err != nil || q.settings.Disabled {
+		return nil
+	}
+	if conf := os.Getenv("SLURM_CONF"); conf != "" && q.settings.Conf == "" && q.rest == nil {
+		found = append(found, "a service does not inherit this shell's SLURM_CONF: set sources.slurm.conf to "+conf)
+	}
+	if config, _, _ := q.command(filepath.Join(filepath.Dir(squeue), "scontrol"), "show", "config").Output(ctx); privateJobs.Match(config) {
+		found = append(found, "PrivateData hides other users' jobs: give the user that runs jobwatch AdminLevel=Operator")
+	}
+	return found
+}
+
 // Settings say how to reach Slurm. With none, squeue is looked for in PATH.
 type Settings struct {
 	// Disabled ignores Slurm, as on a PBS cluster that has its commands installed.
 	Disabled bool `yaml:"disabled"`
 	// Squeue is the path of squeue. sacctmgr is looked for beside it.
 	Squeue string `yaml:"squeue"`
+	// Conf is the path of slurm.conf, at a site whose shells find it through SLURM_CONF.
+	Conf string `yaml:"conf"`
 	// URL selects slurmrestd instead of squeue: http://host:6820, https://host or unix:///path/of/socket.
 	URL string `yaml:"url"`
 	// APIVersion is slurmrestd's, such as v0.0.41. By default it is the newest that answers.
@@ -171,6 +210,9 @@ func (s Settings) Validate() error {
 	}
 	if s.APIVersion != "" && !apiVersion.MatchString(s.APIVersion) {
 		return errors.New("api_version must look like v0.0.41")
+	}
+	if s.Conf != "" && !filepath.IsAbs(s.Conf) {
+		return errors.New("conf must be an absolute path")
 	}
 	if s.URL == "" {
 		return nil
@@ -266,7 +308,7 @@ func (c *restClient) get(ctx context.Context, version string) (listing scheduler
 		return readJSON(response.Body, ingest.File{Name: "slurmrestd"}, c.settings.GPUPrefix())
 	case http.StatusNotFound:
 		return listing, errNoSuchAPI
-	case http.StatusUnauthorized, http.StatusForbidden:
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNetworkAuthenticationRequired: // The last is the controller's own refusal.
 		return listing, fmt.Errorf("slurmrestd answered %s: the token in token_file may have expired", response.Status)
 	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 1024))

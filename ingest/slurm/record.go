@@ -34,8 +34,12 @@ type record struct {
 	// defaultLog is set when an empty Stdout means Slurm's default name.
 	defaultLog bool
 	accounting bool
-	// limit is the time limit, and suspended the time that did not count against it.
-	limit, suspended time.Duration
+	// expandedOut and expandedErr are Slurm's own expansions of Stdout and Stderr, which it gives from 24.05.
+	expandedOut, expandedErr string
+	// submitLine is the command that made the job. The controller keeps it only in recent releases.
+	submitLine string
+	// suspended is the time that did not count against the limit.
+	suspended time.Duration
 }
 
 // states is in order of precedence: a base state comes before the flags that older releases print in its place.
@@ -54,6 +58,9 @@ var states = []struct {
 	{"RUNNING CONFIGURING RESIZING SIGNALING", event.StateRunning},
 	{"REQUEUED REQUEUE_HOLD REQUEUE_FED SPECIAL_EXIT RESV_DEL_HOLD", event.StatePending},
 }
+
+// warningSignal is sbatch's option for a signal before the limit, on which a job saves and requeues itself.
+var warningSignal = regexp.MustCompile(`^(\S*/)?sbatch (.* )?--signal[= ]`)
 
 // job finishes the record.
 func (r *record) job(nodes *nodeResolver) (scheduler.Job, error) {
@@ -78,13 +85,14 @@ func (r *record) job(nodes *nodeResolver) (scheduler.Job, error) {
 	if strings.HasPrefix(r.Reason, "JobHeld") || strings.HasPrefix(r.Reason, "Dependency") {
 		r.Eligible = time.Time{}
 	}
+	r.Chained = warningSignal.MatchString(r.submitLine)
 	r.expandLogs()
 	switch {
 	case !r.accounting && !r.State.Ended():
 		// Until the job ends, the controller's end time is its deadline.
 		r.Deadline = r.Ended
-	case r.limit > 0:
-		r.Deadline = r.Started.Add(r.limit).Add(r.suspended)
+	case r.Limit > 0:
+		r.Deadline = r.Started.Add(r.Limit).Add(r.suspended)
 	}
 	r.Normalise()
 	return r.Job, nil
@@ -163,7 +171,11 @@ const (
 	noTask = "4294967294"
 )
 
-var specifier = regexp.MustCompile(`%(\d*)([%AabJjNnstux])`)
+var (
+	specifier = regexp.MustCompile(`%(\d*)([%AabJjNnrSstux])`)
+	// newSpecifier is one that only some releases know, as %r and %S from 25.11.
+	newSpecifier = regexp.MustCompile(`%\d*[^%\dAabJjNnstux]`)
+)
 
 func (r *record) expandLogs() {
 	if r.Stdout == "" && r.defaultLog {
@@ -172,7 +184,20 @@ func (r *record) expandLogs() {
 			r.Stdout = "slurm-%A_%a.out"
 		}
 	}
-	r.Stdout, r.Stderr = r.logPath(r.Stdout), r.logPath(cmp.Or(r.Stderr, r.Stdout))
+	if r.Stderr == "" {
+		r.Stderr, r.expandedErr = r.Stdout, r.expandedOut
+	}
+	r.Stdout, r.Stderr = r.logPath(r.bestOf(r.Stdout, r.expandedOut)), r.logPath(r.bestOf(r.Stderr, r.expandedErr))
+}
+
+// bestOf prefers Slurm's expansion of a pattern whose meaning depends on the release. Slurm can only guess
+// the host's name, and the task of a job that has not started.
+func (r *record) bestOf(pattern, expanded string) string {
+	guessed := strings.Contains(pattern, "%N") || r.State == event.StatePending
+	if expanded == "" || pattern != "" && (guessed || !newSpecifier.MatchString(pattern)) {
+		return pattern
+	}
+	return strings.ReplaceAll(expanded, "%", "%%")
 }
 
 // logPath turns one of sbatch's file name patterns into an absolute path, or into nothing if there is no file.
@@ -221,10 +246,12 @@ func (r *record) expand(spec string) string {
 		return padded(task[max(0, len(task)-1):])
 	case 'n', 't':
 		return padded("0")
+	case 'r':
+		return padded(strconv.Itoa(r.Attempt))
 	case 'u':
 		return cmp.Or(r.User, "*")
 	case 'x':
 		return cmp.Or(r.Name[:min(len(r.Name), maxPathBytes)], "*")
 	}
-	return "*" // %N is the batch host's own name, and %s varies like %J.
+	return "*" // %N is the batch host's own name, %s varies like %J, and %S is an id that only Slurm knows.
 }

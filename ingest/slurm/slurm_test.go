@@ -202,6 +202,48 @@ func TestLogPaths(t *testing.T) {
 	}
 }
 
+func TestSlurmExpandsThePatternsThatDependOnItsRelease(t *testing.T) {
+	for fields, want := range map[string]string{
+		`"standard_output":"%j-%2r"`: "/w/12-01 /w/12-01",
+		`"standard_output":"%S.out"`: "/w/*.out /w/*.out",
+		`"standard_output":"%S-%%j","stdout_expanded":"/w/s8G-%j","standard_error":"%q","stderr_expanded":"/w/e"`: "/w/s8G-%j /w/e",
+		`"standard_output":"%r","stdout_expanded":"/w/%r"`:                                                        "/w/%r /w/%r",
+		`"standard_output":"%N-%r","stdout_expanded":"/w/alias-1"`:                                                "/w/*-1 /w/*-1",
+	} {
+		spec := readJobs(t, Settings{}, document(owner+`"job_state":"RUNNING","current_working_directory":"/w",`+fields)).Events[0].Spec
+		if got := spec.Stdout + " " + spec.Stderr; got != want {
+			t.Errorf("%s gave %s", fields, got)
+		}
+	}
+}
+
+func TestOnlyReleasesThatNeedItAreAskedForDetails(t *testing.T) {
+	for release, want := range map[string]string{"23.02.2": "[3]", "23.02.3": "[]"} {
+		dir := ingesttest.Folder(t, map[string]string{"squeue": `#!/bin/sh
+case "$*" in *%C*) gres='"gpu:1(IDX:3)"';; esac
+echo '{"meta":{"Slurm":{"release":"` + release + `"}},"jobs":[{"job_id":1,"job_state":"RUNNING","nodes":"n1","gres_detail":['"$gres"']}]}'`})
+		listing, err := New(Settings{Squeue: filepath.Join(dir, "squeue")}).List(t.Context())
+		if err != nil || fmt.Sprint(listing.Jobs[0].Nodes["n1"]) != want {
+			t.Errorf("%s gave %+v, %v", release, listing, err)
+		}
+	}
+}
+
+func TestSlurmConfReachesTheCommandsAndPitfallsAreNamed(t *testing.T) {
+	t.Setenv("SLURM_CONF", "/of/the/shell")
+	squeue := filepath.Join(ingesttest.Folder(t, map[string]string{
+		"squeue":   "#!/bin/sh\n" + `[ "$SLURM_CONF" = /site/slurm.conf ] && echo '{"jobs":[]}'`,
+		"scontrol": "#!/bin/sh\n" + `[ "$SLURM_CONF" = /site/slurm.conf ] && echo 'PrivateData  = usage' || echo 'PrivateData  = accounts,jobs'`,
+	}), "squeue")
+	named := New(Settings{Squeue: squeue, Conf: "/site/slurm.conf"})
+	if _, err := named.List(t.Context()); err != nil || named.Pitfalls(t.Context()) != nil {
+		t.Errorf("got %v, %v", err, named.Pitfalls(t.Context()))
+	}
+	if got := fmt.Sprint(New(Settings{Squeue: squeue}).Pitfalls(t.Context())); !strings.Contains(got, "conf to /of/the/shell") || !strings.Contains(got, "PrivateData") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestBadJobsAreNamedAndTheirNeighboursRead(t *testing.T) {
 	text := document(`"job_id":1,"nodes":7`, `"job_id":2,"job_state":"RUNNING","nodes":"n[0-999999999]"`, `"job_state":"RUNNING"`, old, old)
 	ingesttest.Want(t, readJobs(t, Settings{}, text[:len(text)-20]),
@@ -260,6 +302,8 @@ func TestRESTFindsTheVersionAndRereadsTheToken(t *testing.T) {
 		now := <-accepted
 		accepted <- now
 		switch {
+		case r.Header.Get("X-SLURM-USER-TOKEN") == "expired":
+			http.Error(w, "Protocol authentication error", http.StatusNetworkAuthenticationRequired)
 		case r.Header.Get("X-SLURM-USER-TOKEN") != now[1] || r.Header.Get("X-SLURM-USER-NAME") != "watcher":
 			http.Error(w, "Authentication failure", http.StatusUnauthorized)
 		case r.URL.Path != "/slurm/"+now[0]+"/jobs":
@@ -274,6 +318,7 @@ func TestRESTFindsTheVersionAndRereadsTheToken(t *testing.T) {
 	for _, step := range []struct{ version, valid, saved, want string }{
 		{"v0.0.41", "a", "SLURM_JWT=a\n", "1 <nil>"},
 		{"v0.0.41", "b", "a", "may have expired"},
+		{"v0.0.41", "b", "expired", "may have expired"},
 		{"v0.0.45", "b", "b", "1 <nil>"},
 		{"v9", "b", "b", "no API version"},
 	} {

@@ -56,6 +56,7 @@ func (f fields) job(r record, zone *time.Location, nodes *nodeResolver) (schedul
 	state, _, _ := strings.Cut(strings.ToUpper(f.get("jobstate", "state")), " BY")
 	r.states = strings.FieldsFunc(state, notInWord)
 	r.nodeList, r.workDir, r.tres = f.get("nodelist"), f.get("workdir"), f.get("alloctres", "tres", "reqtres")
+	r.Dependency, r.OneAtATime, r.submitLine = f.get("dependency"), f.get("arraytaskthrottle") == "1", f.get("submitline")
 	if restarts, err := strconv.ParseUint(f.get("restarts"), 10, 16); err == nil {
 		r.Attempt = int(restarts)
 	}
@@ -74,7 +75,7 @@ func (f fields) job(r record, zone *time.Location, nodes *nodeResolver) (schedul
 		return scheduler.Job{ID: r.ID}, fmt.Errorf("job %.40s: %w", r.ID, err)
 	}
 	// TimelimitRaw counts minutes.
-	r.limit = cmp.Or(f.duration("timelimit"), scheduler.ParseDuration(f.get("timelimitraw")+":00"))
+	r.Limit = cmp.Or(f.duration("timelimit"), scheduler.ParseDuration(f.get("timelimitraw")+":00"))
 	r.suspended = cmp.Or(f.duration("suspended"), suspendedBefore(r.Started, changed, f.duration("secspresuspend")))
 	return r.job(nodes)
 }

@@ -52,3 +52,11 @@ func OfScheduler(s Settings, reported ...event.Event) ingest.Source {
 func AccountsOf(ctx context.Context, s Settings, user string) ([]string, error) {
 	return s.Scheduler.queues().Accounts(ctx, user)
 }
+
+// SchedulerPitfalls says what in the site's setup could hide jobs from the service.
+func SchedulerPitfalls(ctx context.Context, s Settings) (found []string) {
+	for _, queue := range s.Scheduler.queues() {
+		found = append(found, queue.Pitfalls(ctx)...)
+	}
+	return found
+}

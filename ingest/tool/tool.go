@@ -37,6 +37,8 @@ type Command struct {
 	Stdin string
 	// Unset drops the variables with this prefix, which would change what the program prints.
 	Unset string
+	// Set adds variables, as NAME=value.
+	Set []string
 	// Timeout is one minute by default.
 	Timeout time.Duration
 }
@@ -50,6 +52,7 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return c.Unset != "" && strings.HasPrefix(v, c.Unset)
 	}), "LC_ALL=C")
+	cmd.Env = append(cmd.Env, c.Set...)
 	output, input := io.Pipe()
 	var errorOutput head
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(c.Stdin), input, &errorOutput, time.Second

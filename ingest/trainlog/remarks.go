@@ -29,8 +29,11 @@ var remarks = []struct {
 	}},
 }
 
+// requeueSign is Lightning's.
+const requeueSign = "auto-requeueing enabled"
+
 var anyRemark = func() *phraseSet {
-	phrases := slices.Concat(savingSigns, savedSigns, resumeSigns, []string{"OVERFLOW!", "radient overflow"})
+	phrases := slices.Concat(savingSigns, savedSigns, resumeSigns, []string{"OVERFLOW!", "radient overflow", requeueSign})
 	for _, remark := range remarks {
 		phrases = append(phrases, remark.phrases...)
 	}
@@ -54,6 +57,7 @@ func (l *Log) takeRemark(ln line) {
 	if bytes.Contains(ln.text, []byte("OVERFLOW!")) || bytes.Contains(ln.text, []byte("radient overflow")) {
 		l.series.overflowed = true
 	}
+	l.requeues = l.requeues || bytes.Contains(ln.text, []byte(requeueSign))
 	l.takeCheckpoint(ln.text)
 	for _, remark := range remarks {
 		if holds(ln.text, remark.phrases) {

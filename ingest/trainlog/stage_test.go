@@ -203,3 +203,11 @@ func TestMemoryStaysFlat(t *testing.T) {
 	}
 	stream.Close()
 }
+
+func TestStepsCarryAnAnnouncedRequeue(t *testing.T) {
+	for opening, want := range map[string]event.Bearing{"SLURM auto-requeueing enabled. Setting signal handlers.\n": event.BearingRequeues, "Saving checkpoint to a.pt\n": ""} {
+		if got := parse(Settings{}, opening, "step 1 loss 2.0\nstep 2 loss 1.9\n"); len(got) != 2 || got[1].Bearing != want {
+			t.Errorf("%q gave %+v", opening, got)
+		}
+	}
+}

@@ -58,6 +58,8 @@ type Log struct {
 	// resuming says that the job has spoken of a resume since its last step.
 	resuming   bool
 	checkpoint checkpoint
+	// requeues says that the job has announced that it requeues itself.
+	requeues bool
 }
 
 // New returns a Log that calls emit, under its lock, with each event. Patterns that Validate refuses are left out.
@@ -172,6 +174,9 @@ func (l *Log) send(e event.Event) {
 	}
 	if e.Type == event.TypeStep {
 		l.phase, l.resuming = event.PhaseTrain, false
+		if l.requeues {
+			e.Bearing = event.BearingRequeues
+		}
 	}
 	l.checkpoint.attach(&e)
 	l.emit(e)

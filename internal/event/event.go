@@ -163,11 +163,13 @@ const (
 	BearingIfFailed Bearing = "if_failed"
 	// BearingOutlived marks a heartbeat: the job has written so much since its errors that they did not end it.
 	BearingOutlived Bearing = "outlived"
+	// BearingRequeues marks a step: the job has said that it requeues itself when it is warned of its time limit.
+	BearingRequeues Bearing = "requeues"
 )
 
 // Bearings lists every bearing.
 func Bearings() []Bearing {
-	return []Bearing{BearingRoot, BearingExit, BearingEcho, BearingPossible, BearingIfFailed, BearingOutlived}
+	return []Bearing{BearingRoot, BearingExit, BearingEcho, BearingPossible, BearingIfFailed, BearingOutlived, BearingRequeues}
 }
 
 // Status is how a source's last poll went.

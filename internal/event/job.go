@@ -46,6 +46,8 @@ type JobSpec struct {
 	QOS       string `json:"qos,omitempty"`
 	// Interactive marks a job at which someone sits, as at a shell or a notebook.
 	Interactive bool `json:"interactive,omitempty"`
+	// Chained marks a job whose work goes on after its time limit by design, as when a successor waits for it.
+	Chained bool `json:"chained,omitempty"`
 	// Nodes maps each node to the GPUs held on it: an index, a UUID, or MinorPrefix and a minor number.
 	Nodes map[string][]string `json:"nodes,omitempty"`
 	// GPUCount is the job's total, which a scheduler may know without knowing which.

@@ -147,7 +147,7 @@ func (r *Run) mergeDetails(first, second *event.JobSpec) {
 	r.Stdout, r.Stderr = cmp.Or(first.Stdout, second.Stdout), cmp.Or(first.Stderr, second.Stderr)
 	r.GPUCount, r.Submitted = cmp.Or(first.GPUCount, second.GPUCount), cmp.Or(first.Submitted, second.Submitted)
 	r.QOS, r.Deadline = cmp.Or(first.QOS, second.QOS), cmp.Or(first.Deadline, second.Deadline)
-	r.Interactive = first.Interactive || second.Interactive
+	r.Interactive, r.Chained = first.Interactive || second.Interactive, first.Chained || second.Chained
 	r.Aliases = union(first.Aliases, second.Aliases)
 }
 

@@ -90,7 +90,7 @@ func (a *aliases) spec(s *event.JobSpec) *event.JobSpec {
 		State: s.State, User: a.of("user", s.User), Account: a.of("account", s.Account), Name: a.of("name", s.Name),
 		Partition: a.device(s.Partition), Array: a.of("job", s.Array), GPUCount: s.GPUCount, Nodes: map[string][]string{},
 		Submitted: s.Submitted, Started: s.Started, Ended: s.Ended, ExitCode: s.ExitCode,
-		QOS: a.of("qos", s.QOS), Interactive: s.Interactive, Deadline: s.Deadline,
+		QOS: a.of("qos", s.QOS), Interactive: s.Interactive, Chained: s.Chained, Deadline: s.Deadline,
 	}
 	if reason, _, _ := strings.Cut(s.Reason, ":"); oneWord.MatchString(reason) {
 		out.Reason = reason

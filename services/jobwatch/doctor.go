@@ -120,6 +120,11 @@ func (a *app) checkSources(ctx context.Context, c *checklist) {
 			c.say("note", subject, fmt.Sprintf("%s, the first: %v", words.Count(len(result.Problems), "problem"), result.Problems[0]))
 		}
 	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	for _, pitfall := range sources.SchedulerPitfalls(ctx, a.settings.Sources) {
+		c.say("note", "source "+event.SourceScheduler, pitfall)
+	}
 }
 
 func (a *app) checkChannels(ctx context.Context, c *checklist, recipients []*v1.Recipient) {
