@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [bench, corpus, e2e]
+  build-tags: [bench, corpus, e2e, kernel]
   allow-serial-runners: true
 linters:
   default: standard

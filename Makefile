@@ -12,7 +12,7 @@ VERSION ?= $(RELEASE)$(if $(shell git tag --points-at HEAD v$(RELEASE) 2>/dev/nu
 ARCHES ?= amd64 arm64
 DIST ?= dist
 
-.PHONY: build dist test race test-python bench bench-sdk lint corpus scorecard e2e generate schemas
+.PHONY: build dist test race test-python bench bench-sdk lint corpus scorecard e2e kernel generate schemas
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.release=$(VERSION)" -o jobwatch ./services/jobwatch
@@ -64,6 +64,10 @@ scorecard:
 # These tests mostly wait, so more packages run at once than there are cores.
 e2e: build
 	JOBWATCH_BINARY=$(CURDIR)/jobwatch go test -tags e2e -count 1 -p 3 -parallel 4 -timeout 15m ./e2e/...
+
+# Two emulated guests keep two cores busy, so these run apart from the rest.
+kernel:
+	go test -tags kernel -count 1 -v -timeout 40m ./e2e/kernel
 
 generate:
 	buf generate
