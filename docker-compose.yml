@@ -53,6 +53,10 @@ services:
       INFLUXDB_ADMIN_USER: jobwatch
       INFLUXDB_ADMIN_PASSWORD: ${INFLUXDB_PASSWORD:?set it in .env}
       INFLUXDB_HTTP_AUTH_ENABLED: "true"
+      # Each job adds series. The default index is in memory, and refuses new ones at a million.
+      INFLUXDB_DATA_INDEX_VERSION: tsi1
+      INFLUXDB_DATA_MAX_SERIES_PER_DATABASE: "0"
+      INFLUXDB_DATA_MAX_VALUES_PER_TAG: "0"
       INFLUXDB_REPORTING_DISABLED: "true"
     ports: ["127.0.0.1:8086:8086"]
     volumes: ["influxdb:/var/lib/influxdb"]

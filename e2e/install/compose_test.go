@@ -59,6 +59,9 @@ func TestTheComposeFileIsPinnedAndPrivate(t *testing.T) {
 			}
 		}
 	}
+	if limits := services["influxdb"].Environment; limits["INFLUXDB_DATA_MAX_SERIES_PER_DATABASE"] != "0" || limits["INFLUXDB_DATA_MAX_VALUES_PER_TAG"] != "0" {
+		t.Error("InfluxDB would one day refuse new jobs")
+	}
 	// The images are of the versions that the next test runs.
 	number := regexp.MustCompile(`\d+\.\d+\.\d+`)
 	want(t, services["nats"].Image, ":"+number.FindString(sh(t, `"$1" --version`, inWork("nats-server"))))

@@ -55,10 +55,12 @@ func (s Settings) Validate() error {
 const (
 	requestTimeout = time.Minute
 	pointsPerWrite = 5000
+	// maxSplits bounds the search for the bad points of one write. It finds about ten.
+	maxSplits      = 128
 	maxAnswerBytes = 256 << 20
 )
 
-// ErrRejected means that InfluxDB will never take some of the points. It has taken the rest.
+// ErrRejected means that InfluxDB will never take some of the points. It has taken the rest, unless very many were bad.
 var ErrRejected = errors.New("InfluxDB rejected some points")
 
 // Point is one row, ready to be written.
@@ -96,13 +98,19 @@ func (c *Client) Write(ctx context.Context, points []Point) error {
 	client := influxdb.NewClientWithOptions(c.settings.URL, token, influxdb.DefaultOptions().SetHTTPClient(c.http).SetLogLevel(influxlog.ErrorLevel))
 	writer := client.WriteAPIBlocking(c.settings.Org, c.settings.Bucket)
 	var rejected error
-	for some := range slices.Chunk(points, pointsPerWrite) {
+	for batches, splits := slices.Collect(slices.Chunk(points, pointsPerWrite)), 0; len(batches) > 0; batches = batches[1:] {
+		some := batches[0]
 		err := writer.WritePoint(ctx, some...)
 		answer, answered := errors.AsType[*influxhttp.Error](err)
-		if answered && isFinal(answer) || err != nil && !answered && ctx.Err() == nil {
-			rejected = fmt.Errorf("%w: %.300s", ErrRejected, err.Error())
-		} else if err != nil {
+		switch refused := answered && isFinal(answer) || !answered && ctx.Err() == nil; {
+		case err == nil:
+		case !refused:
 			return fmt.Errorf("InfluxDB at %s: %w", c.settings.URL, err)
+		case len(some) > 1 && splits < maxSplits && !strings.Contains(err.Error(), "partial write"):
+			// Version 3 takes nothing of a batch that has one bad point, so the halves are tried.
+			batches, splits = append(batches, some[:len(some)/2], some[len(some)/2:]), splits+1
+		default:
+			rejected = fmt.Errorf("%w: %.300s", ErrRejected, err.Error())
 		}
 	}
 	return rejected

@@ -3,6 +3,7 @@ package history
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -143,6 +144,47 @@ func TestWritesToVersion2AsItIsDocumented(t *testing.T) {
 	server.Close()
 	if err := NewClient(s).Write(t.Context(), points); err == nil || errors.Is(err, ErrRejected) {
 		t.Errorf("a server that is away gave %v", err)
+	}
+}
+
+func TestOneBadPointCostsNoOtherWhereBatchesAreRefusedWhole(t *testing.T) {
+	for refusal, want := range map[string]string{"line protocol parsing error": "999 in 19", "partial write: field type conflict dropped=1": "0 in 1"} {
+		var taken, requests int
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			if requests++; strings.Contains(string(body), `"999"`) {
+				http.Error(w, fmt.Sprintf(`{"error":%q}`, refusal), http.StatusBadRequest)
+				return
+			}
+			taken += strings.Count(string(body), "\n")
+			w.WriteHeader(http.StatusNoContent)
+		}))
+		var points []Point
+		for n := range 1000 {
+			points = append(points, Incident{ID: fmt.Sprint(999 - n), Opened: start}.Point(""))
+		}
+		err := NewClient(Settings{URL: server.URL}).Write(t.Context(), points)
+		server.Close()
+		if got := fmt.Sprintf("%d in %d", taken, requests); got != want || !errors.Is(err, ErrRejected) {
+			t.Errorf("%s: took %s, %v", refusal, got, err)
+		}
+	}
+}
+
+func TestTheClusterWithoutANameIsReadWhereAMissingTagIsNull(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if q := r.FormValue("q"); !strings.Contains(q, "_gpu ") || strings.Contains(q, `"cluster" = ''`) {
+			fmt.Fprint(w, `{"results":[{}]}`)
+			return
+		}
+		fmt.Fprintf(w, `{"results":[{"series":[{"name":"jobwatch_v1_gpu","columns":["time","cluster","node","device","gpu_power_watts"],
+			"values":[[%q,null,"ours","0",1],[%[1]q,"other","theirs","0",1]]}]}]}`, start.Format(time.RFC3339))
+	}))
+	defer server.Close()
+	var got ingest.Collected
+	_, err := NewClient(Settings{URL: server.URL}).Read(t.Context(), Query{From: start, To: at(60)}, &got)
+	if err != nil || len(got.Events) != 1 || got.Events[0].Node != "ours" {
+		t.Errorf("got %+v, %v", got.Events, err)
 	}
 }
 

@@ -85,13 +85,23 @@ func (c *Client) window(ctx context.Context, q Query, from, to time.Time) (all [
 		if err != nil || partial || len(rows) > maxRows {
 			return nil, false, err
 		}
-		all = append(all, rows...)
+		all = append(all, ofCluster(rows, q.Cluster)...)
 	}
 	return all, true, nil
 }
 
+// selection cannot ask for the cluster that has no name, whose points lack the tag: on version 3 a missing tag equals nothing,
+// not even the empty text. So its answer goes through ofCluster.
 func selection(measurement, cluster string, from, to time.Time) string {
-	return fmt.Sprintf(`SELECT * FROM %s WHERE time >= %s AND time < %s AND "cluster" = %s`, measurement, timeLiteral(from), timeLiteral(to), textLiteral(cluster))
+	statement := fmt.Sprintf(`SELECT * FROM %s WHERE time >= %s AND time < %s`, measurement, timeLiteral(from), timeLiteral(to))
+	if cluster == "" {
+		return statement
+	}
+	return statement + ` AND "cluster" = ` + textLiteral(cluster)
+}
+
+func ofCluster(rows []row, cluster string) []row {
+	return slices.DeleteFunc(rows, func(r row) bool { return r.text("cluster") != cluster })
 }
 
 func anyOf(key string, names []string) string {
@@ -222,6 +232,7 @@ func (c *Client) locateIncident(ctx context.Context, within Query, id string) (Q
 	if err != nil {
 		return within, err
 	}
+	rows = ofCluster(rows, within.Cluster)
 	for n := range rows {
 		var i Incident
 		if json.Unmarshal(rows[n].long("incident"), &i) != nil || i.Began.IsZero() {
@@ -256,6 +267,7 @@ func (c *Client) runs(ctx context.Context, q Query) ([]jobs.Run, error) {
 		return nil, nil
 	}
 	rows, _, err := c.query(ctx, selection(allocations, q.Cluster, q.From.Add(-2*rewriteEvery), q.To)+anyOf("job_id", q.Jobs))
+	rows = ofCluster(rows, q.Cluster)
 	var runs []jobs.Run
 	for i := range rows {
 		var run jobs.Run
