@@ -34,6 +34,12 @@ type Thread map[string]string
 // ErrStale is wrapped in the error of a message that arrived, when its thread's first message is yet to be edited.
 var ErrStale = errors.New("sent, but the thread's first message is out of date")
 
+// ErrUnknownPerson is wrapped in the error of a message to someone who has no account on the channel.
+var ErrUnknownPerson = errors.New("nobody there has this address")
+
+// ErrLimited is wrapped in the error of a Check that finds the channel working, but unable to do all that the settings ask.
+var ErrLimited = errors.New("works in part")
+
 type failure struct {
 	error
 	permanent bool

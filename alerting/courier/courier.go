@@ -85,6 +85,8 @@ const maxSending = 16
 type lane struct {
 	slots  chan struct{}
 	health Health
+	// refusal is the last reason that was logged for dropping an optional message.
+	refusal string
 }
 
 // Courier sends what it is given until it is closed.

@@ -12,6 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
@@ -35,6 +38,7 @@ type rig struct {
 	results  map[string]courier.Result
 	stored   map[string][]byte
 	screen   strings.Builder
+	warnings *observer.ObservedLogs
 }
 
 func rigged(t *testing.T, fail func(context.Context, notify.Delivery, int) error, test func(*testing.T, *rig)) {
@@ -48,7 +52,9 @@ func rigged(t *testing.T, fail func(context.Context, notify.Delivery, int) error
 }
 
 func (r *rig) open(t *testing.T) {
-	r.Courier = courier.New(courier.Config{Channels: channel.Set{"fake": r}, Threads: r, Terminal: &r.screen, Done: func(result courier.Result) {
+	core, warnings := observer.New(zap.WarnLevel)
+	r.warnings = warnings
+	r.Courier = courier.New(courier.Config{Log: zap.New(core), Channels: channel.Set{"fake": r}, Threads: r, Terminal: &r.screen, Done: func(result courier.Result) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.results[result.Delivery.ID] = result
@@ -179,6 +185,23 @@ func TestRetryAfterIsHonouredEvenByADrain(t *testing.T) {
 		}
 		r.expect(t, time.Hour, "a")
 	})
+}
+
+func TestWhatRefusesEveryDirectMessageIsLoggedOnce(t *testing.T) {
+	for refusal, want := range map[error]int{errDown: 1, channel.ErrUnknownPerson: 0} {
+		rigged(t, always(channel.Permanent(refusal)), func(t *testing.T, r *rig) {
+			for _, id := range []string{"a", "b"} {
+				direct := opened(id, id)
+				direct.Optional = true
+				r.Add(direct)
+			}
+			r.expect(t, time.Minute)
+			r.expectOutcome(t, "b", courier.Dropped)
+			if r.warnings.Len() != want {
+				t.Errorf("%v gave %v", refusal, r.warnings.All())
+			}
+		})
+	}
 }
 
 func TestARefusalIsFinalAndAnOptionalOneIsQuiet(t *testing.T) {

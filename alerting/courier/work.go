@@ -108,6 +108,7 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 	c.mu.Lock()
 	health := &q.lane.health
 	repeated := err != nil && health.Error == err.Error()
+	newRefusal := false
 	switch {
 	case err == nil || stale:
 		health.Delivered++
@@ -126,6 +127,9 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 	case !harmless:
 		health.Failed++
 		health.Error = err.Error()
+	case !message.Quiet(p.Delivery) && !errors.Is(err, channel.ErrUnknownPerson):
+		// What refuses a direct message to someone who has an account will refuse every owner's.
+		newRefusal, q.lane.refusal = q.lane.refusal != err.Error(), err.Error()
 	}
 	c.mu.Unlock()
 
@@ -133,6 +137,9 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 	case err == nil || stale:
 		log.Debug("delivered")
 		c.finish(q, p, Delivered, nil)
+	case newRefusal:
+		log.Warn("direct messages are refused", zap.Error(err))
+		c.finish(q, p, Dropped, err)
 	case final && harmless:
 		log.Debug("dropped", zap.Error(err))
 		c.finish(q, p, Dropped, err)

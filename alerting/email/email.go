@@ -62,7 +62,7 @@ func New(s Settings) (*Channel, error) {
 	}
 	c.options = []gomail.Option{
 		gomail.WithPort(relay.port), gomail.WithTimeout(stepTimeout), gomail.WithTLSConfig(c.tls),
-		gomail.WithTLSPolicy(tlsPolicies[s.StartTLS]), gomail.WithoutNoop(), gomail.WithoutRset(),
+		gomail.WithTLSPolicy(tlsPolicies[s.StartTLS]), gomail.WithoutNoop(), gomail.WithoutRset(), gomail.WithHELO(s.greeting(host)),
 	}
 	if relay.tls {
 		c.options = append(c.options, gomail.WithSSL())

@@ -120,3 +120,14 @@ func TestValidate(t *testing.T) {
 		mt.Lacks(t, fmt.Sprint(s.Validate()), "sesame")
 	}
 }
+
+func TestTheGreetingHasAFullName(t *testing.T) {
+	relay := smtptest.New(t, smtptest.Options{})
+	for _, helo := range []string{"", "watch.hpc.example.org"} {
+		if _, err := send(t, email.Settings{SMTP: relay.URL, HELO: helo}, mt.Throttled(owner, notify.ReasonOpened), nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	mt.Contains(t, relay.Mails()[0].Greeting, ".")
+	mt.Contains(t, relay.Mails()[1].Greeting, "watch.hpc.example.org")
+}

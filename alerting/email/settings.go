@@ -20,6 +20,8 @@ type Settings struct {
 	From string `yaml:"from"`
 	// Domain makes USER@domain the address of an owner who has none listed.
 	Domain string `yaml:"domain"`
+	// HELO is this host's name in the greeting. By default it is the host name, with Domain added to a short one.
+	HELO string `yaml:"helo"`
 	// AllowedDomains limit the addresses that users may add. Empty allows all.
 	AllowedDomains route.List `yaml:"allowed_domains"`
 	// User and PasswordFile sign in to the relay.
@@ -41,7 +43,7 @@ func (s Settings) Validate() error {
 	if _, err := mail.ParseAddress(s.From); s.From != "" && err != nil {
 		return fmt.Errorf("from: %q is not a mail address", s.From)
 	}
-	for _, domain := range append([]string{s.Domain}, s.AllowedDomains...) {
+	for _, domain := range append([]string{s.Domain, s.HELO}, s.AllowedDomains...) {
 		if strings.ContainsAny(domain, "@/, \r\n") {
 			return fmt.Errorf("%q is not a domain such as example.org", domain)
 		}
@@ -53,6 +55,14 @@ func (s Settings) Validate() error {
 		return fmt.Errorf("starttls: %q must be auto, required or off", s.StartTLS)
 	}
 	return nil
+}
+
+// greeting is a full name where one can be had, since strict relays refuse any other.
+func (s Settings) greeting(host string) string {
+	if host != "" && !strings.Contains(host, ".") && s.Domain != "" {
+		host += "." + s.Domain
+	}
+	return cmp.Or(s.HELO, host, "localhost")
 }
 
 type relay struct {

@@ -74,13 +74,13 @@ var passing = []string{
 }
 
 var remedies = map[string]string{
-	"channel_not_found": "check the name, and invite the app if the channel is private",
-	"not_in_channel":    "invite the app to the channel, or give it the scope chat:write.public",
-	"is_archived":       "choose a channel that is not archived",
-	"missing_scope":     "the app needs chat:write, and users:read.email for direct messages",
-	"invalid_auth":      "put the app's bot token in slack.token_file",
-	"token_revoked":     "reinstall the app, and put its new bot token in slack.token_file",
-	"users_not_found":   "nobody in the workspace has this address",
+	"channel_not_found":     "check the name, and invite the app if the channel is private",
+	"not_in_channel":        "invite the app to the channel, or give it the scope chat:write.public",
+	"is_archived":           "choose a channel that is not archived",
+	"missing_scope":         "the app needs chat:write, and users:read.email unless slack.direct_messages is false",
+	"invalid_auth":          "put the app's bot token in slack.token_file",
+	"token_revoked":         "reinstall the app, and put its new bot token in slack.token_file",
+	"messages_tab_disabled": "turn on the Messages tab under the app's App Home",
 }
 
 func classify(err error) error {
@@ -97,6 +97,9 @@ func classify(err error) error {
 	refusal, ok := errors.AsType[api.SlackErrorResponse](err)
 	if !ok || slices.Contains(passing, refusal.Err) {
 		return err
+	}
+	if refusal.Err == "users_not_found" {
+		err = fmt.Errorf("%w: %w", err, channel.ErrUnknownPerson)
 	}
 	if remedy := remedies[refusal.Err]; remedy != "" {
 		err = fmt.Errorf("%w: %s", err, remedy)

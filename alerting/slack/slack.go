@@ -49,6 +49,7 @@ type Channel struct {
 	// users maps a mail address to a user's id.
 	users   sync.Map
 	uploads chan struct{}
+	direct  bool
 }
 
 // New reads the token.
@@ -61,7 +62,7 @@ func New(s Settings) (*Channel, error) {
 	if s.APIURL != "" {
 		options = append(options, api.OptionAPIURL(strings.TrimRight(s.APIURL, "/")+"/"))
 	}
-	return &Channel{client: api.New(token, options...), uploads: make(chan struct{}, maxUploads)}, nil
+	return &Channel{client: api.New(token, options...), uploads: make(chan struct{}, maxUploads), direct: s.DirectMessages == nil || *s.DirectMessages}, nil
 }
 
 // Check proves the token, and that it may post.
@@ -70,8 +71,12 @@ func (c *Channel) Check(ctx context.Context) error {
 	if err != nil {
 		return classify(err)
 	}
-	if scopes := auth.Header.Get("X-OAuth-Scopes"); scopes != "" && !strings.Contains(scopes, "chat:write") {
+	switch scopes := auth.Header.Get("X-OAuth-Scopes"); {
+	case scopes == "":
+	case !strings.Contains(scopes, "chat:write"):
 		return channel.Permanent(errors.New("slack: the token lacks the scope chat:write: add it to the app, and reinstall the app"))
+	case c.direct && !strings.Contains(scopes, "users:read.email"):
+		return fmt.Errorf("slack %w: owners get no direct messages until the app has the scopes users:read and users:read.email", channel.ErrLimited)
 	}
 	return nil
 }

@@ -5,10 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	api "github.com/slack-go/slack"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -169,5 +173,29 @@ func TestTheChartFollowsThePost(t *testing.T) {
 	}
 	if files := c.Files(); len(files) != 1 || files[0].ThreadTS != first.TS || string(files[0].Content) != "png" {
 		t.Errorf("%+v", files)
+	}
+}
+
+func TestWhatStopsEveryDirectMessageIsToldFromAnUnknownPerson(t *testing.T) {
+	for code, want := range map[string]string{"users_not_found": "nobody", "missing_scope": "users:read.email", "messages_tab_disabled": "Messages tab"} {
+		err := classify(api.SlackErrorResponse{Err: code})
+		if !strings.Contains(err.Error(), want) || errors.Is(err, channel.ErrUnknownPerson) != (want == "nobody") {
+			t.Errorf("%s gave %v", code, err)
+		}
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-OAuth-Scopes", "chat:write")
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"ok":true}`)
+	}))
+	defer server.Close()
+	for direct, want := range map[*bool]error{nil: channel.ErrLimited, new(false): nil} {
+		c, err := New(Settings{TokenFile: slacktest.New(t).TokenFile, APIURL: server.URL, DirectMessages: direct})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := c.Check(t.Context()); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
 	}
 }

@@ -35,8 +35,10 @@ type Options struct {
 type Mail struct {
 	To        []string
 	Encrypted bool
-	Header    mail.Header
-	Subject   string
+	// Greeting is the name that the sender gave for itself.
+	Greeting string
+	Header   mail.Header
+	Subject  string
 	// Parts maps each media type to its content. Base64 is left as it is.
 	Parts map[string]string
 }
@@ -150,7 +152,7 @@ func (s *session) Data(r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	m := Mail{To: s.to, Header: parsed.Header, Parts: map[string]string{}}
+	m := Mail{Greeting: s.conn.Hostname(), To: s.to, Header: parsed.Header, Parts: map[string]string{}}
 	_, m.Encrypted = s.conn.TLSConnectionState()
 	if m.Subject, err = new(mime.WordDecoder).DecodeHeader(m.Header.Get("Subject")); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -135,6 +136,10 @@ func (a *app) checkChannels(ctx context.Context, c *checklist, recipients []*v1.
 		c.say("note", "channels", "none is set, so alerts go to the terminal: set email.smtp or slack.token_file")
 	}
 	for _, result := range checked {
+		if errors.Is(result.Err, channel.ErrLimited) {
+			c.say("note", "channel "+result.Name, result.Err.Error())
+			continue
+		}
 		c.result("channel "+result.Name, "ready", result.Err, "check its address and its secret in the settings, and that this host can reach it.")
 	}
 	for _, r := range recipients {
