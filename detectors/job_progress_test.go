@@ -32,7 +32,7 @@ func TestStallsAreFound(t *testing.T) {
 			s.sdk(0).stopsAt300(600).say(330, event.Event{Type: event.TypeHeartbeat, Text: "all_reduce"})
 			s.sdk(1).train(1, 299, 1).beat(0, 600, "").say(330, event.Event{Type: event.TypeHeartbeat, Text: "loader.py"})
 		}},
-		{name: "a rank is stuck in the same step, and the rest wait", want: stalledAt(345, 360, "rank=10|only rank that is not waiting|shard.py"), tell: func(s *story) {
+		{name: "a rank is stuck in the same step, and the rest wait", want: stalledAt(345, 360, "rank=10|rank 10 on n5 is in read (shard.py:7), and the other 10 wait in the backward pass"), tell: func(s *story) {
 			for rank := range 10 {
 				s.sdk(rank).stopsAt300(400).say(330, event.Event{Type: event.TypeHeartbeat, Text: "_engine_run_backward (torch/autograd/graph.py:9)\nmain (train.py:4)"})
 			}

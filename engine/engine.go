@@ -101,6 +101,8 @@ func (e *Engine) Apply(events []event.Event) Output {
 			e.takeDevice(ev)
 		case event.TypeStep, event.TypeHeartbeat, event.TypeError:
 			e.takeProgress(ev)
+		case event.TypeProcesses, event.TypeStacks:
+			e.takeProcesses(ev)
 		case event.TypeHealth:
 			e.takeHealth(ev)
 		case event.TypeJob, event.TypeHolding, event.TypeCommand:

@@ -203,7 +203,7 @@ func migrateJob(job stored.Object) error {
 	}
 	migrateModel(job)
 	return stored.Move(job, moves(
-		"sdk.partly log.partly sdk.ranks.*.nan log.ranks.*.nan sdk.ranks.*.times log.ranks.*.times starvation.episode>",
+		"sdk.partly log.partly sdk.ranks.*.nan log.ranks.*.nan sdk.ranks.*.times log.ranks.*.times sdk.ranks.*.stack log.ranks.*.stack starvation.episode>",
 		"limits sdk log gpus hosts crash.cancelled crash.cancelled_at stall.progressed>run.",
 		"stall>detectors.training_stalled", "crash>detectors.training_crashed", "idle>detectors.gpu_idle", "starvation>detectors.storage_slow",
 		"model.slowdown>detectors.step_slowdown", "model.non_finite>detectors.loss_nonfinite", "model.spike>detectors.loss_spike",

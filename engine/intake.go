@@ -73,6 +73,20 @@ func (e *Engine) takeProgress(ev *event.Event) {
 	e.work = append(e.work, task{event: ev, job: job})
 }
 
+// takeProcesses passes over processes that only claim to be a job's: those of another user, or on a node that it does not hold.
+func (e *Engine) takeProcesses(ev *event.Event) {
+	run := e.Timeline.Find(ev.Job, ev.Attempt, ev.Time)
+	if run == nil || ev.Spec != nil && ev.Spec.UID != nil && run.UID != nil && *ev.Spec.UID != *run.UID {
+		return
+	}
+	if _, holds := run.Nodes[ev.Node]; holds || len(run.Nodes) == 0 {
+		e.dropImpossible(ev)
+		job := e.job(run)
+		job.Arrived = ev.Arrived
+		e.work = append(e.work, task{event: ev, job: job})
+	}
+}
+
 func (e *Engine) takeHealth(ev *event.Event) {
 	switch {
 	case ev.Job != "":

@@ -17,8 +17,8 @@ type task struct {
 
 	findings []event.Finding
 	// step is the run's last after the event. newWitness is set if the event is the first from its SDK, log or GPUs, or its first step.
-	step             stats.Moment
-	late, newWitness bool
+	step                          stats.Moment
+	late, newWitness, wantsStacks bool
 }
 
 // leastToShard is the least work that repays waking other goroutines.
@@ -57,7 +57,7 @@ func (e *Engine) runShard(shard, shards int) {
 			run := &t.job.Detectors.Run
 			witnesses, stepped := run.Witnesses(), run.Lead().Stepped()
 			t.late = !t.job.Detectors.Observe(check, t.event)
-			t.step = run.LastStep()
+			t.step, t.wantsStacks, run.Processes.Wanted = run.LastStep(), run.Processes.Wanted, false
 			t.newWitness = run.Witnesses() != witnesses || t.step.Stepped != stepped
 		}
 	}
@@ -75,6 +75,10 @@ func (e *Engine) conclude(t *task) {
 		}
 	default:
 		e.Cluster.Observe(e.checkFor(nil), ev)
+	}
+	if t.wantsStacks {
+		run := e.Timeline.Run(t.job.Run)
+		e.out.Looks = append(e.out.Looks, Look{Job: run.Job, Attempt: run.Attempt, Nodes: run.NodeNames()})
 	}
 	if t.newWitness {
 		e.changedRuns[t.job.Run] = true

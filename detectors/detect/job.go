@@ -50,7 +50,7 @@ func (j *Job) Observe(c *Check, e *event.Event) bool {
 		if j.Run.StartsAgain(e.Spec, c.At) {
 			j.startAgain(c)
 		}
-	case event.TypeStep, event.TypeHeartbeat, event.TypeDevice:
+	case event.TypeStep, event.TypeHeartbeat, event.TypeDevice, event.TypeProcesses, event.TypeStacks:
 		// What is stamped after the end, such as a last flush of the log, says nothing of the run.
 		if j.Run.Over(c.At) || e.Type == event.TypeDevice && c.At == 0 {
 			return true

@@ -3,6 +3,7 @@ package progress
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -88,6 +89,13 @@ func (st *stall) Observe(c *detect.Check) {
 		st.takeWitness(c, witness{By: byBystander, Since: c.Rank.Watch.Since, At: c.At})
 	case c.Alive:
 		st.takeWitness(c, witness{By: bySDK, Since: c.Rank.Watch.Since, At: c.At})
+	case c.Event.Processes != nil && c.At != 0:
+		if c.IsOpen("") {
+			if resumed := st.workResumed(r, detected(c)); resumed != 0 {
+				c.End("", resumed)
+			}
+		}
+		st.takeWitness(c, witness{By: byProcesses, Since: r.Processes.Survey.Since, At: c.At})
 	case c.GPU != nil && st.Witness.By != byGPUs && st.Silence.Spinning && r.GPUs.LowSince == 0 && c.IsOpen(""):
 		c.End("", c.At) // The GPUs that drew too little at start-up have begun to work.
 	case c.GPU != nil && r.GPUs.WasUsed && c.PreviousSample > r.GPUs.Busy:
@@ -102,7 +110,11 @@ func detected(c *detect.Check) stats.Instant { return stats.InstantOf(c.Finding(
 
 func (st *stall) takeWitness(c *detect.Check, w witness) {
 	// A job that has crashed takes a while to exit.
-	if c.IsOpen("") || c.Shows(event.Crashed) && w.At.Since(c.Run.LastStep().At) < exitTime {
+	if c.Shows(event.Crashed) && w.At.Since(c.Run.LastStep().At) < exitTime {
+		return
+	}
+	askForStacks(c, w)
+	if c.IsOpen("") {
 		return
 	}
 	if w.By == byGPUs && w.At > st.Ahead.At {
@@ -118,6 +130,18 @@ func (st *stall) takeWitness(c *detect.Check, w witness) {
 	}
 	if w.onlyStream(c.Run) || st.caughtUp(c) {
 		st.release(c)
+	}
+}
+
+func askForStacks(c *detect.Check, w witness) {
+	r := c.Run
+	if _, running := r.RunningSince(w.At); !running || !r.Processes.Fresh(w.At) || w.At.Since(max(r.LastStep().At, r.Processes.Asked)) < time.Second {
+		return
+	}
+	s, credible := w.soonest(r)
+	// A prompt that only stacks have shown is looked at again, to see it end.
+	if open := c.IsOpen(""); inDoubt(r, w.At, open || r.Processes.Survey.Prompts) || credible && !open && s.awaitsStacks(r, w.At) && !r.Waiting() {
+		r.Processes.AskForStacks(w.At)
 	}
 }
 
@@ -147,15 +171,25 @@ func (st *stall) release(c *detect.Check) {
 func (st *stall) End(c *detect.Check) { st.release(c) }
 
 func (st *stall) Tick(c *detect.Check) {
-	blames := func(f *event.Finding) bool { return f.Node != "" || f.Rank != nil }
 	if st.Held && st.caughtUp(c) {
 		st.release(c)
 	} else if open := c.Finding(""); open != nil {
-		// Which rank is silent, and its stack, may show only later.
-		if f := st.finding(c.Run); blames(&f) || !blames(open) {
+		// The guilty rank, and its stack, may show only later.
+		if f := st.finding(c.Run); knowledge(&f) > knowledge(open) || knowledge(&f) == knowledge(open) && len(f.Stacks) == 0 {
 			c.Change("", f)
 		}
 	}
+}
+
+// knowledge says how much a finding tells of where the job hangs. What people were told is replaced only by more.
+func knowledge(f *event.Finding) (n int) {
+	framed := slices.ContainsFunc(f.Stacks, func(g event.RankGroup) bool { return len(g.Frames) > 0 })
+	for weight, known := range [...]bool{len(f.Stacks) > 0, framed, f.Node != "" || f.Rank != nil} {
+		if known {
+			n += 1 << weight
+		}
+	}
+	return n
 }
 
 // takeStep reports whether a stall came before a new step.
@@ -193,7 +227,10 @@ func (st *stall) takeStep(c *detect.Check) bool {
 
 // takeBusyGPU ends a stall that no step will end, because the job's steps are not known.
 func (st *stall) takeBusyGPU(c *detect.Check) {
-	if st.Witness.By != byGPUs {
+	if st.Silence.ByProcesses && st.Silence.Sign < run.SignDeadlocked && c.GPU.Use == run.UseWorking && c.Run.GPUs.LowSince == 0 && c.IsOpen("") && c.At > detected(c) {
+		c.End("", c.At)
+	}
+	if st.Witness.By != byGPUs || st.Silence.ByProcesses {
 		return
 	}
 	lead := c.Run.Lead()

@@ -17,6 +17,7 @@ const (
 	byBystander
 	byLog
 	byGPUs
+	byProcesses
 )
 
 // hiddenSave is how long a stall is put off while a neighbour's writes could be hiding the job's own checkpoint.
@@ -39,6 +40,10 @@ type silence struct {
 	Phase run.Phase     `cbor:"phase,omitzero"`
 	// Spinning is set when the GPUs are the only evidence.
 	Spinning bool `cbor:"spinning,omitzero"`
+	// ByProcesses is set when the job's processes are the evidence, with their Sign, and Stepless when it owed no step then.
+	ByProcesses bool     `cbor:"by_processes,omitzero"`
+	Sign        run.Sign `cbor:"sign,omitzero"`
+	Stepless    bool     `cbor:"stepless,omitzero"`
 }
 
 func (s *silence) due() stats.Instant { return s.From.Add(s.Limit) }
@@ -51,12 +56,30 @@ func (w witness) onlyStream(r *run.Run) bool {
 
 // overdue reports whether the witness has seen a longer silence than the job may keep.
 func (w witness) overdue(r *run.Run) (silence, bool) {
+	s, credible := w.soonest(r)
+	return s, credible && w.At >= s.due() && s.settled(r, w.At) && !r.Waiting()
+}
+
+// soonest is the silence that would first be a stall: of the job's steps, or of its processes.
+func (w witness) soonest(r *run.Run) (s silence, credible bool) {
 	resumed, running := r.RunningSince(w.At)
 	// A backlog from well before a cancel is still judged.
-	cancelled := r.Cancelled && w.At >= r.CancelledAt.Add(-run.SchedulerLag)
-	if !running || cancelled {
+	if cancelled := r.Cancelled && w.At >= r.CancelledAt.Add(-run.SchedulerLag); !running || cancelled {
 		return silence{}, false
 	}
+	if w.By != byProcesses {
+		s, credible = w.ofSteps(r, resumed)
+	}
+	if r.Processes.Fresh(w.At) {
+		own, shown := ofProcesses(r, resumed)
+		if shown && (!credible || own.due() <= s.due() || !s.quiet(r, w.At) && own.quiet(r, w.At)) {
+			return own, true
+		}
+	}
+	return s, credible
+}
+
+func (w witness) ofSteps(r *run.Run, resumed stats.Instant) (silence, bool) {
 	s := silence{From: max(w.Since, resumed, r.PhaseChanged()), Phase: r.Phase()}
 	var credible bool
 	switch {
@@ -77,7 +100,8 @@ func (w witness) overdue(r *run.Run) (silence, bool) {
 	if r.PerhapsStopped() && r.SDK.Seen < w.At.Add(-run.AgreedSilence/2) {
 		s.Limit = max(s.Limit, run.UnpolledWait)
 	}
-	return s, credible && w.At >= s.due() && !r.Waiting()
+	s.excuse(r)
+	return s, credible
 }
 
 // stepsAreOwed reports whether missing steps alone show a stall. They do not, and it takes spinning GPUs,

@@ -67,6 +67,8 @@ type GPU struct {
 	Device string `cbor:"device,omitzero"`
 	Watch  Watch  `cbor:"watch,omitzero"`
 	Use    Use    `cbor:"use,omitzero"`
+	// Full is set while it is fully used.
+	Full bool `cbor:"full,omitzero"`
 	// IdleSince is zero unless the GPU is idle while the job runs.
 	IdleSince stats.Instant `cbor:"idle_since,omitzero"`
 	// Power and Clock are its levels at work, learnt from Samples.
@@ -111,7 +113,7 @@ func (a *Activity) read(u *Update, e *event.Event, at stats.Instant) {
 	}
 	u.GPU, u.PreviousSample, u.utilization = g, g.Watch.Seen, utilization
 	g.Watch.beat(at, time.Minute)
-	g.Use = g.classify(utilization, e.Values)
+	g.Use, g.Full = g.classify(utilization, e.Values), utilization >= spinUtilization
 	a.Seen, a.WasUsed = max(a.Seen, at), a.WasUsed || g.Samples >= workSamples
 }
 
@@ -202,6 +204,18 @@ func workingLevel(level, v float64) float64 {
 // Spinning reports whether some GPUs have spun up to a time, with none busy.
 func (a *Activity) Spinning(at stats.Instant) bool {
 	return a.SpinSince > a.Busy && at.Since(a.Spun) <= 65*time.Second
+}
+
+// waiting counts a node's GPUs that are fully used with no sign of work. Power is no such sign while the ranks' stacks stand still.
+func (a *Activity) waiting(node string, still bool) (n int) {
+	if gpus := a.Held[node]; gpus != nil {
+		for _, g := range *gpus {
+			if g.Full && (g.Use != UseWorking || still || a.LowSince != 0) {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // OddOneOut is the one GPU that went idle while all the others spin, if there is one.

@@ -16,6 +16,8 @@ type Lifecycle struct {
 	Deadline    stats.Instant `cbor:"deadline,omitzero"`
 	// Chained is set once the job is known to go on after its time limit.
 	Chained bool `cbor:"chained,omitzero"`
+	// Nodes is how many it has given the run.
+	Nodes int `cbor:"nodes,omitzero"`
 	// Allocated is set if it has given the run GPUs.
 	Allocated bool          `cbor:"allocated,omitzero"`
 	Started   stats.Instant `cbor:"started,omitzero"`
@@ -71,6 +73,7 @@ func (l *Lifecycle) StartsAgain(spec *event.JobSpec, at stats.Instant) bool {
 func (l *Lifecycle) observe(spec *event.JobSpec, at, now stats.Instant) {
 	l.Scheduled, l.Interactive, l.Allocated = true, l.Interactive || spec.Interactive, l.Allocated || spec.GPUCount > 0
 	l.Deadline, l.Chained = cmp.Or(stats.InstantOf(spec.Deadline), l.Deadline), l.Chained || spec.Chained
+	l.Nodes = cmp.Or(len(spec.Nodes), l.Nodes)
 	for _, gpus := range spec.Nodes {
 		l.Allocated = l.Allocated || len(gpus) > 0
 	}

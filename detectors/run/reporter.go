@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
 
 // Reporter is all that the SDK, or the log, has said of a job.
@@ -19,6 +20,8 @@ type Reporter struct {
 	// Loss is the last of the stage, if HasLoss is set.
 	Loss    float64 `cbor:"loss,omitzero"`
 	HasLoss bool    `cbor:"has_loss,omitzero"`
+	// Places has the stacks that ranks have sent, by checksum.
+	Places map[uint32]string `cbor:"places,omitzero"`
 	// Moved is when a rank's stack last showed it at work.
 	Moved stats.Instant `cbor:"moved,omitzero"`
 	// Waiting is set from when the job begins to wait by design until its next step.
@@ -57,8 +60,9 @@ type Rank struct {
 	PhaseAt stats.Instant `cbor:"phase_at,omitzero"`
 	// Stacks are checksums of its last different stacks since its last step.
 	Stacks [3]uint32 `cbor:"stacks,omitzero"`
-	Stack  string    `cbor:"stack,omitzero"`
-	Doing  Doing     `cbor:"doing,omitzero"`
+	// Place is the checksum of its last stack, whose text is in its reporter's Places.
+	Place uint32       `cbor:"place,omitzero"`
+	Doing stacks.Doing `cbor:"doing,omitzero"`
 }
 
 // Blame puts the rank's name on a finding.

@@ -1,5 +1,5 @@
 // Package run keeps what is known of one run of a job, for all its detectors to read: what the scheduler has said,
-// its ranks, their phases and pace, and what its GPUs are doing. It judges nothing.
+// its ranks, their phases and pace, and what its GPUs and processes are doing. It judges nothing.
 package run
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
 
 // Run is one attempt of a job.
@@ -16,10 +17,11 @@ type Run struct {
 	Lifecycle
 	Limits event.Limits `cbor:"limits,omitzero"`
 	// SDK and Log are the two ways in which a job reports. Once the SDK has stepped, its steps win.
-	SDK   Reporter             `cbor:"sdk,omitzero"`
-	Log   Reporter             `cbor:"log,omitzero"`
-	GPUs  Activity             `cbor:"gpus,omitzero"`
-	Hosts map[string]*hostLoad `cbor:"hosts,omitzero"`
+	SDK       Reporter             `cbor:"sdk,omitzero"`
+	Log       Reporter             `cbor:"log,omitzero"`
+	GPUs      Activity             `cbor:"gpus,omitzero"`
+	Hosts     map[string]*hostLoad `cbor:"hosts,omitzero"`
+	Processes Processes            `cbor:"processes,omitzero"`
 	// Progressed is when a new step last arrived, on the service's clock.
 	Progressed stats.Instant `cbor:"progressed,omitzero"`
 
@@ -74,6 +76,10 @@ func (r *Run) Count(u *Update, e *event.Event, at, now stats.Instant, stalled bo
 		r.countProgress(u, e, at, stalled)
 	case event.TypeDevice:
 		r.countDevice(u, e, at)
+	case event.TypeProcesses, event.TypeStacks:
+		if at != 0 && e.Processes != nil {
+			r.countProcesses(e, at)
+		}
 	case event.TypeJob:
 		r.observe(e.Spec, at, now)
 	case event.TypeError:
@@ -118,8 +124,7 @@ func (r *Run) countProgress(u *Update, e *event.Event, at stats.Instant, stalled
 		u.From.Beats = true
 		u.Rank.Watch.beat(at, r.Patience.Tolerance())
 		if e.Text != "" {
-			u.From.keepStack(u.Rank, e.Text)
-			u.From.noteMovement(u.Rank, e.Text, at)
+			r.takeStack(u.From, u.Rank, e, at)
 		}
 	}
 }
@@ -159,23 +164,27 @@ func (r *Run) Trains() bool { return r.Lead().Stepped() && r.Lead().Stage.Trains
 
 // Waiting reports whether the job waits by design, as a server, a notebook or a debugger does.
 func (r *Run) Waiting() bool {
-	return r.Log.Waiting || r.SDK.Waiting || slices.ContainsFunc(r.SDK.Ranks, func(rank *Rank) bool { return rank.Doing == DoingPrompt })
+	return r.Log.Waiting || r.SDK.Waiting || r.Processes.Survey.Prompts ||
+		slices.ContainsFunc(r.SDK.Ranks, func(rank *Rank) bool { return rank.Doing == stacks.Prompt })
 }
 
 // LastStep is the job's latest step, and when it was made.
 func (r *Run) LastStep() stats.Moment { return r.Lead().Pace.Last }
 
 // LastHeard is the newest time at which the job was heard from.
-func (r *Run) LastHeard() stats.Instant { return max(r.SDK.Seen, r.Log.Seen, r.GPUs.Seen) }
+func (r *Run) LastHeard() stats.Instant {
+	return max(r.SDK.Seen, r.Log.Seen, r.GPUs.Seen, r.Processes.Seen)
+}
 
 // Witnesses says what has been heard from.
 type Witnesses struct {
-	SDK  bool `json:"sdk,omitempty"`
-	Log  bool `json:"log,omitempty"`
-	GPUs bool `json:"gpus,omitempty"`
+	SDK       bool `json:"sdk,omitempty"`
+	Log       bool `json:"log,omitempty"`
+	GPUs      bool `json:"gpus,omitempty"`
+	Processes bool `json:"processes,omitempty"`
 }
 
 // Witnesses says what has been heard from.
 func (r *Run) Witnesses() Witnesses {
-	return Witnesses{SDK: len(r.SDK.Ranks) > 0, Log: len(r.Log.Ranks) > 0, GPUs: len(r.GPUs.Held) > 0}
+	return Witnesses{SDK: len(r.SDK.Ranks) > 0, Log: len(r.Log.Ranks) > 0, GPUs: len(r.GPUs.Held) > 0, Processes: len(r.Processes.Nodes) > 0}
 }

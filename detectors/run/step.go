@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
 
 // Step is one rank's logged step.
@@ -64,7 +65,7 @@ func (r *Run) readStep(u *Update, e *event.Event, at, now stats.Instant) bool {
 	if !s.Advanced {
 		return true
 	}
-	rank.Last, rank.Stack, rank.Stacks, rank.Doing = s.Moment, "", [3]uint32{}, DoingUnknown
+	rank.Last, rank.Place, rank.Stacks, rank.Doing = s.Moment, 0, [3]uint32{}, stacks.Unknown
 	repeatsSDK := !s.FromSDK && r.SDK.Stepped() && s.Step <= r.SDK.Pace.Last.Step
 	s.Newest = (at == 0 || at >= last.At) && !repeatsSDK
 	if !s.Newest {
@@ -99,7 +100,7 @@ func (r *Run) advance(from *Reporter, s *Step) {
 		from.Pace = Pace{}
 	}
 	if s.Newest {
-		r.SDK.Waiting, r.Log.Waiting = false, false
+		r.SDK.Waiting, r.Log.Waiting, r.Processes.Survey.Prompts, r.Processes.Backoff = false, false, false, 0
 	}
 	if s.At == 0 || s.At >= from.Pace.Last.At {
 		if s.watched && r.Resumed <= from.Pace.Last.At && !r.Phase().Long() {

@@ -50,6 +50,8 @@ var signs = []struct {
 	{Serving, sign(`^(serve_forever|run_forever|accept|main_loop) \((socketserver|base_events|socket|worker)\.py:|^run \(runners\.py:`)},
 }
 
+var betweenCells, inCell = sign(`^run_forever (?s:.*)\(kernelapp\.py:`), sign(`^(run_code|do_execute) `)
+
 func sign(pattern string) *regexp.Regexp { return regexp.MustCompile(`(?m)` + pattern) }
 
 // DoingOf reads a group's stack.
@@ -58,12 +60,12 @@ func DoingOf(g *event.RankGroup) Doing {
 		return Unknown
 	}
 	inner, all := strings.Join(libraryFrames(g), "\n"), strings.Join(g.Frames, "\n")
+	if betweenCells.MatchString(all) && !inCell.MatchString(all) {
+		return Prompt
+	}
 	for _, s := range signs {
 		// A data set's code is the user's own, and runs inside the loader.
 		if s.frame.MatchString(inner) || s.doing == Loading && (g.Worker || s.frame.MatchString(all)) {
-			if s.doing == Serving && strings.Contains(all, "(kernelapp.py:") && !strings.Contains(all, "run_code (") {
-				return Prompt
-			}
 			return s.doing
 		}
 	}

@@ -186,6 +186,9 @@ func ReportEvents(report *v1.ReportRequest, now time.Time) ([]event.Event, error
 			e.PlannedSteps = max(report.GetPlannedSteps(), 0)
 		case *v1.Progress_Heartbeat:
 			e.Type, e.Phase, e.Text = event.TypeHeartbeat, event.Phase(what.Heartbeat.GetPhase()), clip(what.Heartbeat.GetStack())
+			if what.Heartbeat.CpuCores != nil {
+				e.Values = event.Values{{Signal: event.ProcessCores, Number: what.Heartbeat.GetCpuCores()}}
+			}
 		case *v1.Progress_Error:
 			e.Type, e.Class, e.Text = event.TypeError, event.ErrorClass(what.Error.GetClass()), clip(what.Error.GetText())
 			if what.Error.GetExited() {

@@ -302,7 +302,9 @@ type Heartbeat struct {
 	// One of startup, train, eval, checkpoint and done.
 	Phase string `protobuf:"bytes,1,opt,name=phase,proto3" json:"phase,omitempty"`
 	// Where the training thread is, sent while its step is overdue. At most 16 KiB.
-	Stack         string `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
+	Stack string `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
+	// The cores that the process has used since its last stack, sent with each but the first.
+	CpuCores      *float64 `protobuf:"fixed64,3,opt,name=cpu_cores,json=cpuCores,proto3,oneof" json:"cpu_cores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +351,13 @@ func (x *Heartbeat) GetStack() string {
 		return x.Stack
 	}
 	return ""
+}
+
+func (x *Heartbeat) GetCpuCores() float64 {
+	if x != nil && x.CpuCores != nil {
+		return *x.CpuCores
+	}
+	return 0
 }
 
 type Failure struct {
@@ -1055,10 +1064,13 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"\x06values\x18\x02 \x03(\v2\x1d.jobwatch.v1.Step.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"7\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"g\n" +
 	"\tHeartbeat\x12\x14\n" +
 	"\x05phase\x18\x01 \x01(\tR\x05phase\x12\x14\n" +
-	"\x05stack\x18\x02 \x01(\tR\x05stack\"K\n" +
+	"\x05stack\x18\x02 \x01(\tR\x05stack\x12 \n" +
+	"\tcpu_cores\x18\x03 \x01(\x01H\x00R\bcpuCores\x88\x01\x01B\f\n" +
+	"\n" +
+	"_cpu_cores\"K\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05class\x18\x01 \x01(\tR\x05class\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
@@ -1198,6 +1210,7 @@ func file_jobwatch_v1_job_proto_init() {
 		(*Progress_Heartbeat)(nil),
 		(*Progress_Error)(nil),
 	}
+	file_jobwatch_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -279,7 +279,7 @@ class Run(Job):
             self._sender.add(time.time(), "heartbeat", {"phase": phase})
 
     def _beat(self) -> None:
-        overdue_beats = 0
+        overdue_beats, clocks = 0, (0.0, 0.0)
         while not self._quiet.wait(INTERVAL):
             with self._warner.shield("send a heartbeat"):
                 now, heartbeat = time.time(), {"phase": self._phase()}
@@ -287,6 +287,9 @@ class Run(Job):
                 overdue_beats = overdue_beats + 1 if overdue and heartbeat["phase"] != "done" else 0
                 if overdue_beats % _BEATS_PER_STACK == 1:
                     heartbeat["stack"] = _failures.stack(self._trainer_thread)
+                    (wall, cpu), clocks = clocks, (time.monotonic(), time.process_time())
+                    if overdue_beats > 1:
+                        heartbeat["cpuCores"] = (clocks[1] - cpu) / (clocks[0] - wall)
                 if not self._quiet.is_set() and (self._stepped or not is_awaiting_ranks(self._trainer_thread)):
                     self._sender.add(now, "heartbeat", heartbeat)
 
