@@ -41,9 +41,9 @@ func (d *memoryHeat) Observe(c *detect.Check) {
 
 func TestAKindThatASiteAddsIsStoredAttributedWordedAndEnded(t *testing.T) {
 	memory := every(10, 0, forever, func(second int, add func(event.Event)) {
-		celsius := 95.0
+		celsius := 92.0
 		if second == 100 {
-			celsius = 99 // The peak comes before a restart.
+			celsius = 94 // The peak comes before a restart.
 		} else if second < 100 {
 			celsius = 70
 		}
@@ -60,7 +60,7 @@ func TestAKindThatASiteAddsIsStoredAttributedWordedAndEnded(t *testing.T) {
 	o.take(e.Apply(second))
 	o.take(restart(t, e, siteSettings()).Apply(third))
 	o.to("u1").expect(t, "u1 opened hot_memory", "u1 resolved hot_memory unknown")
-	if got, want := o.deliveries[0].Incident.Title, "Job 1: GPU 0 on n01 has memory at 99 °C"; got != want {
+	if got, want := o.deliveries[0].Incident.Title, "Job 1: GPU 0 on n01 has memory at 94 °C"; got != want {
 		t.Errorf("the title is %q, want %q", got, want)
 	}
 }

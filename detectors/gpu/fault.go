@@ -21,10 +21,12 @@ type Fault struct {
 	NVLinkErrorsPerSecond float64 `yaml:"nvlink_errors_per_second"`
 	// Expect states how many GPUs nodes have. The first match counts.
 	Expect []Expected `yaml:"expect"`
+	// Wear says when a GPU that still works is worn.
+	Wear Wear `yaml:"wear"`
 }
 
 // SetDefaults implements detect.Definition.
-func (s *Fault) SetDefaults() { s.NVLinkErrorsPerSecond = 1 }
+func (s *Fault) SetDefaults() { s.NVLinkErrorsPerSecond, s.Wear = 1, defaultWear() }
 
 // Validate checks the thresholds.
 func (s *Fault) Validate() error {
@@ -48,7 +50,7 @@ func (s *Fault) Kind() (kind.Spec, []detect.Maker) {
 			{Places: kind.SameNode, Within: 2 * time.Minute, Least: 3},
 		},
 	}
-	return spec, []detect.Maker{
+	return withWear(spec), []detect.Maker{
 		detect.On(detect.GPUs, func(d *health) { d.settings = s }),
 		detect.On(detect.Nodes, func(d *census) { d.settings = s }),
 	}
@@ -94,6 +96,7 @@ type health struct {
 	Remapped stats.Counter `cbor:"remapped,omitzero"`
 	NVLink   stats.Counter `cbor:"nvlink,omitzero"`
 	LastXid  stats.Counter `cbor:"last_xid,omitzero"`
+	Wear     wear          `cbor:"wear,omitzero"`
 	// XidArrived is on the service's clock.
 	XidArrived stats.Instant `cbor:"xid_arrived,omitzero"`
 }
@@ -105,6 +108,7 @@ func (h *health) Observe(c *detect.Check) {
 	}
 	c.Ease(faultMissing, c.AtOnce())
 	easeXids(c)
+	h.Wear.observe(c, &h.settings.Wear)
 	for _, v := range c.Event.Values {
 		switch v.Signal {
 		case event.GPUECCUncorrected:

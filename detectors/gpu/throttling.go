@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
@@ -12,12 +13,12 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
-// Throttling is gpu_throttling: a busy GPU whose clock is held down by heat or by the hardware.
+// Throttling is gpu_throttling: a busy GPU whose clock is held down by heat, by the hardware, or by a power limit far under its peers'.
 type Throttling struct {
 	detect.Switch `yaml:",inline"`
 	// MinDrop is the share by which a busy GPU's clock must fall.
 	MinDrop float64 `yaml:"min_drop"`
-	// HotCelsius is where a drop counts as thermal when the source gives no reason bits.
+	// HotCelsius is where a drop counts as thermal when the source gives neither reason bits nor the card's own limit.
 	HotCelsius float64 `yaml:"hot_celsius"`
 	// Sustain is how long the drop must last.
 	Sustain time.Duration `yaml:"sustain"`
@@ -47,7 +48,10 @@ func (s *Throttling) Kind() (kind.Spec, []detect.Maker) {
 }
 
 func throttlingWords(f *event.Finding) kind.Words {
-	state, reason, clock := "is thermally throttled", "The GPU gives heat as the reason", ""
+	if f.Variant == powerLimited {
+		return powerLimitWords(f)
+	}
+	state, reason := "is thermally throttled", "The GPU gives heat as the reason"
 	switch reasonOf(f.Facts.Int("reasons")) {
 	case "power_brake":
 		state, reason = "is held back by the power brake", "The chassis has asserted the hardware power brake"
@@ -56,14 +60,17 @@ func throttlingWords(f *event.Finding) kind.Words {
 	case "":
 		reason = "The source gives no reason, but heat is the probable one"
 	}
+	celsius, limit := f.Facts.Number("celsius"), f.Facts.Number("limit")
+	reason += words.If(celsius > 0, ", at %.0f °C", celsius) + words.If(celsius > 0 && limit > 0, " against its limit of %.0f °C", limit)
+	return kind.Words{Subject: "GPU " + f.Device, Predicate: state, Summary: words.Sentences(clockWords(f), reason+".")}
+}
+
+func clockWords(f *event.Finding) string {
 	if f.Waste > 0 {
 		against := map[string]string{"own": "its usual", "peers": "its peers'", "top": "its top", "healthy": "a healthy GPU's"}[f.Facts.Text("against")]
-		clock = fmt.Sprintf("The SM clock is %.0f MHz, %.0f%% under %s %.0f MHz.", f.Value, 100*f.Waste, against, f.Usual)
-	} else if f.Signal == event.GPUSMClock {
-		clock = fmt.Sprintf("The SM clock is %.0f MHz.", f.Value)
+		return fmt.Sprintf("The SM clock is %.0f MHz, %.0f%% under %s %.0f MHz.", f.Value, 100*f.Waste, against, f.Usual)
 	}
-	celsius := f.Facts.Number("celsius")
-	return kind.Words{Subject: "GPU " + f.Device, Predicate: state, Summary: words.Sentences(clock, reason+words.If(celsius > 0, ", at %.0f °C", celsius)+".")}
+	return words.If(f.Signal == event.GPUSMClock, "The SM clock is %.0f MHz.", f.Value)
 }
 
 const (
@@ -71,12 +78,12 @@ const (
 	hardwareBits = event.ThrottleHardwareSlowdown | event.ThrottleHardwareThermal | event.ThrottlePowerBrake
 	troubleBits  = thermalBits | hardwareBits
 
-	busyActivity = 0.5
-	// A GPU that runs at its power limit must be this much hotter before heat is blamed for its clock.
-	cappedMarginCelsius = 3
-	// This far over HotCelsius, a GPU with no usual clock is compared with its top clock, or else with slowestBoostMHz.
-	scorchingMarginCelsius = 6
-	slowestBoostMHz        = 1300
+	// severeDrop is the loss of clock that is critical.
+	severeDrop = 0.5
+	// boostShare is how much of its cold clock a healthy desktop card may give up.
+	boostShare = 0.25
+	// pinnedSustain gives a card whose clock was lowered on purpose the time to cool.
+	pinnedSustain = 2 * time.Minute
 )
 
 // reasonOf names the trouble that a GPU's reason bits show, if any.
@@ -106,18 +113,26 @@ type throttle struct {
 	UsualClock  stats.Baseline `cbor:"usual_clock,omitzero"`
 	UsualPower  stats.Baseline `cbor:"usual_power,omitzero"`
 	Violation   stats.Counter  `cbor:"violation,omitzero"`
-	// Flagged is when the GPU last gave a reason that means trouble.
+	// Flagged is when the GPU last gave a reason that means trouble, and Deeper since when its loss has been worse than was told.
 	Flagged stats.Instant `cbor:"flagged,omitzero"`
+	Deeper  stats.Instant `cbor:"deeper,omitzero"`
+	// Fastest is the highest clock seen.
+	Fastest     float32     `cbor:"fastest,omitzero"`
+	Design      design      `cbor:"design,omitzero"`
+	Thermometer thermometer `cbor:"thermometer,omitzero"`
 }
 
-// clockSample is what one moment says about a GPU's clock.
+// clockSample is what one moment says about a GPU's clock. A zero reading is unknown.
 type clockSample struct {
-	clock, reference, temperature float64
-	// against says whose clock the reference is, and peersPower is the usual draw of the peers that gave it.
-	against        string
-	peersPower     float64
-	bits           int
-	hasBits, isHot bool
+	clock, power, temperature, limit float64
+	// reference is the clock to expect, against says whose that is, and usualPower is the draw that goes with it.
+	reference, usualPower float64
+	against               string
+	heat                  heat
+	bits                  int
+	hasBits               bool
+	// sagging marks a clock that heat seems to be lowering, if not yet by enough.
+	sagging bool
 }
 
 func (s *clockSample) drop() float64 {
@@ -127,10 +142,15 @@ func (s *clockSample) drop() float64 {
 	return max(1-s.clock/s.reference, 0)
 }
 
-func (s *clockSample) finding() event.Finding {
+func (s *clockSample) dropped(share float64) bool { return s.drop() >= share-1e-6 }
+
+func (s *clockSample) finding(severe bool) event.Finding {
 	f := event.Finding{
 		Variant: cmp.Or(reasonOf(s.bits), "thermal"), Signal: event.GPUSMClock, Value: s.clock, Usual: s.reference, Waste: s.drop(),
-		Facts: event.Facts{"against": s.against, "reasons": s.bits, "celsius": s.temperature},
+		Facts: event.Facts{"against": s.against, "reasons": s.bits, "celsius": s.temperature, "limit": s.limit},
+	}
+	if severe {
+		f.Severity = event.Critical
 	}
 	if s.clock == 0 {
 		f.Signal, f.Value, f.Usual = event.GPUThrottleReasons, float64(s.bits), 0
@@ -138,25 +158,19 @@ func (s *clockSample) finding() event.Finding {
 	return f
 }
 
-// read keeps the event's gauges, and reports whether the clock and the reasons are among them.
-func (t *throttle) read(c *detect.Check) (newClock, newBits bool) {
-	activity, hasUtilization := -1.0, false
+// read keeps the event's gauges, and reports which are among them.
+func (t *throttle) read(c *detect.Check) (newClock, newBits, newPower bool) {
+	t.Design.learn(c)
 	for _, v := range c.Event.Values {
 		switch v.Signal {
-		case event.GPUUtilization:
-			activity, hasUtilization = v.Number, true
-		case event.GPUSMActive, event.GPUSMOccupancy:
-			// These signals stand in for utilisation, but read far lower on a GPU that is working well.
-			if !hasUtilization {
-				activity = max(activity, min(5*v.Number, 1))
-			}
 		case event.GPUTemperature:
 			t.Temperature.Set(v.Number, c.At)
 		case event.GPUPower:
 			t.Power.Set(v.Number, c.At)
+			newPower = true
 		case event.GPUSMClock:
 			t.Clock.Set(v.Number, c.At)
-			newClock = true
+			t.Fastest, newClock = max(t.Fastest, float32(v.Number)), true
 		case event.GPUThrottleReasons:
 			t.Reasons.Set(v.Number, c.At)
 			newBits = true
@@ -164,23 +178,25 @@ func (t *throttle) read(c *detect.Check) (newClock, newBits bool) {
 			t.PowerLimit = float32(v.Number)
 		case event.GPUMaxSMClock:
 			t.MaxClock = float32(v.Number)
+		default:
+			t.Thermometer.read(v, c.At)
 		}
 	}
-	if activity >= 0 {
+	if activity, ok := activityOf(c.Event); ok {
 		t.Activity.Set(activity, c.At)
 	}
-	return newClock, newBits
+	return newClock, newBits, newPower
 }
 
 func (t *throttle) Observe(c *detect.Check) {
-	newClock, newBits := t.read(c)
+	newClock, newBits, newPower := t.read(c)
 	if c.Repeat {
 		return
 	}
 	if growth, known := c.ReadCounter(&t.Violation, event.GPUThermalViolation); known && growth > 0 {
 		t.Flagged = c.At
 	}
-	if !newClock && !newBits {
+	if !newClock && !newBits && (!newPower || t.Fastest > 0) {
 		return
 	}
 	s := t.clockSample(c)
@@ -189,32 +205,80 @@ func (t *throttle) Observe(c *detect.Check) {
 	troubled := s.bits&troubleBits != 0
 	if troubled && s.hasBits {
 		t.Flagged = c.At
-		t.UsualClock.Hold(c.At)
+	}
+	// At its limit, a card that gives no reasons may be throttled already.
+	doubtful := troubled || s.heat == atLimit && !s.hasBits
+	if doubtful || c.Alarm(powerLimited) != nil {
+		t.hold(c)
 	}
 	if usual, ok := c.Usual(&t.UsualClock); ok {
 		s.reference, s.against = usual, "own"
 	}
-	c.Usual(&t.UsualPower)
-
-	v, need := t.verdict(c, &s, busy)
-	switch a := c.Judge("", v, c.AtOnce(), detect.Sustained(need), s.finding); {
-	case a == nil && v == detect.Clear && busy && newClock && !troubled:
-		t.UsualClock.Learn(c.At, s.clock)
-		if power, ok := t.Power.Get(c.Reading()); ok {
-			t.UsualPower.Learn(c.At, power)
-		}
-	case a != nil && a.Finding != nil && v == detect.Bad && s.drop() >= a.Finding.Waste+t.settings.MinDrop:
-		c.Change("", s.finding())
+	if usual, ok := c.Usual(&t.UsualPower); ok {
+		s.usualPower = usual
 	}
+	if t.judgePowerLimit(c, s, busy) && !troubled {
+		c.Ease("", c.AtOnce())
+	} else if (newClock || newBits) && t.judge(c, &s, busy) && busy && newClock && !doubtful {
+		t.learn(c, &s)
+	}
+}
+
+// judge follows the finding on heat and the hardware, and reports whether there is no sign of either.
+func (t *throttle) judge(c *detect.Check, s *clockSample, busy bool) (well bool) {
+	v, need := t.verdict(c, s, busy)
+	if v == detect.Clear && s.sagging && c.IsOpen("") {
+		v = detect.Unknown
+	}
+	// The next depth that is news must last too, so that one deep sample wakes nobody.
+	open, deeper := c.Finding(""), severeDrop
+	wasSevere := open != nil && open.Severity == event.Critical
+	if open != nil && (wasSevere || open.Waste+t.settings.MinDrop < deeper) {
+		deeper = open.Waste + t.settings.MinDrop
+	}
+	if t.Deeper = cmp.Or(t.Deeper, c.At); v != detect.Bad || !s.dropped(deeper) {
+		t.Deeper = 0
+	}
+	lasted := t.Deeper != 0 && c.At.Since(t.Deeper) >= t.settings.Sustain*3/5
+	describe := func() event.Finding { return s.finding(wasSevere || lasted && s.dropped(severeDrop)) }
+	a := c.Judge("", v, c.AtOnce(), detect.Sustained(need), describe)
+	if open != nil && lasted {
+		c.Change("", describe())
+		t.Deeper = 0
+	}
+	return a == nil && v == detect.Clear
+}
+
+func (t *throttle) learn(c *detect.Check, s *clockSample) {
+	if s.sagging {
+		t.hold(c) // A slow decline must not become the usual.
+		return
+	}
+	t.UsualClock.Learn(c.At, s.clock)
+	if s.power > 0 {
+		t.UsualPower.Learn(c.At, s.power)
+	}
+	if s.temperature > 0 && !s.dropped(t.settings.MinDrop/2) {
+		t.Thermometer.settle(s.temperature, c.At)
+	}
+}
+
+func (t *throttle) hold(c *detect.Check) {
+	t.UsualClock.Hold(c.At)
+	t.UsualPower.Hold(c.At)
 }
 
 func (t *throttle) clockSample(c *detect.Check) (s clockSample) {
 	if clock, ok := t.Clock.Get(c.Reading()); ok {
 		s.clock = clock
 	}
-	if temperature, ok := t.Temperature.Get(c.Reading()); ok {
-		s.temperature, s.isHot = temperature, temperature >= t.settings.HotCelsius
+	if power, ok := t.Power.Get(c.Reading()); ok {
+		s.power = power
 	}
+	if temperature, ok := t.Temperature.Get(c.Reading()); ok {
+		s.temperature, s.limit = temperature, t.Thermometer.limit(c, temperature)
+	}
+	s.heat = t.heat(c, &s)
 	if bits, ok := t.Reasons.Get(c.Reading()); ok {
 		s.bits, s.hasBits = int(bits), true
 	} else if t.Flagged != 0 && t.Violation.Known && c.At.Since(t.Flagged) < stats.StaleSpan {
@@ -225,12 +289,12 @@ func (t *throttle) clockSample(c *detect.Check) (s clockSample) {
 
 // verdict judges a sample, and says how long such samples must last to open a finding.
 func (t *throttle) verdict(c *detect.Check, s *clockSample, busy bool) (detect.Verdict, time.Duration) {
-	v, troubled, dropped := detect.Clear, s.bits&troubleBits != 0, s.drop() >= t.settings.MinDrop
+	v, troubled, dropped := detect.Clear, s.bits&troubleBits != 0, s.dropped(t.settings.MinDrop)
 	switch {
 	case s.bits&event.ThrottlePowerBrake != 0:
 		t.widenReference(c, s)
 		return detect.Bad, t.settings.Sustain * 2 / 3
-	case !busy && (troubled || s.isHot && !s.hasBits):
+	case !busy && (troubled || s.heat >= hot && !s.hasBits):
 		v = detect.Unknown
 	case !busy:
 	case troubled:
@@ -240,7 +304,9 @@ func (t *throttle) verdict(c *detect.Check, s *clockSample, busy bool) (detect.V
 		if c.At.Since(t.Flagged) < stats.StaleSpan && dropped {
 			v = detect.Unknown
 		}
-	case s.isHot:
+	case s.heat == pinned:
+		return t.judgeByHeat(c, s), max(t.settings.Sustain, pinnedSustain)
+	case s.heat >= hot:
 		v = t.judgeByHeat(c, s)
 	case s.temperature == 0 && dropped:
 		v = detect.Unknown
@@ -248,14 +314,24 @@ func (t *throttle) verdict(c *detect.Check, s *clockSample, busy bool) (detect.V
 	return v, t.settings.Sustain
 }
 
+// sameModel goes through the node's other cards of this model that still report.
+func (t *throttle) sameModel(c *detect.Check) iter.Seq[*throttle] {
+	return func(yield func(*throttle) bool) {
+		for _, g := range c.Node.GPUs {
+			peer := detect.StateOf[throttle](&g.Subject)
+			if peer != t && g.Model == c.Device.Model && peer.MaxClock == t.MaxClock && c.At.Since(g.LastSeen()) <= c.Gap && !yield(peer) {
+				return
+			}
+		}
+	}
+}
+
 // widenReference raises the reference to the usual clock of the GPU's peers, which shows up one that was always slow.
 func (t *throttle) widenReference(c *detect.Check, s *clockSample) {
 	var room, powerRoom [16]float64
 	clocks, powers := room[:0], powerRoom[:0]
-	for _, g := range c.Node.GPUs {
-		peer := detect.StateOf[throttle](&g.Subject)
-		alike := peer != t && g.Model == c.Device.Model && peer.MaxClock == t.MaxClock && peer.PowerLimit == t.PowerLimit
-		if usual, ok := peer.UsualClock.Usual(); ok && alike && peer.UsualClock.Current(c.At) && len(clocks) < len(room) {
+	for peer := range t.sameModel(c) {
+		if usual, ok := peer.UsualClock.Usual(); ok && peer.PowerLimit == t.PowerLimit && peer.UsualClock.Current(c.At) && len(clocks) < len(room) {
 			power, _ := peer.UsualPower.Usual()
 			clocks, powers = append(clocks, usual), append(powers, power)
 		}
@@ -265,33 +341,36 @@ func (t *throttle) widenReference(c *detect.Check, s *clockSample) {
 		return
 	}
 	if peers := stats.Median(clocks); peers > s.reference {
-		s.reference, s.against, s.peersPower = peers, "peers", stats.Median(powers)
+		s.reference, s.against, s.usualPower = peers, "peers", stats.Median(powers)
 	}
+}
+
+// topClock is the most that the GPU can be expected to run at.
+func (t *throttle) topClock() float64 {
+	// A desktop card states a top clock that it never reaches.
+	const reached = 0.85
+	if t.Design.is(desktop) && t.MaxClock > 0 {
+		return reached * float64(t.MaxClock)
+	}
+	return float64(cmp.Or(t.MaxClock, t.Fastest))
+}
+
+// neededDrop is the loss of clock that is a fault of this GPU.
+func (t *throttle) neededDrop(s *clockSample) float64 {
+	if t.keepsTarget(s) {
+		return max(t.settings.MinDrop, boostShare)
+	}
+	return t.settings.MinDrop
 }
 
 func (t *throttle) judgeWithReason(c *detect.Check, s *clockSample) detect.Verdict {
 	t.widenReference(c, s)
-	if s.reference == 0 && t.MaxClock > 0 {
-		s.reference, s.against = float64(t.MaxClock), "top"
+	if s.reference == 0 && (t.MaxClock > 0 || t.keepsTarget(s)) {
+		s.reference, s.against = t.topClock(), "top"
 	}
 	if s.clock == 0 || s.reference == 0 {
 		// A hardware slowdown at least halves the clock. Heat counts unless the thermometer disagrees.
-		return detect.BadIf(s.bits&hardwareBits != 0 || s.isHot || s.temperature == 0)
+		return detect.BadIf(s.bits&hardwareBits != 0 || !t.keepsTarget(s) && (s.heat > cool || s.temperature == 0))
 	}
-	return detect.BadIf(s.drop() >= t.settings.MinDrop-1e-6)
-}
-
-// judgeByHeat decides without reason bits. The power cap lowers clocks too, but it holds the power up, where heat brings it down.
-func (t *throttle) judgeByHeat(c *detect.Check, s *clockSample) detect.Verdict {
-	t.widenReference(c, s)
-	power, hasPower := t.Power.Get(c.Reading())
-	usualPower, _ := t.UsualPower.Usual()
-	ceiling := cmp.Or(float64(t.PowerLimit), max(usualPower, s.peersPower))
-	if hasPower && ceiling > 0 && power >= 0.95*ceiling {
-		return detect.BadIf(s.drop() >= 2*t.settings.MinDrop && s.temperature >= t.settings.HotCelsius+cappedMarginCelsius)
-	}
-	if s.reference == 0 && s.temperature >= t.settings.HotCelsius+scorchingMarginCelsius {
-		s.reference, s.against = cmp.Or(0.9*float64(t.MaxClock), slowestBoostMHz), "healthy"
-	}
-	return detect.BadIf(s.drop() >= t.settings.MinDrop-1e-6)
+	return detect.BadIf(s.dropped(t.neededDrop(s)))
 }
