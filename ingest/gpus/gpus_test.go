@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,6 +102,7 @@ func TestAProcessTellsItsJobByCgroupBeforeEnvironment(t *testing.T) {
 			return []gpus.Process{{PID: 41, GPU: "GPU-b"}, {PID: 41, GPU: "GPU-a"}, {PID: 41, GPU: "GPU-a"}, {PID: 42, GPU: "GPU-c"}}, nil
 		})
 		ingesttest.WriteTree(t, proc, map[string]string{
+			"41/stat":   "41 (python) S" + strings.Repeat(" 1", 49),
 			"41/status": "Name:\tpython\nUid:\t1001\t1001\t1001\t1001\n", "41/cgroup": c.cgroup, "41/environ": c.environment,
 		})
 		var got ingest.Collected

@@ -22,6 +22,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/mdstat"
 	"github.com/jobwatch-hpc/jobwatch/ingest/mmpmon"
 	"github.com/jobwatch-hpc/jobwatch/ingest/nfs"
+	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 )
 
@@ -35,7 +36,7 @@ type Settings struct {
 	Model     ModelSettings     `yaml:",inline"`
 }
 
-// OfNode lists the sources that watch one host's devices.
+// OfNode lists the sources that watch one host's devices. Its caller adds a procs.Watcher, which it also asks for stacks.
 func OfNode(s Settings, host ingest.Host) []ingest.Source {
 	return slices.Concat(gpuSources(s, host), networkSources(s, host), storageSources(s, host), nodeSources(s, host))
 }
@@ -139,6 +140,8 @@ type NodeSettings struct {
 	Mdstat KernelSettings `yaml:"mdstat"`
 	// Host is the CPU and memory load in /proc.
 	Host KernelSettings `yaml:"host"`
+	// Processes is the jobs' processes, and their stacks.
+	Processes procs.Settings `yaml:"processes"`
 	// Hooks is the folder in which the scheduler's hooks note each job's start and end.
 	Hooks hooks.Settings `yaml:"hooks"`
 }

@@ -100,6 +100,9 @@ func ParseLine(text []byte) (Event, error) {
 		e.Spec.State = State(strings.ToLower(string(e.Spec.State)))
 		e.Spec.Nodes = convertNodes[string](l.Nodes)
 	}
+	if e.Processes != nil && l.JobSpec != nil {
+		e.Spec = &JobSpec{UID: l.UID, User: l.User} // whose processes they are
+	}
 	if e.Source == "" && (e.Type == TypeStep || e.Type == TypeHeartbeat || e.Type == TypeError) {
 		e.Source = SourceSDK
 	}

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
@@ -42,6 +43,7 @@ type agent struct {
 	client     *apiclient.Client
 	sender     *sender
 	owners     *owners
+	processes  *procs.Watcher
 }
 
 // Run works until ctx ends, and then tells the server that the node has stopped cleanly.
@@ -64,6 +66,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 	a.client = apiclient.New(a.transport)
 	a.owners = &owners{client: a.client, known: map[ownerKey]cachedRun{}}
+	a.processes = procs.New(o.Sources.Node.Processes, o.Host(a.credential.Node), procs.Options{UserName: socket.UserName})
 	node, err := bus.DialNode(bus.NodeOptions{Server: o.Server, Token: a.credential.Token, TLS: o.TLS, Log: o.Log})
 	if err != nil {
 		return err
@@ -104,7 +107,7 @@ func (a *agent) work(ctx context.Context, o *Options, listener net.Listener) {
 	working.Go(func() { a.sender.run(ctx) })
 	working.Go(func() {
 		collect.Poller{
-			Sources: sources.OfNode(o.Sources, o.Host(a.credential.Node)), Cluster: a.credential.Cluster, Node: a.credential.Node,
+			Sources: append(sources.OfNode(o.Sources, o.Host(a.credential.Node)), a.processes), Cluster: a.credential.Cluster, Node: a.credential.Node,
 			Interval: o.Interval, Publish: a.queue, Log: o.Log,
 		}.Run(ctx)
 	})

@@ -178,6 +178,8 @@ func subjectOf(e *event.Event) string {
 		return strings.TrimSuffix(fmt.Sprintf("%s %s on %s", e.Family(), cmp.Or(e.Device, e.UUID), e.Node), " on ")
 	case event.TypeError:
 		return fmt.Sprintf("%s error of %s", e.Class, job)
+	case event.TypeProcesses, event.TypeStacks:
+		return fmt.Sprintf("%s of %s on %s", e.Type, job, e.Node)
 	case event.TypeStep, event.TypeHeartbeat, event.TypeHolding:
 		return string(e.Type) + "s of " + job
 	}

@@ -13,9 +13,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -46,8 +48,9 @@ func (s *Service) watchHost(ctx context.Context) {
 	agent := s.Settings().Agent
 	host := agent.Host("")
 	_ = s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
+		processes := procs.New(settings.Node.Processes, host, procs.Options{UserName: socket.UserName})
 		s.poll(ctx, collect.Poller{
-			Sources: sources.OfNode(settings, host), Node: host.Node, Interval: agent.Interval, Publish: s.Home.Local(host.Node).Publish,
+			Sources: append(sources.OfNode(settings, host), processes), Node: host.Node, Interval: agent.Interval, Publish: s.Home.Local(host.Node).Publish,
 		})
 		return nil
 	})

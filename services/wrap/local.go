@@ -20,7 +20,9 @@ import (
 // local is an engine in this process, which the API can serve as it does a cluster's.
 type local struct {
 	deliver func(notify.Delivery)
-	log     *zap.Logger
+	// look must not wait.
+	look func()
+	log  *zap.Logger
 
 	mu sync.Mutex
 	// engine is nil once it has failed.
@@ -29,8 +31,8 @@ type local struct {
 	jobs      map[string]engine.Job
 }
 
-func newLocal(s engine.Settings, deliver func(notify.Delivery), log *zap.Logger) *local {
-	return &local{engine: engine.New(s), deliver: deliver, log: log, incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}}
+func newLocal(s engine.Settings, deliver func(notify.Delivery), look func(), log *zap.Logger) *local {
+	return &local{engine: engine.New(s), deliver: deliver, look: look, log: log, incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}}
 }
 
 func (l *local) apply(events ...event.Event) {
@@ -59,6 +61,9 @@ func (l *local) use(work func(*engine.Engine) engine.Output) {
 	}
 	for _, d := range output.Deliveries {
 		l.deliver(d)
+	}
+	if len(output.Looks) > 0 {
+		l.look()
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
@@ -37,14 +38,17 @@ import (
 
 // watcher feeds one job's output, devices and reports to an engine, and sends what comes of them.
 type watcher struct {
-	options  *Options
-	job      job
-	routing  route.Settings
-	engine   *local
-	courier  *courier.Courier
-	output   *trainlog.Log
-	bytes    atomic.Int64
-	listener net.Listener
+	options   *Options
+	job       job
+	routing   route.Settings
+	engine    *local
+	courier   *courier.Courier
+	output    *trainlog.Log
+	bytes     atomic.Int64
+	listener  net.Listener
+	processes *procs.Watcher
+	// looks has room for one request for stacks. Another that comes meanwhile would get the same answer.
+	looks chan struct{}
 	// shown is whose messages the terminal copies, by incident. The engine's lock guards it.
 	shown map[string]recipient.Recipient
 
@@ -53,7 +57,7 @@ type watcher struct {
 }
 
 func newWatcher(o *Options, j job) *watcher {
-	w := &watcher{options: o, job: j, shown: map[string]recipient.Recipient{}}
+	w := &watcher{options: o, job: j, shown: map[string]recipient.Recipient{}, looks: make(chan struct{}, 1)}
 	w.job.user = cmp.Or(j.user, socket.UserName(context.Background(), os.Getuid()))
 	s := o.Settings
 	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
@@ -67,13 +71,14 @@ func newWatcher(o *Options, j job) *watcher {
 		}
 	}
 	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
-	w.engine = newLocal(s.Engine(), w.deliver, o.Log)
+	w.engine = newLocal(s.Engine(), w.deliver, w.askForStacks, o.Log)
 	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now, OneProcess: j.python},
 		func(e event.Event) { w.engine.apply(e) })
 	var err error
 	if w.listener, err = privateSocket(); err != nil {
 		o.Log.Warn("the SDK will find no socket", zap.Error(err))
 	}
+	w.processes = w.watchProcesses()
 	now := time.Now()
 	w.tick(now)
 	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
@@ -125,8 +130,9 @@ func (w *watcher) start(ctx context.Context) {
 		w.working.Go(func() { subscribeAtSite(ctx, o.Site, w.job) })
 	}
 	// The exit never waits for a source, which may be stuck on a dead mount.
+	go w.takeStacks(ctx)
 	go collect.Poller{
-		Sources: sources.OfNode(s.Sources, w.job.host), Node: w.job.host.Node, Interval: s.Agent.Interval,
+		Sources: append(sources.OfNode(s.Sources, w.job.host), w.processes), Node: w.job.host.Node, Interval: s.Agent.Interval,
 		Publish: func(_ context.Context, events []event.Event) error {
 			if ctx.Err() == nil {
 				w.takeSamples(events)

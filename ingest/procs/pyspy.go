@@ -1,0 +1,222 @@
+package procs
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
+)
+
+const (
+	dumpTimeout  = 3 * time.Second
+	maxDumpBytes = 4 << 20
+)
+
+// lastingError is a failure that another take would only repeat.
+type lastingError string
+
+func (e lastingError) Error() string { return string(e) }
+
+func lasting(err error) bool {
+	_, is := errors.AsType[lastingError](err)
+	return is
+}
+
+const (
+	errMissing lastingError = "py-spy is not installed on this node, so only the kernel's view is shown: install it (pip install py-spy), or set sources.processes.py_spy"
+	errOff     lastingError = "sources.processes.py_spy is off, so only the kernel's view is shown"
+	errLocked  lastingError = "the rank's memory or its program's files do not answer, as on a dead mount, so only the kernel's view is shown"
+	errOthers  lastingError = "the rank runs with other rights than its job's owner, so only the kernel's view is shown"
+	errRefused lastingError = "py-spy may not read the job's processes: that takes the job's own user and, where kernel.yama.ptrace_scope is not 0, CAP_SYS_PTRACE, as the agent has"
+)
+
+// reader runs py-spy for one look.
+type reader struct {
+	proc  procFS
+	guard *guard
+	slots chan struct{}
+	// uid is the job's owner.
+	uid     int
+	path    string
+	missing error
+	// refused is set once the owner's own rights have proved too few.
+	refused atomic.Bool
+}
+
+func (w *Watcher) newReader(uid int) *reader {
+	r := &reader{proc: w.table.proc, guard: &w.table.guard, slots: w.stacks.slots, uid: uid}
+	r.path, r.missing = w.settings.findPySpy()
+	return r
+}
+
+func (s Settings) findPySpy() (string, error) {
+	if slices.Contains([]string{"off", "false", "no"}, strings.ToLower(s.PySpy)) {
+		return "", errOff
+	}
+	path, err := tool.Find(s.PySpy, "py-spy", "/usr/local/bin")
+	if errors.Is(err, ingest.ErrAbsent) {
+		return "", errMissing
+	}
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err == nil && os.Geteuid() == 0 {
+		err = onlyRootWrites(path)
+	}
+	if err != nil {
+		return "", lastingError("cannot use py-spy: " + err.Error())
+	}
+	return path, nil
+}
+
+// onlyRootWrites keeps root from running, for every user, a program that one of them can replace.
+func onlyRootWrites(path string) error {
+	for ; ; path = filepath.Dir(path) {
+		info, err := os.Stat(path)
+		if err != nil {
+			return err
+		}
+		file, mode := info.Sys().(*syscall.Stat_t), info.Mode()
+		shared := mode&0o002 != 0 || mode&0o020 != 0 && file.Gid != 0
+		if file.Uid != 0 || shared && (!mode.IsDir() || mode&os.ModeSticky == 0) {
+			return fmt.Errorf("others than root can change %s: install it where they cannot", path)
+		}
+		if path == filepath.Dir(path) {
+			return nil
+		}
+	}
+}
+
+// dump takes one stack as the job's owner, and with more rights only if those are refused.
+func (r *reader) dump(ctx context.Context, p *process) (stack, error) {
+	if r.missing != nil {
+		return nil, r.missing
+	}
+	who, ok := parseOwner(r.proc.read(p.pid, "status"))
+	if !ok {
+		return nil, errors.New("the rank has ended")
+	}
+	if who.uid != r.uid || who.setID {
+		return nil, errOthers
+	}
+	raised := r.refused.Load()
+	output, err := r.run(ctx, p.pid, who, raised)
+	if errors.Is(err, errRefused) && !raised {
+		r.refused.Store(true)
+		output, err = r.run(ctx, p.pid, who, true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return parseDump(output, p.pid)
+}
+
+func (r *reader) run(ctx context.Context, pid int, who owner, raised bool) ([]byte, error) {
+	stdout, stderr := &bounded{room: maxDumpBytes}, &bounded{room: 1 << 10}
+	// The user can read the child's environment, so it gets none of ours.
+	cmd := &exec.Cmd{
+		Path: r.path, Args: []string{"py-spy", "dump", "--nonblocking", "--json", "--pid", strconv.Itoa(pid)},
+		Env: []string{"LC_ALL=C"}, Dir: "/", Stdout: stdout, Stderr: stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if who.uid != os.Geteuid() {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(who.uid), Gid: uint32(who.gid), Groups: who.groups}
+	}
+	// Its start and its end may both hang on a dead mount. The guard keeps a second one from joining it there.
+	key, done := guarded{pid, "py-spy"}, make(chan error, 1)
+	if !r.guard.do(key, func() {}) {
+		return nil, errLocked
+	}
+	var started atomic.Pointer[os.Process]
+	go func() { done <- runReader(cmd, pid, raised, started.Store) }()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), dumpTimeout)
+	defer cancel()
+	select {
+	case <-ctx.Done():
+		go kill(started.Load(), cmd.SysProcAttr.Credential)
+		go r.guard.do(key, func() { <-done })
+		return nil, errLocked
+	case err := <-done:
+		complaint, _, _ := strings.Cut(strings.TrimPrefix(stderr.String(), "Error: "), "\n")
+		switch lower := strings.ToLower(stderr.String()); {
+		case err == nil || lasting(err):
+			return stdout.Bytes(), err
+		case errors.Is(err, syscall.EPERM) || strings.Contains(lower, "permission denied") || strings.Contains(lower, "not permitted"):
+			return nil, errRefused
+		case complaint != "":
+			return nil, errors.New("py-spy: " + complaint)
+		default:
+			return nil, fmt.Errorf("py-spy: %w", err)
+		}
+	}
+}
+
+// kill ends a reader. The agent has no CAP_KILL, so that it can never end a job, and asks as the reader's own user.
+func kill(reader *os.Process, who *syscall.Credential) {
+	if reader != nil && errors.Is(reader.Kill(), syscall.EPERM) {
+		cmd := exec.Command("/bin/sh", "-c", `kill -KILL "$0"`, strconv.Itoa(reader.Pid))
+		cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{}, "/", &syscall.SysProcAttr{Credential: who}
+		_ = cmd.Run() // If it fails, the guard still keeps such readers from piling up.
+	}
+}
+
+// bounded keeps the start of what is written to it.
+type bounded struct {
+	kept bytes.Buffer
+	room int
+}
+
+func (b *bounded) Write(p []byte) (int, error) {
+	b.kept.Write(p[:min(len(p), b.room-b.kept.Len())])
+	return len(p), nil
+}
+
+func (b *bounded) Bytes() []byte  { return b.kept.Bytes() }
+func (b *bounded) String() string { return b.kept.String() }
+
+// parseDump picks the main thread. While that waits for a backward pass, the frames of autograd's thread go in front.
+func parseDump(output []byte, pid int) (stack, error) {
+	type thread struct {
+		Name   string `json:"thread_name"`
+		ID     int    `json:"os_thread_id"`
+		Frames stack  `json:"frames"`
+	}
+	var threads []thread
+	if err := json.Unmarshal(output, &threads); err != nil {
+		return nil, fmt.Errorf("py-spy's output: %w", err)
+	}
+	threads = slices.DeleteFunc(threads, func(t thread) bool { return len(t.Frames) == 0 })
+	if len(threads) == 0 {
+		return nil, errors.New("the rank is running no Python code, as when its interpreter starts or exits")
+	}
+	// Python lists its oldest thread last.
+	main := len(threads) - 1
+	if i := slices.IndexFunc(threads, func(t thread) bool { return t.ID == pid || t.Name == "MainThread" }); i >= 0 {
+		main = i
+	}
+	s := threads[main].Frames
+	if s[0].is("graph.py", "_engine_run_backward") || s[0].is("__init__.py", "backward", "grad") {
+		// Autograd's threads are the ones that Python did not start.
+		for i, t := range threads {
+			if i != main && !t.Frames.has("threading.py", "_bootstrap") {
+				return slices.Concat(t.Frames, s), nil
+			}
+		}
+	}
+	return s, nil
+}

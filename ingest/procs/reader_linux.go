@@ -1,0 +1,27 @@
+package procs
+
+import (
+	"os"
+	"os/exec"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// runReader runs py-spy to its end, in a goroutine of its own. Raised, it may read the target even where Yama allows only ancestors to.
+func runReader(cmd *exec.Cmd, target int, raised bool, started func(*os.Process)) error {
+	// What is set here belongs to the thread, which is never unlocked and so ends with the goroutine.
+	runtime.LockOSThread()
+	_ = unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) // A kernel that refuses this has none.
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if raised {
+		cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_SYS_PTRACE}
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	started(cmd.Process)
+	return cmd.Wait()
+}

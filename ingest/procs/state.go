@@ -1,0 +1,129 @@
+package procs
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// wait is where one thread sleeps.
+type wait struct {
+	thread int
+	// channel is the kernel's function, and is empty where the kernel does not tell.
+	channel string
+	// switches is how often the thread has left a CPU. It is read only for a wait that may be a block.
+	switches string
+}
+
+var (
+	// pageWait matches waits for storage that do not say which kind.
+	pageWait = regexp.MustCompile(`^(__)?(folio_wait|folio_lock|wait_on_page|lock_page|io_schedule|balance_dirty|d_alloc_parallel|wait_on_buffer)`)
+	frozen   = regexp.MustCompile(`refrigerator|do_freezer_trap`)
+)
+
+func onStorage(channel string) bool {
+	return typeOfWait(channel) != "" || pageWait.MatchString(channel)
+}
+
+// readWaits gives the main thread's wait, and then those of other threads that wait for storage.
+func (root procFS) readWaits(pid int, state byte, allThreads bool) []wait {
+	read := func(thread int, folder string, suspect bool) wait {
+		// The compiler gives some functions endings such as ".constprop.0".
+		channel, _, _ := strings.Cut(strings.TrimSpace(root.read(pid, folder+"wchan")), ".")
+		w := wait{thread: thread, channel: strings.TrimPrefix(channel, "0")}
+		if suspect || onStorage(w.channel) {
+			status := root.read(pid, folder+"status")
+			w.switches = field(status, "voluntary_ctxt_switches:") + field(status, "nonvoluntary_ctxt_switches:")
+		}
+		return w
+	}
+	waits := []wait{read(pid, "", state == 'D' || state == 't')}
+	if allThreads {
+		threads, _ := numbered(root.path(pid, "task")) // A process that has ended has none.
+		for _, thread := range threads[max(len(threads)-maxThreads, 0):] {
+			if thread == pid {
+				continue
+			}
+			if w := read(thread, threadFolder(thread), false); w.switches != "" {
+				waits = append(waits, w)
+			}
+		}
+	}
+	return waits
+}
+
+// readStates says of each live rank whether it runs, sleeps, is blocked or is stopped.
+// A rank that is busy is judged by its main thread alone: a stuck helper is not holding it up.
+func (j *job) readStates(ctx context.Context, t *Table, before *scan) {
+	type request struct {
+		state      byte
+		allThreads bool
+	}
+	requests := map[int]request{}
+	var sleepers []*process
+	for _, r := range j.ranks {
+		for _, p := range r.members {
+			if p.state != 'R' && p.state != 'T' && (p == r.main || !r.Busy) {
+				requests[p.pid], sleepers = request{p.state, p == r.main && !r.Busy && p.threads > 1}, append(sleepers, p)
+			}
+		}
+	}
+	proc := t.proc
+	waits := each(ctx, &t.guard, "wchan", pidsOf(sleepers), func(pid int) []wait {
+		return proc.readWaits(pid, requests[pid].state, requests[pid].allThreads)
+	})
+	for _, p := range sleepers {
+		p.waits = waits[p.pid]
+	}
+	for _, r := range j.ranks {
+		if r.main != nil {
+			r.readState(ctx, t, before)
+		}
+	}
+}
+
+func (r *rank) readState(ctx context.Context, t *Table, before *scan) {
+	r.State = event.ProcessSleeping
+	if r.main.state == 'R' {
+		r.State = event.ProcessRunning
+	} else if len(r.main.waits) > 0 && !r.Busy {
+		r.Wait = clean(r.main.waits[0].channel)
+	}
+	suspects := []*process{r.main}
+	if !r.Busy {
+		suspects = append(suspects, r.members...)
+	}
+	for _, p := range suspects {
+		w, stuck := p.stuck(before)
+		switch {
+		// A tracer such as strace stops a process at every call, so that counts only when it lasts.
+		case p.state == 'T' || p.state == 't' && stuck || len(p.waits) > 0 && frozen.MatchString(p.waits[0].channel):
+			r.State, r.Wait = event.ProcessStopped, ""
+			return
+		case stuck:
+			r.State, r.Wait, r.Mount = event.ProcessBlocked, clean(w.channel), clean(t.mountOf(ctx, p, w))
+			return
+		}
+	}
+}
+
+// stuck returns a wait in which one of the process's threads has not run since the earlier scan.
+func (p *process) stuck(before *scan) (wait, bool) {
+	if then := before.same(p); then != nil {
+		for _, w := range p.waits {
+			if w.switches != "" && slices.Contains(then.waits, w) {
+				return w, true
+			}
+		}
+	}
+	return wait{}, false
+}
+
+// clean makes a user's text fit an event.
+func clean(text string) string {
+	text = event.Printable(text)
+	return strings.ToValidUTF8(text[:min(len(text), event.MaxNameBytes)], "")
+}
