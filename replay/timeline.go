@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
 
 // The most of one incident that a timeline shows.
@@ -118,7 +119,10 @@ func (p *page) finding(f *event.Finding, job string, cause bool) {
 	}
 	p.line("  %-10s %s  %s (%s%s)", "began", moment(f.Onset, f.OnsetStep, time.Time{}), what, f.Kind, role)
 	p.line("  %-10s %s  %s", "detected", moment(f.Detected, f.DetectedStep, f.Onset), f.Summary)
-	if f.Quote != "" {
+	for line := range strings.Lines(stacks.Text(stacks.Brief(f.Stacks))) {
+		p.line("  %-10s | %.200s", "", strings.TrimSuffix(line, "\n"))
+	}
+	if f.Quote != "" && !stacks.HasFrames(f.Stacks) {
 		// Some quotes begin with the error, and others end with it.
 		lines := strings.Split(strings.TrimSpace(f.Quote), "\n")
 		for _, line := range slices.Delete(lines, min(len(lines), shownQuoteLines/2), max(len(lines)-shownQuoteLines/2, min(len(lines), shownQuoteLines/2))) {

@@ -1,6 +1,7 @@
 package incident_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -126,6 +127,32 @@ func TestAnIncidentOfAWholeClusterStaysWithinOneMessage(t *testing.T) {
 	}
 	if view, ok := inc.For(incident.Viewer{User: "u1400"}); !ok || view.Cause.Kind != "metadata_stall" {
 		t.Errorf("a job whose finding is not listed sees %+v", view)
+	}
+}
+
+func TestStacksAreBoundedAndForTheirOwnJobsPeople(t *testing.T) {
+	w := incidenttest.NewWorld(t, kinds)
+	for n := range 40 {
+		id, node := fmt.Sprint(n), fmt.Sprintf("n%04d", n)
+		w.Start(id, "account"+id, on(node+":0"))
+		stall := w.InJob("training_stalled", id, "has hung")
+		frames := slices.Repeat([]string{fmt.Sprintf("%200s", "of job "+id+".")}, event.MaxFrames)
+		stall.Stacks = slices.Repeat([]event.RankGroup{{Ranks: make([]int, 512), Frames: frames}}, event.MaxRankGroups)
+		w.Report(w.OnDevice("metadata_stall", event.FamilyStorage, node, "scratch"), stall)
+	}
+	w.Pass(7 * time.Second)
+	inc := w.Incidents(1)[0]
+	if line, _ := json.Marshal(inc); len(line) > 400<<10 {
+		t.Errorf("it takes %d bytes", len(line))
+	}
+	first := slices.IndexFunc(inc.Findings, func(f event.Finding) bool { return f.Stacks != nil })
+	for n, job := range inc.Jobs {
+		// Even a finding that is listed as hurting this job keeps its stacks to its own.
+		inc.Jobs[n].Findings = append(job.Findings, first)
+		view, _ := inc.For(incident.Viewer{User: job.User})
+		if line, _ := json.Marshal(view); bytes.Contains(line, []byte("of job "+inc.Findings[first].Job+".")) != (job.Job == inc.Findings[first].Job) {
+			t.Errorf("the owner of job %s sees %.300s", job.Job, line)
+		}
 	}
 }
 

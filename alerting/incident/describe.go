@@ -17,6 +17,7 @@ const (
 	maxNodes      = 4
 	maxPathBytes  = 300
 	maxQuoteBytes = 100 << 10
+	maxStackBytes = 256 << 10
 )
 
 // describe makes an incident of one group of findings, given in the order opened.
@@ -100,7 +101,7 @@ func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Ru
 			kept[t] = true
 		}
 	}
-	places, quoted := map[*tracked]int{}, 0
+	places, quoted, stacked := map[*tracked]int{}, 0, 0
 	for _, t := range findings {
 		if !kept[t] {
 			i.MoreFindings++
@@ -112,10 +113,25 @@ func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Ru
 		if quoted > maxQuoteBytes {
 			f.Quote, f.Advice = "", ""
 		}
+		if stacked += stackBytes(f.Stacks); stacked > maxStackBytes {
+			f.Stacks = nil
+		}
 		places[t] = len(i.Findings)
 		i.Findings = append(i.Findings, f)
 	}
 	return places
+}
+
+// stackBytes is about how long groups are as JSON.
+func stackBytes(groups []event.RankGroup) (n int) {
+	const perGroup, perRank = 200, 6
+	for _, g := range groups {
+		n += perGroup + perRank*len(g.Ranks)
+		for _, text := range slices.Concat(g.Frames, g.Nodes, []string{g.Own, g.Mount, g.Wait}) {
+			n += len(text) + len(`"",`)
+		}
+	}
+	return n
 }
 
 // sampleGap is how long before a job's end a device's fault may last be seen, and still have lasted to that end.

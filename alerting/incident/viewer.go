@@ -84,10 +84,14 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 			i.Jobs[n].Findings = append(i.Jobs[n].Findings, renumbered)
 		}
 	}
+	theirs := func(id string) bool { return slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == id }) }
 	for n, f := range i.Findings {
-		// One account must not learn that another's job is to blame.
-		if f.Suspect != "" && !slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == f.Suspect }) {
+		// One account must not learn that another's job is to blame, or where its code is.
+		if f.Suspect != "" && !theirs(f.Suspect) {
 			i.Findings[n].Suspect = ""
+		}
+		if f.Stacks != nil && !theirs(f.Job) {
+			i.Findings[n].Stacks = nil
 		}
 	}
 	i.summarise()

@@ -9,6 +9,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
@@ -91,13 +92,19 @@ func place(f event.Finding, nodes string) string {
 	return strings.Join(distinct([]string{device, nodes}), " on ")
 }
 
+// quote gives the first finding's quote and the first stacks. The quote of a finding with frames is one of its stacks.
 func (w wording) quote() string {
+	var quote string
+	var groups []string
 	for _, f := range w.Findings {
-		if f.Quote != "" {
-			return excerpt(f.Quote)
+		if !stacks.HasFrames(f.Stacks) {
+			quote = cmp.Or(quote, excerpt(f.Quote))
+		}
+		if len(f.Stacks) > 0 && groups == nil {
+			groups = quoteLines(words.If(len(w.Jobs) > 1, "Job %s:\n", w.KnownAs(f.Job)) + stacks.Text(stacks.Brief(f.Stacks)))
 		}
 	}
-	return ""
+	return strings.Trim(quote+"\n"+strings.Join(groups, "\n"), "\n")
 }
 
 func (w wording) facts() []Fact {

@@ -32,7 +32,7 @@ type Message struct {
 	Verdict  string
 	Blame    Blame
 	Evidence []string
-	// Quote is text from outside. It alone may have several lines.
+	// Quote is text from outside, such as an error or the ranks' stacks. It alone may have several lines.
 	Quote string
 	Facts []Fact
 	// Items are the jobs of an incident that has several, or the incidents of a digest.

@@ -52,15 +52,19 @@ func Shorten(s string, limit int) string {
 	return string([]rune(s)[:limit-1]) + "…"
 }
 
-// excerpt keeps both ends of a long quote, because some stacks end with the error and others begin with it.
-func excerpt(s string) string {
-	var lines []string
+func quoteLines(s string) (lines []string) {
 	for l := range strings.Lines(s) {
 		l = strings.TrimRight(printable(l), " ")
 		if l != "" {
 			lines = append(lines, Shorten(l, maxQuoteLine))
 		}
 	}
+	return lines
+}
+
+// excerpt keeps both ends of a long quote, because some stacks end with the error and others begin with it.
+func excerpt(s string) string {
+	lines := quoteLines(s)
 	if half := maxQuoteLines / 2; len(lines) > maxQuoteLines {
 		lines = slices.Concat(lines[:half-1], []string{"…"}, lines[len(lines)-half:])
 	}

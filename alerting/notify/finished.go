@@ -151,7 +151,7 @@ func (b *batch) add(run *jobs.Run, job FinishedJob, l *route.Listener, now time.
 
 // brief is a job as one of a list.
 func (j FinishedJob) brief() FinishedJob {
-	j.Quote, j.OtherError, j.Advice, j.Nodes = "", "", "", nil
+	j.Quote, j.OtherError, j.Advice, j.Nodes, j.Stacks = "", "", "", nil, nil
 	return j
 }
 

@@ -37,6 +37,8 @@ type Account struct {
 	Diagnosis string      `json:"diagnosis,omitempty"`
 	Blame     event.Blame `json:"blame,omitempty"`
 	Quote     string      `json:"quote,omitempty"`
+	// Stacks say where a hung job's ranks were, the odd ones first.
+	Stacks []event.RankGroup `json:"stacks,omitempty"`
 	// Place is the line of the job's own code, as "train.py:88".
 	Place string `json:"place,omitempty"`
 	// Rank and Node are where it failed, and Nodes all that it ran on.
@@ -82,7 +84,7 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	var cause *event.Event
 	a.Outcome, cause = r.outcome()
 	if s := ev.Stall; s != nil && a.Outcome != Crashed && r.spec.State != event.StateCompleted && (r.last == nil || !r.last.time.After(s.Detected)) {
-		a.Outcome, a.Summary, a.Blame = Hung, "hung", event.BlameUnknown
+		a.Outcome, a.Summary, a.Blame, a.Stacks = Hung, "hung", event.BlameUnknown, s.Stacks
 		a.Quote, a.Rank, a.Node, a.Advice = s.Quote, s.Rank, s.Node, strings.TrimSpace(s.Summary+" "+hangAdvice)
 		return a
 	}

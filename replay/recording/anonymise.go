@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
 
 // Anonymise replaces the names in a recording, and drops its free text, paths and addresses.
@@ -81,6 +82,31 @@ func (a *aliases) event(e *event.Event) event.Event {
 	}
 	if e.Spec != nil {
 		out.Spec = a.spec(e.Spec)
+	}
+	if e.Processes != nil {
+		out.Processes = a.processes(e.Processes)
+	}
+	return out
+}
+
+func (a *aliases) processes(p *event.Processes) *event.Processes {
+	out := &event.Processes{Size: p.Size, Problem: a.of("problem", p.Problem)}
+	for _, g := range p.Groups {
+		group := event.RankGroup{
+			Ranks: g.Ranks, State: g.State, Busy: g.Busy, Wait: a.of("wait", g.Wait), Mount: a.device(g.Mount),
+			Own: a.of("frame", g.Own), Worker: g.Worker, Motion: g.Motion,
+		}
+		inLibrary := true
+		for _, frame := range g.Frames {
+			// The frames by which jobwatch knows a library's wait are the same at every site, and a replay needs them.
+			inLibrary = inLibrary && frame != g.Own
+			doing := stacks.DoingOf(&event.RankGroup{Frames: []string{frame}})
+			if known := inLibrary && doing != stacks.Other || frame != g.Own && doing == stacks.Loading; !known {
+				frame = a.of("frame", frame)
+			}
+			group.Frames = append(group.Frames, frame)
+		}
+		out.Groups = append(out.Groups, group)
 	}
 	return out
 }

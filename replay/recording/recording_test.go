@@ -67,6 +67,12 @@ func TestDamageCostsOnlyWhatFollowsIt(t *testing.T) {
 	}
 }
 
+func stacksOf(job string, at time.Time, own string) event.Event {
+	return event.Event{Type: event.TypeStacks, Time: at, Job: job, Node: "n01", Processes: &event.Processes{Problem: own, Groups: []event.RankGroup{{
+		Ranks: []int{0}, Mount: "/" + own, Own: own, Frames: []string{"all_reduce (distributed_c10d.py:9)", own, "init_process_group " + own},
+	}}}}
+}
+
 // shared is a recording of a node that accounts vision and speech share. Whatever is speech's has "speech" in it, or the value 777.
 func shared(t *testing.T) []byte {
 	events := scenes.HotGPU(start)
@@ -89,9 +95,11 @@ func shared(t *testing.T) []byte {
 		event.Event{Type: event.TypeCommand, Job: "speech-1", Command: &event.Command{Action: event.ActionSubscribe, Channel: "slack", To: "#speech"}},
 		event.Event{Type: event.TypeCommand, Node: "n01", Command: &event.Command{Action: event.ActionSilence, Note: "speech"}},
 		event.Event{Type: event.TypeCommand, Job: "4242", Command: &event.Command{Action: event.ActionSubscribe, Channel: "slack", To: "#mine"}},
+		stacksOf("speech-1", at, "speech (speech.py:1)"), stacksOf("4242", at, "pretrain (vision.py:7)"),
 		// The id of vision's job is used again.
 		event.Event{Type: event.TypeJob, Time: start.Add(time.Hour), Job: "4242", Spec: &event.JobSpec{State: event.StateRunning, User: "u2002", Account: "speech"}},
 		event.Event{Type: event.TypeError, Time: start.Add(2 * time.Hour), Job: "4242", Text: "speech"},
+		stacksOf("4242", start.Add(2*time.Hour), "speech (speech.py:2)"),
 	)
 	var timeline jobs.Timeline
 	for _, e := range events {
@@ -100,11 +108,18 @@ func shared(t *testing.T) []byte {
 		}
 	}
 	h := Header{Settings: engine.DefaultSettings(), Nodes: []string{"n01", "speech-node"}, Incident: &incident.Incident{
-		ID: "1", Title: "speech and vision", Findings: []event.Finding{{Kind: "gpu_throttling", Node: "n01", Device: "1"}},
+		ID: "1", Title: "speech and vision", Findings: []event.Finding{{Kind: "gpu_throttling", Node: "n01", Device: "1"}, {
+			Kind: "training_stalled", Job: "speech-1", Stacks: stacksOf("", at, "speech (speech.py:1)").Processes.Groups,
+		}},
 	}}
 	for _, run := range timeline.Runs {
 		h.Runs = append(h.Runs, *run)
 		h.Incident.Jobs = append(h.Incident.Jobs, incident.Job{Job: run.Job, Run: run.Key, User: run.User, Account: run.Account, Findings: []int{0}})
+	}
+	for i := range h.Incident.Jobs {
+		if job := &h.Incident.Jobs[i]; job.Job == "speech-1" {
+			job.Findings = []int{0, 1}
+		}
 	}
 	h.Settings.Detectors.GPUFault.Expect = []gpu.Expected{{Nodes: "speech-*"}}
 	routing := &h.Settings.Alerting
@@ -134,7 +149,7 @@ func TestAUsersViewHoldsNothingOfAnotherAccount(t *testing.T) {
 			t.Errorf("the view holds %q: %s", theirs, all[max(0, i-200):min(len(all), i+100)])
 		}
 	}
-	for _, own := range []string{"#vision", "u1001", `"gpu_sm_clock_mhz":1200`, `"loss"`, `"status":"stopped"`, "other accounts' jobs"} {
+	for _, own := range []string{"#vision", "u1001", `"gpu_sm_clock_mhz":1200`, `"loss"`, `"status":"stopped"`, "other accounts' jobs", "vision.py:7"} {
 		if !strings.Contains(all, own) {
 			t.Errorf("the view lacks %s", own)
 		}
@@ -154,6 +169,9 @@ func TestAnAnonymousRecordingHoldsNoName(t *testing.T) {
 	}
 	if !strings.Contains(all, `"node1":["0","1"]`) {
 		t.Error("it has lost who held what")
+	}
+	if !strings.Contains(all, `"frames":["all_reduce (distributed_c10d.py:9)","frame1","frame2"],"own":"frame1"`) {
+		t.Error("it has lost the shape of the stacks")
 	}
 }
 

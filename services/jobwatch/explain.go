@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -103,8 +104,11 @@ func writeAccount(out io.Writer, a account.Account, asJSON bool) error {
 	fmt.Fprintln(&page, event.Printable(title+" "+a.Summary+"."))
 	if a.Diagnosis == "failed" {
 		field("last lines", a.Quote)
-	} else {
+	} else if !stacks.HasFrames(a.Stacks) {
 		field("error", a.Quote)
+	}
+	for _, row := range stackRows(a.Stacks) {
+		fmt.Fprintf(&page, "  %-11s %s\n", row[0], event.Printable(row[1]))
 	}
 	field("advice", strings.ReplaceAll(a.Advice, ". ", ".\n"))
 	for _, f := range a.Findings {

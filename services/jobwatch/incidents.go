@@ -90,8 +90,9 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	for _, job := range i.Jobs {
 		rows = append(rows, []string{"job", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
 	}
-	for _, finding := range i.Findings {
-		rows = append(rows, []string{finding.Kind, finding.Summary})
+	for _, finding := range whole.Findings {
+		rows = append(rows, []string{string(finding.Kind), finding.Summary})
+		rows = append(rows, stackRows(finding.Stacks)...)
 	}
 	for _, told := range whole.Recipients {
 		rows = append(rows, []string{told.Status, strings.TrimSuffix(told.Channel+" "+told.To+": "+told.Error, ": ")})

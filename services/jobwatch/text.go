@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
 
 func stamp(t time.Time) string {
@@ -38,6 +39,15 @@ func (a *app) list(rows [][]string, empty string) error {
 		return nil
 	}
 	return writeTable(a.stdout, rows)
+}
+
+// stackRows has a row for each line of some stacks, of which the first is labelled.
+func stackRows(groups []event.RankGroup) (rows [][]string) {
+	label := "stacks"
+	for line := range strings.Lines(stacks.Text(groups)) {
+		rows, label = append(rows, []string{label, strings.TrimSuffix(line, "\n")}), ""
+	}
+	return rows
 }
 
 func stampOf(t *timestamppb.Timestamp) string {

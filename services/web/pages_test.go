@@ -175,6 +175,7 @@ func TestReportNeedsNothingElse(t *testing.T) {
 	step := int64(30)
 	inc := incident.Incident{ID: "a", State: incident.StateOpen, Title: "<script>x</script>", Findings: []event.Finding{
 		{Kind: "loss_spike", Job: "1", Signal: event.Loss, OnsetStep: &step, DetectedStep: &step},
+		{Kind: "training_stalled", Job: "1", Stacks: []event.RankGroup{{Ranks: []int{2}, Frames: append(make([]string, 20), "<script> (a.py:9)")}}},
 	}}
 	var steps []event.Event
 	for n := range int64(40) {
@@ -182,6 +183,6 @@ func TestReportNeedsNothingElse(t *testing.T) {
 	}
 	var file strings.Builder
 	apitest.Must(t, WriteReport(&file, []incident.Incident{inc}, library, detectors.DefaultSettings().Catalog(), func(each func([]event.Event) error) error { return each(steps) }))
-	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy")
+	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy", "Rank 2", "&lt;script&gt; (a.py:9)")
 	mt.Lacks(t, file.String(), "<script", "<form", " src=", `href="/`, `href="./`, "http://")
 }

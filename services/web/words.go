@@ -12,13 +12,14 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
 func wording() template.FuncMap {
 	return template.FuncMap{
-		"moment": moment, "count": words.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge,
+		"moment": moment, "count": words.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge, "stacks": stacks.Text,
 		"ago":     func(t time.Time) string { return words.Duration(max(time.Since(t), 0).Round(time.Second)) + " ago" },
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },

@@ -112,10 +112,13 @@ func TestOnlyStreamsThatWereTerminalsAreTerminals(t *testing.T) {
 }
 
 func TestResizeReachesTheCommandsChildren(t *testing.T) {
-	w := openWindow(t, `trap 'stty size <&1' WINCH; stty size <&1; while :; do sleep 0.05; done`)
+	w := openWindow(t, `trap 'stty size <&1' WINCH; stty size <&1; while [ -e job ]; do sleep 0.05; done`)
 	w.press("run sh -c 'sh job; true'\n", "30 100\r\n")
 	w.resize(61)
 	w.expect("30 61\r\n")
+	// A hang-up need not reach the job, which therefore ends when its file goes, as it also does after a failure.
+	apitest.Must(t, os.Remove(filepath.Join(w.dir, "job")))
+	w.expect("ready> ")
 }
 
 func TestCtrlCArrivesOnceAndStatusesStay(t *testing.T) {

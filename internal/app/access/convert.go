@@ -65,12 +65,19 @@ func findingMessage(f event.Finding) *v1.Finding {
 	message := &v1.Finding{
 		Kind: string(f.Kind), Severity: string(f.Severity), Node: f.Node, Device: f.Device, Job: f.Job,
 		Onset: Timestamp(f.Onset), Detected: Timestamp(f.Detected), Ended: Timestamp(f.Ended),
-		Summary: text(f.Summary), Quote: text(f.Quote),
+		Summary: text(f.Summary), Quote: text(f.Quote), Stacks: each(f.Stacks, groupMessage),
 	}
 	if f.Rank != nil {
 		message.Rank = new(int32(*f.Rank))
 	}
 	return message
+}
+
+func groupMessage(g event.RankGroup) *v1.RankGroup {
+	return &v1.RankGroup{
+		Ranks: each(g.Ranks, func(rank int) int32 { return int32(rank) }), Nodes: each(g.Nodes, text),
+		State: string(g.State), Frames: each(g.Frames, text), Own: text(g.Own),
+	}
 }
 
 func recipientMessage(r recipient.Recipient) *v1.Recipient {

@@ -245,18 +245,20 @@ func (x *IncidentJob) GetAccount() string {
 
 // Finding is one detector's verdict on one device, rank or job.
 type Finding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Severity      string                 `protobuf:"bytes,2,opt,name=severity,proto3" json:"severity,omitempty"`
-	Node          string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
-	Device        string                 `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
-	Job           string                 `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
-	Rank          *int32                 `protobuf:"varint,6,opt,name=rank,proto3,oneof" json:"rank,omitempty"`
-	Onset         *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=onset,proto3" json:"onset,omitempty"`
-	Detected      *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=detected,proto3" json:"detected,omitempty"`
-	Ended         *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ended,proto3" json:"ended,omitempty"`
-	Summary       string                 `protobuf:"bytes,10,opt,name=summary,proto3" json:"summary,omitempty"`
-	Quote         string                 `protobuf:"bytes,11,opt,name=quote,proto3" json:"quote,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Kind     string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Severity string                 `protobuf:"bytes,2,opt,name=severity,proto3" json:"severity,omitempty"`
+	Node     string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	Device   string                 `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
+	Job      string                 `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
+	Rank     *int32                 `protobuf:"varint,6,opt,name=rank,proto3,oneof" json:"rank,omitempty"`
+	Onset    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=onset,proto3" json:"onset,omitempty"`
+	Detected *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=detected,proto3" json:"detected,omitempty"`
+	Ended    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ended,proto3" json:"ended,omitempty"`
+	Summary  string                 `protobuf:"bytes,10,opt,name=summary,proto3" json:"summary,omitempty"`
+	Quote    string                 `protobuf:"bytes,11,opt,name=quote,proto3" json:"quote,omitempty"`
+	// Where a stalled job's ranks are, the odd ones first.
+	Stacks        []*RankGroup `protobuf:"bytes,12,rep,name=stacks,proto3" json:"stacks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -368,6 +370,94 @@ func (x *Finding) GetQuote() string {
 	return ""
 }
 
+func (x *Finding) GetStacks() []*RankGroup {
+	if x != nil {
+		return x.Stacks
+	}
+	return nil
+}
+
+// RankGroup is some ranks that are all in one state and one place.
+type RankGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ranks []int32                `protobuf:"varint,1,rep,packed,name=ranks,proto3" json:"ranks,omitempty"`
+	// The first 16 of their nodes.
+	Nodes []string `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// running, sleeping, blocked, stopped or gone. Empty is unknown.
+	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	// Innermost first, as "load_batch (train.py:5)".
+	Frames []string `protobuf:"bytes,4,rep,name=frames,proto3" json:"frames,omitempty"`
+	// The innermost frame in the user's own code.
+	Own           string `protobuf:"bytes,5,opt,name=own,proto3" json:"own,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RankGroup) Reset() {
+	*x = RankGroup{}
+	mi := &file_jobwatch_v1_incident_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RankGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RankGroup) ProtoMessage() {}
+
+func (x *RankGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_incident_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RankGroup.ProtoReflect.Descriptor instead.
+func (*RankGroup) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_incident_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RankGroup) GetRanks() []int32 {
+	if x != nil {
+		return x.Ranks
+	}
+	return nil
+}
+
+func (x *RankGroup) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *RankGroup) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *RankGroup) GetFrames() []string {
+	if x != nil {
+		return x.Frames
+	}
+	return nil
+}
+
+func (x *RankGroup) GetOwn() string {
+	if x != nil {
+		return x.Own
+	}
+	return ""
+}
+
 type Recipient struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// email or slack. An incident may also list webhook.
@@ -380,7 +470,7 @@ type Recipient struct {
 
 func (x *Recipient) Reset() {
 	*x = Recipient{}
-	mi := &file_jobwatch_v1_incident_proto_msgTypes[3]
+	mi := &file_jobwatch_v1_incident_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +482,7 @@ func (x *Recipient) String() string {
 func (*Recipient) ProtoMessage() {}
 
 func (x *Recipient) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_incident_proto_msgTypes[3]
+	mi := &file_jobwatch_v1_incident_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +495,7 @@ func (x *Recipient) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recipient.ProtoReflect.Descriptor instead.
 func (*Recipient) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_incident_proto_rawDescGZIP(), []int{3}
+	return file_jobwatch_v1_incident_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Recipient) GetChannel() string {
@@ -449,7 +539,7 @@ const file_jobwatch_v1_incident_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x18\n" +
-	"\aaccount\x18\x04 \x01(\tR\aaccount\"\xe5\x02\n" +
+	"\aaccount\x18\x04 \x01(\tR\aaccount\"\x95\x03\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x12\n" +
@@ -462,8 +552,15 @@ const file_jobwatch_v1_incident_proto_rawDesc = "" +
 	"\x05ended\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12\x18\n" +
 	"\asummary\x18\n" +
 	" \x01(\tR\asummary\x12\x14\n" +
-	"\x05quote\x18\v \x01(\tR\x05quoteB\a\n" +
-	"\x05_rank\"5\n" +
+	"\x05quote\x18\v \x01(\tR\x05quote\x12.\n" +
+	"\x06stacks\x18\f \x03(\v2\x16.jobwatch.v1.RankGroupR\x06stacksB\a\n" +
+	"\x05_rank\"w\n" +
+	"\tRankGroup\x12\x14\n" +
+	"\x05ranks\x18\x01 \x03(\x05R\x05ranks\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\x12\x16\n" +
+	"\x06frames\x18\x04 \x03(\tR\x06frames\x12\x10\n" +
+	"\x03own\x18\x05 \x01(\tR\x03own\"5\n" +
 	"\tRecipient\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\tR\achannel\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02toB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
@@ -480,29 +577,31 @@ func file_jobwatch_v1_incident_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_incident_proto_rawDescData
 }
 
-var file_jobwatch_v1_incident_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_jobwatch_v1_incident_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_jobwatch_v1_incident_proto_goTypes = []any{
 	(*Incident)(nil),              // 0: jobwatch.v1.Incident
 	(*IncidentJob)(nil),           // 1: jobwatch.v1.IncidentJob
 	(*Finding)(nil),               // 2: jobwatch.v1.Finding
-	(*Recipient)(nil),             // 3: jobwatch.v1.Recipient
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(*RankGroup)(nil),             // 3: jobwatch.v1.RankGroup
+	(*Recipient)(nil),             // 4: jobwatch.v1.Recipient
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
 }
 var file_jobwatch_v1_incident_proto_depIdxs = []int32{
-	4, // 0: jobwatch.v1.Incident.opened:type_name -> google.protobuf.Timestamp
-	4, // 1: jobwatch.v1.Incident.resolved:type_name -> google.protobuf.Timestamp
-	1, // 2: jobwatch.v1.Incident.jobs:type_name -> jobwatch.v1.IncidentJob
-	2, // 3: jobwatch.v1.Incident.cause:type_name -> jobwatch.v1.Finding
-	2, // 4: jobwatch.v1.Incident.findings:type_name -> jobwatch.v1.Finding
-	3, // 5: jobwatch.v1.Incident.recipients:type_name -> jobwatch.v1.Recipient
-	4, // 6: jobwatch.v1.Finding.onset:type_name -> google.protobuf.Timestamp
-	4, // 7: jobwatch.v1.Finding.detected:type_name -> google.protobuf.Timestamp
-	4, // 8: jobwatch.v1.Finding.ended:type_name -> google.protobuf.Timestamp
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	5,  // 0: jobwatch.v1.Incident.opened:type_name -> google.protobuf.Timestamp
+	5,  // 1: jobwatch.v1.Incident.resolved:type_name -> google.protobuf.Timestamp
+	1,  // 2: jobwatch.v1.Incident.jobs:type_name -> jobwatch.v1.IncidentJob
+	2,  // 3: jobwatch.v1.Incident.cause:type_name -> jobwatch.v1.Finding
+	2,  // 4: jobwatch.v1.Incident.findings:type_name -> jobwatch.v1.Finding
+	4,  // 5: jobwatch.v1.Incident.recipients:type_name -> jobwatch.v1.Recipient
+	5,  // 6: jobwatch.v1.Finding.onset:type_name -> google.protobuf.Timestamp
+	5,  // 7: jobwatch.v1.Finding.detected:type_name -> google.protobuf.Timestamp
+	5,  // 8: jobwatch.v1.Finding.ended:type_name -> google.protobuf.Timestamp
+	3,  // 9: jobwatch.v1.Finding.stacks:type_name -> jobwatch.v1.RankGroup
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_incident_proto_init() }
@@ -517,7 +616,7 @@ func file_jobwatch_v1_incident_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_incident_proto_rawDesc), len(file_jobwatch_v1_incident_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
