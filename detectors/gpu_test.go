@@ -131,12 +131,12 @@ func TestGPUFault(t *testing.T) {
 		}
 	}
 	runNodeCases(t, []nodeCase{
-		{name: "hardware Xid", want: "gpu_fault/48/1", poll: withXid(48), verify: func(f event.Finding) bool {
-			return !f.OwnFault && f.Severity == event.Critical && f.Ended.Equal(f.Onset)
+		{name: "hardware Xid", want: "gpu_fault/48/1", lasts: true, poll: withXid(48), verify: func(f event.Finding) bool {
+			return !f.OwnFault && f.Severity == event.Critical && f.Needs == event.NeedsReset
 		}},
 		{name: "application Xid", want: "gpu_fault/31/1", poll: withXid(31), verify: func(f event.Finding) bool { return f.OwnFault }},
 		{name: "side effect", poll: withXid(45)},
-		{name: "new ECC error", want: "gpu_fault/ecc/1", poll: func(r *rig) { r.sample("1", event.GPUECCUncorrected, either(r.now >= faultAt, 8, 7)) }},
+		{name: "new ECC error", want: "gpu_fault/ecc/1", lasts: true, poll: func(r *rig) { r.sample("1", event.GPUECCUncorrected, either(r.now >= faultAt, 8, 7)) }},
 		{name: "old counts and a reset", poll: func(r *rig) { r.sample("1", event.GPUECCUncorrected, either(r.now >= faultAt, 0, 7)) }},
 		{name: "two sources with different counts", poll: func(r *rig) {
 			r.sample("1", event.GPUECCUncorrected, 0)
@@ -192,7 +192,7 @@ func TestXidStorm(t *testing.T) {
 	r.run(200, func(r *rig) {
 		r.send(wellGPU("1"))
 		for range 1000 {
-			r.sample("1", event.GPUXid, 95, event.GPUXidRepeats, 40)
+			r.sample("1", event.GPUXid, 94, event.GPUXidRepeats, 40)
 		}
 		if r.first(100) {
 			r.sample("1", event.GPUXid, 79)

@@ -180,6 +180,8 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now))
 	case event.ActionAcknowledge, event.ActionFalseAlarm:
 		e.out.Amendments = append(e.out.Amendments, e.Notifier.Mark(ev, now)...)
+	case event.ActionRepaired:
+		e.takeRepair(ev)
 	case event.ActionDelivered, event.ActionUndeliverable:
 		e.Notifier.Settle(ev.Command, now)
 	}

@@ -54,6 +54,9 @@ func (e *Engine) correctClock(ev *event.Event) {
 		delete(e.Skews, sender)
 	}
 	ev.Time = ev.Time.Add(-s.Offset)
+	if booted, ok := ev.Values.Get(event.NodeBootTime); ok {
+		ev.Values.Set(event.NodeBootTime, booted-s.Offset.Seconds())
+	}
 }
 
 func (s *skew) observe(seen time.Duration, arrived time.Time) {

@@ -80,6 +80,7 @@ func (e *Engine) tick(ev *event.Event) {
 	}
 	if due(&c.Forgot, now, forgetEvery) {
 		e.forget(now)
+		e.Notifier.RenewStanding()
 	}
 }
 
@@ -121,7 +122,7 @@ func (e *Engine) prune(now time.Time) {
 		e.Clock.Gone = map[string]time.Time{}
 	}
 	e.Nodes = slices.DeleteFunc(e.Nodes, func(node *nodeWatcher) bool {
-		gone := !node.Arrived.IsZero() && now.Sub(node.Arrived) > keepNode
+		gone := !node.Arrived.IsZero() && now.Sub(node.Arrived) > keepNode && !node.Detectors.Stands()
 		if gone {
 			e.Correlator.Abandon(node.Name, "")
 			delete(e.Timeline.GPUs, node.Name)

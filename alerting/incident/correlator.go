@@ -134,6 +134,13 @@ func (c *Correlator) newID(cluster string, r *record) string {
 	return id
 }
 
+// Rename gives the record at a place the id of the stored incident that it was recalled from.
+func (c *Correlator) Rename(place int, id string) {
+	if r := c.Records[place]; !c.ids[id] {
+		r.ID, c.open = id, nil
+	}
+}
+
 // Hash derives a short, stable id from its parts.
 func Hash(parts ...any) string {
 	sum := sha256.Sum256(fmt.Appendln(nil, parts...))

@@ -40,10 +40,7 @@ func describe(findings []*tracked) Incident {
 			hurt[run] = append(hurt[run], t)
 		}
 	}
-	// A node that has merely gone quiet hurts no job that shows no symptom.
-	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool {
-		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.Effect != event.Unwatched || t.Job != "" })
-	})
+	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool { return !slices.ContainsFunc(hurt[run], (*tracked).hurts) })
 	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
 		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt))
 	})
@@ -64,6 +61,12 @@ func describe(findings []*tracked) Incident {
 		}
 	}
 	return incident
+}
+
+// hurts reports whether the finding harms the runs that it touches. A node that has merely gone quiet, or a fault
+// that can wait for its repair, harms none that shows no symptom.
+func (t *tracked) hurts() bool {
+	return t.Job != "" || t.Effect != event.Unwatched && (t.Needs == "" || t.Severity == event.Critical)
 }
 
 // byBlame puts the probable cause first, and each symptom after its own cause.
@@ -219,6 +222,8 @@ func (i *Incident) summarise() {
 		i.State, i.Outcome, i.Resolved = StateOpen, "", time.Time{}
 	case !slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending == "" || f.Ending == event.EndingTurnedOff }):
 		i.State, i.Outcome = StateResolved, OutcomeWithdrawn
+	case i.Repair().Evidence != "":
+		i.State, i.Outcome = StateResolved, OutcomeRecovered
 	case i.jobsEnded():
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
 	case i.TurnedOff():
@@ -235,6 +240,31 @@ func (i *Incident) summarise() {
 // TurnedOff reports whether a finding was closed only because its kind was turned off.
 func (i *Incident) TurnedOff() bool {
 	return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending == event.EndingTurnedOff })
+}
+
+// Needs is the remedy that the incident's standing faults are waiting for, the most thorough of them. It is empty if it has none.
+func (i *Incident) Needs() (needs event.Remedy) {
+	for n := range i.Findings {
+		if f := &i.Findings[n]; f.Stands() && f.Needs.Level() > needs.Level() {
+			needs = f.Needs
+		}
+	}
+	return needs
+}
+
+// Repair is what ended the last of the incident's standing faults. It is zero if it had none, or if one was not seen repaired.
+func (i *Incident) Repair() (repair event.Repair) {
+	var last time.Time
+	for n := range i.Findings {
+		switch f := &i.Findings[n]; {
+		case f.Needs == "":
+		case f.Repair.Evidence == "":
+			return event.Repair{}
+		case repair.Evidence == "" || f.Ended.After(last):
+			repair, last = f.Repair, f.Ended
+		}
+	}
+	return repair
 }
 
 // Shows reports whether one of the findings has that effect.

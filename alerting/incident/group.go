@@ -64,6 +64,11 @@ func severed(a, b *tracked) bool {
 	return before(a, b) || before(b, a)
 }
 
+// followsRepairOf reports whether the finding opened after another had been repaired, which makes it a new fault.
+func (t *tracked) followsRepairOf(other *tracked) bool {
+	return other.Repair.Evidence != "" && other.record.Closed < t.record.Opened
+}
+
 // overlap reports whether two findings lasted at the same time. With no clock, it goes by the order of their reports.
 func overlap(a, b *tracked) bool {
 	return !a.endedBefore(b) && !b.endedBefore(a)
@@ -126,7 +131,7 @@ func chain(g *kind.Group, list []*tracked) int {
 	longest := list[0]
 	for i := 1; i < len(list); i++ {
 		apart := g.Within > 0 && list[i].Onset.Sub(list[i-1].Onset) > g.Within || g.Within == 0 && !overlap(longest, list[i])
-		if apart || severed(list[i-1], list[i]) || g.Longest > 0 && list[i].Onset.Sub(list[0].Onset) >= g.Longest {
+		if apart || severed(list[i-1], list[i]) || list[i].followsRepairOf(longest) || g.Longest > 0 && list[i].Onset.Sub(list[0].Onset) >= g.Longest {
 			return i
 		}
 		if longest.Closed && (!list[i].Closed || !list[i].Ended.Before(longest.Ended)) {

@@ -33,6 +33,7 @@ func presentable(f event.Finding) event.Finding {
 	f.Headline, f.Summary = Plain(f.Headline, MaxHeadlineBytes), Plain(f.Summary, MaxSummaryBytes)
 	f.Subject, f.Predicate = Plain(f.Subject, MaxHeadlineBytes), Plain(f.Predicate, MaxHeadlineBytes)
 	f.Advice, f.Place = Plain(f.Advice, MaxSummaryBytes), Plain(f.Place, MaxHeadlineBytes)
+	f.Repair.By, f.Repair.Note = Plain(f.Repair.By, maxNameBytes), Plain(f.Repair.Note, MaxSummaryBytes)
 	f.Quote = shorten(mask(f.Quote), maxOneQuoteBytes)
 	for _, number := range []*float64{&f.Value, &f.Usual, &f.Waste} {
 		if math.IsNaN(*number) || math.IsInf(*number, 0) {

@@ -58,6 +58,8 @@ func (r *record) track(cluster Cluster) *tracked {
 	return t
 }
 
+var endOfTime = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
 // chargeHolders finds the runs that held a device while it was seen to be sick.
 func (t *tracked) chargeHolders(cluster Cluster) {
 	// A fault ends at the first sample without it, so a job that starts just before then never met it.
@@ -70,6 +72,9 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 		}
 	}
 	lasted = event.Later(lasted, t.Detected)
+	if t.Stands() {
+		lasted = endOfTime // It needs no new sign, so a job meets it even on a node that has gone silent.
+	}
 	if t.OwnFault {
 		lasted = t.Onset
 	}
@@ -78,6 +83,10 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 		gpu = t.Device
 	}
 	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, event.Later(lasted, t.Onset))
+	if t.Needs != "" && t.Family == event.FamilyGPU && gpu == "" {
+		// What is wrong with all of a node's GPUs does not concern the later jobs that use none.
+		t.runs = slices.DeleteFunc(t.runs, func(run *jobs.Run) bool { return run.TotalGPUs() == 0 && run.Started.After(t.Detected) })
+	}
 	// What an application does to its GPU ends with it.
 	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
 		t.Closed, t.cut, t.Ended = true, true, event.Later(t.runs[0].Ended, t.Onset)

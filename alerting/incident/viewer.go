@@ -2,6 +2,7 @@ package incident
 
 import (
 	"slices"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -101,8 +102,8 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 	}
 	i.Runbooks = nil
 	// The device may stay sick, but for these jobs it is over.
-	if i.State == StateOpen && i.jobsEnded() {
-		i.State, i.Outcome = StateResolved, OutcomeJobEnded
+	if (i.State == StateOpen || i.Repair().Evidence != "") && i.jobsEnded() {
+		i.State, i.Outcome, i.Resolved = StateResolved, OutcomeJobEnded, time.Time{}
 		for _, job := range i.Jobs {
 			i.Resolved = event.Later(i.Resolved, job.Ended)
 		}

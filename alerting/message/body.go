@@ -238,6 +238,8 @@ func (w wording) next(library *runbooks.Library) string {
 	switch {
 	case w.Outcome == incident.OutcomeRecovered && operator && w.Repeats > 0:
 		return "Nothing is urgent, but this fault keeps coming back: have the device looked at."
+	case w.Outcome == incident.OutcomeRecovered && operator && w.Repair().Evidence != "":
+		return "If the node was drained for this, test it and return it to service."
 	case w.Outcome == incident.OutcomeRecovered, w.Outcome == incident.OutcomeWithdrawn:
 		return "There is nothing to do."
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
@@ -250,7 +252,9 @@ func (w wording) next(library *runbooks.Library) string {
 	case library == nil:
 		return ""
 	}
-	return sentence(library.Next(w.cause, operator))
+	cause := w.cause
+	cause.Needs = cmp.Or(w.Needs(), cause.Needs)
+	return words.Sentences(sentence(library.Next(cause, operator)), w.standing())
 }
 
 func (w wording) why() string {

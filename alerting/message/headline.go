@@ -3,6 +3,7 @@ package message
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +25,9 @@ func status(i *incident.Incident) (string, Tone) {
 	if i.State == incident.StateResolved {
 		switch i.Outcome {
 		case incident.OutcomeRecovered:
+			if i.Repair().Evidence != "" {
+				return "Repaired", ToneGood
+			}
 			return "Recovered", ToneGood
 		case incident.OutcomeJobEnded:
 			return "Job ended", ToneNeutral
@@ -140,6 +144,33 @@ func undelivered(d notify.Delivery) string {
 	return cmp.Or(listed(distinct(failures), 3), "its recipient")
 }
 
+// evidence says how a standing fault is known to be over.
+func evidence(r event.Repair) string {
+	switch r.Evidence {
+	case event.EvidenceReset:
+		return "the device was reset, or its driver was loaded anew"
+	case event.EvidenceReboot:
+		return "the node was rebooted"
+	case event.EvidenceVerdict:
+		return "the driver no longer asks for a reset or a reboot"
+	case event.EvidenceReplaced:
+		return "another card is in the slot"
+	case event.EvidenceOperator:
+		return line(cmp.Or(r.By, "an operator"), maxName) + " says so" + words.If(r.Note != "", " (%s)", line(r.Note, incident.MaxSummaryBytes))
+	}
+	return "what reported the fault now reports it gone"
+}
+
+// standing tells the operators what will end an open incident that will not end by itself.
+func (w wording) standing() string {
+	at := slices.IndexFunc(w.Findings, func(f event.Finding) bool { return f.Stands() })
+	if at < 0 || !w.delivery.Viewer.Operator {
+		return ""
+	}
+	seen := map[event.Remedy]string{event.NeedsReset: "a reset or a reboot is seen, or ", event.NeedsReboot: "a reboot is seen, or "}
+	return "It stays open until " + seen[w.Needs()] + "you run: jobwatch repaired " + line(w.Findings[at].Node, maxName)
+}
+
 func (w wording) ending() string {
 	if !w.resolved() {
 		return ""
@@ -150,6 +181,9 @@ func (w wording) ending() string {
 	}
 	switch w.Outcome {
 	case incident.OutcomeRecovered:
+		if r := w.Repair(); r.Evidence != "" {
+			return sentence("Repaired" + at + ": " + evidence(r))
+		}
 		return "Recovered: the fault cleared" + at + "."
 	case incident.OutcomeWithdrawn:
 		return "Withdrawn: later information shows that this did not affect the job."

@@ -12,6 +12,10 @@ import (
 const (
 	// reopenQuiet keeps a stream of short jobs on one sick device from being a stream of messages.
 	reopenQuiet = time.Hour
+	// toldAtOnce is how many updates on a standing fault come before that limit applies.
+	toldAtOnce = 4
+	// leastStandingReminder is how seldom the operators are reminded of a standing fault that is not critical.
+	leastStandingReminder = 24 * time.Hour
 	// crashToEnd is how soon after a crash the job's end is the same news.
 	crashToEnd = 2 * time.Minute
 	// crashToTimeout is longer, because the signal of a time limit raises errors, and the kill may come minutes after it.
@@ -39,6 +43,12 @@ func (p *planner) decide(d *draft) {
 		d.NewsSince = cmp.Or(d.NewsSince, p.now)
 		p.notifyAt(d, ReasonUpdated, d.NewsSince.Add(pacing.Wait))
 		d.waiting = d.reason == ""
+	case d.Closed && d.metAgain():
+		if d.Count[ReasonUpdated] < toldAtOnce || p.flush {
+			d.reason = ReasonUpdated
+		} else {
+			p.notifyAt(d, ReasonUpdated, d.Notified.Add(reopenQuiet))
+		}
 	case d.resolved():
 		d.reason = d.ending()
 	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet && !d.view.CausedBy(event.Crashed)):
@@ -46,6 +56,8 @@ func (p *planner) decide(d *draft) {
 		d.reason = ReasonUpdated
 	case !d.Closed && d.unattended() && pacing.RemindEvery > 0:
 		p.notifyAt(d, ReasonReminder, d.Notified.Add(pacing.RemindEvery))
+	case !d.Closed && d.Viewer.Operator && d.view.Needs() != "" && !d.marked() && pacing.RemindEvery > 0:
+		p.notifyAt(d, ReasonReminder, d.Notified.Add(max(pacing.RemindEvery, leastStandingReminder)))
 	}
 }
 
@@ -61,7 +73,15 @@ func (p *planner) notifyAt(d *draft, reason Reason, at time.Time) {
 func (d *draft) resolved() bool { return d.view.State == incident.StateResolved }
 
 func (d *draft) unattended() bool {
-	return !d.resolved() && d.view.Severity == event.Critical && d.view.Acknowledged == nil && d.view.FalseAlarm == nil
+	return !d.resolved() && d.view.Severity == event.Critical && !d.marked()
+}
+
+func (d *draft) marked() bool { return d.view.Acknowledged != nil || d.view.FalseAlarm != nil }
+
+// metAgain reports whether another of the recipient's jobs has met a standing fault since they last heard of it.
+func (d *draft) metAgain() bool {
+	d.Jobs = min(d.Jobs, len(d.view.Jobs)) // Old jobs leave a long incident.
+	return !d.Viewer.Operator && d.view.Needs() != "" && len(d.view.Jobs) > d.Jobs
 }
 
 // hasNews reports a new cause, a higher severity, or another way in which work has stopped.

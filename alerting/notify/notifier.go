@@ -189,6 +189,15 @@ func (n *Notifier) Changed() (incidents []incident.Incident) {
 	return incidents
 }
 
+// RenewStanding has the incidents with standing faults stored again, since the store drops what has not changed for long.
+func (n *Notifier) RenewStanding() {
+	for _, e := range n.Entries {
+		if e.Incident.Needs() != "" {
+			e.Published, e.Unsaved = incident.Incident{}, true
+		}
+	}
+}
+
 // Reconsider has every open incident planned again, after a change of settings, subscribers or silences.
 func (n *Notifier) Reconsider(now time.Time) {
 	for _, e := range n.Entries {

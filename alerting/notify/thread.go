@@ -32,6 +32,8 @@ type thread struct {
 	// Crashed is set once they have been told of a crash, and Survivors if their last notification listed a job that had not crashed.
 	Crashed   bool `cbor:"crashed,omitzero"`
 	Survivors bool `cbor:"survivors,omitzero"`
+	// Jobs is how many jobs their last notification listed.
+	Jobs int `cbor:"jobs,omitzero"`
 	// Closed is set once the incident has ended for them.
 	Closed bool `cbor:"closed,omitzero"`
 	// LastView is a brief copy of what an open thread was last told, from which it is ended if its jobs leave the incident.
@@ -74,7 +76,7 @@ func (t *thread) record(d *Delivery, held bool) {
 	if view.Severity.Level() > t.Severity.Level() {
 		t.Severity = view.Severity
 	}
-	t.Survivors = hasSurvivors(view)
+	t.Survivors, t.Jobs = hasSurvivors(view), len(view.Jobs)
 	t.First, t.Notified, t.NewsSince = cmp.Or(t.First, d.Created), d.Created, time.Time{}
 	t.Closed, t.LastView = view.State == incident.StateResolved, nil
 	t.remember(view)

@@ -184,5 +184,5 @@ func (l *Library) Next(f event.Finding, operator bool) string {
 	if f.OwnFault {
 		variant = ownFault
 	}
-	return strings.ReplaceAll(cmp.Or(steps[variant], steps[""]), "`", "")
+	return strings.ReplaceAll(cmp.Or(steps[variant], steps[string(f.Needs)], steps[""]), "`", "")
 }

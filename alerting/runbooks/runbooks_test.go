@@ -90,7 +90,7 @@ func TestPagesHoldNoScript(t *testing.T) {
 	library := load(t, map[string]string{"odd.md": "# <i>Odd\n\n<script>alert(1)</script>\n\n[a](javascript:alert(1))"})
 	table, _ := library.HTML("gpu_fault")
 	odd, _ := library.HTML("odd")
-	mt.Contains(t, string(table), "<td>The GPU fell off the bus</td>")
+	mt.Contains(t, string(table), "<td>79, 151</td>")
 	mt.Contains(t, library.Link("gpu_idle"), "https://wiki.example.org/idle")
 	mt.Lacks(t, string(odd), "<script", "javascript:", "<i>")
 }

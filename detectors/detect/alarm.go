@@ -1,6 +1,7 @@
 package detect
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -153,6 +154,10 @@ func (f *Findings) end(name string, ended stats.Instant, ending event.Ending) {
 	f.remove(name)
 	if a.Finding != nil {
 		finding := f.seen(a)
+		if finding.Needs != "" && ending == "" {
+			finding.Repair.Evidence = cmp.Or(finding.Repair.Evidence, event.EvidenceCleared)
+			f.subject.Repaired = max(f.subject.Repaired, a.lastSign())
+		}
 		finding.Closed, finding.Ended, finding.Ending = true, max(ended, a.Onset).Time(), ending
 		f.report(finding)
 	}

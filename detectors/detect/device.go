@@ -51,6 +51,10 @@ type Sample struct {
 	Gap  time.Duration
 	// Checked is set if the sample can tell fresh readings from stale ones, and Repeat if its readings are stale.
 	Checked, Repeat bool
+	// Replaced is set for the first event of another card in the slot.
+	Replaced bool
+	// ResetAfter is set when a GPU's energy counter has started again, to the time of its last reading before that.
+	ResetAfter stats.Instant
 }
 
 // energy tells live readings from an exporter's repeats, by the energy counter, which cannot stand still.
@@ -67,7 +71,7 @@ func IsSlice(name string) bool { return strings.Contains(name, ".") && !strings.
 // IsNotice reports whether a value tells of something that happened, as a kernel log does.
 func IsNotice(v event.Value) bool {
 	return v.Signal == event.GPUXid || v.Signal == event.GPUSXid || v.Signal == event.GPUXidRepeats ||
-		v.Signal == event.GPUMissing && v.Number == 1
+		v.Signal == event.GPUXidEarlier || v.Signal == event.GPUDriverLoaded || v.Signal == event.GPUMissing && v.Number == 1
 }
 
 // OnlyNotices reports whether an event is no part of a series.
@@ -140,6 +144,9 @@ func (d *Device) checkEnergy(c *Check) {
 		d.Energy = &energy{}
 	}
 	e := d.Energy
+	if total > 0 { // A GPU that has stopped answering may read as zero.
+		c.ResetAfter = e.Total.FellAfter(total, c.Reading())
+	}
 	growth, known := e.Total.Read(event.GPUEnergy, total, c.Reading())
 	if e.Total.Feed != c.Feed {
 		return

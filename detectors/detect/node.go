@@ -64,7 +64,7 @@ func (n *Node) restore(set *Set, scope Scope) error {
 // enter makes the node the check's subject, and puts the check's set in force.
 func (n *Node) enter(c *Check, scope Scope) {
 	c.subject, c.Node, c.Device, c.Sampled = &n.Subject, n, nil, nil
-	c.Gap, c.Checked, c.Repeat = stats.LeastGap, false, false
+	c.Gap, c.Checked, c.Repeat, c.Replaced, c.ResetAfter = stats.LeastGap, false, false, false, 0
 	if n.set != c.set {
 		n.adopt(c, scope)
 	}
@@ -95,7 +95,15 @@ func (n *Node) observe(c *Check, scope Scope, e *event.Event) bool {
 			g.stop(e.Source)
 		}
 	}
-	d := n.device(c, e)
+	var d *Device
+	if e.Type == event.TypeDevice && e.Node == n.Name && (e.Job == "" || e.Family() != event.FamilyStorage) {
+		d = n.device(c, e.Family(), e)
+	}
+	if d != nil && d.Family == event.FamilyNode {
+		c.noteBoot()
+	} else if c.Replaced {
+		c.On(d).repairAll(event.Repair{Evidence: event.EvidenceReplaced}, c.At, c.At)
+	}
 	noticed := d != nil && d.Family == event.FamilyGPU && slices.ContainsFunc(e.Values, IsNotice)
 	if d != nil && (!noticed || !OnlyNotices(e)) {
 		d.admit(c)
@@ -115,13 +123,9 @@ func (n *Node) observe(c *Check, scope Scope, e *event.Event) bool {
 }
 
 // device finds or adds the event's device. It is nil if the event is about none, or if the node has too many.
-func (n *Node) device(c *Check, e *event.Event) *Device {
-	if e.Type != event.TypeDevice || e.Node != n.Name {
-		return nil
-	}
-	family := e.Family()
+func (n *Node) device(c *Check, family event.Family, e *event.Event) *Device {
 	devices, scope := n.family(family)
-	if devices == nil || family == event.FamilyStorage && e.Job != "" {
+	if devices == nil {
 		return nil
 	}
 	d := findDevice(*devices, e)
@@ -133,8 +137,19 @@ func (n *Node) device(c *Check, e *event.Event) *Device {
 		*devices = append(*devices, d)
 		c.adopt(c.On(d), scope, nil, 0)
 	}
+	c.Replaced = n.replaces(d, e)
 	d.identify(e)
 	return d
+}
+
+// OnSlice returns the kind's findings on a MIG instance of the GPU, or on the GPU itself if the instance cannot be named.
+func (c *Check) OnSlice(instance string) *Findings {
+	if name := c.Device.Name + "." + instance; IsSlice(name) && !IsSlice(c.Device.Name) {
+		if d := c.Node.device(c, event.FamilyGPU, &event.Event{Device: name}); d != nil {
+			return c.On(d)
+		}
+	}
+	return &c.Findings
 }
 
 // Tick judges what has stopped arriving.

@@ -15,6 +15,8 @@ type Subject struct {
 	Detectors detectors `cbor:"detectors,omitzero"`
 	// Alarms are by kind and name. A healthy subject has none.
 	Alarms map[event.Kind]map[string]*Alarm `cbor:"alarms,omitzero"`
+	// Repaired is the last sign of a standing fault that has since been repaired or, for a node, an operator's last word.
+	Repaired stats.Instant `cbor:"repaired,omitzero"`
 }
 
 // detectors are a subject's, in their Set's order. They are stored as a map from kind to state.

@@ -47,7 +47,7 @@ func (s *Fault) Kind() (kind.Spec, []detect.Maker) {
 		},
 		Groups: []*kind.Group{
 			{Places: kind.SameDevice, Within: burst}, {Places: kind.SameJobAndNode, Within: burst},
-			{Places: kind.SameNode, Within: 2 * time.Minute, Least: 3},
+			{Places: kind.SameNode, Within: 2 * time.Minute, Least: 3}, {Places: sameCard},
 		},
 	}
 	return withWear(spec), []detect.Maker{
@@ -60,6 +60,8 @@ func (s *Fault) Kind() (kind.Spec, []detect.Maker) {
 const (
 	faultECC     = "ecc"
 	faultRemap   = "row_remap"
+	faultPending = "remap_pending"
+	faultVerdict = "recovery_action"
 	faultNVLink  = "nvlink"
 	faultMissing = "missing"
 )
@@ -72,6 +74,10 @@ func faultWords(f *event.Finding) kind.Words {
 		w.Summary = fmt.Sprintf("%s rose from %.0f to %.0f. Work on this GPU may be corrupt.", f.Signal.Help(), f.Usual, f.Value)
 	case f.Variant == faultRemap:
 		w.Predicate, w.Summary = "could not remap a bad memory row", "A row remap has failed, so faulty memory is still in use."
+	case f.Variant == faultPending:
+		w.Predicate, w.Summary = "needs a reset to take bad memory out of use", "A row remap or a page retirement is pending."
+	case f.Variant == faultVerdict:
+		return verdictWords(f)
 	case f.Variant == faultNVLink:
 		w.Predicate = "has NVLink errors"
 		w.Summary = fmt.Sprintf("NVLink errors are growing by %.1f a second, where a healthy link has almost none.", f.Value)
@@ -99,25 +105,39 @@ type health struct {
 	Wear     wear          `cbor:"wear,omitzero"`
 	// XidArrived is on the service's clock.
 	XidArrived stats.Instant `cbor:"xid_arrived,omitzero"`
+	// MarkedBy is the source that has said, in place of readings, that the GPU requires a reset.
+	MarkedBy string `cbor:"marked_by,omitzero"`
 }
 
 func (h *health) Observe(c *detect.Check) {
 	judgeSiblings(c)
+	if c.Replaced {
+		*h = health{settings: h.settings}
+	}
 	if missing, _ := c.Event.Values.Get(event.GPUMissing); c.Repeat || missing == 1 {
 		return
 	}
-	c.Ease(faultMissing, c.AtOnce())
-	easeXids(c)
+	if len(c.Device.Alarms) > 0 {
+		noteReturn(c)
+		c.Ease(faultMissing, c.AtOnce())
+		dropHeld(c)
+		easeXids(c)
+	}
 	h.Wear.observe(c, &h.settings.Wear)
+	h.judgeVerdict(c)
+	resetAfter := c.ResetAfter
 	for _, v := range c.Event.Values {
 		switch v.Signal {
 		case event.GPUECCUncorrected:
+			resetAfter = max(resetAfter, h.ECC.FellAfter(v.Number, c.Reading()))
 			judgeMemoryErrors(c, &h.ECC, v)
 		case event.GPURemappedUncorrectable:
 			judgeMemoryErrors(c, &h.Remapped, v)
+		case event.GPURemapPending:
+			judgePendingRemap(c, v)
 		case event.GPURemapFailed:
 			c.Judge(faultRemap, detect.BadIf(v.Number == 1), c.AtOnce(), detect.Proof{}, func() event.Finding {
-				return event.Finding{Severity: event.Critical, Variant: faultRemap, Signal: v.Signal, Value: 1}
+				return event.Finding{Severity: event.Critical, Needs: event.NeedsRepair, Variant: faultRemap, Signal: v.Signal, Value: 1}
 			})
 		case event.GPUNVLinkErrors:
 			h.judgeNVLink(c, v)
@@ -125,16 +145,18 @@ func (h *health) Observe(c *detect.Check) {
 			h.judgeXidGauge(c, v.Number)
 		}
 	}
+	noteReset(c, resetAfter)
 }
 
 func judgeMemoryErrors(c *detect.Check, count *stats.Counter, v event.Value) {
 	growth, known := count.Read(v.Signal, v.Number, c.Reading())
-	if !known {
-		return
+	if known && growth > 0 {
+		f := reset.finding(faultECC)
+		f.Signal, f.Value, f.Usual, f.Count = v.Signal, v.Number, v.Number-growth, int64(growth)
+		raise(c, &c.Findings, faultECC, f)
+	} else if open := c.Finding(faultECC); open != nil && open.Needs == "" {
+		c.Ease(faultECC, c.AtOnce()) // It is from a snapshot of the first release, and ends as it would have.
 	}
-	c.Judge(faultECC, detect.BadIf(growth > 0), c.AtOnce(), detect.Proof{}, func() event.Finding {
-		return event.Finding{Severity: event.Critical, Variant: faultECC, Signal: v.Signal, Value: v.Number, Usual: v.Number - growth, Count: int64(growth)}
-	})
 }
 
 func (h *health) judgeNVLink(c *detect.Check, v event.Value) {

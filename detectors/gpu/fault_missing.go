@@ -14,8 +14,14 @@ import (
 // leastAbsence keeps a fast source's lost sample from passing for a lost GPU.
 const leastAbsence = 10 * time.Second
 
-func missing(absent time.Duration) event.Finding {
-	return event.Finding{Severity: event.Critical, Variant: faultMissing, Waste: 1, Facts: event.Facts{"absent": absent}}
+func missing(g *detect.Device, absent time.Duration) event.Finding {
+	// A GPU that is sampled has to be seen again, since a reboot does not always bring it back.
+	f := repair.finding(faultMissing)
+	if len(g.Feeds) == 0 {
+		f = reboot.finding(faultMissing)
+	}
+	f.Waste, f.Facts = 1, event.Facts{"absent": absent}
+	return f
 }
 
 // judgeSiblings looks for a GPU that this one's source has left out of two polls running.
@@ -36,8 +42,8 @@ func judgeSiblings(c *detect.Check) {
 		if own.Before.Since(last) <= missedBy || c.At.Since(last) < leastAbsence || !vanished(c, sibling, own) {
 			continue
 		}
-		at := detect.Sighting{Now: c.At, Began: last.Add(interval), Gap: c.Gap}
-		c.On(sibling).Judge(faultMissing, detect.Bad, at, detect.Proof{}, func() event.Finding { return missing(c.At.Since(last)) })
+		at := detect.Sighting{Now: c.At, Began: max(last.Add(interval), sibling.Repaired), Gap: c.Gap}
+		c.On(sibling).Judge(faultMissing, detect.Bad, at, detect.Proof{}, func() event.Finding { return missing(sibling, c.At.Since(last)) })
 	}
 }
 
@@ -49,12 +55,12 @@ func vanished(c *detect.Check, g *detect.Device, sibling *detect.Feed) bool {
 	})
 	// MIG instances come and go, and a card that is cut into them may be listed only through them.
 	return due && !detect.IsSlice(g.Name) && !slices.ContainsFunc(c.Node.GPUs, func(other *detect.Device) bool {
-		return detect.IsSlice(other.Name) && card(other) == g.Name && other.LastSeen() > g.LastSeen()
+		return detect.IsSlice(other.Name) && card(other.Name) == g.Name && other.LastSeen() > g.LastSeen()
 	})
 }
 
-func card(g *detect.Device) string {
-	name, _, _ := strings.Cut(g.Name, ".")
+func card(device string) string {
+	name, _, _ := strings.Cut(device, ".")
 	return name
 }
 
@@ -88,11 +94,11 @@ func (n *census) Observe(c *detect.Check) {
 		want = expect[i].GPUs
 	}
 	for i, g := range c.Node.GPUs {
-		if i == slices.IndexFunc(c.Node.GPUs, func(other *detect.Device) bool { return len(other.Feeds) > 0 && card(other) == card(g) }) {
+		if i == slices.IndexFunc(c.Node.GPUs, func(other *detect.Device) bool { return len(other.Feeds) > 0 && card(other.Name) == card(g.Name) }) {
 			cards++
 		}
 	}
 	c.Judge(faultMissing, detect.BadIf(cards < want), c.AtOnce(), detect.Census(), func() event.Finding {
-		return event.Finding{Variant: faultMissing, Family: event.FamilyGPU, Value: float64(cards), Usual: float64(want)}
+		return event.Finding{Variant: faultMissing, Needs: event.NeedsRepair, Family: event.FamilyGPU, Value: float64(cards), Usual: float64(want)}
 	})
 }

@@ -3,6 +3,7 @@ package gpu
 import (
 	"fmt"
 	"math/bits"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,105 +16,87 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
-// xidClass says what a code means. One without a severity is a side effect of another Xid.
-type xidClass struct {
-	severity event.Severity
-	ownFault bool
-	meaning  string
-}
+// factFollows marks an Xid that is usually the application's, on a GPU that was already broken.
+const factFollows = "follows"
 
-func classifyXid(code int) xidClass {
-	switch code {
-	case 45, 154:
-		return xidClass{}
-	case 13, 32, 69:
-		return xidClass{event.Warning, true, "the application ran a bad instruction"}
-	case 31:
-		return xidClass{event.Warning, true, "the application used a bad memory address"}
-	case 43:
-		return xidClass{event.Warning, true, "the application's work was stopped after its own error"}
-	case 63:
-		return xidClass{event.Warning, false, "a memory row was retired"}
-	case 92:
-		return xidClass{event.Warning, false, "many corrected memory errors"}
-	case 48, 94, 95, 140:
-		return xidClass{event.Critical, false, "an uncorrectable memory error"}
-	case 64:
-		return xidClass{event.Critical, false, "a memory row could not be retired"}
-	case 62, 119, 120, 143:
-		return xidClass{event.Critical, false, "its firmware has failed"}
-	case 109:
-		return xidClass{event.Critical, false, "a context switch timed out"}
-	case 79:
-		return xidClass{event.Critical, false, "it has fallen off the bus"}
-	case 74, 144, 145, 146, 147, 148, 149, 150:
-		return xidClass{event.Critical, false, "an NVLink error"}
-	}
-	return xidClass{event.Warning, false, "a driver error"}
-}
+func isXid(f *event.Finding) bool { return f.Signal == event.GPUXid || f.Signal == event.GPUSXid }
 
 func xidWords(f *event.Finding) kind.Words {
-	code, label := int(f.Value), "Xid"
-	w := kind.Words{Subject: "GPU " + f.Device, Predicate: fmt.Sprintf("reported Xid %d: %s", code, classifyXid(code).meaning)}
+	code, device, label := int(f.Value), "GPU ", "Xid"
 	if f.Signal == event.GPUSXid {
-		w.Subject, w.Predicate, label = "NVSwitch "+f.Device, fmt.Sprintf("reported SXid %d", code), "SXid"
+		device, label = "NVSwitch ", "SXid"
 	}
-	w.Summary = fmt.Sprintf("The driver logged %s %d.", label, code)
+	meaning := classify(f.Signal, code, f.Quote).meaning
+	if f.Facts.Is(factFollows) {
+		meaning = "probably an effect of its other fault"
+	}
+	w := kind.Words{
+		Subject: device + f.Device, Predicate: fmt.Sprintf("reported %s %d", label, code) + words.If(meaning != "", ": %s", meaning),
+		Summary: fmt.Sprintf("The driver logged %s %d.", label, code),
+	}
 	if span := f.Seen.Sub(f.Onset); f.Count > 1 {
 		w.Summary = fmt.Sprintf("The driver logged it %d times%s.", f.Count, words.If(span > 0, " in %s", words.Duration(span)))
 	}
 	return w
 }
 
-// xidPrefix starts the name of an Xid's alarm.
-const xidPrefix = "xid "
-
 func (h *health) Notice(c *detect.Check) {
 	h.XidArrived = stats.InstantOf(c.Event.Arrived)
 	for _, v := range c.Event.Values {
-		switch {
-		case !detect.IsNotice(v), v.Signal == event.GPUXidRepeats:
-		case v.Signal == event.GPUMissing:
-			c.Judge(faultMissing, detect.Bad, c.AtOnce(), detect.Proof{}, func() event.Finding { return missing(0) })
-		default:
+		switch code := int(v.Number); {
+		case v.Signal == event.GPUMissing && v.Number == 1:
+			c.Judge(faultMissing, detect.Bad, c.AtOnce(), detect.Proof{}, func() event.Finding { return missing(c.Device, 0) })
+		case v.Signal == event.GPUDriverLoaded:
+			c.Repair(event.Repair{Evidence: event.EvidenceReset}, c.At+1, c.At)
+		case v.Signal == event.GPUXid && code == xidVerdict && !slices.Contains(h.settings.IgnoreXids, code):
+			readVerdict(c)
+		case v.Signal == event.GPUXid, v.Signal == event.GPUSXid:
 			repeats, _ := c.Event.Values.Get(event.GPUXidRepeats)
-			h.raiseXid(c, v.Signal, int(v.Number), max(int64(repeats), 1))
+			h.raiseXid(c, v.Signal, code, classify(v.Signal, code, c.Event.Text).action, max(int64(repeats), 1))
 		}
 	}
 }
 
 // judgeXidGauge takes an exporter's gauge of the last Xid. That keeps its value, so only a change is a new error.
-func (h *health) judgeXidGauge(c *detect.Check, code float64) {
+func (h *health) judgeXidGauge(c *detect.Check, value float64) {
 	before := h.LastXid
-	h.LastXid.Read(event.GPULastXid, code, c.Reading())
-	changed := before.Known && before.Feed == c.Feed && before.Total != code
+	h.LastXid.Read(event.GPULastXid, value, c.Reading())
+	changed := before.Known && before.Feed == c.Feed && before.Total != value
 	// An exporter may leave the series out until the first Xid.
 	appeared := !before.Known && c.Device.Feeds[c.Feed].Before != 0
-	if code > 0 && (changed || appeared) && !c.IsOpen(xidPrefix+strconv.Itoa(int(code))) {
-		h.raiseXid(c, event.GPUXid, int(code), 1)
-	}
-}
-
-func (h *health) raiseXid(c *detect.Check, signal event.Signal, code int, occurrences int64) {
-	class, variant := classifyXid(code), strconv.Itoa(code)
-	if signal == event.GPUSXid {
-		class, variant = xidClass{severity: event.Critical}, "sxid_"+variant
-	}
-	if class.severity == "" || slices.Contains(h.settings.IgnoreXids, code) {
+	code := int(value)
+	if code == 0 || !changed && !appeared || c.IsOpen(strconv.Itoa(code)) {
 		return
 	}
-	name := xidPrefix + variant
-	repeated := c.IsOpen(name)
-	a := c.Judge(name, detect.Bad, c.AtOnce(), detect.Proof{}, func() event.Finding {
-		f := event.Finding{
-			Severity: class.severity, Variant: variant, OwnFault: class.ownFault, Count: occurrences,
-			Signal: signal, Value: float64(code), Quote: strings.Clone(c.Event.Text),
-		}
-		if strings.Contains(strings.ReplaceAll(strings.ToLower(f.Quote), "-", ""), "nonfatal") {
-			f.Severity = event.Info
-		}
-		return f
-	})
+	todo := classify(event.GPUXid, code, "").action
+	if hasSeverityWord(code) {
+		todo = restartJob // The gauge does not say whether it was fatal, and most are not.
+	}
+	h.raiseXid(c, event.GPUXid, code, todo, 1)
+}
+
+var migInstance = regexp.MustCompile(`Xid \([^) ]* GPU-I:0*(\d{1,3})\b`)
+
+func (h *health) raiseXid(c *detect.Check, signal event.Signal, code int, todo action, occurrences int64) {
+	if todo == ignore || slices.Contains(h.settings.IgnoreXids, code) {
+		return
+	}
+	f := todo.finding(words.If(signal == event.GPUSXid, "sxid_") + strconv.Itoa(code))
+	f.Count, f.Signal, f.Value, f.Quote = occurrences, signal, float64(code), strings.Clone(c.Event.Text)
+	if f.OwnFault && isBroken(c) {
+		f.OwnFault, f.Facts = false, event.Facts{factFollows: true}
+	}
+	on, name := &c.Findings, f.Variant
+	// A reset takes the whole card. Any lesser error that names a MIG instance harms that one alone.
+	if m := migInstance.FindStringSubmatch(f.Quote); m != nil && f.Needs == "" {
+		on = c.OnSlice(m[1])
+		detect.StateOf[health](&on.Device.Subject).XidArrived = h.XidArrived
+	}
+	if old := "xid " + name; on.IsOpen(old) {
+		name = old // This is its name in a snapshot of the first release.
+	}
+	repeated := on.IsOpen(name)
+	a := raiseLogged(c, on, name, f)
 	if a == nil {
 		return
 	}
@@ -128,16 +111,13 @@ func (h *health) raiseXid(c *detect.Check, signal event.Signal, code int, occurr
 	more.Count += occurrences
 	// Reporting each time that the count doubles keeps a storm to a few dozen reports.
 	if bits.Len64(uint64(more.Count)) > bits.Len64(uint64(a.Finding.Count)) {
-		c.Change(name, more)
+		on.Change(name, more)
 	}
 	a.Finding.Count = more.Count
 }
 
-// easeXids ends an Xid's finding once the GPU has sent samples for two minutes without that Xid.
+// easeXids ends the finding of an Xid that does not stand, once the GPU has sent samples for two minutes without it.
 func easeXids(c *detect.Check) {
-	if len(c.Device.Alarms) == 0 {
-		return
-	}
 	previous := c.Device.Feeds[c.Feed].Before
 	endXids(c, func(a *detect.Alarm) bool {
 		if elapsed := c.At.Since(max(previous, a.ClearSince)); elapsed > 0 && c.At.Since(previous) <= c.Gap {
@@ -147,9 +127,12 @@ func easeXids(c *detect.Check) {
 	})
 }
 
-// Tick ends the Xids of a device that is known only from the kernel log, and so can never be seen well again.
+// Tick ends such Xids on a device that is known only from the kernel log, and so can never be seen well again.
 func (h *health) Tick(c *detect.Check) {
 	quiet := c.Now.Since(h.XidArrived)
+	if quiet >= heldFor {
+		releaseHeld(c)
+	}
 	endXids(c, func(a *detect.Alarm) bool {
 		return len(c.Device.Feeds) == 0 && (quiet >= 24*time.Hour || quiet >= detect.ClearToEnd && a.Finding.Severity != event.Critical)
 	})
@@ -158,7 +141,7 @@ func (h *health) Tick(c *detect.Check) {
 // endXids ends each finding that is over at the time of its last occurrence.
 func endXids(c *detect.Check, over func(*detect.Alarm) bool) {
 	for _, name := range c.Names() {
-		if a := c.Alarm(name); strings.HasPrefix(name, xidPrefix) && over(a) {
+		if a := c.Alarm(name); a.Finding != nil && isXid(a.Finding) && a.Finding.Needs == "" && over(a) {
 			c.End(name, a.Last)
 		}
 	}

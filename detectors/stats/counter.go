@@ -45,6 +45,15 @@ func (c *Counter) Read(s event.Signal, total float64, r Reading) (float64, bool)
 	return growth, known
 }
 
+// FellAfter returns the time of the last reading if a new total shows that the counter has started again since, and else zero.
+// A small fall is not believed, since a source may round, or give a value from its cache.
+func (c *Counter) FellAfter(total float64, r Reading) Instant {
+	if c.Known && r.Feed == c.Feed && total < c.Total/2 {
+		return c.At
+	}
+	return 0
+}
+
 // saturated reports whether a port's counter stands at the top of its width.
 func saturated(s event.Signal, total float64) bool {
 	switch s {

@@ -1,4 +1,4 @@
-// Package hostload reads how busy a node's CPUs and memory are, which is the evidence for a starved data loader.
+// Package hostload reads how busy a node's CPUs and memory are, which is the evidence for a starved data loader, and when it booted.
 package hostload
 
 import (
@@ -52,7 +52,7 @@ func Tree() ingest.Tree {
 type load struct {
 	sink ingest.Sink
 
-	pressure        event.Values
+	values          event.Values
 	busyTicks, cpus float64
 	// memory and available are in kB. hasAvailable tells an available of zero from none.
 	memory, available float64
@@ -82,11 +82,15 @@ func (l *load) read(r io.Reader, file ingest.File) error {
 				l.emit()
 			}
 			l.busyTicks = busyTicks(strings.Fields(rest), count)
+		case "btime":
+			if booted, ok := count(strings.TrimSpace(rest)); ok {
+				l.values.Set(event.NodeBootTime, booted)
+			}
 		case "some":
 			signal, known := pressureOf(file.Name)
 			_, total, _ := strings.Cut(rest, "total=")
 			if micros, ok := count(strings.TrimSpace(total)); ok && known {
-				l.pressure.Set(signal, micros/1e6)
+				l.values.Set(signal, micros/1e6)
 			} else if ok && path.Base(file.Name) != "irq" {
 				l.sink.Problem(file.Errorf(number, "only a pressure file's name says what it measures: put cpu, memory or io in it"))
 			}
@@ -126,7 +130,7 @@ func pressureOf(file string) (event.Signal, bool) {
 
 // emit sends what has been read, if there is anything, and starts afresh.
 func (l *load) emit() bool {
-	values := l.pressure
+	values := l.values
 	if l.busyTicks > 0 && l.cpus > 0 {
 		values.Set(event.NodeCPUBusy, l.busyTicks/ticksPerSecond/l.cpus)
 	}

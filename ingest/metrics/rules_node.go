@@ -132,6 +132,7 @@ func addHost(add adder) {
 	add("pressure_cpu_waiting_seconds_total", rule{signal: event.NodeCPUPressure})
 	add("pressure_memory_waiting_seconds_total", rule{signal: event.NodeMemoryPressure})
 	add("pressure_io_waiting_seconds_total", rule{signal: event.NodeIOPressure})
+	add("boot_time_seconds", rule{signal: event.NodeBootTime})
 	add("memory_MemAvailable_bytes", rule{signal: event.NodeMemoryAvailable})
 	add("memory_MemTotal_bytes", rule{signal: event.NodeMemoryAvailable, join: joinDivisor})
 	add("cpu_seconds_total", rule{

@@ -27,6 +27,8 @@ const (
 	ActionSilence Action = "silence"
 	// ActionUnsilence ends the silence ID.
 	ActionUnsilence Action = "unsilence"
+	// ActionRepaired ends the standing faults of the event's Node, with a Note.
+	ActionRepaired Action = "repaired"
 	// ActionDelivered records that the delivery ID reached its recipient.
 	ActionDelivered Action = "delivered"
 	// ActionUndeliverable records that the delivery ID failed for good, with the reason in Note.

@@ -40,6 +40,9 @@ type Finding struct {
 	// Closed is set when the finding has ended. Ended is then when the fault itself stopped.
 	Closed bool   `json:"closed,omitempty"`
 	Ending Ending `json:"ending,omitempty"`
+	// Needs marks a standing fault of a node or a device, and Repair says what ended it.
+	Needs  Remedy `json:"needs,omitempty"`
+	Repair Repair `json:"repair,omitzero"`
 	// Seen is how long a device's fault is known to have lasted. Its finding stays open for a while longer.
 	Seen time.Time `json:"-" cbor:"seen,omitzero"`
 	// Ongoing marks a report in which only Seen has moved.

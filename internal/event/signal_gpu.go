@@ -42,6 +42,10 @@ const (
 	GPUTemperatureMargin
 	GPUMaxMemoryTemperature
 	GPUPCIeMaxWidth
+	GPURecoveryAction
+	GPURequiresReset
+	GPUXidEarlier
+	GPUDriverLoaded
 )
 
 var gpuSignals = []definition{
@@ -84,6 +88,10 @@ var gpuSignals = []definition{
 	{GPUTemperatureMargin, "gpu_temperature_margin_celsius", -50, 150, "Degrees left under the highest operating temperature (T.Limit)"},
 	{GPUMaxMemoryTemperature, "gpu_max_memory_temperature_celsius", 40, 150, "Highest operating temperature of the memory"},
 	{GPUPCIeMaxWidth, "gpu_pcie_max_link_width", 1, 32, "Most PCIe lanes that the card can use"},
+	{GPURecoveryAction, "gpu_recovery_action", 0, 15, "What the driver asks for: 0 nothing, 1 a reset, 2 a reboot, 3 no peer-to-peer traffic, 4 a drain and then a reset"},
+	{GPURequiresReset, "gpu_requires_reset", 0, 1, "1 while nvidia-smi says so in place of readings"},
+	{GPUXidEarlier, "gpu_xid_earlier", 1, 1, "Marks an Xid that was logged before the agent started"},
+	{GPUDriverLoaded, "gpu_driver_loaded", 1, 1, "The driver was loaded anew, after a fault of this GPU"},
 }
 
 // The bits of GPUThrottleReasons.
@@ -96,4 +104,13 @@ const (
 	ThrottleSoftwareThermal   = 0x20
 	ThrottleHardwareThermal   = 0x40
 	ThrottlePowerBrake        = 0x80
+)
+
+// The values of GPURecoveryAction, which are NVML's.
+const (
+	RecoveryNone = iota
+	RecoveryReset
+	RecoveryReboot
+	RecoveryDrainP2P
+	RecoveryDrainAndReset
 )

@@ -19,6 +19,7 @@ const (
 	NodeMemoryAvailable
 	NodeTemperature
 	NodeFanDuty
+	NodeBootTime
 )
 
 var nodeSignals = []definition{
@@ -38,4 +39,5 @@ var nodeSignals = []definition{
 	{NodeMemoryAvailable, "node_memory_available_ratio", 0, 1, "Share of RAM available"},
 	{NodeTemperature, "node_temperature_celsius", -20, 150, "Any temperature but the inlet's"},
 	{NodeFanDuty, "node_fan_speed_ratio", 0, 1, "A fan's speed, as a share of its highest"},
+	{NodeBootTime, "node_boot_time_seconds", 1e9, 5e9, "When the node booted, in seconds since 1970"},
 }

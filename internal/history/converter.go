@@ -93,7 +93,7 @@ func (w *Converter) Add(e *event.Event) {
 			w.addOneOff(e)
 		}
 	case event.TypeCommand:
-		if e.Command.Action == event.ActionLimit {
+		if e.Command.Action == event.ActionLimit || e.Command.Action == event.ActionRepaired {
 			w.addOneOff(e)
 		}
 	}

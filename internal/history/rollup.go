@@ -26,11 +26,11 @@ func aggregationOf(s event.Signal) aggregation {
 		return anyBit
 	case event.NetLinkUp, event.NetLinkRate, event.NodeFanOK, event.NodePowerSupplyOK, event.NodeRAIDActiveDisks:
 		return lowest
-	case event.GPUMissing, event.GPURemapPending, event.GPURemapFailed, event.NetSaturated, event.FSProbe,
+	case event.GPUMissing, event.GPURecoveryAction, event.GPURequiresReset, event.GPURemapPending, event.GPURemapFailed, event.NetSaturated, event.FSProbe,
 		event.FSReadOnly, event.StepSkipped, event.GPUPCIeWidth, event.GPUPCIeGeneration:
 		return highest
 	case event.GPULastXid, event.GPUMinor, event.GPUPowerLimit, event.GPUMaxSMClock, event.FSLocal, event.FSSize,
-		event.FSInodes, event.NodeRAIDDisks, event.BatchSize:
+		event.FSInodes, event.NodeRAIDDisks, event.NodeBootTime, event.BatchSize:
 		return last
 	}
 	if s.Counter() {

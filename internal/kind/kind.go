@@ -133,7 +133,7 @@ const Steps event.Signal = 0
 func Beside(others ...event.Signal) func(*event.Finding) []event.Signal {
 	return func(f *event.Finding) []event.Signal {
 		switch f.Signal {
-		case 0, event.GPUThrottleReasons, event.GPUXid, event.GPUSXid, event.GPULastXid: // A code is no quantity.
+		case 0, event.GPUThrottleReasons, event.GPUXid, event.GPUSXid, event.GPULastXid, event.GPURecoveryAction: // A code is no quantity.
 			return others
 		}
 		return append([]event.Signal{f.Signal}, others...)

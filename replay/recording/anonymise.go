@@ -17,7 +17,7 @@ func Anonymise(file []byte) ([]byte, error) {
 	var out Builder
 	a := &aliases{given: map[[2]string]string{}, counts: map[string]int{}}
 	h, err := Each(file, func(e *event.Event) {
-		if e.Command == nil || e.Command.Action == event.ActionLimit {
+		if e.Command == nil || e.Command.Action == event.ActionLimit || e.Command.Action == event.ActionRepaired {
 			out.Add(a.event(e))
 		}
 	})

@@ -135,6 +135,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{sites + "Export", fmt.Sprintf(`{"incident":%q}`, s.incident), "recording", ok, ok, missing, denied},
 		{sites + "Export", job, "recording", ok, ok, missing, denied},
 		{sites + "Export", `{}`, "recording", ok, denied, denied, denied},
+		{sites + "MarkRepaired", `{"node":"n01"}`, "Xid 79", ok, denied, denied, denied},
 		{tokens + "CreateToken", `{"user":"ann"}`, "jw_", ok, denied, denied, denied},
 		{tokens + "CreateSignInLink", `{}`, "/signin?ticket=", ok, ok, ok, denied},
 		{tokens + "ListTokens", `{}`, `"ann"`, ok, ok, blind, denied},

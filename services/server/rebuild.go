@@ -12,7 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// rebuild starts a new engine with the jobs and silences in the store, whose events may have aged out of
+// rebuild starts a new engine with the jobs, silences and standing faults in the store, whose events may have aged out of
 // the streams. The events that are left are then applied on top.
 func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 	now := time.Now()
@@ -33,6 +33,7 @@ func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 		events = append(events, silenceEvent(silence))
 	}
 	r.engine = engine.New(r.config.engine(r.cluster.Name()))
+	r.engine.Recall(incidents)
 	r.writer.note(r.engine.Apply(events))
 
 	// The first snapshot is taken at once, so that a crash is followed by a repeat and not by another rebuild.
@@ -59,6 +60,7 @@ func (r *runner) finishRebuild() {
 	now := time.Now()
 	for _, lost := range r.lost {
 		if _, shown := r.writer.incidents[lost.ID]; shown {
+			events = append(events, markEvents(lost.Marks, lost.ID)...)
 			continue
 		}
 		r.writer.note(r.engine.EndLost(lost, now))
@@ -68,11 +70,7 @@ func (r *runner) finishRebuild() {
 			continue
 		}
 		r.engine.Notifier.Announce(id, r.writer.sentThrough, now)
-		for _, m := range lost.Marks {
-			events = append(events, event.Event{Type: event.TypeCommand, Time: m.At, Job: m.Job, Command: &event.Command{
-				Action: m.Action, Incident: id, By: m.By, Operator: m.Operator, Note: m.Note,
-			}})
-		}
+		events = append(events, markEvents(lost.Marks, id)...)
 		for _, silence := range r.writer.silences {
 			if silence.Incident == lost.ID {
 				silence.Incident = id
@@ -82,6 +80,16 @@ func (r *runner) finishRebuild() {
 	}
 	r.lost = nil
 	r.writer.note(r.engine.Apply(events))
+}
+
+// markEvents put acknowledgements and false alarms on an incident. One that it already has changes nothing.
+func markEvents(marks []incident.Mark, id string) (events []event.Event) {
+	for _, m := range marks {
+		events = append(events, event.Event{Type: event.TypeCommand, Time: m.At, Job: m.Job, Command: &event.Command{
+			Action: m.Action, Incident: id, By: m.By, Operator: m.Operator, Note: m.Note,
+		}})
+	}
+	return events
 }
 
 // jobEvents tell an engine of a run that has not ended.

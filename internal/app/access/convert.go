@@ -66,6 +66,7 @@ func findingMessage(f event.Finding) *v1.Finding {
 		Kind: string(f.Kind), Severity: string(f.Severity), Node: f.Node, Device: f.Device, Job: f.Job,
 		Onset: Timestamp(f.Onset), Detected: Timestamp(f.Detected), Ended: Timestamp(f.Ended),
 		Summary: text(f.Summary), Quote: text(f.Quote), Stacks: each(f.Stacks, groupMessage),
+		Headline: text(f.Headline), Needs: string(f.Needs),
 	}
 	if f.Rank != nil {
 		message.Rank = new(int32(*f.Rank))

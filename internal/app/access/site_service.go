@@ -43,6 +43,14 @@ func (v siteService) MarkFalseAlarm(ctx context.Context, r *connect.Request[v1.M
 	})
 }
 
+func (v siteService) MarkRepaired(ctx context.Context, r *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.MarkRepairedResponse) error {
+		ended, err := s.MarkRepaired(ctx, r.Msg.Node, r.Msg.Note)
+		response.Findings = each(ended, findingMessage)
+		return err
+	})
+}
+
 func (v siteService) CreateSilence(ctx context.Context, r *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.CreateSilenceResponse) error {
 		want := route.Silence{Job: r.Msg.Job, Node: r.Msg.Node, Incident: r.Msg.Incident, Kinds: each(r.Msg.Kinds, kindOf), Note: r.Msg.Note}

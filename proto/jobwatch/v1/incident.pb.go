@@ -258,7 +258,10 @@ type Finding struct {
 	Summary  string                 `protobuf:"bytes,10,opt,name=summary,proto3" json:"summary,omitempty"`
 	Quote    string                 `protobuf:"bytes,11,opt,name=quote,proto3" json:"quote,omitempty"`
 	// Where a stalled job's ranks are, the odd ones first.
-	Stacks        []*RankGroup `protobuf:"bytes,12,rep,name=stacks,proto3" json:"stacks,omitempty"`
+	Stacks   []*RankGroup `protobuf:"bytes,12,rep,name=stacks,proto3" json:"stacks,omitempty"`
+	Headline string       `protobuf:"bytes,13,opt,name=headline,proto3" json:"headline,omitempty"`
+	// Set for a standing fault: reset, reboot or repair.
+	Needs         string `protobuf:"bytes,14,opt,name=needs,proto3" json:"needs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -375,6 +378,20 @@ func (x *Finding) GetStacks() []*RankGroup {
 		return x.Stacks
 	}
 	return nil
+}
+
+func (x *Finding) GetHeadline() string {
+	if x != nil {
+		return x.Headline
+	}
+	return ""
+}
+
+func (x *Finding) GetNeeds() string {
+	if x != nil {
+		return x.Needs
+	}
+	return ""
 }
 
 // RankGroup is some ranks that are all in one state and one place.
@@ -539,7 +556,7 @@ const file_jobwatch_v1_incident_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x18\n" +
-	"\aaccount\x18\x04 \x01(\tR\aaccount\"\x95\x03\n" +
+	"\aaccount\x18\x04 \x01(\tR\aaccount\"\xc7\x03\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1a\n" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x12\n" +
@@ -553,7 +570,9 @@ const file_jobwatch_v1_incident_proto_rawDesc = "" +
 	"\asummary\x18\n" +
 	" \x01(\tR\asummary\x12\x14\n" +
 	"\x05quote\x18\v \x01(\tR\x05quote\x12.\n" +
-	"\x06stacks\x18\f \x03(\v2\x16.jobwatch.v1.RankGroupR\x06stacksB\a\n" +
+	"\x06stacks\x18\f \x03(\v2\x16.jobwatch.v1.RankGroupR\x06stacks\x12\x1a\n" +
+	"\bheadline\x18\r \x01(\tR\bheadline\x12\x14\n" +
+	"\x05needs\x18\x0e \x01(\tR\x05needsB\a\n" +
 	"\x05_rank\"w\n" +
 	"\tRankGroup\x12\x14\n" +
 	"\x05ranks\x18\x01 \x03(\x05R\x05ranks\x12\x14\n" +

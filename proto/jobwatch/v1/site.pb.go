@@ -470,6 +470,111 @@ func (*MarkFalseAlarmResponse) Descriptor() ([]byte, []int) {
 	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{8}
 }
 
+type MarkRepairedRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Note          string                 `protobuf:"bytes,3,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkRepairedRequest) Reset() {
+	*x = MarkRepairedRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkRepairedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkRepairedRequest) ProtoMessage() {}
+
+func (x *MarkRepairedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkRepairedRequest.ProtoReflect.Descriptor instead.
+func (*MarkRepairedRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MarkRepairedRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *MarkRepairedRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *MarkRepairedRequest) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+type MarkRepairedResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The faults that were standing.
+	Findings      []*Finding `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkRepairedResponse) Reset() {
+	*x = MarkRepairedResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkRepairedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkRepairedResponse) ProtoMessage() {}
+
+func (x *MarkRepairedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkRepairedResponse.ProtoReflect.Descriptor instead.
+func (*MarkRepairedResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *MarkRepairedResponse) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
 // Silence mutes what matches all of its job, node, incident and kinds that are set.
 type Silence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -487,7 +592,7 @@ type Silence struct {
 
 func (x *Silence) Reset() {
 	*x = Silence{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +604,7 @@ func (x *Silence) String() string {
 func (*Silence) ProtoMessage() {}
 
 func (x *Silence) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +617,7 @@ func (x *Silence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Silence.ProtoReflect.Descriptor instead.
 func (*Silence) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{9}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Silence) GetId() string {
@@ -587,7 +692,7 @@ type CreateSilenceRequest struct {
 
 func (x *CreateSilenceRequest) Reset() {
 	*x = CreateSilenceRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +704,7 @@ func (x *CreateSilenceRequest) String() string {
 func (*CreateSilenceRequest) ProtoMessage() {}
 
 func (x *CreateSilenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +717,7 @@ func (x *CreateSilenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSilenceRequest.ProtoReflect.Descriptor instead.
 func (*CreateSilenceRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{10}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateSilenceRequest) GetCluster() string {
@@ -674,7 +779,7 @@ type CreateSilenceResponse struct {
 
 func (x *CreateSilenceResponse) Reset() {
 	*x = CreateSilenceResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +791,7 @@ func (x *CreateSilenceResponse) String() string {
 func (*CreateSilenceResponse) ProtoMessage() {}
 
 func (x *CreateSilenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +804,7 @@ func (x *CreateSilenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSilenceResponse.ProtoReflect.Descriptor instead.
 func (*CreateSilenceResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{11}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CreateSilenceResponse) GetSilences() []*Silence {
@@ -718,7 +823,7 @@ type ListSilencesRequest struct {
 
 func (x *ListSilencesRequest) Reset() {
 	*x = ListSilencesRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +835,7 @@ func (x *ListSilencesRequest) String() string {
 func (*ListSilencesRequest) ProtoMessage() {}
 
 func (x *ListSilencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +848,7 @@ func (x *ListSilencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSilencesRequest.ProtoReflect.Descriptor instead.
 func (*ListSilencesRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{12}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSilencesRequest) GetCluster() string {
@@ -762,7 +867,7 @@ type ListSilencesResponse struct {
 
 func (x *ListSilencesResponse) Reset() {
 	*x = ListSilencesResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +879,7 @@ func (x *ListSilencesResponse) String() string {
 func (*ListSilencesResponse) ProtoMessage() {}
 
 func (x *ListSilencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +892,7 @@ func (x *ListSilencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSilencesResponse.ProtoReflect.Descriptor instead.
 func (*ListSilencesResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{13}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListSilencesResponse) GetSilences() []*Silence {
@@ -807,7 +912,7 @@ type EndSilenceRequest struct {
 
 func (x *EndSilenceRequest) Reset() {
 	*x = EndSilenceRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +924,7 @@ func (x *EndSilenceRequest) String() string {
 func (*EndSilenceRequest) ProtoMessage() {}
 
 func (x *EndSilenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +937,7 @@ func (x *EndSilenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSilenceRequest.ProtoReflect.Descriptor instead.
 func (*EndSilenceRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{14}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EndSilenceRequest) GetCluster() string {
@@ -857,7 +962,7 @@ type EndSilenceResponse struct {
 
 func (x *EndSilenceResponse) Reset() {
 	*x = EndSilenceResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +974,7 @@ func (x *EndSilenceResponse) String() string {
 func (*EndSilenceResponse) ProtoMessage() {}
 
 func (x *EndSilenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +987,7 @@ func (x *EndSilenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSilenceResponse.ProtoReflect.Descriptor instead.
 func (*EndSilenceResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{15}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{17}
 }
 
 type ListJobsRequest struct {
@@ -897,7 +1002,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1014,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1027,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{16}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListJobsRequest) GetCluster() string {
@@ -955,7 +1060,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1072,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1085,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{17}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1016,7 +1121,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1133,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1146,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{18}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Job) GetJob() string {
@@ -1146,7 +1251,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1263,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1276,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{19}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExplainRequest) GetCluster() string {
@@ -1200,7 +1305,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1317,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1330,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{20}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExplainResponse) GetOutcome() string {
@@ -1252,7 +1357,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1369,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1382,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RouteRequest) GetCluster() string {
@@ -1305,7 +1410,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1422,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1435,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RouteResponse) GetRoutes() []*Route {
@@ -1362,7 +1467,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1479,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1492,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Route) GetRecipient() *Recipient {
@@ -1434,7 +1539,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1551,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1564,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetStatusRequest) GetCluster() string {
@@ -1482,7 +1587,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1599,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1612,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -1554,7 +1659,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +1671,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +1684,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SourceStatus) GetNode() string {
@@ -1634,7 +1739,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1751,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1764,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExportRequest) GetCluster() string {
@@ -1714,7 +1819,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1831,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1844,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExportResponse) GetRecording() []byte {
@@ -1777,7 +1882,13 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\"\x18\n" +
-	"\x16MarkFalseAlarmResponse\"\xc7\x01\n" +
+	"\x16MarkFalseAlarmResponse\"W\n" +
+	"\x13MarkRepairedRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"H\n" +
+	"\x14MarkRepairedResponse\x120\n" +
+	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\xc7\x01\n" +
 	"\aSilence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
@@ -1868,12 +1979,13 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
 	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
 	"\x0eExportResponse\x12\x1c\n" +
-	"\trecording\x18\x01 \x01(\fR\trecording2\xa3\a\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\xf8\a\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
 	"\vAcknowledge\x12\x1f.jobwatch.v1.AcknowledgeRequest\x1a .jobwatch.v1.AcknowledgeResponse\x12Y\n" +
-	"\x0eMarkFalseAlarm\x12\".jobwatch.v1.MarkFalseAlarmRequest\x1a#.jobwatch.v1.MarkFalseAlarmResponse\x12V\n" +
+	"\x0eMarkFalseAlarm\x12\".jobwatch.v1.MarkFalseAlarmRequest\x1a#.jobwatch.v1.MarkFalseAlarmResponse\x12S\n" +
+	"\fMarkRepaired\x12 .jobwatch.v1.MarkRepairedRequest\x1a!.jobwatch.v1.MarkRepairedResponse\x12V\n" +
 	"\rCreateSilence\x12!.jobwatch.v1.CreateSilenceRequest\x1a\".jobwatch.v1.CreateSilenceResponse\x12S\n" +
 	"\fListSilences\x12 .jobwatch.v1.ListSilencesRequest\x1a!.jobwatch.v1.ListSilencesResponse\x12M\n" +
 	"\n" +
@@ -1896,7 +2008,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -1907,76 +2019,82 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*AcknowledgeResponse)(nil),    // 6: jobwatch.v1.AcknowledgeResponse
 	(*MarkFalseAlarmRequest)(nil),  // 7: jobwatch.v1.MarkFalseAlarmRequest
 	(*MarkFalseAlarmResponse)(nil), // 8: jobwatch.v1.MarkFalseAlarmResponse
-	(*Silence)(nil),                // 9: jobwatch.v1.Silence
-	(*CreateSilenceRequest)(nil),   // 10: jobwatch.v1.CreateSilenceRequest
-	(*CreateSilenceResponse)(nil),  // 11: jobwatch.v1.CreateSilenceResponse
-	(*ListSilencesRequest)(nil),    // 12: jobwatch.v1.ListSilencesRequest
-	(*ListSilencesResponse)(nil),   // 13: jobwatch.v1.ListSilencesResponse
-	(*EndSilenceRequest)(nil),      // 14: jobwatch.v1.EndSilenceRequest
-	(*EndSilenceResponse)(nil),     // 15: jobwatch.v1.EndSilenceResponse
-	(*ListJobsRequest)(nil),        // 16: jobwatch.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),       // 17: jobwatch.v1.ListJobsResponse
-	(*Job)(nil),                    // 18: jobwatch.v1.Job
-	(*ExplainRequest)(nil),         // 19: jobwatch.v1.ExplainRequest
-	(*ExplainResponse)(nil),        // 20: jobwatch.v1.ExplainResponse
-	(*RouteRequest)(nil),           // 21: jobwatch.v1.RouteRequest
-	(*RouteResponse)(nil),          // 22: jobwatch.v1.RouteResponse
-	(*Route)(nil),                  // 23: jobwatch.v1.Route
-	(*GetStatusRequest)(nil),       // 24: jobwatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 25: jobwatch.v1.GetStatusResponse
-	(*SourceStatus)(nil),           // 26: jobwatch.v1.SourceStatus
-	(*ExportRequest)(nil),          // 27: jobwatch.v1.ExportRequest
-	(*ExportResponse)(nil),         // 28: jobwatch.v1.ExportResponse
-	(*Incident)(nil),               // 29: jobwatch.v1.Incident
-	(*timestamppb.Timestamp)(nil),  // 30: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 31: google.protobuf.Duration
-	(*Recipient)(nil),              // 32: jobwatch.v1.Recipient
+	(*MarkRepairedRequest)(nil),    // 9: jobwatch.v1.MarkRepairedRequest
+	(*MarkRepairedResponse)(nil),   // 10: jobwatch.v1.MarkRepairedResponse
+	(*Silence)(nil),                // 11: jobwatch.v1.Silence
+	(*CreateSilenceRequest)(nil),   // 12: jobwatch.v1.CreateSilenceRequest
+	(*CreateSilenceResponse)(nil),  // 13: jobwatch.v1.CreateSilenceResponse
+	(*ListSilencesRequest)(nil),    // 14: jobwatch.v1.ListSilencesRequest
+	(*ListSilencesResponse)(nil),   // 15: jobwatch.v1.ListSilencesResponse
+	(*EndSilenceRequest)(nil),      // 16: jobwatch.v1.EndSilenceRequest
+	(*EndSilenceResponse)(nil),     // 17: jobwatch.v1.EndSilenceResponse
+	(*ListJobsRequest)(nil),        // 18: jobwatch.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),       // 19: jobwatch.v1.ListJobsResponse
+	(*Job)(nil),                    // 20: jobwatch.v1.Job
+	(*ExplainRequest)(nil),         // 21: jobwatch.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 22: jobwatch.v1.ExplainResponse
+	(*RouteRequest)(nil),           // 23: jobwatch.v1.RouteRequest
+	(*RouteResponse)(nil),          // 24: jobwatch.v1.RouteResponse
+	(*Route)(nil),                  // 25: jobwatch.v1.Route
+	(*GetStatusRequest)(nil),       // 26: jobwatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 27: jobwatch.v1.GetStatusResponse
+	(*SourceStatus)(nil),           // 28: jobwatch.v1.SourceStatus
+	(*ExportRequest)(nil),          // 29: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 30: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 31: jobwatch.v1.Incident
+	(*Finding)(nil),                // 32: jobwatch.v1.Finding
+	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
+	(*Recipient)(nil),              // 35: jobwatch.v1.Recipient
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	29, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	30, // 2: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	31, // 3: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
-	9,  // 4: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
-	9,  // 5: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
-	18, // 6: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	30, // 7: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
-	30, // 8: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	23, // 9: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	32, // 10: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	26, // 11: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	30, // 12: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	30, // 13: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	30, // 14: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 15: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 16: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 17: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 18: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	10, // 19: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	12, // 20: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	14, // 21: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	16, // 22: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	19, // 23: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	21, // 24: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	24, // 25: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	27, // 26: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 27: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 28: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 29: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 30: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	11, // 31: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	13, // 32: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	15, // 33: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	17, // 34: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	20, // 35: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	22, // 36: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	25, // 37: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	28, // 38: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	27, // [27:39] is the sub-list for method output_type
-	15, // [15:27] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	31, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	32, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
+	33, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	34, // 4: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	11, // 5: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
+	11, // 6: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
+	20, // 7: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
+	33, // 8: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	33, // 9: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	25, // 10: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	35, // 11: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	28, // 12: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	33, // 13: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	33, // 14: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	33, // 15: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 16: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 17: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 18: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 19: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	9,  // 20: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
+	12, // 21: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	14, // 22: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	16, // 23: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	18, // 24: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	21, // 25: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	23, // 26: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	26, // 27: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	29, // 28: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 29: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 30: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 31: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 32: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	10, // 33: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
+	13, // 34: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	15, // 35: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	17, // 36: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	19, // 37: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	22, // 38: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	24, // 39: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	27, // 40: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	30, // 41: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	29, // [29:42] is the sub-list for method output_type
+	16, // [16:29] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -1985,14 +2103,14 @@ func file_jobwatch_v1_site_proto_init() {
 		return
 	}
 	file_jobwatch_v1_incident_proto_init()
-	file_jobwatch_v1_site_proto_msgTypes[18].OneofWrappers = []any{}
+	file_jobwatch_v1_site_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,9 @@ const (
 	// SiteServiceMarkFalseAlarmProcedure is the fully-qualified name of the SiteService's
 	// MarkFalseAlarm RPC.
 	SiteServiceMarkFalseAlarmProcedure = "/jobwatch.v1.SiteService/MarkFalseAlarm"
+	// SiteServiceMarkRepairedProcedure is the fully-qualified name of the SiteService's MarkRepaired
+	// RPC.
+	SiteServiceMarkRepairedProcedure = "/jobwatch.v1.SiteService/MarkRepaired"
 	// SiteServiceCreateSilenceProcedure is the fully-qualified name of the SiteService's CreateSilence
 	// RPC.
 	SiteServiceCreateSilenceProcedure = "/jobwatch.v1.SiteService/CreateSilence"
@@ -72,6 +75,8 @@ type SiteServiceClient interface {
 	Acknowledge(context.Context, *connect.Request[v1.AcknowledgeRequest]) (*connect.Response[v1.AcknowledgeResponse], error)
 	// MarkFalseAlarm records that an incident was no fault.
 	MarkFalseAlarm(context.Context, *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error)
+	// MarkRepaired ends a node's standing faults, for an operator. With none to end, it gives failed_precondition.
+	MarkRepaired(context.Context, *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error)
 	// CreateSilence mutes messages for a time. A user must name a job or an incident.
 	CreateSilence(context.Context, *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error)
 	// ListSilences lists the silences in force.
@@ -123,6 +128,12 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			httpClient,
 			baseURL+SiteServiceMarkFalseAlarmProcedure,
 			connect.WithSchema(siteServiceMethods.ByName("MarkFalseAlarm")),
+			connect.WithClientOptions(opts...),
+		),
+		markRepaired: connect.NewClient[v1.MarkRepairedRequest, v1.MarkRepairedResponse](
+			httpClient,
+			baseURL+SiteServiceMarkRepairedProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("MarkRepaired")),
 			connect.WithClientOptions(opts...),
 		),
 		createSilence: connect.NewClient[v1.CreateSilenceRequest, v1.CreateSilenceResponse](
@@ -182,6 +193,7 @@ type siteServiceClient struct {
 	getIncident    *connect.Client[v1.GetIncidentRequest, v1.GetIncidentResponse]
 	acknowledge    *connect.Client[v1.AcknowledgeRequest, v1.AcknowledgeResponse]
 	markFalseAlarm *connect.Client[v1.MarkFalseAlarmRequest, v1.MarkFalseAlarmResponse]
+	markRepaired   *connect.Client[v1.MarkRepairedRequest, v1.MarkRepairedResponse]
 	createSilence  *connect.Client[v1.CreateSilenceRequest, v1.CreateSilenceResponse]
 	listSilences   *connect.Client[v1.ListSilencesRequest, v1.ListSilencesResponse]
 	endSilence     *connect.Client[v1.EndSilenceRequest, v1.EndSilenceResponse]
@@ -210,6 +222,11 @@ func (c *siteServiceClient) Acknowledge(ctx context.Context, req *connect.Reques
 // MarkFalseAlarm calls jobwatch.v1.SiteService.MarkFalseAlarm.
 func (c *siteServiceClient) MarkFalseAlarm(ctx context.Context, req *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error) {
 	return c.markFalseAlarm.CallUnary(ctx, req)
+}
+
+// MarkRepaired calls jobwatch.v1.SiteService.MarkRepaired.
+func (c *siteServiceClient) MarkRepaired(ctx context.Context, req *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error) {
+	return c.markRepaired.CallUnary(ctx, req)
 }
 
 // CreateSilence calls jobwatch.v1.SiteService.CreateSilence.
@@ -262,6 +279,8 @@ type SiteServiceHandler interface {
 	Acknowledge(context.Context, *connect.Request[v1.AcknowledgeRequest]) (*connect.Response[v1.AcknowledgeResponse], error)
 	// MarkFalseAlarm records that an incident was no fault.
 	MarkFalseAlarm(context.Context, *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error)
+	// MarkRepaired ends a node's standing faults, for an operator. With none to end, it gives failed_precondition.
+	MarkRepaired(context.Context, *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error)
 	// CreateSilence mutes messages for a time. A user must name a job or an incident.
 	CreateSilence(context.Context, *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error)
 	// ListSilences lists the silences in force.
@@ -309,6 +328,12 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		SiteServiceMarkFalseAlarmProcedure,
 		svc.MarkFalseAlarm,
 		connect.WithSchema(siteServiceMethods.ByName("MarkFalseAlarm")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteServiceMarkRepairedHandler := connect.NewUnaryHandler(
+		SiteServiceMarkRepairedProcedure,
+		svc.MarkRepaired,
+		connect.WithSchema(siteServiceMethods.ByName("MarkRepaired")),
 		connect.WithHandlerOptions(opts...),
 	)
 	siteServiceCreateSilenceHandler := connect.NewUnaryHandler(
@@ -369,6 +394,8 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceAcknowledgeHandler.ServeHTTP(w, r)
 		case SiteServiceMarkFalseAlarmProcedure:
 			siteServiceMarkFalseAlarmHandler.ServeHTTP(w, r)
+		case SiteServiceMarkRepairedProcedure:
+			siteServiceMarkRepairedHandler.ServeHTTP(w, r)
 		case SiteServiceCreateSilenceProcedure:
 			siteServiceCreateSilenceHandler.ServeHTTP(w, r)
 		case SiteServiceListSilencesProcedure:
@@ -408,6 +435,10 @@ func (UnimplementedSiteServiceHandler) Acknowledge(context.Context, *connect.Req
 
 func (UnimplementedSiteServiceHandler) MarkFalseAlarm(context.Context, *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.MarkFalseAlarm is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) MarkRepaired(context.Context, *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.MarkRepaired is not implemented"))
 }
 
 func (UnimplementedSiteServiceHandler) CreateSilence(context.Context, *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error) {

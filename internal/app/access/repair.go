@@ -1,0 +1,48 @@
+package access
+
+import (
+	"context"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// MarkRepaired ends a node's standing faults on an operator's word, and returns them as they stood.
+func (s *Session) MarkRepaired(ctx context.Context, node, note string) ([]event.Finding, error) {
+	if !s.caller.Operator() {
+		return nil, Denied("only an operator may mark a node repaired")
+	}
+	if err := checkNote(note); err != nil {
+		return nil, err
+	}
+	standing := s.standing(node)
+	if len(standing) == 0 {
+		overview, err := s.Overview(ctx)
+		if err == nil && !slices.ContainsFunc(overview.Nodes, func(n engine.Node) bool { return n.Name == node }) {
+			return nil, Errorf(connect.CodeNotFound, "no node %.80q is known", node)
+		}
+		return nil, Errorf(connect.CodeFailedPrecondition, "node %.80q has no standing fault, so there is nothing to end", node)
+	}
+	command := s.command("", event.Command{Action: event.ActionRepaired, Note: note})
+	command.Node = node
+	// A fault that is still there opens again, and is then detected later than these were.
+	ended := func() bool {
+		return !slices.ContainsFunc(s.standing(node), func(f event.Finding) bool { return f.Detected.Equal(standing[0].Detected) })
+	}
+	return standing, s.change(ctx, ended, command)
+}
+
+func (s *Session) standing(node string) (found []event.Finding) {
+	incidents := s.cluster.Incidents()
+	for i := range incidents {
+		for n := range incidents[i].Findings {
+			if f := &incidents[i].Findings[n]; f.Stands() && f.Node == node {
+				found = append(found, *f)
+			}
+		}
+	}
+	return found
+}
