@@ -7,7 +7,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// design is what a GPU's name says of how it is built to behave. It is zero until the name is known.
+// design is what a GPU's name says of how it is built to behave.
 type design uint8
 
 const (
@@ -32,7 +32,7 @@ var designNames = map[design]*regexp.Regexp{
 }
 
 func (d *design) learn(c *detect.Check) {
-	if *d != 0 || c.Device.Model == "" {
+	if d.is(named) || c.Device.Model == "" {
 		return
 	}
 	*d = named
@@ -40,6 +40,15 @@ func (d *design) learn(c *detect.Check) {
 		if pattern.MatchString(c.Device.Model) {
 			*d |= trait
 		}
+	}
+}
+
+// guess marks a GPU with no name, as in W&B's older files, as a desktop card if it has the memory and the boost of one.
+func (d *design) guess(memoryMHz, fastestMHz float64) {
+	// HBM reports a lower clock than this, and few server cards with GDDR boost any higher.
+	const gddrMHz, serverBoostMHz = 4500, 1740
+	if *d == 0 && memoryMHz >= gddrMHz && fastestMHz > serverBoostMHz {
+		*d = desktop
 	}
 }
 

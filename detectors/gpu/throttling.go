@@ -176,6 +176,8 @@ func (t *throttle) read(c *detect.Check) (newClock, newBits, newPower bool) {
 			newBits = true
 		case event.GPUPowerLimit:
 			t.PowerLimit = float32(v.Number)
+		case event.GPUMemoryClock:
+			t.Design.guess(v.Number, float64(t.Fastest))
 		case event.GPUMaxSMClock:
 			t.MaxClock = float32(v.Number)
 		default:

@@ -21,12 +21,12 @@ import (
 
 var (
 	rocmSMI = regexp.MustCompile(`"card\d+"\s*:\s*\{`)
-	amdSMI  = regexp.MustCompile(`"(gfx_activity|socket_power|hotspot|hotspot_temperature|used_vram|power_usage|total_correctable_count)"`)
+	amdSMI  = regexp.MustCompile(`"(gfx_activity|socket_power|hotspot|hotspot_temperature|used_vram|power_usage|total_correctable_count|slowdown_hotspot_temperature)"`)
 	amdGPU  = regexp.MustCompile(`"gpu"\s*:\s*\d`)
 	opening = regexp.MustCompile(`(?m)^\s*(\{\s*"|\[\s*\{)`)
 )
 
-// Format reads rocm-smi --json, and amd-smi metric --json or monitor --json.
+// Format reads rocm-smi --json, and amd-smi metric, monitor or static --json.
 func Format() ingest.Format {
 	recognise := func(head []byte) bool {
 		return opening.Match(head) && (rocmSMI.Match(head) || amdSMI.Match(head) && amdGPU.Match(head))
@@ -103,8 +103,11 @@ var fields = []struct {
 	{event.GPUMemoryUsed, 1 << 20, 1, "memusageusedvram fbusageusedvram"},
 	{event.GPUTemperature, 1, 1, "temperaturesensoredgec temperaturesensorjunctionc temperatureedge temperaturehotspot hotspottemperature"},
 	{event.GPUMemoryTemperature, 1, 1, "temperaturesensormemoryc temperaturemem memorytemperature"},
+	// The limit is that of the sensor which is read: a card without an edge sensor gives no limit for one.
+	{event.GPUMaxTemperature, 1, 1, "limitslowdownedgetemperature limitslowdownhotspottemperature"},
+	{event.GPUMaxMemoryTemperature, 1, 1, "limitslowdownvramtemperature"},
 	{event.GPUPower, 1, 1, "averagegraphicspackagepowerw currentsocketgraphicspackagepowerw powersocketpower poweraveragesocketpower powercurrentpower powerusage"},
-	{event.GPUPowerLimit, 1, 1, "maxgraphicspackagepowerw powerpowerlimit maxpower"},
+	{event.GPUPowerLimit, 1, 1, "maxgraphicspackagepowerw powerpowerlimit maxpower limitsocketpower limitppt0socketpowerlimit"},
 	{event.GPUEnergy, 1, 1e6, "accumulatedenergyuj"},
 	{event.GPUEnergy, 1, 1, "energytotalenergyconsumption"},
 	{event.GPUSMClock, 1, 1, "sclkclockspeed clockgfx0clk clockgfxclk clockgfxcurclk gfxclk gfxclock"},
@@ -114,6 +117,7 @@ var fields = []struct {
 	{event.GPUECCUncorrected, 1, 1, "ecctotaluncorrectablecount eccuncorrectable doublebitecc"},
 	{event.GPUPCIeReplays, 1, 1, "pciereplaycount pciereplay"},
 	{event.GPUPCIeWidth, 1, 1, "pciewidth pciecurrentlanes"},
+	{event.GPUPCIeMaxWidth, 1, 1, "busmaxpciewidth busmaxpcielanes"},
 }
 
 // violations map the limits of an MI300 to NVML's throttle reasons.

@@ -30,6 +30,13 @@ func TestEveryShapeGivesTheSameReadings(t *testing.T) {
 	}
 }
 
+func TestStaticLimits(t *testing.T) {
+	got := ingesttest.Read(t, `[{"gpu": 1, "bus": {"max_pcie_width": 16}, "limit": {"socket_power": {"value": 750, "unit": "W"}, "slowdown_edge_temperature": "N/A",
+ "slowdown_hotspot_temperature": {"value": 100, "unit": "C"}, "slowdown_vram_temperature": {"value": 95, "unit": "C"}}}]`, amd.Format())
+	ingesttest.WantValues(t, got.Events, "1",
+		"gpu_max_temperature_celsius=100 gpu_max_memory_temperature_celsius=95 gpu_power_limit_watts=750 gpu_pcie_max_link_width=16 gpu_power_watts=-")
+}
+
 func TestBrokenOrEmptyJSONIsNamed(t *testing.T) {
 	for text, want := range map[string]string{rocmSMI[:160]: "in:3: the JSON is broken", `{"card0": {"Card SKU": "x"}}`: "no GPU readings"} {
 		err := amd.Format().Read(strings.NewReader(text), ingest.File{Name: "in"}, &ingest.Collected{})

@@ -1,4 +1,4 @@
-// Package nvidia reads nvidia-smi: live, and its saved query CSV, XML, -q text and dmon output.
+// Package nvidia reads nvidia-smi: live, and its saved query CSV, XML, -q text and dmon output, and a bug report.
 package nvidia
 
 import (
@@ -122,7 +122,7 @@ var aliases = func() map[string]alias {
 var units = map[string]struct{ times, over float64 }{
 	"%": {1, 100}, "kib": {1 << 10, 1}, "mib": {1 << 20, 1}, "gib": {1 << 30, 1}, "mb": {1 << 20, 1},
 	"kb/s": {1e3, 1}, "mb/s": {1e6, 1}, "us": {1, 1e6}, "mj": {1, 1e3}, "mw": {1, 1e3},
-	"": {1, 1}, "w": {1, 1}, "c": {1, 1}, "°c": {1, 1}, "mhz": {1, 1}, "x": {1, 1},
+	"ghz": {1e3, 1}, "ratio": {1, 1}, "b": {1, 1}, "": {1, 1}, "w": {1, 1}, "c": {1, 1}, "°c": {1, 1}, "mhz": {1, 1}, "x": {1, 1},
 }
 
 // gpu gathers what an output says of one GPU.
@@ -140,6 +140,8 @@ type reading struct {
 	value float64
 }
 
+var numberedGPU = regexp.MustCompile(`(?i)^(?:gpu|cuda)[ :_]?(\d+)$`)
+
 // identify keeps the text if the key is one that names or describes the GPU.
 func (g *gpu) identify(key, text string) {
 	if blank(text) {
@@ -147,7 +149,13 @@ func (g *gpu) identify(key, text string) {
 	}
 	switch key {
 	case "index", "gpu", "gpuindex":
-		g.Index = text
+		if strings.HasPrefix(text, "GPU-") {
+			g.UUID = text
+		} else if m := numberedGPU.FindStringSubmatch(text); m != nil {
+			g.Index = m[1]
+		} else {
+			g.Index = text
+		}
 	case "uuid", "gpuuuid":
 		g.UUID = text
 	case "name", "gpuname", "productname":
@@ -249,7 +257,7 @@ func (g *gpu) emit(file ingest.File, line int, sink ingest.Sink) {
 // timeLayouts are nvidia-smi's own, and what scripts and spreadsheets make of them. A fraction of a second may follow.
 var timeLayouts = []string{
 	"2006/1/2 15:04:05", "2006-01-02 15:04:05", time.RFC3339, "2006-01-02T15:04:05", "2006-01-02 15:04:05Z07:00",
-	"Mon Jan _2 15:04:05 2006", "20060102 15:04:05", "2.1.2006 15:04:05",
+	"Mon Jan _2 15:04:05 2006", "20060102 15:04:05", "2.1.2006 15:04:05", "2006-01-02_15:04:05", "2006-01-02_15-04-05", "20060102_150405",
 }
 
 func parseTime(text string, zone *time.Location) (time.Time, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,8 +15,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 )
 
-// maxDepth is well past the nesting of any report.
-const maxDepth = 32
+// maxDepth is well past the nesting of any report, and maxCards past the GPUs of any node.
+const maxDepth, maxCards = 32, 256
 
 // XMLFormat reads the output of nvidia-smi -q -x.
 func XMLFormat() ingest.Format {
@@ -45,6 +46,10 @@ type report struct {
 	file ingest.File
 	sink ingest.Sink
 
+	// addresses are the GPUs' PCI addresses in the order of their indices, and listed is set if the driver gave them.
+	addresses []string
+	listed    bool
+
 	when      time.Time
 	count     int
 	line      int
@@ -68,6 +73,15 @@ func (p *report) beginGPU(line int) {
 	p.endGPU()
 	p.card, p.line = &gpu{when: p.when, Card: gpus.Card{Index: strconv.Itoa(p.count)}}, line
 	p.count++
+}
+
+// place numbers the current GPU by its address, so that a lost GPU does not shift those after it.
+func (p *report) place(address string) {
+	if i := slices.Index(p.addresses, address); i >= 0 && p.listed {
+		p.card.Index = strconv.Itoa(i)
+	} else if i < 0 && len(p.addresses) < maxCards {
+		p.addresses = append(p.addresses, address)
+	}
 }
 
 func (p *report) endGPU() {
@@ -187,6 +201,7 @@ func (p *report) readText(r io.Reader) error {
 		}
 		if gpuHeading.MatchString(line) {
 			p.beginGPU(number)
+			p.place(gpus.PCI(line[len("GPU "):]))
 			open = append(open[:0], heading{indent: -1})
 			return
 		}

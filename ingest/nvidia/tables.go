@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -26,26 +27,52 @@ func CSVFormat() ingest.Format {
 	}
 }
 
-// column is a header's cell, such as "power.draw [W]".
-type column struct{ key, unit string }
-
-func columnOf(name string) column {
-	name, unit, _ := strings.Cut(name, "[")
-	return column{readings.Key(name), strings.Trim(unit, "] ")}
+// column is what a header's cell, such as "power.draw [W]", stands for.
+type column struct {
+	// alias is set for a reading, and key names any other column.
+	alias
+	key, unit string
+	// renamed marks a reading whose name is not nvidia-smi's own, and ofGPU one whose name says that it is a GPU's.
+	renamed, ofGPU bool
+	// rivals are the fields that the name could mean, and doubt is why the column is left out.
+	rivals []string
+	doubt  error
 }
 
-// isHeader requires one of nvidia-smi's dotted names, or three known plain ones: a training log's CSV can have a "temp" too.
+func columnOf(name string) column {
+	bare, unit, _ := strings.Cut(name, "[")
+	key := readings.Key(bare)
+	if s, ok := aliases[key]; ok {
+		return column{alias: s, key: key, unit: strings.Trim(unit, "] "), ofGPU: strings.Contains(key, "gpu")}
+	}
+	c := renamed(name)
+	c.key = cmp.Or(otherKeys[key], key)
+	return c
+}
+
+func (c column) isTime() bool { return c.key == "time" || strings.HasPrefix(c.key, "timestamp") }
+
+// trainingName is a column of a training log's CSV, which can have a "temp" or a GPU's memory too.
+var trainingName = regexp.MustCompile(`loss|^(global.)?step$|^iter|accuracy|^lr$`)
+
+// isHeader requires one of nvidia-smi's dotted names, or three readings, or two with a GPU named and a time.
 func isHeader(names []string) bool {
-	known := 0
+	var exact, known int
+	var ofGPU, timed bool
 	for _, name := range names {
-		if _, ok := aliases[columnOf(name).key]; ok {
-			known++
-			if strings.Contains(name, ".") || known == 3 {
+		c := columnOf(name)
+		if c.field != nil && !c.renamed {
+			if exact++; strings.Contains(name, ".") || exact == 3 {
 				return !slices.Contains(names, "loss")
 			}
 		}
+		if c.field != nil || c.rivals != nil || c.doubt != nil {
+			known++
+		}
+		ofGPU = ofGPU || c.ofGPU || strings.HasPrefix(c.key, "gpu") || strings.HasPrefix(name, "gpu")
+		timed = timed || c.isTime() || c.key == "when" || c.key == "date"
 	}
-	return false
+	return (known >= 3 || known == 2 && ofGPU && timed) && !slices.ContainsFunc(names, trainingName.MatchString)
 }
 
 func readCSV(r io.Reader, file ingest.File, sink ingest.Sink, each func(g *gpu, line int)) error {
@@ -56,10 +83,7 @@ func readCSV(r io.Reader, file ingest.File, sink ingest.Sink, each func(g *gpu, 
 	err := table.Read(r, file, sink, isHeader, func(row table.Row) {
 		rows++
 		if !slices.Equal(names, row.Names) {
-			names, columns = row.Names, columns[:0]
-			for _, name := range names {
-				columns = append(columns, columnOf(name))
-			}
+			names, columns = row.Names, columnsOf(row.Names, file, sink)
 		}
 		g, err := readRow(row, columns, file, sink)
 		if err != nil {
@@ -77,23 +101,64 @@ func readCSV(r io.Reader, file ingest.File, sink ingest.Sink, each func(g *gpu, 
 	return err
 }
 
+// columnsOf reads a header, and names each column that it has to leave out.
+func columnsOf(names []string, file ingest.File, sink ingest.Sink) []column {
+	columns := make([]column, len(names))
+	for i, name := range names {
+		columns[i] = columnOf(name)
+	}
+	settleRivals(columns)
+	for i, c := range columns {
+		if c.doubt != nil {
+			sink.Problem(file.Errorf(0, "the column %q is left out, as it %w", names[i], c.doubt))
+		}
+	}
+	return columns
+}
+
 func readRow(row table.Row, columns []column, file ingest.File, sink ingest.Sink) (g *gpu, err error) {
 	g = &gpu{}
-	for i, c := range columns {
-		cell := row.Cells[i]
-		if s, ok := aliases[c.key]; ok {
-			if err := g.set(s, cell, c.unit, func(text string) (float64, error) { return row.Parse(i, text) }); err != nil {
+	for i := range columns {
+		c, cell := &columns[i], row.Cells[i]
+		switch {
+		case c.field != nil:
+			if err := c.take(g, row, i); err != nil {
 				sink.Problem(file.Errorf(row.Line, "%s: %w", row.Names[i], err))
 			}
-		} else if c.key == "time" || strings.HasPrefix(c.key, "timestamp") {
-			if g.when, err = parseTime(cell, file.Location()); err != nil {
+		case c.isTime():
+			g.when, err = parseTime(cell, file.Location())
+			if date := row.Get("date"); err != nil && date != "" {
+				g.when, err = parseTime(date+" "+cell, file.Location())
+			}
+			if err != nil {
 				return nil, err
 			}
-		} else {
+		case c.key == "when" || c.key == "date":
+			// Such a name may be something else's, as an epoch is in training.
+			if when, err := parseTime(cell, file.Location()); err == nil && g.when.IsZero() {
+				g.when = when
+			}
+		default:
 			g.identify(c.key, cell)
 		}
 	}
 	return g, nil
+}
+
+// take reads the column's cell of a row.
+func (c *column) take(g *gpu, row table.Row, i int) error {
+	parse := func(text string) (float64, error) { return row.Parse(i, text) }
+	// nvidia-smi gives whole percents, so 0.98 would make a busy GPU an idle one.
+	if c.unit == "" && c.field.unit == "%" && !strings.Contains(row.Names[i], ".") {
+		switch share, _ := parse(row.Cells[i]); {
+		case share > 1:
+			c.unit = "%"
+		case share > 0 && share < 1:
+			*c = column{}
+			return fmt.Errorf("%s could be a percentage or a ratio, so the column is left out from here: end its name with _pct or _ratio", row.Cells[i])
+		}
+	}
+	return g.set(c.alias, row.Cells[i], c.unit, parse)
 }
 
 // sameQuery is the longest gap between two GPUs' rows of one query. A longer gap starts the next query.

@@ -33,6 +33,8 @@ func Formats(s Settings) []ingest.Format {
 	return slices.Concat(
 		// A W&B file holds whatever its run printed, which another format could claim.
 		[]ingest.Format{scalars.WandB(s.Model.Logs), eventlines.List(), eventlines.Format()},
+		// So does a bug report, of its host's logs.
+		[]ingest.Format{readings.Plain(nvidia.BugReportFormat())},
 		slurm.Formats(s.Scheduler.Slurm), pbs.Formats(),
 		gpuFormats(), networkFormats(),
 		[]ingest.Format{nfs.Format(), beegfs.Format()}, lustre.Formats(), mmpmon.Formats(),
