@@ -65,6 +65,8 @@ func Line(e event.Event) string {
 		for node, gpus := range e.Spec.Nodes {
 			words = append(words, node+"="+strings.Join(gpus, ","))
 		}
+	case e.Type == event.TypeNode:
+		words = []string{e.Node + " " + e.NodeStatus.String()}
 	case e.Job != "":
 		words[0] += " job=" + e.Job
 	}

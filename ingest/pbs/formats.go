@@ -11,7 +11,8 @@ import (
 
 var (
 	serverJSON = regexp.MustCompile(`"pbs_(version|server)"\s*:|"Jobs"\s*:\s*\{`)
-	otherJSON  = regexp.MustCompile(`"(nodes|Queue|Server)"\s*:\s*\{`)
+	otherJSON  = regexp.MustCompile(`"(Queue|Server)"\s*:\s*\{`)
+	nodesJSON  = regexp.MustCompile(`"nodes"\s*:\s*\{`)
 	jobsJSON   = regexp.MustCompile(`"Jobs"\s*:`)
 	jobsText   = regexp.MustCompile(`\A(.*\n){0,5}Job Id: *\d\S*\s*\n\s+\w+ = `)
 	nodesText  = regexp.MustCompile(`\A(.*\n){1,8}\s+ntype = `)
@@ -27,8 +28,10 @@ func Formats() []ingest.Format {
 		return documentStart.Match(top) && serverJSON.Match(top)
 	}
 	return []ingest.Format{
-		ingest.Unread("a list of PBS's nodes or queues", advice, func(head []byte) bool {
-			return isJSON(head) && otherJSON.Match(head) && !jobsJSON.Match(head) || nodesText.Match(head)
+		scheduler.NodesFormat("pbsnodes (JSON)", func(head []byte) bool { return isJSON(head) && nodesJSON.Match(head) && !jobsJSON.Match(head) }, readNodesJSON),
+		scheduler.NodesFormat("pbsnodes", nodesText.Match, readNodesText),
+		ingest.Unread("a list of PBS's queues", advice, func(head []byte) bool {
+			return isJSON(head) && otherJSON.Match(head) && !jobsJSON.Match(head)
 		}),
 		scheduler.Format("qstat -f (JSON)", isJSON, func(r io.Reader, file ingest.File, _ ingest.Sink) (scheduler.Listing, error) {
 			return readJSON(r, file)

@@ -36,6 +36,8 @@ type scanner struct {
 	// valid is set if the document is valid JSON, so that no string's end has to be guessed.
 	valid bool
 
+	// list is the key under which the entries are.
+	list string
 	// keys lead to the object being read.
 	keys    []string
 	top     entry
@@ -45,21 +47,27 @@ type scanner struct {
 
 // readJSON returns the jobs that it could read, and an error if there may be more.
 func readJSON(r io.Reader, file ingest.File) (scheduler.Listing, error) {
+	s, err := scan(r, file, "Jobs")
+	return scheduler.Listing{Jobs: jobs(s.entries, file), Time: s.top.time(time.UTC, "timestamp")}, err
+}
+
+// scan reads the entries under one of the document's keys.
+func scan(r io.Reader, file ingest.File, list string) (*scanner, error) {
 	document, err := ingest.Document(r, file)
 	if err != nil {
-		return scheduler.Listing{}, err
+		return &scanner{}, err
 	}
 	start := documentStart.FindIndex(document)
 	if start == nil {
-		return scheduler.Listing{}, file.Errorf(0, "there is no JSON")
+		return &scanner{}, file.Errorf(0, "there is no JSON")
 	}
-	s := scanner{rest: document[:bytes.LastIndexByte(document, '}')+1], line: 1, top: entry{attributes: map[string]string{}}}
+	s := &scanner{list: list, rest: document[:bytes.LastIndexByte(document, '}')+1], line: 1, top: entry{attributes: map[string]string{}}}
 	s.skip(min(start[0], len(s.rest)))
 	s.valid = json.Valid(s.rest)
 	if err = s.document(); err != nil {
 		err = file.Errorf(s.line, "%w", err)
 	}
-	return scheduler.Listing{Jobs: jobs(s.entries, file), Time: s.top.time(time.UTC, "timestamp")}, err
+	return s, err
 }
 
 func (s *scanner) skip(n int) []byte {
@@ -134,7 +142,7 @@ func (s *scanner) member() error {
 }
 
 func (s *scanner) open(key string) error {
-	inJobs := len(s.keys) == 1 && s.keys[0] == "Jobs"
+	inJobs := len(s.keys) == 1 && s.keys[0] == s.list
 	switch {
 	case len(s.keys) >= maxDepth:
 		return errors.New("the JSON is nested too deeply")

@@ -36,6 +36,7 @@ type Poller struct {
 
 	reported   map[string]*report
 	partitions partitions
+	nodes      nodePoller
 }
 
 // report is a job as it was last emitted.
@@ -78,6 +79,7 @@ func (p *Poller) Poll(ctx context.Context, now time.Time, sink ingest.Sink) erro
 			p.update(listing.Jobs[i], now, sink)
 		}
 		p.endVanished(ctx, queue, listing, now, sink)
+		p.nodes.poll(ctx, queue, now, p.interval, sink)
 		p.partitions.count(listing.Jobs, now)
 		p.partitions.emit(now, sink)
 		return nil
@@ -93,6 +95,7 @@ func (p *Poller) update(job Job, now time.Time, sink ingest.Sink) {
 	if old != nil && old.replacedBy(&job) {
 		if !old.State.Ended() {
 			old.endBefore(&job)
+			p.nodes.noteJob(old.State)
 			sink.Emit(old.event(now))
 		}
 		if job.Finishing {
@@ -110,6 +113,7 @@ func (p *Poller) update(job Job, now time.Time, sink ingest.Sink) {
 	job.followDeadline(deadline, now)
 	if old == nil || old.restored || old.Attempt != job.Attempt || !reflect.DeepEqual(old.JobSpec, job.JobSpec) {
 		p.reported[job.ID] = &report{Job: job, graceUsed: job.Finishing}
+		p.nodes.noteJob(job.State)
 		sink.Emit(job.event(now))
 	}
 }

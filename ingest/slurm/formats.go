@@ -10,9 +10,9 @@ import (
 )
 
 var (
-	nodesJSON   = regexp.MustCompile(`"(nodes|partitions|sinfo)"\s*:\s*\[\s*\{`)
-	nodesText   = regexp.MustCompile(`(?m)^NodeName=\S+ \w+=|^PARTITION +AVAIL |^\S+ +gpu:\S+ +gpu:\S+`)
-	nodeLine    = regexp.MustCompile(`^\s*[\w/:]+=|gpu:|\(null\)| (up|down) `)
+	otherJSON   = regexp.MustCompile(`"(partitions|reservations)"\s*:\s*\[\s*\{`)
+	nodesText   = regexp.MustCompile(`(?m)^NodeName=\S+ \w+=|^PARTITION +AVAIL |^REASON +USER +TIMESTAMP |^\S+ +gpu:\S+ +gpu:\S+`)
+	nodeLine    = regexp.MustCompile(`^\s*[\w/:]+=|gpu:|\(null\)| (up|down) |\dT\d\d:`)
 	keyedLine   = regexp.MustCompile(`^\s*[A-Z][\w/:]*=`)
 	jobLine     = regexp.MustCompile(`^ *\d+\S*[ |]`)
 	squeueTable = regexp.MustCompile(`(?m)^ *JOBID[ |].*(USER|NAME|PARTITION)`)
@@ -31,8 +31,11 @@ func Formats(s Settings) []ingest.Format {
 			return readScontrol(r, file, sink, s.GPUPrefix())
 		}),
 		sacct,
-		ingest.Unread("a list of Slurm's nodes", advice, func(head []byte) bool {
-			return jsonStart.Match(head) && nodesJSON.Match(head) || opensWith(nodesText, nodeLine)(head)
+		scheduler.NodesFormat("Slurm nodes (JSON)", isNodesJSON, readNodesJSON),
+		scheduler.NodesFormat("scontrol show node", opensWith(scontrolNode, nodeKeyLine), readScontrolNodes),
+		scheduler.NodesFormat("sinfo", isSinfo, readSinfo),
+		ingest.Unread("a list of Slurm's nodes or partitions without the nodes' states", "save scontrol show node, or sinfo -Rl", func(head []byte) bool {
+			return jsonStart.Match(head) && otherJSON.Match(head) || opensWith(nodesText, nodeLine)(head)
 		}),
 		ingest.Unread("squeue's table", advice, opensWith(squeueTable, jobLine)),
 	}

@@ -283,9 +283,17 @@ func (c *restClient) list(ctx context.Context) (listing scheduler.Listing, err e
 }
 
 func (c *restClient) get(ctx context.Context, version string) (listing scheduler.Listing, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.base+"/slurm/"+version+"/jobs", nil)
+	err = c.request(ctx, version, "jobs", func(r io.Reader) (err error) {
+		listing, err = readJSON(r, ingest.File{Name: "slurmrestd"}, c.settings.GPUPrefix())
+		return err
+	})
+	return listing, err
+}
+
+func (c *restClient) request(ctx context.Context, version, what string, read func(io.Reader) error) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.base+"/slurm/"+version+"/"+what, nil)
 	if err != nil {
-		return listing, err
+		return err
 	}
 	request.Header.Set("Accept", "application/json")
 	if c.settings.User != "" {
@@ -294,23 +302,23 @@ func (c *restClient) get(ctx context.Context, version string) (listing scheduler
 	if c.settings.TokenFile != "" {
 		token, err := os.ReadFile(c.settings.TokenFile)
 		if err != nil {
-			return listing, fmt.Errorf("slurmrestd's token: %w", err)
+			return fmt.Errorf("slurmrestd's token: %w", err)
 		}
 		request.Header.Set("X-SLURM-USER-TOKEN", strings.TrimPrefix(strings.TrimSpace(string(token)), "SLURM_JWT="))
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return listing, fmt.Errorf("slurmrestd: %w", err)
+		return fmt.Errorf("slurmrestd: %w", err)
 	}
 	defer response.Body.Close()
 	switch response.StatusCode {
 	case http.StatusOK:
-		return readJSON(response.Body, ingest.File{Name: "slurmrestd"}, c.settings.GPUPrefix())
+		return read(response.Body)
 	case http.StatusNotFound:
-		return listing, errNoSuchAPI
+		return errNoSuchAPI
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNetworkAuthenticationRequired: // The last is the controller's own refusal.
-		return listing, fmt.Errorf("slurmrestd answered %s: the token in token_file may have expired", response.Status)
+		return fmt.Errorf("slurmrestd answered %s: the token in token_file may have expired", response.Status)
 	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 1024))
-	return listing, fmt.Errorf("slurmrestd answered %s: %s", response.Status, strings.Join(strings.Fields(string(body)), " "))
+	return fmt.Errorf("slurmrestd answered %s: %s", response.Status, strings.Join(strings.Fields(string(body)), " "))
 }

@@ -19,11 +19,15 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
-var unreadClusterFiles = regexp.MustCompile(`accounting-log|pbsnodes|sinfo|-node-gpus|-nodes\.\w+$|squeue-Format|mmdiag|mmhealth|recovery-status`)
+var unreadClusterFiles = regexp.MustCompile(`accounting-log|sinfo-gres|squeue-Format|mmdiag|mmhealth|recovery-status`)
 
 // clusterReadings are parts of lines, as ingesttest.Line writes them, which the manifest's values lead to.
 var clusterReadings = map[string][]string{
 	"edac":                                  {"mc0 node_ram_corrected_total=1 node_ram_uncorrected_total=5"},
+	"pbsnodes-23.06.json":                   {"1 events\npbs up\n"},
+	"pbsnodes-torque.txt":                   {"60 events", "lcg0835.gridpp.rl.ac.uk up\n"},
+	"restd-25.11-node-gpus-mixed.json":      {"1 events\ngpu3 up\n"},
+	"sinfo.json":                            {"4 events", "cs2.example.company.com up\n"},
 	"dcmi-power.txt":                        {"host node_power_watts=167"},
 	"sdr-elist.txt":                         {"Inlet Temp node_inlet_temperature_celsius=25", "Power Supply 1 node_power_supply_ok=1"},
 	"sdr.txt":                               {"Ambient Temp node_inlet_temperature_celsius=20", "node_fan_rpm=2610"},
@@ -75,7 +79,7 @@ var (
 
 func readClusterFile(t *testing.T, path string) (got ingest.Collected, read bool) {
 	_, err := sources.ReadPath(sources.Settings{}, ingest.File{Name: path}, &got)
-	if unreadClusterFiles.MatchString(path) && !regexp.MustCompile(`(multi|whole)-nodes`).MatchString(path) {
+	if unreadClusterFiles.MatchString(path) {
 		if err == nil || !strings.Contains(err.Error(), "a format that jobwatch does not read") {
 			t.Errorf("want a message that names the format, got %v", err)
 		}

@@ -231,7 +231,7 @@ func authorise(e *event.Event, node string) error {
 		e.Type == event.TypeHealth && e.Job != ""
 	switch {
 	case node == "":
-	case e.Type == event.TypeJob || e.Type == event.TypeCommand || e.Type == event.TypeTick:
+	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Type == event.TypeCommand || e.Type == event.TypeTick:
 		return fmt.Errorf("node %s may not send a %s event", node, e.Type)
 	case e.Node == node || ofJob && e.Node == "":
 	case ofJob && e.Source == event.SourceLog:

@@ -11,6 +11,8 @@ type Type string
 const (
 	// TypeJob is a job's state, in Spec.
 	TypeJob Type = "job"
+	// TypeNode is the scheduler's word on a Node, in NodeStatus.
+	TypeNode Type = "node"
 	// TypeDevice is one device's Values, all of one family.
 	TypeDevice Type = "device"
 	// TypeStep is one rank's training step.
@@ -84,10 +86,11 @@ type Event struct {
 	Text string
 
 	// GPUs are indices or UUIDs.
-	GPUs      []string
-	Spec      *JobSpec
-	Command   *Command
-	Processes *Processes
+	GPUs       []string
+	Spec       *JobSpec
+	Command    *Command
+	Processes  *Processes
+	NodeStatus *NodeStatus
 }
 
 // Family is the layer of the cluster that the event's values describe.

@@ -40,6 +40,12 @@ type line struct {
 	GPUs         []name            `json:"gpus,omitempty"`
 	Command      *Command          `json:"command,omitempty"`
 	Processes    *Processes        `json:"processes,omitempty"`
+	// A node's state and reason have the keys of a job's, so they pass through JobSpec.
+	By           string    `json:"by,omitempty"`
+	Since        time.Time `json:"since,omitzero"`
+	Booted       time.Time `json:"booted,omitzero"`
+	Unresponsive bool      `json:"unresponsive,omitempty"`
+	Off          bool      `json:"off,omitempty"`
 }
 
 // UnknownSignalsError names values that are not in the catalogue. The rest of the event was read.
@@ -66,6 +72,10 @@ func (e *Event) MarshalLine() ([]byte, error) {
 	}
 	if e.Spec != nil {
 		l.Nodes = convertNodes[name](e.Spec.Nodes)
+	}
+	if s := e.NodeStatus; s != nil {
+		l.JobSpec = &JobSpec{State: State(s.State), Reason: s.Reason}
+		l.By, l.Since, l.Booted, l.Unresponsive, l.Off = s.By, s.Since.UTC(), s.Booted.UTC(), s.Unresponsive, s.Off
 	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
@@ -102,6 +112,9 @@ func ParseLine(text []byte) (Event, error) {
 	}
 	if e.Processes != nil && l.JobSpec != nil {
 		e.Spec = &JobSpec{UID: l.UID, User: l.User} // whose processes they are
+	}
+	if e.Type == TypeNode && l.JobSpec != nil {
+		e.NodeStatus = &NodeStatus{NodeState(strings.ToLower(string(l.State))), l.Reason, l.By, l.Since, l.Booted, l.Unresponsive, l.Off}
 	}
 	if e.Source == "" && (e.Type == TypeStep || e.Type == TypeHeartbeat || e.Type == TypeError) {
 		e.Source = SourceSDK

@@ -68,6 +68,8 @@ func (e *Event) validateType() error {
 			return needs(false, fmt.Sprintf(`"job", and a "state" out of %v`, States()))
 		}
 		return nil
+	case TypeNode:
+		return e.validateNode()
 	case TypeDevice:
 		family := e.Family()
 		if slices.ContainsFunc(e.Values, func(v Value) bool { return v.Signal.Family() != family }) {
@@ -91,5 +93,5 @@ func (e *Event) validateType() error {
 	case TypeTick:
 		return needs(!e.Time.IsZero(), `"time"`)
 	}
-	return fmt.Errorf(`unknown "type" %.40q: use job, device, step, heartbeat or error`, e.Type)
+	return fmt.Errorf(`unknown "type" %.40q: use job, node, device, step, heartbeat or error`, e.Type)
 }

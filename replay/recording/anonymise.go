@@ -80,6 +80,11 @@ func (a *aliases) event(e *event.Event) event.Event {
 	if e.Command != nil {
 		out.Command = &event.Command{Action: e.Command.Action, Limits: e.Command.Limits}
 	}
+	if s := e.NodeStatus; s != nil {
+		out.NodeStatus = &event.NodeStatus{
+			State: s.State, Reason: a.of("reason", s.Reason), By: a.of("user", s.By), Since: s.Since, Booted: s.Booted, Unresponsive: s.Unresponsive, Off: s.Off,
+		}
+	}
 	if e.Spec != nil {
 		out.Spec = a.spec(e.Spec)
 	}

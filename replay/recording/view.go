@@ -127,6 +127,11 @@ func (v *view) take(e *event.Event) {
 		if !theirs {
 			return
 		}
+	case e.Type == event.TypeNode && slices.ContainsFunc(v.findings, func(f event.Finding) bool { return f.Node == e.Node }):
+		// The reason for another state may name another's job.
+		if s := e.NodeStatus; !slices.ContainsFunc(v.findings, func(f event.Finding) bool { return f.Quote == s.Reason }) {
+			e.NodeStatus = &event.NodeStatus{State: s.State, Since: s.Since, Booted: s.Booted, Unresponsive: s.Unresponsive, Off: s.Off}
+		}
 	case e.Type == event.TypeHealth && v.holds(e.Node, "", e.Time):
 		// A source's complaint can name anything on the node.
 		if !slices.ContainsFunc(v.findings, func(f event.Finding) bool { return strings.Contains(f.Summary+f.Quote, e.Text) }) {

@@ -174,6 +174,8 @@ func subjectOf(e *event.Event) string {
 	switch e.Type {
 	case event.TypeJob:
 		return job
+	case event.TypeNode:
+		return "node " + e.Node
 	case event.TypeDevice:
 		return strings.TrimSuffix(fmt.Sprintf("%s %s on %s", e.Family(), cmp.Or(e.Device, e.UUID), e.Node), " on ")
 	case event.TypeError:
@@ -192,6 +194,8 @@ func (s *subject) add(e *event.Event) {
 	case e.Type == event.TypeJob && e.Spec != nil:
 		s.detail = fmt.Sprintf("%s, user %s, account %s, %s", e.Spec.State,
 			cmp.Or(e.Spec.User, "unknown"), cmp.Or(e.Spec.Account, "unknown"), words.Count(len(e.Spec.Nodes), "node"))
+	case e.NodeStatus != nil:
+		s.detail = e.NodeStatus.String()
 	case e.Type == event.TypeStep:
 		s.lastStep, s.plannedSteps, s.lastStage = e.Step, e.PlannedSteps, e.Stage
 	case e.Type == event.TypeHeartbeat && e.Phase != "":

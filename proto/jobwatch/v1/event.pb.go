@@ -336,7 +336,9 @@ type BatchDetail struct {
 	Spec    []byte `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	Command []byte `protobuf:"bytes,5,opt,name=command,proto3" json:"command,omitempty"`
 	// What a node saw of a job's processes, likewise.
-	Processes     []byte `protobuf:"bytes,6,opt,name=processes,proto3" json:"processes,omitempty"`
+	Processes []byte `protobuf:"bytes,6,opt,name=processes,proto3" json:"processes,omitempty"`
+	// The scheduler's word on a node, likewise.
+	NodeStatus    []byte `protobuf:"bytes,7,opt,name=node_status,json=nodeStatus,proto3" json:"node_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +415,13 @@ func (x *BatchDetail) GetProcesses() []byte {
 	return nil
 }
 
+func (x *BatchDetail) GetNodeStatus() []byte {
+	if x != nil {
+		return x.NodeStatus
+	}
+	return nil
+}
+
 var File_jobwatch_v1_event_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_event_proto_rawDesc = "" +
@@ -455,14 +464,16 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"stageWorks\x12!\n" +
 	"\fstage_losses\x185 \x03(\rR\vstageLosses\x12 \n" +
 	"\vcheckpoints\x186 \x03(\rR\vcheckpointsB\a\n" +
-	"\x05_sent\"\x97\x01\n" +
+	"\x05_sent\"\xb8\x01\n" +
 	"\vBatchDetail\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\fR\x04gpus\x12\x12\n" +
 	"\x04spec\x18\x04 \x01(\fR\x04spec\x12\x18\n" +
 	"\acommand\x18\x05 \x01(\fR\acommand\x12\x1c\n" +
-	"\tprocesses\x18\x06 \x01(\fR\tprocessesB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
+	"\tprocesses\x18\x06 \x01(\fR\tprocesses\x12\x1f\n" +
+	"\vnode_status\x18\a \x01(\fR\n" +
+	"nodeStatusB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
 var (
 	file_jobwatch_v1_event_proto_rawDescOnce sync.Once

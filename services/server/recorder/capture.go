@@ -117,6 +117,11 @@ func (t *capture) wants(e *event.Event) bool {
 	case event.TypeJob:
 		t.noteJob(e)
 		return true
+	case event.TypeNode:
+		if !early {
+			t.flow()
+		}
+		return true
 	case event.TypeError, event.TypeHolding:
 		return true
 	case event.TypeStep, event.TypeHeartbeat:
