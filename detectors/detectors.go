@@ -27,6 +27,7 @@ type Settings struct {
 	StorageSlow      storage.Slow       `yaml:"storage_slow"`
 	StorageFull      storage.Full       `yaml:"storage_full"`
 	NodeHardware     node.Hardware      `yaml:"node_hardware"`
+	NodeDown         node.Down          `yaml:"node_down"`
 	StepSlowdown     progress.Slowdown  `yaml:"step_slowdown"`
 	LossNonFinite    model.NonFinite    `yaml:"loss_nonfinite"`
 	LossSpike        model.Spike        `yaml:"loss_spike"`

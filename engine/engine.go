@@ -81,6 +81,7 @@ func (e *Engine) configure(s Settings) {
 	e.settings, e.kinds = s, s.Detectors.Set()
 	e.settings.Alerting.Site.Kinds = e.kinds.Catalog.Names()
 	e.check = e.kinds.NewCheck(func(f event.Finding) { e.report(f, e.checked) })
+	e.check.Around = view{e}
 }
 
 // Apply takes events in the order that they were stored. How they are cut into calls changes nothing.
@@ -105,7 +106,7 @@ func (e *Engine) Apply(events []event.Event) Output {
 			e.takeProcesses(ev)
 		case event.TypeHealth:
 			e.takeHealth(ev)
-		case event.TypeJob, event.TypeHolding, event.TypeCommand:
+		case event.TypeJob, event.TypeNode, event.TypeHolding, event.TypeCommand:
 			// These change what findings mean, so the events before them are judged first.
 			e.detect()
 			e.takeFact(ev)
@@ -120,7 +121,6 @@ func (e *Engine) Flush() Output {
 	for _, w := range e.Jobs {
 		w.Detectors.End(e.checkFor(w))
 	}
-	e.Stale = true
 	e.alert(true)
 	return e.output()
 }

@@ -114,6 +114,8 @@ func (e *Engine) takeFact(ev *event.Event) {
 	switch {
 	case ev.Type == event.TypeJob && ev.Spec != nil:
 		e.takeJob(ev)
+	case ev.Type == event.TypeNode && ev.NodeStatus != nil:
+		e.takeNode(ev)
 	case ev.Type == event.TypeHolding:
 		if run := e.Timeline.Hold(ev); run != nil {
 			e.job(run).Arrived, e.Stale = ev.Arrived, true

@@ -67,9 +67,13 @@ func (e *Engine) tick(ev *event.Event) {
 		c.Since = now
 	}
 	c.Now = now
-	if due(&c.Swept, now, sweepEvery) {
+	swept := due(&c.Swept, now, sweepEvery)
+	if swept {
 		e.sweep()
 		e.publishProgress()
+	}
+	if swept || e.Stale {
+		e.review(false) // What a new finding says of a node must be in its first message.
 	}
 	if due(&c.Regrouped, now, regroupEvery) {
 		e.Stale = true
@@ -108,12 +112,19 @@ func (e *Engine) sweep() {
 // alert turns findings into incidents, and incidents into deliveries.
 func (e *Engine) alert(flush bool) {
 	settings, now := &e.settings.Alerting, e.Clock.Now
-	if e.Stale {
+	ends := e.takeEnds(flush)
+	for _, end := range ends {
+		e.Cluster.Finish(e.checkFor(nil), e.Clock.Tick, end.Run)
+	}
+	if flush {
+		e.review(true)
+	}
+	if e.Stale || flush {
 		e.Stale = false
 		e.Notifier.Update(settings, e.settings.Cluster, e.Correlator.Incidents(now, view{e}), now)
 	}
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.Plan(settings, &e.Timeline, now, flush)...)
-	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.PlanFinished(settings, e.settings.Cluster, view{e}, e.takeEnds(flush), now, flush)...)
+	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.PlanFinished(settings, e.settings.Cluster, view{e}, ends, now, flush)...)
 }
 
 // prune keeps memory flat, however many jobs come and go.
@@ -122,7 +133,8 @@ func (e *Engine) prune(now time.Time) {
 		e.Clock.Gone = map[string]time.Time{}
 	}
 	e.Nodes = slices.DeleteFunc(e.Nodes, func(node *nodeWatcher) bool {
-		gone := !node.Arrived.IsZero() && now.Sub(node.Arrived) > keepNode && !node.Detectors.Stands()
+		gone := !node.Arrived.IsZero() && now.Sub(node.Arrived) > keepNode && !node.Detectors.Stands() &&
+			e.Timeline.Nodes[node.Name].Now().State != event.NodeDown
 		if gone {
 			e.Correlator.Abandon(node.Name, "")
 			delete(e.Timeline.GPUs, node.Name)
@@ -168,5 +180,6 @@ func (e *Engine) forget(now time.Time) {
 		arrays[run.Array] = true
 	}
 	e.forgetRequests(func(job string) bool { return forgotten[job] && len(e.Timeline.Attempts(job)) == 0 && !arrays[job] })
+	e.Timeline.ForgetNodes(now.Add(-keepNode))
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
 }

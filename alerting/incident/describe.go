@@ -40,7 +40,9 @@ func describe(findings []*tracked) Incident {
 			hurt[run] = append(hurt[run], t)
 		}
 	}
-	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool { return !slices.ContainsFunc(hurt[run], (*tracked).hurts) })
+	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool {
+		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.hurts(run) })
+	})
 	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
 		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt))
 	})
@@ -54,6 +56,7 @@ func describe(findings []*tracked) Incident {
 		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run], places))
 	}
 	incident.summarise()
+	incident.followNode()
 	// The state must follow every finding, listed or not.
 	for _, t := range findings {
 		if !t.Closed {
@@ -63,10 +66,16 @@ func describe(findings []*tracked) Incident {
 	return incident
 }
 
-// hurts reports whether the finding harms the runs that it touches. A node that has merely gone quiet, or a fault
+// hurts reports whether the finding harms a run that it touches. A node that has merely gone quiet, or a fault
 // that can wait for its repair, harms none that shows no symptom.
-func (t *tracked) hurts() bool {
-	return t.Job != "" || t.Effect != event.Unwatched && (t.Needs == "" || t.Severity == event.Critical)
+func (t *tracked) hurts(run *jobs.Run) bool {
+	switch {
+	case t.Job != "":
+		return true
+	case t.Effect == event.Crashed:
+		return run.State != event.StateCompleted
+	}
+	return t.Effect != event.Unwatched && (t.Needs == "" || t.Severity == event.Critical)
 }
 
 // byBlame puts the probable cause first, and each symptom after its own cause.
@@ -113,8 +122,11 @@ func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Ru
 		f := t.Finding
 		f.Facts, f.Seen = nil, time.Time{}
 		quoted += len(f.Quote) + len(f.Advice)
+		for _, node := range f.Nodes {
+			quoted += len(node) + len(`"",`)
+		}
 		if quoted > maxQuoteBytes {
-			f.Quote, f.Advice = "", ""
+			f.Quote, f.Advice, f.Nodes = "", "", nil
 		}
 		if stacked += stackBytes(f.Stacks); stacked > maxStackBytes {
 			f.Stacks = nil
@@ -220,13 +232,13 @@ func (i *Incident) summarise() {
 	switch {
 	case !closed:
 		i.State, i.Outcome, i.Resolved = StateOpen, "", time.Time{}
-	case !slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending == "" || f.Ending == event.EndingTurnedOff }):
+	case !slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return !f.Ending.Withdraws() }):
 		i.State, i.Outcome = StateResolved, OutcomeWithdrawn
 	case i.Repair().Evidence != "":
 		i.State, i.Outcome = StateResolved, OutcomeRecovered
 	case i.jobsEnded():
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
-	case i.TurnedOff():
+	case i.TurnedOff(), i.OutOfService():
 		i.State, i.Outcome = StateResolved, OutcomeUnknown
 	case i.State == StateOpen:
 		i.State, i.Outcome = StateResolved, OutcomeRecovered

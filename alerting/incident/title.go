@@ -19,6 +19,8 @@ func (i *Incident) title() string {
 			return words.Capital(i.causeClause())
 		case len(i.Jobs) == 1 && symptom != nil:
 			return fmt.Sprintf("Job %s %s: %s", i.KnownAs(symptom.Job), symptom.Headline, i.causeMidSentence())
+		case len(i.Jobs) == 1 && i.NodeDied() && i.Jobs[0].State == event.StateRequeued:
+			return i.jobList() + " was requeued: " + i.causeMidSentence()
 		}
 		return i.jobList() + ": " + i.causeMidSentence()
 	}

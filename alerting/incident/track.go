@@ -43,6 +43,9 @@ func (r *record) track(cluster Cluster) *tracked {
 		return t
 	}
 	t.runs, t.Job, t.Attempt = []*jobs.Run{run}, run.Job, run.Attempt
+	if t.Effect == event.Crashed {
+		t.placeOn(run.NodeNames())
+	}
 	if !run.Over() || t.Closed && t.Ended.Before(run.Ended) && !t.Ended.IsZero() || t.Closed && t.Onset.IsZero() {
 		return t
 	}
@@ -77,6 +80,8 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 	}
 	if t.OwnFault {
 		lasted = t.Onset
+	} else if t.Effect == event.Crashed {
+		lasted = t.Detected
 	}
 	gpu := ""
 	if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
@@ -90,6 +95,14 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 	// What an application does to its GPU ends with it.
 	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
 		t.Closed, t.cut, t.Ended = true, true, event.Later(t.runs[0].Ended, t.Onset)
+	}
+}
+
+// placeOn gives a crash its job's nodes, which the scheduler may name only after it.
+func (t *tracked) placeOn(nodes []string) {
+	t.Nodes = slices.Clone(nodes[:min(len(nodes), event.MaxFindingNodes)])
+	if len(nodes) == 1 && t.Node == "" {
+		t.Node = nodes[0]
 	}
 }
 

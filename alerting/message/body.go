@@ -157,19 +157,8 @@ func describe(j incident.Job) string {
 	return text
 }
 
-// nodes are those on which the cause's kind was found.
-func (w wording) nodes() []string {
-	nodes := []string{w.cause.Node}
-	for _, f := range w.Findings {
-		if f.Kind == w.cause.Kind {
-			nodes = append(nodes, f.Node)
-		}
-	}
-	return distinct(nodes)
-}
-
 func (w wording) where() string {
-	where := place(w.cause, listed(w.nodes(), 4))
+	where := place(w.cause, listed(w.Nodes(), 4))
 	if w.cause.Rank != nil {
 		where = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *w.cause.Rank, where), ", ")
 	}
@@ -246,6 +235,8 @@ func (w wording) next(library *runbooks.Library) string {
 		return "The job completed. Check its output, and read the runbook before the next run."
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator:
 		return "Check the job's output, and read the runbook before you resubmit."
+	case w.Outcome == incident.OutcomeUnknown && w.OutOfService():
+		return ""
 	case w.cause.Advice != "" && (!operator || !w.Infrastructure):
 		lingers := w.crashed() && !w.resolved() && w.cause.Severity == event.Warning && len(w.Jobs) == 1 && w.Jobs[0].GPUs > 0
 		return line(w.cause.Advice, incident.MaxSummaryBytes) + words.If(lingers, " The job still held its GPUs when this was sent: end it if it does not exit.")
@@ -254,7 +245,7 @@ func (w wording) next(library *runbooks.Library) string {
 	}
 	cause := w.cause
 	cause.Needs = cmp.Or(w.Needs(), cause.Needs)
-	return words.Sentences(sentence(library.Next(cause, operator)), w.standing())
+	return words.Sentences(w.namingNodes(sentence(library.Next(cause, operator))), w.standing())
 }
 
 func (w wording) why() string {

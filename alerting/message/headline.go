@@ -34,6 +34,9 @@ func status(i *incident.Incident) (string, Tone) {
 		case incident.OutcomeWithdrawn:
 			return "Withdrawn", ToneNeutral
 		}
+		if i.OutOfService() {
+			return "Out of service", ToneNeutral
+		}
 		return "Outcome unknown", ToneNeutral
 	}
 	return severity(i)
@@ -198,6 +201,9 @@ func (w wording) ending() string {
 			return ended + "."
 		}
 		return ended + ". The fault was not seen to clear."
+	}
+	if w.OutOfService() {
+		return "Closed" + at + " because the node was taken out of service. It stays in the list of jobwatch nodes."
 	}
 	if w.TurnedOff() {
 		return "Closed" + at + " because its detector was turned off. The fault may still be there."

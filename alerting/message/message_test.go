@@ -104,7 +104,7 @@ func TestOperatorsGetTheirOwnNextStep(t *testing.T) {
 	d := mt.Throttled(owner, notify.ReasonOpened)
 	d.Viewer = incident.Viewer{Operator: true}
 	text := mt.Composer(t).Compose(d).Text()
-	mt.Contains(t, text, "drain the node")
+	mt.Contains(t, text, "drain n01 if")
 	mt.Lacks(t, text, "your code", "resubmit")
 }
 

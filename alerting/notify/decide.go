@@ -51,7 +51,7 @@ func (p *planner) decide(d *draft) {
 		}
 	case d.resolved():
 		d.reason = d.ending()
-	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet && !d.view.CausedBy(event.Crashed)):
+	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet && (!d.view.CausedBy(event.Crashed) || d.view.NodeDied())):
 		// A crash that comes back is the same failure again, which has had its one message.
 		d.reason = ReasonUpdated
 	case !d.Closed && d.unattended() && pacing.RemindEvery > 0:

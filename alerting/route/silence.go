@@ -54,7 +54,7 @@ func (r *Router) matches(s *Silence, inc *incident.Incident, findings []*event.F
 	return s.holdsFor(to, r.Now) &&
 		(s.Incident == "" || r.Resolve(s.Incident) == inc.ID) &&
 		(len(s.Kinds) == 0 || covered(findings, s.Kinds)) &&
-		(s.Node == "" || onlyOn(findings, s.Node))
+		(s.Node == "" || r.onlyOn(inc, findings, s.Node))
 }
 
 // covered reports whether muting some kinds mutes these findings: it takes in the cause's lesser symptoms,
@@ -65,7 +65,17 @@ func covered(findings []*event.Finding, kinds []event.Kind) bool {
 	})
 }
 
-// onlyOn reports whether the cause is on a node, and no other node's device is involved.
-func onlyOn(findings []*event.Finding, node string) bool {
-	return findings[0].Node == node && !slices.ContainsFunc(findings, func(f *event.Finding) bool { return f.Job == "" && f.Node != node })
+// onlyOn reports whether the cause is on a node, and no other node's device or crash is involved.
+// A crash that names no node is on each of its job's.
+func (r *Router) onlyOn(inc *incident.Incident, findings []*event.Finding, node string) bool {
+	on := func(f *event.Finding) bool {
+		if f.Node != "" || len(f.Nodes) < event.MaxFindingNodes {
+			return f.Node == node || f.Node == "" && slices.Contains(f.Nodes, node)
+		}
+		run := r.Timeline.Find(f.Job, f.Attempt, inc.Opened)
+		return run != nil && run.Nodes[node] != nil
+	}
+	return on(findings[0]) && !slices.ContainsFunc(findings, func(f *event.Finding) bool {
+		return (f.Job == "" || f.Kind == findings[0].Kind) && !on(f)
+	})
 }

@@ -3,6 +3,7 @@ package webhook
 import (
 	"cmp"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
@@ -43,7 +44,7 @@ func alertmanagerBody(m message.Message, thread channel.Thread, now time.Time) (
 		}
 		// Alertmanager tells nobody of an alert that ends before its group is flushed. A crash, and a first
 		// message about a fault that is already over, are therefore left to lapse.
-		if i.State == incident.StateResolved && !message.First(d) && !i.Shows(event.Crashed) {
+		if i.State == incident.StateResolved && !message.First(d) && (!i.Shows(event.Crashed) || i.NodeDied() && i.Outcome != incident.OutcomeJobEnded) {
 			current.EndsAt = now
 		}
 	}
@@ -74,6 +75,9 @@ func labels(m message.Message) map[string]string {
 	}
 	found["alertname"], found["incident"], found["severity"] = string(i.Cause.Kind), cmp.Or(d.Thread, i.ID), string(i.Severity)
 	found["node"], found["device"] = i.Cause.Node, i.Cause.Device
+	if nodes := i.Nodes(); len(nodes) > 1 {
+		found["nodes"] = strings.Join(nodes[:min(len(nodes), event.MaxFindingNodes)], ",")
+	}
 	if len(i.Jobs) == 1 && !i.Shared {
 		// The label "job" is Prometheus's own.
 		found["job_id"], found["user"], found["account"] = i.Jobs[0].Job, i.Jobs[0].User, i.Jobs[0].Account

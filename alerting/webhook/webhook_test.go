@@ -118,3 +118,11 @@ func TestAlertmanagerLabelsHoldAndOnlyASeenAlertEnds(t *testing.T) {
 		t.Errorf("after a higher severity: %+v", got)
 	}
 }
+
+func TestAlertmanagerGetsAllTheNodesOfACrashThatNamesNone(t *testing.T) {
+	d := mt.Throttled(hook, notify.ReasonOpened)
+	d.Incident.Cause, d.Incident.Findings = incident.Cause{}, []event.Finding{{Job: "1", Nodes: []string{"n01", "n02"}}}
+	if got := labels(mt.Composer(t).Compose(d)); got["nodes"] != "n01,n02" || got["node"] != "" {
+		t.Errorf("got %v", got)
+	}
+}

@@ -146,6 +146,9 @@ func (f *Findings) Change(name string, finding event.Finding) {
 // End closes the finding, if it is open. Its fault stopped at the time given.
 func (f *Findings) End(name string, ended stats.Instant) { f.end(name, ended, "") }
 
+// Close ends a finding whose fault was not seen to stop.
+func (f *Findings) Close(name string, at stats.Instant, why event.Ending) { f.end(name, at, why) }
+
 func (f *Findings) end(name string, ended stats.Instant, ending event.Ending) {
 	a := f.Alarm(name)
 	if a == nil {

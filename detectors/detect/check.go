@@ -20,6 +20,9 @@ type Check struct {
 	// Now is the service's clock, and Tick is set at a tick.
 	Now  stats.Instant
 	Tick event.Tick
+	// Around is set outside the judging of samples. Final marks the last review of an input.
+	Around Surroundings
+	Final  bool
 
 	// Sample is set for a device's event.
 	Sample

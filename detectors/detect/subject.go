@@ -86,8 +86,7 @@ func (s *Subject) equip(set *Set, scope Scope, ignored []event.Kind) error {
 func (c *Check) adopt(f *Findings, scope Scope, ignored []event.Kind, now stats.Instant) {
 	_ = f.subject.equip(c.set, scope, ignored) // Only decoding can fail, and Restore has done that.
 	for _, name := range slices.Sorted(maps.Keys(f.subject.Alarms)) {
-		if f.subject.detector(name) == nil {
-			f.kind = name
+		if f.kind = name; !f.judges(c.set) {
 			f.endAll(now, event.EndingTurnedOff)
 		}
 	}

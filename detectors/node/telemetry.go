@@ -36,16 +36,15 @@ func (s *TelemetryLost) Validate() error {
 
 // Kind implements detect.Definition.
 func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
-	causes := kind.CrashOf(event.ClassNodeFailure, event.ClassNCCLTimeout, event.ClassNCCLError)
 	sameLoss := func(f *event.Finding, _ []*jobs.Run) []string {
 		return []string{words.If(f.Variant == lostClock, lostClock)}
 	}
 	spec := kind.Spec{
-		Name: "telemetry_lost", Effect: event.Unwatched, Blame: kind.Always(event.BlameMonitoring), Words: telemetryWords,
-		Groups: []*kind.Group{{Places: sameLoss, Within: 90 * time.Second}},
+		Name: telemetryLost, Effect: event.Unwatched, Blame: kind.Always(event.BlameMonitoring), Words: telemetryWords,
+		Groups: []*kind.Group{{Places: sameLoss, Within: sameMoment}, oneOutage},
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Stalled, event.IdleGPUs), When: kind.Both(kind.Together, silentBefore), Tier: kind.Indirect},
-			{Effects: kind.Effects(event.Crashed), When: kind.Both(silentBefore, causes), Tier: kind.Indirect},
+			{Effects: kind.Effects(event.Crashed), When: kind.Both(silentBefore, lostANode), Tier: kind.Indirect},
 		},
 		Charts: func(f *event.Finding) []event.Signal {
 			if f.Job != "" {
@@ -60,6 +59,8 @@ func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
 		detect.On(detect.Runs, func(d *reporters) { d.settings = s }),
 	}
 }
+
+const telemetryLost = "telemetry_lost"
 
 // The variants of telemetry_lost other than a source's or a family's name.
 const (

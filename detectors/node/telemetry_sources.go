@@ -23,7 +23,10 @@ type sources struct {
 	Streams  []stream `cbor:"streams,omitzero"`
 	// Returned is when the node came back from silence. Each source has its full time again from then.
 	Returned stats.Instant `cbor:"returned,omitzero"`
-	Clock    clock         `cbor:"clock,omitzero"`
+	// Excused is the last tick at which the node was out of service, and Away is set while it is.
+	Excused stats.Instant `cbor:"excused,omitzero"`
+	Away    bool          `cbor:"away,omitzero"`
+	Clock   clock         `cbor:"clock,omitzero"`
 }
 
 // stream is a source's samples of one family, or with no family its health reports.
@@ -128,7 +131,9 @@ func (w *sources) judgeReport(c *detect.Check, s *stream) {
 		}
 		// A poll that hangs until its timeout slows the reports, so no pause between failures is a gap.
 		at.Gap = time.Hour
-		c.Judge(s.Source, detect.Bad, at, need, s.failure)
+		if !w.Away {
+			c.Judge(s.Source, detect.Bad, at, need, s.failure)
+		}
 		return
 	}
 	s.Failure = ""
@@ -141,14 +146,32 @@ func (w *sources) judgeReport(c *detect.Check, s *stream) {
 }
 
 func (w *sources) overdue(c *detect.Check, s *stream) bool {
-	return c.Now.Since(max(s.Arrived, w.Returned, stats.InstantOf(c.Tick.Since))) >= w.patience(s)
+	return c.Now.Since(max(s.Arrived, w.Returned, w.Excused, stats.InstantOf(c.Tick.Since))) >= w.patience(s)
+}
+
+// excuse expects nothing of a node that is out of service, and ends what was held against it.
+func (w *sources) excuse(c *detect.Check) {
+	w.Excused = c.Now
+	for _, name := range c.Names() {
+		switch a := c.Alarm(name); {
+		case name == lostClock, name == lostFrozen:
+		case a.Clears > 0:
+			c.End(name, a.ClearSince)
+		default:
+			c.Close(name, c.Now, event.EndingOutOfService)
+		}
+	}
 }
 
 func (w *sources) Tick(c *detect.Check) {
+	if w.Away = c.Around != nil && c.Around.Timeline().OutOfService(c.Node.Name); w.Away {
+		w.excuse(c)
+		return
+	}
 	for i := range w.Streams {
 		s := &w.Streams[i]
 		// The source's own clock, carried forward for as long as it has been quiet.
-		at := detect.Sighting{Now: s.Time.Add(c.Now.Since(s.Arrived)), Began: s.Time, Gap: stats.LeastGap}
+		at := detect.Sighting{Now: s.Time.Add(c.Now.Since(s.Arrived)), Began: max(s.Time, w.Excused), Gap: stats.LeastGap}
 		switch {
 		case s.periodic():
 			if w.overdue(c, s) {

@@ -29,6 +29,7 @@ func checkNodeRights(t *testing.T, b *Bus, c *Cluster) {
 	node := dial(t, "http://"+closedAddress(t)+","+server, "token of n01.hpc")
 	check(t, node.Publish(ctx, slices.Concat(sample("n01.hpc", 1), sample("n02", 2), tick(3), []event.Event{
 		{Type: event.TypeJob, Time: at(4), Job: "7", Node: "n01.hpc", Spec: &event.JobSpec{State: event.StateRunning}},
+		{Type: event.TypeNode, Time: at(4), Node: "n01.hpc", NodeStatus: &event.NodeStatus{State: event.NodeDrained}},
 		{Type: event.TypeCommand, Time: at(5), Node: "n01.hpc", Command: &event.Command{Action: event.ActionSilence}},
 		{Type: event.TypeHealth, Time: at(6), Source: event.SourceScheduler, Status: event.StatusStopped},
 		{Type: event.TypeError, Time: at(7), Job: "7", Node: "n02", Source: event.SourceSDK},
@@ -55,7 +56,7 @@ func checkNodeRights(t *testing.T, b *Bus, c *Cluster) {
 	got := readThrough(t, reader, 9)
 	want(t, numbers(got.Events), 1, 8, 9)
 	want(t, got.Senders, "n01.hpc", "n01.hpc", "")
-	if got.Dropped != (Dropped{Forbidden: 6}) || got.Events[0].Sent.IsZero() || got.Events[1].Node != "" {
+	if got.Dropped != (Dropped{Forbidden: 7}) || got.Events[0].Sent.IsZero() || got.Events[1].Node != "" {
 		t.Errorf("dropped %+v, and kept %+v", got.Dropped, got.Events)
 	}
 	if err := dial(t, server, "a user's token").Publish(ctx, sample("n01", 1)); !errors.Is(err, ErrRefused) {

@@ -20,6 +20,8 @@ type Finding struct {
 	Node   string `json:"node,omitempty"`
 	Device string `json:"device,omitempty"`
 	UUID   string `json:"uuid,omitempty"`
+	// Nodes are those of a job that has crashed, up to MaxFindingNodes. Where it had only one, that is also its Node.
+	Nodes []string `json:"nodes,omitempty"`
 	// Family is the device's. A GPU's finding goes to the job that holds it, any other to every job on the node.
 	Family Family `json:"family,omitempty"`
 	// Job is set on the findings of a job's own detectors. Their Node and Device, if any, are the guilty rank's.
@@ -76,6 +78,9 @@ type Finding struct {
 	Count int64 `json:"count,omitempty"`
 	Facts Facts `json:"-" cbor:"facts,omitempty"`
 }
+
+// MaxFindingNodes bounds a finding's Nodes.
+const MaxFindingNodes = 64
 
 // OfCluster reports whether the finding is the operators' to mend, and not the job's owner's.
 func (f *Finding) OfCluster() bool { return f.Job == "" && !f.OwnFault || f.Blame == BlameCluster }

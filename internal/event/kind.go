@@ -49,12 +49,18 @@ const (
 // Ending says why a finding was closed although its fault was not seen to stop.
 type Ending string
 
-// The endings. All but the first withdraw the finding: later word has shown that there was no fault.
+// The endings. All but the first two withdraw the finding: later word has shown that there was no fault.
 const (
-	EndingTurnedOff Ending = "turned_off"
-	EndingSuspended Ending = "job_suspended"
-	EndingCancelled Ending = "job_cancelled"
-	EndingJobOver   Ending = "job_had_ended"
-	EndingLateSteps Ending = "late_steps"
-	EndingOutlived  Ending = "error_outlived"
+	EndingTurnedOff    Ending = "turned_off"
+	EndingOutOfService Ending = "out_of_service"
+	EndingNodeWorks    Ending = "node_works"
+	EndingEverywhere   Ending = "fails_everywhere"
+	EndingSuspended    Ending = "job_suspended"
+	EndingCancelled    Ending = "job_cancelled"
+	EndingJobOver      Ending = "job_had_ended"
+	EndingLateSteps    Ending = "late_steps"
+	EndingOutlived     Ending = "error_outlived"
 )
+
+// Withdraws reports whether the ending says that there was no fault.
+func (e Ending) Withdraws() bool { return e != "" && e != EndingTurnedOff && e != EndingOutOfService }

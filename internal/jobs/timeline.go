@@ -16,6 +16,8 @@ type Timeline struct {
 	Runs []*Run `cbor:"runs,omitzero"`
 	// GPUs are each node's, by index.
 	GPUs map[string]map[string]GPU `cbor:"gpus,omitzero"`
+	// Nodes are what the scheduler has said of each.
+	Nodes map[string]NodeHistory `cbor:"nodes,omitzero"`
 
 	byKey  map[string]*Run
 	byID   map[string][]*Run

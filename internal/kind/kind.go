@@ -18,7 +18,8 @@ type Spec struct {
 	Name event.Kind
 	// Severity is that of a finding which sets none. Unset, it is a warning.
 	Severity event.Severity
-	// Effect is what makes a finding a symptom of others. A device's finding that is only ever a cause has none.
+	// Effect is what makes a finding a symptom of others. A device's finding that is only ever a cause has none,
+	// unless it is Crashed: that one kills the jobs that hold the node, and no later job meets it.
 	Effect event.Effect
 	// Blame says whose fault a finding is. Unset, a device's is the cluster's and a job's is unknown.
 	Blame func(*event.Finding) event.Blame
@@ -103,11 +104,14 @@ func (s *Spec) Classify(f *event.Finding) {
 // EndingWords says why a finding was closed although its fault was not seen to stop.
 func EndingWords(ending event.Ending) string {
 	return map[event.Ending]string{
-		event.EndingTurnedOff: "Its detector was turned off.",
-		event.EndingSuspended: "The scheduler had suspended the job.",
-		event.EndingCancelled: "The job had been cancelled.",
-		event.EndingOutlived:  "The job has since gone on.",
-		event.EndingLateSteps: "Steps from that time have since arrived.",
+		event.EndingTurnedOff:    "Its detector was turned off.",
+		event.EndingOutOfService: "The node has since been taken out of service.",
+		event.EndingNodeWorks:    "Jobs have since gone on there, so only its reports are lost.",
+		event.EndingEverywhere:   "Jobs have since failed in the same way on other nodes.",
+		event.EndingSuspended:    "The scheduler had suspended the job.",
+		event.EndingCancelled:    "The job had been cancelled.",
+		event.EndingOutlived:     "The job has since gone on.",
+		event.EndingLateSteps:    "Steps from that time have since arrived.",
 	}[ending]
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// unnamedRow names the row of incidents with no account, or with no one node as their cause.
+// unnamedRow names the row of incidents with no account, or with no known node.
 const unnamedRow = "(none)"
 
 // Row is the sums of one account, kind or node.
@@ -28,7 +28,7 @@ type Row struct {
 }
 
 // Report has its rows the most costly first. An incident counts under each account that it hurt,
-// with that account's own loss, and under the kind and node of its cause.
+// with that account's own loss, under the kind of its cause, and under each of that cause's nodes, which share its loss.
 type Report struct {
 	From     time.Time `json:"from,omitzero"`
 	To       time.Time `json:"to,omitzero"`
@@ -48,7 +48,13 @@ func Sum(incidents []incident.Incident, from, to time.Time) Report {
 		}
 		total.add("", i, i.GPUHoursLost)
 		kinds.add(string(i.Cause.Kind), i, i.GPUHoursLost)
-		nodes.add(cmp.Or(i.Cause.Node, unnamedRow), i, i.GPUHoursLost)
+		names := i.Nodes()
+		if len(names) == 0 {
+			names = []string{unnamedRow}
+		}
+		for _, node := range names {
+			nodes.add(node, i, i.GPUHoursLost/float64(len(names)))
+		}
 		lost := map[string]float64{}
 		for _, job := range i.Jobs {
 			lost[cmp.Or(job.Account, unnamedRow)] += job.GPUHoursLost

@@ -38,3 +38,11 @@ total,,3,1,6.00
 		t.Errorf("%v\n%s", err, &out)
 	}
 }
+
+func TestACrashThatNamesNoNodeCountsUnderEachOfItsJobs(t *testing.T) {
+	crash := event.Finding{Kind: "training_crashed", Job: "1", Nodes: []string{"n01", "n02"}}
+	got := Sum([]incident.Incident{{Findings: []event.Finding{crash}, GPUHoursLost: 3}}, time.Time{}, time.Time{}).Nodes
+	if len(got) != 2 || got[1] != (Row{Name: "n02", Incidents: 1, GPUHoursLost: 1.5}) {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -39,6 +39,7 @@ func TestEachLineIsJudgedByItself(t *testing.T) {
 		{node, `{"type":"device","node":"n01","device":"0","values":{"gpu_power_watts":300}}`, ""},
 		{node, `{"type":"device","node":"n02","device":"0","values":{"gpu_power_watts":300}}`, "its own devices"},
 		{node, `{"type":"job","node":"n01","job":"7","state":"failed"}`, "its own devices"},
+		{node, `{"type":"node","node":"n01","state":"drained"}`, "its own devices"},
 		{node, `{"type":"holding","job":"7","node":"n01","gpus":[1]}`, "not one of yours"},
 	} {
 		lines := []string{"", c.line, `{"type":"heartbeat","job":"4242"}`}
@@ -55,7 +56,7 @@ func TestEachLineIsJudgedByItself(t *testing.T) {
 	response, err := http.Get(s.URL + "/metrics")
 	apitest.Must(t, err)
 	defer response.Body.Close()
-	if metrics, _ := io.ReadAll(response.Body); !strings.Contains(string(metrics), "jobwatch_refused_lines_total 15") {
+	if metrics, _ := io.ReadAll(response.Body); !strings.Contains(string(metrics), "jobwatch_refused_lines_total 16") {
 		t.Error("the refused lines were not counted")
 	}
 }

@@ -1,0 +1,39 @@
+package incident
+
+import (
+	"slices"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// NodeDied reports whether the cause is a node that took its jobs down with it.
+func (i *Incident) NodeDied() bool { return i.CausedBy(event.Crashed) && i.Findings[0].Job == "" }
+
+// OutOfService reports whether the cause was closed only because its node was taken out of service.
+func (i *Incident) OutOfService() bool {
+	return len(i.Findings) > 0 && i.Findings[0].Ending == event.EndingOutOfService
+}
+
+// followNode has a dead node's incident end as the node fares. That its jobs ended is the outcome only for their owners.
+func (i *Incident) followNode() {
+	if i.Outcome == OutcomeJobEnded && i.NodeDied() {
+		i.Outcome = OutcomeRecovered
+		if i.Findings[0].Ending != "" {
+			i.Outcome = OutcomeUnknown
+		}
+	}
+}
+
+// Nodes lists in order where the cause's kind was found. For a crash that names no node, those are all its job's.
+func (i *Incident) Nodes() []string {
+	nodes := []string{i.Cause.Node}
+	for n := range i.Findings {
+		if f := &i.Findings[n]; f.Kind == i.Findings[0].Kind && f.Node != "" {
+			nodes = append(nodes, f.Node)
+		} else if f.Kind == i.Findings[0].Kind {
+			nodes = append(nodes, f.Nodes...)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.DeleteFunc(slices.Compact(nodes), func(node string) bool { return node == "" })
+}

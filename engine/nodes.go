@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"cmp"
+
+	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// takeNode takes the scheduler's word on a node. Most nodes of a large cluster are only ever on the timeline, and need no detectors.
+func (e *Engine) takeNode(ev *event.Event) {
+	changed := e.Timeline.RecordNode(ev)
+	if changed && ev.NodeStatus.State == event.NodeDown {
+		view{e}.AddNode(ev.Node)
+	}
+	node := e.nodes[ev.Node]
+	if node == nil {
+		return
+	}
+	if changed {
+		tick := e.Clock.Tick
+		tick.Now = event.Later(tick.Now, ev.Arrived)
+		node.Detectors.Review(e.checkFor(nil), tick, false)
+	}
+}
+
+// review runs the detectors that weigh nodes against their jobs.
+func (e *Engine) review(final bool) {
+	e.Cluster.Review(e.checkFor(nil), e.Clock.Tick, final)
+	for node := range (view{e}).Nodes {
+		if len(node.Alarms) > 0 || e.Timeline.Nodes[node.Name].Now().State == event.NodeDown {
+			node.Review(e.checkFor(nil), e.Clock.Tick, final)
+		}
+	}
+}
+
+func (v view) Node(name string) *detect.Node {
+	if w := v.e.nodes[name]; w != nil {
+		return &w.Detectors
+	}
+	return nil
+}
+
+func (v view) AddNode(name string) *detect.Node {
+	w := v.e.node(name)
+	w.Detectors.Name, w.Arrived = name, cmp.Or(w.Arrived, v.e.Clock.Now)
+	return &w.Detectors
+}
+
+func (v view) Nodes(yield func(*detect.Node) bool) {
+	for _, w := range v.e.Nodes {
+		if w.Name != "" && !yield(&w.Detectors) {
+			return
+		}
+	}
+}
+
+func (v view) Job(run string) *detect.Job {
+	if w := v.e.jobs[run]; w != nil {
+		return &w.Detectors
+	}
+	return nil
+}

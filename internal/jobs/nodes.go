@@ -1,0 +1,94 @@
+package jobs
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// NodeChange is a status that the scheduler gave a node, first heard At a time. Its Since is always set, if At is.
+type NodeChange struct {
+	event.NodeStatus
+	At time.Time `json:"at,omitzero"`
+}
+
+// NodeHistory is a node's latest changes, oldest first. It is replaced, never changed.
+type NodeHistory []NodeChange
+
+const maxNodeChanges = 12
+
+// Now is the node's status. Its State is empty if no scheduler has spoken of the node.
+func (h NodeHistory) Now() NodeChange {
+	if len(h) == 0 {
+		return NodeChange{}
+	}
+	return h[len(h)-1]
+}
+
+// Before is the state that the node left for its present one, if that is known.
+func (h NodeHistory) Before() event.NodeState {
+	for _, change := range slices.Backward(h) {
+		if change.State != h.Now().State {
+			return change.State
+		}
+	}
+	return ""
+}
+
+// UnresponsiveSince is when the scheduler began to miss the node, and zero if it does not.
+func (h NodeHistory) UnresponsiveSince() (since time.Time) {
+	for i := len(h) - 1; i >= 0 && h[i].Unresponsive; i-- {
+		since = h[i].At
+	}
+	return since
+}
+
+// RecordNode takes a node event, and reports whether it is news. One that is older than the last is dropped.
+func (t *Timeline) RecordNode(e *event.Event) bool {
+	history := t.Nodes[e.Node]
+	last, change := history.Now(), NodeChange{*e.NodeStatus, cmp.Or(e.Time, e.Arrived).UTC()}
+	if change.At.Before(last.At) || last.Same(change.NodeStatus) {
+		return false
+	}
+	switch since := change.Since; {
+	case change.State == last.State:
+		change.Since = last.Since
+	case since.IsZero() || since.Before(last.At) || since.After(change.At):
+		change.Since = change.At // Slurm dates the reason, which may be an earlier state's.
+	}
+	change.Booted = time.Time{}
+	// A cloud node's coming and going must not push its troubles out of its history.
+	if routine := func(c NodeChange) bool { return c.Off || c.NodeStatus.Same(event.NodeStatus{State: event.NodeUp}) }; routine(last) && routine(change) {
+		history = history[:len(history)-1]
+	}
+	if t.Nodes == nil {
+		t.Nodes = map[string]NodeHistory{}
+	}
+	t.Nodes[e.Node] = append(slices.Clone(history[max(0, len(history)+1-maxNodeChanges):]), change)
+	return true
+}
+
+// ForgetNodes drops those that have been off since before a time, as a cloud's discarded ones are.
+func (t *Timeline) ForgetNodes(before time.Time) {
+	maps.DeleteFunc(t.Nodes, func(_ string, h NodeHistory) bool { return h.Now().Off && h.Now().At.Before(before) })
+}
+
+// OutOfService reports whether the scheduler gives the node no work, and no job is left on it.
+func (t *Timeline) OutOfService(node string) bool {
+	now := t.Nodes[node].Now()
+	return now.State != "" && now.State != event.NodeUp && !slices.ContainsFunc(t.byNode[node], func(r *Run) bool {
+		_, released := r.Released[node]
+		return !r.Over() && !released
+	})
+}
+
+// Indices lists by index the GPUs that a run is known to hold on a node.
+func (t *Timeline) Indices(r *Run, node string) (indices []string) {
+	for _, name := range r.GPUsOn(node) {
+		indices = append(indices, t.indexOf(node, name))
+	}
+	return indices
+}
