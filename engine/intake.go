@@ -76,7 +76,7 @@ func (e *Engine) takeProgress(ev *event.Event) {
 // takeProcesses passes over processes that only claim to be a job's: those of another user, or on a node that it does not hold.
 func (e *Engine) takeProcesses(ev *event.Event) {
 	run := e.Timeline.Find(ev.Job, ev.Attempt, ev.Time)
-	if run == nil || ev.Spec != nil && ev.Spec.UID != nil && run.UID != nil && *ev.Spec.UID != *run.UID {
+	if run == nil || !run.OwnedBy(ev.Spec) {
 		return
 	}
 	if _, holds := run.Nodes[ev.Node]; holds || len(run.Nodes) == 0 {

@@ -31,7 +31,9 @@ type Output struct {
 type Look struct {
 	Job     string
 	Attempt int
-	Nodes   []string
+	// UID is the owner's, if the scheduler gives it.
+	UID   *int
+	Nodes []string
 }
 
 // Job is a run, with what is known about it.

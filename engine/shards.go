@@ -78,7 +78,7 @@ func (e *Engine) conclude(t *task) {
 	}
 	if t.wantsStacks {
 		run := e.Timeline.Run(t.job.Run)
-		e.out.Looks = append(e.out.Looks, Look{Job: run.Job, Attempt: run.Attempt, Nodes: run.NodeNames()})
+		e.out.Looks = append(e.out.Looks, Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID, Nodes: run.NodeNames()})
 	}
 	if t.newWitness {
 		e.changedRuns[t.job.Run] = true

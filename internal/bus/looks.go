@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"sync"
 
@@ -15,6 +16,8 @@ import (
 type Look struct {
 	Job     string `json:"job"`
 	Attempt int    `json:"attempt"`
+	// UID is the job's owner's, if the scheduler gives it.
+	UID *int `json:"uid,omitempty"`
 }
 
 // looks is a Look for many nodes. Every server process gets it, and passes it on to those that are connected to it.
@@ -42,9 +45,9 @@ func (c *Cluster) Ask(look Look, nodes []string) error {
 	return nil
 }
 
-// Gather asks the nodes, and returns their stacks by node once all have answered or ctx has ended.
+// Gather asks the nodes, and returns the stacks event of each once all have answered or ctx has ended.
 // It overhears the answers on their way to the streams, and so reads nothing that is stored.
-func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string) (map[string]*event.Processes, error) {
+func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string) ([]event.Event, error) {
 	heard := make(chan *nats.Msg, 8*len(nodes))
 	for _, node := range nodes {
 		sub, err := c.bus.conn.ChanSubscribe(samplesSubject(c.name, partition(node), sender(node), stepsClass), heard)
@@ -56,22 +59,21 @@ func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string) (map[st
 	if err := c.Ask(look, nodes); err != nil {
 		return nil, err
 	}
-	answers := map[string]*event.Processes{}
-	for len(answers) < len(nodes) {
+	answers := map[string]event.Event{}
+	for len(answers) < len(nodes) && ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-			return answers, nil
 		case m := <-heard:
 			var batch Batch
 			_ = batch.add(c.name, stored{subject: m.Subject, data: m.Data}) // The engine's reader names and counts what is left out.
 			for _, e := range batch.Events {
-				if e.Type == event.TypeStacks && (Look{e.Job, e.Attempt}) == look {
-					answers[e.Node] = e.Processes
+				if e.Type == event.TypeStacks && e.Job == look.Job && e.Attempt == look.Attempt {
+					answers[e.Node] = e
 				}
 			}
 		}
 	}
-	return answers, nil
+	return slices.Collect(maps.Values(answers)), nil
 }
 
 // OnLook hands over the requests to a node that is this process's own host, until the result is called. hear must not wait.

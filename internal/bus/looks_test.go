@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -38,9 +37,9 @@ func TestALookReachesOnlyItsNodesThroughAnyProcess(t *testing.T) {
 	// The last two nodes go in a later message than the others.
 	many := append(slices.Repeat([]string{strings.Repeat("\"", event.MaxNameBytes)}, 3000), "n02", "head")
 	check(t, east.Ask(Look{Job: "of another cluster"}, []string{"n01", "n02", "head"}))
-	check(t, asker.Ask(Look{"7", 2}, many))
-	check(t, asker.Ask(Look{"8", 0}, []string{"n01", "n02"}))
-	want(t, []Look{<-near, <-own}, Look{"8", 0}, Look{"7", 2})
+	check(t, asker.Ask(Look{Job: "7", Attempt: 2}, many))
+	check(t, asker.Ask(Look{Job: "8"}, []string{"n01", "n02"}))
+	want(t, []Look{<-near, <-own}, Look{Job: "8"}, Look{Job: "7", Attempt: 2})
 	want(t, slices.Sorted(slices.Values([]string{(<-far).Job, (<-far).Job})), "7", "8")
 }
 
@@ -50,14 +49,14 @@ func TestGatherTakesEachNodesOwnAnswerForTheRun(t *testing.T) {
 	n01, n02 := dial(t, server, "token of n01"), dial(t, server, "token of n02")
 	asked := listen(t, n01)
 	gather := func(ctx context.Context, meanwhile func(), nodes ...string) (said []string) {
-		done := make(chan map[string]*event.Processes)
+		done := make(chan []event.Event)
 		go func() { done <- must(c.Gather(ctx, Look{Job: "7"}, nodes)) }()
 		<-asked
 		meanwhile()
-		answers := <-done
-		for _, node := range slices.Sorted(maps.Keys(answers)) {
-			said = append(said, answers[node].Problem)
+		for _, e := range <-done {
+			said = append(said, e.Processes.Problem)
 		}
+		slices.Sort(said)
 		return said
 	}
 	want(t, gather(ctx, func() {

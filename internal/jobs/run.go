@@ -39,6 +39,17 @@ func (r *Run) Over() bool { return r.State.Ended() || !r.Ended.IsZero() }
 // Named reports whether id is the run's job id or one of its aliases.
 func (r *Run) Named(id string) bool { return id == r.Job || slices.Contains(r.Aliases, id) }
 
+// OwnedBy reports whether processes may be the run's, given whose a node says they are. What is not known does not differ.
+func (r *Run) OwnedBy(owner *event.JobSpec) bool {
+	switch {
+	case owner == nil:
+		return true
+	case owner.UID != nil && r.UID != nil:
+		return *owner.UID == *r.UID
+	}
+	return owner.User == "" || r.User == "" || owner.User == r.User
+}
+
 // KnownAs is the id that the job's owner knows: for an array's task 25_1, and not the scheduler's own 26.
 func (r *Run) KnownAs() string {
 	if i := slices.IndexFunc(r.Aliases, func(id string) bool { return strings.ContainsAny(id, "_+[") }); i >= 0 {

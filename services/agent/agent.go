@@ -77,6 +77,9 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	a.sender = newSender(node.Publish, spool, o.Log)
+	if err := node.OnLook(collect.Answering(ctx, a.processes, a.queue, o.Log)); err != nil {
+		return err
+	}
 	listener, err := listen(&o)
 	if err != nil {
 		return err

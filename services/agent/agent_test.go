@@ -2,20 +2,27 @@ package agent
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
+	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
@@ -153,4 +160,50 @@ func TestWrongTokenIsRefusedAtOnce(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+// startJobProcess runs a script as a job of this user on n01, on a server and in this host's /proc.
+func startJobProcess(t *testing.T, s *apitest.Server, o *Options, script string) (job string) {
+	// No real job on this host has such an id.
+	job = fmt.Sprint(4_000_000_000 + rand.IntN(100_000_000))
+	process := exec.Command("sh", "-c", script)
+	process.Dir, process.Env = t.TempDir(), []string{"SLURM_JOB_ID=" + job, "SLURMD_NODENAME=n01", "PATH=" + os.Getenv("PATH")}
+	s.Send(t, apitest.Line("job", 0, `"job":%q,"state":"running","uid":%d,"user":"me","nodes":{"n01":[]}`, job, os.Getuid()))
+	apitest.Must(t, process.Start())
+	t.Cleanup(func() { _, _ = process.Process.Kill(), process.Wait() })
+	o.Sources.Node.Processes = procs.Settings{Path: "/proc", PySpy: "off"}
+	return job
+}
+
+func TestStacksAreTakenThroughTheSocket(t *testing.T) {
+	t.Parallel()
+	s := apitest.Start(t, brisk)
+	o := optionsFor(t, s, s.Admin)
+	job := startJobProcess(t, s, &o, "kill -STOP $$")
+	client, _ := start(t, o)
+	apitest.Await(t, "the stopped rank", func() bool {
+		response, err := client.Stacks(t.Context(), connect.NewRequest(&v1.StacksRequest{Job: job}))
+		return err == nil && len(response.Msg.Stacks) == 1 && response.Msg.Stacks[0].State == "stopped" && response.Msg.Stacks[0].Nodes[0] == "n01"
+	})
+}
+
+func TestTheEngineAsksForTheStacksOfAStalledJob(t *testing.T) {
+	t.Parallel()
+	s := apitest.Start(t, brisk+"\ndetectors: {training_stalled: {min_silence: 2s}}")
+	o := optionsFor(t, s, s.Admin)
+	job := startJobProcess(t, s, &o, "exec sleep 600")
+	start(t, o)
+	for step := range 12 {
+		s.Send(t, apitest.Line("step", 0, `"job":%q,"source":"log","step":%d,"values":{"loss":2}`, job, step))
+		time.Sleep(100 * time.Millisecond)
+	}
+	apitest.Await(t, "the stacks event", func() bool {
+		s.Send(t, apitest.Line("heartbeat", 0, `"job":%q,"source":"log"`, job))
+		time.Sleep(500 * time.Millisecond)
+		response, err := s.Client(t, s.Admin).Export(t.Context(), connect.NewRequest(&v1.ExportRequest{Job: job}))
+		apitest.Must(t, err)
+		answered := false
+		_, err = recording.Each(response.Msg.Recording, func(e *event.Event) { answered = answered || e.Type == event.TypeStacks })
+		return err == nil && answered
+	})
 }

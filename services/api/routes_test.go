@@ -36,7 +36,7 @@ func newSite(t *testing.T, more string) *site {
 	return s
 }
 
-const impatient = "api: {patience: 50ms}"
+const impatient = "api: {patience: 50ms, stacks_wait: 50ms}"
 
 // post makes a plain JSON call, and returns its code ("ok" for none) and its body.
 func (s *site) post(t *testing.T, path, token, body string, header ...string) (code, answer string) {
@@ -120,6 +120,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{jobs + "Unsubscribe", subscription, "", ok, ok, missing, denied},
 		{jobs + "SetLimits", `{"job":"4242","minSilence":"90s"}`, "", ok, ok, missing, denied},
 		{sites + "Explain", job, "running", ok, ok, missing, denied},
+		{sites + "Stacks", job, "n01", ok, ok, missing, denied},
 		{jobs + "ListIncidents", `{}`, s.incident, ok, ok, blind, denied},
 		{jobs + "WatchIncidents", job, s.incident, ok, ok, missing, denied},
 		{sites + "Send", `{"lines":["{\"type\":\"heartbeat\",\"job\":\"4242\"}"]}`, `"stored"`, ok, ok, blind, blind},

@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
@@ -53,6 +54,10 @@ func (c *stored) Store(ctx context.Context, events []event.Event) error {
 
 func (c *stored) Relay(ctx context.Context, events []event.Event) error {
 	return c.Cluster.Relay().Publish(ctx, events)
+}
+
+func (c *stored) Stacks(ctx context.Context, run *jobs.Run) ([]event.Event, error) {
+	return c.Gather(ctx, bus.Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID}, run.NodeNames())
 }
 
 func (c *stored) Incidents() []incident.Incident { return c.incidents.list() }

@@ -66,6 +66,7 @@ func TestForeignAndUnknownLookAlike(t *testing.T) {
 	for path, c := range map[string]struct{ body, foreign string }{
 		sites + "Route":       {`{"job":%q}`, "4242"},
 		sites + "Explain":     {`{"job":%q}`, "4242"},
+		sites + "Stacks":      {`{"job":%q}`, "4242"},
 		sites + "ListJobs":    {`{"job":%q}`, "4242"},
 		jobs + "Report":       {`{"job":%q,"progress":[{"heartbeat":{}}]}`, "4242"},
 		sites + "GetIncident": {`{"id":%q}`, s.incident},
@@ -119,6 +120,8 @@ func TestOnlyLoginNodesVouchForAnyUser(t *testing.T) {
 		{n01, "ann", sites + "GetIncident", fmt.Sprintf(`{"id":%q}`, s.incident), ok},
 		{n01, "bob", sites + "Route", `{"job":"4242"}`, missing},
 		{n01, "bob", sites + "Route", `{"job":"7"}`, missing},
+		{n01, "ann", sites + "Stacks", `{"job":"4242"}`, ok},
+		{n01, "bob", sites + "Stacks", `{"job":"4242"}`, missing},
 		{n01, "ann", tokens + "CreateToken", `{}`, denied},
 		{n01, "ann", tokens + "ListTokens", `{}`, denied},
 		{n01, "ann", tokens + "Join", `{"node":"n02"}`, denied},

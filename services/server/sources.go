@@ -49,6 +49,7 @@ func (s *Service) watchHost(ctx context.Context) {
 	host := agent.Host("")
 	_ = s.withSources(ctx, func(ctx context.Context, settings sources.Settings) error {
 		processes := procs.New(settings.Node.Processes, host, procs.Options{UserName: socket.UserName})
+		defer s.Home.OnLook(host.Node, collect.Answering(ctx, processes, s.Home.Local(host.Node).Publish, s.Log))()
 		s.poll(ctx, collect.Poller{
 			Sources: append(sources.OfNode(settings, host), processes), Node: host.Node, Interval: agent.Interval, Publish: s.Home.Local(host.Node).Publish,
 		})

@@ -68,7 +68,7 @@ func (w *writer) ask(present bool) {
 		return
 	}
 	for _, look := range looks {
-		if err := w.cluster.Ask(bus.Look{Job: look.Job, Attempt: look.Attempt}, look.Nodes); err != nil {
+		if err := w.cluster.Ask(bus.Look{Job: look.Job, Attempt: look.Attempt, UID: look.UID}, look.Nodes); err != nil {
 			w.log.Warn("cannot ask for stacks", zap.String("job", look.Job), zap.Error(err))
 		}
 	}

@@ -104,7 +104,7 @@ func (l *local) Jobs() []engine.Job {
 }
 
 func (l *local) Runs(_ context.Context, id string) ([]engine.Job, error) {
-	return slices.DeleteFunc(l.Jobs(), func(j engine.Job) bool { return j.Job != id }), nil
+	return slices.DeleteFunc(l.Jobs(), func(j engine.Job) bool { return !j.Named(id) }), nil
 }
 
 func (l *local) Silences() []route.Silence { return nil }

@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 func (w *watcher) watchProcesses() *procs.Watcher {
@@ -20,6 +22,16 @@ func (w *watcher) askForStacks() {
 	case w.looks <- struct{}{}:
 	default:
 	}
+}
+
+// served is the engine as the socket serves it.
+type served struct {
+	*local
+	watcher *watcher
+}
+
+func (s served) Stacks(ctx context.Context, _ *jobs.Run) ([]event.Event, error) {
+	return []event.Event{s.watcher.processes.Stacks(ctx, s.watcher.job.id, nil)}, nil
 }
 
 // takeStacks answers the engine's requests until ctx ends.

@@ -144,7 +144,7 @@ func (w *watcher) start(ctx context.Context) {
 		return
 	}
 	gate := access.New(access.Options{
-		Cluster:   func(string) (access.Cluster, bool) { return w.engine, true },
+		Cluster:   func(string) (access.Cluster, bool) { return served{w.engine, w}, true },
 		Routing:   func() route.Settings { return w.routing },
 		Diagnoses: func() diagnosis.Rows { return s.Diagnoses },
 		Settings:  s.API, Log: w.options.Log,

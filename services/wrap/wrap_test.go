@@ -214,3 +214,19 @@ func TestJobComesFromTheSchedulersEnvironment(t *testing.T) {
 		}
 	}
 }
+
+func TestStacksAreTakenThroughThePrivateSocket(t *testing.T) {
+	o, _, _ := shell(t, "", `echo "$JOBWATCH_SOCKET $JOBWATCH_JOB"; exec cat`)
+	stdin, finish, err := os.Pipe()
+	apitest.Must(t, err)
+	defer stdin.Close()
+	o.Stdin, o.Settings.Sources.Node.Processes.Path = stdin, "/proc"
+	line, wait := begin(t, o)
+	path, job, _ := strings.Cut(line, " ")
+	response, err := apiclient.New(socket.Transport(path)).Stacks(t.Context(), connect.NewRequest(&v1.StacksRequest{Job: job}))
+	finish.Close()
+	wait()
+	if err != nil || len(response.Msg.Stacks) != 1 || response.Msg.Stacks[0].State != "sleeping" {
+		t.Errorf("got %v, %v", response, err)
+	}
+}

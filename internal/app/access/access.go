@@ -24,6 +24,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
@@ -49,6 +50,8 @@ type Cluster interface {
 	Jobs() []engine.Job
 	// Runs are those of one job id or alias, newest first.
 	Runs(ctx context.Context, job string) ([]engine.Job, error)
+	// Stacks asks the run's nodes, and returns the stacks event of each that has answered when ctx ends.
+	Stacks(ctx context.Context, run *jobs.Run) ([]event.Event, error)
 	Silences() []route.Silence
 	Overview(ctx context.Context) (engine.Overview, error)
 }
@@ -72,12 +75,15 @@ type Gate struct {
 	options Options
 	limits  *limits
 	refused prometheus.Counter
+	// jobLooks and userLooks limit the taking of stacks.
+	jobLooks, userLooks *limits
 }
 
 // New returns a Gate to the options' clusters.
 func New(o Options) *Gate {
 	return &Gate{
-		options: o, limits: &limits{perSecond: o.Settings.RequestsPerSecond, byCaller: map[string]*rate.Limiter{}},
+		options: o, limits: newLimits(rate.Limit(o.Settings.RequestsPerSecond), 2*o.Settings.RequestsPerSecond),
+		jobLooks: newLimits(rate.Every(lookEvery), looksOfJob), userLooks: newLimits(rate.Every(lookEvery), looksOfOneUser),
 		refused: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "jobwatch_refused_lines_total", Help: "Event lines that were sent, and were malformed or not the sender's to send.",
 		}),

@@ -55,7 +55,7 @@ func (g *Gate) guard(identify Identify, next http.Handler) http.Handler {
 			WriteError(w, r, err)
 		case !caller.Operator() && caller.Role != auth.RolePrometheus && !g.limits.allow(caller.User+"\x00"+caller.Node, time.Now()):
 			w.Header().Set("Retry-After", "1")
-			WriteError(w, r, Errorf(connect.CodeResourceExhausted, "over the limit of %d requests a second", g.limits.perSecond))
+			WriteError(w, r, Errorf(connect.CodeResourceExhausted, "over the limit of %d requests a second", g.options.Settings.RequestsPerSecond))
 		case r.ContentLength > MaxRequestBytes:
 			WriteError(w, r, Invalid("the request is over the limit of %d MiB", MaxRequestBytes>>20))
 		default:
@@ -86,11 +86,16 @@ func answer[Response any](ctx context.Context, g *Gate, cluster string, run func
 
 // limits gives each caller a rate of their own, so that one cannot crowd out the rest.
 type limits struct {
-	perSecond int
+	rate  rate.Limit
+	burst int
 
 	mu       sync.Mutex
 	byCaller map[string]*rate.Limiter
 	swept    time.Time
+}
+
+func newLimits(r rate.Limit, burst int) *limits {
+	return &limits{rate: r, burst: burst, byCaller: map[string]*rate.Limiter{}}
 }
 
 func (l *limits) allow(caller string, now time.Time) bool {
@@ -101,7 +106,7 @@ func (l *limits) allow(caller string, now time.Time) bool {
 		maps.DeleteFunc(l.byCaller, func(_ string, r *rate.Limiter) bool { return r.TokensAt(now) >= float64(r.Burst()) })
 	}
 	if l.byCaller[caller] == nil {
-		l.byCaller[caller] = rate.NewLimiter(rate.Limit(l.perSecond), 2*l.perSecond)
+		l.byCaller[caller] = rate.NewLimiter(l.rate, l.burst)
 	}
 	return l.byCaller[caller].AllowN(now, 1)
 }

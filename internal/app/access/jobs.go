@@ -126,21 +126,27 @@ func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 
 // Explain gives the account of a job's newest run.
 func (s *Session) Explain(ctx context.Context, id string) (account.Account, error) {
-	if err := s.needPerson(); err != nil {
-		return account.Account{}, err
-	}
-	job, err := s.Job(ctx, id)
-	if connect.CodeOf(err) == connect.CodeNotFound {
-		if tasks := s.someTasks(ctx, id); len(tasks) > 0 {
-			return account.Account{}, Invalid("job %.80s is an array: name one of its tasks, such as %s", id, strings.Join(tasks, ", "))
-		}
-		err = Errorf(connect.CodeNotFound, "the server has no job %.80q of yours: it was never reported, or ended too long ago. Its logs can still be explained", id)
-	}
+	job, err := s.namedJob(ctx, id, "it was never reported, or ended too long ago. Its logs can still be explained")
 	if err != nil {
 		return account.Account{}, err
 	}
 	incidents, err := s.Incidents(ctx, Filter{Job: id})
 	return job.Explain(incidents, s.gate.options.Diagnoses()), err
+}
+
+// namedJob is Job for a person who has typed the id. hint says why it may be unknown.
+func (s *Session) namedJob(ctx context.Context, id, hint string) (engine.Job, error) {
+	if err := s.needPerson(); err != nil {
+		return engine.Job{}, err
+	}
+	job, err := s.Job(ctx, id)
+	if connect.CodeOf(err) != connect.CodeNotFound {
+		return job, err
+	}
+	if tasks := s.someTasks(ctx, id); len(tasks) > 0 {
+		return job, Invalid("job %.80s is an array: name one of its tasks, such as %s", id, strings.Join(tasks, ", "))
+	}
+	return job, Errorf(connect.CodeNotFound, "the server has no job %.80q of yours: %s", id, hint)
 }
 
 // someTasks names a few of the tasks of an array that the caller may see.

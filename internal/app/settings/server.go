@@ -54,16 +54,23 @@ type API struct {
 	RequestsPerSecond int `yaml:"requests_per_second"`
 	// Patience is how long a request waits for the engine to learn of a job, or to take a change.
 	Patience time.Duration `yaml:"patience"`
+	// StacksWait is how long `jobwatch stacks` waits for a job's nodes, which take from 2 to 10 s.
+	StacksWait time.Duration `yaml:"stacks_wait"`
 	// Socket is a path at which the server knows its host's users by their uid, as a login node does.
 	Socket string `yaml:"socket"`
 }
 
-func defaultAPI() API { return API{RequestsPerSecond: 500, Patience: 2 * time.Second} }
+func defaultAPI() API {
+	return API{RequestsPerSecond: 500, Patience: 2 * time.Second, StacksWait: 12 * time.Second}
+}
 
 // Validate refuses limits that would shut everyone out.
 func (a API) Validate() error {
 	if a.RequestsPerSecond < 1 || a.RequestsPerSecond > 1_000_000 {
 		return errors.New("requests_per_second must be from 1 to 1000000")
+	}
+	if a.StacksWait <= 0 || a.StacksWait > 50*time.Second {
+		return errors.New("stacks_wait must be over 0, and at most 50s, or the command gives up first")
 	}
 	if a.Patience > 4*time.Second {
 		return errors.New("patience must be at most 4s, or agents give up first")

@@ -1347,6 +1347,122 @@ func (x *ExplainResponse) GetLine() string {
 	return ""
 }
 
+type StacksRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Any of the job's ids, such as 25_1.
+	Job           string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StacksRequest) Reset() {
+	*x = StacksRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StacksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StacksRequest) ProtoMessage() {}
+
+func (x *StacksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StacksRequest.ProtoReflect.Descriptor instead.
+func (*StacksRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *StacksRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *StacksRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+type StacksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the groups show, as "rank 2 on n01 is in load (data.py:8), and the other 3 wait in all_reduce". It may be empty.
+	Summary string `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
+	// At most 16, the odd ones first.
+	Stacks []*RankGroup `protobuf:"bytes,2,rep,name=stacks,proto3" json:"stacks,omitempty"`
+	// The whole answer as `jobwatch stacks --json` prints it, with the nodes that gave no stacks.
+	Line          string `protobuf:"bytes,3,opt,name=line,proto3" json:"line,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StacksResponse) Reset() {
+	*x = StacksResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StacksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StacksResponse) ProtoMessage() {}
+
+func (x *StacksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StacksResponse.ProtoReflect.Descriptor instead.
+func (*StacksResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *StacksResponse) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *StacksResponse) GetStacks() []*RankGroup {
+	if x != nil {
+		return x.Stacks
+	}
+	return nil
+}
+
+func (x *StacksResponse) GetLine() string {
+	if x != nil {
+		return x.Line
+	}
+	return ""
+}
+
 type RouteRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1357,7 +1473,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1485,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1498,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RouteRequest) GetCluster() string {
@@ -1410,7 +1526,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1538,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1551,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RouteResponse) GetRoutes() []*Route {
@@ -1467,7 +1583,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1595,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1608,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Route) GetRecipient() *Recipient {
@@ -1539,7 +1655,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1667,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1680,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetStatusRequest) GetCluster() string {
@@ -1587,7 +1703,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +1715,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +1728,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -1659,7 +1775,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1787,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +1800,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SourceStatus) GetNode() string {
@@ -1739,7 +1855,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1867,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +1880,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExportRequest) GetCluster() string {
@@ -1819,7 +1935,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +1947,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +1960,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExportResponse) GetRecording() []byte {
@@ -1945,7 +2061,14 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"?\n" +
 	"\x0fExplainResponse\x12\x18\n" +
 	"\aoutcome\x18\x01 \x01(\tR\aoutcome\x12\x12\n" +
-	"\x04line\x18\x02 \x01(\tR\x04line\":\n" +
+	"\x04line\x18\x02 \x01(\tR\x04line\";\n" +
+	"\rStacksRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\"n\n" +
+	"\x0eStacksResponse\x12\x18\n" +
+	"\asummary\x18\x01 \x01(\tR\asummary\x12.\n" +
+	"\x06stacks\x18\x02 \x03(\v2\x16.jobwatch.v1.RankGroupR\x06stacks\x12\x12\n" +
+	"\x04line\x18\x03 \x01(\tR\x04line\":\n" +
 	"\fRouteRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"S\n" +
@@ -1979,7 +2102,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
 	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
 	"\x0eExportResponse\x12\x1c\n" +
-	"\trecording\x18\x01 \x01(\fR\trecording2\xf8\a\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\xbb\b\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
@@ -1991,7 +2114,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\n" +
 	"EndSilence\x12\x1e.jobwatch.v1.EndSilenceRequest\x1a\x1f.jobwatch.v1.EndSilenceResponse\x12G\n" +
 	"\bListJobs\x12\x1c.jobwatch.v1.ListJobsRequest\x1a\x1d.jobwatch.v1.ListJobsResponse\x12D\n" +
-	"\aExplain\x12\x1b.jobwatch.v1.ExplainRequest\x1a\x1c.jobwatch.v1.ExplainResponse\x12>\n" +
+	"\aExplain\x12\x1b.jobwatch.v1.ExplainRequest\x1a\x1c.jobwatch.v1.ExplainResponse\x12A\n" +
+	"\x06Stacks\x12\x1a.jobwatch.v1.StacksRequest\x1a\x1b.jobwatch.v1.StacksResponse\x12>\n" +
 	"\x05Route\x12\x19.jobwatch.v1.RouteRequest\x1a\x1a.jobwatch.v1.RouteResponse\x12J\n" +
 	"\tGetStatus\x12\x1d.jobwatch.v1.GetStatusRequest\x1a\x1e.jobwatch.v1.GetStatusResponse\x12A\n" +
 	"\x06Export\x12\x1a.jobwatch.v1.ExportRequest\x1a\x1b.jobwatch.v1.ExportResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
@@ -2008,7 +2132,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -2033,68 +2157,74 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*Job)(nil),                    // 20: jobwatch.v1.Job
 	(*ExplainRequest)(nil),         // 21: jobwatch.v1.ExplainRequest
 	(*ExplainResponse)(nil),        // 22: jobwatch.v1.ExplainResponse
-	(*RouteRequest)(nil),           // 23: jobwatch.v1.RouteRequest
-	(*RouteResponse)(nil),          // 24: jobwatch.v1.RouteResponse
-	(*Route)(nil),                  // 25: jobwatch.v1.Route
-	(*GetStatusRequest)(nil),       // 26: jobwatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 27: jobwatch.v1.GetStatusResponse
-	(*SourceStatus)(nil),           // 28: jobwatch.v1.SourceStatus
-	(*ExportRequest)(nil),          // 29: jobwatch.v1.ExportRequest
-	(*ExportResponse)(nil),         // 30: jobwatch.v1.ExportResponse
-	(*Incident)(nil),               // 31: jobwatch.v1.Incident
-	(*Finding)(nil),                // 32: jobwatch.v1.Finding
-	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
-	(*Recipient)(nil),              // 35: jobwatch.v1.Recipient
+	(*StacksRequest)(nil),          // 23: jobwatch.v1.StacksRequest
+	(*StacksResponse)(nil),         // 24: jobwatch.v1.StacksResponse
+	(*RouteRequest)(nil),           // 25: jobwatch.v1.RouteRequest
+	(*RouteResponse)(nil),          // 26: jobwatch.v1.RouteResponse
+	(*Route)(nil),                  // 27: jobwatch.v1.Route
+	(*GetStatusRequest)(nil),       // 28: jobwatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 29: jobwatch.v1.GetStatusResponse
+	(*SourceStatus)(nil),           // 30: jobwatch.v1.SourceStatus
+	(*ExportRequest)(nil),          // 31: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 32: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 33: jobwatch.v1.Incident
+	(*Finding)(nil),                // 34: jobwatch.v1.Finding
+	(*timestamppb.Timestamp)(nil),  // 35: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 36: google.protobuf.Duration
+	(*RankGroup)(nil),              // 37: jobwatch.v1.RankGroup
+	(*Recipient)(nil),              // 38: jobwatch.v1.Recipient
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	31, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	32, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
-	33, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	34, // 4: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	33, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	34, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
+	35, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	36, // 4: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
 	11, // 5: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
 	11, // 6: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
 	20, // 7: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	33, // 8: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
-	33, // 9: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	25, // 10: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	35, // 11: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	28, // 12: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	33, // 13: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	33, // 14: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	33, // 15: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 16: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 17: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 18: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 19: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	9,  // 20: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
-	12, // 21: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	14, // 22: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	16, // 23: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	18, // 24: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	21, // 25: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	23, // 26: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	26, // 27: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	29, // 28: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 29: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 30: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 31: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 32: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	10, // 33: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
-	13, // 34: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	15, // 35: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	17, // 36: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	19, // 37: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	22, // 38: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	24, // 39: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	27, // 40: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	30, // 41: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	29, // [29:42] is the sub-list for method output_type
-	16, // [16:29] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	35, // 8: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	35, // 9: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	37, // 10: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
+	27, // 11: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	38, // 12: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	30, // 13: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	35, // 14: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	35, // 15: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	35, // 16: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 17: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 18: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 19: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 20: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	9,  // 21: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
+	12, // 22: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	14, // 23: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	16, // 24: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	18, // 25: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	21, // 26: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	23, // 27: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
+	25, // 28: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	28, // 29: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	31, // 30: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 31: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 32: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 33: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 34: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	10, // 35: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
+	13, // 36: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	15, // 37: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	17, // 38: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	19, // 39: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	22, // 40: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	24, // 41: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
+	26, // 42: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	29, // 43: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	32, // 44: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	31, // [31:45] is the sub-list for method output_type
+	17, // [17:31] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -2110,7 +2240,7 @@ func file_jobwatch_v1_site_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

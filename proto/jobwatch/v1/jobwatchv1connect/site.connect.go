@@ -57,6 +57,8 @@ const (
 	SiteServiceListJobsProcedure = "/jobwatch.v1.SiteService/ListJobs"
 	// SiteServiceExplainProcedure is the fully-qualified name of the SiteService's Explain RPC.
 	SiteServiceExplainProcedure = "/jobwatch.v1.SiteService/Explain"
+	// SiteServiceStacksProcedure is the fully-qualified name of the SiteService's Stacks RPC.
+	SiteServiceStacksProcedure = "/jobwatch.v1.SiteService/Stacks"
 	// SiteServiceRouteProcedure is the fully-qualified name of the SiteService's Route RPC.
 	SiteServiceRouteProcedure = "/jobwatch.v1.SiteService/Route"
 	// SiteServiceGetStatusProcedure is the fully-qualified name of the SiteService's GetStatus RPC.
@@ -87,6 +89,8 @@ type SiteServiceClient interface {
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
 	// Explain says what became of a running or ended job, why, and what to do.
 	Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error)
+	// Stacks asks a running job's nodes where its ranks are, which takes a few seconds.
+	Stacks(context.Context, *connect.Request[v1.StacksRequest]) (*connect.Response[v1.StacksResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
@@ -166,6 +170,12 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(siteServiceMethods.ByName("Explain")),
 			connect.WithClientOptions(opts...),
 		),
+		stacks: connect.NewClient[v1.StacksRequest, v1.StacksResponse](
+			httpClient,
+			baseURL+SiteServiceStacksProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("Stacks")),
+			connect.WithClientOptions(opts...),
+		),
 		route: connect.NewClient[v1.RouteRequest, v1.RouteResponse](
 			httpClient,
 			baseURL+SiteServiceRouteProcedure,
@@ -199,6 +209,7 @@ type siteServiceClient struct {
 	endSilence     *connect.Client[v1.EndSilenceRequest, v1.EndSilenceResponse]
 	listJobs       *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
 	explain        *connect.Client[v1.ExplainRequest, v1.ExplainResponse]
+	stacks         *connect.Client[v1.StacksRequest, v1.StacksResponse]
 	route          *connect.Client[v1.RouteRequest, v1.RouteResponse]
 	getStatus      *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
 	export         *connect.Client[v1.ExportRequest, v1.ExportResponse]
@@ -254,6 +265,11 @@ func (c *siteServiceClient) Explain(ctx context.Context, req *connect.Request[v1
 	return c.explain.CallUnary(ctx, req)
 }
 
+// Stacks calls jobwatch.v1.SiteService.Stacks.
+func (c *siteServiceClient) Stacks(ctx context.Context, req *connect.Request[v1.StacksRequest]) (*connect.Response[v1.StacksResponse], error) {
+	return c.stacks.CallUnary(ctx, req)
+}
+
 // Route calls jobwatch.v1.SiteService.Route.
 func (c *siteServiceClient) Route(ctx context.Context, req *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
 	return c.route.CallUnary(ctx, req)
@@ -291,6 +307,8 @@ type SiteServiceHandler interface {
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
 	// Explain says what became of a running or ended job, why, and what to do.
 	Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error)
+	// Stacks asks a running job's nodes where its ranks are, which takes a few seconds.
+	Stacks(context.Context, *connect.Request[v1.StacksRequest]) (*connect.Response[v1.StacksResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
@@ -366,6 +384,12 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(siteServiceMethods.ByName("Explain")),
 		connect.WithHandlerOptions(opts...),
 	)
+	siteServiceStacksHandler := connect.NewUnaryHandler(
+		SiteServiceStacksProcedure,
+		svc.Stacks,
+		connect.WithSchema(siteServiceMethods.ByName("Stacks")),
+		connect.WithHandlerOptions(opts...),
+	)
 	siteServiceRouteHandler := connect.NewUnaryHandler(
 		SiteServiceRouteProcedure,
 		svc.Route,
@@ -406,6 +430,8 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceListJobsHandler.ServeHTTP(w, r)
 		case SiteServiceExplainProcedure:
 			siteServiceExplainHandler.ServeHTTP(w, r)
+		case SiteServiceStacksProcedure:
+			siteServiceStacksHandler.ServeHTTP(w, r)
 		case SiteServiceRouteProcedure:
 			siteServiceRouteHandler.ServeHTTP(w, r)
 		case SiteServiceGetStatusProcedure:
@@ -459,6 +485,10 @@ func (UnimplementedSiteServiceHandler) ListJobs(context.Context, *connect.Reques
 
 func (UnimplementedSiteServiceHandler) Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.Explain is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) Stacks(context.Context, *connect.Request[v1.StacksRequest]) (*connect.Response[v1.StacksResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.Stacks is not implemented"))
 }
 
 func (UnimplementedSiteServiceHandler) Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
