@@ -32,7 +32,7 @@ nfpms:
     license: Apache-2.0
     section: admin
     umask: 0o022
-    recommends: [ca-certificates]
+    recommends: [ca-certificates, py-spy]
     scripts:
       postinstall: deploy/packaging/after-install.sh
       preremove: deploy/packaging/before-remove.sh

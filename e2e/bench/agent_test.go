@@ -59,11 +59,12 @@ func dcgmExporter(w http.ResponseWriter, _ *http.Request) {
 	}
 }
 
-// agentBesideNodeExporter gives both the same /sys and this host's /proc. Only the agent reads the GPUs.
+// agentBesideNodeExporter gives both the same /sys and this host's /proc. Only the agent reads the GPUs, and the jobs' processes.
 func agentBesideNodeExporter(t *testing.T) {
 	sys, gpus, address := sysOfNode(t), httptest.NewServer(http.HandlerFunc(dcgmExporter)), lab.FreeAddress(t)
 	t.Cleanup(gpus.Close)
 	s := serve(t, "")
+	startJobProcesses(t)
 	agent := s.Agent(t, "n01", fmt.Sprintf("agent: {sys: %q}\nsources: {dcgm: %q, amd_exporter: off, kernel_log: off}", sys, gpus.URL))
 	page := "http://" + address + "/metrics"
 	exporter := daemon(t, page, "prometheus-node-exporter", "--web.listen-address="+address, "--path.sysfs="+sys,

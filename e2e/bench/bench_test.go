@@ -34,6 +34,7 @@ func TestBench(t *testing.T) {
 		{"latency", latency},
 		{"replay", replayAndLogs},
 		{"agent", agentBesideNodeExporter},
+		{"job", watchedBesideUnwatched},
 		{"month", month},
 		{"processes", processes},
 		{"readers", readers},

@@ -69,3 +69,15 @@ func TestSlurmStepsOnTwoNodes(t *testing.T) {
 	first.awaitStates(t, "0 sleeping")
 	second.awaitStates(t, "1 sleeping")
 }
+
+func TestMPIRanksThatSpinForAStoppedOne(t *testing.T) {
+	j := start(t, "mpirun --oversubscribe --bind-to none --mca btl self,vader -n 3 lmp -in melt.lammps -screen none")
+	if e := j.awaitStacks(t, "0 moving; 1 moving; 2 moving"); e.Processes.Size != 3 {
+		t.Errorf("the size is %d", e.Processes.Size)
+	}
+	j.signal(t, 1, syscall.SIGSTOP)
+	await(t, j.stacks, func(g event.RankGroup) string {
+		return fmt.Sprint(g.State == event.ProcessStopped, g.Frames, " ", g.Motion)
+	},
+		"0 false [polling (libmpi.so)] circling; 1 true [] ; 2 false [polling (libmpi.so)] circling")
+}

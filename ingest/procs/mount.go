@@ -35,7 +35,7 @@ func typeOfWait(channel string) string {
 }
 
 // mountOf names the mount point that a blocked thread waits for, as this process sees it. It never touches the mount.
-func (t *Table) mountOf(ctx context.Context, p *process, w wait) string {
+func (t *Table) mountOf(ctx context.Context, p *process, w sleep) string {
 	proc, fsType := t.proc, typeOfWait(w.channel)
 	return each(ctx, &t.guard, "mount", []int{p.pid}, func(pid int) string {
 		theirs, _ := mounts.Read(proc.path(pid, "mountinfo")) // With no table, there is no answer.

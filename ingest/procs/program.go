@@ -99,7 +99,7 @@ func pythonScript(args []string) (name string, rest []string) {
 			args = args[1:]
 		case strings.HasSuffix(arg, "m") && len(arg) <= 4:
 			return args[1], args[2:]
-		case arg == "-c" && strings.Contains(args[1], ".resource_tracker import"):
+		case arg == "-c" && strings.Contains(args[1], "multiprocessing.resource_tracker"):
 			return "resource_tracker", nil
 		case arg == "-c":
 			return "python", args[2:]

@@ -40,7 +40,7 @@ const (
 	errOff     lastingError = "sources.processes.py_spy is off, so only the kernel's view is shown"
 	errLocked  lastingError = "the rank's memory or its program's files do not answer, as on a dead mount, so only the kernel's view is shown"
 	errOthers  lastingError = "the rank runs with other rights than its job's owner, so only the kernel's view is shown"
-	errRefused lastingError = "py-spy may not read the job's processes: that takes the job's own user and, where kernel.yama.ptrace_scope is not 0, CAP_SYS_PTRACE, as the agent has"
+	errRefused lastingError = "py-spy may not read the rank, so only the kernel's view is shown. With kernel.yama.ptrace_scope at 1, jobwatch run can read only what descends from it (put it after srun), and at 2 only the agent can read"
 )
 
 // reader runs py-spy for one look.

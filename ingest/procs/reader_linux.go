@@ -16,7 +16,9 @@ func runReader(cmd *exec.Cmd, target int, raised bool, started func(*os.Process)
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	if raised {
+	if raised && !mayTrace() {
+		return runRelayed(cmd, target, started)
+	} else if raised {
 		cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_SYS_PTRACE}
 	}
 	if err := cmd.Start(); err != nil {
@@ -24,4 +26,11 @@ func runReader(cmd *exec.Cmd, target int, raised bool, started func(*os.Process)
 	}
 	started(cmd.Process)
 	return cmd.Wait()
+}
+
+// mayTrace reports whether this process has CAP_SYS_PTRACE.
+func mayTrace() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Permitted&(1<<unix.CAP_SYS_PTRACE) != 0
 }

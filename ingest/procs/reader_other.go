@@ -7,6 +7,10 @@ import (
 	"os/exec"
 )
 
-func runReader(*exec.Cmd, int, bool, func(*os.Process)) error {
-	return lastingError("stacks are taken only on Linux")
-}
+const errNotLinux lastingError = "stacks are taken only on Linux"
+
+func runReader(*exec.Cmd, int, bool, func(*os.Process)) error { return errNotLinux }
+
+func mayTrace() bool { return false }
+
+func sampleAddresses(int) (stop func() []uint64, err error) { return nil, errNotLinux }

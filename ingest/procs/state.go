@@ -9,8 +9,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// wait is where one thread sleeps.
-type wait struct {
+// sleep is where one thread waits.
+type sleep struct {
 	thread int
 	// channel is the kernel's function, and is empty where the kernel does not tell.
 	channel string
@@ -29,18 +29,18 @@ func onStorage(channel string) bool {
 }
 
 // readWaits gives the main thread's wait, and then those of other threads that wait for storage.
-func (root procFS) readWaits(pid int, state byte, allThreads bool) []wait {
-	read := func(thread int, folder string, suspect bool) wait {
+func (root procFS) readWaits(pid int, state byte, allThreads bool) []sleep {
+	read := func(thread int, folder string, suspect bool) sleep {
 		// The compiler gives some functions endings such as ".constprop.0".
 		channel, _, _ := strings.Cut(strings.TrimSpace(root.read(pid, folder+"wchan")), ".")
-		w := wait{thread: thread, channel: strings.TrimPrefix(channel, "0")}
+		w := sleep{thread: thread, channel: strings.TrimPrefix(channel, "0")}
 		if suspect || onStorage(w.channel) {
 			status := root.read(pid, folder+"status")
 			w.switches = field(status, "voluntary_ctxt_switches:") + field(status, "nonvoluntary_ctxt_switches:")
 		}
 		return w
 	}
-	waits := []wait{read(pid, "", state == 'D' || state == 't')}
+	waits := []sleep{read(pid, "", state == 'D' || state == 't')}
 	if allThreads {
 		threads, _ := numbered(root.path(pid, "task")) // A process that has ended has none.
 		for _, thread := range threads[max(len(threads)-maxThreads, 0):] {
@@ -72,7 +72,7 @@ func (j *job) readStates(ctx context.Context, t *Table, before *scan) {
 		}
 	}
 	proc := t.proc
-	waits := each(ctx, &t.guard, "wchan", pidsOf(sleepers), func(pid int) []wait {
+	waits := each(ctx, &t.guard, "wchan", pidsOf(sleepers), func(pid int) []sleep {
 		return proc.readWaits(pid, requests[pid].state, requests[pid].allThreads)
 	})
 	for _, p := range sleepers {
@@ -111,7 +111,7 @@ func (r *rank) readState(ctx context.Context, t *Table, before *scan) {
 }
 
 // stuck returns a wait in which one of the process's threads has not run since the earlier scan.
-func (p *process) stuck(before *scan) (wait, bool) {
+func (p *process) stuck(before *scan) (sleep, bool) {
 	if then := before.same(p); then != nil {
 		for _, w := range p.waits {
 			if w.switches != "" && slices.Contains(then.waits, w) {
@@ -119,7 +119,7 @@ func (p *process) stuck(before *scan) (wait, bool) {
 			}
 		}
 	}
-	return wait{}, false
+	return sleep{}, false
 }
 
 // clean makes a user's text fit an event.

@@ -53,7 +53,7 @@ type process struct {
 	// used is what it has used since the earlier look.
 	used usage
 	// waits is what its threads sleep in, where that was read.
-	waits []wait
+	waits []sleep
 }
 
 // identity is what stays the same from a process's exec to its end.

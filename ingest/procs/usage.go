@@ -19,13 +19,19 @@ const (
 )
 
 // usage is CPU time in ticks, and bytes read and written.
-type usage struct{ cpu, io int64 }
+type usage struct {
+	cpu, io int64
+	// runnable is set when a process wanted a CPU at both looks. On a crowded node it may have got little.
+	runnable bool
+}
 
-func (u usage) plus(v usage) usage { return usage{u.cpu + v.cpu, u.io + v.io} }
+func (u usage) plus(v usage) usage {
+	return usage{u.cpu + v.cpu, u.io + v.io, u.runnable || v.runnable}
+}
 
 // busy allows one tick for rounding, which at a short interval is more than busyCores.
 func (j *job) busy(u usage) bool {
-	return j.seconds > 0 && float64(u.cpu-1) >= busyCores*j.seconds*ticksPerSecond
+	return u.runnable || j.seconds > 0 && float64(u.cpu-1) >= busyCores*j.seconds*ticksPerSecond
 }
 
 // ioCounters is /proc/PID/io, which includes the children that the process has waited for.
@@ -84,6 +90,7 @@ func (j *job) measure(ctx context.Context, t *Table, now, before *scan, seenBefo
 		}
 		ended := reaped[p]
 		p.used.cpu = max(p.cpu-then.cpu, 0) + max(p.reapedCPU-then.reapedCPU-ended.cpu, 0)
+		p.used.runnable = p.state == 'R' && then.state == 'R' && p.used.cpu > 0
 		if moved := p.io.minus(then.io).minus(ended.io).moved(); then.io.known && float64(moved) >= leastIO*j.seconds {
 			p.used.io = moved
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -106,6 +107,11 @@ func (a *app) checkSettings(c *checklist) {
 func (a *app) checkSources(ctx context.Context, c *checklist) {
 	a.settings.Sources.Node.Hooks.Disabled = true // Reading the hooks' files would take them from the agent.
 	all := slices.Concat(sources.OfNode(a.settings.Sources, a.settings.Agent.Host("")), sources.OfExporters(a.settings.Sources))
+	processes := procs.New(a.settings.Sources.Node.Processes, a.settings.Agent.Host(""), procs.Options{})
+	if !a.settings.Sources.Node.Processes.Disabled {
+		all = append(all, processes)
+		defer checkStacks(ctx, c, processes)
+	}
 	if scheduler := sources.OfScheduler(a.settings.Sources); scheduler != nil {
 		all = slices.Insert(all, 0, scheduler)
 	}
@@ -125,6 +131,15 @@ func (a *app) checkSources(ctx context.Context, c *checklist) {
 	defer cancel()
 	for _, pitfall := range sources.SchedulerPitfalls(ctx, a.settings.Sources) {
 		c.say("note", "source "+event.SourceScheduler, pitfall)
+	}
+}
+
+// checkStacks never fails, since a hang is still found without stacks.
+func checkStacks(ctx context.Context, c *checklist, processes *procs.Watcher) {
+	if found, err := processes.CheckStacks(ctx); err != nil {
+		c.say("note", "stacks", err.Error())
+	} else {
+		c.say("ok", "stacks", found)
 	}
 }
 
