@@ -46,6 +46,11 @@ func (e *Engine) takeDevice(ev *event.Event) {
 		return
 	}
 	e.holders = e.Timeline.Holders(e.holders[:0], ev.Node, gpu, ev.Time, ev.Time)
+	if own := &e.work[len(e.work)-1]; gpu != "" && len(e.holders) == 0 {
+		own.allotment = e.allotment(ev)
+	} else {
+		own.allotment.Held = true
+	}
 	if family == event.FamilyNetwork && len(e.holders) > 1 {
 		return // a neighbour's traffic would make a hung job look busy
 	}

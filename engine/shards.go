@@ -14,6 +14,8 @@ type task struct {
 	event *event.Event
 	node  *nodeWatcher
 	job   *jobWatcher
+	// allotment is for a node's GPU.
+	allotment detect.Allotment
 
 	findings []event.Finding
 	// step is the run's last after the event. newWitness is set if the event is the first from its SDK, log or GPUs, or its first step.
@@ -52,6 +54,7 @@ func (e *Engine) runShard(shard, shards int) {
 		t = &e.work[i]
 		switch {
 		case t.node != nil && t.node.shard%shards == shard:
+			check.Allotment = t.allotment
 			t.late = !t.node.Detectors.Observe(check, t.event)
 		case t.job != nil && t.job.shard%shards == shard:
 			run := &t.job.Detectors.Run

@@ -26,11 +26,21 @@ type Check struct {
 
 	// Sample is set for a device's event.
 	Sample
+	// Allotment is set by the caller, for a GPU's event on its way to a node.
+	Allotment Allotment
 	// Run and Update are set for a run.
 	Run *run.Run
 	run.Update
 
 	set *Set
+}
+
+// Allotment is all that a node's detectors know of jobs.
+type Allotment struct {
+	// Held is set if a run holds the GPU. If none does, Known is set when the node is in
+	// service and the scheduler's word is fresh, and GPUs is how many it has given out there.
+	Held, Known bool
+	GPUs        int
 }
 
 // NewCheck returns a check that judges by this set, and reports to report.

@@ -191,6 +191,9 @@ func (t *throttle) read(c *detect.Check) (newClock, newBits, newPower bool) {
 }
 
 func (t *throttle) Observe(c *detect.Check) {
+	if c.Replaced {
+		*t = throttle{settings: t.settings}
+	}
 	newClock, newBits, newPower := t.read(c)
 	if c.Repeat {
 		return

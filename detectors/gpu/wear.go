@@ -21,10 +21,12 @@ type Wear struct {
 	CorrectedErrorsPerMinute float64 `yaml:"corrected_errors_per_minute"`
 	// MemoryCelsius is where memory is too hot, on a card that gives no limit of its own.
 	MemoryCelsius float64 `yaml:"memory_celsius"`
+	// UnheldAfter is how long a GPU may be busy while no job holds it. Zero allows it.
+	UnheldAfter time.Duration `yaml:"unheld_after"`
 }
 
 func defaultWear() Wear {
-	return Wear{PCIeReplaysPerMinute: 30, CorrectedErrorsPerMinute: 5, MemoryCelsius: 95}
+	return Wear{PCIeReplaysPerMinute: 30, CorrectedErrorsPerMinute: 5, MemoryCelsius: 95, UnheldAfter: 15 * time.Minute}
 }
 
 // Validate checks the thresholds.
@@ -39,10 +41,11 @@ const (
 	wearReplays   = "pcie_replays"
 	wearCorrected = "corrected_errors"
 	wearHotMemory = "memory_heat"
+	wearUnheld    = "unheld"
 )
 
 func isWear(f *event.Finding) bool {
-	return slices.Contains([]string{wearNarrow, wearReplays, wearCorrected, wearHotMemory}, f.Variant)
+	return slices.Contains([]string{wearNarrow, wearReplays, wearCorrected, wearHotMemory, wearUnheld}, f.Variant)
 }
 
 // withWear fits gpu_fault's description to wear, which can slow a job, but is no reason for a crash, a hang or a bad loss.
@@ -80,6 +83,9 @@ func wearWords(f *event.Finding) kind.Words {
 	case wearCorrected:
 		w.Predicate = "has climbing memory errors"
 		w.Summary = fmt.Sprintf("It corrects %.0f errors a minute. Results are still right, but its memory is probably failing.", f.Value)
+	case wearUnheld:
+		w.Predicate = "is busy, and no job holds it"
+		w.Summary = fmt.Sprintf("It has been in use for %s, probably by a process that a job has left behind.", words.Span(f.Facts.Number("busy")))
 	case wearHotMemory:
 		w.Predicate = "has hot memory"
 		w.Summary = fmt.Sprintf("Its memory is at %.0f °C, against a limit of %.0f °C", f.Value, f.Usual) +
@@ -92,10 +98,9 @@ func wearWords(f *event.Finding) kind.Words {
 type wear struct {
 	Activity stats.Gauge `cbor:"activity,omitzero"`
 	Design   design      `cbor:"design,omitzero"`
-	// Widest is the most lanes that the card with this UUID has used, and MaxWidth the most that it can.
+	// Widest is the most lanes that the card has used, and MaxWidth the most that it can.
 	Widest    uint8         `cbor:"widest,omitzero"`
 	MaxWidth  uint8         `cbor:"max_width,omitzero"`
-	UUID      string        `cbor:"uuid,omitzero"`
 	MemoryMax float32       `cbor:"memory_max,omitzero"`
 	Replays   stats.Counter `cbor:"replays,omitzero"`
 	Corrected stats.Counter `cbor:"corrected,omitzero"`
@@ -105,12 +110,10 @@ type wear struct {
 const wearSustain = 2 * time.Minute
 
 func (w *wear) observe(c *detect.Check, settings *Wear) {
-	if w.UUID != c.Device.UUID {
-		*w = wear{UUID: c.Device.UUID}
-	}
 	w.Design.learn(c)
 	if activity, ok := activityOf(c.Event); ok {
 		w.Activity.Set(activity, c.At)
+		w.judgeUnheld(c, activity, settings.UnheldAfter)
 	}
 	var width, memory float64
 	for _, v := range c.Event.Values {

@@ -37,6 +37,8 @@ type part struct {
 	source string
 	line   int
 	text   []byte
+	// thisBoot marks the journal of the boot in which the report was made.
+	thisBoot bool
 }
 
 // reader gives the text at its own line numbers.
@@ -70,7 +72,7 @@ func (b *bugReport) split(content []byte) {
 		case m != nil && len(m[3]) > 0:
 			b.query, open, start = part{line: number}, &b.query, offset
 		case m != nil && len(b.logs) < maxParts:
-			b.logs = append(b.logs, part{source: string(m[1]) + string(m[2]), line: number})
+			b.logs = append(b.logs, part{source: string(m[1]) + string(m[2]), line: number, thisBoot: bytes.HasSuffix(line, []byte("-b -0:"))})
 			open, start = &b.logs[len(b.logs)-1], offset
 		case partEnd.Match(line):
 			open = nil
@@ -124,6 +126,9 @@ func readBugReport(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	if len(events) == 0 && err == nil {
 		return file.Errorf(0, "the bug report holds no GPU fault, and nvidia-smi listed no GPU in it")
 	}
+	if booted, ok := b.booted(); ok {
+		events = append(events, event.Event{Time: booted, Source: sourceName, Device: "host", Values: event.Values{{Signal: event.NodeBootTime, Number: float64(booted.Unix())}}})
+	}
 	slices.SortStableFunc(events, func(x, y event.Event) int { return x.Time.Compare(y.Time) })
 	for _, e := range events {
 		if e.Node = b.node; e.Family() == event.FamilyGPU && slices.Contains(b.addresses, e.Device) {
@@ -132,6 +137,25 @@ func readBugReport(r io.Reader, file ingest.File, sink ingest.Sink) error {
 		readings.Emit(e, file, 0, sink)
 	}
 	return err
+}
+
+var driverLoaded = regexp.MustCompile(`(?m)^(\w{3} [ \d]\d [\d:]{8}) \S+ kernel: NVRM: loading NVIDIA`)
+
+// booted is when this boot loaded the driver, which is the evidence that earlier boots' faults have had a reboot.
+func (b *bugReport) booted() (time.Time, bool) {
+	i := slices.IndexFunc(b.logs, func(p part) bool { return p.thisBoot })
+	if i < 0 || b.date.IsZero() {
+		return time.Time{}, false
+	}
+	m := driverLoaded.FindSubmatch(b.logs[i].text)
+	if m == nil {
+		return time.Time{}, false
+	}
+	loaded, err := time.ParseInLocation(time.Stamp, string(m[1]), b.file.Location())
+	if loaded = loaded.AddDate(b.date.Year(), 0, 0); loaded.After(b.date) {
+		loaded = loaded.AddDate(-1, 0, 0)
+	}
+	return loaded, err == nil && event.NodeBootTime.Possible(float64(loaded.Unix()))
 }
 
 // message is one text of the kernel's, and sightings are its occurrences in one source.

@@ -33,6 +33,7 @@ Jan  2 20:00:00 n07 kernel: [ 50.000000] NVRM: Xid (PCI:0000:2b:00): 13, pid=9, 
 Jan  2 20:00:05 n07 kernel: [ 55.000000] NVRM: Xid (PCI:0000:2b:00): 13, pid=9, Graphics Exception
 
   journalctl -b -0:
+Dec 31 12:00:00 n07 kernel: NVRM: loading NVIDIA UNIX x86_64 Kernel Module  535.113.01
 Jan 02 20:00:01 n07 kernel: NVRM: Xid (PCI:0000:2b:00): 13, pid=9, Graphics Exception
 Jan 02 20:00:05 n07 kernel: NVRM: Xid (PCI:0000:2b:00): 13, pid=9, Graphics Exception
 Jan 02 20:00:06 n07 kernel: NVRM: Xid without an address
@@ -86,11 +87,12 @@ func xidsOf(events []event.Event) (xids []string) {
 func TestBugReportGivesEachXidOnce(t *testing.T) {
 	for _, text := range []string{bugReport, strings.ReplaceAll(bugReport, "\n", "\r\n")} {
 		got := ingesttest.Read(t, text, nvidia.BugReportFormat())
-		ingesttest.WantProblems(t, got.Problems, ":23: an Xid without its address")
+		ingesttest.WantProblems(t, got.Problems, ":24: an Xid without its address")
 		want := []string{"2023-12-30 08:00:00 n07 1 31", "2024-01-02 20:00:00 n07 1 13", "2024-01-02 20:00:05 n07 1 13", "2024-01-02 21:55:10 n07 0 79"}
 		if xids := xidsOf(got.Events); !slices.Equal(xids, want) {
 			t.Errorf("got %q", xids)
 		}
+		ingesttest.WantValues(t, got.Events, "host", "node_boot_time_seconds=1704024000")
 		ingesttest.WantValues(t, got.Events, "0", "gpu_missing=1")
 		ingesttest.WantValues(t, got.Events, "1", "gpu_temperature_celsius=80 gpu_temperature_margin_celsius=-1 gpu_slowdown_temperature_celsius=89 "+
 			"gpu_max_temperature_celsius=85 gpu_target_temperature_celsius=83 gpu_max_memory_temperature_celsius=95 gpu_pcie_max_link_width=16")

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -80,6 +81,22 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 		found = append(found, candidates[0])
 	}
 	return found
+}
+
+// Allotted counts the most GPUs that runs can have held on a node at a time, and says when those runs were last heard of.
+// The count is unknown under a run that has named no GPU, since not every scheduler counts them.
+func (t *Timeline) Allotted(node string, at time.Time) (gpus int, known bool, heard time.Time) {
+	for _, r := range t.byNode[node] {
+		if heard = event.Later(heard, r.Updated); !r.heldDuring(node, at, at) {
+			continue
+		}
+		most := max(cmp.Or(len(r.Nodes[node]), r.GPUCount), len(r.Held[node]))
+		if most == 0 {
+			return 0, false, heard
+		}
+		gpus += most
+	}
+	return gpus, true, heard
 }
 
 // mustHold reports whether a run must be holding the GPU, when the run's GPUs on the node are not all known.

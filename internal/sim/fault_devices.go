@@ -46,6 +46,9 @@ func deviceScenarios() []Scenario {
 			r.gpu.reason = event.ThrottlePowerBrake | event.ThrottleHardwareSlowdown
 			return set(&r.gpu.drop, f.Size)
 		}},
+		{"power limit is halved", throttling, 0, 0, inGPU, func(r *rank) bool { return r.gpu.effort > 0.8 }, 0, func(_ *Cluster, _ *Fault, r *rank) func() {
+			return set(&r.gpu.capped, 0.5)
+		}},
 		{"GPU falls off the bus", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
 			c.xid(r.gpu, 79, 1, "GPU has fallen off the bus.")
 			c.crash(r, event.ClassCUDAError, "RuntimeError: CUDA error: unspecified launch failure")
@@ -62,6 +65,10 @@ func deviceScenarios() []Scenario {
 		{"row remap fails", gpuErrors, 0, 0, inGPU, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.remapFailed, true) }},
 		// The size is errors a second.
 		{"NVLink errors", gpuErrors, 0.5, 500, inGPU, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return set(&r.gpu.linkErrorRate, f.Size) }},
+		{"PCIe link replays", gpuErrors, 0.5, 500, inGPU, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return set(&r.gpu.replayRate, f.Size) }},
+		{"corrected errors climb", gpuErrors, 0.5, 50, inGPU, nil, 0, func(_ *Cluster, f *Fault, r *rank) func() { return set(&r.gpu.correctedRate, f.Size) }},
+		{"PCIe link loses lanes", gpuErrors, 0, 0, inGPU, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.lanes, 4) }},
+		{"memory runs hot", gpuErrors, 0, 0, inGPU, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.memoryHeat, 106) }},
 
 		// The size is the share of packets lost.
 		onPort("RDMA loses packets", rdmaLoss, 0.002, 0.15, func(_ *Cluster, f *Fault, p *port) func() { return set(&p.loss, f.Size) }),

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -43,6 +44,10 @@ type gpu struct {
 	reason                         int
 	uncooled, missing, remapFailed bool
 	linkErrorRate                  float64
+	// lanes is the width of its PCIe link when it is awake. The rest are wear.
+	lanes, replays, replayRate, correctedRate, memoryHeat float64
+	// capped is the share of its power limit that has been taken away.
+	capped float64
 }
 
 // reading is what a frozen collector goes on repeating.
@@ -56,7 +61,10 @@ func (c *Cluster) newGPU(n *node, m *model, index int) *gpu {
 		model: m, node: n, index: strconv.Itoa(index), uuid: fmt.Sprintf("GPU-%s-%d", n.name, index),
 		resistance: c.between(36, 52) / m.limitWatts, powerFactor: c.around(0.03),
 	}
-	g.celsius = n.inlet + 8
+	g.celsius, g.lanes = n.inlet+8, 16
+	if strings.Contains(m.name, "RTX") && index%2 == 1 {
+		g.lanes = 8 // A workstation's second slots are narrower.
+	}
 	if c.quirk("old ECC count", 0.15) {
 		g.corrected, g.uncorrected = 340, 2
 	}
@@ -79,7 +87,7 @@ func (c *Cluster) run(g *gpu) {
 		}
 	}
 	wanted := g.effort * g.powerFactor * c.around(0.03)
-	if over := wanted * clock * clock; over > 1 {
+	if over := wanted * clock * clock / (1 - g.capped); over > 1 {
 		// The deeper the cap, the more the clock hunts.
 		clock = min(clock, clock/math.Sqrt(over)*c.around(min(0.06, 0.1*(over-1))))
 		g.reasonBits |= event.ThrottlePowerCap
@@ -89,6 +97,9 @@ func (c *Cluster) run(g *gpu) {
 		g.reasonBits = g.reason
 	}
 	g.watts = g.idleWatts*c.around(0.01) + (g.limitWatts-g.idleWatts)*min(1, wanted*clock*clock)
+	if g.capped > 0 {
+		g.watts = min(g.watts, g.limitWatts*(1-g.capped))
+	}
 	g.mhz = 15 * math.Round(g.boostMHz*clock/15)
 	if g.busy == 0 && (g.rank == nil || g.rank.job.work == serves) {
 		g.mhz, g.reasonBits = g.idleMHz, event.ThrottleIdle
@@ -119,7 +130,7 @@ func (c *Cluster) sampleGPU(g *gpu) {
 	c.put(event.GPUUtilization, math.Round(100*r.busy)/100)
 	c.put(event.GPUTemperature, math.Round(r.celsius))
 	c.put(event.GPUPower, math.Round(10*r.watts)/10)
-	c.put(event.GPUPowerLimit, g.limitWatts)
+	c.put(event.GPUPowerLimit, math.Round(g.limitWatts*(1-g.capped)))
 	c.put(event.GPUEnergy, math.Round(r.energy))
 	c.put(event.GPUSMClock, r.mhz)
 	if g.reasons {
@@ -130,6 +141,9 @@ func (c *Cluster) sampleGPU(g *gpu) {
 	c.put(event.GPUECCUncorrected, g.uncorrected)
 	c.put(event.GPURemapFailed, bit(g.remapFailed))
 	c.put(event.GPUNVLinkErrors, g.linkErrors)
+	if c.config.Detailed || !c.config.Uniform {
+		c.sampleWear(g, r)
+	}
 	if !c.config.Detailed {
 		return
 	}
@@ -138,12 +152,23 @@ func (c *Cluster) sampleGPU(g *gpu) {
 	c.put(event.GPUSMOccupancy, 0.5*effort)
 	c.put(event.GPUMemoryBandwidth, 0.6*effort)
 	c.put(event.GPUMemoryUsed, bit(g.rank != nil)*3e10)
-	c.put(event.GPUMemoryTemperature, math.Round(r.celsius+5))
 	c.put(event.GPUMaxSMClock, g.boostMHz)
 	c.put(event.GPUMemoryClock, 1593)
-	c.put(event.GPUECCCorrected, g.corrected)
 	c.put(event.GPURemappedCorrectable, 0)
-	c.put(event.GPUPCIeReplays, 0)
+}
+
+// sampleWear adds the signals of wear. An idle link narrows, and a healthy one replays now and then.
+func (c *Cluster) sampleWear(g *gpu, r reading) {
+	if !g.node.frozen {
+		g.replays += (g.replayRate + 0.002) * interval
+		g.corrected += g.correctedRate * interval
+	}
+	if !c.config.Uniform {
+		c.put(event.GPUPCIeWidth, max(1, g.lanes*bit(r.busy > 0)))
+	}
+	c.put(event.GPUPCIeReplays, math.Floor(g.replays))
+	c.put(event.GPUECCCorrected, math.Floor(g.corrected))
+	c.put(event.GPUMemoryTemperature, math.Round(max(g.celsius+3, g.memoryHeat)))
 }
 
 // glitch spoils one sample.
