@@ -145,6 +145,10 @@ func (s *Source) load(spool string, info fs.FileInfo, sink ingest.Sink) *record 
 			return file.Errorf(0, "%w", err)
 		}
 		r.Event = e
+		// Slurm numbers MIG instances as if they were cards, so on a node that has any, its numbers name no GPU.
+		if instances, _ := filepath.Glob(filepath.Join(s.Host.Proc, "driver/nvidia/capabilities/gpu*/mig/gi*")); len(instances) > 0 {
+			r.GPUs = slices.DeleteFunc(r.GPUs, func(name string) bool { return !isUUID(name) })
+		}
 		return nil
 	})
 	if err != nil {
@@ -204,11 +208,13 @@ func parse(r io.Reader, at time.Time, node, gpuPrefix string) (event.Event, erro
 	return e, e.Validate()
 }
 
+func isUUID(gpu string) bool { return strings.HasPrefix(gpu, "GPU-") || strings.HasPrefix(gpu, "MIG-") }
+
 // gpus reads indices or UUIDs. Anything else, such as NoDevFiles, names no GPU.
 func gpus(list, prefix string) []string {
 	var all []string
 	for item := range strings.SplitSeq(list, ",") {
-		if strings.HasPrefix(item, "GPU-") || strings.HasPrefix(item, "MIG-") {
+		if isUUID(item) {
 			all = append(all, item)
 		}
 		indices, _ := hostlist.Numbers(item, scheduler.MaxGPUsPerNode-len(all))

@@ -50,6 +50,20 @@ func TestRecordsArePairedSentOnceAndCleared(t *testing.T) {
 	}
 }
 
+func TestSlurmsNumbersNameNoGPUOnANodeWithMIG(t *testing.T) {
+	spool := ingesttest.Folder(t, map[string]string{"start": started})
+	if err := os.Chmod(spool, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for file, want := range map[string]int{"mig/config": 3, "gpu1/mig/gi5/access": 0} {
+		proc := ingesttest.Folder(t, map[string]string{"driver/nvidia/capabilities/" + file: ""})
+		got := ingesttest.Poll(t, &Source{Settings: Settings{Path: spool}, Host: ingest.Host{Node: "n1", Proc: proc}}, time.Now())
+		if len(got.Events) != 1 || len(got.Events[0].GPUs) != want {
+			t.Errorf("with %s: got %+v", file, got.Events)
+		}
+	}
+}
+
 func TestASpoolThatUsersCanWriteIsRefused(t *testing.T) {
 	spool := ingesttest.Folder(t, map[string]string{"start": started})
 	if err := os.Chmod(spool, 0o777); err != nil {

@@ -62,10 +62,11 @@ func read(r io.Reader, file ingest.File, now time.Time, sink ingest.Sink) error 
 		if text == nil || !fromKernel {
 			return
 		}
-		if e, err := p.parse(node, text); err != nil {
+		events, err := p.read(node, text, func() time.Time { return timeIn(prefix, file.Location(), now) })
+		if err != nil {
 			sink.Problem(file.Errorf(number, "%w", err))
-		} else if len(e.Values) > 0 {
-			e.Time = timeIn(prefix, file.Location(), now)
+		}
+		for _, e := range events {
 			storms.add(e, number, sink)
 		}
 	})

@@ -105,7 +105,7 @@ func TestFollowingSkipsThePastAndNamesTheGPUByItsIndex(t *testing.T) {
 	ingesttest.WriteTree(t, folder, map[string]string{
 		"kern.log": xid, "driver/nvidia/gpus/0000:1b:00.0/information": "", "driver/nvidia/gpus/0000:9b:00.0/information": "GPU UUID: GPU-b\n",
 	})
-	follower := kernellog.NewFollower(path, gpus.NewInventory(folder))
+	follower := kernellog.NewFollower(path, gpus.NewInventory(folder), ingest.Host{Proc: folder})
 	defer follower.Close()
 	after := func(text string, want int) []event.Event {
 		t.Helper()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // Device is the kernel's own log.
@@ -21,9 +22,10 @@ const Device = "/dev/kmsg"
 // maxPollBytes keeps a storm from holding a poll for ever. The rest waits for the next.
 const maxPollBytes = 16 << 20
 
-// Follower is the source of the faults that are logged after its first poll. Older ones are skipped.
+// Follower is the source of the faults that are logged after its first poll. Of the older ones it gives only the Xids since boot.
 type Follower struct {
 	path      string
+	proc      string
 	inventory *gpus.Inventory
 
 	file    *os.File
@@ -36,8 +38,8 @@ type Follower struct {
 }
 
 // NewFollower follows Device, or a file such as /var/log/kern.log.
-func NewFollower(path string, inventory *gpus.Inventory) *Follower {
-	return &Follower{path: path, inventory: inventory, storms: aggregator{file: ingest.File{Name: path}}}
+func NewFollower(path string, inventory *gpus.Inventory, host ingest.Host) *Follower {
+	return &Follower{path: path, proc: host.Proc, inventory: inventory, storms: aggregator{file: ingest.File{Name: path}}}
 }
 
 // Name is "kernel-log".
@@ -57,6 +59,10 @@ func (f *Follower) Poll(_ context.Context, now time.Time, sink ingest.Sink) erro
 			return err
 		}
 	}
+	if !f.started {
+		f.started = true
+		f.readEarlier(now, sink)
+	}
 	defer f.storms.flush(sink)
 	if err := f.drain(now, sink); err != nil || !f.rotated() {
 		return err
@@ -72,11 +78,7 @@ func (f *Follower) open() error {
 	if err != nil {
 		return err
 	}
-	if !f.started {
-		// Skip what is already logged. This fails on a pipe, which has nothing to skip.
-		_, _ = file.Seek(0, io.SeekEnd)
-	}
-	f.file, f.started, f.buffer, f.held = file, true, make([]byte, 32<<10), 0
+	f.file, f.buffer, f.held = file, make([]byte, 32<<10), 0
 	return nil
 }
 
@@ -92,6 +94,10 @@ func (f *Follower) rotated() bool {
 }
 
 func (f *Follower) drain(now time.Time, sink ingest.Sink) error {
+	return f.eachLine(func(line []byte) { f.readLine(line, now, sink) })
+}
+
+func (f *Follower) eachLine(read func(line []byte)) error {
 	for total := 0; total < maxPollBytes; {
 		n, err := f.readReady(f.buffer[f.held:])
 		switch {
@@ -107,7 +113,7 @@ func (f *Follower) drain(now time.Time, sink ingest.Sink) error {
 		content := f.buffer[:f.held+n]
 		end := bytes.LastIndexByte(content, '\n') + 1
 		for line := range bytes.Lines(content[:end]) {
-			f.readLine(line, now, sink)
+			read(line)
 		}
 		// Keep the unfinished line, unless it is too long to be the driver's: /dev/kmsg refuses a read with less room than a record.
 		f.held = copy(f.buffer, content[end:])
@@ -130,21 +136,27 @@ func (f *Follower) readReady(into []byte) (n int, err error) {
 
 func (f *Follower) readLine(line []byte, now time.Time, sink ingest.Sink) {
 	prefix, text := driverText(line)
-	if _, fromKernel := origin(prefix); text == nil || !fromKernel {
-		return
-	}
-	e, err := f.parser.parse("", text)
+	events, err := f.gpuEvents(prefix, text, now)
 	if err != nil {
 		sink.Problem(f.storms.file.Errorf(0, "%w", err))
 	}
-	if err != nil || len(e.Values) == 0 {
-		return
+	for _, e := range events {
+		f.storms.add(e, 0, sink)
 	}
-	if card, ok := f.inventory.Find(e.Device); ok {
-		e.Device, e.UUID, e.Model = card.Index, cmp.Or(card.UUID, e.UUID), card.Model
+}
+
+// gpuEvents reads a line as driverText has cut it, and names each GPU by its index.
+func (f *Follower) gpuEvents(prefix, text []byte, at time.Time) ([]event.Event, error) {
+	if _, fromKernel := origin(prefix); text == nil || !fromKernel {
+		return nil, nil
 	}
-	e.Time = now
-	f.storms.add(e, 0, sink)
+	events, err := f.parser.read("", text, func() time.Time { return at })
+	for i, e := range events {
+		if card, ok := f.inventory.Find(e.Device); ok {
+			events[i].Device, events[i].UUID, events[i].Model = card.Index, cmp.Or(card.UUID, e.UUID), card.Model
+		}
+	}
+	return events, err
 }
 
 // Close closes the log.

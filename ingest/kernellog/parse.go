@@ -37,17 +37,32 @@ type parser struct {
 	// uuids holds, by node and address, the UUID that the driver logs before a GPU's first Xid.
 	uuids map[[2]string]string
 	// named is the GPU of a message that continues on the next lines.
-	named string
+	named    string
+	restarts restarts
 }
 
 // driverText splits a line where the driver's message begins. For most lines it quickly returns nil.
 func driverText(line []byte) (prefix, text []byte) {
-	for _, marker := range []string{"NVRM: ", "nvidia-nvswitch", "SXid ("} {
+	for _, marker := range []string{"NVRM: ", "nvidia-nvswitch", "SXid (", bootText} {
 		if i := bytes.Index(line, []byte(marker)); i >= 0 {
 			return line[:i], line[i:min(len(line), i+maxText)]
 		}
 	}
 	return nil, nil
+}
+
+// read returns the events of a line, as driverText cuts it.
+func (p *parser) read(node string, text []byte, when func() time.Time) ([]event.Event, error) {
+	if bytes.HasPrefix(text, []byte(bootText)) || bytes.HasPrefix(text, []byte(loadedText)) {
+		return p.restarts.read(node, text, when()), nil
+	}
+	e, err := p.parse(node, text)
+	if err != nil || len(e.Values) == 0 {
+		return nil, err
+	}
+	e.Time = when()
+	p.restarts.noteFault(&e)
+	return []event.Event{e}, nil
 }
 
 // parse reads the driver's text, as driverText cuts it. The event has no values if the text reports no fault.
@@ -121,6 +136,14 @@ type fault struct {
 	value        event.Value
 	// nonFatal keeps a fatal NVLink error from being lost among harmless ones with its code.
 	nonFatal bool
+	// instance does the same for one MIG instance's error among another's.
+	instance string
+}
+
+var instanceTag = regexp.MustCompile(` GPU-I:\d+`)
+
+func faultOf(e *event.Event) fault {
+	return fault{e.Node, e.Device, e.Values[0], isNonFatal(e.Text), instanceTag.FindString(e.Text)}
 }
 
 type storm struct {
@@ -136,7 +159,7 @@ func (f *aggregator) add(e event.Event, line int, sink ingest.Sink) {
 	if f.faults == nil || len(f.faults) >= maxFaults {
 		f.faults = map[fault]*storm{}
 	}
-	key := fault{e.Node, e.Device, e.Values[0], isNonFatal(e.Text)}
+	key := faultOf(&e)
 	s := f.faults[key]
 	if s == nil || e.Time.Sub(s.latest.Time) > resetAfter {
 		s = &storm{}

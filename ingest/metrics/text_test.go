@@ -3,6 +3,7 @@ package metrics_test
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -185,13 +186,22 @@ func TestOtherTextIsNotMistakenForOurs(t *testing.T) {
 }
 
 func TestEveryShippedCounterIsRead(t *testing.T) {
-	content, err := os.ReadFile("../../deploy/dcgm-counters.csv")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for line := range strings.Lines(string(content)) {
-		if cells := strings.Split(line, ","); strings.HasPrefix(line, "DCGM") && (len(cells) != 3 || !slices.Contains(metrics.Names(), cells[0])) {
-			t.Errorf("not a counter that is read: %s", line)
+	// With each file go the names that some release of its exporter does not know, and would stop at.
+	for file, unknown := range map[string]string{
+		"dcgm-counters.csv": `CLOCK_THROTTLE_REASONS|RECOVERY_ACTION`, "dcgm-counters-3.csv": `CLOCKS_EVENT_REASONS|RECOVERY_ACTION|NVLINK_COUNT_`,
+	} {
+		content, err := os.ReadFile("../../deploy/" + file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for line := range strings.Lines(string(content)) {
+			cells := strings.Split(strings.TrimPrefix(line, "# "), ",")
+			if strings.HasPrefix(cells[0], "DCGM") && (len(cells) != 3 || !slices.Contains(metrics.Names(), cells[0])) {
+				t.Errorf("%s: not a counter that is read: %s", file, line)
+			}
+			if regexp.MustCompile(`^DCGM\w*(` + unknown + `)`).MatchString(line) {
+				t.Errorf("%s: not known to every release: %s", file, line)
+			}
 		}
 	}
 }

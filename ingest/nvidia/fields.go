@@ -64,6 +64,10 @@ var fields = append([]field{
 	{event.GPURemappedCorrectable, "", "remapped_rows.correctable", under("remapped_rows", "remapped_row_corr correctable_error"), 0},
 	{event.GPURemappedUncorrectable, "", "remapped_rows.uncorrectable", under("remapped_rows", "remapped_row_unc uncorrectable_error"), 0},
 	{event.GPURemapPending, "", "remapped_rows.pending", "remapped_rows/remapped_row_pending", 0},
+	// Cards before Ampere retire pages instead.
+	{event.GPURemapPending, "", "retired_pages.pending", under("retired_pages", "pending_blacklist pending_retirement pending_page_blacklist"), 0},
+	{event.GPURecoveryAction, "", "gpu_recovery_action", "", 0},
+	{event.GPURequiresReset, "", "reset_status.reset_required", "gpu_reset_status/reset_required", 0},
 	{event.GPURemapFailed, "", "remapped_rows.failure", under("remapped_rows", "remapped_row_failure remapping_failure_occurred"), 0},
 	{event.GPUPCIeThroughput, "MB/s", "", "rxpci pci/rx_util pci/rx_throughput", 0},
 	{event.GPUPCIeThroughput, "MB/s", "", "txpci pci/tx_util pci/tx_throughput", 0},
@@ -132,7 +136,9 @@ type gpu struct {
 	node     string
 	readings []reading
 	lost     bool
-	mig      bool
+	// broken is set when a value is replaced by the words "GPU requires reset".
+	broken bool
+	mig    bool
 }
 
 type reading struct {
@@ -145,7 +151,7 @@ var numberedGPU = regexp.MustCompile(`(?i)^(?:gpu|cuda)[ :_]?(\d+)$`)
 // identify keeps the text if the key is one that names or describes the GPU.
 func (g *gpu) identify(key, text string) {
 	if blank(text) {
-		text = ""
+		g.broken, text = g.broken || strings.Contains(text, requiresReset), ""
 	}
 	switch key {
 	case "index", "gpu", "gpuindex":
@@ -169,11 +175,13 @@ func (g *gpu) identify(key, text string) {
 	}
 }
 
+const requiresReset = "requires reset"
+
 // blank reports whether text is one of nvidia-smi's ways to say "no value".
 func blank(text string) bool {
 	lower := strings.ToLower(text)
 	return text == "" || text == "-" || text[0] == '[' || lower == "n/a" || lower == "err!" || lower == "nan" ||
-		slices.ContainsFunc([]string{"not supported", "deprecated", "unknown error", "permission", "requires reset", "is lost"},
+		slices.ContainsFunc([]string{"not supported", "deprecated", "unknown error", "permission", requiresReset, "is lost"},
 			func(phrase string) bool { return strings.Contains(lower, phrase) })
 }
 
@@ -186,6 +194,7 @@ func parseFloat(text string) (float64, error) { return strconv.ParseFloat(text, 
 func (g *gpu) set(s alias, text, unit string, parse func(string) (float64, error)) error {
 	if blank(text) {
 		g.lost = g.lost || strings.Contains(text, "is lost")
+		g.broken = g.broken || strings.Contains(text, requiresReset)
 		return nil
 	}
 	value, err := s.parse(strings.ToLower(text), unit, parse)
@@ -201,8 +210,13 @@ func (g *gpu) set(s alias, text, unit string, parse func(string) (float64, error
 	return nil
 }
 
+// recoveryActions are nvidia-smi's words for NVML's numbers.
+var recoveryActions = []string{"none", "reset", "reboot", "drain p2p", "drain and reset", "recover imex domain"}
+
 func (f *field) parse(text, unit string, parse func(string) (float64, error)) (float64, error) {
-	switch {
+	switch action := slices.Index(recoveryActions, text); {
+	case f.signal == event.GPURecoveryAction && action >= 0:
+		return float64(action), nil
 	case f.bit != 0 && text == "active":
 		return f.bit, nil
 	case f.bit != 0 && text == "not active", text == "no":
@@ -248,8 +262,14 @@ func (g *gpu) emit(file ingest.File, line int, sink ingest.Sink) {
 			e.Values.Add(r.signal, r.value)
 		}
 	}
+	if pending, _ := e.Values.Get(event.GPURemapPending); pending == 2 {
+		e.Values.Set(event.GPURemapPending, 1) // A remap and a retirement are both pending.
+	}
 	if g.lost {
 		e.Values.Set(event.GPUMissing, 1)
+	}
+	if g.broken {
+		e.Values.Set(event.GPURequiresReset, 1)
 	}
 	readings.Emit(e, file, line, sink)
 }

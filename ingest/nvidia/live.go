@@ -32,7 +32,8 @@ type SMI struct {
 	// query is the fields that this driver knows, joined by commas.
 	query string
 	// lost holds the indices of the GPUs last reported missing.
-	lost map[string]bool
+	lost   map[string]bool
+	remaps remaps
 
 	polling, listing atomic.Bool
 	worked           atomic.Bool
@@ -61,9 +62,13 @@ func (s *SMI) Poll(ctx context.Context, now time.Time, sink ingest.Sink) error {
 	// With one GPU lost nvidia-smi fails, and may still list the others.
 	lost, rows := lostLine.FindAllSubmatch(output, -1), 0
 	file := ingest.File{Name: sourceName}
-	if err == nil || len(lost) > 0 {
+	if err == nil && !strings.Contains(s.query, "remapped_rows") {
+		s.refreshRemaps(ctx, now)
+	}
+	if err == nil || len(lost) > 0 || bytes.Contains(output, []byte("[GPU "+requiresReset+"]")) {
 		_ = readCSV(bytes.NewReader(append([]byte(s.query+"\n"), lostLine.ReplaceAll(output, nil)...)), file, sink, func(g *gpu, line int) {
 			rows++
+			g.readings = append(g.readings, s.remaps.byUUID[g.UUID]...)
 			s.emit(g, file, line, sink)
 		})
 	}

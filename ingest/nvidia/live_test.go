@@ -20,6 +20,7 @@ case "$1" in
 --help-query-gpu) echo '"index" "temperature.gpu" "clocks_throttle_reasons.active"' ;;
 --query-gpu=index,uuid,name,pci.bus_id,temperature.gpu,clocks_throttle_reasons.active) . "${0%/*}/answer" ;;
 --query-compute-apps=gpu_uuid,pid) echo 'GPU-a, 41'; echo 'GPU-b, [N/A]' ;;
+--query-remapped-rows=gpu_uuid,*) cat "${0%/*}/remaps" ;;
 -q) cat "${0%/*}/report" ;;
 *) echo 'Field is not a valid field to query.'; exit 2 ;;
 esac
@@ -32,7 +33,7 @@ const (
 
 func startSMI(t *testing.T) (smi *nvidia.SMI, inventory *gpus.Inventory, answer func(script string)) {
 	folder := t.TempDir()
-	ingesttest.WriteTree(t, folder, map[string]string{"smi": fakeSMI, "report": reportXML})
+	ingesttest.WriteTree(t, folder, map[string]string{"smi": fakeSMI, "report": reportXML, "remaps": "GPU-a, 0, 2, Yes, No\nGPU-b, [N/A], [N/A], [N/A], [N/A]\n"})
 	inventory = gpus.NewInventory(folder)
 	return nvidia.NewSMI(filepath.Join(folder, "smi"), inventory), inventory, func(script string) {
 		ingesttest.WriteTree(t, folder, map[string]string{"answer": script})
@@ -55,6 +56,27 @@ func TestALostGPUIsReportedBesideTheOthers(t *testing.T) {
 		ingesttest.WantValues(t, got.Events, "0", "gpu_temperature_celsius=60 gpu_throttle_reasons=32")
 		ingesttest.WantValues(t, got.Events, "1", step.second)
 	}
+}
+
+func TestAnOldDriverStillGivesItsRemapsAndItsCallForAReset(t *testing.T) {
+	smi, _, answer := startSMI(t)
+	for _, step := range []struct{ script, second string }{
+		{firstRow + secondRow, "gpu_requires_reset=- gpu_row_remap_pending=-"},
+		{firstRow + "echo '1, GPU-b, V100, 00000000:2B:00.0, [GPU requires reset], [N/A]'; exit 255", "gpu_requires_reset=1 gpu_temperature_celsius=-"},
+	} {
+		answer(step.script)
+		got := ingesttest.Poll(t, smi, time.Now())
+		ingesttest.WantValues(t, got.Events, "0", "gpu_row_remap_pending=1 gpu_remapped_rows_uncorrectable_total=2 gpu_row_remap_failed=0")
+		ingesttest.WantValues(t, got.Events, "1", step.second)
+	}
+}
+
+func TestTheDriversVerdictIsRead(t *testing.T) {
+	got := ingesttest.ReadWhole(t, nvidia.CSVFormat(), "index, pstate, gpu_recovery_action, retired_pages.pending, remapped_rows.pending\n"+
+		"0, P0, None, No, [N/A]\n1, P0, Drain and Reset, Yes, Yes\n2, [GPU requires reset], Reboot, [N/A], [N/A]\n")
+	ingesttest.WantValues(t, got.Events, "0", "gpu_recovery_action=0 gpu_row_remap_pending=0 gpu_requires_reset=-")
+	ingesttest.WantValues(t, got.Events, "1", "gpu_recovery_action=4 gpu_row_remap_pending=1")
+	ingesttest.WantValues(t, got.Events, "2", "gpu_recovery_action=2 gpu_requires_reset=1")
 }
 
 func TestAFailingOrHungProgramSaysWhy(t *testing.T) {

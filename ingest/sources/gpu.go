@@ -69,7 +69,7 @@ func gpuSources(s Settings, host ingest.Host) []ingest.Source {
 		found = slices.Insert(found, 0, ingest.Source(gpus.NewFallback(inventory, candidates...)))
 	}
 	if path, on := locate(s.GPU.KernelLog, kernellog.Device); on {
-		found = append(found, kernellog.NewFollower(path, inventory))
+		found = append(found, kernellog.NewFollower(path, inventory, host))
 	}
 	return found
 }

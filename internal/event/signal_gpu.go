@@ -90,7 +90,7 @@ var gpuSignals = []definition{
 	{GPUPCIeMaxWidth, "gpu_pcie_max_link_width", 1, 32, "Most PCIe lanes that the card can use"},
 	{GPURecoveryAction, "gpu_recovery_action", 0, 15, "What the driver asks for: 0 nothing, 1 a reset, 2 a reboot, 3 no peer-to-peer traffic, 4 a drain and then a reset"},
 	{GPURequiresReset, "gpu_requires_reset", 0, 1, "1 while nvidia-smi says so in place of readings"},
-	{GPUXidEarlier, "gpu_xid_earlier", 1, 1, "Marks an Xid that was logged before the agent started"},
+	{GPUXidEarlier, "gpu_xid_earlier", 1, 1, "Marks a kernel line that was logged before the agent started"},
 	{GPUDriverLoaded, "gpu_driver_loaded", 1, 1, "The driver was loaded anew, after a fault of this GPU"},
 }
 

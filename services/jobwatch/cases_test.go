@@ -12,6 +12,33 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
+func TestReplayIsRightOnFaultsOfGPUs(t *testing.T) {
+	for file, want := range map[string]string{
+		"xid-95-no-reset.jsonl":       `^open critical reset \[\] GPU 1 on n1 reported Xid 95.*\n$`,
+		"requires-reset.csv":          `^open critical reset \[\] GPU 1 on n1 needs a reset\n$`,
+		"remap-pending.csv":           `^open critical reset \[\] GPU 1 on n1 needs a reset\n$`,
+		"xid-nonfatal-then-fatal.log": `^open critical reset \[\] GPU 0008:01:00 on d reported Xid 149.*\n$`,
+		"sxid-harmless.log":           `^$`,
+		"mig-xid.jsonl":               `^\w+ warning  \[1\] .*GPU 0.5 .*Xid 31.*\n\w+ warning  \[1\] .*GPU 0.5 .*Xid 94.*\n$`,
+	} {
+		var got strings.Builder
+		for line := range strings.Lines(expect(t, "replay --json testdata/cases/"+file+".gz", "", 0, "", "")) {
+			var i incident.Incident
+			apitest.Must(t, json.Unmarshal([]byte(line), &i))
+			var jobs []string
+			for _, job := range i.Jobs {
+				jobs = append(jobs, job.Job)
+			}
+			if i.Severity != event.Info {
+				fmt.Fprintln(&got, i.State, i.Severity, i.Needs(), jobs, i.Title)
+			}
+		}
+		if !regexp.MustCompile(want).MatchString(got.String()) {
+			t.Errorf("%s gave %s, want %s", file, &got, want)
+		}
+	}
+}
+
 func TestReplayIsRightOnLogsOfKindsThatMisleadADetector(t *testing.T) {
 	for file, want := range map[string]string{
 		"crash-after-full-bar.log":       `warning training_crashed .*PermissionError`,
