@@ -50,6 +50,26 @@ Why you got this: owner of job 4242. Incident 7f3a9c21.
 	}
 }
 
+func TestAStandingFaultSaysWhatWillEndItAndWhatDid(t *testing.T) {
+	text := func(reason notify.Reason, operator bool, repair event.Repair) string {
+		d := mt.Throttled(owner, reason)
+		d.Viewer.Operator, d.Incident.Repeats = operator, 0
+		f := &d.Incident.Findings[0]
+		f.Kind, f.Needs, f.Repair, f.Closed = "gpu_fault", event.NeedsReboot, repair, reason == notify.ReasonResolved
+		return mt.Composer(t).Compose(d).Text()
+	}
+	mt.Contains(t, text(notify.ReasonOpened, true, event.Repair{}), "reboot or power-cycle", "until a reboot is seen, or you run: jobwatch repaired n01")
+	mt.Lacks(t, text(notify.ReasonOpened, false, event.Repair{}), "jobwatch repaired")
+	for repair, want := range map[event.Repair]string{
+		{Evidence: event.EvidenceReboot}:                                "Repaired at 10:41 UTC: the node was rebooted.",
+		{Evidence: event.EvidenceOperator, By: "eve", Note: "reseated"}: "Repaired at 10:41 UTC: eve says so (reseated).",
+	} {
+		ending := text(notify.ReasonResolved, true, repair)
+		mt.Contains(t, ending, want, "return it to service")
+		mt.Lacks(t, ending, "Recovered", "nothing to do")
+	}
+}
+
 func TestEachReasonAndOutcome(t *testing.T) {
 	const title = "Job 4242 is 38% slower: GPU 1 on n01 is thermally throttled"
 	const open, over = " (since 10:20 UTC)", " (from 10:20 UTC, for 21 min)"

@@ -180,7 +180,7 @@ func (l *Library) Next(f event.Finding, operator bool) string {
 	if operator {
 		steps = l.pages[string(f.Kind)].operator
 	}
-	variant := f.Variant
+	variant := cmp.Or(f.Variant, string(f.Needs))
 	if f.OwnFault {
 		variant = ownFault
 	}

@@ -69,6 +69,25 @@ func TestInspectReadsTheNeighboursOfWhatIsBad(t *testing.T) {
 	}
 }
 
+func TestOnlyAnOperatorEndsAStandingFault(t *testing.T) {
+	s := apitest.Start(t, "alerts: {wait: 1ms}\napi: {patience: 4s}")
+	t.Setenv("JOBWATCH_SERVER", s.URL)
+	t.Setenv("JOBWATCH_TOKEN", s.Admin)
+	s.StartJob(t, "4242", "ann", "vision", "n01")
+	s.Send(t, apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_xid":95}`))
+	s.Incident(t, "4242")
+	asOwner := " --token-file " + saved(t, "token", expect(t, "token create --user ann", "", 0, "jw_", ""))
+
+	expect(t, "repaired n01"+asOwner, "", exitFailed, "", "only an operator")
+	expect(t, "repaired n99", "", exitFailed, "", `no node "n99"`)
+	expect(t, "repaired n01 --note reseated", "", 0, "GPU 0 on n01 reported Xid 95", "")
+	apitest.Await(t, "the note", func() bool { return strings.Contains(expect(t, "incidents --json", "", 0, "", ""), `"note":"reseated"`) })
+	apitest.Await(t, "the overview to list the node", func() bool {
+		var stderr strings.Builder
+		return execute(t.Context(), []string{"repaired", "n01"}, nil, &stderr, &stderr) == exitFailed && strings.Contains(stderr.String(), "nothing to end")
+	})
+}
+
 func TestCommandsAgainstAServer(t *testing.T) {
 	s := apitest.Start(t, "email: {domain: example.org}\nalerts: {wait: 1ms}\napi: {patience: 4s}")
 	t.Setenv("JOBWATCH_SERVER", s.URL)

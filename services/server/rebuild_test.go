@@ -172,6 +172,28 @@ func TestARebuildKeepsWhatHasAgedOutOfTheStreams(t *testing.T) {
 	}
 }
 
+func TestARebuildKeepsAStandingFaultThatNoEventShows(t *testing.T) {
+	s := newSite(t)
+	p := s.start()
+	p.send(event.Event{Type: event.TypeDevice, Time: time.Now(), Node: "n09", Device: "0", Values: event.Values{{Signal: event.GPUXid, Number: 95}}})
+	before := p.awaitIncident("that stands", func(i incident.Incident) bool { return i.Needs() != "" })
+	p.send(command("", event.Command{Action: event.ActionAcknowledge, Incident: before.ID, By: "eve", Operator: true}))
+	p.awaitIncident("that is taken", func(i incident.Incident) bool { return len(i.Marks) == 1 })
+	p.ageStreams()
+	p.stop()
+	s.replaceSnapshot("")
+
+	p = s.start()
+	p.send(crashOf("marker")...)
+	s.told("#vision", "marker")
+	repaired := command("", event.Command{Action: event.ActionRepaired, By: "eve", Operator: true})
+	repaired.Node = "n09"
+	p.send(repaired)
+	p.awaitIncident("that is repaired, with its mark", func(i incident.Incident) bool {
+		return i.ID == before.ID && i.Repair().By == "eve" && len(i.Marks) == 1
+	})
+}
+
 func TestARebuildEndsTheIncidentThatItLosesOnce(t *testing.T) {
 	for name, goesOn := range map[string]bool{"gone": false, "found under another id": true} {
 		t.Run(name, func(t *testing.T) {
