@@ -20,6 +20,7 @@ type Settings struct {
 	GPUFault         gpu.Fault          `yaml:"gpu_fault"`
 	GPUThrottling    gpu.Throttling     `yaml:"gpu_throttling"`
 	GPUIdle          gpu.Idle           `yaml:"gpu_idle"`
+	OutOfMemory      node.OutOfMemory   `yaml:"out_of_memory"`
 	LinkDegraded     fabric.Link        `yaml:"link_degraded"`
 	RetransmitSpike  fabric.Retransmits `yaml:"retransmit_spike"`
 	FabricCongestion fabric.Congestion  `yaml:"fabric_congestion"`

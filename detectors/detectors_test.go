@@ -13,13 +13,18 @@ type validator interface{ Validate() error }
 func TestEveryKindChecksItsSettings(t *testing.T) {
 	defaults := DefaultSettings()
 	for _, d := range defaults.definitions() {
+		if reflect.TypeOf(d).Elem().NumField() == 1 {
+			continue // It can only be turned off.
+		}
 		if err := d.(validator).Validate(); err != nil {
 			t.Errorf("%T: %v", d, err)
 		}
 	}
 	bad := []validator{gpu.Expected{Nodes: "gpu[", GPUs: 8}, fabric.Expected{Nodes: "gpu*"}}
 	for _, d := range new(Settings).definitions() {
-		bad = append(bad, d.(validator))
+		if s, ok := d.(validator); ok {
+			bad = append(bad, s)
+		}
 	}
 	for _, s := range bad {
 		if s.Validate() == nil {

@@ -79,6 +79,10 @@ func TestLinkDegraded(t *testing.T) {
 		{name: "under its peers", want: "link_degraded/rate/mlx5_2/1", within: 30, fromStart: true, poll: always(400, 400, 100, 400)},
 		{name: "under the expected rate", want: "link_degraded/rate/mlx5_0/1", within: 30, fromStart: true, tune: expect, poll: always(200, 400, 100)},
 		{name: "fewer than expected", want: "link_degraded/missing/", within: 30, fromStart: true, tune: expect, poll: always(400, 0)},
+		{name: "an RDMA port and its interface count once", want: "link_degraded/missing/", within: 30, fromStart: true, tune: expect, poll: func(r *rig) {
+			r.sample("ens1", event.NetLinkUp, 1, event.NetLinkRate, 400, event.NetInterface, 4)
+			r.sample("mlx5_0/1", event.NetLinkUp, 1, event.NetLinkRate, 400, event.NetInterface, 4)
+		}},
 		{name: "symbol errors", want: "link_degraded/errors/mlx5_0/1", within: 30, poll: func(r *rig) {
 			r.rates("mlx5_0/1", event.NetSymbolErrors, either(r.sick(), 5, 0), event.NetReceiveErrors, 0)
 		}},
@@ -98,5 +102,34 @@ func TestFabricCongestion(t *testing.T) {
 		{name: "transmit waits", want: want, within: 60, poll: func(r *rig) { r.rates("mlx5_0/1", event.NetTransmitWait, either(r.sick(), 1e8, 1e3)) }},
 		{name: "short bursts", only: []int{1, 10}, poll: func(r *rig) { r.rates("mlx5_0/1", event.NetPause, either(r.now%120 < 20, 0.6, 0)) }},
 		{name: "ECN marks alone", poll: func(r *rig) { r.rates("mlx5_0/1", event.NetPause, 0, event.NetECNMarked, 1e6) }},
+	})
+}
+
+func TestCongestionThatFillsItsCounter(t *testing.T) {
+	const want = "fabric_congestion//mlx5_0/1"
+	// waits counts ticks a second from faultAt, in 32 bits that stick. sysfs leaves a full counter out, and an event line may give it.
+	waits := func(gbps, perSecond float64, leftOut bool) func(*rig) {
+		return func(r *rig) {
+			e := deviceEvent("mlx5_0/1", event.NetSaturated, 1)
+			if total := min(float64(r.now)+perSecond*float64(max(r.now-faultAt+r.every, 0)), math.MaxUint32); total < math.MaxUint32 || !leftOut {
+				e.Values = readings(event.NetTransmitWait, total, event.NetSaturated, 0)
+			}
+			if gbps > 0 {
+				e.Values.Set(event.NetLinkRate, gbps)
+			}
+			r.send(e)
+		}
+	}
+	fast := []int{1, 10}
+	runNodeCases(t, []nodeCase{
+		{name: "40% at 4 ns", want: want, within: 50, lasts: true, only: fast, poll: waits(0, 1e8, true)},
+		{name: "90% at 4 ns", want: want, within: 20, lasts: true, only: fast, poll: waits(0, 2.25e8, true)},
+		{name: "90% with the full counter given", want: want, within: 20, lasts: true, only: fast, poll: waits(0, 2.25e8, false)},
+		{name: "90% of 400 Gb/s", want: want, within: 10, lasts: true, poll: waits(400, 0.9*400e9/64, true)},
+		{name: "2% of 400 Gb/s", only: fast, poll: waits(400, 0.02*400e9/64, true)},
+		{name: "10% at 4 ns", poll: waits(0, 2.5e7, true)},
+		{name: "a wide counter gives the share", want: want, within: 60, verify: func(f event.Finding) bool { return math.Round(f.Value) == 30 }, poll: func(r *rig) {
+			r.rates("mlx5_0/1", event.NetLinkRate, 400, event.NetTransmitWait, either(r.sick(), 0.3*400e9/64, 1e3))
+		}},
 	})
 }

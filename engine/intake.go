@@ -33,7 +33,9 @@ func (e *Engine) takeDevice(ev *event.Event) {
 	}
 	node := e.node(ev.Node)
 	node.Arrived = ev.Arrived
-	node.hear(family, ev.Arrived)
+	if !ev.Values[0].Signal.Logged() {
+		node.hear(family, ev.Arrived)
+	}
 	gpu := ""
 	if family == event.FamilyGPU {
 		if ev.Values[0].Signal != event.GPUSXid {
@@ -42,7 +44,7 @@ func (e *Engine) takeDevice(ev *event.Event) {
 		gpu = ev.Device
 	}
 	e.work = append(e.work, task{event: ev, node: node})
-	if ev.Job != "" {
+	if ev.Job != "" || ev.Values[0].Signal.Logged() {
 		return
 	}
 	e.holders = e.Timeline.Holders(e.holders[:0], ev.Node, gpu, ev.Time, ev.Time)

@@ -14,6 +14,12 @@ func (e *Engine) Overview() Overview {
 	nodes := map[string]*Node{}
 	for _, w := range e.Nodes {
 		node := &Node{Name: w.Name, Heard: map[event.Family]time.Time{}, Sources: slices.Clone(w.Sources)}
+		// A node's source reports only changes in its health, so a good report holds for as long as the node is heard from.
+		for i := range node.Sources {
+			if source := &node.Sources[i]; source.Status == event.StatusOK {
+				source.At = event.Later(source.At, w.Arrived)
+			}
+		}
 		for _, h := range w.Heard {
 			node.Heard[h.Family] = h.At
 		}

@@ -21,7 +21,7 @@ type place struct{ run, node string }
 // linkCauses gives each symptom one cause: the nearest in time, by the first link that fits.
 func linkCauses(all []*tracked, kinds kind.Catalog) {
 	near := map[event.Kind]map[place][]*tracked{}
-	var symptoms []*tracked
+	var symptoms, ofDevices []*tracked
 	for _, t := range all {
 		if near[t.Kind] == nil {
 			near[t.Kind] = map[place][]*tracked{}
@@ -29,15 +29,25 @@ func linkCauses(all []*tracked, kinds kind.Catalog) {
 		for p := range t.places {
 			near[t.Kind][p] = append(near[t.Kind][p], t)
 		}
-		// Of the devices' findings, only a slow GPU is ever a symptom.
+		// Of the devices' findings, only a slow GPU is a symptom by its effect.
 		if t.Job != "" || t.Effect == event.SlowGPU {
 			symptoms = append(symptoms, t)
+		} else {
+			ofDevices = append(ofDevices, t)
 		}
 	}
 	for name, link := range kinds.Links {
 		for _, symptom := range symptoms {
 			if near[name] != nil && symptom.cause == nil && slices.Contains(link.Effects, symptom.Effect) {
 				symptom.findCause(link, near[name])
+			}
+		}
+		if near[name] == nil || link.Signals == nil {
+			continue
+		}
+		for _, symptom := range ofDevices {
+			if onNode := (place{node: symptom.Node}); symptom.cause == nil && slices.Contains(link.Signals, symptom.Signal) {
+				symptom.findCause(link, map[place][]*tracked{onNode: near[name][onNode]})
 			}
 		}
 	}

@@ -92,6 +92,10 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 		// What is wrong with all of a node's GPUs does not concern the later jobs that use none.
 		t.runs = slices.DeleteFunc(t.runs, func(run *jobs.Run) bool { return run.TotalGPUs() == 0 && run.Started.After(t.Detected) })
 	}
+	if victim := t.Facts.Text(kind.Victim); t.Facts.Is(kind.OneVictim) {
+		sole := victim == "" && len(t.runs) == 1
+		t.runs = slices.DeleteFunc(t.runs, func(r *jobs.Run) bool { return !sole && !r.Named(victim) })
+	}
 	// What an application does to its GPU ends with it.
 	if t.OwnFault && !t.Closed && len(t.runs) == 1 && t.runs[0].Over() {
 		t.Closed, t.cut, t.Ended = true, true, event.Later(t.runs[0].Ended, t.Onset)

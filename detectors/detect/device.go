@@ -24,7 +24,9 @@ type Device struct {
 	Model  string       `cbor:"model,omitzero"`
 	Family event.Family `cbor:"family,omitzero"`
 	// Local marks a node's own disk.
-	Local bool   `cbor:"local,omitzero"`
+	Local bool `cbor:"local,omitzero"`
+	// Link is the same for an RDMA port and its own Ethernet interface, and zero where that is unknown.
+	Link  int32  `cbor:"link,omitzero"`
 	Feeds []Feed `cbor:"feeds,omitzero"`
 	// Energy is set for a GPU that reports it.
 	Energy *energy `cbor:"energy,omitzero"`
@@ -71,7 +73,8 @@ func IsSlice(name string) bool { return strings.Contains(name, ".") && !strings.
 // IsNotice reports whether a value tells of something that happened, as a kernel log does.
 func IsNotice(v event.Value) bool {
 	return v.Signal == event.GPUXid || v.Signal == event.GPUSXid || v.Signal == event.GPUXidRepeats ||
-		v.Signal == event.GPUXidEarlier || v.Signal == event.GPUDriverLoaded || v.Signal == event.GPUMissing && v.Number == 1
+		v.Signal == event.GPUXidEarlier || v.Signal == event.GPUDriverLoaded || v.Signal == event.GPUMissing && v.Number == 1 ||
+		v.Signal.Logged()
 }
 
 // OnlyNotices reports whether an event is no part of a series.
@@ -113,6 +116,8 @@ func (d *Device) admit(c *Check) {
 		signals |= 1 << (v.Signal % 64)
 		if v.Signal == event.FSLocal {
 			d.Local = v.Number == 1
+		} else if v.Signal == event.NetInterface {
+			d.Link = int32(v.Number)
 		}
 	}
 	i := slices.IndexFunc(d.Feeds, func(f Feed) bool { return f.Signals&signals != 0 && f.Source == c.Event.Source })

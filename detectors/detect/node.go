@@ -104,7 +104,7 @@ func (n *Node) observe(c *Check, scope Scope, e *event.Event) bool {
 	} else if c.Replaced {
 		c.On(d).repairAll(event.Repair{Evidence: event.EvidenceReplaced}, c.At, c.At)
 	}
-	noticed := d != nil && d.Family == event.FamilyGPU && slices.ContainsFunc(e.Values, IsNotice)
+	noticed := d != nil && slices.ContainsFunc(e.Values, IsNotice)
 	if d != nil && (!noticed || !OnlyNotices(e)) {
 		d.admit(c)
 	}

@@ -16,13 +16,55 @@ import (
 // hostTCP is the device that stands for a node's TCP stack.
 const hostTCP = "tcp"
 
-// groups join this family's findings on one port, under one job, or on the same port of several nodes.
+// groups join this family's findings on one link, under one job, or on the same port of several nodes.
 var groups = []*kind.Group{
-	{Places: kind.SameDevice},
+	{Places: sameLink},
+	{Places: diedOnNode, Within: time.Minute},
 	{Places: kind.SameJob, Within: 2 * time.Minute},
 	{
 		Places: func(f *event.Finding, _ []*jobs.Run) []string { return []string{f.Device} }, Within: 2 * time.Minute, Least: 3,
 		Hint: func(f *event.Finding) string { return words.If(f.Device != hostTCP, "which points at one leaf switch") },
+	},
+}
+
+// linkFact names the fact that an RDMA port shares with its own interface.
+const linkFact = "link"
+
+// onLink adds to a port's finding which link the port is on.
+func onLink(c *detect.Check, f event.Finding) event.Finding {
+	if f.Facts == nil {
+		f.Facts = event.Facts{}
+	}
+	f.Facts[linkFact] = c.Device.Link
+	return f
+}
+
+func sameLink(f *event.Finding, _ []*jobs.Run) []string {
+	places := kind.SameDevice(f, nil)
+	if link := f.Facts.Int(linkFact); link != 0 {
+		places = append(places, fmt.Sprintf("%s link %d", f.Node, link))
+	}
+	return places
+}
+
+// diedOnNode joins the ports that fail together, for sources that do not say which share a cable or an adapter.
+func diedOnNode(f *event.Finding, _ []*jobs.Run) []string {
+	if f.Variant != linkDown && f.Signal != event.NetAdapterFault {
+		return nil
+	}
+	return kind.SameNode(f, nil)
+}
+
+// upsetsNode is the link by which a port that is dead or loses packets explains its node's TCP retransmits and stalled
+// mounts. TCP's retransmits explain nothing in turn, because a file server that has died causes them too.
+var upsetsNode = kind.Link{
+	Signals: []event.Signal{
+		event.NetRetransmits, event.FSProbe, event.FSMetadataSeconds, event.FSReadSeconds, event.FSWriteSeconds, event.FSServerLost, event.FSCallsFailed,
+	},
+	When: func(cause, symptom *event.Finding) bool {
+		loses := cause.Device != hostTCP && cause.Variant != linkRate && cause.Variant != linkMissing
+		remote := symptom.Device == hostTCP || symptom.Family == event.FamilyStorage && !symptom.OnLocalDisk()
+		return loses && remote && kind.Together(cause, symptom)
 	},
 }
 

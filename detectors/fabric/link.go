@@ -3,7 +3,9 @@ package fabric
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
@@ -12,7 +14,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
-// Link is link_degraded: a port is down, flaps, runs under its rate, gathers errors or is missing.
+// Link is link_degraded: a port is down, flaps, runs under its rate, gathers errors or is missing, or its adapter fails.
 type Link struct {
 	detect.Switch `yaml:",inline"`
 	// ErrorsPerSecond is the rate of symbol or receive errors that marks a bad link.
@@ -29,7 +31,7 @@ func (s *Link) Validate() error { return detect.MoreThan("errors_per_second", s.
 
 // Kind implements detect.Definition.
 func (s *Link) Kind() (kind.Spec, []detect.Maker) {
-	return describe(kind.Spec{Name: "link_degraded", Leads: true, Words: linkWords, Explains: stopsJobs(kind.Direct)}), []detect.Maker{
+	return describe(kind.Spec{Name: "link_degraded", Leads: true, Words: linkWords, Explains: append(stopsJobs(kind.Direct), upsetsNode)}), []detect.Maker{
 		detect.On(detect.Ports, func(d *link) { d.settings = s }),
 		detect.On(detect.Nodes, func(d *census) { d.settings = s }),
 	}
@@ -68,6 +70,8 @@ const (
 
 func linkWords(f *event.Finding) kind.Words {
 	switch {
+	case f.Signal == event.NetAdapterFault:
+		return adapterWords(f)
 	case f.Variant == linkMissing:
 		return kind.Words{
 			Predicate: fmt.Sprintf("%s has %.0f of its %.0f ports up", f.Node, f.Value, f.Usual),
@@ -97,7 +101,8 @@ type link struct {
 	Retrained stats.Counter `cbor:"retrained,omitzero"`
 	Lost      stats.Counter `cbor:"lost,omitzero"`
 	// Erred is when one of the counters last grew too fast.
-	Erred stats.Instant `cbor:"erred,omitzero"`
+	Erred  stats.Instant `cbor:"erred,omitzero"`
+	Logged detect.Logged `cbor:"logged,omitzero"`
 }
 
 func linkOf(port *detect.Device) *link { return detect.StateOf[link](&port.Subject) }
@@ -118,9 +123,9 @@ func (l *link) Observe(c *detect.Check) {
 	if (hasState || counted) && (l.Cabled || !l.Down) {
 		c.Judge(linkDown, detect.BadIf(l.Down || counted && lost > 0), c.AtOnce(), detect.Proof{}, func() event.Finding {
 			if l.Down {
-				return event.Finding{Variant: linkDown, Signal: event.NetLinkUp, Usual: 1}
+				return onLink(c, event.Finding{Variant: linkDown, Signal: event.NetLinkUp, Usual: 1})
 			}
-			return event.Finding{Variant: linkDown, Signal: event.NetLinkDowned, Value: l.Lost.Total}
+			return onLink(c, event.Finding{Variant: linkDown, Signal: event.NetLinkDowned, Value: l.Lost.Total})
 		})
 	}
 	least := l.settings.ErrorsPerSecond
@@ -143,7 +148,7 @@ func (l *link) judgeErrors(c *detect.Check, count *stats.Counter, signal event.S
 		return // A counter that stands still must not clear the fault while another is growing.
 	}
 	c.Judge(linkErrors, detect.BadIf(rate >= least), c.Over(span), detect.Sustained(20*time.Second), func() event.Finding {
-		return event.Finding{Variant: linkErrors, Signal: signal, Value: 60 * rate}
+		return onLink(c, event.Finding{Variant: linkErrors, Signal: signal, Value: 60 * rate})
 	})
 }
 
@@ -157,21 +162,34 @@ func (l *link) judgeRate(c *detect.Check) {
 		want, against = peers, "peers"
 	}
 	c.Judge(linkRate, detect.BadIf(rate < want), c.AtOnce(), detect.Sustained(10*time.Second), func() event.Finding {
-		return event.Finding{Variant: linkRate, Signal: event.NetLinkRate, Value: rate, Usual: want, Facts: event.Facts{"against": against}}
+		return onLink(c, event.Finding{Variant: linkRate, Signal: event.NetLinkRate, Value: rate, Usual: want, Facts: event.Facts{"against": against}})
 	})
 }
 
 // amongFastest reports whether the port is one of the node's fastest, which are those that the site means.
 func (l *link) amongFastest(n *detect.Node, count int) bool {
 	before := true
-	for _, port := range n.Ports {
+	for port := range links(n) {
 		peer := linkOf(port)
 		before = before && peer != l
 		if peer.Best > l.Best || before && peer.Best == l.Best {
 			count--
 		}
 	}
-	return count > 0
+	return !before && count > 0
+}
+
+// links goes through a node's ports, without the interfaces that share an RDMA port's link.
+func links(n *detect.Node) iter.Seq[*detect.Device] {
+	isRDMA := func(port *detect.Device) bool { return strings.Contains(port.Name, "/") }
+	return func(yield func(*detect.Device) bool) {
+		for _, port := range n.Ports {
+			twin := func(other *detect.Device) bool { return other.Link == port.Link && isRDMA(other) }
+			if (port.Link == 0 || isRDMA(port) || !slices.ContainsFunc(n.Ports, twin)) && !yield(port) {
+				return
+			}
+		}
+	}
 }
 
 // peersRate is the rate that several like ports share. Two ports at one lower rate are taken for another network.
@@ -209,7 +227,7 @@ func (n *census) Observe(c *detect.Check) {
 	}
 	n.Counted = c.At
 	want, ports := n.settings.expected(c.Node.Name).Ports, 0
-	for _, port := range c.Node.Ports {
+	for port := range links(c.Node) {
 		if l := linkOf(port); l.Cabled || l.Best > 0 {
 			ports++
 		}

@@ -39,7 +39,7 @@ func (s *Retransmits) Validate() error {
 
 // Kind implements detect.Definition.
 func (s *Retransmits) Kind() (kind.Spec, []detect.Maker) {
-	return describe(kind.Spec{Name: "retransmit_spike", Words: retransmitWords, Explains: stopsJobs(kind.Indirect)}),
+	return describe(kind.Spec{Name: "retransmit_spike", Words: retransmitWords, Explains: append(stopsJobs(kind.Indirect), upsetsNode)}),
 		[]detect.Maker{detect.On(detect.Ports, func(d *retransmits) { d.settings = s })}
 }
 
@@ -96,7 +96,7 @@ func (r *retransmits) Observe(c *detect.Check) {
 	matters := resent >= s.MinPerSecond
 	bad := matters && ratio >= s.MinRatio && (ratio >= s.MaxRatio || known && ratio >= s.Factor*usual)
 	alarm := c.Judge("", detect.BadIf(bad), c.Over(span), detect.Sustained(s.Sustain), func() event.Finding {
-		return event.Finding{Signal: event.NetRetransmits, Value: 100 * ratio, Usual: 100 * usual, Facts: event.Facts{"per_second": resent, "usual_known": known}}
+		return onLink(c, event.Finding{Signal: event.NetRetransmits, Value: 100 * ratio, Usual: 100 * usual, Facts: event.Facts{"per_second": resent, "usual_known": known}})
 	})
 	if alarm == nil && (sent >= busyPackets || matters && ratio > 0) {
 		r.Usual.Learn(c.At, ratio)

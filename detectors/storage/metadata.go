@@ -44,6 +44,7 @@ func (s *Metadata) Kind() (kind.Spec, []detect.Maker) {
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Stalled, event.IdleGPUs, event.SlowSteps, event.SlowRank, event.SlowInput)},
 			{Effects: kind.Effects(event.Crashed), When: kind.CrashOf(event.ClassNCCLTimeout)},
+			{Effects: kind.Effects(event.Crashed), When: failedItsCalls},
 		},
 	}
 	return spec, []detect.Maker{
@@ -54,6 +55,8 @@ func (s *Metadata) Kind() (kind.Spec, []detect.Maker) {
 
 func metadataWords(f *event.Finding) kind.Words {
 	switch {
+	case f.Signal.Logged():
+		return kernelWords(f)
 	case f.Severity == event.Critical:
 		return mountWords(f, "is not answering", "A probe has had no answer for %s.", words.Span(f.Value))
 	case f.Signal == event.FSProbe:
@@ -62,7 +65,7 @@ func metadataWords(f *event.Finding) kind.Words {
 	return latencyWords(f, "is stalling on metadata", "metadata operation")
 }
 
-// metadata has two measures of one fault: the client's own counters, and a probe.
+// metadata has two measures of one fault, the client's own counters and a probe, and the kernel's words.
 type metadata struct {
 	settings *Metadata
 	Calls    *calls          `cbor:"calls,omitzero"`
@@ -70,6 +73,7 @@ type metadata struct {
 	// CallsSlow and ProbeSlow are when each was last slow, or zero if it has since been fast.
 	CallsSlow stats.Instant `cbor:"calls_slow,omitzero"`
 	ProbeSlow stats.Instant `cbor:"probe_slow,omitzero"`
+	Logged    detect.Logged `cbor:"logged,omitzero"`
 }
 
 func (m *metadata) Observe(c *detect.Check) {

@@ -15,17 +15,22 @@ import (
 
 // sameFileSystem groups the findings on one file system. A node's own disk has the same name as every other node's.
 func sameFileSystem(f *event.Finding, _ []*jobs.Run) []string {
-	switch {
-	case f.Job != "":
-		return nil
-	case f.OnLocalDisk():
-		return kind.SameDevice(f, nil)
+	if f.Job != "" || f.OnLocalDisk() {
+		return sameMount(f, nil)
 	}
 	return []string{f.Device}
 }
 
-// slowness joins stalled metadata and slow transfers, which are often one fault.
-var slowness = []*kind.Group{{Places: sameFileSystem}}
+// slowness joins stalled metadata and slow transfers, which are often one fault. A mount whose
+// node's own link explains it stays apart from other nodes', so that one cable is not blamed for them all.
+var slowness = []*kind.Group{{Places: sameFileSystem, Unexplained: true}, {Places: sameMessage, Unexplained: true}, {Places: sameMount}}
+
+func sameMount(f *event.Finding, _ []*jobs.Run) []string {
+	if f.Job != "" {
+		return nil
+	}
+	return kind.SameDevice(f, nil)
+}
 
 func mountWords(f *event.Finding, predicate, summary string, args ...any) kind.Words {
 	return kind.Words{Subject: "File system " + f.Device, Predicate: predicate, Summary: fmt.Sprintf(summary, args...)}

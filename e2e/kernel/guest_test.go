@@ -18,6 +18,9 @@ import (
 // patience is how long anything may take in a guest. It allows for a busy host.
 const patience = 10 * time.Minute
 
+// notNeeded would double the time of a boot, by loading drivers for all that qemu emulates.
+const notNeeded = " systemd.mask=systemd-udevd.service systemd.mask=systemd-udev-trigger.service systemd.mask=systemd-logind.service"
+
 // guest is a running copy of the image that image.sh builds. Nothing that it writes is kept.
 type guest struct {
 	name string
@@ -33,8 +36,10 @@ func boot(t *testing.T, name string, number int, payload string, cable *os.File)
 	monitor, monitorsEnd := socketPair(t)
 	g := &guest{name: name, console: filepath.Join(t.TempDir(), "console"), shell: shell, monitor: monitor, answers: bufio.NewReader(shell)}
 	qemu := exec.Command("qemu-system-x86_64", "-accel", "tcg", "-m", "1536", "-nodefaults", "-display", "none", "-no-reboot",
+		// While the guest computes, its clock goes by the instructions that it has run. A busy host then slows it without making it miss deadlines.
+		"-icount", "shift=1,sleep=on",
 		"-kernel", inLab("vm/kernel"), "-initrd", inLab("vm/initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname="+name,
+		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname="+name+notNeeded,
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+inLab("vm/disk"), "-drive", "if=virtio,format=raw,snapshot=on,file="+payload,
 		"-serial", "file:"+g.console, "-chardev", "socket,id=shell,fd=3", "-serial", "chardev:shell",
 		"-chardev", "socket,id=monitor,fd=4", "-mon", "monitor",
@@ -113,7 +118,7 @@ func (g *guest) setCable(t *testing.T, plugged bool) {
 // await asks until done holds. If it never does, the test fails with what done saw last.
 func await(t *testing.T, what string, done func() (seen string, ok bool)) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(3 * time.Second) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(6 * time.Second) {
 		seen, ok := done()
 		if ok {
 			return

@@ -15,6 +15,11 @@ func TestRealKernel(t *testing.T) {
 		play func(*testing.T, *site)
 	}{
 		{"units", unitsWatchAJob},
+		{"memory", aJobMeetsItsMemoryLimit},
+		{"delay", theFilerIsSlow},
+		{"loss", packetsAreLost},
+		{"cable", theCableIsPulled},
+		{"automount", theHomesCannotBeMounted}, // This one leaves the site without its homes.
 	} {
 		if !t.Run(scene.name, func(t *testing.T) { scene.play(t, s) }) {
 			return

@@ -23,7 +23,7 @@ func startSite(t *testing.T) *site {
 	s := &site{boot(t, "node", 1, payload, nodesEnd), boot(t, "filer", 2, payload, filersEnd)}
 	for _, g := range []*guest{s.filer, s.node} {
 		g.answer(t, "its boot")
-		g.sh(t, "mkdir /payload; mount /dev/vdb /payload; . /payload/"+g.name+".sh")
+		g.sh(t, "modprobe -a virtio_net rdma_rxe; mkdir /payload; mount /dev/vdb /payload; . /payload/"+g.name+".sh")
 	}
 	t.Cleanup(func() {
 		if t.Failed() {

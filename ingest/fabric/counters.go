@@ -47,10 +47,28 @@ func Counters() []Counter {
 		{event.NetRetransmits, "roce_adp_retransmits", "hw_counters/roce_adp_retrans", "", 0, 1},
 		// Omni-Path counts the resends themselves, so its timeouts and NAKs would count them twice.
 		{event.NetRetransmits, "", "hw_counters/RcResend", "", 0, 1},
-		// iWARP, then AWS's EFA.
+		// iWARP, AWS's EFA, Broadcom's RoCE and soft-RoCE, whose retries include those for rcvd_seq_err.
 		{event.NetRetransmits, "", "hw_counters/tcpRetransSegs", "", 0, 1},
 		{event.NetRetransmits, "", "hw_counters/retrans_pkts", "", 0, 1},
+		{event.NetRetransmits, "", "hw_counters/to_retransmits", "", 0, 1},
+		{event.NetRetransmits, "", "hw_counters/seq_err_naks_rcvd", "", 0, 1},
+		{event.NetRetransmits, "", "hw_counters/completer_retry_err", "", 0, 1},
+		{event.NetPeerFailures, "", "hw_counters/unresponsive_remote_events", "", 0, 1},
+		{event.NetPeerFailures, "", "hw_counters/impaired_remote_conn_events", "", 0, 1},
+		{event.NetPeerFailures, "", "hw_counters/retry_exceeded_err", "", 0, 1},
 	}
+}
+
+// driverCounters stand in for InfiniBand's own on ports that lack those: EFA, Broadcom's RoCE, iWARP and soft-RoCE.
+var driverCounters = []struct {
+	file   string
+	signal event.Signal
+}{
+	{"tx_bytes", event.NetTransmitBytes}, {"rx_bytes", event.NetReceiveBytes},
+	{"tx_pkts", event.NetTransmitPackets}, {"rx_pkts", event.NetReceivePackets},
+	{"sent_pkts", event.NetTransmitPackets}, {"rcvd_pkts", event.NetReceivePackets},
+	{"tcpOutSegs", event.NetTransmitPackets}, {"tcpInSegs", event.NetReceivePackets},
+	{"link_downed", event.NetLinkDowned},
 }
 
 // Pinned reports whether the counter has saturated: it is at its maximum, and stays there until someone resets it.

@@ -59,6 +59,9 @@ func readPorts(root fs.FS, patterns []string, file ingest.File, sink ingest.Sink
 			e := event.Event{Source: infiniBandName, Device: adapter + "/" + filepath.Base(full)}
 			e.Model, _ = readText(root, path.Dir(path.Dir(folder)), "hca_type")
 			e.Values = readPort(root, folder, counters, portFile, sink)
+			if index, ok := interfaceOf(root, folder, full); ok {
+				e.Values.Set(event.NetInterface, index)
+			}
 			readings.Emit(e, portFile, 0, sink)
 		}
 		if found {
@@ -99,7 +102,24 @@ func readPort(root fs.FS, folder string, counters []Counter, file ingest.File, s
 			sink.Problem(file.Errorf(0, "%s holds %.40q, which is not a count", c.file, text))
 		}
 	}
-	return p.known()
+	values := p.known()
+	for _, c := range driverCounters {
+		if _, known := values.Get(c.signal); !known {
+			if count, ok := readCount(root, folder, "hw_counters/"+c.file); ok {
+				values.Set(c.signal, count)
+			}
+		}
+	}
+	return values
+}
+
+// interfaceOf finds the index of the Ethernet interface that a RoCE port shares its cable with. The port's first address names it.
+func interfaceOf(root fs.FS, folder, fullPath string) (float64, bool) {
+	name, err := readText(root, folder, "gid_attrs/ndevs/0")
+	if err != nil || name == "" {
+		return 0, false
+	}
+	return readCount(os.DirFS(filepath.Join(fullPath, "../../../../net")), name, "ifindex")
 }
 
 func exists(root fs.FS, folder, name string) bool {
@@ -179,6 +199,10 @@ func readInterfaces(root fs.FS, pattern string, more func(string, *event.Values)
 				e.Values.Set(c.signal, count)
 			}
 		}
+		if index, ok := readCount(root, folder, "ifindex"); ok {
+			e.Values.Set(event.NetInterface, index)
+		}
+		readSlingshot(root, folder, &e.Values)
 		more(e.Device, &e.Values)
 		readings.Emit(e, file, 0, sink)
 	}

@@ -45,7 +45,7 @@ func recognise(head []byte) bool {
 			return true
 		}
 		all++
-		if kernelLine.Match(line) || syslogTag.Match(line) && bytes.Contains(line, []byte("]: ")) {
+		if m, _, _ := match(line); m != nil || kernelLine.Match(line) || syslogTag.Match(line) && bytes.Contains(line, []byte("]: ")) {
 			kernel++
 		}
 	}
@@ -56,13 +56,17 @@ func read(r io.Reader, file ingest.File, now time.Time, sink ingest.Sink) error 
 	var p parser
 	storms := aggregator{file: file}
 	defer storms.flush(sink)
+	others := troubles{file: file}
+	defer others.release(time.Time{}, sink)
+	timeOf := func(prefix []byte) time.Time { return timeIn(prefix, file.Location(), now) }
 	return ingest.Lines(r, file, sink, func(number int, line []byte) {
+		others.read(line, number, timeOf, sink)
 		prefix, text := driverText(line)
 		node, fromKernel := origin(prefix)
 		if text == nil || !fromKernel {
 			return
 		}
-		events, err := p.read(node, text, func() time.Time { return timeIn(prefix, file.Location(), now) })
+		events, err := p.read(node, text, func() time.Time { return timeOf(prefix) })
 		if err != nil {
 			sink.Problem(file.Errorf(number, "%w", err))
 		}

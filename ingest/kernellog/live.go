@@ -35,11 +35,14 @@ type Follower struct {
 	held   int
 	parser parser
 	storms aggregator
+	others troubles
 }
 
 // NewFollower follows Device, or a file such as /var/log/kern.log.
 func NewFollower(path string, inventory *gpus.Inventory, host ingest.Host) *Follower {
-	return &Follower{path: path, proc: host.Proc, inventory: inventory, storms: aggregator{file: ingest.File{Name: path}}}
+	file := ingest.File{Name: path}
+	others := troubles{file: file, devices: func(e *event.Event) []string { return devicesOf(host, e) }}
+	return &Follower{path: path, proc: host.Proc, inventory: inventory, storms: aggregator{file: file}, others: others}
 }
 
 // Name is "kernel-log".
@@ -48,11 +51,10 @@ func (*Follower) Name() string { return sourceName }
 // Poll reads what has been logged since the last.
 func (f *Follower) Poll(_ context.Context, now time.Time, sink ingest.Sink) error {
 	// The driver's files can hang just when a GPU fails, so they are read here only until the GPUs are known.
-	hasGPUs := len(f.inventory.Cards()) > 0 || f.inventory.Refresh(now)
+	if len(f.inventory.Cards()) == 0 {
+		f.inventory.Refresh(now)
+	}
 	if f.file == nil {
-		if f.path == Device && !hasGPUs {
-			return ingest.ErrAbsent
-		}
 		if err := f.open(); err != nil && f.path == Device {
 			return fmt.Errorf("%w: %w", ingest.ErrAbsent, err)
 		} else if err != nil {
@@ -64,6 +66,7 @@ func (f *Follower) Poll(_ context.Context, now time.Time, sink ingest.Sink) erro
 		f.readEarlier(now, sink)
 	}
 	defer f.storms.flush(sink)
+	defer f.others.release(now, sink)
 	if err := f.drain(now, sink); err != nil || !f.rotated() {
 		return err
 	}
@@ -135,6 +138,7 @@ func (f *Follower) readReady(into []byte) (n int, err error) {
 }
 
 func (f *Follower) readLine(line []byte, now time.Time, sink ingest.Sink) {
+	f.others.read(line, 0, func([]byte) time.Time { return now }, sink)
 	prefix, text := driverText(line)
 	events, err := f.gpuEvents(prefix, text, now)
 	if err != nil {

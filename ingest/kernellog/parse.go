@@ -1,4 +1,5 @@
-// Package kernellog finds NVIDIA's faults in the kernel's log: Xids, NVSwitch SXids and GPUs that fall off the bus.
+// Package kernellog finds faults in the kernel's log: NVIDIA's Xids, SXids and GPUs that fall off the bus,
+// NFS and Lustre servers that are lost, network adapters that fail, and out-of-memory kills.
 package kernellog
 
 import (

@@ -66,6 +66,12 @@ func parseCgroup(text string) (c cgroup) {
 	return c
 }
 
+// JobOfCgroup returns the id or the SLUID of the job that a cgroup's path lies in, or "".
+func JobOfCgroup(path string) string {
+	c := parseCgroup("0::" + path)
+	return cmp.Or(c.job, c.sluid)
+}
+
 // environment holds the variables that matter here, as they were at the process's exec.
 type environment map[string]string
 

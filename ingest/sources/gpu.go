@@ -21,7 +21,7 @@ type GPUSettings struct {
 	NvidiaSMI string `yaml:"nvidia_smi"`
 	// GPUProcesses is on (the default) or off. It learns who holds a GPU from the processes on it.
 	GPUProcesses string `yaml:"gpu_processes"`
-	// KernelLog is the log to follow for Xids. The default is /dev/kmsg.
+	// KernelLog is the log to follow for Xids and the kernel's other faults. The default is /dev/kmsg.
 	KernelLog string `yaml:"kernel_log"`
 	// Exporters are scraped by the server. Each is an address or a host list, such as n[01-64]:9400.
 	Exporters []string `yaml:"exporters"`

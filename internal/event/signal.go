@@ -95,6 +95,11 @@ func (s Signal) Family() Family {
 // Counter reports whether the signal only grows, between resets.
 func (s Signal) Counter() bool { return strings.HasSuffix(s.String(), "_total") }
 
+// Logged reports whether the signal stands for one of the kernel's messages, other than a GPU driver's. It is no part of a series.
+func (s Signal) Logged() bool {
+	return s == NetAdapterFault || s == FSServerLost || s == FSCallsFailed || s == NodeOOMKill
+}
+
 // Possible reports whether v can be a true reading. Only an unbounded signal can be NaN or infinite.
 func (s Signal) Possible(v float64) bool {
 	if !s.Known() {

@@ -20,6 +20,9 @@ const (
 	NetLinkUp
 	NetLinkRate
 	NetSaturated
+	NetInterface
+	NetPeerFailures
+	NetAdapterFault
 )
 
 var networkSignals = []definition{
@@ -40,4 +43,15 @@ var networkSignals = []definition{
 	{NetLinkUp, "net_link_up", 0, 1, "1 while the port is active"},
 	{NetLinkRate, "net_link_rate_gbps", 0, 1e5, "The link's rate"},
 	{NetSaturated, "net_counters_saturated", 0, 1, "1 while a counter is pinned at its maximum, so its rate is unknown"},
+	{NetInterface, "net_interface_index", 1, 1<<31 - 1, "The kernel's number for an interface, which its RDMA port shares"},
+	{NetPeerFailures, "net_peer_failures_total", 0, countMax, "Times a remote RDMA port was found unresponsive or impaired"},
+	{NetAdapterFault, "net_adapter_fault", AdapterFailed, AdapterStuck, "A fault that the driver logged: 1 failed, 2 too hot, 3 bad cable or module, 4 cannot send"},
 }
+
+// The values of NetAdapterFault.
+const (
+	AdapterFailed = iota + 1
+	AdapterHot
+	AdapterBadCable
+	AdapterStuck
+)

@@ -20,6 +20,7 @@ const (
 	NodeTemperature
 	NodeFanDuty
 	NodeBootTime
+	NodeOOMKill
 )
 
 var nodeSignals = []definition{
@@ -40,4 +41,11 @@ var nodeSignals = []definition{
 	{NodeTemperature, "node_temperature_celsius", -20, 150, "Any temperature but the inlet's"},
 	{NodeFanDuty, "node_fan_speed_ratio", 0, 1, "A fan's speed, as a share of its highest"},
 	{NodeBootTime, "node_boot_time_seconds", 1e9, 5e9, "When the node booted, in seconds since 1970"},
+	{NodeOOMKill, "node_oom_kill", OOMOfNode, OOMOfJob, "The kernel killed a process: 1 for lack of memory on the node, 2 at its job's own limit"},
 }
+
+// The values of NodeOOMKill. The event's Job is the victim's, if that is known.
+const (
+	OOMOfNode = iota + 1
+	OOMOfJob
+)

@@ -19,6 +19,8 @@ const (
 	FSFreeInodes
 	FSReadOnly
 	FSLocal
+	FSServerLost
+	FSCallsFailed
 )
 
 var storageSignals = []definition{
@@ -38,4 +40,6 @@ var storageSignals = []definition{
 	{FSFreeInodes, "fs_free_inodes", 0, countMax, "Inodes left"},
 	{FSReadOnly, "fs_read_only", 0, 1, "1 for a read-only or image mount"},
 	{FSLocal, "fs_local", 0, 1, "1 for a node's own disk, which no other node shares"},
+	{FSServerLost, "fs_server_lost", 0, 1, "1 when the kernel logs that a server does not answer, and 0 when it is back"},
+	{FSCallsFailed, "fs_calls_failed", 1, 1, "The kernel logged an eviction or a soft mount's timeout, which fails the calls under way"},
 }

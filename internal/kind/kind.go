@@ -140,6 +140,9 @@ func Beside(others ...event.Signal) func(*event.Finding) []event.Signal {
 		case 0, event.GPUThrottleReasons, event.GPUXid, event.GPUSXid, event.GPULastXid, event.GPURecoveryAction: // A code is no quantity.
 			return others
 		}
+		if f.Signal.Logged() {
+			return others
+		}
 		return append([]event.Signal{f.Signal}, others...)
 	}
 }

@@ -11,6 +11,8 @@ import (
 // Link says that a finding explains some effects in a job that it touches. A symptom takes one cause: the first that fits.
 type Link struct {
 	Effects []event.Effect
+	// Signals, in place of Effects, make it explain what is found by these signals on other devices of its node.
+	Signals []event.Signal
 	// When narrows the link. Nil means always.
 	When Condition
 	Tier Tier
@@ -97,6 +99,13 @@ type Group struct {
 
 // Signature names a fact that keeps apart the findings of one kind in an array's tasks, such as two different errors.
 const Signature = "signature"
+
+// A node's finding touches every job there, unless it has the fact OneVictim. It then touches the job
+// that the fact Victim names or, without a name, the node's only job.
+const (
+	OneVictim = "one_victim"
+	Victim    = "victim"
+)
 
 // Places names what a finding may have in common with others, given the runs that it touches.
 type Places func(f *event.Finding, runs []*jobs.Run) []string

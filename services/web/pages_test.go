@@ -186,3 +186,23 @@ func TestReportNeedsNothingElse(t *testing.T) {
 	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy", "Rank 2", "&lt;script&gt; (a.py:9)")
 	mt.Lacks(t, file.String(), "<script", "<form", " src=", `href="/`, `href="./`, "http://")
 }
+
+func TestASourceThatSaidOnceThatItWorksIsWorkingWhileItsNodeReports(t *testing.T) {
+	e, began := engine.New(engine.DefaultSettings()), time.Now()
+	stateAfter := func(minutes int, nodes ...string) string {
+		now := began.Add(time.Duration(minutes) * time.Minute)
+		for _, node := range nodes {
+			report := event.Event{Type: event.TypeDevice, Device: "0", Values: event.Values{{Signal: event.GPUPower, Number: 300}}}
+			if minutes == 0 {
+				report = event.Event{Type: event.TypeHealth, Status: event.StatusOK}
+			}
+			report.Source, report.Node, report.Time, report.Arrived = "gpu", node, now, now
+			e.Apply([]event.Event{report})
+		}
+		return sourceRows(new(e.Overview()), now)[0].State.Text
+	}
+	got := []string{stateAfter(0, "n01", "n02"), stateAfter(15, "n01", "n02"), stateAfter(30, "n01")}
+	if want := "Working on 2 of 2, Working on 2 of 2, Silent on 1 of 2"; strings.Join(got, ", ") != want {
+		t.Errorf("the source was %q, want %s", got, want)
+	}
+}

@@ -4,7 +4,8 @@ ip link set eth0 up
 rdma link add rxe0 type rxe netdev eth0
 mkdir /scratch
 mount -t nfs filer:/srv/home /home
-mount -t nfs filer:/srv/scratch /scratch
+# With these options the kernel says within seconds that the filer is not responding.
+mount -t nfs -o timeo=50,retrans=1 filer:/srv/scratch /scratch
 useradd --uid 2001 --no-create-home alice
 install /payload/py-spy /usr/local/bin
 install /payload/libunwind* /usr/local/lib
@@ -38,8 +39,7 @@ systemctl start munge slurmctld slurmd
 dpkg -i /payload/*.deb
 cat >/etc/jobwatch/jobwatch.yaml <<END
 agent: {server: "http://127.0.0.1:8420", token_file: /etc/jobwatch/agent.token}
+email: {domain: example.org}
+operators: {email: [oncall@example.org]}
 END
-systemctl start jobwatch
-until curl -sf http://127.0.0.1:8420/readyz; do sleep 1; done
-(umask 077; JOBWATCH_TOKEN=$(</var/lib/jobwatch/admin.token) jobwatch token create --join >/etc/jobwatch/agent.token)
-systemctl start jobwatch-agent
+. /payload/start.sh

@@ -134,5 +134,6 @@ func (p *Poller) health(source string, status event.Status, text string, now tim
 func periodic(e event.Event) bool {
 	_, xid := e.Values.Get(event.GPUXid)
 	_, sxid := e.Values.Get(event.GPUSXid)
-	return e.Type == event.TypeProcesses || e.Type == event.TypeDevice && !xid && !sxid
+	logged := len(e.Values) > 0 && e.Values[0].Signal.Logged()
+	return e.Type == event.TypeProcesses || e.Type == event.TypeDevice && !xid && !sxid && !logged
 }

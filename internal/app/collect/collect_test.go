@@ -93,6 +93,13 @@ func TestAnAbsentSourceIsQuietUntilItAppears(t *testing.T) {
 	})
 }
 
+func TestASourceThatIsSlowToSayItIsAbsentDoesNotFailForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gpu := &source{name: "gpu", script: func(int, ingest.Sink) error { time.Sleep(35 * time.Second); return ingest.ErrAbsent }}
+		run(t, collect.Poller{Node: "n01", Sources: []ingest.Source{gpu}}, "agent:ok", "agent:ok", "agent:ok", "gpu:failed", "gpu:ok", "agent:ok", "agent:stopped")
+	})
+}
+
 func TestAStuckSourceHoldsUpNoOtherAndIsNotStartedTwice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})

@@ -31,6 +31,8 @@ type watch struct {
 	// status is the last that was reported, and empty for a source that has always been absent.
 	status  event.Status
 	retryAt time.Time
+	// found is set once a poll has ended with anything but the source's absence.
+	found bool
 
 	problems               atomic.Int64
 	logProblem, logFailure *rate.Sometimes
@@ -66,7 +68,7 @@ func (w *watch) collect(now time.Time) []event.Event {
 	case p == nil:
 		return nil
 	case p.ended():
-		w.poll = nil
+		w.poll, w.found = nil, w.found || !errors.Is(p.err, ingest.ErrAbsent)
 		return append(w.events(p), w.healthAfter(p.err, now)...)
 	case now.Sub(p.started) >= w.poller.Timeout:
 		return append(w.events(p), w.healthAfter(unanswered(now.Sub(p.started)), now)...)
@@ -95,9 +97,14 @@ func (w *watch) events(p *poll) []event.Event {
 
 // healthAfter returns the health event for a poll's result, unless none is needed.
 func (w *watch) healthAfter(err error, now time.Time) []event.Event {
-	if errors.Is(err, ingest.ErrAbsent) && w.status == "" {
+	if errors.Is(err, ingest.ErrAbsent) && !w.found {
 		w.retryAt = now.Add(absentRetry)
-		return nil
+		if w.status == "" {
+			return nil
+		}
+		// It was only slow to say that it is absent, as on an overloaded node, so its failure is over.
+		w.status = ""
+		return []event.Event{w.poller.health(w.source.Name(), event.StatusOK, "", now)}
 	}
 	before, reason := w.status, ""
 	w.status = event.StatusOK
