@@ -65,7 +65,7 @@ func (w *jobWatcher) progress() Progress {
 // noteFlushed records a step stamped after the run's end, which the detectors ignore. A log's is left out if the SDK has stepped.
 func (w *jobWatcher) noteFlushed(step *event.Event) {
 	known, p := &w.Detectors.Run, w.progress()
-	if !known.Over(stats.InstantOf(step.Time)) || step.Source == event.SourceLog && known.SDK.Stepped() {
+	if !known.Over(stats.InstantOf(step.Time)) || step.Source == event.SourceLog && known.SDK.Stepped() || known.Ignores(step) {
 		return
 	}
 	if step.Stage.Number != p.Stage.Number {

@@ -52,7 +52,7 @@ func (j *Job) Observe(c *Check, e *event.Event) bool {
 		}
 	case event.TypeStep, event.TypeHeartbeat, event.TypeDevice, event.TypeProcesses, event.TypeStacks:
 		// What is stamped after the end, such as a last flush of the log, says nothing of the run.
-		if j.Run.Over(c.At) || e.Type == event.TypeDevice && c.At == 0 {
+		if j.Run.Over(c.At) || j.Run.Ignores(e) || e.Type == event.TypeDevice && c.At == 0 {
 			return true
 		}
 	}

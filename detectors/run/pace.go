@@ -105,6 +105,9 @@ func (r *Run) NormalGap(from *Reporter) (gap time.Duration, known bool) {
 	if p.Records < warmRecords {
 		gap = max(gap, p.WarmUp)
 	}
+	if from == &r.Log && r.Files.Lead {
+		return max(gap, r.flushWait(p)), known
+	}
 	chosen := r.Patience.MinSilence > 0
 	if p.BurstSteps < paceRecords-1 || p.Batches > 2 || p.Batches > 1 && chosen {
 		return gap, known

@@ -21,6 +21,7 @@ type Run struct {
 	Log       Reporter             `cbor:"log,omitzero"`
 	GPUs      Activity             `cbor:"gpus,omitzero"`
 	Hosts     map[string]*hostLoad `cbor:"hosts,omitzero"`
+	Files     Files                `cbor:"files,omitzero"`
 	Processes Processes            `cbor:"processes,omitzero"`
 	// Progressed is when a new step last arrived, on the service's clock.
 	Progressed stats.Instant `cbor:"progressed,omitzero"`
@@ -103,7 +104,8 @@ func (r *Run) readHeartbeat(u *Update, e *event.Event, at, now stats.Instant) bo
 		return false
 	}
 	u.From.hear(u.Rank, at, now)
-	fresh := u.From == &r.SDK || u.From.poll(e, u.Rank, at)
+	// Only a read of the file that gives the steps shows that there are no more.
+	fresh := u.From == &r.SDK || e.Source == event.SourceMetrics || u.From.poll(e, u.Rank, at) && !r.Files.Lead
 	u.Alive = fresh && at != 0
 	return true
 }
@@ -114,6 +116,9 @@ func (r *Run) countProgress(u *Update, e *event.Event, at stats.Instant, stalled
 	}
 	if e.Type == event.TypeStep {
 		u.From.noteStage(e)
+		if u.From == &r.Log {
+			r.Files.take(e)
+		}
 	}
 	if e.Phase == event.PhaseWaiting {
 		u.From.Waiting = true

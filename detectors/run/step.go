@@ -51,7 +51,8 @@ func (r *Run) readStep(u *Update, e *event.Event, at, now stats.Instant) bool {
 	from.hear(rank, at, now)
 	u.From, u.Rank = from, rank
 	s := &u.Step
-	s.NewStage = e.Stage.Number != from.Stage.Number && from.Stepped() && (at == 0 || at >= last.At)
+	other := e.Stage.Number != from.Stage.Number || from == &r.Log && r.Files.switches(e)
+	s.NewStage = other && from.Stepped() && (at == 0 || at >= last.At)
 	if s.NewStage {
 		for _, other := range from.Ranks {
 			other.Last = stats.Moment{}

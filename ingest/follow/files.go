@@ -43,6 +43,10 @@ type request struct {
 	Unseen, Requeued bool
 	// Whole asks for files from their start, because they make no sense from anywhere else.
 	Whole bool
+	// Exact says that a * in a path stands for itself.
+	Exact bool
+	// Search, if set, asks for no data, but for the names of files.
+	Search *search
 }
 
 type answer struct {
@@ -50,6 +54,7 @@ type answer struct {
 	Missing []string
 	// Problem says why a path gave no chunk.
 	Problem string
+	Found   findings
 }
 
 // cursor is a position in a file.
@@ -74,6 +79,11 @@ type chunk struct {
 
 // serve answers a request with this process's rights.
 func serve(q request) (a answer) {
+	if s := q.Search; s != nil && s.Watch != nil {
+		return answer{Found: q.watch()}
+	} else if s != nil {
+		return answer{Found: q.find()}
+	}
 	var opened []fs.FileInfo
 	budget := int64(readBytes)
 	for _, pattern := range q.Paths {
@@ -112,7 +122,7 @@ func (q request) expand(pattern string) ([]string, error) {
 	if !filepath.IsAbs(pattern) {
 		return nil, errors.New("the path is not absolute")
 	}
-	if !strings.Contains(pattern, "*") {
+	if q.Exact || !strings.Contains(pattern, "*") {
 		return []string{pattern}, nil
 	}
 	// A * in a folder's name could send the search through a whole file system.

@@ -33,6 +33,15 @@ type metrics struct {
 	bytes    int64
 }
 
+func newMetrics(s trainlog.Settings) metrics {
+	return metrics{settings: s, files: map[string]*metricsFile{}, cursors: map[string]cursor{}}
+}
+
+func hasLoss(e event.Event) bool {
+	_, ok := e.Values.Get(event.Loss)
+	return ok
+}
+
 type metricsFile struct {
 	reader *scalars.Live
 	steps  []event.Event
@@ -47,7 +56,7 @@ func (m *metrics) advance(readers readers, job Job, unseen bool, now time.Time) 
 	for round, more := 0, true; more && round < maxRounds; round++ {
 		answer, err := readers.read(job, request{
 			Paths: []string{cmp.Or(m.chosen, metricsPath(job.Comment))}, Cursors: m.cursors, Started: job.Started,
-			First: !m.looked, Unseen: unseen, Whole: true,
+			First: !m.looked, Unseen: unseen, Whole: true, Exact: m.chosen != "",
 		}, now)
 		if err != nil {
 			return steps, err
@@ -87,7 +96,6 @@ func (m *metrics) take(c chunk) []event.Event {
 	f.reader.Take(c.Data)
 	steps, past := f.steps, f.past
 	f.steps, f.past = nil, past && c.More
-	hasLoss := func(e event.Event) bool { _, ok := e.Values.Get(event.Loss); return ok }
 	if m.chosen == "" && !past && slices.ContainsFunc(steps, hasLoss) {
 		m.chosen = c.Path
 		maps.DeleteFunc(m.files, func(path string, _ *metricsFile) bool { return path != c.Path })

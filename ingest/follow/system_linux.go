@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"encoding/binary"
 	"os"
 	"os/exec"
 	"runtime"
@@ -26,4 +27,35 @@ func startUnprivileged(command *exec.Cmd) error {
 	// A kernel that refuses this has no ambient capabilities.
 	_ = unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)
 	return command.Start()
+}
+
+// awaitWrites returns the files that this host writes first, or none once the time is up.
+func awaitWrites(paths []string, patience time.Duration) (written []string) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	watched := map[int32]string{}
+	for _, path := range paths {
+		if id, err := unix.InotifyAddWatch(fd, path, unix.IN_MODIFY|unix.IN_ONESHOT); err == nil {
+			watched[int32(id)] = path
+		}
+	}
+	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(patience.Milliseconds())); ready <= 0 {
+		return nil
+	}
+	// A file's event has no name, and so is of one size.
+	events := make([]unix.InotifyEvent, 2*len(paths))
+	raw := make([]byte, len(events)*unix.SizeofInotifyEvent)
+	_, _ = unix.Read(fd, raw) // What is not read stays zero.
+	_, _ = binary.Decode(raw, binary.NativeEndian, events)
+	for _, e := range events {
+		if e.Mask&unix.IN_MODIFY != 0 {
+			written = append(written, watched[e.Wd])
+		}
+	}
+	// The kernel counts a write only after it has reported it.
+	time.Sleep(200 * time.Millisecond)
+	return written
 }

@@ -46,7 +46,7 @@ func newTail(s trainlog.Settings, job Job, cursors map[string]cursor, unseen boo
 			t.events = append(t.events, e)
 		}
 	})
-	t.metrics = metrics{settings: s, files: map[string]*metricsFile{}, cursors: map[string]cursor{}}
+	t.metrics = newMetrics(s)
 	return t
 }
 

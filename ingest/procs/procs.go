@@ -152,6 +152,34 @@ func (w *Watcher) Processes(id string) (found []Process) {
 	return found
 }
 
+// Members are the processes of one claim.
+type Members struct {
+	// PIDs has parents first.
+	PIDs []int
+	// HasFirstRank is set if rank 0 is among them.
+	HasFirstRank bool
+}
+
+// Jobs lists the claims of the last poll.
+func (w *Watcher) Jobs() map[Claim]Members {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	all := map[Claim]Members{}
+	for _, j := range w.jobs {
+		all[Claim{j.id, j.attempt, j.uid}] = Members{pidsOf(j.members), len(j.ranks) > 0 && j.ranks[0].rank == 0}
+	}
+	return all
+}
+
+// Proc is the folder that is read as /proc.
+func (w *Watcher) Proc() string { return w.host.Proc }
+
+// ShortID is the job's id without the name of PBS's server.
+func (c Claim) ShortID() string {
+	id, _, _ := strings.Cut(c.Job, ".")
+	return id
+}
+
 // named allows for the server's name, with which PBS ends an id in one place and not in another.
 func (k jobKey) named(id string) bool {
 	ours, _, _ := strings.Cut(k.id, ".")

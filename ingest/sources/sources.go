@@ -45,6 +45,14 @@ func OfNode(s Settings, host ingest.Host) []ingest.Source {
 type ModelSettings struct {
 	// Logs configures the reading of jobs' logs and metrics files.
 	Logs trainlog.Settings `yaml:"logs"`
+	// FindMetrics is the search for the TensorBoard, W&B and CSV files that jobs write.
+	FindMetrics Switch `yaml:"find_metrics"`
+}
+
+// Switch is for what can only be turned off.
+type Switch struct {
+	// Disabled turns it off.
+	Disabled bool `yaml:"disabled"`
 }
 
 // NetworkSettings configure the network layer. Each is a path, or "off".

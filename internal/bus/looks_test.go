@@ -1,9 +1,12 @@
 package bus
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
+	"net"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -85,6 +88,46 @@ func TestANodeThatDoesNotReadHoldsUpNoOther(t *testing.T) {
 	check(t, c.Ask(Look{Job: "8"}, []string{"n01", "n02"}))
 	want(t, []Look{<-heard}, Look{Job: "8"})
 	want(t, []int32{stuck.unsent.Load(), older.unsent.Load()}, maxUnsentLooks, 0)
+}
+
+// withoutLevel is a connection on which the server seems to be of a release that knows no looks.
+type withoutLevel struct{ net.Conn }
+
+func (c withoutLevel) Write(p []byte) (int, error) {
+	_, err := c.Conn.Write(bytes.Replace(p, []byte(levelHeader), []byte("Other"), 1))
+	return len(p), err
+}
+
+func (c withoutLevel) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte("SUB jw.looks"), []byte("SUB jw.other")))
+	return n, err
+}
+
+type olderListener struct{ net.Listener }
+
+func (l olderListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return withoutLevel{conn}, err
+}
+
+func TestAnOlderServerGetsOnlyWhatItKnows(t *testing.T) {
+	b, c := open(t, Options{})
+	ctx, current := patient(t), serveNodes(t, b)
+	older := httptest.NewUnstartedServer(b)
+	older.Listener = olderListener{older.Listener}
+	older.Start()
+	defer older.Close()
+	for n, server := range []string{older.URL, current} {
+		node := dial(t, server, "token of n01")
+		listen(t, node)
+		stacks := stacksOf("7", "n01")
+		stacks.Time = at(10*n + 1)
+		step := event.Event{Type: event.TypeStep, Time: at(10*n + 2), Job: "7", Source: event.SourceMetrics}
+		check(t, node.Publish(ctx, append(sample("n01", 10*n), stacks, step)))
+	}
+	check(t, c.Ordered().Publish(ctx, tick(20)))
+	want(t, slices.Sorted(slices.Values(numbers(readThrough(t, must(c.NewReader(ctx, nil)), 20).Events))), 0, 10, 11, 12, 20)
 }
 
 func TestANodeThatLeavesIsForgotten(t *testing.T) {

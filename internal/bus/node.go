@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -90,6 +91,12 @@ func (n *Node) Publish(ctx context.Context, events []event.Event) error {
 	if err != nil {
 		return err
 	}
+	if n.dialer.older.Load() {
+		// It would count these as malformed, or mix them with the log's steps.
+		events = slices.DeleteFunc(slices.Clone(events), func(e event.Event) bool {
+			return e.Type == event.TypeProcesses || e.Type == event.TypeStacks || e.Source == event.SourceMetrics
+		})
+	}
 	return Publisher{js: n.js, cluster: who.Cluster, node: who.Node, onAttempt: n.onAttempt}.Publish(ctx, events)
 }
 
@@ -136,6 +143,8 @@ type tunnelDialer struct {
 	tls     *tls.Config
 	turn    atomic.Uint32
 	last    atomic.Pointer[dialResult]
+	// older is set while the server is of a release with no levelHeader.
+	older atomic.Bool
 }
 
 type dialResult struct {
@@ -196,6 +205,7 @@ func (d *tunnelDialer) upgrade(conn *bufferedConn, server *url.URL) (who NodeIde
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 200))
 		return who, fmt.Errorf("%s: %q", response.Status, strings.TrimSpace(string(reason)))
 	}
+	d.older.Store(response.Header.Get(levelHeader) == "")
 	cluster, clusterErr := url.QueryUnescape(response.Header.Get(clusterHeader))
 	node, nodeErr := url.QueryUnescape(response.Header.Get(nodeHeader))
 	return NodeIdentity{cluster, node}, errors.Join(clusterErr, nodeErr, conn.SetDeadline(time.Time{}))

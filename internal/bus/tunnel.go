@@ -30,6 +30,8 @@ const (
 	tunnelProtocol = "jobwatch-nats"
 	clusterHeader  = "Jobwatch-Cluster"
 	nodeHeader     = "Jobwatch-Node"
+	// levelHeader says which events the server knows. Releases that know no processes, stacks or found metrics send none.
+	levelHeader, level = "Jobwatch-Level", "2"
 
 	// A node that sends more than nodeBytesPerSecond is slowed down.
 	nodeBytesPerSecond = 4 << 20
@@ -87,8 +89,8 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// A connection that has already failed ends the session at its first read.
 	_ = conn.SetDeadline(time.Time{})
-	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n%s: %s\r\n\r\n",
-		tunnelProtocol, clusterHeader, url.QueryEscape(who.Cluster), nodeHeader, url.QueryEscape(who.Node))
+	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n%s: %s\r\n%s: %s\r\n\r\n",
+		tunnelProtocol, clusterHeader, url.QueryEscape(who.Cluster), nodeHeader, url.QueryEscape(who.Node), levelHeader, level)
 
 	// The first recheck is at a random time, so that nodes that connected together are not all checked together.
 	recheck := 3 * b.leaseTTL

@@ -40,6 +40,8 @@ const (
 	SourceSDK       = "sdk"
 	SourceLog       = "log"
 	SourceScheduler = "scheduler"
+	// SourceMetrics is a metrics file that a job's processes were found to write. It stands in for a log that shows no progress.
+	SourceMetrics = "metrics"
 	// SourceAgent stands for all that runs on a node: when it stops, the node has shut down cleanly.
 	SourceAgent = "agent"
 	// SourceService is jobwatch itself, which reports trouble such as shed samples.

@@ -117,6 +117,9 @@ func (a *agent) work(ctx context.Context, o *Options, listener net.Listener) {
 	if len(o.LocalLogs) > 0 && !o.Sources.Model.Logs.Disabled {
 		working.Go(func() { a.followLocalLogs(ctx, o) })
 	}
+	if !o.Sources.Model.Logs.Disabled && !o.Sources.Model.FindMetrics.Disabled {
+		working.Go(func() { a.findMetrics(ctx, o) })
+	}
 	if listener != nil {
 		working.Go(func() {
 			if err := socket.Serve(ctx, listener, a.handler()); err != nil {

@@ -12,7 +12,7 @@ import (
 // hintAfter is longer than a short command, and than most jobs take to reach their first step.
 const hintAfter = 5 * time.Minute
 
-const noProgressHint = `jobwatch: no progress seen yet, so a stall may go unnoticed: print lines like "step 10 loss 2.5", or use the SDK`
+const noProgressHint = `jobwatch: no progress seen yet, so a stall may go unnoticed: print lines like "step 10 loss 2.5", log a loss to TensorBoard, W&B or a CSV, or use the SDK`
 
 // hintIfNoProgress says once, after a wait, that nothing shows how far the job has come.
 // A job with the SDK is watched from its start, however late its first step.

@@ -3,7 +3,9 @@ package wrap
 import (
 	"context"
 	"os"
+	"slices"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest/follow"
 	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -22,6 +24,22 @@ func (w *watcher) askForStacks() {
 	case w.looks <- struct{}{}:
 	default:
 	}
+}
+
+// followMetrics takes steps from the metrics files that the command writes.
+func (w *watcher) followMetrics(ctx context.Context) {
+	defer survive(w.options.Log, func() {})
+	finder := follow.NewFinder(w.options.Settings.Sources.Model.Logs, w.processes.Proc(), w.started)
+	defer finder.Close()
+	job := follow.Job{ID: w.job.id, Attempt: w.job.attempt, UID: new(os.Geteuid()), Started: w.started}
+	pids := func() (pids []int) {
+		for _, members := range w.processes.Jobs() {
+			pids = append(pids, members.PIDs...)
+		}
+		// What this process writes is the command's output, to files that others may share.
+		return slices.DeleteFunc(pids, func(pid int) bool { return pid == os.Getpid() })
+	}
+	finder.Follow(ctx, job, pids, w.engine.apply)
 }
 
 // served is the engine as the socket serves it.

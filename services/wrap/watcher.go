@@ -46,6 +46,7 @@ type watcher struct {
 	output    *trainlog.Log
 	bytes     atomic.Int64
 	listener  net.Listener
+	started   time.Time
 	processes *procs.Watcher
 	// looks has room for one request for stacks. Another that comes meanwhile would get the same answer.
 	looks chan struct{}
@@ -80,6 +81,7 @@ func newWatcher(o *Options, j job) *watcher {
 	}
 	w.processes = w.watchProcesses()
 	now := time.Now()
+	w.started = now
 	w.tick(now)
 	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
 	if j.anyGPU {
@@ -131,6 +133,9 @@ func (w *watcher) start(ctx context.Context) {
 	}
 	// The exit never waits for a source, which may be stuck on a dead mount.
 	go w.takeStacks(ctx)
+	if !s.Sources.Model.FindMetrics.Disabled {
+		go w.followMetrics(ctx)
+	}
 	go collect.Poller{
 		Sources: append(sources.OfNode(s.Sources, w.job.host), w.processes), Node: w.job.host.Node, Interval: s.Agent.Interval,
 		Publish: func(_ context.Context, events []event.Event) error {

@@ -43,8 +43,10 @@ type gatherer struct {
 	// usual is the detector's own figure, for when the evidence begins too late to show one.
 	usual float64
 	// bySDK is set once the SDK has reported, whose steps win over the log's.
-	bySDK  bool
-	series map[string]*series
+	bySDK bool
+	// byFiles is set while the steps are a found file's, which give way to those of a log that shows training.
+	byFiles, logTrains bool
+	series             map[string]*series
 }
 
 func newCollector() *Collector {
@@ -90,18 +92,20 @@ func (g *gatherer) take(e *event.Event, x float64) {
 	} else {
 		ok = ok && g.signal.Possible(value)
 	}
-	bySDK := e.Type == event.TypeStep && e.Source != event.SourceLog
-	if !ok || g.bySDK && !bySDK {
+	byFiles, logTrains := e.Source == event.SourceMetrics, e.Source == event.SourceLog && e.Stage.Trains()
+	bySDK := e.Type == event.TypeStep && e.Source != event.SourceLog && !byFiles
+	if !ok || g.bySDK && !bySDK || byFiles && g.logTrains {
 		return
 	}
 	name, focus, ok := g.pick(e)
 	if !ok {
 		return
 	}
-	if bySDK && !g.bySDK {
-		g.bySDK = true
+	if bySDK && !g.bySDK || logTrains && g.byFiles {
+		g.bySDK, g.byFiles = bySDK, false
 		clear(g.series)
 	}
+	g.byFiles, g.logTrains = g.byFiles || byFiles, g.logTrains || logTrains
 	s := g.series[name]
 	if s == nil {
 		// Series in focus have a higher limit, so that the others cannot crowd them out.

@@ -90,7 +90,7 @@ type rankTable struct {
 }
 
 func (t *rankTable) take(e *event.Event) {
-	if !t.own(e) || e.Source == event.SourceLog || t.ranks[e.Rank] == nil && len(t.ranks) >= maxRanks {
+	if !t.own(e) || e.Source == event.SourceLog || e.Source == event.SourceMetrics || t.ranks[e.Rank] == nil && len(t.ranks) >= maxRanks {
 		return
 	}
 	if t.ranks[e.Rank] == nil {
