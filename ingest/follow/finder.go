@@ -56,11 +56,16 @@ func (f *Finder) Follow(ctx context.Context, job Job, pids func() []int, emit fu
 	files.due.Store(new(time.Now()))
 	// A search that meets a dead mount must not stop the reading of a file on another.
 	f.working.Add(1)
+	var fault atomic.Pointer[any]
 	go func() {
 		defer f.working.Add(-1)
+		defer func() { fault.Store(new(recover())) }()
 		files.keepSearching(ctx, pids)
 	}()
 	wait.Every(ctx, f.readEvery, func() {
+		if p := fault.Load(); p != nil && *p != nil {
+			panic(*p) // in the caller's goroutine, which can survive it
+		}
 		if events := files.read(time.Now()); len(events) > 0 && ctx.Err() == nil {
 			emit(events...)
 		}
