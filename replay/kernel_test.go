@@ -152,6 +152,7 @@ func TestWhoHearsOfAKillForLackOfMemory(t *testing.T) {
 		want, told string
 	}{
 		"a job's own limit":     {[]Input{journal(killOf(600, "1", own)...), jobOnN01("1", "ann", 605)}, "n01:memory 1", "ann"},
+		"read after its end":    {[]Input{journal(killOf(610, "1", own)...), jobOnN01("1", "ann", 601)}, "n01:memory 1", "ann"},
 		"a job that goes on":    {[]Input{journal(killOf(600, "1", own)...), jobOnN01("1", "ann", 0)}, "n01:memory", ""},
 		"a later bug":           {[]Input{journal(killOf(600, "1", own)...), jobOnN01("1", "ann", 1200, bug)}, "1; n01:memory", "ann"},
 		"the whole node":        {[]Input{journal(killOf(600, "1", all)...), jobOnN01("1", "ann", 605)}, "n01:memory 1", "ann oncall"},

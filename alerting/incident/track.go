@@ -93,6 +93,10 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 		t.runs = slices.DeleteFunc(t.runs, func(run *jobs.Run) bool { return run.TotalGPUs() == 0 && run.Started.After(t.Detected) })
 	}
 	if victim := t.Facts.Text(kind.Victim); t.Facts.Is(kind.OneVictim) {
+		// The finding is dated by a poll, and what killed the job has by then often ended it.
+		if !t.Onset.IsZero() {
+			t.runs = cluster.Timeline().Holders(nil, t.Node, "", t.Onset.Add(-sampleGap), t.Onset)
+		}
 		sole := victim == "" && len(t.runs) == 1
 		t.runs = slices.DeleteFunc(t.runs, func(r *jobs.Run) bool { return !sole && !r.Named(victim) })
 	}
