@@ -146,7 +146,8 @@ type reading struct {
 	value float64
 }
 
-var numberedGPU = regexp.MustCompile(`(?i)^(?:gpu|cuda)[ :_]?(\d+)$`)
+// numberedGPU matches an index as scripts and data frames write it: "GPU 2", "cuda:2" or "2.0".
+var numberedGPU = regexp.MustCompile(`(?i)^(?:gpu|cuda)?[ :_]?(\d+)(?:\.0)?$`)
 
 // identify keeps the text if the key is one that names or describes the GPU.
 func (g *gpu) identify(key, text string) {
@@ -278,6 +279,7 @@ func (g *gpu) emit(file ingest.File, line int, sink ingest.Sink) {
 var timeLayouts = []string{
 	"2006/1/2 15:04:05", "2006-01-02 15:04:05", time.RFC3339, "2006-01-02T15:04:05", "2006-01-02 15:04:05Z07:00",
 	"Mon Jan _2 15:04:05 2006", "20060102 15:04:05", "2.1.2006 15:04:05", "2006-01-02_15:04:05", "2006-01-02_15-04-05", "20060102_150405",
+	"2 Jan 2006 15:04:05",
 }
 
 func parseTime(text string, zone *time.Location) (time.Time, error) {

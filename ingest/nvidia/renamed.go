@@ -14,7 +14,7 @@ import (
 // Scripts run nvidia-smi with noheader and write a header of their own, such as "GPU Util (%)" or "sm_clock_mhz".
 // Such a name is cut into words, whose order and spelling do not matter.
 
-var wordPattern = regexp.MustCompile(`%|[a-z]+|\d+`)
+var wordPattern = regexp.MustCompile(`%|\b[kmg](?:i b| hz)\b|[a-z]+|\d+`)
 
 // spellings gives each word's other forms. Those under "" say nothing, and those that begin with a bracket are units.
 var spellings = byForm(map[string]string{
@@ -76,6 +76,7 @@ func renamed(name string) (c column) {
 	var words []string
 	numbered := false
 	for _, word := range wordPattern.FindAllString(name, -1) {
+		word = strings.ReplaceAll(word, " ", "")
 		if usual, ok := spellings[word]; ok {
 			word = usual
 		}

@@ -11,6 +11,7 @@ import (
 var renamedCSVs = []string{
 	"timestamp,gpu_id,gpu_util_pct,mem_used_mib,mem_total_mib,temp_c,power_w,sm_clock_mhz,mem_clock_mhz\n2026-03-02_10:00:00,2,57,2048,81920,71,250.5,1410,1593\n",
 	"Date;Time;GPU;GPU Utilization (%);Memory Usage (GB);Temperature (°C);Power Draw (W);GPU Clock (GHz)\n2026-03-02;10:00:00;GPU 2;57;2;71;250,5;1,41\n",
+	"Time,GPU Index,GPU %,Memory Used (Mi B),gpu_c,Watts,gpu_mhz\n2 Mar 2026 10:00:00,2.0,57.0,2048.0,71.0,250.5,1410.0\n",
 	"epoch,device,gr_clock,clock_sm,util_ratio,VRAM [MB],core temp,pwr_mW,cpu_temp,cpu_util\n1772445600,cuda:2,900,1410,0.57,2048,71,250500,40,3\n",
 }
 
