@@ -60,7 +60,9 @@ type Scenario struct {
 }
 
 // Scenarios lists every way to break the cluster.
-func Scenarios() []Scenario { return slices.Concat(deviceScenarios(), jobScenarios()) }
+func Scenarios() []Scenario {
+	return slices.Concat(deviceScenarios(), standingScenarios(), jobScenarios())
+}
 
 // Inject begins the named fault now, on a victim that no other fault touches. A size or length
 // of zero is drawn. It fails when nothing suitable is running, which may be different later.
@@ -198,6 +200,8 @@ type Expected struct {
 	Threshold Threshold
 	// NamesRank is set when a finding of the root cause must blame the right rank.
 	NamesRank bool
+	// Stands is set when the finding must last until the repair, and then end.
+	Stands bool
 }
 
 // Threshold is the greater of a fixed size and a multiple of the healthy figure.

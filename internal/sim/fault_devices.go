@@ -49,18 +49,22 @@ func deviceScenarios() []Scenario {
 		{"power limit is halved", throttling, 0, 0, inGPU, func(r *rank) bool { return r.gpu.effort > 0.8 }, 0, func(_ *Cluster, _ *Fault, r *rank) func() {
 			return set(&r.gpu.capped, 0.5)
 		}},
-		{"GPU falls off the bus", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
+		{"GPU falls off the bus", brokenGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, _ *Fault, r *rank) func() {
 			c.xid(r.gpu, 79, 1, "GPU has fallen off the bus.")
 			c.crash(r, event.ClassCUDAError, "RuntimeError: CUDA error: unspecified launch failure")
-			return set(&r.gpu.missing, true)
+			r.gpu.missing = true
+			return func() {
+				r.gpu.missing = false
+				r.gpu.reset()
+			}
 		}},
-		{"uncorrectable ECC error", fatalGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, f *Fault, r *rank) func() {
+		{"uncorrectable ECC error", brokenGPU, 0, 0, inGPU, nil, 0, func(c *Cluster, f *Fault, r *rank) func() {
 			r.gpu.uncorrected++
 			for at := 0.0; at < f.lasts/2; at += interval {
 				c.after(at, func() { c.xid(r.gpu, 95, 1+at, "Uncontained: FBHUB") })
 			}
 			c.crash(r, event.ClassECC, "RuntimeError: CUDA error: uncorrectable ECC error encountered")
-			return nil
+			return r.gpu.reset
 		}},
 		{"row remap fails", gpuErrors, 0, 0, inGPU, nil, 0, func(_ *Cluster, _ *Fault, r *rank) func() { return set(&r.gpu.remapFailed, true) }},
 		// The size is errors a second.

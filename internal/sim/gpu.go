@@ -37,6 +37,7 @@ type gpu struct {
 	resistance, powerFactor float64
 
 	reading
+	driver                                      driver
 	corrected, uncorrected, lastXid, linkErrors float64
 
 	// drop is the share of its clock that a fault takes, for reason.
@@ -141,6 +142,7 @@ func (c *Cluster) sampleGPU(g *gpu) {
 	c.put(event.GPUECCUncorrected, g.uncorrected)
 	c.put(event.GPURemapFailed, bit(g.remapFailed))
 	c.put(event.GPUNVLinkErrors, g.linkErrors)
+	c.putDriver(g)
 	if c.config.Detailed || !c.config.Uniform {
 		c.sampleWear(g, r)
 	}
@@ -180,6 +182,8 @@ func (c *Cluster) glitch(g *gpu, r *reading) {
 		r.celsius = pick(c.random, []float64{345, 82505, 9223372036854775792})
 	case c.quirk("one corrected ECC error", 0.1):
 		g.corrected++
+	case c.config.Quirks && c.chance(0.03):
+		c.after(0, func() { c.logHarmless(g) })
 	}
 }
 

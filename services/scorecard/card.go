@@ -35,6 +35,7 @@ type card struct {
 	plan
 	jobwatch, rules *sheet
 	tally           sim.Tally
+	endings         endings
 }
 
 func newCard(p plan) *card {
@@ -48,6 +49,7 @@ func (s *sheet) row(kind event.Kind) *score {
 }
 
 func (c *card) add(t *trial) {
+	c.addEndings(t)
 	c.tally.Jobs += t.tally.Jobs
 	c.tally.HealthyJobDays += t.tally.HealthyJobDays
 	for name, count := range t.tally.Quirks {
@@ -139,6 +141,7 @@ func (c *card) write(w io.Writer, verbose bool) {
 	fmt.Fprintf(w, "Simulation: %d faults in %.0f healthy job-days of %d jobs; seeds %d to %d.\n",
 		all.owed+all.small, c.tally.HealthyJobDays, c.tally.Jobs, c.seed, c.seed+uint64(c.clusters)-1)
 	fmt.Fprint(w, "\njobwatch\n\n")
+	fmt.Fprintf(w, "Standing faults that were open until their repair, and then ended: %d of %d\n", c.endings.right, c.endings.all)
 	c.jobwatch.write(w, c.tally.HealthyJobDays)
 	fmt.Fprint(w, "\nFixed-threshold rules, on the same events\n\n")
 	c.rules.write(w, c.tally.HealthyJobDays)

@@ -33,7 +33,8 @@ var rulesByFamily = map[event.Family][]rule{
 			return s.get(event.GPUTemperature) >= 83
 		}},
 		{"gpu_fault", 0, func(s *series) bool {
-			return s.get(event.GPUMissing) == 1 || s.get(event.GPURemapFailed) == 1 || s.rate(event.GPUECCUncorrected) > 0 || s.rate(event.GPUNVLinkErrors) > 0
+			return s.get(event.GPUMissing) == 1 || s.get(event.GPURemapFailed) == 1 || s.get(event.GPURemapPending) == 1 || s.get(event.GPURecoveryAction) > 0 ||
+				s.rate(event.GPUECCUncorrected) > 0 || s.rate(event.GPUNVLinkErrors) > 0
 		}},
 		{idle, 30 * time.Minute, func(s *series) bool { return s.job != "" && s.get(event.GPUUtilization) < 0.05 }},
 	},

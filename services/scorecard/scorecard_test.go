@@ -69,6 +69,39 @@ func TestAlarmsAreScoredByKindPlaceAndTime(t *testing.T) {
 	}
 }
 
+func TestAStandingFaultMustLastUntilItsRepairAndThenEnd(t *testing.T) {
+	at := func(minutes time.Duration) time.Time { return time.Unix(0, 0).Add(minutes * time.Minute) }
+	fault := &sim.Fault{Expected: sim.Expected{Kind: "gpu_fault", Stands: true}, Node: "n1", Device: "0", Onset: at(10), End: at(20)}
+	for ended, right := range map[time.Duration]int{12: 0, 20: 1, 45: 0, 0: 0} {
+		c := newCard(plan{})
+		found := event.Finding{Kind: "gpu_fault", Node: "n1", Device: "0", Detected: at(10), Closed: ended > 0, Ended: at(ended)}
+		if c.add(&trial{end: at(60), faults: []*sim.Fault{fault}, findings: latest{"": found}}); c.endings != (endings{1, right}) {
+			t.Errorf("an ending at minute %d gives %+v", ended, c.endings)
+		}
+	}
+}
+
+func TestEveryStandingFaultIsFoundAndEndsWithItsRepair(t *testing.T) {
+	start := time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
+	cluster := sim.New(sim.Config{Seed: 1, Start: start, Nodes: 8, GPUs: 2, Uniform: true, Shapes: []sim.Shape{{Nodes: 1, GPUs: 1}}})
+	live, run := engine.New(engine.DefaultSettings()), &trial{end: start.Add(time.Hour), findings: latest{}}
+	waiting := slices.DeleteFunc(sim.Scenarios(), func(s sim.Scenario) bool { return !s.Stands || s.Kind != "gpu_fault" })
+	want := len(waiting)
+	for cluster.Now().Before(run.end) {
+		if len(waiting) > 0 && cluster.Now().Sub(start) > 10*time.Minute {
+			if f, err := cluster.Inject(waiting[0].Name, 0, 10*time.Minute); err == nil {
+				run.faults, waiting = append(run.faults, f), waiting[1:]
+			}
+		}
+		events := cluster.Advance(tickEvery)
+		run.findings.note(live.Apply(append(events, event.Event{Type: event.TypeTick, Time: cluster.Now()})))
+	}
+	c := newCard(plan{})
+	if c.addEndings(run); c.endings != (endings{want, want}) {
+		t.Errorf("%+v of %d: %q", c.endings, want, c.jobwatch.flaws)
+	}
+}
+
 func TestAMessageCountsAsItWasSent(t *testing.T) {
 	view := func(kinds ...event.Kind) *incident.Incident {
 		i := new(incident.Incident)

@@ -34,6 +34,7 @@ type trial struct {
 	faults          []*sim.Fault
 	tally           sim.Tally
 	jobwatch, rules []alarm
+	findings        latest
 }
 
 func (p plan) simulate(seed uint64) *trial {
@@ -49,7 +50,7 @@ func (p plan) simulate(seed uint64) *trial {
 	settings := engine.DefaultSettings()
 	settings.Alerting.Operators.Email, settings.Alerting.Site.MailDomain = route.List{"oncall@example.org"}, "example.org"
 	var (
-		t        = &trial{seed: seed, end: start.Add(p.length)}
+		t        = &trial{seed: seed, end: start.Add(p.length), findings: latest{}}
 		live     = engine.New(settings)
 		rules    = newMonitor()
 		told     = inbox{told: map[string]bool{}}
@@ -78,8 +79,10 @@ func (p plan) simulate(seed uint64) *trial {
 			events[i].Arrived = now
 		}
 		rules.evaluate(events, now)
-		told.note(live.Apply(events))
-		told.note(live.Apply([]event.Event{{Type: event.TypeTick, Time: now, Arrived: now}}))
+		for _, out := range []engine.Output{live.Apply(events), live.Apply([]event.Event{{Type: event.TypeTick, Time: now, Arrived: now}})} {
+			told.note(out)
+			t.findings.note(out)
+		}
 	}
 	t.tally, t.jobwatch, t.rules = cluster.Tally(), told.alarms, rules.alarms
 	t.tally.Quirks["outage of the service"] = outages
