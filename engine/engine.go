@@ -100,7 +100,7 @@ func (e *Engine) Apply(events []event.Event) Output {
 		switch ev.Type {
 		case event.TypeDevice:
 			e.takeDevice(ev)
-		case event.TypeStep, event.TypeHeartbeat, event.TypeError:
+		case event.TypeStep, event.TypeHeartbeat, event.TypeError, event.TypeCollective:
 			e.takeProgress(ev)
 		case event.TypeProcesses, event.TypeStacks:
 			e.takeProcesses(ev)

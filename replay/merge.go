@@ -29,7 +29,7 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 	failures := make([]error, len(inputs))
 	var reporting sync.Mutex
 	var streams []*stream
-	files := make([]fates, len(inputs))
+	files, dumped := make([]fates, len(inputs)), make([][]event.Event, len(inputs))
 	for i, input := range inputs {
 		batches := make(chan []placed, 1)
 		streams = append(streams, &stream{order: i, batches: batches})
@@ -42,7 +42,7 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 			})
 			failures[i] = input(ctx, file)
 			file.end()
-			files[i] = file.fates
+			files[i], dumped[i] = file.fates, file.dumped
 		}()
 	}
 	for _, s := range streams {
@@ -78,7 +78,7 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 		failures[0] = errors.Join(failures[0], err)
 		return failures
 	}
-	for _, e := range lastErrors(files) {
+	for _, e := range append(lastErrors(files), placeDumps(files, slices.Concat(dumped...))...) {
 		e.Attempt = attempts[e.Job]
 		play(e)
 	}
@@ -124,6 +124,8 @@ type placer struct {
 	senders []sender
 	seen    map[sender]bool
 	fates   fates
+	// dumped is what a flight recorder's dump says. It names no job, so it waits until all the files are read.
+	dumped []event.Event
 }
 
 // sender is a job, node or source that has sent events, and is reported as stopped when the input ends.
@@ -143,11 +145,14 @@ func (p *placer) Emit(e event.Event) {
 	switch {
 	case e.Bearing == event.BearingIfFailed && e.Source == event.SourceLog && e.Arrived.IsZero():
 		return // a saved log's last words are only for its job's fate
+	case e.Source == event.SourceFlightRecorder && e.Arrived.IsZero():
+		p.dumped = append(p.dumped, e)
+		return
 	case p.flowing || !e.Arrived.IsZero():
 	case e.Type == event.TypeJob:
 		p.listJob(e)
 		return
-	case e.Type == event.TypeError && e.Source == event.SourceLog && len(p.earlyErrors) < maxEarlyErrors:
+	case (e.Type == event.TypeError || e.Type == event.TypeCollective) && e.Source == event.SourceLog && len(p.earlyErrors) < maxEarlyErrors:
 		p.earlyErrors = append(p.earlyErrors, e)
 		return
 	case e.Type == event.TypeHeartbeat && e.Source == event.SourceLog && e.Time.IsZero():

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/arrivals"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
@@ -61,6 +62,9 @@ type crash struct {
 	State    event.State      `cbor:"state,omitzero"`
 	Reason   string           `cbor:"reason,omitzero"`
 	ExitCode int              `cbor:"exit_code,omitzero"`
+	// Arrivals is how far each rank had come when one timed out. Unjudged is set while the finding lacks some of it.
+	Arrivals arrivals.Tally `cbor:"arrivals,omitzero"`
+	Unjudged bool           `cbor:"unjudged,omitzero"`
 }
 
 func (d *crash) Suspects() bool { return d.Error != nil }
@@ -73,6 +77,8 @@ func (d *crash) Observe(c *detect.Check) {
 		d.takeOutlived(c)
 	case c.Alive:
 		d.takeHeartbeat(c)
+	case e.Type == event.TypeCollective:
+		d.takePosition(c)
 	case e.Type == event.TypeError && e.Class == event.ClassCancelled:
 		d.takeCancel(c, c.At, false)
 	case e.Type == event.TypeError && (e.Bearing == event.BearingPossible || e.Bearing == event.BearingIfFailed) && d.Class == "":
@@ -83,6 +89,9 @@ func (d *crash) Observe(c *detect.Check) {
 		d.takeExit(c, newJobError(c))
 	case e.Type == event.TypeError:
 		d.takeError(c, newJobError(c))
+		if e.Class == event.ClassNCCLTimeout && e.Source == event.SourceSDK {
+			d.takePosition(c)
+		}
 	case e.Type == event.TypeJob && e.Spec.State.Ended():
 		d.takeEnd(c, e.Spec)
 	}
@@ -204,6 +213,7 @@ func (d *crash) confirmIfWaited(c *detect.Check, waited time.Duration) {
 
 // Tick judges by arrival, because a process that has died sends nothing that would move its clock.
 func (d *crash) Tick(c *detect.Check) {
+	d.reviseArrivals(c)
 	if d.pending(c) && d.Error.Arrived != 0 {
 		d.confirmIfWaited(c, c.Now.Since(max(d.Error.Arrived, c.Run.Progressed)))
 	} else if open := c.Finding(""); open != nil && open.Severity != event.Critical && d.wastesGPUs(c.Run) {
@@ -212,6 +222,7 @@ func (d *crash) Tick(c *detect.Check) {
 }
 
 func (d *crash) End(c *detect.Check) {
+	d.reviseArrivals(c)
 	r, err := c.Run, d.Error
 	if !d.pending(c) || err.probablyCaught(r) && r.Ended {
 		return
@@ -250,6 +261,9 @@ func (d *crash) Preview(c *detect.Check) {
 	r, err, from, step := c.Run, d.Error, c.From, &c.Step
 	if step.Newest {
 		d.Doubtful = nil
+		if err == nil {
+			d.Arrivals = arrivals.Tally{}
+		}
 	}
 	if err == nil || !step.Newest || step.Repeats(from.Pace.Last) && !step.NewStage || r.Ended || err.traits().final && !step.Restarted {
 		return
@@ -275,5 +289,5 @@ func (d *crash) Preview(c *detect.Check) {
 		d.confirmIfWaited(c, step.At.Since(err.lastSign()))
 	}
 	c.End("", cmp.Or(err.Flushed, step.At))
-	d.Error, d.Exited = nil, false
+	d.Error, d.Exited, d.Arrivals = nil, false, arrivals.Tally{}
 }

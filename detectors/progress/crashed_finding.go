@@ -37,6 +37,7 @@ func (d *crash) finding(r *run.Run) event.Finding {
 			failure.Class = err.Class
 		}
 	}
+	d.blameAbsent(r, &failure, &f)
 	found := d.settings.Diagnoses.Diagnose(failure)
 	f.Variant, f.Place, f.Severity = string(failure.Class), found.Place, d.severity(r, &failure, found.Specific)
 	maps.Copy(f.Facts, event.Facts{
@@ -121,9 +122,9 @@ func crashWords(f *event.Finding) kind.Words {
 	}
 	if event.ErrorClass(f.Variant) == event.ClassFailed && f.Quote != "" {
 		w.Summary = "No error was recognised, so the last lines of its log are quoted."
-	} else if f.Facts.Is("error") && (f.Quote != "" || event.ErrorClass(f.Variant) != event.ClassFailed) {
+	} else if f.Facts.Is("error") && (f.Quote != "" || event.ErrorClass(f.Variant) != event.ClassFailed && !f.Facts.Is("arrivals")) {
 		who, sequel := "The job", errorClasses[event.ErrorClass(f.Facts.Text("sequel"))].headline
-		if f.Rank != nil && !f.Facts.Is("one_process") {
+		if f.Rank != nil && !f.Facts.Is("one_process") && !f.Facts.Is("arrivals") {
 			who = words.Capital(words.Rank(*f.Rank, f.Node))
 		}
 		w.Summary = fmt.Sprintf("%s stopped at this error%s.%s", who,

@@ -175,3 +175,24 @@ func (p *Processes) Memory() (worst string, share float64) {
 	}
 	return worst, share
 }
+
+// Size is how many ranks the job's launcher has, or zero if that is unknown.
+func (p *Processes) Size() (size int) {
+	for _, node := range p.Nodes {
+		size = max(size, node.Sample.Size)
+	}
+	return size
+}
+
+// NodeOf returns the node on which a rank was last seen, or nothing if none has it or several do.
+func (p *Processes) NodeOf(rank int) (found string) {
+	for name, node := range p.Nodes {
+		if slices.ContainsFunc(node.Sample.Groups, func(g event.RankGroup) bool { return slices.Contains(g.Ranks, rank) }) {
+			if found != "" {
+				return ""
+			}
+			found = name
+		}
+	}
+	return found
+}

@@ -47,11 +47,14 @@ type request struct {
 	Exact bool
 	// Search, if set, asks for no data, but for the names of files.
 	Search *search
+	// Dumps are the paths of flight recorder dumps to read.
+	Dumps []string
 }
 
 type answer struct {
 	Chunks  []chunk
 	Missing []string
+	Dumps   []dump
 	// Problem says why a path gave no chunk.
 	Problem string
 	Found   findings
@@ -84,6 +87,7 @@ func serve(q request) (a answer) {
 	} else if s != nil {
 		return answer{Found: q.find()}
 	}
+	a.Dumps = q.readDumps()
 	var opened []fs.FileInfo
 	budget := int64(readBytes)
 	for _, pattern := range q.Paths {

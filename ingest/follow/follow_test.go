@@ -81,6 +81,7 @@ func (b *bench) describe(events []event.Event) string {
 		}
 		word := map[event.Type]string{
 			event.TypeStep: fmt.Sprint(e.Step), event.TypeHeartbeat: "beat", event.TypeError: string(e.Class), event.TypeHealth: string(e.Status),
+			event.TypeCollective: fmt.Sprint("rank", e.Rank),
 		}[e.Type]
 		words = append(words, word+strings.Repeat("'", e.Attempt))
 	}

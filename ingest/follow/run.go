@@ -58,6 +58,7 @@ func (r *run) begin(f *Follower, paths []string, now time.Time) *reading {
 		default:
 			unread := tail.advanceMetrics(f.readers, job, now)
 			reading.err = cmp.Or(tail.advance(f.readers, job, paths, now, reading.last), unread)
+			tail.advanceDumps(f.readers, job, now)
 			reading.events = tail.drain(reading.last, failed)
 		}
 	}()

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/ingest/flightrec"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -26,6 +27,7 @@ type tail struct {
 	cursors map[string]cursor
 	bytes   int64
 	metrics metrics
+	dumps   flightrec.Wanted
 	// unseen says that no follower has reported any of this attempt, and looked that its files have been looked for.
 	unseen, looked bool
 	// missed are the paths that were looked for in vain, so that all they come to hold is new.
@@ -117,7 +119,7 @@ func (t *tail) take(c chunk) {
 		// But its last errors may have come while nobody followed the log. To be told one twice harms nothing.
 		// And a server that began to wait is waiting still.
 		t.events = append(t.events[:news], slices.DeleteFunc(history, func(e event.Event) bool {
-			return e.Type != event.TypeError && e.Phase != event.PhaseWaiting
+			return e.Type != event.TypeError && e.Type != event.TypeCollective && e.Phase != event.PhaseWaiting
 		})...)
 		t.log.ForgetErrors()
 		return

@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/edac"
 	"github.com/jobwatch-hpc/jobwatch/ingest/eventlines"
 	"github.com/jobwatch-hpc/jobwatch/ingest/fabric"
+	"github.com/jobwatch-hpc/jobwatch/ingest/flightrec"
 	"github.com/jobwatch-hpc/jobwatch/ingest/hostload"
 	"github.com/jobwatch-hpc/jobwatch/ingest/kernellog"
 	"github.com/jobwatch-hpc/jobwatch/ingest/lustre"
@@ -32,7 +33,7 @@ import (
 func Formats(s Settings) []ingest.Format {
 	return slices.Concat(
 		// A W&B file holds whatever its run printed, which another format could claim.
-		[]ingest.Format{scalars.WandB(s.Model.Logs), eventlines.List(), eventlines.Format()},
+		[]ingest.Format{scalars.WandB(s.Model.Logs), flightrec.Format(), eventlines.List(), eventlines.Format()},
 		// So does a bug report, of its host's logs.
 		[]ingest.Format{readings.Plain(nvidia.BugReportFormat())},
 		slurm.Formats(s.Scheduler.Slurm), pbs.Formats(),

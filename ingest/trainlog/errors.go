@@ -42,6 +42,12 @@ func (l *Log) takeError(ln line, progress bool, namedRank int) {
 	} else {
 		suspect = signs().phrases.in(ln.text)
 	}
+	if ln.global {
+		l.ranks.seen = max(l.ranks.seen, ln.rank+1)
+	}
+	if suspect {
+		l.takeCollective(ln)
+	}
 	for len(d.open) > 0 && d.lines > d.open[0].openUntil {
 		l.settleOldest()
 	}

@@ -53,7 +53,7 @@ type signTable struct {
 
 var signs = sync.OnceValue(func() *signTable {
 	t := &signTable{signs: slices.Concat(announcements, launcherSigns, deviceSigns(), helperSigns, programSigns, scriptSigns, generalSigns), byPhrase: map[string][]int{}}
-	phrases := slices.Clone(otherPhrases)
+	phrases := slices.Concat(otherPhrases, collectivePhrases)
 	for i := range t.signs {
 		s := &t.signs[i]
 		s.compiled = newPattern(s.pattern)

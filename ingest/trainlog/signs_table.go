@@ -63,6 +63,8 @@ func deviceSigns() []sign {
 		{phrases: "what():", pattern: `^\s*what\(\):`, force: fatal},
 		{phrases: "NCCL WARN", pattern: `Connection closed by remote peer`, force: peer, class: event.ClassNCCLError},
 		{phrases: "NCCL WARN", pattern: `async fatal event`, force: fatal, class: event.ClassNCCLError},
+		// Every rank says so when one has timed out, perhaps in another file.
+		{phrases: "Received a dump signal|Received a timeout signal|Received a global dump signal|Received a global timeout", force: peer, class: event.ClassNCCLTimeout},
 		{phrases: strings.Join(retryPhrases, "|"), force: noise, announces: true},
 		{phrases: "GPUassert: |cudaError|hipError", pattern: `^GPUassert: |^\S.*\b(cuda|hip)Error[A-Z]`, force: logged},
 	}

@@ -31,6 +31,8 @@ type prefix struct {
 	rank int
 	// label marks a rank that is only srun's "12: ", which a user's own counter can look like.
 	label bool
+	// global marks PyTorch's own "[rank12]:". The others may count tasks, or one node's ranks.
+	global bool
 }
 
 // Stream returns a writer for one of the run's outputs. Write never fails, and Close reads a last unfinished line.
@@ -173,7 +175,7 @@ func (p *prefix) cut(text []byte) []byte {
 		return int(n), end + len(then)
 	}
 	if rank, end := digits(skipSpaces(text, 0), ": "); end > 0 {
-		*p, text = prefix{rank, true}, text[end:]
+		*p, text = prefix{rank: rank, label: true}, text[end:]
 	}
 	if at(text, 0) != '[' {
 		return text
@@ -183,7 +185,7 @@ func (p *prefix) cut(text []byte) []byte {
 			continue
 		}
 		if rank, end := digits(len(tag.open), tag.shut); end > 0 {
-			*p, text = prefix{rank: rank}, text[end:]
+			*p, text = prefix{rank: rank, global: tag.open == "[rank"}, text[end:]
 			if at(text, 0) == ' ' && at(text, 1) != ' ' {
 				text = text[1:]
 			}

@@ -49,6 +49,7 @@ type Log struct {
 
 	series series
 	errors errorReader
+	ranks  ranks
 	phase  event.Phase
 	// latest is the time of the last event that had one.
 	latest time.Time

@@ -88,6 +88,10 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 		a.Quote, a.Rank, a.Node, a.Advice = s.Quote, s.Rank, s.Node, strings.TrimSpace(s.Summary+" "+hangAdvice)
 		return a
 	}
+	verdict := r.arrivals.Judge()
+	if a.Outcome != Crashed && a.Outcome != Completed && verdict.ShowsHang() {
+		a.Outcome, cause = Hung, &event.Event{Class: event.ClassNCCLTimeout}
+	}
 	if cause == nil {
 		a.Summary = a.summaryWithoutError()
 		if r.root != nil && r.root.Bearing == event.BearingPossible {
@@ -100,10 +104,12 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	if cause.Rank > 0 || cause.Text != "" && (cause.Source != event.SourceLog || cause.Node != "") {
 		a.Rank = new(cause.Rank)
 	}
-	if len(a.Nodes) == 1 {
-		a.Node = cmp.Or(a.Node, a.Nodes[0])
-	}
 	failure.Class, failure.Text, failure.Rank, failure.Node = cause.Class, cause.Text, a.Rank, a.Node
+	verdict.Apply(&failure, func(int) string { return "" })
+	if len(a.Nodes) == 1 {
+		failure.Node = cmp.Or(failure.Node, a.Nodes[0])
+	}
+	a.Rank, a.Node = failure.Rank, failure.Node
 	d := site.Diagnose(failure)
 	a.Diagnosis, a.Summary, a.Blame, a.Advice, a.Specific, a.Place = d.Name, d.Summary, d.Blame, d.Advice, d.Specific, d.Place
 	return a
@@ -122,6 +128,12 @@ func (ev Evidence) DiedOf() *event.Event {
 	return nil
 }
 
+// TimedOut reports whether the job died of a collective's timeout.
+func (ev Evidence) TimedOut() bool {
+	outcome, cause := combine(ev.Records).outcome()
+	return outcome == Crashed && cause.Class == event.ClassNCCLTimeout
+}
+
 // combined is several records that share no clock. Its Log is the one that tells most.
 type combined struct {
 	Record
@@ -136,6 +148,7 @@ func combine(records []*Record) *combined {
 	for _, r := range records {
 		all.spec, all.done = merged(all.spec, r.spec), all.done || r.done
 		all.Log, all.earlier, all.checkpoint = cmp.Or(all.Log, r.Log), cmp.Or(r.earlier, all.earlier), cmp.Or(r.checkpoint, all.checkpoint)
+		all.arrivals.Merge(&r.arrivals)
 		if all.Job == "" || r.spec.State != "" {
 			all.Job = r.Job
 		}

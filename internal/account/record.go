@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/arrivals"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// Record keeps what one job's events say of its fate, in constant memory. The zero value is ready for use.
+// Record keeps what one job's events say of its fate, in bounded memory. The zero value is ready for use.
 // Events must come in order, so each saved file needs a record of its own.
 type Record struct {
 	// Log is the path of the file that the events were read from, if it is a log.
@@ -32,6 +33,8 @@ type run struct {
 	// root is the best account so far of why the run died, and stop the word that it was cancelled or out of time.
 	root, stop     *event.Event
 	stepsSinceStop int
+	// arrivals is how far each rank had come in its collectives, since the last step.
+	arrivals arrivals.Tally
 }
 
 type progress struct {
@@ -57,6 +60,7 @@ func (r *Record) Add(e *event.Event) {
 		r.run, r.spec.State, r.spec.ExitCode, r.spec.Reason = run{attempt: e.Attempt}, "", 0, ""
 	}
 	r.Job, r.checkpoint = cmp.Or(e.Job, r.Job), cmp.Or(e.Checkpoint, r.checkpoint)
+	r.arrivals.Add(e)
 	switch e.Type {
 	case event.TypeJob:
 		if e.Spec != nil {
@@ -90,6 +94,9 @@ func (r *Record) addStep(e *event.Event) {
 	ordered := e.Source == event.SourceLog && e.Arrived.IsZero() || e.Time.IsZero()
 	if r.root != nil && (ordered || e.Time.Sub(r.root.Time) > inFlight) {
 		r.outlive()
+	}
+	if r.root == nil {
+		r.arrivals = arrivals.Tally{}
 	}
 }
 

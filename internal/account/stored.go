@@ -50,6 +50,10 @@ func (s Stored) Account(site diagnosis.Rows) Account {
 	case Crashed:
 		if crash != nil {
 			a.Rank = crash.Rank
+			if facts := crash.Facts; facts.Is("arrivals") { // The ranks' positions are gone, and the finding has what they showed.
+				a.Diagnosis, a.Summary, a.Advice, a.Blame = facts.Text("diagnosis"), facts.Text("summary"), facts.Text("advice"), event.Blame(facts.Text("blame"))
+				a.Node, a.Place = cmp.Or(crash.Node, a.Node), crash.Place
+			}
 		}
 		a.blameCluster(cmp.Or(crashCause, stallCause))
 	case Hung:

@@ -227,7 +227,7 @@ func (b *Batch) add(cluster string, m stored) (problem error) {
 
 // authorise refuses an event that its node has no right to send. An empty node is a server, which may send anything.
 func authorise(e *event.Event, node string) error {
-	ofJob := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError ||
+	ofJob := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError || e.Type == event.TypeCollective ||
 		e.Type == event.TypeHealth && e.Job != ""
 	switch {
 	case node == "":

@@ -30,6 +30,8 @@ type Failure struct {
 	Step, PlannedSteps int64
 	Trains             bool
 	Checkpoint         string
+	// Finer is what other evidence than the text shows. It takes the place of a built-in row.
+	Finer *Diagnosis
 }
 
 // Diagnosis is a row that fits a failure, with its figures filled in.
@@ -63,12 +65,17 @@ func (site Rows) Diagnose(f Failure) Diagnosis {
 		f.Class = event.ClassException
 	}
 	rules := append(compile(site), builtIn()...)
-	r := rules[slices.IndexFunc(rules, func(r rule) bool { return r.fits(f.Class, text) })]
-	advice := r.advise(text, f.figures(place))
+	i := slices.IndexFunc(rules, func(r rule) bool { return r.fits(f.Class, text) })
+	r := rules[i]
+	d, advice := Diagnosis{Name: r.Name, Summary: r.Summary, Blame: r.Blame, Specific: !r.General, Place: place}, r.advise(text, f.figures(place))
+	if f.Finer != nil && i >= len(rules)-len(builtIn()) {
+		d, advice = *f.Finer, []string{f.Finer.Advice}
+	}
 	if f.Step > 0 && f.Checkpoint != "" && f.Step != f.PlannedSteps {
 		advice = append(advice, fmt.Sprintf("Its last checkpoint is %s.", f.Checkpoint))
 	}
-	return Diagnosis{Name: r.Name, Summary: r.Summary, Blame: r.Blame, Advice: strings.Join(advice, " "), Specific: !r.General, Place: place}
+	d.Advice = strings.Join(advice, " ")
+	return d
 }
 
 // jobFigures are the figures that any row's advice can use.

@@ -21,6 +21,8 @@ const (
 	TypeHeartbeat Type = "heartbeat"
 	// TypeError is an error that a job printed or raised.
 	TypeError Type = "error"
+	// TypeCollective is how far one rank had come in its collectives when its job hung, in Collective.
+	TypeCollective Type = "collective"
 	// TypeHolding lists, in GPUs, what a job was seen to hold on Node. It overrules the scheduler.
 	TypeHolding Type = "holding"
 	// TypeProcesses is a periodic look at one job's Processes on Node. Its Values are their totals.
@@ -93,6 +95,7 @@ type Event struct {
 	Command    *Command
 	Processes  *Processes
 	NodeStatus *NodeStatus
+	Collective *Collective
 }
 
 // Family is the layer of the cluster that the event's values describe.

@@ -40,6 +40,7 @@ type line struct {
 	GPUs         []name            `json:"gpus,omitempty"`
 	Command      *Command          `json:"command,omitempty"`
 	Processes    *Processes        `json:"processes,omitempty"`
+	Collective   *Collective       `json:"collective,omitempty"`
 	// A node's state and reason have the keys of a job's, so they pass through JobSpec.
 	By           string    `json:"by,omitempty"`
 	Since        time.Time `json:"since,omitzero"`
@@ -62,9 +63,9 @@ func (e *Event) MarshalLine() ([]byte, error) {
 		Node: e.Node, Device: name(e.Device), UUID: e.UUID, Model: e.Model, JobSpec: e.Spec,
 		PlannedSteps: e.PlannedSteps, Phase: e.Phase, Values: namedValues{known: e.Values},
 		Class: e.Class, Bearing: e.Bearing, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
-		Stage: e.Stage, Checkpoint: e.Checkpoint, Processes: e.Processes,
+		Stage: e.Stage, Checkpoint: e.Checkpoint, Processes: e.Processes, Collective: e.Collective,
 	}
-	if e.Type == TypeStep || e.Rank != 0 {
+	if e.Type == TypeStep || e.Type == TypeCollective || e.Rank != 0 {
 		l.Rank = &e.Rank
 	}
 	if e.Type == TypeStep || e.Step != 0 {
@@ -95,7 +96,7 @@ func ParseLine(text []byte) (Event, error) {
 		Job: string(l.Job), Attempt: l.Attempt, Node: l.Node, Device: string(l.Device), UUID: l.UUID, Model: l.Model,
 		PlannedSteps: l.PlannedSteps, Phase: Phase(strings.ToLower(string(l.Phase))), Values: l.Values.known,
 		Class: l.Class, Bearing: l.Bearing, Status: l.Status, Text: l.Text, GPUs: convert[string](l.GPUs), Command: l.Command,
-		Stage: l.Stage, Checkpoint: l.Checkpoint, Processes: l.Processes,
+		Stage: l.Stage, Checkpoint: l.Checkpoint, Processes: l.Processes, Collective: l.Collective,
 	}
 	if l.Rank != nil {
 		e.Rank = *l.Rank

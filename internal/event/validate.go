@@ -78,6 +78,11 @@ func (e *Event) validateType() error {
 		return needs(e.Device != "" || e.UUID != "", `"device"`)
 	case TypeStep, TypeHeartbeat, TypeError:
 		return needs(e.Job != "", `"job"`)
+	case TypeCollective:
+		if e.Job == "" || e.Collective == nil {
+			return needs(false, `"job" and "collective"`)
+		}
+		return e.Collective.validate()
 	case TypeHolding:
 		return needs(e.Job != "" && e.Node != "", `"job" and "node"`)
 	case TypeProcesses, TypeStacks:

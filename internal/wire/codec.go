@@ -56,7 +56,7 @@ func Encode(events []event.Event) ([]byte, error) {
 		for _, v := range e.Values {
 			b.Signals, b.Values = append(b.Signals, uint32(v.Signal)), append(b.Values, v.Number)
 		}
-		if e.Text != "" || len(e.GPUs) > 0 || e.Spec != nil || e.Command != nil || e.Processes != nil || e.NodeStatus != nil {
+		if e.Text != "" || len(e.GPUs) > 0 || e.Spec != nil || e.Command != nil || e.Processes != nil || e.NodeStatus != nil || e.Collective != nil {
 			detail, err := encodeDetail(i, e)
 			if err != nil {
 				return nil, err
@@ -106,6 +106,7 @@ func encodeDetail(index int, e *event.Event) (*pb.BatchDetail, error) {
 	}
 	return detail, errors.Join(
 		pack(&detail.Spec, e.Spec), pack(&detail.Command, e.Command), pack(&detail.Processes, e.Processes), pack(&detail.NodeStatus, e.NodeStatus),
+		pack(&detail.Collective, e.Collective),
 	)
 }
 
@@ -237,6 +238,7 @@ func decodeDetails(b *pb.Batch, events []event.Event) error {
 		if err := errors.Join(
 			unpack(&e.Spec, detail.Spec, "a job's state"), unpack(&e.Command, detail.Command, "a command"),
 			unpack(&e.Processes, detail.Processes, "a job's processes"), unpack(&e.NodeStatus, detail.NodeStatus, "a node's state"),
+			unpack(&e.Collective, detail.Collective, "a rank's collective"),
 		); err != nil {
 			return err
 		}

@@ -77,6 +77,10 @@ func (a *aliases) event(e *event.Event) event.Event {
 	if e.Text != "" {
 		out.Text = "(text removed)"
 	}
+	if e.Collective != nil {
+		out.Collective = new(*e.Collective)
+		out.Collective.Frame = ""
+	}
 	if e.Command != nil {
 		out.Command = &event.Command{Action: e.Command.Action, Limits: e.Command.Limits}
 	}

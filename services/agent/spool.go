@@ -67,7 +67,7 @@ func (s *spool) empty() bool { return len(s.segments) == 0 }
 func isFact(e event.Event) bool {
 	_, xid := e.Values.Get(event.GPUXid)
 	_, sxid := e.Values.Get(event.GPUSXid)
-	return xid || sxid || e.Type == event.TypeJob || e.Type == event.TypeError || e.Status == event.StatusStopped
+	return xid || sxid || e.Type == event.TypeJob || e.Type == event.TypeError || e.Type == event.TypeCollective || e.Status == event.StatusStopped
 }
 
 // add puts events behind all others. Over the cap it drops the oldest samples, and facts only when none are left.

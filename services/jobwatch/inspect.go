@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/arrivals"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -182,6 +183,8 @@ func subjectOf(e *event.Event) string {
 		return fmt.Sprintf("%s error of %s", e.Class, job)
 	case event.TypeProcesses, event.TypeStacks:
 		return fmt.Sprintf("%s of %s on %s", e.Type, job, e.Node)
+	case event.TypeCollective:
+		return fmt.Sprintf("rank %d of %s", e.Rank, job)
 	case event.TypeStep, event.TypeHeartbeat, event.TypeHolding:
 		return string(e.Type) + "s of " + job
 	}
@@ -200,6 +203,11 @@ func (s *subject) add(e *event.Event) {
 		s.lastStep, s.plannedSteps, s.lastStage = e.Step, e.PlannedSteps, e.Stage
 	case e.Type == event.TypeHeartbeat && e.Phase != "":
 		s.detail = fmt.Sprintf("%s, the last in phase %s", words.Count(s.events, "event"), e.Phase)
+	case e.Collective != nil:
+		// A wait says more than a collective that has finished.
+		if s.detail == "" || e.Collective.Waiting && !strings.HasPrefix(s.detail, "waits") {
+			s.detail = arrivals.Describe(e.Collective)
+		}
 	case e.Type == event.TypeError:
 		s.detail = cmp.Or(s.detail, fmt.Sprintf("%.200s", e.Text), "no text")
 	default:

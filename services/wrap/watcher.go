@@ -128,6 +128,7 @@ func (w *watcher) start(ctx context.Context) {
 	s := w.options.Settings
 	s.Sources.Node.Hooks.Disabled = true // The hooks' files are the agent's.
 	w.working.Go(func() { w.keepTime(ctx) })
+	go w.readDumps(ctx)
 	if o := w.options; o.Finished && o.Site != nil && w.job.scheduled {
 		w.working.Go(func() { subscribeAtSite(ctx, o.Site, w.job) })
 	}

@@ -19,7 +19,7 @@ import (
 // admit checks that the caller may send an event, and clears the fields that they cannot vouch for.
 // It waits until the deadline for a job that the scheduler has not reported.
 func (s *Session) admit(ctx context.Context, e *event.Event, deadline time.Time) error {
-	switch progress := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError; {
+	switch progress := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError || e.Type == event.TypeCollective; {
 	case e.Type == event.TypeTick || e.Type == event.TypeCommand:
 		return Denied("only jobwatch itself makes ticks and commands")
 	case s.caller.Operator():

@@ -166,6 +166,12 @@
   summary: hit a CUDA error
   advice: ['Rerun with CUDA_LAUNCH_BLOCKING=1 to find the call that fails. If it fails on one node only, tell the operators.']
 
+- name: collective_mismatch
+  signs: ['Detected mismatch between collectives']
+  blame: job
+  summary: called collectives that do not match
+  advice: ['Every rank must make the same calls in the same order: look for a branch, a batch count or a shape that differs by rank.']
+
 - name: collective_timeout
   class: nccl_timeout
   figures: ['OpType=_?(?P<operation>\w+)', 'Timeout\(ms\)=(?P<seconds>\d+)\d{3}\)']

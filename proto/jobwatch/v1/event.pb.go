@@ -338,7 +338,9 @@ type BatchDetail struct {
 	// What a node saw of a job's processes, likewise.
 	Processes []byte `protobuf:"bytes,6,opt,name=processes,proto3" json:"processes,omitempty"`
 	// The scheduler's word on a node, likewise.
-	NodeStatus    []byte `protobuf:"bytes,7,opt,name=node_status,json=nodeStatus,proto3" json:"node_status,omitempty"`
+	NodeStatus []byte `protobuf:"bytes,7,opt,name=node_status,json=nodeStatus,proto3" json:"node_status,omitempty"`
+	// How far a rank had come in its collectives, likewise.
+	Collective    []byte `protobuf:"bytes,8,opt,name=collective,proto3" json:"collective,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +424,13 @@ func (x *BatchDetail) GetNodeStatus() []byte {
 	return nil
 }
 
+func (x *BatchDetail) GetCollective() []byte {
+	if x != nil {
+		return x.Collective
+	}
+	return nil
+}
+
 var File_jobwatch_v1_event_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_event_proto_rawDesc = "" +
@@ -464,7 +473,7 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"stageWorks\x12!\n" +
 	"\fstage_losses\x185 \x03(\rR\vstageLosses\x12 \n" +
 	"\vcheckpoints\x186 \x03(\rR\vcheckpointsB\a\n" +
-	"\x05_sent\"\xb8\x01\n" +
+	"\x05_sent\"\xd8\x01\n" +
 	"\vBatchDetail\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x12\n" +
@@ -473,7 +482,10 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"\acommand\x18\x05 \x01(\fR\acommand\x12\x1c\n" +
 	"\tprocesses\x18\x06 \x01(\fR\tprocesses\x12\x1f\n" +
 	"\vnode_status\x18\a \x01(\fR\n" +
-	"nodeStatusB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
+	"nodeStatus\x12\x1e\n" +
+	"\n" +
+	"collective\x18\b \x01(\fR\n" +
+	"collectiveB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
 var (
 	file_jobwatch_v1_event_proto_rawDescOnce sync.Once

@@ -20,6 +20,7 @@ _CLASSES = (
     ("cuda_oom", ("RESOURCE_EXHAUSTED", "ResourceExhaustedError", "_ALLOC_FAILED", "CUDA_ERROR_OUT_OF_MEMORY")),
     ("host_oom", ("MemoryError", "Cannot allocate memory", "can't allocate memory", "std::bad_alloc")),
     ("nccl_timeout", ("collective operation timeout", "Timed out waiting")),
+    ("nccl_timeout", ("pass monitoredBarrier", "out in monitoredBarrier", "reached monitoredBarrier")),
     ("nccl_error", ("NCCL error", "NCCL communicator", "DistBackendError", "DistNetworkError", "gloo/transport")),
     ("cuda_error", ("CUDA error", "HIP error", "cuDNN error", "CUBLAS_STATUS_", "CUDNN_STATUS_", "CUDA_ERROR_")),
 )

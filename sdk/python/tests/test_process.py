@@ -52,6 +52,7 @@ def test_a_forked_child_says_nothing_for_its_parent(service, script):
         (RuntimeError("CUDA error: an illegal memory access was encountered"), "cuda_error"),
         (RuntimeError("NCCL error in: ProcessGroupNCCL.cpp, remote process exited"), "nccl_error"),
         (RuntimeError("Watchdog caught collective operation timeout"), "nccl_timeout"),
+        (RuntimeError("[Rank 0]: Ranks 2 failed to pass monitoredBarrier in 4000 ms"), "nccl_timeout"),
         (KeyError("x" * 100_000), "exception"),
     ],
 )

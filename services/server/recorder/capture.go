@@ -122,7 +122,7 @@ func (t *capture) wants(e *event.Event) bool {
 			t.flow()
 		}
 		return true
-	case event.TypeError, event.TypeHolding:
+	case event.TypeError, event.TypeCollective, event.TypeHolding:
 		return true
 	case event.TypeStep, event.TypeHeartbeat:
 		if t.budget.ranks > 0 && e.Rank >= t.budget.ranks && !t.blames(e.Rank) {
