@@ -115,12 +115,31 @@ func TestProcessesShowAHang(t *testing.T) {
 		}},
 		{name: "a busy CPU stays in one place", tell: trainsThen(2400, solving), want: stalledAt(2100, 2115, "fit (model.py:7)")},
 		{name: "a rank never joins", tell: neverSteps(400, gpus, joining, joining, sleeping, joining), want: stalledAt(180, 195, "critical|rank=2|has hung in start-up")},
+		{name: "the others keep saying that they wait for it", want: stalledAt(180, 195, "rank=2"), tell: func(s *story) {
+			neverSteps(400, gpus, joining, joining, sleeping, joining)(s)
+			for at := 1.0; at < 400; at += 10 {
+				s.log().say(at, event.Event{Type: event.TypeHeartbeat, Values: readings(event.LogBytes, 80*at)})
+			}
+		}},
 		{name: "a rank never starts", tell: neverSteps(400, gpus, joining, joining, doing{}, joining), want: stalledAt(60, 75, "rank=2|has not joined")},
 		{name: "a simulation with no steps and no GPU", tell: neverSteps(400, nil, polling, stopped), want: stalledAt(45, 60, "warning|rank=1")},
+		{name: "a simulation whose steps are read ten at a time", want: stalledAt(315, 320, "warning|rank=1"), tell: func(s *story) {
+			for n := range 3000 {
+				s.log().say(float64(1+n/10), event.Event{Type: event.TypeStep, Step: int64(n), Stage: event.Stage{Number: 1, Work: event.WorkCompute}})
+			}
+			s.log().beat(0, 400, "")
+			s.ranks(0, 300, polling, polling)
+			s.ranks(300, 400, polling, stopped)
+		}},
 		{name: "GPUs are held for nothing", tell: neverSteps(900, gpus, sleeping), want: stalledAt(600, 615, "warning|holds its GPUs and has done nothing|rest (train.py:50)")},
 		{name: "a rank never exits", want: stalledAt(390, 405, "rank=1|has hung in shutdown|the other 3 have exited"), tell: func(s *story) {
 			trainsThen(600, exited, sleeping, exited, exited)(s)
 			s.log().say(300, event.Event{Type: event.TypeStep, Step: 300, PlannedSteps: 300})
+		}},
+		{name: "the other node has nothing more to say", want: stalledAt(330, 345, "rank=1|the other 3 have exited"), tell: func(s *story) {
+			trainsThen(310, exited, sleeping, exited, exited)(s)
+			s.log().beat(315, 500, "")
+			s.ranks(310, 500, exited, sleeping, doing{}, doing{})
 		}},
 		{name: "work with no steps ends it", want: stalledAt(345, 350, "ended=400|hung for"), tell: func(s *story) {
 			trainsThen(400, sleeping)(s)
@@ -184,7 +203,7 @@ func TestProcessesShowHealth(t *testing.T) {
 		{name: "a debugger", tell: trainsThen(2000, debugging, reducing)},
 		{name: "a suspension", tell: func(s *story) {
 			trainsThen(900, stopped, stopped)(s)
-			s.state(305, event.StateSuspended, "")
+			s.state(330, event.StateSuspended, "")
 		}},
 		{name: "preprocessing", tell: neverSteps(7200, gpus, solving, inBarrier)},
 		{name: "a server", tell: neverSteps(7200, gpus, serving, reducing)},

@@ -185,7 +185,7 @@ func culpritWords(f *event.Finding) string {
 		return fmt.Sprintf("Only GPU %s on %s is idle, so the others probably wait for it.", f.Device, f.Node)
 	}
 	if where := whereWords(f); where != "" && (f.Closed || f.Facts.Is("rests")) {
-		return "When it was found, " + where + "."
+		return "At the time: " + where + "."
 	}
 	silent := run.SilentWords(f)
 	return words.If(silent != "", "%s while the other ranks still answer.", words.Capital(silent))

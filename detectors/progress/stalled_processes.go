@@ -51,7 +51,8 @@ func ofProcesses(r *run.Run, since stats.Instant) (s silence, credible bool) {
 		s.Onset = max(r.LastStep().At, p.Worked.From)
 	}
 	gap, paced := r.NormalGap(r.Lead())
-	owed := paced && stepsAreOwed(r) && !r.Lead().Pace.Buffered()
+	// A counter with no known end may simply be over, but that would leave no rank stopped or waiting for another.
+	owed := paced && (stepsAreOwed(r) || !r.Interactive && (sign == run.SignStopped || p.Survey.Waits))
 	switch {
 	case r.Finished():
 		s.Phase = run.PhaseDone
@@ -64,7 +65,10 @@ func ofProcesses(r *run.Run, since stats.Instant) (s silence, credible bool) {
 	if owed && !s.Phase.Long() {
 		s.Gap, s.Limit = gap, cmp.Or(r.Patience.MinSilence, signs[sign].stepping)
 	} else {
-		s.Onset = max(s.Onset, r.Log.Polls.Grew, r.PhaseChanged())
+		// Ranks that wait for another to join say so now and then. Any other output is a sign of life.
+		if s.Onset = max(s.Onset, r.PhaseChanged()); !p.Survey.Joins {
+			s.Onset = max(s.Onset, r.Log.Polls.Grew)
+		}
 		s.Limit, s.Stepless = limitWithoutSteps(r, s.Phase, sign), true
 	}
 	if sign < run.SignBlocked {
@@ -72,9 +76,13 @@ func ofProcesses(r *run.Run, since stats.Instant) (s silence, credible bool) {
 	} else if sign == run.SignStopped {
 		s.Onset = max(s.Onset, p.Survey.Signed.Add(-p.Every))
 	}
+	if p.Survey.Frozen {
+		// The scheduler's word of a suspension takes a while.
+		s.Limit = max(s.Limit, cmp.Or(r.Patience.MinSilence, run.AgreedSilence))
+	}
 	s.Onset = max(s.Onset, p.Survey.Since)
 	s.From = max(s.Onset, since)
-	return s, sign == run.SignStopped && !(r.Unpolled && r.Scheduled) || p.Survey.Whole && (!s.Stepless || restIsAHang(r, s.Phase))
+	return s, (!p.Survey.Frozen || !r.Unpolled) && (sign == run.SignStopped || p.Survey.Whole && (!s.Stepless || restIsAHang(r, s.Phase)))
 }
 
 func limitWithoutSteps(r *run.Run, phase run.Phase, sign run.Sign) time.Duration {

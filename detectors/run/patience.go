@@ -9,8 +9,8 @@ import (
 
 // Patience is how long a job may go without a step. A site sets it under training_stalled, and several detectors go by it.
 type Patience struct {
-	// MinSilence is the shortest silence that counts as a stall, whatever the witness. Unset, it is
-	// 45 s with the SDK or where the GPUs agree, 5 minutes on a log alone, and 3 minutes on GPUs alone.
+	// MinSilence is the shortest silence that counts as a stall, whatever the witness. Unset, it is 15 to 45 s where the
+	// processes show a hang, 45 s with the SDK or where the GPUs agree, 5 minutes on a log alone, and 3 minutes on GPUs alone.
 	MinSilence time.Duration `yaml:"min_silence"`
 	// GapFactor is how many times the job's longest normal gap between steps the silence must also last.
 	GapFactor float64 `yaml:"gap_factor"`

@@ -84,7 +84,8 @@ func (r *Run) countProcesses(e *event.Event, at stats.Instant) {
 		}
 		from = cmp.Or(node.Watch.Beat, at)
 		node.Watch.beat(at, r.Patience.Tolerance())
-		node.Sample, p.Every = *e.Processes, cmp.Or(node.Watch.Every, 10*time.Second)
+		node.takeSample(e.Processes)
+		p.Every = cmp.Or(node.Watch.Every, 10*time.Second)
 		from = max(from, node.Watch.Since)
 	}
 	p.Seen = max(p.Seen, at)
@@ -101,11 +102,25 @@ func (r *Run) countProcesses(e *event.Event, at stats.Instant) {
 	switch {
 	case moves || io >= leastIO || grew && cores >= leastCores:
 		p.Worked.extend(from, at)
-	case busy || e.Type == event.TypeProcesses && !rated: // A first sample has no rates, and missing is not idle.
+	case busy || e.Type == event.TypeProcesses && !rated && !node.left(): // A first sample has no rates, and missing is not idle.
 		p.Computed.extend(from, at)
 	}
 	p.Survey = r.survey()
 	r.noteRest(at)
+}
+
+// takeSample remembers which ranks a node had when it has none left, since their peers on other nodes may live on.
+func (n *nodeProcesses) takeSample(sample *event.Processes) {
+	if len(sample.Groups) > 0 || len(n.Sample.Groups) == 0 {
+		n.Sample = *sample
+		return
+	}
+	gone := event.RankGroup{State: event.ProcessGone}
+	for _, g := range n.Sample.Groups {
+		gone.Ranks = append(gone.Ranks, g.Ranks...)
+	}
+	slices.Sort(gone.Ranks)
+	n.Sample.Groups = []event.RankGroup{gone}
 }
 
 // computing reports whether a node has more busy ranks than waiting explains. A rank polls while it

@@ -34,9 +34,12 @@ type Survey struct {
 	Whole bool `cbor:"whole,omitzero"`
 	Ranks int  `cbor:"ranks,omitzero"`
 	Sign  Sign `cbor:"sign,omitzero"`
+	// Frozen is set when every rank is stopped, as a scheduler does to suspend a job.
+	Frozen bool `cbor:"frozen,omitzero"`
 	// Signed is when the sign was first seen.
 	Signed stats.Instant `cbor:"signed,omitzero"`
-	// These are set when some rank waits for its peers, for requests, and for a person.
+	// These are set when some rank waits for its peers, for them to join, for requests, and for a person.
+	Joins   bool `cbor:"joins,omitzero"`
 	Waits   bool `cbor:"waits,omitzero"`
 	Serves  bool `cbor:"serves,omitzero"`
 	Prompts bool `cbor:"prompts,omitzero"`
@@ -44,15 +47,14 @@ type Survey struct {
 
 func (r *Run) survey() (s Survey) {
 	p := &r.Processes
-	nodes, size, live, waiting := 0, 0, 0, 0
+	nodes, size, live, waiting, stopped := 0, 0, 0, 0, 0
 	s.At, s.Stacked = p.Seen, p.Seen
-	for _, node := range p.Nodes {
-		if !p.watches(node) {
-			continue
+	for name, view := range r.views() {
+		nodes, size = nodes+1, max(size, view.Size)
+		if node := p.Nodes[name]; !node.left() {
+			s.Since, s.At, s.Stacked = max(s.Since, node.Watch.Since), min(s.At, max(node.Watch.Beat, node.Stacked)), min(s.Stacked, node.Stacked)
 		}
-		nodes, size = nodes+1, max(size, node.Sample.Size)
-		s.Since, s.At, s.Stacked = max(s.Since, node.Watch.Since), min(s.At, max(node.Watch.Beat, node.Stacked)), min(s.Stacked, node.Stacked)
-		for _, g := range r.viewOf(node).Groups {
+		for _, g := range view.Groups {
 			doing := cmp.Or(stacks.DoingOf(&g), r.SDK.doingOf(g.Ranks[0]))
 			s.Ranks, s.Serves, s.Prompts = s.Ranks+len(g.Ranks), s.Serves || doing == stacks.Serving, s.Prompts || doing == stacks.Prompt
 			switch {
@@ -60,18 +62,19 @@ func (r *Run) survey() (s Survey) {
 				s.Sign = max(s.Sign, SignAwaited)
 				continue
 			case g.State == event.ProcessStopped:
-				s.Sign = SignStopped
+				s.Sign, stopped = SignStopped, stopped+len(g.Ranks)
 			case g.State == event.ProcessBlocked:
 				s.Sign = max(s.Sign, SignBlocked)
 			case doing.WaitsForPeers():
-				s.Sign, waiting = max(s.Sign, SignAwaited), waiting+len(g.Ranks)
+				s.Sign, s.Joins, waiting = max(s.Sign, SignAwaited), s.Joins || doing == stacks.Joining, waiting+len(g.Ranks)
 			}
 			live += len(g.Ranks)
 		}
 	}
 	// One rank that was never seen has probably never started. More are probably on a node that nobody watches.
 	s.Whole = live > 0 && (size > 0 && s.Ranks >= size || nodes >= r.Nodes && s.Ranks >= size-1 && (s.Ranks >= size || waiting == live))
-	if s.Waits = waiting > 0; s.Whole && waiting == live && s.Ranks > 1 {
+	s.Waits, s.Frozen = waiting > 0, stopped > 0 && stopped == live
+	if s.Whole && waiting == live && s.Ranks > 1 {
 		s.Sign = max(s.Sign, SignDeadlocked)
 	}
 	if s.Signed = p.Survey.Signed; s.Sign != p.Survey.Sign {
@@ -80,8 +83,31 @@ func (r *Run) survey() (s Survey) {
 	return s
 }
 
-func (p *Processes) watches(node *nodeProcesses) bool {
-	return p.Seen.Since(node.Watch.Beat) <= p.lapse()
+// views is what is known of each node that is watched. A node that the job has left says so once, and no more.
+// Its ranks count as gone only while the rest of their launch lives on.
+func (r *Run) views() map[string]*event.Processes {
+	p, views := &r.Processes, map[string]*event.Processes{}
+	size, ranks := 0, 0
+	for name, node := range p.Nodes {
+		if !node.left() && p.Seen.Since(node.Watch.Beat) <= p.lapse() {
+			views[name], size = r.viewOf(node), max(size, node.Sample.Size)
+			for _, g := range node.Sample.Groups {
+				ranks += len(g.Ranks)
+			}
+		}
+	}
+	for name, node := range p.Nodes {
+		if node.left() {
+			if views[name] = new(event.Processes); node.Sample.Size == size && ranks < size {
+				views[name] = &node.Sample
+			}
+		}
+	}
+	return views
+}
+
+func (n *nodeProcesses) left() bool {
+	return n.Watch.Beat != 0 && !slices.ContainsFunc(n.Sample.Groups, func(g event.RankGroup) bool { return g.State != event.ProcessGone })
 }
 
 // viewOf returns a node's stacks while they still hold, and otherwise its last sample.
@@ -111,11 +137,10 @@ func (r *Run) Stacks(at stats.Instant) (groups []event.RankGroup, problem string
 		view.Groups, view.Size = append(view.Groups, g), size
 	}
 	places := r.SDK.parsedPlaces()
-	for name, node := range r.Processes.Nodes {
-		if !r.Processes.Fresh(at) || !r.Processes.watches(node) {
-			continue
+	for name, view := range r.views() {
+		if !r.Processes.Fresh(at) {
+			break
 		}
-		view := r.viewOf(node)
 		problem = max(problem, view.Problem)
 		for _, g := range view.Groups {
 			for _, number := range g.Ranks {

@@ -42,7 +42,7 @@ func (s *site) testThreeFaults(t *testing.T) {
 	pid, err := strconv.Atoi(j.read("pid1"))
 	must(t, err)
 	must(t, syscall.Kill(pid, syscall.SIGSTOP))
-	stall := s.awaitMail(t, address, j.id, "training_stalled", "rank 1 on gpu02 fell silent")
+	stall := s.awaitMail(t, address, j.id, "training_stalled", "rank 1 on gpu02")
 	must(t, syscall.Kill(pid, syscall.SIGCONT))
 	onRank1(stall)
 	if took := stall.Detected.Sub(stall.Onset); took > time.Minute {
@@ -59,7 +59,7 @@ func (s *site) testStuckRank(t *testing.T) {
 	j := s.submit(t, 2, s.atSocket()+"exec "+s.python("ddp.py", "$DIR", address))
 	j.train(t, 30)
 	j.touch(t, "stuck")
-	s.awaitMail(t, address, j.id, "training_stalled", "rank 1 on gpu02 stopped first", "ddp.py:")
+	s.awaitMail(t, address, j.id, "training_stalled", "rank 1 on gpu02 is in", "ddp.py:")
 }
 
 // testOutages sends rank 0's reports through its agent, and rank 1's straight to the server.

@@ -83,6 +83,12 @@ func (w *Watcher) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 	} else if err != nil {
 		return err
 	}
+	for _, j := range sorted(w.jobs) {
+		// Silence alone would not tell a job that has left the node from an agent that has died.
+		if jobs[j.jobKey] == nil {
+			sink.Emit(w.event(event.TypeProcesses, &job{jobKey: j.jobKey, attempt: j.attempt, user: j.user}, nil))
+		}
+	}
 	w.last, w.jobs = current, jobs
 	for _, j := range sorted(jobs) {
 		groups := make([]event.RankGroup, len(j.ranks))

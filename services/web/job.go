@@ -152,8 +152,10 @@ func witnessesOf(job *engine.Job, charts drawing) []witness {
 	return []witness{
 		of("Scheduler", job.State != "", "The owner, the nodes, the wait in the queue, and how the job ends.", "No scheduler has reported this job, so its owner is not known."),
 		of("Log", job.Progress.Log && job.LogProblem == "", logGives, logAdvice),
-		of("SDK", job.Progress.SDK, "Each rank's steps and phases, the slow or hung rank, and stalls within a minute.",
-			"To find the slow or hung rank, add run = jobwatch.init() and, in the loop, run.log(step, loss=loss)."),
+		of("Processes", job.Progress.Processes, "Hangs within a minute, with the guilty rank and its line.",
+			"Ask the operators to run jobwatch agent on this job's nodes, or start it with jobwatch run -- COMMAND."),
+		of("SDK", job.Progress.SDK, "Each rank's steps and phases, and the slow rank.",
+			"To find the slow rank, add run = jobwatch.init() and, in the loop, run.log(step, loss=loss)."),
 		of("GPUs", job.Progress.GPUs, "Throttling, Xids, memory errors and idle GPUs.", agent),
 		recently("Links", event.FamilyNetwork, "Retransmits, congestion and link faults."),
 		recently("File systems", event.FamilyStorage, "Metadata stalls, slow reads and writes, and full disks."),

@@ -1,6 +1,7 @@
 import math
 import random
 import threading
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -176,6 +177,16 @@ def test_an_overdue_step_sends_the_training_threads_stack(service):
     until(lambda: any("stack" in beat for beat in service.progress("heartbeat")))
     stack = next(beat["stack"] for beat in service.progress("heartbeat") if "stack" in beat)
     assert "test_an_overdue_step_sends_the_training_threads_stack (" in stack
+
+
+def test_later_stacks_say_whether_the_process_computes(service, monkeypatch):
+    monkeypatch.setattr("jobwatch._run._BEATS_PER_STACK", 2)
+    monkeypatch.setattr("time.process_time", lambda: 3 * time.monotonic())
+    jobwatch.init().log(1)
+    until(lambda: any("cpuCores" in beat for beat in service.progress("heartbeat")))
+    first, second, *_ = (beat for beat in service.progress("heartbeat") if "stack" in beat)
+    assert "cpuCores" not in first
+    assert round(second["cpuCores"]) == 3
 
 
 def test_finished_is_for_those_named_or_else_the_owner(service):
