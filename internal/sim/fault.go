@@ -61,7 +61,7 @@ type Scenario struct {
 
 // Scenarios lists every way to break the cluster.
 func Scenarios() []Scenario {
-	return slices.Concat(deviceScenarios(), standingScenarios(), jobScenarios())
+	return slices.Concat(deviceScenarios(), standingScenarios(), jobScenarios(), hangScenarios())
 }
 
 // Inject begins the named fault now, on a victim that no other fault touches. A size or length

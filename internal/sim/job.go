@@ -45,6 +45,7 @@ type job struct {
 	ranks     []*rank
 	files     *fileSystem
 	style     style
+	sight     sight
 	// program is the present stage, and later are those to come.
 	*program
 	later []*program
@@ -71,6 +72,10 @@ type job struct {
 	slowness, collective float64
 	chatty, silenced     bool
 	faults               int
+	// culprit is the rank for which the others wait, if the hang has one.
+	culprit      *rank
+	culpritState event.ProcessState
+	culpritPlace place
 }
 
 // profile is how a healthy stage behaves, which its code and data decide.
@@ -92,6 +97,8 @@ type profile struct {
 	// the records at which the batch grows and the data is all in memory.
 	evalEvery, rampEvery, cachedFrom int
 	rank0Logs                        bool
+	// In its pauses it sleeps, leaves the work to rank 0, or stays in one call.
+	sleeps, rank0Alone, longCalls bool
 }
 
 type rank struct {
@@ -125,10 +132,13 @@ func (c *Cluster) launch(j *job) {
 			j.style = withheld
 		}
 	}
+	if c.config.Processes {
+		j.sight = pick(c.random, []sight{unseen, kernelOnly, withStacks, withStacks})
+	}
 	if j.attempt > 0 {
 		c.tally.Runs[j.id] += "; requeued as "
 	}
-	c.tally.Runs[j.id] += [...]string{"SDK", "log", "buffered log", "withheld log"}[j.style]
+	c.tally.Runs[j.id] += [...]string{"SDK", "log", "buffered log", "withheld log"}[j.style] + [...]string{"", ", processes", ", stacks"}[j.sight]
 	for _, p := range j.later {
 		c.tally.Runs[j.id] += ", " + p.name
 	}
@@ -183,6 +193,7 @@ func (c *Cluster) nextStage(j *job, at float64) {
 	}
 	if j.learns() {
 		c.addQuirks(&h, j)
+		c.addProcessQuirks(&h, j)
 	} else {
 		h.pauseEvery = math.Inf(1)
 	}
@@ -191,7 +202,7 @@ func (c *Cluster) nextStage(j *job, at float64) {
 		r.skew = c.around(0.015) * (1 - bit(pipeline)*c.between(0, 0.35))
 	}
 	j.profile, j.learning, j.phase, j.record = h, c.newLearning(), starting, 0
-	j.next, j.pauseDue = at+startup, at+startup+h.pauseEvery
+	j.next, j.pauseDue = at+startup, at+startup+bit(!h.sleeps)*h.pauseEvery
 	j.lastUse, j.step, j.smoothed = at, step, step
 }
 
@@ -230,7 +241,9 @@ func (c *Cluster) demand(r *rank) (busy, effort float64) {
 	const spin = 0.08
 	j := r.job
 	switch {
-	case j.hang == spinning:
+	case r == j.culprit && j.culpritState != event.ProcessRunning, j.phase == evaluating && j.sleeps:
+		return 0, 0
+	case j.hang == spinning, j.rank0Alone && r.number > 0 && (j.phase == evaluating || j.phase == saving) && !j.suspended:
 		return 1, spin
 	case j.suspended, j.stuck(), j.work == prepares, j.phase == saving, j.phase == starting && j.next-c.now > minute:
 		return 0, 0

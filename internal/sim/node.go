@@ -93,6 +93,9 @@ func (c *Cluster) sample(n *node) {
 	}
 	n.wasBlind = n.blind
 	c.sampleNetwork(n)
+	if c.config.Processes {
+		c.sampleProcesses(n)
+	}
 	for _, m := range n.mounts {
 		c.sampleMount(n, m)
 	}

@@ -39,6 +39,8 @@ type Config struct {
 	Detailed bool
 	// Sensors adds fans, power supplies, RAM, RAID and local disks, every third interval.
 	Sensors bool
+	// Processes lets the agents see most jobs' processes. Their stacks come when Look is called.
+	Processes bool
 	// Quirks adds all that is odd but healthy: long checkpoints, counter resets, notebooks and so on.
 	Quirks bool
 	// Uniform makes every job report a step a second from each rank through the SDK, for ever.

@@ -46,7 +46,7 @@ func (c *Cluster) proceed(j *job) {
 		c.mention(j, j.saved, at)
 	}
 	pause, length := evaluating, j.evalTime
-	if at >= j.pauseDue && c.chance(0.5) {
+	if at >= j.pauseDue && !j.sleeps && c.chance(0.5) {
 		pause, length = saving, j.saveTime
 	}
 	switch {
@@ -195,7 +195,10 @@ var phases = [...]event.Phase{event.PhaseStartup, event.PhaseTrain, event.PhaseE
 
 func (c *Cluster) beatSDK(j *job, at float64) {
 	for _, r := range j.reportingRanks() {
-		c.fromRank(r, event.TypeHeartbeat, at).Phase = phases[j.phase]
+		e := c.fromRank(r, event.TypeHeartbeat, at)
+		if e.Phase = phases[j.phase]; !j.announces && (j.phase == evaluating || j.phase == saving) {
+			e.Phase = event.PhaseTrain
+		}
 	}
 }
 

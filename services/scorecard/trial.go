@@ -41,7 +41,7 @@ func (p plan) simulate(seed uint64) *trial {
 	start := time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
 	one := sim.Shape{Nodes: 1, GPUs: 1}
 	cluster := sim.New(sim.Config{
-		Seed: seed, Start: start, Nodes: 16, GPUs: 4, Sensors: true, Quirks: true,
+		Seed: seed, Start: start, Nodes: 16, GPUs: 4, Sensors: true, Processes: true, Quirks: true,
 		Follow: func(emit func(event.Event)) sim.Log {
 			return trainlog.New(trainlog.Settings{}, trainlog.Options{Now: func() time.Time { return time.Time{} }}, emit)
 		},
@@ -82,6 +82,9 @@ func (p plan) simulate(seed uint64) *trial {
 		for _, out := range []engine.Output{live.Apply(events), live.Apply([]event.Event{{Type: event.TypeTick, Time: now, Arrived: now}})} {
 			told.note(out)
 			t.findings.note(out)
+			for _, look := range out.Looks {
+				cluster.Look(look.Job)
+			}
 		}
 	}
 	t.tally, t.jobwatch, t.rules = cluster.Tally(), told.alarms, rules.alarms
