@@ -18,7 +18,7 @@ func follow(emit func(event.Event)) Log {
 }
 
 func mixed(seed uint64) *Cluster {
-	return New(Config{Seed: seed, Start: start, Nodes: 8, GPUs: 4, Sensors: true, Quirks: true, Follow: follow, Shapes: []Shape{{1, 1}, {1, 1}, {2, 1}}})
+	return New(Config{Seed: seed, Start: start, Nodes: 8, GPUs: 4, Sensors: true, Processes: true, Quirks: true, Follow: follow, Shapes: []Shape{{1, 1}, {1, 1}, {1, 1}, {2, 1}, {2, 2}}})
 }
 
 func run(c *Cluster, length time.Duration, each func(*event.Event)) {
