@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
@@ -80,6 +82,16 @@ On n04: the processes that claim to be the job's are another user's
 	expect(t, "stacks 3", "", exitFailed, "", "job 3 has ended")
 	expect(t, "stacks 5", "", exitFailed, "", "is on no node")
 	expect(t, "stacks 7", "", exitFailed, "", `no job "7" of yours`)
+}
+
+func TestExplainShowsAHungJobsStacksOnce(t *testing.T) {
+	var page strings.Builder
+	hung := account.Account{Job: "1", Summary: "hung", Quote: "load (train.py:5)", Stacks: []event.RankGroup{loading(3), waiting(0, 1, 2)}}
+	apitest.Must(t, writeAccount(&page, hung, false))
+	const want = "Job 1 hung.\n  stacks      Rank 3\n                  load (train.py:5)\n              Ranks 0-2\n"
+	if !strings.HasPrefix(page.String(), want) || strings.Count(page.String(), hung.Quote) != 1 {
+		t.Errorf("got:\n%s", &page)
+	}
 }
 
 func TestStacksOf8192RanksAreBounded(t *testing.T) {
