@@ -81,7 +81,9 @@ func TestOnlyAnOperatorEndsAStandingFault(t *testing.T) {
 	expect(t, "repaired n01"+asOwner, "", exitFailed, "", "only an operator")
 	expect(t, "repaired n99", "", exitFailed, "", `no node "n99"`)
 	expect(t, "repaired n01 --note reseated", "", 0, "GPU 0 on n01 reported Xid 95", "")
-	apitest.Await(t, "the note", func() bool { return strings.Contains(expect(t, "incidents --json", "", 0, "", ""), `"note":"reseated"`) })
+	apitest.Await(t, "the note", func() bool {
+		return strings.Contains(expect(t, "incidents --json", "", 0, "", ""), `"note":"reseated"`)
+	})
 	apitest.Await(t, "the overview to list the node", func() bool {
 		var stderr strings.Builder
 		return execute(t.Context(), []string{"repaired", "n01"}, nil, &stderr, &stderr) == exitFailed && strings.Contains(stderr.String(), "nothing to end")
