@@ -127,7 +127,10 @@ func (v value) number() int64 {
 	if n, ok := v.any.(*big.Int); ok && n.IsInt64() {
 		return max(n.Int64(), 0)
 	}
-	n, _ := v.any.(int64)
+	n, ok := v.any.(int64)
+	if !ok {
+		n, _ = strconv.ParseInt(v.text(), 10, 62) // The JSON has some numbers as text.
+	}
 	return max(n, 0)
 }
 

@@ -43,8 +43,7 @@ func positions(dump value, rank int) ([]event.Event, error) {
 	world := membersOf(dump, event.WorldGroup).Count
 	if len(names) == 0 {
 		// The rank has called nothing, or the dump was asked to leave out what had finished.
-		called, _ := strconv.ParseInt(dump.get("pg_status").get("0").get("last_enqueued_collective").text(), 10, 62)
-		called = max(called, dump.get("pg_status").get("0").get("last_enqueued_collective").number())
+		called := dump.get("pg_status").get("0").get("last_enqueued_collective").number()
 		c := &event.Collective{Group: event.WorldGroup, GroupRank: rank, Sequence: called, WorldSize: world}
 		return []event.Event{{Type: event.TypeCollective, Rank: rank, Collective: c}}, nil
 	}
