@@ -29,6 +29,7 @@ type Settings struct {
 	StorageFull      storage.Full       `yaml:"storage_full"`
 	NodeHardware     node.Hardware      `yaml:"node_hardware"`
 	NodeDown         node.Down          `yaml:"node_down"`
+	NodeSuspect      node.Suspect       `yaml:"node_suspect"`
 	StepSlowdown     progress.Slowdown  `yaml:"step_slowdown"`
 	LossNonFinite    model.NonFinite    `yaml:"loss_nonfinite"`
 	LossSpike        model.Spike        `yaml:"loss_spike"`

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
@@ -102,6 +103,17 @@ func TestTheSchedulersWordAloneIsEnoughInEitherOrder(t *testing.T) {
 			o.says(t, "u1", "n03 is down")
 		}
 	}
+}
+
+func TestANodesDeathThatArrivesHoursLateIsStillTold(t *testing.T) {
+	events := scene(100, jobOn(0, "1", event.StateRunning, "n03"), jobOn(50, "1", event.StateRequeued), nodeIs(50, "n03", dead))
+	for i := range events {
+		if events[i].Type != event.TypeTick {
+			events[i].Time = events[i].Time.Add(-3 * time.Hour)
+		}
+	}
+	o := play(events)
+	o.expect(t, "u1 opened node_down", "oncall opened node_down")
 }
 
 func TestSilenceAndAJobsFateTogetherAreADeadNode(t *testing.T) {

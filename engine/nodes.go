@@ -17,6 +17,7 @@ func (e *Engine) takeNode(ev *event.Event) {
 	if node == nil {
 		return
 	}
+	node.Detectors.Booted(e.checkFor(nil), ev)
 	if changed {
 		tick := e.Clock.Tick
 		tick.Now = event.Later(tick.Now, ev.Arrived)

@@ -67,6 +67,8 @@ type Overview struct {
 	// Now is the last tick.
 	Now   time.Time `json:"now"`
 	Nodes []Node    `json:"nodes"`
+	// Histories are what the scheduler has said of each node, those that never report included.
+	Histories map[string]jobs.NodeHistory `json:"histories,omitempty"`
 	// Sources are those that belong to no node.
 	Sources []Source `json:"sources,omitempty"`
 	Queues  []Queue  `json:"queues,omitempty"`

@@ -34,11 +34,16 @@ func (e *Engine) Overview() Overview {
 		}
 	}
 	delete(nodes, "")
-	overview := Overview{Now: e.Clock.Now, Sources: slices.Clone(e.Sources), Queues: slices.Clone(e.Queues)}
+	overview := Overview{Now: e.Clock.Now, Histories: maps.Clone(e.Timeline.Nodes), Sources: slices.Clone(e.Sources), Queues: slices.Clone(e.Queues)}
 	for _, name := range slices.SortedFunc(maps.Keys(nodes), byNumber) {
 		overview.Nodes = append(overview.Nodes, *nodes[name])
 	}
 	return overview
+}
+
+// Knows reports whether a node has reported, holds a job, or is in the scheduler's list.
+func (o *Overview) Knows(node string) bool {
+	return o.Histories[node] != nil || slices.ContainsFunc(o.Nodes, func(n Node) bool { return n.Name == node })
 }
 
 // byNumber puts n9 before n10.

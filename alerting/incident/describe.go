@@ -75,7 +75,7 @@ func (t *tracked) hurts(run *jobs.Run) bool {
 	case t.Effect == event.Crashed:
 		return run.State != event.StateCompleted
 	}
-	return t.Effect != event.Unwatched && (t.Needs == "" || t.Severity == event.Critical)
+	return t.Effect != event.Unwatched && !t.spec.Chancy && (t.Needs == "" || t.Severity == event.Critical)
 }
 
 // byBlame puts the probable cause first, and each symptom after its own cause.

@@ -14,13 +14,16 @@ func (i *Incident) OutOfService() bool {
 	return len(i.Findings) > 0 && i.Findings[0].Ending == event.EndingOutOfService
 }
 
-// followNode has a dead node's incident end as the node fares. That its jobs ended is the outcome only for their owners.
+// followNode has an incident end as its node fares, where that has died or been cleared. That its jobs ended is the outcome only for their owners.
 func (i *Incident) followNode() {
-	if i.Outcome == OutcomeJobEnded && i.NodeDied() {
+	switch cause := &i.Findings[0]; {
+	case i.Outcome != OutcomeJobEnded || cause.Job != "":
+	case cause.Ending.Withdraws():
+		i.Outcome = OutcomeWithdrawn
+	case i.NodeDied() && cause.Ending != "":
+		i.Outcome = OutcomeUnknown
+	case i.NodeDied():
 		i.Outcome = OutcomeRecovered
-		if i.Findings[0].Ending != "" {
-			i.Outcome = OutcomeUnknown
-		}
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// Node judges one node's devices and sources. It knows nothing of jobs. Its zero value is ready.
+// Node judges one node's devices and sources. Samples tell it nothing of jobs. Its zero value is ready.
 type Node struct {
 	Subject
 	Name    string    `cbor:"name,omitzero"`

@@ -57,10 +57,20 @@ func (c *Check) subjects(yield func(*Findings) bool) {
 // noteBoot ends the faults from before the node's boot, if the event says when that was.
 func (c *Check) noteBoot() {
 	seconds, ok := c.Event.Values.Get(event.NodeBootTime)
-	if !ok {
-		return
+	if ok {
+		c.booted(time.Unix(int64(seconds), 0))
 	}
-	if booted := stats.InstantOf(time.Unix(int64(seconds), 0)); booted <= c.At {
+}
+
+// Booted takes the time of the node's last boot from the scheduler's word on it.
+func (n *Node) Booted(c *Check, e *event.Event) {
+	c.begin(e)
+	n.enter(c, Nodes)
+	c.booted(e.NodeStatus.Booted)
+}
+
+func (c *Check) booted(at time.Time) {
+	if booted := stats.InstantOf(at); booted != 0 && booted <= c.At {
 		for f := range c.subjects {
 			f.repairAll(event.Repair{Evidence: event.EvidenceReboot}, booted, booted)
 		}
@@ -130,7 +140,7 @@ func (n *Node) Recall(c *Check, finding event.Finding) {
 	f.kind = finding.Kind
 	if finding.Closed {
 		f.subject.Repaired = max(f.subject.Repaired, stats.InstantOf(finding.Ended))
-	} else if f.subject.detector(f.kind) != nil && !f.IsOpen(finding.Variant) {
+	} else if f.judges(c.set) && !f.IsOpen(finding.Variant) {
 		detected := stats.InstantOf(finding.Detected)
 		f.add(finding.Variant).Last = detected
 		f.Open(finding.Variant, finding, stats.Moment{At: stats.InstantOf(finding.Onset)}, stats.Moment{At: detected})

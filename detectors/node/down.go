@@ -82,6 +82,9 @@ type outage struct {
 	settings *Down
 	// Back is when the node's reports returned. Its silence stays open for a while longer.
 	Back stats.Instant `cbor:"back,omitzero"`
+	// Word is the time of the scheduler's last word that the node is down, and Heard when that arrived.
+	Word  stats.Instant `cbor:"word,omitzero"`
+	Heard stats.Instant `cbor:"heard,omitzero"`
 	// Cleared is the onset of the last silence that was shown to be no outage, or no longer one.
 	Cleared stats.Instant `cbor:"cleared,omitzero"`
 }
@@ -137,7 +140,9 @@ func (d *outage) end(c *detect.Check, said jobs.NodeChange, silence *detect.Alar
 // takeWord opens the finding of a node that the scheduler has down, unless that is no news to anybody.
 func (d *outage) takeWord(c *detect.Check, history jobs.NodeHistory, silence *detect.Alarm) {
 	said, open := history.Now(), c.Alarm("")
-	if c.Now.Since(stats.InstantOf(said.At)) > d.settings.Within && (open == nil || open.Finding.Quote == said.Reason && open.Finding.Facts.Is("scheduler")) {
+	if at := stats.InstantOf(said.At); at != d.Word {
+		d.Word, d.Heard = at, c.Now
+	} else if c.Now.Since(d.Heard) > d.settings.Within {
 		return // All is known by now, and the timeline will forget the jobs.
 	}
 	d.Back = 0

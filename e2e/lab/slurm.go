@@ -3,6 +3,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -23,17 +25,20 @@ var slurmScript []byte
 const (
 	User1, Account1 = "labuser1", "vision"
 	User2, Account2 = "labuser2", "speech"
+	User3, Account3 = "labuser3", "robotics"
 )
 
 // SlurmOptions vary the lab.
 type SlurmOptions struct {
 	// Accounting adds slurmdbd, which sacct and sacctmgr need. It takes about 12 s more to start.
 	Accounting bool
+	// Nodes is how many there are, by default two.
+	Nodes int
 	// Conf is added to slurm.conf.
 	Conf string
 }
 
-// Slurm is a running cluster of two nodes, gpu01 and gpu02, with four fake GPUs each.
+// Slurm is a running cluster whose nodes, gpu01, gpu02 and so on, have four fake GPUs each.
 type Slurm struct {
 	// Dir can be entered by every user. Executables in Dir/hooks/prolog.d and epilog.d run as those hooks.
 	Dir string
@@ -62,7 +67,7 @@ func StartSlurm(t testing.TB, options SlurmOptions) *Slurm {
 		accounting = "1"
 	}
 	s := &Slurm{Dir: dir, RESTSocket: filepath.Join(dir, "rest", "sock")}
-	s.env = []string{"LAB_PORT=" + strconv.Itoa(freeBlock()), "LAB_ACCT=" + accounting, "LAB_CONF=" + options.Conf}
+	s.env = []string{"LAB_PORT=" + strconv.Itoa(freeBlock()), "LAB_ACCT=" + accounting, "LAB_CONF=" + options.Conf, "LAB_NODES=" + strconv.Itoa(cmp.Or(options.Nodes, 2))}
 	t.Setenv("SLURM_CONF", filepath.Join(dir, "etc", "slurm.conf"))
 	t.Cleanup(func() { s.Stop(t) })
 	s.Start(t)
@@ -82,6 +87,17 @@ func freeBlock() int {
 
 // Start starts whichever daemons are not running.
 func (s *Slurm) Start(t testing.TB) { t.Helper(); s.script(t, "start") }
+
+// KillNode kills a node's slurmd, so that the controller finds it dead after SlurmdTimeout. Start brings it back.
+func (s *Slurm) KillNode(t testing.TB, node string) {
+	t.Helper()
+	record, err := os.ReadFile(filepath.Join(s.Dir, "run", "slurmd-"+node+".lab"))
+	must(t, err)
+	var pid int
+	_, err = fmt.Sscan(string(record), &pid)
+	must(t, err)
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+}
 
 // Stop cancels the jobs and ends the daemons.
 func (s *Slurm) Stop(t testing.TB) { t.Helper(); s.script(t, "stop") }

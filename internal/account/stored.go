@@ -107,7 +107,7 @@ func (s Stored) lasts(f *event.Finding) bool {
 	return !f.Closed || s.Run.Over() && !f.Ended.Before(s.Run.Ended)
 }
 
-func ofCluster(f *event.Finding) bool { return f.Job == "" && f.OfCluster() }
+func ofCluster(f *event.Finding) bool { return f.Job == "" && f.OfCluster() && !f.Ending.Withdraws() }
 
 func errorOf(crash *event.Finding) *event.Event {
 	e := &event.Event{Type: event.TypeError, Class: event.ErrorClass(crash.Variant), Text: crash.Quote, Node: crash.Node, Source: event.SourceLog}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -91,4 +92,26 @@ func (t *Timeline) Indices(r *Run, node string) (indices []string) {
 		indices = append(indices, t.indexOf(node, name))
 	}
 	return indices
+}
+
+// EndedOnMany is the id under which the latest runs of very many nodes are looked up, once they have ended.
+// No job's id has a control character.
+const EndedOnMany = "\x1f"
+
+// EndedOn is the id under which the latest runs that ended on a node are looked up.
+func EndedOn(node string) string { return EndedOnMany + node }
+
+// IsEndedOn reports whether an id is one of those, and so no job's.
+func IsEndedOn(id string) bool { return strings.HasPrefix(id, EndedOnMany) }
+
+// EndedUnder lists the ids by which an ended run is found from its nodes.
+func (r *Run) EndedUnder() (ids []string) {
+	const many = 32
+	if len(r.Nodes) > many {
+		return []string{EndedOnMany}
+	}
+	for _, node := range r.NodeNames() {
+		ids = append(ids, EndedOn(node))
+	}
+	return ids
 }

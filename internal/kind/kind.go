@@ -28,6 +28,8 @@ type Spec struct {
 	Groups   []*Group
 	// Leads puts the kind first among an incident's causes that nothing else tells apart.
 	Leads bool
+	// Chancy marks a fault that many jobs outlive, so that it hurts only those whose symptoms it explains.
+	Chancy bool
 	// CauseAtInfo lets a finding that is only for the record explain graver ones.
 	CauseAtInfo bool
 

@@ -28,6 +28,8 @@ type Fault struct {
 	files   *fileSystem
 	touched []*job
 	lasts   float64
+	// strikes, if set, is called with each job that starts.
+	strikes func(*job)
 }
 
 // scope is what a fault lies in.
@@ -61,7 +63,7 @@ type Scenario struct {
 
 // Scenarios lists every way to break the cluster.
 func Scenarios() []Scenario {
-	return slices.Concat(deviceScenarios(), standingScenarios(), jobScenarios(), hangScenarios())
+	return slices.Concat(deviceScenarios(), standingScenarios(), jobScenarios(), hangScenarios(), nodeScenarios())
 }
 
 // Inject begins the named fault now, on a victim that no other fault touches. A size or length

@@ -113,6 +113,8 @@ func (c *Cluster) sample(n *node) {
 		c.health(n, event.SourceAgent, event.StatusStopped, "")
 		n.off = true
 		c.after(c.between(3*minute, 30*minute), n.boot)
+	} else if n.faults == 0 && !slices.ContainsFunc(n.gpus, func(g *gpu) bool { return g.rank != nil }) && c.quirk("node drained and unplugged", 0.01) {
+		c.service(n)
 	}
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -24,6 +25,8 @@ type scheduler struct {
 	// Nobody has yet heard that the unreported jobs have ended, and nobody will while the scheduler is unreachable.
 	unreachable *Fault
 	unreported  []*job
+	// sweeper, if set, is the user who submits every job.
+	sweeper string
 }
 
 func (c *Cluster) submit(reason string) *job {
@@ -31,7 +34,7 @@ func (c *Cluster) submit(reason string) *job {
 	j := &job{id: strconv.Itoa(c.nextID), shape: pick(c.random, c.config.Shapes), submitted: c.now}
 	j.spec = event.JobSpec{
 		Name: pick(c.random, []string{"pretrain", "finetune", "distill", "sweep", "ablation"}), Partition: partition,
-		User: fmt.Sprintf("u%d", 1001+user), Account: Accounts()[user%len(Accounts())],
+		User: cmp.Or(c.sweeper, fmt.Sprintf("u%d", 1001+user)), Account: Accounts()[user%len(Accounts())],
 		GPUCount: j.shape.Nodes * j.shape.GPUs, Submitted: c.Now(),
 	}
 	c.nextID++
@@ -113,6 +116,9 @@ func (c *Cluster) start(j *job, gpus []*gpu) {
 	for _, f := range c.active {
 		if f.reaches(j) {
 			f.touch(j)
+		}
+		if f.strikes != nil {
+			f.strikes(j)
 		}
 	}
 }

@@ -131,6 +131,8 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{sites + "EndSilence", silence, "", ok, ok, missing, denied},
 		{sites + "ListSilences", `{}`, "4242", ok, ok, blind, denied},
 		{sites + "ListJobs", `{}`, "4242", ok, ok, blind, blind},
+		{sites + "ListNodes", `{}`, "n01", ok, ok, blind, denied},
+		{sites + "ListNodes", `{"node":"n01"}`, "4242", ok, ok, missing, denied},
 		{sites + "Route", job, "ann@example.org", ok, ok, missing, denied},
 		{sites + "GetStatus", `{}`, "caller", ok, ok, ok, ok},
 		{sites + "Export", fmt.Sprintf(`{"incident":%q}`, s.incident), "recording", ok, ok, missing, denied},

@@ -67,6 +67,7 @@ func TestForeignAndUnknownLookAlike(t *testing.T) {
 		sites + "Route":       {`{"job":%q}`, "4242"},
 		sites + "Explain":     {`{"job":%q}`, "4242"},
 		sites + "Stacks":      {`{"job":%q}`, "4242"},
+		sites + "ListNodes":   {`{"node":%q}`, "n01"},
 		sites + "ListJobs":    {`{"job":%q}`, "4242"},
 		jobs + "Report":       {`{"job":%q,"progress":[{"heartbeat":{}}]}`, "4242"},
 		sites + "GetIncident": {`{"id":%q}`, s.incident},

@@ -94,7 +94,7 @@ func (p plan) simulate(seed uint64) *trial {
 
 func appendFacts(facts, events []event.Event) []event.Event {
 	for _, e := range events {
-		if e.Type == event.TypeJob || e.Type == event.TypeError || e.Text != "" || e.Status == event.StatusStopped || e.Phase == event.PhaseDone || e.Phase == event.PhaseWaiting {
+		if e.Spec != nil || e.NodeStatus != nil || e.Command != nil || e.Type == event.TypeError || e.Text != "" || e.Status == event.StatusStopped || e.Phase == event.PhaseDone || e.Phase == event.PhaseWaiting {
 			e.Values = slices.Clone(e.Values)
 			facts = append(facts, e)
 		}

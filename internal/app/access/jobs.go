@@ -72,7 +72,7 @@ func (s *Session) Job(ctx context.Context, id string) (engine.Job, error) {
 // findJob waits until the job's newest run has reached the attempt. Somebody else's job takes as long
 // as an unknown one and gives the same error, so that callers cannot tell the two apart.
 func (s *Session) findJob(ctx context.Context, id string, attempt int, deadline time.Time) (engine.Job, error) {
-	if id == "" {
+	if id == "" || jobs.IsEndedOn(id) {
 		return engine.Job{}, Invalid("name a job")
 	}
 	own := func() bool {
@@ -281,6 +281,10 @@ func (s *Session) Overview(ctx context.Context) (engine.Overview, error) {
 	if !s.caller.Operator() {
 		return engine.Overview{}, Denied("only an operator may see the whole cluster")
 	}
+	return s.overview(ctx)
+}
+
+func (s *Session) overview(ctx context.Context) (engine.Overview, error) {
 	ctx, cancel := context.WithTimeout(ctx, StoreTimeout)
 	defer cancel()
 	overview, err := s.cluster.Overview(ctx)

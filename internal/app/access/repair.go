@@ -6,7 +6,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -21,7 +20,7 @@ func (s *Session) MarkRepaired(ctx context.Context, node, note string) ([]event.
 	standing := s.standing(node)
 	if len(standing) == 0 {
 		overview, err := s.Overview(ctx)
-		if err == nil && !slices.ContainsFunc(overview.Nodes, func(n engine.Node) bool { return n.Name == node }) {
+		if err == nil && !overview.Knows(node) {
 			return nil, Errorf(connect.CodeNotFound, "no node %.80q is known", node)
 		}
 		return nil, Errorf(connect.CodeFailedPrecondition, "node %.80q has no standing fault, so there is nothing to end", node)

@@ -86,6 +86,25 @@ func (v siteService) ListJobs(ctx context.Context, r *connect.Request[v1.ListJob
 	})
 }
 
+func (v siteService) ListNodes(ctx context.Context, r *connect.Request[v1.ListNodesRequest]) (*connect.Response[v1.ListNodesResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.ListNodesResponse) (err error) {
+		nodes := make([]Node, 1)
+		if r.Msg.Node == "" {
+			nodes, err = s.Nodes(ctx)
+		} else {
+			nodes[0], err = s.Node(ctx, r.Msg.Node)
+		}
+		for i := 0; i < len(nodes) && err == nil; i++ {
+			var line []byte
+			n := &nodes[i]
+			line, err = json.Marshal(n)
+			response.Nodes = append(response.Nodes, &v1.NodeReport{Node: n.Name, State: string(n.State), Reason: n.Reason, Attention: n.Attention, Line: string(line)})
+		}
+		response.Operator = s.caller.Operator()
+		return err
+	})
+}
+
 func (v siteService) Explain(ctx context.Context, r *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.ExplainResponse) error {
 		account, err := s.Explain(ctx, r.Msg.Job)

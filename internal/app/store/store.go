@@ -128,7 +128,7 @@ func rank(run engine.Job) int {
 	return run.Attempt
 }
 
-// PutJob stores a run, and files it under its id, its aliases and its array.
+// PutJob stores a run, and files it under its id, its aliases, its array and, once it has ended, its nodes.
 func (s *Store) PutJob(ctx context.Context, job engine.Job) error {
 	if err := s.Jobs.Put(ctx, job.Key, job); err != nil {
 		return err
@@ -136,6 +136,9 @@ func (s *Store) PutJob(ctx context.Context, job engine.Job) error {
 	ids := append([]string{job.Job}, job.Aliases...)
 	if job.Array != "" {
 		ids = append(ids, jobs.TasksOf(job.Array))
+	}
+	if job.State.Ended() {
+		ids = append(ids, job.EndedUnder()...)
 	}
 	for _, id := range ids {
 		entry, err := s.runKeys.Get(ctx, id)

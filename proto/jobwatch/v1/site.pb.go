@@ -1240,6 +1240,191 @@ func (x *Job) GetWatched() bool {
 	return false
 }
 
+type ListNodesRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// If set, this node alone, with its story.
+	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNodesRequest) Reset() {
+	*x = ListNodesRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNodesRequest) ProtoMessage() {}
+
+func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
+func (*ListNodesRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListNodesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ListNodesRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+type ListNodesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The gravest first.
+	Nodes []*NodeReport `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Set when the caller is an operator, and so sees all.
+	Operator      bool `protobuf:"varint,2,opt,name=operator,proto3" json:"operator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNodesResponse) Reset() {
+	*x = ListNodesResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNodesResponse) ProtoMessage() {}
+
+func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
+func (*ListNodesResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListNodesResponse) GetNodes() []*NodeReport {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *ListNodesResponse) GetOperator() bool {
+	if x != nil {
+		return x.Operator
+	}
+	return false
+}
+
+type NodeReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The scheduler's word: up, drained, down, maintenance or unknown.
+	State     string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Reason    string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Attention bool   `protobuf:"varint,4,opt,name=attention,proto3" json:"attention,omitempty"`
+	// All of it, as the JSON that jobwatch nodes --json prints.
+	Line          string `protobuf:"bytes,5,opt,name=line,proto3" json:"line,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeReport) Reset() {
+	*x = NodeReport{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeReport) ProtoMessage() {}
+
+func (x *NodeReport) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
+func (*NodeReport) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *NodeReport) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeReport) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *NodeReport) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *NodeReport) GetAttention() bool {
+	if x != nil {
+		return x.Attention
+	}
+	return false
+}
+
+func (x *NodeReport) GetLine() string {
+	if x != nil {
+		return x.Line
+	}
+	return ""
+}
+
 type ExplainRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1251,7 +1436,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1448,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1461,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ExplainRequest) GetCluster() string {
@@ -1305,7 +1490,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1502,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1515,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ExplainResponse) GetOutcome() string {
@@ -1358,7 +1543,7 @@ type StacksRequest struct {
 
 func (x *StacksRequest) Reset() {
 	*x = StacksRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1555,7 @@ func (x *StacksRequest) String() string {
 func (*StacksRequest) ProtoMessage() {}
 
 func (x *StacksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1568,7 @@ func (x *StacksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StacksRequest.ProtoReflect.Descriptor instead.
 func (*StacksRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StacksRequest) GetCluster() string {
@@ -1414,7 +1599,7 @@ type StacksResponse struct {
 
 func (x *StacksResponse) Reset() {
 	*x = StacksResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1611,7 @@ func (x *StacksResponse) String() string {
 func (*StacksResponse) ProtoMessage() {}
 
 func (x *StacksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1624,7 @@ func (x *StacksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StacksResponse.ProtoReflect.Descriptor instead.
 func (*StacksResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StacksResponse) GetSummary() string {
@@ -1473,7 +1658,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1670,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1683,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RouteRequest) GetCluster() string {
@@ -1526,7 +1711,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1723,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1736,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RouteResponse) GetRoutes() []*Route {
@@ -1583,7 +1768,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1780,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1793,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Route) GetRecipient() *Recipient {
@@ -1655,7 +1840,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1852,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1865,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetStatusRequest) GetCluster() string {
@@ -1703,7 +1888,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1715,7 +1900,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1728,7 +1913,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -1775,7 +1960,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1972,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1985,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SourceStatus) GetNode() string {
@@ -1855,7 +2040,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2052,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2065,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExportRequest) GetCluster() string {
@@ -1935,7 +2120,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2132,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2145,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ExportResponse) GetRecording() []byte {
@@ -2055,7 +2240,20 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\awatched\x18\r \x01(\bR\awatchedB\f\n" +
 	"\n" +
 	"_last_stepB\a\n" +
-	"\x05_loss\"<\n" +
+	"\x05_loss\"@\n" +
+	"\x10ListNodesRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"^\n" +
+	"\x11ListNodesResponse\x12-\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x17.jobwatch.v1.NodeReportR\x05nodes\x12\x1a\n" +
+	"\boperator\x18\x02 \x01(\bR\boperator\"\x80\x01\n" +
+	"\n" +
+	"NodeReport\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1c\n" +
+	"\tattention\x18\x04 \x01(\bR\tattention\x12\x12\n" +
+	"\x04line\x18\x05 \x01(\tR\x04line\"<\n" +
 	"\x0eExplainRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"?\n" +
@@ -2102,7 +2300,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
 	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
 	"\x0eExportResponse\x12\x1c\n" +
-	"\trecording\x18\x01 \x01(\fR\trecording2\xbb\b\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\x87\t\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
@@ -2113,7 +2311,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\fListSilences\x12 .jobwatch.v1.ListSilencesRequest\x1a!.jobwatch.v1.ListSilencesResponse\x12M\n" +
 	"\n" +
 	"EndSilence\x12\x1e.jobwatch.v1.EndSilenceRequest\x1a\x1f.jobwatch.v1.EndSilenceResponse\x12G\n" +
-	"\bListJobs\x12\x1c.jobwatch.v1.ListJobsRequest\x1a\x1d.jobwatch.v1.ListJobsResponse\x12D\n" +
+	"\bListJobs\x12\x1c.jobwatch.v1.ListJobsRequest\x1a\x1d.jobwatch.v1.ListJobsResponse\x12J\n" +
+	"\tListNodes\x12\x1d.jobwatch.v1.ListNodesRequest\x1a\x1e.jobwatch.v1.ListNodesResponse\x12D\n" +
 	"\aExplain\x12\x1b.jobwatch.v1.ExplainRequest\x1a\x1c.jobwatch.v1.ExplainResponse\x12A\n" +
 	"\x06Stacks\x12\x1a.jobwatch.v1.StacksRequest\x1a\x1b.jobwatch.v1.StacksResponse\x12>\n" +
 	"\x05Route\x12\x19.jobwatch.v1.RouteRequest\x1a\x1a.jobwatch.v1.RouteResponse\x12J\n" +
@@ -2132,7 +2331,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -2155,76 +2354,82 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*ListJobsRequest)(nil),        // 18: jobwatch.v1.ListJobsRequest
 	(*ListJobsResponse)(nil),       // 19: jobwatch.v1.ListJobsResponse
 	(*Job)(nil),                    // 20: jobwatch.v1.Job
-	(*ExplainRequest)(nil),         // 21: jobwatch.v1.ExplainRequest
-	(*ExplainResponse)(nil),        // 22: jobwatch.v1.ExplainResponse
-	(*StacksRequest)(nil),          // 23: jobwatch.v1.StacksRequest
-	(*StacksResponse)(nil),         // 24: jobwatch.v1.StacksResponse
-	(*RouteRequest)(nil),           // 25: jobwatch.v1.RouteRequest
-	(*RouteResponse)(nil),          // 26: jobwatch.v1.RouteResponse
-	(*Route)(nil),                  // 27: jobwatch.v1.Route
-	(*GetStatusRequest)(nil),       // 28: jobwatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 29: jobwatch.v1.GetStatusResponse
-	(*SourceStatus)(nil),           // 30: jobwatch.v1.SourceStatus
-	(*ExportRequest)(nil),          // 31: jobwatch.v1.ExportRequest
-	(*ExportResponse)(nil),         // 32: jobwatch.v1.ExportResponse
-	(*Incident)(nil),               // 33: jobwatch.v1.Incident
-	(*Finding)(nil),                // 34: jobwatch.v1.Finding
-	(*timestamppb.Timestamp)(nil),  // 35: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 36: google.protobuf.Duration
-	(*RankGroup)(nil),              // 37: jobwatch.v1.RankGroup
-	(*Recipient)(nil),              // 38: jobwatch.v1.Recipient
+	(*ListNodesRequest)(nil),       // 21: jobwatch.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 22: jobwatch.v1.ListNodesResponse
+	(*NodeReport)(nil),             // 23: jobwatch.v1.NodeReport
+	(*ExplainRequest)(nil),         // 24: jobwatch.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 25: jobwatch.v1.ExplainResponse
+	(*StacksRequest)(nil),          // 26: jobwatch.v1.StacksRequest
+	(*StacksResponse)(nil),         // 27: jobwatch.v1.StacksResponse
+	(*RouteRequest)(nil),           // 28: jobwatch.v1.RouteRequest
+	(*RouteResponse)(nil),          // 29: jobwatch.v1.RouteResponse
+	(*Route)(nil),                  // 30: jobwatch.v1.Route
+	(*GetStatusRequest)(nil),       // 31: jobwatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 32: jobwatch.v1.GetStatusResponse
+	(*SourceStatus)(nil),           // 33: jobwatch.v1.SourceStatus
+	(*ExportRequest)(nil),          // 34: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 35: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 36: jobwatch.v1.Incident
+	(*Finding)(nil),                // 37: jobwatch.v1.Finding
+	(*timestamppb.Timestamp)(nil),  // 38: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
+	(*RankGroup)(nil),              // 40: jobwatch.v1.RankGroup
+	(*Recipient)(nil),              // 41: jobwatch.v1.Recipient
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	33, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	34, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
-	35, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	36, // 4: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	36, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	37, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
+	38, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	39, // 4: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
 	11, // 5: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
 	11, // 6: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
 	20, // 7: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	35, // 8: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
-	35, // 9: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	37, // 10: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
-	27, // 11: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	38, // 12: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	30, // 13: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	35, // 14: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	35, // 15: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	35, // 16: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 17: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 18: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 19: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 20: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	9,  // 21: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
-	12, // 22: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	14, // 23: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	16, // 24: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	18, // 25: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	21, // 26: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	23, // 27: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
-	25, // 28: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	28, // 29: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	31, // 30: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 31: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 32: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 33: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 34: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	10, // 35: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
-	13, // 36: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	15, // 37: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	17, // 38: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	19, // 39: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	22, // 40: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	24, // 41: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
-	26, // 42: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	29, // 43: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	32, // 44: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	31, // [31:45] is the sub-list for method output_type
-	17, // [17:31] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	38, // 8: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	38, // 9: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	23, // 10: jobwatch.v1.ListNodesResponse.nodes:type_name -> jobwatch.v1.NodeReport
+	40, // 11: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
+	30, // 12: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	41, // 13: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	33, // 14: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	38, // 15: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	38, // 16: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	38, // 17: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 18: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 19: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 20: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 21: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	9,  // 22: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
+	12, // 23: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	14, // 24: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	16, // 25: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	18, // 26: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	21, // 27: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
+	24, // 28: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	26, // 29: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
+	28, // 30: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	31, // 31: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	34, // 32: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 33: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 34: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 35: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 36: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	10, // 37: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
+	13, // 38: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	15, // 39: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	17, // 40: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	19, // 41: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	22, // 42: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
+	25, // 43: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	27, // 44: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
+	29, // 45: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	32, // 46: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	35, // 47: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	33, // [33:48] is the sub-list for method output_type
+	18, // [18:33] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -2240,7 +2445,7 @@ func file_jobwatch_v1_site_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -55,6 +55,8 @@ const (
 	SiteServiceEndSilenceProcedure = "/jobwatch.v1.SiteService/EndSilence"
 	// SiteServiceListJobsProcedure is the fully-qualified name of the SiteService's ListJobs RPC.
 	SiteServiceListJobsProcedure = "/jobwatch.v1.SiteService/ListJobs"
+	// SiteServiceListNodesProcedure is the fully-qualified name of the SiteService's ListNodes RPC.
+	SiteServiceListNodesProcedure = "/jobwatch.v1.SiteService/ListNodes"
 	// SiteServiceExplainProcedure is the fully-qualified name of the SiteService's Explain RPC.
 	SiteServiceExplainProcedure = "/jobwatch.v1.SiteService/Explain"
 	// SiteServiceStacksProcedure is the fully-qualified name of the SiteService's Stacks RPC.
@@ -87,6 +89,9 @@ type SiteServiceClient interface {
 	EndSilence(context.Context, *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error)
 	// ListJobs lists the runs that have not ended and that the caller may see. A node sees those that it holds.
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
+	// ListNodes lists the nodes that need attention, or tells one node's story. Anyone but an operator
+	// gets only what concerns their own jobs, without the scheduler's reasons.
+	ListNodes(context.Context, *connect.Request[v1.ListNodesRequest]) (*connect.Response[v1.ListNodesResponse], error)
 	// Explain says what became of a running or ended job, why, and what to do.
 	Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error)
 	// Stacks asks a running job's nodes where its ranks are, which takes a few seconds.
@@ -164,6 +169,12 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(siteServiceMethods.ByName("ListJobs")),
 			connect.WithClientOptions(opts...),
 		),
+		listNodes: connect.NewClient[v1.ListNodesRequest, v1.ListNodesResponse](
+			httpClient,
+			baseURL+SiteServiceListNodesProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("ListNodes")),
+			connect.WithClientOptions(opts...),
+		),
 		explain: connect.NewClient[v1.ExplainRequest, v1.ExplainResponse](
 			httpClient,
 			baseURL+SiteServiceExplainProcedure,
@@ -208,6 +219,7 @@ type siteServiceClient struct {
 	listSilences   *connect.Client[v1.ListSilencesRequest, v1.ListSilencesResponse]
 	endSilence     *connect.Client[v1.EndSilenceRequest, v1.EndSilenceResponse]
 	listJobs       *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	listNodes      *connect.Client[v1.ListNodesRequest, v1.ListNodesResponse]
 	explain        *connect.Client[v1.ExplainRequest, v1.ExplainResponse]
 	stacks         *connect.Client[v1.StacksRequest, v1.StacksResponse]
 	route          *connect.Client[v1.RouteRequest, v1.RouteResponse]
@@ -260,6 +272,11 @@ func (c *siteServiceClient) ListJobs(ctx context.Context, req *connect.Request[v
 	return c.listJobs.CallUnary(ctx, req)
 }
 
+// ListNodes calls jobwatch.v1.SiteService.ListNodes.
+func (c *siteServiceClient) ListNodes(ctx context.Context, req *connect.Request[v1.ListNodesRequest]) (*connect.Response[v1.ListNodesResponse], error) {
+	return c.listNodes.CallUnary(ctx, req)
+}
+
 // Explain calls jobwatch.v1.SiteService.Explain.
 func (c *siteServiceClient) Explain(ctx context.Context, req *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
 	return c.explain.CallUnary(ctx, req)
@@ -305,6 +322,9 @@ type SiteServiceHandler interface {
 	EndSilence(context.Context, *connect.Request[v1.EndSilenceRequest]) (*connect.Response[v1.EndSilenceResponse], error)
 	// ListJobs lists the runs that have not ended and that the caller may see. A node sees those that it holds.
 	ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error)
+	// ListNodes lists the nodes that need attention, or tells one node's story. Anyone but an operator
+	// gets only what concerns their own jobs, without the scheduler's reasons.
+	ListNodes(context.Context, *connect.Request[v1.ListNodesRequest]) (*connect.Response[v1.ListNodesResponse], error)
 	// Explain says what became of a running or ended job, why, and what to do.
 	Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error)
 	// Stacks asks a running job's nodes where its ranks are, which takes a few seconds.
@@ -378,6 +398,12 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(siteServiceMethods.ByName("ListJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	siteServiceListNodesHandler := connect.NewUnaryHandler(
+		SiteServiceListNodesProcedure,
+		svc.ListNodes,
+		connect.WithSchema(siteServiceMethods.ByName("ListNodes")),
+		connect.WithHandlerOptions(opts...),
+	)
 	siteServiceExplainHandler := connect.NewUnaryHandler(
 		SiteServiceExplainProcedure,
 		svc.Explain,
@@ -428,6 +454,8 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceEndSilenceHandler.ServeHTTP(w, r)
 		case SiteServiceListJobsProcedure:
 			siteServiceListJobsHandler.ServeHTTP(w, r)
+		case SiteServiceListNodesProcedure:
+			siteServiceListNodesHandler.ServeHTTP(w, r)
 		case SiteServiceExplainProcedure:
 			siteServiceExplainHandler.ServeHTTP(w, r)
 		case SiteServiceStacksProcedure:
@@ -481,6 +509,10 @@ func (UnimplementedSiteServiceHandler) EndSilence(context.Context, *connect.Requ
 
 func (UnimplementedSiteServiceHandler) ListJobs(context.Context, *connect.Request[v1.ListJobsRequest]) (*connect.Response[v1.ListJobsResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.ListJobs is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) ListNodes(context.Context, *connect.Request[v1.ListNodesRequest]) (*connect.Response[v1.ListNodesResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.ListNodes is not implemented"))
 }
 
 func (UnimplementedSiteServiceHandler) Explain(context.Context, *connect.Request[v1.ExplainRequest]) (*connect.Response[v1.ExplainResponse], error) {
