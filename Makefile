@@ -30,7 +30,7 @@ schemas:
 
 # The packages that share memory between goroutines.
 race:
-	CGO_ENABLED=1 go test -race ./alerting/courier ./ingest/follow ./ingest/fsprobe ./internal/bus ./sdk \
+	CGO_ENABLED=1 go test -race ./alerting/courier ./ingest/follow ./ingest/fsprobe ./ingest/procs ./internal/bus ./sdk \
 		./services/agent ./internal/app/collect ./services/server ./services/wrap
 	CGO_ENABLED=1 go test -race -run Shards ./engine
 

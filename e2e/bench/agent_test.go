@@ -65,7 +65,8 @@ func agentBesideNodeExporter(t *testing.T) {
 	t.Cleanup(gpus.Close)
 	s := serve(t, "")
 	startJobProcesses(t)
-	agent := s.Agent(t, "n01", fmt.Sprintf("agent: {sys: %q}\nsources: {dcgm: %q, amd_exporter: off, kernel_log: off}", sys, gpus.URL))
+	const settings = "agent: {sys: %q}\nsources: {dcgm: %q, amd_exporter: off, kernel_log: off, processes: {disabled: %t}}"
+	agent, without := s.Agent(t, "n01", fmt.Sprintf(settings, sys, gpus.URL, false)), s.Agent(t, "n02", fmt.Sprintf(settings, sys, gpus.URL, true))
 	page := "http://" + address + "/metrics"
 	exporter := daemon(t, page, "prometheus-node-exporter", "--web.listen-address="+address, "--path.sysfs="+sys,
 		// Debian turns these two on, and the upstream project does not.
@@ -84,13 +85,13 @@ func agentBesideNodeExporter(t *testing.T) {
 		}
 	})
 	samples := -s.samples(t)
-	used := measure(t, *steady, agent.Pid, exporter)
+	used := measure(t, *steady, agent.Pid, exporter, without.Pid)
 	scraping.Wait()
 	rounds := float64(*steady / sim.Interval)
-	if samples += s.samples(t); samples/rounds < 200 {
+	if samples = (samples + s.samples(t)) / 2; samples/rounds < 200 {
 		t.Errorf("the agent sent only %.0f values in each interval", samples/rounds)
 	}
-	for i, name := range []string{"agent", "node_exporter"} {
+	for i, name := range []string{"agent", "node_exporter", "processes: off"} {
 		say("%-14s %5.1f ms of CPU in each interval, %.0f MiB at the most", name, used[i].cpu.Seconds()*1000/rounds, used[i].peakMiB)
 	}
 	say("the agent takes %.2f of node_exporter's CPU, and sends %.0f values in each interval", used[0].cores()/used[1].cores(), samples/rounds)

@@ -36,13 +36,16 @@ func startJob(t *testing.T, id string, command ...string) (cmd *exec.Cmd, output
 
 func python() string { return filepath.Join(os.Getenv("JOBWATCH_LAB"), "torch/bin/python") }
 
-// startJobProcesses starts 8 ranks, each with 32 threads and 24 workers. They sleep, which is when the most is read of them.
+// startJobProcesses starts 8 ranks, each with 32 threads and 24 workers. Every worker reads a little each second, so none can be passed over,
+// and yet no rank is busy, so the agent looks for what each waits in.
 func startJobProcesses(t *testing.T) {
 	const rank = `import os, threading, time
 if all(os.fork() for _ in range(24)):
     for _ in range(31):
         threading.Thread(target=time.sleep, args=[3600]).start()
-time.sleep(3600)`
+with open("/dev/zero", "rb") as data:
+    while data.read(1 << 18):
+        time.sleep(1)`
 	startJob(t, "200.bench", "sh", "-c", `for r in 0 1 2 3 4 5 6 7; do RANK=$r "$0" -c "$1" & done; wait`, python(), rank)
 	w := procs.New(procs.Settings{}, ingest.Host{Node: "n01", Proc: "/proc"}, procs.Options{})
 	lab.Await(t, "200 processes", func() bool {

@@ -18,7 +18,7 @@ type Claim struct {
 
 // Claims returns the claim of each process that has one, by pid.
 func (t *Table) Claims(ctx context.Context, now time.Time) (map[int]Claim, error) {
-	s, err := t.scan(ctx, now)
+	s, err := t.scan(ctx, now, deep)
 	if err != nil {
 		return nil, err
 	}

@@ -28,21 +28,24 @@ func (root procFS) path(pid int, name string) string {
 // read is empty for a file that is missing or refused.
 func (root procFS) read(pid int, name string) string { return readFile(root.path(pid, name)) }
 
-// readFile makes half the system calls of os.ReadFile, which counts at thousands of files a poll.
+// readFile makes a third of the system calls of os.ReadFile, which counts at hundreds of files a poll.
 func readFile(path string) string {
 	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}
 	defer syscall.Close(fd)
-	content := make([]byte, 0, 512)
+	content := make([]byte, 0, 1024)
 	for len(content) < maxFileBytes {
 		content = slices.Grow(content, max(len(content)/2, 1))
 		n, err := syscall.Read(fd, content[len(content):cap(content)])
 		if n <= 0 && !errors.Is(err, syscall.EINTR) {
 			break
 		}
-		content = content[:len(content)+max(n, 0)]
+		// The kernel cuts a read short only at the file's end, or after about a page of lines.
+		if content = content[:len(content)+max(n, 0)]; n > 0 && len(content) < 1024 {
+			break
+		}
 	}
 	return string(content)
 }

@@ -17,6 +17,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
+// deepEvery is how many polls there are to each deep one.
+const deepEvery = 6
+
 // Settings are the keys under "sources.processes".
 type Settings struct {
 	// Disabled turns the source off, and stacks with it.
@@ -55,6 +58,7 @@ type Watcher struct {
 	// mu is held while /proc is read, which takes a bounded time.
 	mu    sync.Mutex
 	table *Table
+	polls int
 	// last is the latest poll's scan, and jobs what it found.
 	last *scan
 	jobs map[jobKey]*job
@@ -77,7 +81,11 @@ func (w *Watcher) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	current, jobs, err := w.look(ctx, now, w.last, w.jobs, func(jobKey) bool { return true })
+	d := light
+	if w.polls++; w.polls%deepEvery == 0 {
+		d = deep
+	}
+	current, jobs, err := w.look(ctx, now, d, w.last, w.jobs, func(jobKey) bool { return true })
 	if errors.Is(err, fs.ErrNotExist) {
 		return ingest.ErrAbsent
 	} else if err != nil {
@@ -100,9 +108,15 @@ func (w *Watcher) Poll(ctx context.Context, now time.Time, sink ingest.Sink) err
 	return nil
 }
 
+// Close releases the files that are kept open. A later call opens them again.
+func (w *Watcher) Close() error {
+	w.table.io.keep(func(int) bool { return false })
+	return nil
+}
+
 // look scans the node, and describes the wanted jobs against an earlier look, which may be nil.
-func (w *Watcher) look(ctx context.Context, now time.Time, before *scan, earlier map[jobKey]*job, wanted func(jobKey) bool) (*scan, map[jobKey]*job, error) {
-	current, err := w.table.scan(ctx, now)
+func (w *Watcher) look(ctx context.Context, now time.Time, d depth, before *scan, earlier map[jobKey]*job, wanted func(jobKey) bool) (*scan, map[jobKey]*job, error) {
+	current, err := w.table.scan(ctx, now, d)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -113,7 +127,7 @@ func (w *Watcher) look(ctx context.Context, now time.Time, before *scan, earlier
 		j.measure(ctx, w.table, current, before, earlier[key] != nil)
 		// Only the polls have followed the job for long enough to know which ranks have gone.
 		j.gatherRanks(w.jobs[key])
-		j.readStates(ctx, w.table, before)
+		j.readStates(ctx, w.table, current, before)
 		j.measureMemory(w.host.Sys)
 		if known := w.jobs[key]; known != nil {
 			j.user = known.user

@@ -96,7 +96,7 @@ func (w *Watcher) takeStacks(ctx context.Context, key jobKey) event.Event {
 	lookAt := func(before *scan, earlier map[jobKey]*job, wanted func(jobKey) bool) (*scan, map[jobKey]*job, error) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		return w.look(ctx, time.Now(), before, earlier, wanted)
+		return w.look(ctx, time.Now(), whole, before, earlier, wanted)
 	}
 	before, claimants, err := lookAt(nil, nil, func(k jobKey) bool { return k.named(key.id) && (key.uid < 0 || k.uid == key.uid) })
 	if err != nil {

@@ -5,9 +5,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
+
+// threadsEvery is the CPU time after which the other threads of a rank that has fallen idle are read again.
+const threadsEvery = time.Second
 
 // sleep is where one thread waits.
 type sleep struct {
@@ -24,8 +28,10 @@ var (
 	frozen   = regexp.MustCompile(`refrigerator|do_freezer_trap`)
 )
 
+// onStorage answers first for the commonest waits, to spare the patterns.
 func onStorage(channel string) bool {
-	return typeOfWait(channel) != "" || pageWait.MatchString(channel)
+	common := strings.Contains(channel, "futex") || strings.Contains(channel, "poll") || strings.Contains(channel, "nanosleep")
+	return !common && (typeOfWait(channel) != "" || pageWait.MatchString(channel))
 }
 
 // readWaits gives the main thread's wait, and then those of other threads that wait for storage.
@@ -57,7 +63,7 @@ func (root procFS) readWaits(pid int, state byte, allThreads bool) []sleep {
 
 // readStates says of each live rank whether it runs, sleeps, is blocked or is stopped.
 // A rank that is busy is judged by its main thread alone: a stuck helper is not holding it up.
-func (j *job) readStates(ctx context.Context, t *Table, before *scan) {
+func (j *job) readStates(ctx context.Context, t *Table, now, before *scan) {
 	type request struct {
 		state      byte
 		allThreads bool
@@ -66,8 +72,13 @@ func (j *job) readStates(ctx context.Context, t *Table, before *scan) {
 	var sleepers []*process
 	for _, r := range j.ranks {
 		for _, p := range r.members {
-			if p.state != 'R' && p.state != 'T' && (p == r.main || !r.Busy) {
-				requests[p.pid], sleepers = request{p.state, p == r.main && !r.Busy && p.threads > 1}, append(sleepers, p)
+			suspect := before.same(p).suspect()
+			if p.state != 'R' && p.state != 'T' && (p == r.main || !r.Busy && (p.fresh || suspect)) {
+				allThreads := p == r.main && !r.Busy && p.threads > 1 && (suspect || now.depth == whole || p.threadsAt == 0 || p.clock-p.threadsAt > threadsEvery)
+				if allThreads {
+					p.threadsAt = p.clock
+				}
+				requests[p.pid], sleepers = request{p.state, allThreads}, append(sleepers, p)
 			}
 		}
 	}
@@ -108,6 +119,11 @@ func (r *rank) readState(ctx context.Context, t *Table, before *scan) {
 			return
 		}
 	}
+}
+
+// suspect reports whether one of the process's threads was seen in a wait that may be a block.
+func (p *process) suspect() bool {
+	return p != nil && slices.ContainsFunc(p.waits, func(w sleep) bool { return w.switches != "" })
 }
 
 // stuck returns a wait in which one of the process's threads has not run since the earlier scan.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/ingesttest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -138,4 +139,29 @@ func TestAStuckProcessHoldsUpNoOther(t *testing.T) {
 	}
 	n.table.guard.mu.Unlock()
 	must(t, os.WriteFile(stuck, nil, 0))
+}
+
+func TestTheClockSparesReadsAndHidesNoHalt(t *testing.T) {
+	n := newNode(t, twoRanks)
+	clocks := map[int]time.Duration{}
+	n.table.clock = func(pid int) time.Duration { return clocks[pid] + time.Second }
+	worker := n.byPID[15]
+	for range 3 {
+		clocks[15] += 5 * time.Second
+		n.poll()
+	}
+	// While the worker runs, its stat is not read, and its time is the clock's.
+	worker.state = 'T'
+	clocks[15] += 5 * time.Second
+	wantValue(t, n.poll(), event.ProcessCores, "0.5")
+	if n.last.byPID[15].fresh || n.last.byPID[13].fresh {
+		t.Error("a running worker, or a rank that has not run, was read")
+	}
+	n.wantStates("[1] stopped", "[0] sleeping")
+
+	worker.state, worker.wchan = 'S', "request_wait_answer"
+	clocks[15] += time.Millisecond
+	n.wantStates("[0 1] sleeping")
+	n.wantStates("[1] blocked request_wait_answer", "[0] sleeping")
+	n.wantStates("[1] blocked request_wait_answer", "[0] sleeping")
 }

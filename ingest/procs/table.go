@@ -5,31 +5,48 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
 
-// settled is how long a process must have been outside every job to be read only once in that time.
-const settled = time.Minute
+// depth is how much a scan reads. A file in /proc costs about ten times what a process's CPU clock does.
+type depth int
 
-// Table is a node's processes. It remembers what does not change, so that a scan reads one file for each.
-// It is not safe for concurrent use.
+const (
+	// light passes over processes that are known to be in no job, and those that the clock shows to be as they were.
+	light depth = iota
+	// deep passes over only the latter, and whole over none.
+	deep
+	whole
+)
+
+// Table is a node's processes. It remembers what does not change. It is not safe for concurrent use.
 type Table struct {
 	proc  procFS
 	guard guard
+	io    openFiles
 	// self is this program's name in /proc, whatever its file is called.
-	self   string
+	self string
+	// clock gives a process's CPU time, or zero if it cannot.
+	clock  func(pid int) time.Duration
 	latest map[int]*process
 }
 
 // NewTable reads the processes under proc.
 func NewTable(proc string) *Table {
-	return &Table{proc: procFS(proc), self: strings.TrimSpace(procFS(proc).read(os.Getpid(), "comm"))}
+	t := &Table{proc: procFS(proc), clock: func(int) time.Duration { return 0 }}
+	// A copy of /proc, or the host's in a container, has other pids than this process knows.
+	if self, _ := os.Readlink(proc + "/self"); self == strconv.Itoa(os.Getpid()) {
+		t.self, t.clock = strings.TrimSpace(t.proc.read(os.Getpid(), "comm")), cpuClock
+	}
+	return t
 }
 
 // scan is the node at one moment.
 type scan struct {
 	at    time.Time
+	depth depth
 	byPID map[int]*process
 	// ordered has parents before their children, and siblings in the order in which they started.
 	ordered []*process
@@ -40,10 +57,12 @@ type process struct {
 	pid int
 	stat
 	*identity
-	// found is when the process was first seen, and read when its stat last was.
-	found, read time.Time
-	parent      *process
-	children    []*process
+	// clock is its CPU time now, and statAt and ioAt what that was when those files were last read.
+	clock, statAt, ioAt time.Duration
+	// fresh is set when the stat was read in this scan.
+	fresh    bool
+	parent   *process
+	children []*process
 	membership
 
 	// The rest is filled in for jobs' processes alone.
@@ -64,36 +83,60 @@ type identity struct {
 	program
 	// owned is set once the owner has been read, and complete once everything has.
 	owned, complete bool
+	// confirmed is set once a second stat has shown that the process was not caught between a fork and an exec.
+	confirmed bool
+	// scans is how many have found it again, and threadsAt its CPU time when its other threads were last read.
+	scans     int
+	threadsAt time.Duration
 	lineage
 }
 
-func (t *Table) scan(ctx context.Context, now time.Time) (*scan, error) {
+func (t *Table) scan(ctx context.Context, now time.Time, d depth) (*scan, error) {
 	pids, err := numbered(string(t.proc))
 	if err != nil {
 		return nil, err
 	}
-	due := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
-		p := t.latest[pid]
-		return p != nil && p.job == nil && p.claim.Job == "" && p.read.Sub(p.found) >= settled && now.Sub(p.read).Abs() < settled
-	})
+	all := make([]process, len(pids))
+	var due, unknown []int
+	for i, pid := range pids {
+		known := t.latest[pid]
+		if all[i].pid = pid; d == light && known != nil && known.outsider() {
+			all[i].clock = known.clock
+			continue
+		}
+		all[i].clock = t.clock(pid)
+		if known == nil || d == whole || !known.unchanged(all[i].clock) {
+			due = append(due, pid)
+		} else if _, lives := slices.BinarySearch(pids, known.ppid); !lives && known.ppid != 0 {
+			due = append(due, pid) // it has a new parent
+		}
+	}
 	proc := t.proc
 	stats := each(ctx, &t.guard, "stat", due, func(pid int) stat { return parseStat(proc.read(pid, "stat")) })
-	s := &scan{at: now, byPID: make(map[int]*process, len(pids))}
-	var unknown []int
-	for _, pid := range pids {
-		p, known := &process{pid: pid, identity: &identity{}, found: now, read: now}, t.latest[pid]
-		var fresh bool
-		if p.stat, fresh = stats[pid]; !fresh && known != nil {
-			p.stat, p.read = known.stat, known.read
+	s := &scan{at: now, depth: d, byPID: make(map[int]*process, len(pids))}
+	for i, pid := range pids {
+		p, known := &all[i], t.latest[pid]
+		if p.stat, p.fresh = stats[pid]; p.fresh {
+			p.statAt = p.clock
+		} else if known != nil {
+			if p.stat, p.statAt = known.stat, known.statAt; p.state == 'R' && p.clock != p.statAt {
+				p.state = 'S' // Nothing says that it still runs.
+			}
 		}
 		if p.exited() {
 			continue
 		}
+		if p.clock > 0 {
+			p.cpu = int64(p.clock / (time.Second / ticksPerSecond))
+		}
 		// A process that is exiting has no image, and is still who it was.
 		if known != nil && known.started == p.started && (known.image == p.image || p.image == [2]int64{}) {
-			p.identity, p.found = known.identity, known.found
+			p.identity, p.io, p.ioAt = known.identity, known.io, known.ioAt
+			p.confirmed, p.scans = p.confirmed || p.fresh, p.scans+1
+		} else {
+			p.identity = &identity{}
 		}
-		if fresh && !p.complete && !p.kernel {
+		if p.fresh && !p.complete && !p.kernel {
 			unknown = append(unknown, pid)
 		}
 		s.byPID[pid] = p
@@ -102,10 +145,30 @@ func (t *Table) scan(ctx context.Context, now time.Time) (*scan, error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	s.link()
+	s.link(all)
 	s.claim()
 	t.latest = s.byPID
+	t.io.keep(func(pid int) bool { return s.byPID[pid] != nil })
 	return s, nil
+}
+
+// unchanged reports whether the process's stat will serve again, now that its CPU time is clock. One that has not run cannot have changed,
+// and a worker that goes on running is neither stopped nor blocked.
+func (p *process) unchanged(clock time.Duration) bool {
+	if p.kernel {
+		return clock >= p.clock
+	}
+	return clock > 0 && p.complete && (clock == p.statAt || clock > p.clock && p.plainWorker())
+}
+
+// outsider reports whether the process is in no job, and not about to exec its way into one.
+func (p *process) outsider() bool {
+	return p.clock > 0 && (p.kernel || p.scans > deepEvery && p.job == nil && p.claim.Job == "" && p.daemon == nil)
+}
+
+// plainWorker reports whether the process only helps a rank, with no children and nothing amiss. A node may have hundreds.
+func (p *process) plainWorker() bool {
+	return p.confirmed && p.worker() && p.numbered == nil && (p.state == 'S' || p.state == 'R') && len(p.children) == 0 && p.reapedCPU == 0 && !p.suspect()
 }
 
 // identify reads in two passes, since the second needs the process's memory, and the first tells its job without.
@@ -135,13 +198,14 @@ func (t *Table) identify(ctx context.Context, s *scan, pids []int) {
 	}
 }
 
-func (s *scan) link() {
-	all := make([]*process, 0, len(s.byPID))
-	for _, p := range s.byPID {
-		if !p.kernel {
+func (s *scan) link(listed []process) {
+	all := make([]*process, 0, len(listed))
+	for i := range listed {
+		if p := &listed[i]; !p.kernel && !p.exited() {
 			all = append(all, p)
 		}
 	}
+	s.ordered = make([]*process, 0, len(all))
 	slices.SortFunc(all, func(a, b *process) int { return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.pid, b.pid)) })
 	for _, p := range all {
 		// A parent that is younger than its child is another process with the same pid.

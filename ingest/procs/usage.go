@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -16,6 +17,8 @@ const (
 	smallCall = 256
 	// leastIO is the bytes a second under which a process is not moving data.
 	leastIO = 16 << 10
+	// leastIOTime is the CPU time that a process must have used for its I/O to be read again.
+	leastIOTime = 500 * time.Microsecond
 )
 
 // usage is CPU time in ticks, and bytes read and written.
@@ -43,8 +46,11 @@ type ioCounters struct {
 var ioKeys = [...]string{"rchar:", "wchar:", "syscr:", "syscw:", "read_bytes:", "write_bytes:"}
 
 func parseIO(text string) (c ioCounters) {
-	for i, key := range ioKeys {
-		c.counts[i] = number(field(text, key))
+	for line := range strings.SplitSeq(text, "\n") {
+		key, count, _ := strings.Cut(line, " ")
+		if i := slices.Index(ioKeys[:], key); i >= 0 {
+			c.counts[i] = number(count)
+		}
 	}
 	c.known = text != ""
 	return c
@@ -67,9 +73,15 @@ func (c ioCounters) moved() int64 {
 // measure works out what each process has used since the earlier scan, and the job's totals.
 func (j *job) measure(ctx context.Context, t *Table, now, before *scan, seenBefore bool) {
 	proc := t.proc
-	counters := each(ctx, &t.guard, "io", pidsOf(j.members), func(pid int) ioCounters { return parseIO(proc.read(pid, "io")) })
+	var due []int
 	for _, p := range j.members {
-		p.io = counters[p.pid]
+		if p.clock == 0 || !p.io.known || p.clock-p.ioAt >= leastIOTime {
+			due = append(due, p.pid)
+		}
+	}
+	for pid, counters := range each(ctx, &t.guard, "io", due, func(pid int) ioCounters { return parseIO(t.io.read(pid, proc.path(pid, "io"))) }) {
+		p := now.byPID[pid]
+		p.io, p.ioAt = counters, p.clock
 	}
 	if !seenBefore || !now.at.After(before.at) {
 		return

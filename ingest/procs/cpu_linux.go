@@ -10,6 +10,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// cpuClock is the CPU time of all a process's threads. Anyone may ask, and it takes none of the process's locks that last.
+func cpuClock(pid int) time.Duration {
+	const schedulerClock = 2
+	var used unix.Timespec
+	if unix.ClockGettime(int32(^pid<<3|schedulerClock), &used) != nil {
+		return 0
+	}
+	return time.Duration(used.Nano())
+}
+
 // sampleAddresses notes where a thread is in its own code after each 2 ms of CPU time, until stop is called.
 func sampleAddresses(thread int) (stop func() []uint64, err error) {
 	attributes := unix.PerfEventAttr{
