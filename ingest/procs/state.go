@@ -73,7 +73,9 @@ func (j *job) readStates(ctx context.Context, t *Table, now, before *scan) {
 	for _, r := range j.ranks {
 		for _, p := range r.members {
 			suspect := before.same(p).suspect()
-			if p.state != 'R' && p.state != 'T' && (p == r.main || !r.Busy && (p.fresh || suspect)) {
+			halted := p.clock == p.statAt && p.clock != p.waitAt
+			if p.state != 'R' && p.state != 'T' && (p == r.main || !r.Busy && (p.fresh || halted || suspect)) {
+				p.waitAt = p.clock
 				allThreads := p == r.main && !r.Busy && p.threads > 1 && (suspect || now.depth == whole || p.threadsAt == 0 || p.clock-p.threadsAt > threadsEvery)
 				if allThreads {
 					p.threadsAt = p.clock

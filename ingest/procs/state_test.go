@@ -161,6 +161,8 @@ func TestTheClockSparesReadsAndHidesNoHalt(t *testing.T) {
 
 	worker.state, worker.wchan = 'S', "request_wait_answer"
 	clocks[15] += time.Millisecond
+	clocks[14] += 5 * time.Second
+	n.wantStates("[0] sleeping", "[1] sleeping busy")
 	n.wantStates("[0 1] sleeping")
 	n.wantStates("[1] blocked request_wait_answer", "[0] sleeping")
 	n.wantStates("[1] blocked request_wait_answer", "[0] sleeping")

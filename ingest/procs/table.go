@@ -85,9 +85,9 @@ type identity struct {
 	owned, complete bool
 	// confirmed is set once a second stat has shown that the process was not caught between a fork and an exec.
 	confirmed bool
-	// scans is how many have found it again, and threadsAt its CPU time when its other threads were last read.
-	scans     int
-	threadsAt time.Duration
+	// scans is how many have found it again, and waitAt and threadsAt are its CPU time when its wait, and its other threads', were last read.
+	scans             int
+	waitAt, threadsAt time.Duration
 	lineage
 }
 

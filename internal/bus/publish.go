@@ -81,7 +81,8 @@ func (p Publisher) route(e *event.Event) route {
 		return route{partition: -1}
 	}
 	class, key := devicesClass, e.Node
-	if e.Type != event.TypeDevice && e.Type != event.TypeHealth {
+	// A node's processes go with its devices: a second message at each interval would cost more than reading them does.
+	if e.Type != event.TypeDevice && e.Type != event.TypeHealth && (e.Type != event.TypeProcesses || p.node == "") {
 		class, key = stepsClass, e.Job
 	}
 	if p.node != "" {
