@@ -8,7 +8,7 @@ import (
 
 const (
 	// patience is how long one read of /proc may take before the others go on without it.
-	patience = 250 * time.Millisecond
+	patience = time.Second
 	// maxStuck bounds the reads that have not returned. Each holds a thread.
 	maxStuck = 512
 )

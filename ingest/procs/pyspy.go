@@ -2,7 +2,6 @@ package procs
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,7 +20,9 @@ import (
 )
 
 const (
-	dumpTimeout  = 3 * time.Second
+	// py-spy is given up after dumpStall without running, as on a dead mount, or after dumpLimit on a crowded node.
+	dumpStall    = 3 * time.Second
+	dumpLimit    = 30 * time.Second
 	maxDumpBytes = 4 << 20
 )
 
@@ -38,7 +39,7 @@ func lasting(err error) bool {
 const (
 	errMissing lastingError = "py-spy is not installed on this node, so only the kernel's view is shown: install it (pip install py-spy), or set sources.processes.py_spy"
 	errOff     lastingError = "sources.processes.py_spy is off, so only the kernel's view is shown"
-	errLocked  lastingError = "the rank's memory or its program's files do not answer, as on a dead mount, so only the kernel's view is shown"
+	errLocked  lastingError = "py-spy gave no answer, as when the rank's program lies on a dead mount, so only the kernel's view is shown"
 	errOthers  lastingError = "the rank runs with other rights than its job's owner, so only the kernel's view is shown"
 	errRefused lastingError = "py-spy may not read the rank, so only the kernel's view is shown. With kernel.yama.ptrace_scope at 1, jobwatch run can read only what descends from it (put it after srun), and at 2 only the agent can read"
 )
@@ -104,7 +105,7 @@ func onlyRootWrites(path string) error {
 }
 
 // dump takes one stack as the job's owner, and with more rights only if those are refused.
-func (r *reader) dump(ctx context.Context, p *process) (stack, error) {
+func (r *reader) dump(p *process) (stack, error) {
 	if r.missing != nil {
 		return nil, r.missing
 	}
@@ -116,10 +117,10 @@ func (r *reader) dump(ctx context.Context, p *process) (stack, error) {
 		return nil, errOthers
 	}
 	raised := r.refused.Load()
-	output, err := r.run(ctx, p.pid, who, raised)
+	output, err := r.run(p.pid, who, raised)
 	if errors.Is(err, errRefused) && !raised {
 		r.refused.Store(true)
-		output, err = r.run(ctx, p.pid, who, true)
+		output, err = r.run(p.pid, who, true)
 	}
 	if err != nil {
 		return nil, err
@@ -127,7 +128,7 @@ func (r *reader) dump(ctx context.Context, p *process) (stack, error) {
 	return parseDump(output, p.pid)
 }
 
-func (r *reader) run(ctx context.Context, pid int, who owner, raised bool) ([]byte, error) {
+func (r *reader) run(pid int, who owner, raised bool) ([]byte, error) {
 	stdout, stderr := &bounded{room: maxDumpBytes}, &bounded{room: 1 << 10}
 	// The user can read the child's environment, so it gets none of ours.
 	cmd := &exec.Cmd{
@@ -144,26 +145,39 @@ func (r *reader) run(ctx context.Context, pid int, who owner, raised bool) ([]by
 	}
 	var started atomic.Pointer[os.Process]
 	go func() { done <- runReader(cmd, pid, raised, started.Store) }()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), dumpTimeout)
-	defer cancel()
-	select {
-	case <-ctx.Done():
-		go kill(started.Load(), cmd.SysProcAttr.Credential)
-		go r.guard.do(key, func() { <-done })
-		return nil, errLocked
-	case err := <-done:
-		complaint, _, _ := strings.Cut(strings.TrimPrefix(stderr.String(), "Error: "), "\n")
-		switch lower := strings.ToLower(stderr.String()); {
-		case err == nil || lasting(err):
-			return stdout.Bytes(), err
-		case errors.Is(err, syscall.EPERM) || strings.Contains(lower, "permission denied") || strings.Contains(lower, "not permitted"):
-			return nil, errRefused
-		case complaint != "":
-			return nil, errors.New("py-spy: " + complaint)
-		default:
-			return nil, fmt.Errorf("py-spy: %w", err)
+	check := time.NewTicker(dumpStall)
+	defer check.Stop()
+	for began, used := time.Now(), time.Duration(0); time.Since(began) < dumpLimit; {
+		select {
+		case err := <-done:
+			return stdout.Bytes(), explain(err, stderr.String())
+		case <-check.C:
+		}
+		earlier := used
+		if reader := started.Load(); reader != nil {
+			used = cpuClock(reader.Pid)
+		}
+		if used == earlier && len(done) == 0 {
+			break
 		}
 	}
+	go kill(started.Load(), cmd.SysProcAttr.Credential)
+	go r.guard.do(key, func() { <-done })
+	return nil, errLocked
+}
+
+// explain puts py-spy's failure into words.
+func explain(err error, stderr string) error {
+	complaint, _, _ := strings.Cut(strings.TrimPrefix(stderr, "Error: "), "\n")
+	switch lower := strings.ToLower(stderr); {
+	case err == nil || lasting(err):
+		return err
+	case errors.Is(err, syscall.EPERM) || strings.Contains(lower, "permission denied") || strings.Contains(lower, "not permitted"):
+		return errRefused
+	case complaint != "":
+		return errors.New("py-spy: " + complaint)
+	}
+	return fmt.Errorf("py-spy: %w", err)
 }
 
 // kill ends a reader. The agent has no CAP_KILL, so that it can never end a job, and asks as the reader's own user.

@@ -33,7 +33,7 @@ func newStackTaker() stackTaker {
 	return stackTaker{slots: make(chan struct{}, min(max(runtime.NumCPU()/4, 2), 8)), looks: map[jobKey]*look{}}
 }
 
-// Stacks looks at each of a job's ranks several times, which takes from 2 to 10 s. Calls that overlap share one look.
+// Stacks looks at each of a job's ranks several times, which takes 2 s, or more on a crowded node. Calls that overlap share one look.
 // uid is the job's owner. If it is nil, the result is of the user whose processes have the best claim, and the caller must check it.
 // What went wrong is in the event's Problem.
 func (w *Watcher) Stacks(ctx context.Context, id string, uid *int) event.Event {

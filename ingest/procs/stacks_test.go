@@ -155,7 +155,7 @@ func TestWithoutStacksTheKernelsViewRemains(t *testing.T) {
 		"echo 'Error: Permission Denied' >&2; exit 1":                   "ptrace_scope",
 		"echo 'Error: Unsupported version of Python: 3.99' >&2; exit 1": "py-spy: Unsupported version",
 		"echo '[{'":     "py-spy's output",
-		"exec sleep 60": "do not answer",
+		"exec sleep 60": "gave no answer",
 	} {
 		n, _ := withPySpy(t, script)
 		t.Run(want, func(t *testing.T) {

@@ -55,7 +55,7 @@ func (r *reader) takeAll(ctx context.Context, j *job) map[*identity]*taken {
 		if round > 0 && round < takes-1 {
 			due = due.Add(rand.N(gap) - gap/2)
 		}
-		if !wait.Sleep(ctx, time.Until(due)) {
+		if round > 0 && !wait.Sleep(ctx, time.Until(due)) {
 			break
 		}
 		r.takeEach(ctx, pythons, all)
@@ -93,17 +93,13 @@ func (r *reader) sortOut(ctx context.Context, processes []*process, all map[*ide
 	proc, natives := r.proc, map[*process]string{}
 	maps := each(ctx, r.guard, "maps", pidsOf(processes), func(pid int) string { return proc.read(pid, "maps") })
 	for _, p := range processes {
-		mapped, answered := maps[p.pid]
-		t := &taken{problem: fmt.Errorf("the node has too many ranks to read them all in %v", lookLimit)}
-		switch all[p.identity] = t; {
-		case !answered:
-			t.problem = errLocked
-		case mapped == "" || pythonFile.MatchString(mapped):
+		mapped := maps[p.pid]
+		all[p.identity] = &taken{problem: fmt.Errorf("the node's ranks could not all be read in %v", lookLimit)}
+		if mapped != "" && !pythonFile.MatchString(mapped) {
+			natives[p] = mapped
+		}
+		if natives[p] == "" || strings.Contains(mapped, "/libpython") {
 			pythons = append(pythons, p)
-		default:
-			if natives[p] = mapped; strings.Contains(mapped, "/libpython") {
-				pythons = append(pythons, p)
-			}
 		}
 	}
 	return pythons, natives
@@ -130,7 +126,7 @@ func (r *reader) takeEach(ctx context.Context, processes []*process, all map[*id
 				<-r.slots
 				faults <- recover()
 			}()
-			if s, err := r.dump(ctx, p); err == nil {
+			if s, err := r.dump(p); err == nil {
 				t.stacks = append(t.stacks, s)
 			} else {
 				t.problem = err
