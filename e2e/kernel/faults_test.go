@@ -78,6 +78,7 @@ func theCableIsPulled(t *testing.T, s *site) {
 	// The faults before this one would otherwise take minutes to end.
 	s.node.sh(t, ". /payload/start.sh")
 	s.node.setCable(t, false)
+	// The kernel gives NFS three minutes before it says so.
 	const lost = "metadata_stall/server_lost /scratch"
 	found, all := s.awaitIncident(t, operators,
 		"link_degraded/down eth0", "link_degraded/down rxe0/1", "metadata_stall/ /scratch", "metadata_stall/ /home", lost)

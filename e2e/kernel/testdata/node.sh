@@ -4,8 +4,7 @@ ip link set eth0 up
 rdma link add rxe0 type rxe netdev eth0
 mkdir /scratch
 mount -t nfs filer:/srv/home /home
-# With these options the kernel says within seconds that the filer is not responding.
-mount -t nfs -o timeo=50,retrans=1 filer:/srv/scratch /scratch
+mount -t nfs filer:/srv/scratch /scratch
 useradd --uid 2001 --no-create-home alice
 install /payload/py-spy /usr/local/bin
 install /payload/libunwind* /usr/local/lib
