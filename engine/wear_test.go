@@ -85,7 +85,7 @@ func TestABusyGPUThatNoJobHolds(t *testing.T) {
 			if incident.Cause.Kind != "gpu_fault" {
 				continue
 			}
-			if got += string(incident.State); incident.Title != "GPU 0 on n01 is busy, and no job holds it" || len(incident.Jobs) > 0 {
+			if got += incident.State; incident.Title != "GPU 0 on n01 is busy, and no job holds it" || len(incident.Jobs) > 0 {
 				t.Errorf("%s: %+v", name, incident)
 			}
 		}

@@ -114,9 +114,10 @@ func (d *Device) admit(c *Check) {
 	var signals uint64
 	for _, v := range c.Event.Values {
 		signals |= 1 << (v.Signal % 64)
-		if v.Signal == event.FSLocal {
+		switch v.Signal {
+		case event.FSLocal:
 			d.Local = v.Number == 1
-		} else if v.Signal == event.NetInterface {
+		case event.NetInterface:
 			d.Link = int32(v.Number)
 		}
 	}

@@ -62,7 +62,7 @@ func (t *Timeline) RecordNode(e *event.Event) bool {
 	}
 	change.Booted = time.Time{}
 	// A cloud node's coming and going must not push its troubles out of its history.
-	if routine := func(c NodeChange) bool { return c.Off || c.NodeStatus.Same(event.NodeStatus{State: event.NodeUp}) }; routine(last) && routine(change) {
+	if routine := func(c NodeChange) bool { return c.Off || c.Same(event.NodeStatus{State: event.NodeUp}) }; routine(last) && routine(change) {
 		history = history[:len(history)-1]
 	}
 	if t.Nodes == nil {

@@ -178,7 +178,7 @@ func (s *Session) Node(ctx context.Context, name string) (Node, error) {
 			return dropped
 		})[max(older, 0):]
 	}
-	if len(node.Jobs)+len(node.Incidents) == 0 && !(s.caller.Operator() && overview.Knows(name)) {
+	if len(node.Jobs)+len(node.Incidents) == 0 && (!s.caller.Operator() || !overview.Knows(name)) {
 		return Node{}, Errorf(connect.CodeNotFound, "there is no node %.80q among those that you may see", name)
 	}
 	return node, nil
