@@ -24,7 +24,13 @@ type Stored struct {
 // Account retells the run as events, so that it is weighed just as a job's files are.
 func (s Stored) Account(site diagnosis.Rows) Account {
 	var r Record
-	r.Add(&event.Event{Type: event.TypeJob, Job: s.Run.KnownAs(), Spec: s.spec(), Checkpoint: s.Run.Checkpoint})
+	spec := s.spec()
+	// A scheduler says only that it requeued the job, where a dead node was the reason.
+	deadNode, _ := s.last(func(f *event.Finding) bool { return ofCluster(f) && f.Effect == event.Crashed && !f.Onset.After(s.Run.Ended) })
+	if deadNode != nil && spec.State == event.StateRequeued {
+		spec.State = event.StateNodeFail
+	}
+	r.Add(&event.Event{Type: event.TypeJob, Job: s.Run.KnownAs(), Spec: spec, Checkpoint: s.Run.Checkpoint})
 	if outlived, _ := s.last(func(f *event.Finding) bool { return s.shows(f, event.Crashed) && !s.lasts(f) }); outlived != nil {
 		r.Add(errorOf(outlived))
 		r.Add(&event.Event{Type: event.TypeHeartbeat, Bearing: event.BearingOutlived})
@@ -55,7 +61,7 @@ func (s Stored) Account(site diagnosis.Rows) Account {
 				a.Node, a.Place = cmp.Or(crash.Node, a.Node), crash.Place
 			}
 		}
-		a.blameCluster(cmp.Or(crashCause, stallCause))
+		a.blameCluster(cmp.Or(crashCause, stallCause, deadNode))
 	case Hung:
 		a.blameCluster(stallCause)
 	case Running:

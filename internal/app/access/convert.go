@@ -105,7 +105,7 @@ func jobMessage(j engine.Job) *v1.Job {
 	message := &v1.Job{
 		Job: j.Job, Attempt: int32(j.Attempt), State: string(j.State), Name: text(j.Name), User: j.User, Account: j.Account,
 		Line: lineOf(j.Run), LastStep: p.LastStep, PlannedSteps: p.PlannedSteps, ExpectedEnd: Timestamp(p.ExpectedEnd), Deadline: Timestamp(j.Deadline),
-		Watched: p.SDK || p.Log || p.GPUs,
+		Watched: p.SDK || p.Log || p.GPUs || p.Processes,
 	}
 	if loss, err := strconv.ParseFloat(p.Loss, 64); err == nil {
 		message.Loss = &loss
