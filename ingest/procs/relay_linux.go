@@ -40,13 +40,10 @@ func runRelayed(cmd *exec.Cmd, target int, started func(*os.Process)) error {
 		return errors.Join(err, calls.Close(), ended.Close())
 	}
 	started(cmd.Process)
-	// The file stays tied to this child's memory, whatever becomes of its pid. Without it, every read is refused.
-	memory, _ := os.OpenFile("/proc/"+strconv.Itoa(cmd.Process.Pid)+"/mem", os.O_RDWR, 0)
 	go func() {
 		defer calls.Close()
 		defer ended.Close()
-		defer memory.Close()
-		relay(listener, ended.Fd(), memory, target)
+		relay(listener, ended.Fd(), cmd.Process.Pid, target)
 	}()
 	return cmd.Wait()
 }
@@ -67,7 +64,9 @@ type (
 )
 
 // relay answers calls until the pipe ended is closed.
-func relay(listener, ended uintptr, reader *os.File, target int) {
+func relay(listener, ended uintptr, reader, target int) {
+	var memory *os.File
+	defer func() { memory.Close() }()
 	for {
 		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}, {Fd: int32(ended), Events: unix.POLLIN}}
 		if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
@@ -79,7 +78,11 @@ func relay(listener, ended uintptr, reader *os.File, target int) {
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&call))); errno != 0 {
 			continue // the caller was interrupted
 		}
-		n, errno := readFor(reader, target, call.args)
+		if memory == nil {
+			// The file is tied to the memory that the child has when it is opened, so that waits until the child has shown itself.
+			memory, _ = os.OpenFile("/proc/"+strconv.Itoa(reader)+"/mem", os.O_RDWR, 0) // Without it, every read is refused.
+		}
+		n, errno := readFor(memory, target, call.args)
 		answer := response{id: call.id, value: int64(n), errno: -int32(errno)}
 		_, _, _ = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&answer))) // It fails if the caller has gone.
 	}
