@@ -57,6 +57,13 @@ func (s *story) ranks(from, to float64, all ...doing) {
 	}
 }
 
+// prints makes the log grow every 10 s.
+func (s *story) prints(until float64) {
+	for at := 1.0; at < until; at += 10 {
+		s.log().say(at, event.Event{Type: event.TypeHeartbeat, Values: readings(event.LogBytes, 80*at)})
+	}
+}
+
 func (s *story) allocate(nodes int, gpus ...string) {
 	spec := &event.JobSpec{State: event.StateRunning, Nodes: map[string][]string{}}
 	for n := range nodes {
@@ -117,9 +124,7 @@ func TestProcessesShowAHang(t *testing.T) {
 		{name: "a rank never joins", tell: neverSteps(400, gpus, joining, joining, sleeping, joining), want: stalledAt(180, 195, "critical|rank=2|has hung in start-up")},
 		{name: "the others keep saying that they wait for it", want: stalledAt(180, 195, "rank=2"), tell: func(s *story) {
 			neverSteps(400, gpus, joining, joining, sleeping, joining)(s)
-			for at := 1.0; at < 400; at += 10 {
-				s.log().say(at, event.Event{Type: event.TypeHeartbeat, Values: readings(event.LogBytes, 80*at)})
-			}
+			s.prints(400)
 		}},
 		{name: "a rank never starts", tell: neverSteps(400, gpus, joining, joining, doing{}, joining), want: stalledAt(60, 75, "rank=2|has not joined")},
 		{name: "a simulation with no steps and no GPU", tell: neverSteps(400, nil, polling, stopped), want: stalledAt(45, 60, "warning|rank=1")},
@@ -130,6 +135,11 @@ func TestProcessesShowAHang(t *testing.T) {
 			s.log().beat(0, 400, "")
 			s.ranks(0, 300, polling, polling)
 			s.ranks(300, 400, polling, stopped)
+		}},
+		{name: "a trainer that prints no steps", tell: neverSteps(200, nil, in("training_step (fit.py:7)", "wait (threading.py:3)")), want: stalledAt(45, 60, "fit.py:7")},
+		{name: "retries that print", want: stalledAt(600, 615, "rest"), tell: func(s *story) {
+			trainsThen(700, sleeping)(s)
+			s.prints(700)
 		}},
 		{name: "GPUs are held for nothing", tell: neverSteps(900, gpus, sleeping), want: stalledAt(600, 615, "warning|holds its GPUs and has done nothing|rest (train.py:50)")},
 		{name: "a rank never exits", want: stalledAt(390, 405, "rank=1|has hung in shutdown|the other 3 have exited"), tell: func(s *story) {
@@ -200,13 +210,31 @@ func TestProcessesShowHealth(t *testing.T) {
 			s.ranks(0, 300, working, working)
 			s.ranks(300, 2000, sleeping, inBarrier)
 		}},
+		{name: "an announced phase ends", tell: func(s *story) {
+			s.sdk(0).train(1, 300, 1).beat(0, 300, event.PhaseTrain).beat(301, 400, event.PhaseEval).beat(401, 500, event.PhaseTrain).train(415, 500, 1)
+			s.ranks(0, 500, sleeping)
+		}},
+		{name: "rank 0 prints as it waits for a service", tell: func(s *story) {
+			trainsThen(590, sleeping, inBarrier)(s)
+			s.sdk(0).stopsAt300(590)
+			s.prints(590)
+		}},
+		{name: "it trains, and then serves", tell: trainsThen(2000, serving)},
+		{name: "the trainer has ended, and its script sleeps", tell: func(s *story) {
+			trainsThen(590, asleep)(s)
+			for _, e := range s.events {
+				if e.Processes != nil {
+					e.Processes.Scripted = storySecond(e.Time) > 305
+				}
+			}
+		}},
 		{name: "a debugger", tell: trainsThen(2000, debugging, reducing)},
 		{name: "a suspension", tell: func(s *story) {
 			trainsThen(900, stopped, stopped)(s)
 			s.state(330, event.StateSuspended, "")
 		}},
 		{name: "preprocessing", tell: neverSteps(7200, gpus, solving, inBarrier)},
-		{name: "a server", tell: neverSteps(7200, gpus, serving, reducing)},
+		{name: "a server", tell: neverSteps(7200, gpus, in("main (app.py:3)", "run_forever (base_events.py:608)"), reducing)},
 		{name: "a workflow manager", tell: neverSteps(7200, nil, sleeping)},
 		{name: "a farm's tasks end one by one", tell: neverSteps(7200, nil, exited, exited, asleep, exited)},
 		{name: "a simulation", tell: neverSteps(7200, nil, polling, polling)},

@@ -132,7 +132,7 @@ func stallWords(f *event.Finding) kind.Words {
 	var lastStep, usual string
 	if f.OnsetStep != nil {
 		lastStep = fmt.Sprintf("The last step was %d.", *f.OnsetStep)
-		usual = words.If(f.Signal != event.GPUPower, "Its longest normal gap between steps is %s.", words.Span(f.Usual))
+		usual = words.If(f.Signal != event.GPUPower && f.Usual > 0, "Its longest normal gap between steps is %s.", words.Span(f.Usual))
 	}
 	phase, length := run.Phase(f.Facts.Int("phase")), words.Span(f.Facts.Number("length"))
 	if f.Facts.Is("stepless") {

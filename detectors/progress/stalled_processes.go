@@ -39,6 +39,14 @@ func (s *silence) excuse(r *run.Run) {
 	if p.Survey.Sign < run.SignBlocked {
 		s.Limit = max(s.Limit, 2*p.Rest)
 	}
+	if p.Seen != 0 && prints(r) && r.Patience.MinSilence == 0 && r.Log.Polls.Grew > s.From.Add(s.Limit/2) {
+		s.Limit = max(s.Limit, run.LogSilence)
+	}
+}
+
+// prints reports whether new output is a sign of life. Ranks that wait for another to join say so now and then.
+func prints(r *run.Run) bool {
+	return r.Processes.Survey.Sign < run.SignBlocked && !r.Processes.Survey.Joins
 }
 
 // ofProcesses measures how long the job's processes have shown a hang, which needs neither steps nor GPUs.
@@ -54,22 +62,24 @@ func ofProcesses(r *run.Run, since stats.Instant) (s silence, credible bool) {
 	// A counter with no known end may simply be over, but that would leave no rank stopped or waiting for another.
 	owed := paced && (stepsAreOwed(r) || !r.Interactive && (sign == run.SignStopped || p.Survey.Waits))
 	switch {
-	case r.Finished():
+	case r.Finished() || r.Lead().Stepped() && !p.Survey.Programs:
 		s.Phase = run.PhaseDone
 	case s.Phase.Long():
 	case r.NearlyFinished():
 		s.Phase = run.PhaseFinishing
+	case p.Survey.Trains && !r.Lead().Stepped() && !r.Interactive:
+		owed = true // It trains, and prints no steps.
 	case !r.Lead().Stepped() && !r.GPUs.WasUsed || r.Trains() && !paced:
 		s.Phase = run.PhaseStartup
 	}
 	if owed && !s.Phase.Long() {
 		s.Gap, s.Limit = gap, cmp.Or(r.Patience.MinSilence, signs[sign].stepping)
 	} else {
-		// Ranks that wait for another to join say so now and then. Any other output is a sign of life.
-		if s.Onset = max(s.Onset, r.PhaseChanged()); !p.Survey.Joins {
-			s.Onset = max(s.Onset, r.Log.Polls.Grew)
-		}
 		s.Limit, s.Stepless = limitWithoutSteps(r, s.Phase, sign), true
+	}
+	// A benchmark of the network is always in collectives, and only its output shows that it gets on.
+	if s.Onset = max(s.Onset, r.PhaseChanged()); prints(r) || s.Stepless && !p.Survey.Joins {
+		s.Onset = max(s.Onset, r.Log.Polls.Grew)
 	}
 	if sign < run.SignBlocked {
 		s.Limit = max(s.Limit, time.Duration(float64(p.Rest)*r.Patience.GapFactor))
@@ -138,10 +148,12 @@ func inDoubt(r *run.Run, at stats.Instant, stalled bool) bool {
 	p := &r.Processes
 	least := min(cmp.Or(r.Patience.MinSilence/2, stacksWait), stacksWait)
 	switch quiet := p.Survey.At > max(p.Worked.At, p.Computed.At); {
-	case p.Survey.Ranks < 2 && !stalled, at.Since(p.Asked) < least:
+	case at.Since(p.Asked) < least, !p.Survey.Programs && !stalled:
 		return false
 	case quiet && p.Asked < r.Life() && at.Since(r.Life()) >= max(least, p.Rest):
-		return true
+		return p.Survey.Ranks > 1 || at.Since(p.Asked) >= p.Backoff
+	case p.Survey.Ranks < 2 && !stalled:
+		return false
 	}
 	return at.Since(max(r.LastStep().At, p.Worked.At, p.Asked, p.Survey.Since)) >= max(least, p.Backoff, 2*r.Lead().Pace.Typical)
 }

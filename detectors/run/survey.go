@@ -36,9 +36,12 @@ type Survey struct {
 	Sign  Sign `cbor:"sign,omitzero"`
 	// Frozen is set when every rank is stopped, as a scheduler does to suspend a job.
 	Frozen bool `cbor:"frozen,omitzero"`
+	// Trains is set when a stack is inside a training loop, and Programs when more than a shell script runs.
+	Trains   bool `cbor:"trains,omitzero"`
+	Programs bool `cbor:"programs,omitzero"`
 	// Signed is when the sign was first seen.
 	Signed stats.Instant `cbor:"signed,omitzero"`
-	// These are set when some rank waits for its peers, for them to join, for requests, and for a person.
+	// These are set when some rank waits for its peers, for them to join, in an event loop, and to be asked.
 	Joins   bool `cbor:"joins,omitzero"`
 	Waits   bool `cbor:"waits,omitzero"`
 	Serves  bool `cbor:"serves,omitzero"`
@@ -50,13 +53,14 @@ func (r *Run) survey() (s Survey) {
 	nodes, size, live, waiting, stopped := 0, 0, 0, 0, 0
 	s.At, s.Stacked = p.Seen, p.Seen
 	for name, view := range r.views() {
-		nodes, size = nodes+1, max(size, view.Size)
+		nodes, size, s.Programs = nodes+1, max(size, view.Size), s.Programs || len(view.Groups) > 0 && !view.Scripted
 		if node := p.Nodes[name]; !node.left() {
 			s.Since, s.At, s.Stacked = max(s.Since, node.Watch.Since), min(s.At, max(node.Watch.Beat, node.Stacked)), min(s.Stacked, node.Stacked)
 		}
 		for _, g := range view.Groups {
 			doing := cmp.Or(stacks.DoingOf(&g), r.SDK.doingOf(g.Ranks[0]))
-			s.Ranks, s.Serves, s.Prompts = s.Ranks+len(g.Ranks), s.Serves || doing == stacks.Serving, s.Prompts || doing == stacks.Prompt
+			s.Ranks, s.Serves, s.Prompts = s.Ranks+len(g.Ranks), s.Serves || doing == stacks.EventLoop, s.Prompts || doing == stacks.Prompt
+			s.Trains = s.Trains || stacks.Trains(&g)
 			switch {
 			case g.State == event.ProcessGone:
 				s.Sign = max(s.Sign, SignAwaited)

@@ -142,7 +142,9 @@ func (w *Watcher) event(t event.Type, j *job, groups []event.RankGroup) event.Ev
 	return event.Event{
 		Type: t, Source: event.SourceProcesses, Node: w.host.Node, Job: j.id, Attempt: j.attempt,
 		Spec: &event.JobSpec{UID: new(j.uid), User: j.user}, Values: slices.Clone(j.totals),
-		Processes: &event.Processes{Size: j.size, Groups: group(groups)},
+		Processes: &event.Processes{Size: j.size, Groups: group(groups), Scripted: !slices.ContainsFunc(j.members, func(p *process) bool {
+			return (p.role == roleWork || p.role == roleLauncher && p.name != stepDaemon) && !p.side()
+		})},
 	}
 }
 

@@ -17,6 +17,8 @@ type Processes struct {
 	Size int `json:"size,omitempty"`
 	// Groups has each of the node's ranks once.
 	Groups []RankGroup `json:"groups,omitempty"`
+	// Scripted is set when nothing runs there but a shell script that sleeps or watches.
+	Scripted bool `json:"scripted,omitempty"`
 	// Problem says why frames are missing, as when py-spy is not installed or not allowed.
 	Problem string `json:"problem,omitempty"`
 }

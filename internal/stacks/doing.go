@@ -18,14 +18,14 @@ const (
 	Collective
 	Loading
 	Other
-	// Prompt is waiting for a person, in a debugger or between a notebook's cells.
+	// Prompt is waiting to be asked: in a debugger, between a notebook's cells, or in a server's loop.
 	Prompt
 	// Backward is the backward pass, in which DDP waits for AllReduce. It may also be computing.
 	Backward
 	// Joining is waiting for the other ranks to start.
 	Joining
-	// Serving is waiting for requests.
-	Serving
+	// EventLoop is waiting in one, as a server does, and also a program that has hung.
+	EventLoop
 )
 
 // WaitsForPeers reports whether a rank that stays there is waiting for other ranks.
@@ -40,6 +40,7 @@ var signs = []struct {
 	frame *regexp.Regexp
 }{
 	{Prompt, sign(`\(bdb\.py:|^(do_wait_suspend|prompt_for_code) |^raw_input \(code\.py:`)},
+	{Prompt, sign(`^(serve_forever|run_app|wait_for_termination|block_thread) |^(accept \(socket|run \(server|main_loop \(worker)\.py:`)},
 	{Joining, sign(`^(init_process_group|_store_based_barrier|next_rendezvous|P?MPI_Init\w*) |\(rendezvous\.py:`)},
 	{Collective, sign(`\((distributed_c10d|_functional_collectives|mpi_ops|multihost_utils)\.py:|^P?MPI_|\(lib(mpi\w*|open-pal|ucp|uct|fabric|psm2|[nr]ccl)\b|\(mca_\w+\.so`)},
 	// DDP's own collectives are calls into C++, so only the innermost frame shows them.
@@ -47,7 +48,7 @@ var signs = []struct {
 		`\A(_verify_param_shape_across_processes|_sync_params_and_buffers) `)},
 	{Backward, sign(`\A(_engine_run_backward |backward \(__init__\.py:|\S+ \(_ddp\.py:)`)},
 	{Loading, sign(`\((dataloader|fetch)\.py:|^_worker_loop `)},
-	{Serving, sign(`^(serve_forever|run_forever|accept|main_loop) \((socketserver|base_events|socket|worker)\.py:|^run \(runners\.py:`)},
+	{EventLoop, sign(`^run_forever `)},
 }
 
 var betweenCells, inCell = sign(`^run_forever (?s:.*)\(kernelapp\.py:`), sign(`^(run_code|do_execute) `)
@@ -71,6 +72,11 @@ func DoingOf(g *event.RankGroup) Doing {
 	}
 	return Other
 }
+
+var trainingLoop = sign(`^(training_step|train_step|_inner_training_loop|_engine_run_backward) |\((training_epoch_loop|fit_loop)\.py:`)
+
+// Trains reports whether a group's stack is inside a framework's training loop.
+func Trains(g *event.RankGroup) bool { return slices.ContainsFunc(g.Frames, trainingLoop.MatchString) }
 
 func libraryFrames(g *event.RankGroup) []string {
 	if own := slices.Index(g.Frames, g.Own); own >= 0 {

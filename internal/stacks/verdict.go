@@ -193,6 +193,8 @@ func allWords(groups []event.RankGroup, trouble Trouble) string {
 		groups, _ = split(groups, func(g *event.RankGroup) bool { return g.State == event.ProcessBlocked })
 	}
 	switch {
+	case trouble == Mismatch && len(groups) == 2:
+		return Who(&groups[0]) + " " + predicate(groups[:1]) + restWords(groups[1:], groups)
 	case trouble == Mismatch:
 		return "its ranks wait in different collectives"
 	case trouble == Unclear || len(groups[0].Frames) == 0 && How(&groups[0]) == "":
@@ -201,6 +203,8 @@ func allWords(groups []event.RankGroup, trouble Trouble) string {
 		return "it " + predicate(groups)
 	case count(groups) < total:
 		return fmt.Sprintf("%d of its %d ranks %s", count(groups), total, predicate(groups))
+	case total == 2:
+		return "both ranks " + predicate(groups)
 	}
 	return fmt.Sprintf("all %d ranks %s", total, predicate(groups))
 }
