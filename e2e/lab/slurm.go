@@ -67,7 +67,9 @@ func StartSlurm(t testing.TB, options SlurmOptions) *Slurm {
 		accounting = "1"
 	}
 	s := &Slurm{Dir: dir, RESTSocket: filepath.Join(dir, "rest", "sock")}
-	s.env = []string{"LAB_PORT=" + strconv.Itoa(freeBlock()), "LAB_ACCT=" + accounting, "LAB_CONF=" + options.Conf, "LAB_NODES=" + strconv.Itoa(cmp.Or(options.Nodes, 2))}
+	// Labs on one host share their users and their nodes' names, so only its job's id tells a process from another lab's.
+	port := strconv.Itoa(freeBlock())
+	s.env = []string{"LAB_PORT=" + port, "LAB_ACCT=" + accounting, "LAB_CONF=FirstJobId=" + port + "\n" + options.Conf, "LAB_NODES=" + strconv.Itoa(cmp.Or(options.Nodes, 2))}
 	t.Setenv("SLURM_CONF", filepath.Join(dir, "etc", "slurm.conf"))
 	t.Cleanup(func() { s.Stop(t) })
 	s.Start(t)

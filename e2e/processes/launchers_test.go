@@ -54,7 +54,7 @@ func TestLightning(t *testing.T) {
 
 func TestSlurmStepsOnTwoNodes(t *testing.T) {
 	// Other tests' labs on this host have the same nodes and users, and must not have the same job.
-	slurm := lab.StartSlurm(t, lab.SlurmOptions{Conf: "FirstJobId=770000"})
+	slurm := lab.StartSlurm(t, lab.SlurmOptions{})
 	// The batch script's RANK reaches every task, and means nothing.
 	id := slurm.Submit(t, lab.User1, "-N2", "-n4", "-O", "--wrap",
 		`export RANK=0; srun -m block --ntasks-per-node 2 bash -c 'exec sleep 600'; srun -n2 sleep 600`)
