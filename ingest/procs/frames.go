@@ -50,6 +50,15 @@ func (s stack) fromOwn() stack {
 	return nil
 }
 
+// library is the frames inside the user's innermost.
+func (s stack) library() stack { return s[:len(s)-len(s.fromOwn())] }
+
+// threads splits a stack that begins in the thread for which the main thread waits.
+func (s stack) threads() []stack {
+	end := slices.IndexFunc(s, func(f frame) bool { return f.is("threading.py", "_bootstrap") }) + 1
+	return []stack{s[:end], s[end:]}
+}
+
 // place is the stack without the innermost frames that only wait.
 func (s stack) place() stack {
 	for len(s) > 1 && !s[0].own() && (waitFile.MatchString(s[0].File) || waitName.MatchString(s[0].Name)) {
@@ -101,6 +110,22 @@ func motion(takes []stack, idle bool) event.Motion {
 		return event.MotionCircling
 	}
 	return event.MotionMoving
+}
+
+// retrying reports whether a thread that rests only goes from one sleep to another, as a loop of tries and back-offs does.
+// One that waits for an answer is inside a client's library.
+func retrying(takes []stack) bool {
+	const mostSleeps = 3
+	var sleeps []stack
+	for _, s := range takes {
+		if len(s) == 0 || !s[0].own() && s[0].Name != "sleep" {
+			return false
+		}
+		if !slices.ContainsFunc(sleeps, func(other stack) bool { return slices.Equal(s, other) }) {
+			sleeps = append(sleeps, s)
+		}
+	}
+	return len(sleeps) <= mostSleeps && len(sleeps) < len(takes)
 }
 
 // usual is the take that was seen most often, so that ranks which circle in one wait show the same stack.

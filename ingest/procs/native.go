@@ -36,7 +36,7 @@ func sampleNative(p *process, mapped string, t *taken) (finish func()) {
 	stop, err := sampleAddresses(p.pid)
 	return func() {
 		var addresses []uint64
-		t.problem = fmt.Errorf("%.60s is not Python, so only the kernel's view is shown: gdb -p PID gives its stack", p.name)
+		t.problem = fmt.Errorf("%.60s is not Python, so only the kernel's view is shown: gdb -p %d gives its stack", p.name, p.pid)
 		if err == nil {
 			addresses = stop()
 		} else {

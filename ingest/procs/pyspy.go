@@ -2,7 +2,6 @@ package procs
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -202,35 +201,3 @@ func (b *bounded) Write(p []byte) (int, error) {
 
 func (b *bounded) Bytes() []byte  { return b.kept.Bytes() }
 func (b *bounded) String() string { return b.kept.String() }
-
-// parseDump picks the main thread. While that waits for a backward pass, the frames of autograd's thread go in front.
-func parseDump(output []byte, pid int) (stack, error) {
-	type thread struct {
-		Name   string `json:"thread_name"`
-		ID     int    `json:"os_thread_id"`
-		Frames stack  `json:"frames"`
-	}
-	var threads []thread
-	if err := json.Unmarshal(output, &threads); err != nil {
-		return nil, fmt.Errorf("py-spy's output: %w", err)
-	}
-	threads = slices.DeleteFunc(threads, func(t thread) bool { return len(t.Frames) == 0 })
-	if len(threads) == 0 {
-		return nil, errors.New("the rank is running no Python code, as when its interpreter starts or exits")
-	}
-	// Python lists its oldest thread last.
-	main := len(threads) - 1
-	if i := slices.IndexFunc(threads, func(t thread) bool { return t.ID == pid || t.Name == "MainThread" }); i >= 0 {
-		main = i
-	}
-	s := threads[main].Frames
-	if s[0].is("graph.py", "_engine_run_backward") || s[0].is("__init__.py", "backward", "grad") {
-		// Autograd's threads are the ones that Python did not start.
-		for i, t := range threads {
-			if i != main && !t.Frames.has("threading.py", "_bootstrap") {
-				return slices.Concat(t.Frames, s), nil
-			}
-		}
-	}
-	return s, nil
-}

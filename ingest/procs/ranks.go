@@ -37,11 +37,13 @@ func (j *job) gatherRanks(earlier *job) {
 		if p.mark != nil && p.role != roleWatcher {
 			r := add(*p.mark)
 			r.members, r.used, live[r.launch] = append(r.members, p), r.used.plus(p.used), true
-			r.Busy = j.busy(r.used)
 			if r.main == nil || p.outranks(r.main) {
 				r.main = p
 			}
 		}
+	}
+	for _, r := range j.launched {
+		r.Busy = j.busy(r.used) || slices.ContainsFunc(r.members, func(p *process) bool { return p.used.light && (p == r.main || p.awaited) })
 	}
 	if earlier != nil {
 		// A launch that renumbers its ranks, as it starts more of them, has lost none.

@@ -214,7 +214,7 @@ func FuzzParsers(f *testing.F) {
 		parseCgroup(text)
 		parseProgram(text)
 		parseEnvironment(text)
-		parseIO(text).moved()
+		parseIO(text).moved(smallCall)
 		native, _ := judgeSamples([]uint64{0x11}, parseMaps(text))
 		s, _ := parseDump([]byte(text), 1)
 		g := event.RankGroup{Ranks: []int{0}, Motion: motion([]stack{s, s.fetching()}, s.inCollective())}

@@ -26,7 +26,12 @@ var (
 	// pageWait matches waits for storage that do not say which kind.
 	pageWait = regexp.MustCompile(`^(__)?(folio_wait|folio_lock|wait_on_page|lock_page|io_schedule|balance_dirty|d_alloc_parallel|wait_on_buffer)`)
 	frozen   = regexp.MustCompile(`refrigerator|do_freezer_trap`)
+	// entryPrefix is what the kernel puts before the name of a system call or of an inner function.
+	entryPrefix = regexp.MustCompile(`^_*((ia32|x32|x64|arm64|s390x?|riscv|se|do)_(compat_)?sys_)?`)
 )
+
+// word is the wait's name for people.
+func (w sleep) word() string { return clean(entryPrefix.ReplaceAllString(w.channel, "")) }
 
 // onStorage answers first for the commonest waits, to spare the patterns.
 func onStorage(channel string) bool {
@@ -103,7 +108,7 @@ func (r *rank) readState(ctx context.Context, t *Table, before *scan) {
 	if r.main.state == 'R' {
 		r.State = event.ProcessRunning
 	} else if len(r.main.waits) > 0 && !r.Busy {
-		r.Wait = clean(r.main.waits[0].channel)
+		r.Wait = r.main.waits[0].word()
 	}
 	suspects := []*process{r.main}
 	if !r.Busy {
@@ -117,7 +122,7 @@ func (r *rank) readState(ctx context.Context, t *Table, before *scan) {
 			r.State, r.Wait = event.ProcessStopped, ""
 			return
 		case stuck:
-			r.State, r.Wait, r.Mount = event.ProcessBlocked, clean(w.channel), clean(t.mountOf(ctx, p, w))
+			r.State, r.Wait, r.Mount = event.ProcessBlocked, w.word(), clean(t.mountOf(ctx, p, w))
 			return
 		}
 	}

@@ -17,3 +17,5 @@ func cpuClock(int) time.Duration { return 0 }
 func mayTrace() bool { return false }
 
 func sampleAddresses(int) (stop func() []uint64, err error) { return nil, errNotLinux }
+
+func tcpConnections() map[uint32]connection { return nil }

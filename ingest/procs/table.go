@@ -29,16 +29,17 @@ type Table struct {
 	// self is this program's name in /proc, whatever its file is called.
 	self string
 	// clock gives a process's CPU time, or zero if it cannot.
-	clock  func(pid int) time.Duration
-	latest map[int]*process
+	clock       func(pid int) time.Duration
+	connections func() map[uint32]connection
+	latest      map[int]*process
 }
 
 // NewTable reads the processes under proc.
 func NewTable(proc string) *Table {
-	t := &Table{proc: procFS(proc), clock: func(int) time.Duration { return 0 }}
+	t := &Table{proc: procFS(proc), clock: func(int) time.Duration { return 0 }, connections: func() map[uint32]connection { return nil }}
 	// A copy of /proc, or the host's in a container, has other pids than this process knows.
 	if self, _ := os.Readlink(proc + "/self"); self == strconv.Itoa(os.Getpid()) {
-		t.self, t.clock = strings.TrimSpace(t.proc.read(os.Getpid(), "comm")), cpuClock
+		t.self, t.clock, t.connections = strings.TrimSpace(t.proc.read(os.Getpid(), "comm")), cpuClock, tcpConnections
 	}
 	return t
 }
@@ -50,6 +51,8 @@ type scan struct {
 	byPID map[int]*process
 	// ordered has parents before their children, and siblings in the order in which they started.
 	ordered []*process
+	// tcp has the node's connections by inode. It is nil outside a look, and where the kernel does not tell.
+	tcp map[uint32]connection
 }
 
 // process is one process in one scan.
@@ -66,9 +69,14 @@ type process struct {
 	membership
 
 	// The rest is filled in for jobs' processes alone.
-	job  *job
-	mark *mark
-	io   ioCounters
+	job    *job
+	mark   *mark
+	io     ioCounters
+	thread mainThread
+	// sockets are the inodes of its sockets. They are read only in a look.
+	sockets []uint32
+	// awaited is set when the program above it is waiting for it to end.
+	awaited bool
 	// used is what it has used since the earlier look.
 	used usage
 	// waits is what its threads sleep in, where that was read.
@@ -131,7 +139,7 @@ func (t *Table) scan(ctx context.Context, now time.Time, d depth) (*scan, error)
 		}
 		// A process that is exiting has no image, and is still who it was.
 		if known != nil && known.started == p.started && (known.image == p.image || p.image == [2]int64{}) {
-			p.identity, p.io, p.ioAt = known.identity, known.io, known.ioAt
+			p.identity, p.io, p.thread, p.ioAt = known.identity, known.io, known.thread, known.ioAt
 			p.confirmed, p.scans = p.confirmed || p.fresh, p.scans+1
 		} else {
 			p.identity = &identity{}

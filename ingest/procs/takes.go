@@ -151,7 +151,14 @@ func (j *job) describe(r *rank, all map[*identity]*taken) {
 	idle := func(p *process) bool { return !j.busy(p.used) && p.used.io == 0 }
 	s := usual(t.stacks)
 	r.Motion = cmp.Or(t.motion, motion(t.stacks, idle(r.main)))
-	show(&r.RankGroup, s)
+	if r.Motion == event.MotionMoving && t.motion == "" && r.main.used.resting && idle(r.main) && retrying(t.stacks) {
+		r.Motion = event.MotionCircling
+	}
+	shown := s.threads()
+	if child := r.main.awaitedProgram(s); child != "" && slices.Equal(s, t.stacks[len(t.stacks)-1]) {
+		shown = slices.Insert(shown, 0, stack{{Name: child, File: "child process"}})
+	}
+	show(&r.RankGroup, shown...)
 	if r.State != event.ProcessBlocked {
 		r.Wait = ""
 	}

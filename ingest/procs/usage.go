@@ -13,8 +13,10 @@ import (
 const (
 	// busyCores is more than the threads of a waiting rank use, which wake a few times a second.
 	busyCores = 0.05
-	// smallCall is the bytes of each read or write that are taken for a heartbeat, a log line or a poll.
-	smallCall = 256
+	// lightCores is what a main thread uses that feeds a GPU or a server and mostly waits for it, and restCores is next to nothing.
+	lightCores, restCores = 0.007, 0.0005
+	// wakeCost is the CPU time that a thread may use each time it wakes, and still only be polling.
+	wakeCost = 200 * time.Microsecond
 	// leastIO is the bytes a second under which a process is not moving data.
 	leastIO = 16 << 10
 	// leastIOTime is the CPU time that a process must have used for its I/O to be read again.
@@ -26,10 +28,13 @@ type usage struct {
 	cpu, io int64
 	// runnable is set when a process wanted a CPU at both looks. On a crowded node it may have got little.
 	runnable bool
+	// light is set when the main thread did more than poll, and resting when it only slept, woke and moved not a byte.
+	// Neither is summed.
+	light, resting bool
 }
 
 func (u usage) plus(v usage) usage {
-	return usage{u.cpu + v.cpu, u.io + v.io, u.runnable || v.runnable}
+	return usage{cpu: u.cpu + v.cpu, io: u.io + v.io, runnable: u.runnable || v.runnable}
 }
 
 // busy allows one tick for rounding, which at a short interval is more than busyCores.
@@ -37,62 +42,61 @@ func (j *job) busy(u usage) bool {
 	return u.runnable || j.seconds > 0 && float64(u.cpu-1) >= busyCores*j.seconds*ticksPerSecond
 }
 
-// ioCounters is /proc/PID/io, which includes the children that the process has waited for.
-type ioCounters struct {
-	known  bool
-	counts [6]int64
+// mainThread is what a process's first thread has used, without its other threads and its children.
+type mainThread struct {
+	io ioCounters
+	// ran is zero where the kernel does not tell.
+	ran   time.Duration
+	wakes int64
 }
 
-var ioKeys = [...]string{"rchar:", "wchar:", "syscr:", "syscw:", "read_bytes:", "write_bytes:"}
-
-func parseIO(text string) (c ioCounters) {
-	for line := range strings.SplitSeq(text, "\n") {
-		key, count, _ := strings.Cut(line, " ")
-		if i := slices.Index(ioKeys[:], key); i >= 0 {
-			c.counts[i] = number(count)
-		}
+func (root procFS) readMainThread(pid int) mainThread {
+	m := mainThread{io: parseIO(root.read(pid, threadFolder(pid)+"io"))}
+	if words := strings.Fields(root.read(pid, "schedstat")); len(words) == 3 {
+		m.ran, m.wakes = time.Duration(number(words[0])), number(words[2])
 	}
-	c.known = text != ""
-	return c
+	return m
 }
 
-func (c ioCounters) minus(earlier ioCounters) ioCounters {
-	for i := range c.counts {
-		c.counts[i] = max(c.counts[i]-earlier.counts[i], 0)
-	}
-	return c
-}
-
-// moved estimates the bytes of real reading and writing. The counts of characters see every file system, and also pipes
-// and /proc. Those of storage see mapped files, and also a whole page for each small write.
-func (c ioCounters) moved() int64 {
-	readChars, writtenChars, reads, writes, read, written := c.counts[0], c.counts[1], c.counts[2], c.counts[3], c.counts[4], c.counts[5]
-	return max(readChars-smallCall*reads, read) + max(writtenChars-smallCall*writes, written-4096*writes, 0)
-}
-
-// measure works out what each process has used since the earlier scan, and the job's totals.
-func (j *job) measure(ctx context.Context, t *Table, now, before *scan, seenBefore bool) {
-	proc := t.proc
-	var due []int
+// readCounters passes over the processes that have hardly run, and over the main threads of workers, which are many.
+func (j *job) readCounters(ctx context.Context, t *Table, now *scan) {
+	var due, programs []int
 	for _, p := range j.members {
-		if p.clock == 0 || !p.io.known || p.clock-p.ioAt >= leastIOTime {
+		// It takes a shell next to no time to collect a child's counts.
+		if p.clock == 0 || !p.io.known || now.depth == whole || p.clock-p.ioAt >= leastIOTime || p.role == roleShell && p.clock != p.ioAt {
 			due = append(due, p.pid)
+			if p.role == roleWork && !p.side() && (!p.worker() || p.numbered != nil) {
+				programs = append(programs, p.pid)
+			}
 		}
+	}
+	proc := t.proc
+	for pid, thread := range each(ctx, &t.guard, "main thread", programs, proc.readMainThread) {
+		now.byPID[pid].thread = thread
 	}
 	for pid, counters := range each(ctx, &t.guard, "io", due, func(pid int) ioCounters { return parseIO(t.io.read(pid, proc.path(pid, "io"))) }) {
 		p := now.byPID[pid]
 		p.io, p.ioAt = counters, p.clock
 	}
+}
+
+// measure works out what each process has used since the earlier scan, and the job's totals.
+func (j *job) measure(ctx context.Context, t *Table, now, before *scan, seenBefore bool) {
+	j.readCounters(ctx, t, now)
+	if now.depth == whole {
+		j.readSockets(ctx, t, now)
+	}
 	if !seenBefore || !now.at.After(before.at) {
 		return
 	}
 	j.seconds = now.at.Sub(before.at).Seconds()
+	j.findAwaited(ctx, t)
 	reaped := j.reaped(now, before)
 	var total usage
 	ioKnown := false
 	for _, p := range j.members {
 		ioKnown = ioKnown || p.io.known
-		if !p.works() {
+		if p.role != roleWork && p.role != roleShell || p.side() {
 			continue
 		}
 		// A process that the earlier scan lacks has done all its work since.
@@ -100,12 +104,9 @@ func (j *job) measure(ctx context.Context, t *Table, now, before *scan, seenBefo
 		if then == nil {
 			then = &process{io: ioCounters{known: true}}
 		}
-		ended := reaped[p]
-		p.used.cpu = max(p.cpu-then.cpu, 0) + max(p.reapedCPU-then.reapedCPU-ended.cpu, 0)
-		p.used.runnable = p.state == 'R' && then.state == 'R' && p.used.cpu > 0
-		if moved := p.io.minus(then.io).minus(ended.io).moved(); then.io.known && float64(moved) >= leastIO*j.seconds {
-			p.used.io = moved
-		}
+		p.used = j.usedBy(p, then, reaped[p])
+		data, anything := now.traffic(before, p)
+		p.used.io, p.used.resting = p.used.io+j.data(data), p.used.resting && !anything
 		total = total.plus(p.used)
 	}
 	j.totals = append(j.totals, event.Value{Signal: event.ProcessCores, Number: float64(total.cpu) / ticksPerSecond / j.seconds})
@@ -114,13 +115,47 @@ func (j *job) measure(ctx context.Context, t *Table, now, before *scan, seenBefo
 	}
 }
 
-// works reports whether what the process and its ended children have used is the job's work.
-// A shell that only sleeps or runs a monitor is a loop like `while sleep 1; do nvidia-smi; done`.
+// usedBy is the part of what a process and its ended children have used that is the job's work.
+func (j *job) usedBy(p, then *process, ended lifetime) (u usage) {
+	var io ioCounters
+	if then.io.known {
+		io = p.io.minus(then.io).minus(ended.io)
+	}
+	if read, written := io.stored(); !p.works() && j.data(read+written) == 0 {
+		return u
+	}
+	u.cpu = max(p.cpu-then.cpu, 0) + max(p.reapedCPU-then.reapedCPU-ended.cpu, 0)
+	u.runnable = p.state == 'R' && then.state == 'R' && u.cpu > 0
+	// Monitors live in side threads and in short-lived children, and read /proc a page at a time.
+	own := io
+	if p.role == roleShell {
+		own = ioCounters{}
+	} else if p.thread.io.known && then.thread.io.known {
+		own = p.thread.io.minus(then.thread.io)
+	}
+	u.io = j.data(own.moved(smallCall) + io.minus(own).moved(pageCall))
+	if then.thread.ran > 0 && p.thread.ran > 0 {
+		cores := (p.thread.ran - then.thread.ran - time.Duration(p.thread.wakes-then.thread.wakes)*wakeCost).Seconds() / j.seconds
+		u.light, u.resting = cores >= lightCores, cores < restCores && !j.busy(u) && own.counts == ioCounters{}.counts
+	}
+	return u
+}
+
+// data is the bytes, or zero if they are too few to be more than chatter.
+func (j *job) data(bytes int64) int64 {
+	if float64(bytes) < leastIO*j.seconds {
+		return 0
+	}
+	return bytes
+}
+
+// works reports whether the process is there for the job's work.
+// A shell in the background that only sleeps or runs a monitor is a loop like `while sleep 1; do nvidia-smi; done`.
 func (p *process) works() bool {
 	if p.role != roleWork && p.role != roleShell || p.side() {
 		return false
 	}
-	return p.role == roleWork || len(p.children) == 0 || slices.ContainsFunc(p.children, (*process).works)
+	return p.role == roleWork || p.awaited || len(p.children) == 0 || slices.ContainsFunc(p.children, (*process).works)
 }
 
 type lifetime struct {
