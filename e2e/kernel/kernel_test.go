@@ -19,6 +19,7 @@ func TestRealKernel(t *testing.T) {
 		{"delay", theFilerIsSlow},
 		{"loss", packetsAreLost},
 		{"cable", theCableIsPulled},
+		{"yama", stacksUnderYama},
 		{"automount", theHomesCannotBeMounted}, // This one leaves the site without its homes.
 	} {
 		if !t.Run(scene.name, func(t *testing.T) { scene.play(t, s) }) {
