@@ -53,7 +53,6 @@ func TestLightning(t *testing.T) {
 }
 
 func TestSlurmStepsOnTwoNodes(t *testing.T) {
-	// Other tests' labs on this host have the same nodes and users, and must not have the same job.
 	slurm := lab.StartSlurm(t, lab.SlurmOptions{})
 	// The batch script's RANK reaches every task, and means nothing.
 	id := slurm.Submit(t, lab.User1, "-N2", "-n4", "-O", "--wrap",
