@@ -9,7 +9,7 @@ import (
 
 // message is something that the kernel logs about a file system, a network adapter or memory.
 type message struct {
-	// marker is quick to look for, and is where pattern begins. Its group names the device.
+	// marker is quick to look for, and is where pattern begins. Its first group names the device.
 	marker  []byte
 	pattern *regexp.Regexp
 	value   event.Value
@@ -21,7 +21,7 @@ func says(marker, rest string, signal event.Signal, number float64) message {
 
 const (
 	// lustreClient is a client's connection to one target, which begins with the file system's name. The management server's holds up no I/O.
-	lustreClient = `(?:Error)?: (?:\d+-[0-9a-f]+: )?([\w-]+)-(?:OST|MDT)[0-9a-f]{4}-(?:osc|mdc)-\w+: `
+	lustreClient = `(?:Error)?: (?:\d+-[0-9a-f]+: )?([\w-]+)-((?:OST|MDT)[0-9a-f]{4})-(?:osc|mdc)-\w+: `
 	// adapter follows a driver's name. An interface's name may come after the PCI address, and then the place in the driver's code.
 	adapter = ` ([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])(?: [\w.-]+)?: (?:\w+:\d+:\(pid \d+\): )?`
 	badPort = `Port module event\[error\]: module \d+, Cable error, `

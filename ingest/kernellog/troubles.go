@@ -29,9 +29,11 @@ type troubles struct {
 
 	// cgroups are, by node, those of the out-of-memory kill that is being logged.
 	cgroups map[string]cgroups
-	// lost holds the servers that are away, and held those of them that may still prove a blip.
-	lost map[trouble]*entry
+	// lost holds the servers that are away, and held those losses that may still prove a blip.
+	lost map[trouble]*outage
 	held []*entry
+	// returned is the line before, if that told of a server's return.
+	returned *entry
 	// sent is when each trouble was last emitted.
 	sent map[trouble]time.Time
 }
@@ -57,6 +59,7 @@ func within(earlier, later time.Time, span time.Duration) bool {
 
 // read takes any line. timeOf gives the time of one with that prefix.
 func (t *troubles) read(line []byte, number int, timeOf func(prefix []byte) time.Time, sink ingest.Sink) {
+	t.readSkipped(line, sink)
 	m, prefix, groups := match(line)
 	if m == nil {
 		return
@@ -67,7 +70,7 @@ func (t *troubles) read(line []byte, number int, timeOf func(prefix []byte) time
 	}
 	if t.sent == nil || len(t.sent)+len(t.cgroups)+len(t.lost) >= maxFaults {
 		t.release(time.Time{}, sink)
-		t.cgroups, t.lost, t.sent = map[string]cgroups{}, map[trouble]*entry{}, map[trouble]time.Time{}
+		t.cgroups, t.lost, t.sent = map[string]cgroups{}, map[trouble]*outage{}, map[trouble]time.Time{}
 	}
 	text := bytes.TrimSpace(line[len(prefix):min(len(line), len(prefix)+maxText)])
 	e := &entry{line: number, Event: event.Event{
@@ -83,7 +86,7 @@ func (t *troubles) read(line []byte, number int, timeOf func(prefix []byte) time
 		t.kill(e, sink)
 	case event.FSServerLost:
 		e.Device = string(groups[1])
-		t.server(e, sink)
+		t.server(e, string(groups[len(groups)-1]), sink)
 	default:
 		e.Device = string(groups[1])
 		t.emit(e, sink)
@@ -124,33 +127,6 @@ func (t *troubles) kill(e *entry, sink ingest.Sink) {
 		}
 	}
 	t.emit(e, sink)
-}
-
-// server holds a loss back until it has outlasted a blip. Lustre skips repeats of its messages, so one target's return stands for all.
-func (t *troubles) server(e *entry, sink ingest.Sink) {
-	key := trouble{node: e.Node, device: e.Device}
-	loss := t.lost[key]
-	if e.Values[0].Number == 1 {
-		// A loss that is logged again is emitted again, to show that it lasts.
-		if loss == nil {
-			t.lost[key], t.held = e, append(t.held, e)
-		} else if !within(loss.at, e.at, blip) {
-			t.emit(e, sink)
-		}
-		return
-	}
-	if loss == nil {
-		return
-	}
-	delete(t.lost, key)
-	if within(loss.at, e.at, blip) && slices.Contains(t.held, loss) {
-		t.held = slices.DeleteFunc(t.held, func(other *entry) bool { return other == loss })
-		return
-	}
-	t.emit(e, sink)
-	for _, number := range []float64{0, 1} {
-		delete(t.sent, trouble{e.Node, e.Device, "", event.Value{Signal: event.FSServerLost, Number: number}})
-	}
 }
 
 // release emits the losses that are more than a blip by now. With the zero time it emits all, as at the end of a file.

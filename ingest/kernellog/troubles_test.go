@@ -105,6 +105,39 @@ func TestAServerThatStaysAwayIsLostFromTheFirstLine(t *testing.T) {
 	}
 }
 
+func TestLustreIsLostUntilItsLastTargetIsBack(t *testing.T) {
+	lost := func(at, target string) string {
+		return "Mar  2 10:" + at + " n01 kernel: " + strings.ReplaceAll(lustreLost, "00a1", target)
+	}
+	back := func(at, target string) string {
+		return "Mar  2 10:" + at + " n01 kernel: " + strings.ReplaceAll(lustreBack, "0003", target)
+	}
+	const skipped = "Mar  2 10:00:10 n01 kernel: Lustre: Skipped 1 previous similar message\n"
+	two := lost("00:00", "0003") + lost("00:01", "0004")
+	for name, c := range map[string]struct{ log, want string }{
+		"one is a blip":          {two + back("00:10", "0003") + back("06:40", "0004"), "00:01 06:40"},
+		"neither is":             {two + back("02:00", "0004") + back("06:40", "0003"), "00:00 06:40"},
+		"one never returns":      {two + back("00:10", "0003"), "00:01"},
+		"both are blips":         {two + back("00:10", "0003") + back("00:12", "0004"), ""},
+		"blips that overlap":     {lost("00:00", "0003") + lost("00:20", "0004") + back("00:25", "0003") + back("00:45", "0004"), ""},
+		"a blip ends an outage":  {lost("00:00", "0003") + lost("05:00", "0004") + back("05:05", "0003") + back("05:10", "0004"), "00:00 05:10"},
+		"a return was skipped":   {two + back("00:10", "0003") + skipped, ""},
+		"too few were skipped":   {two + lost("00:02", "0005") + back("00:10", "0003") + skipped, "00:01"},
+		"other lines were":       {two + back("00:10", "0003") + "Mar  2 10:00:10 n01 kernel: Lustre: Mounted home-client\n" + skipped, "00:01"},
+		"a loss was skipped too": {two + back("00:10", "0007"), ""},
+	} {
+		var times []string
+		for i, e := range ingesttest.ReadWhole(t, format, c.log).Events {
+			if times = append(times, e.Time.Format("04:05")); e.Values[0].Number != float64(1-i) {
+				t.Errorf("%s: event %d is %+v", name, i, e)
+			}
+		}
+		if got := strings.Join(times, " "); got != c.want {
+			t.Errorf("%s: lost and back at %q, want %q", name, got, c.want)
+		}
+	}
+}
+
 func TestANodeWithoutGPUsIsFollowedAndItsOwnNamesAreUsed(t *testing.T) {
 	root := ingesttest.Folder(t, map[string]string{
 		"kern.log": "", "bus/pci/devices/0000:3b:00.1/infiniband/mlx5_1/x": "", "bus/pci/devices/0000:3b:00.1/net/ens1/x": "",
