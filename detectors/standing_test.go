@@ -21,6 +21,10 @@ func logged(signal event.Signal, code int, text string, more ...any) event.Event
 
 func xid(code int) event.Event { return logged(event.GPUXid, code, "") }
 
+func remapLine() event.Event {
+	return logged(event.GPUXid, 63, "63, pid=7, Row Remapper: New row marked for remapping, reset gpu to activate.")
+}
+
 // earlierXid was logged an hour before the agent started.
 func earlierXid(code int) event.Event {
 	e := logged(event.GPUXid, code, "", event.GPUXidEarlier, 1)
@@ -101,6 +105,10 @@ func TestAStandingFaultEndsOnEvidenceAlone(t *testing.T) {
 		"the readings come back":     {well: marked, after: idle(), want: "recovery_action critical reset cleared"},
 		"a remap is pending":         {well: idle(pending, 1), want: "remap_pending warning reset open"},
 		"the remap is carried out":   {sick: idle(pending, 1), after: idle(pending, 0), lines: lines{600: xid(48)}, want: "remap_pending warning reset cleared; 48 critical reset reset"},
+		"a line asks for a reset":    {well: idle(), lines: lines{600: remapLine()}, want: "63 warning reset open"},
+		"and gets it":                {sick: idle(pending, 1), after: idle(pending, 0), lines: lines{600: remapLine()}, want: "remap_pending warning reset cleared; 63 warning reset reset"},
+		"a page is retired":          {lines: lines{600: logged(event.GPUXid, 63, "Dynamic Page Retirement: New page retired, reboot to activate (0x1).")}, want: "63 warning reset open"},
+		"a line asks for nothing":    {well: idle(), lines: lines{600: xid(63)}, want: "63 info ended"},
 		"an operator's word":         {well: idle(), lines: lines{600: xid(54), 900: operator}, want: "54 critical repair operator"},
 		"the driver knows better":    {well: idle(action, 1), lines: lines{900: operator}, want: "recovery_action critical reset operator; recovery_action critical reset open"},
 		"broken before the start":    {well: idle(), lines: lines{0: earlierXid(95)}, want: "95 critical reset open"},
@@ -141,7 +149,7 @@ func TestAProgramsXidIsItsOwnOnlyOnASoundGPU(t *testing.T) {
 	for _, c := range []struct {
 		before event.Event
 		own    bool
-	}{{xid(95), false}, {xid(94), false}, {xid(13), true}, {xid(63), true}, {deviceEvent("1", event.GPURemapPending, 1), true}, {deviceEvent("2", event.GPUXid, 95), true}} {
+	}{{xid(95), false}, {xid(94), false}, {xid(13), true}, {xid(63), true}, {remapLine(), true}, {deviceEvent("1", event.GPURemapPending, 1), true}, {deviceEvent("2", event.GPUXid, 95), true}} {
 		r := newRig(t, 10)
 		r.send(c.before)
 		r.run(60, func(*rig) {})

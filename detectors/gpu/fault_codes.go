@@ -107,6 +107,8 @@ var sxids = byCode(
 var (
 	harmlessLine = regexp.MustCompile(`(?i)\bnon-?fatal\b|, (?:Correctable,|Severity 0\b)`)
 	fatalLine    = regexp.MustCompile(`\bFatal\b|, Severity 1\b`)
+	// pendingLine is a row remap's or, on older cards, a page retirement's. A reset carries out either.
+	pendingLine = regexp.MustCompile(`(?i)\b(?:reset gpu|reboot) to activate\b`)
 )
 
 // classify says what an Xid or SXid means. What its line says of its severity overrules the table.
@@ -117,6 +119,8 @@ func classify(signal event.Signal, code int, line string) class {
 	}
 	switch {
 	case listed && c.action == ignore:
+	case c.action == record && pendingLine.MatchString(line):
+		c = row(resetLater, "it needs a reset to take bad memory out of use")
 	case harmlessLine.MatchString(line):
 		c.action = record
 	case signal != event.GPUSXid && !listed:

@@ -39,7 +39,7 @@ func sameCard(f *event.Finding, _ []*jobs.Run) []string {
 func isBroken(c *detect.Check) bool {
 	return slices.ContainsFunc(c.Names(), func(name string) bool {
 		f := c.Finding(name)
-		return f != nil && (f.Severity == event.Critical || f.Severity == event.Warning && isXid(f) && !f.OwnFault && !f.Facts.Is(factFollows))
+		return f != nil && (f.Severity == event.Critical || f.Severity == event.Warning && isXid(f) && f.Needs == "" && !f.OwnFault && !f.Facts.Is(factFollows))
 	})
 }
 
