@@ -77,10 +77,11 @@ func (i *Incident) causeClause() string {
 	return clause
 }
 
+// causeDevices counts the devices of which the cause's own words are true.
 func (i *Incident) causeDevices() int {
 	devices := map[string]bool{}
 	for _, f := range i.Findings {
-		if f.Kind == i.Findings[0].Kind {
+		if cause := &i.Findings[0]; f.Kind == cause.Kind && f.Variant == cause.Variant && f.Needs == cause.Needs {
 			devices[f.Device] = true
 		}
 	}
