@@ -73,6 +73,10 @@ func (p *page) incident(i *incident.Incident) {
 	slices.SortStableFunc(order, func(a, b int) int { return i.Findings[a].Onset.Compare(i.Findings[b].Onset) })
 	for _, n := range order {
 		p.finding(&i.Findings[n], i.KnownAs(i.Findings[n].Job), n == 0)
+		// A symptom's advice would send the owner looking in their own code for the cluster's fault.
+		if advice := i.Findings[n].Advice; advice != "" && (n == 0 || !i.Infrastructure) {
+			p.line("  %-10s %s", "advice", advice)
+		}
 	}
 	if more := len(i.Findings) + i.MoreFindings - len(order); more > 0 {
 		p.line("  %-10s %d more findings", "and", more)
@@ -128,9 +132,6 @@ func (p *page) finding(f *event.Finding, job string, cause bool) {
 		for _, line := range slices.Delete(lines, min(len(lines), shownQuoteLines/2), max(len(lines)-shownQuoteLines/2, min(len(lines), shownQuoteLines/2))) {
 			p.line("  %-10s | %.200s", "", line)
 		}
-	}
-	if f.Advice != "" {
-		p.line("  %-10s %s", "advice", f.Advice)
 	}
 }
 
