@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
@@ -16,7 +17,11 @@ const (
 )
 
 // place is where a cause must be to touch a symptom: in its run or, between devices, on its node.
-type place struct{ run, node string }
+type place struct {
+	run, node string
+	// unplaced stands for those of the node's GPUs that are known only by their PCI address.
+	unplaced bool
+}
 
 // linkCauses gives each symptom one cause: the nearest in time, by the first link that fits.
 func linkCauses(all []*tracked, kinds kind.Catalog) {
@@ -27,6 +32,9 @@ func linkCauses(all []*tracked, kinds kind.Catalog) {
 			near[t.Kind] = map[place][]*tracked{}
 		}
 		for p := range t.places {
+			near[t.Kind][p] = append(near[t.Kind][p], t)
+		}
+		if p := (place{node: t.Node, unplaced: true}); t.Job == "" && t.Family == event.FamilyGPU && jobs.Unplaced(t.Device) {
 			near[t.Kind][p] = append(near[t.Kind][p], t)
 		}
 		// Of the devices' findings, only a slow GPU is a symptom by its effect.
@@ -64,8 +72,18 @@ func (t *tracked) places(yield func(place) bool) {
 	}
 }
 
+// reach gives the places where a symptom's cause may be.
+func (t *tracked) reach(yield func(place) bool) {
+	for _, node := range t.aloneOn {
+		if !yield(place{node: node, unplaced: true}) {
+			return
+		}
+	}
+	t.places(yield)
+}
+
 func (t *tracked) findCause(link *kind.Link, near map[place][]*tracked) {
-	for p := range t.places {
+	for p := range t.reach {
 		for _, cause := range near[p] {
 			if fits(link, cause, t) && (t.cause == nil || nearer(cause, t.cause, t)) {
 				t.cause = cause

@@ -16,6 +16,8 @@ type tracked struct {
 	spec   *kind.Spec
 	// runs are those that the finding touches.
 	runs []*jobs.Run
+	// aloneOn is, for a crash with a device error, the nodes where no other run had GPUs.
+	aloneOn []string
 	// until is how long it is known to have lasted.
 	until time.Time
 	// cut is set when it ended only because its job did.
@@ -45,6 +47,7 @@ func (r *record) track(cluster Cluster) *tracked {
 	t.runs, t.Job, t.Attempt = []*jobs.Run{run}, run.Job, run.Attempt
 	if t.Effect == event.Crashed {
 		t.placeOn(run.NodeNames())
+		t.findAloneOn(run, cluster.Timeline())
 	}
 	if !run.Over() || t.Closed && t.Ended.Before(run.Ended) && !t.Ended.IsZero() || t.Closed && t.Onset.IsZero() {
 		return t
@@ -112,6 +115,19 @@ func (t *tracked) placeOn(nodes []string) {
 	if len(nodes) == 1 && t.Node == "" {
 		t.Node = nodes[0]
 	}
+}
+
+// findAloneOn lets a GPU that cannot be placed explain the crash, unless the error is known to be the program's own.
+func (t *tracked) findAloneOn(run *jobs.Run, timeline *jobs.Timeline) {
+	class := event.ErrorClass(t.Variant)
+	if class != event.ClassECC && class != event.ClassCUDAError || t.Facts.Text("blame") == string(event.BlameJob) {
+		return
+	}
+	at := t.Onset
+	if !run.Ended.IsZero() && !at.Before(run.Ended) {
+		at = run.Ended.Add(-time.Nanosecond) // The next job is no neighbour.
+	}
+	t.aloneOn = slices.DeleteFunc(slices.Clone(run.NodeNames()), func(node string) bool { return !timeline.Alone(run, node, at) })
 }
 
 // ofSilence are the effects that a job's end also has.

@@ -80,6 +80,9 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 	if len(found) == start && len(candidates) == 1 && t.mustHold(candidates[0], node, gpu) {
 		found = append(found, candidates[0])
 	}
+	if len(found) == start && Unplaced(gpu) {
+		return t.holdersOfAll(found, node, from, to)
+	}
 	return found
 }
 

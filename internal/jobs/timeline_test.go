@@ -129,6 +129,26 @@ func TestAnUnnamedGPUGoesOnlyToAJobThatHasThemAll(t *testing.T) {
 	}
 }
 
+func TestAGPUKnownByItsAddressGoesToEachJobThatHasThemAll(t *testing.T) {
+	const address = "0000:9b:00"
+	timeline := timelineOf(
+		job("1", 0, event.StateRunning, "0"), job("1", 10, event.StateCompleted),
+		job("2", 10, event.StateRunning, "0", "1", "2", "3"), job("2", 20, event.StateFailed), job("3", 10, event.StateRunning),
+		job("4", 20, event.StateRunning, "0", "1"), job("4", 30, event.StateCompleted),
+		job("5", 30, event.StateRunning, "0", "1", "2", "3"))
+	wantHolders(t, timeline, address, 5)
+	wantHolders(t, timeline, address, 15, "2")
+	wantHolders(t, timeline, address, 25)
+	if got := timeline.Holders(nil, "n01", address, at(0), at(99)); len(got) != 2 {
+		t.Errorf("%d runs held it, want 2 and 5", len(got))
+	}
+	see(timeline, "4", "", 4)
+	for _, index := range []string{"0", "1", "2", "3"} {
+		see(timeline, index, "", 0)
+	}
+	wantHolders(t, timeline, address, 15)
+}
+
 func TestEachAttemptOfARequeuedJobIsARun(t *testing.T) {
 	for _, attempt := range []int{0, 1} {
 		again := job("1", 300, event.StateRunning, "1")
