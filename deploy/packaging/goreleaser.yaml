@@ -51,7 +51,7 @@ nfpms:
       - {src: deploy/modulefiles/jobwatch/*, dst: /usr/share/jobwatch/modulefiles/jobwatch/}
       - {src: deploy/grafana/*, dst: /usr/share/jobwatch/grafana/}
       - {src: deploy/dcgm-counters.csv, dst: /usr/share/jobwatch/}
-      - {src: deploy/dcgm-counters-3.csv, dst: /usr/share/jobwatch/}
+      - {src: deploy/dcgm-counters-4.csv, dst: /usr/share/jobwatch/}
       - {src: deploy/jobwatch.example.yaml, dst: /usr/share/jobwatch/}
       - {src: docs/*.md, dst: /usr/share/doc/jobwatch/}
       - {src: LICENSE, dst: /usr/share/doc/jobwatch/copyright}

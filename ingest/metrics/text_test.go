@@ -187,8 +187,9 @@ func TestOtherTextIsNotMistakenForOurs(t *testing.T) {
 
 func TestEveryShippedCounterIsRead(t *testing.T) {
 	// With each file go the names that some release of its exporter does not know, and would stop at.
+	// Sites point version 3 at dcgm-counters.csv, so an upgrade must keep that file fit for it.
 	for file, unknown := range map[string]string{
-		"dcgm-counters.csv": `CLOCK_THROTTLE_REASONS|RECOVERY_ACTION`, "dcgm-counters-3.csv": `CLOCKS_EVENT_REASONS|RECOVERY_ACTION|NVLINK_COUNT_`,
+		"dcgm-counters-4.csv": `CLOCK_THROTTLE_REASONS|RECOVERY_ACTION`, "dcgm-counters.csv": `CLOCKS_EVENT_REASONS|RECOVERY_ACTION|NVLINK_COUNT_`,
 	} {
 		content, err := os.ReadFile("../../deploy/" + file)
 		if err != nil {
