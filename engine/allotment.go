@@ -13,7 +13,7 @@ const freshPoll, freshWord = 5 * time.Minute, time.Hour
 
 // allotment says what the scheduler has given out on the node of a GPU's sample, when no run is known to hold that GPU.
 func (e *Engine) allotment(ev *event.Event) detect.Allotment {
-	status := e.Timeline.Nodes[ev.Node].Now()
+	status := e.Timeline.History(ev.Node).Now()
 	// Where jobs are private, jobwatch may be shown the nodes and none of their jobs.
 	if status.State != event.NodeUp || status.Unresponsive || len(e.Timeline.Runs) == 0 {
 		return detect.Allotment{}

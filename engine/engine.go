@@ -110,6 +110,7 @@ func (e *Engine) Apply(events []event.Event) Output {
 			// These change what findings mean, so the events before them are judged first.
 			e.detect()
 			e.takeFact(ev)
+			e.noteRenamed()
 		}
 	}
 	e.detect()
@@ -137,8 +138,7 @@ func (e *Engine) RunsOn(job string, attempt int, node string) (known, holds bool
 	if run == nil || run.State == "" || len(run.Nodes) == 0 {
 		return false, false
 	}
-	_, holds = run.Nodes[node]
-	return true, holds
+	return true, run.NodeFor(e.Timeline.Name(node)) != ""
 }
 
 // Stats returns the engine's counts.

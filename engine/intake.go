@@ -31,7 +31,7 @@ func (e *Engine) takeDevice(ev *event.Event) {
 			return
 		}
 	}
-	node := e.node(ev.Node)
+	node := e.sender(ev)
 	node.Arrived = ev.Arrived
 	if !ev.Values[0].Signal.Logged() {
 		node.hear(family, ev.Arrived)
@@ -63,6 +63,7 @@ func (e *Engine) takeDevice(ev *event.Event) {
 
 func (e *Engine) takeProgress(ev *event.Event) {
 	e.dropImpossible(ev)
+	ev.Node = e.Timeline.Name(ev.Node)
 	e.Timeline.NameGPU(ev)
 	run := e.Timeline.Note(ev)
 	if ev.Checkpoint != "" {
@@ -86,7 +87,8 @@ func (e *Engine) takeProcesses(ev *event.Event) {
 	if run == nil || !run.OwnedBy(ev.Spec) {
 		return
 	}
-	if _, holds := run.Nodes[ev.Node]; holds || len(run.Nodes) == 0 {
+	if node := run.NodeFor(e.Timeline.Name(ev.Node)); node != "" || len(run.Nodes) == 0 {
+		ev.Node = cmp.Or(node, ev.Node)
 		e.dropImpossible(ev)
 		job := e.job(run)
 		job.Arrived = ev.Arrived
@@ -108,7 +110,7 @@ func (e *Engine) takeHealth(ev *event.Event) {
 		}
 		e.work = append(e.work, task{event: ev, job: job})
 	case ev.Node != "":
-		node := e.node(ev.Node)
+		node := e.sender(ev)
 		node.Arrived, node.Sources = ev.Arrived, noteSource(node.Sources, ev)
 		e.work = append(e.work, task{event: ev, node: node})
 	default:

@@ -13,7 +13,7 @@ func (e *Engine) takeNode(ev *event.Event) {
 	if changed && ev.NodeStatus.State == event.NodeDown {
 		view{e}.AddNode(ev.Node)
 	}
-	node := e.nodes[ev.Node]
+	node := e.watcher(ev.Node)
 	if node == nil {
 		return
 	}
@@ -29,22 +29,26 @@ func (e *Engine) takeNode(ev *event.Event) {
 func (e *Engine) review(final bool) {
 	e.Cluster.Review(e.checkFor(nil), e.Clock.Tick, final)
 	for node := range (view{e}).Nodes {
-		if len(node.Alarms) > 0 || e.Timeline.Nodes[node.Name].Now().State == event.NodeDown {
+		name := e.Timeline.Name(node.Name)
+		if len(node.Alarms) > 0 || e.Timeline.Nodes[name].Now().State == event.NodeDown && node == (view{e}).Node(name) {
 			node.Review(e.checkFor(nil), e.Clock.Tick, final)
 		}
 	}
 }
 
 func (v view) Node(name string) *detect.Node {
-	if w := v.e.nodes[name]; w != nil {
+	if w := v.e.watcher(name); w != nil {
 		return &w.Detectors
 	}
 	return nil
 }
 
 func (v view) AddNode(name string) *detect.Node {
-	w := v.e.node(name)
-	w.Detectors.Name, w.Arrived = name, cmp.Or(w.Arrived, v.e.Clock.Now)
+	w := v.e.watcher(name)
+	if w == nil {
+		w = v.e.node(name)
+	}
+	w.Detectors.Name, w.Arrived = w.Name, cmp.Or(w.Arrived, v.e.Clock.Now)
 	return &w.Detectors
 }
 

@@ -69,6 +69,8 @@ type Overview struct {
 	Nodes []Node    `json:"nodes"`
 	// Histories are what the scheduler has said of each node, those that never report included.
 	Histories map[string]jobs.NodeHistory `json:"histories,omitempty"`
+	// Aliases has what a node's sources call it, where that is not its name here.
+	Aliases map[string][]string `json:"aliases,omitempty"`
 	// Sources are those that belong to no node.
 	Sources []Source `json:"sources,omitempty"`
 	Queues  []Queue  `json:"queues,omitempty"`

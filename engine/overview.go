@@ -7,24 +7,30 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // Overview describes the nodes, sources and queues.
 func (e *Engine) Overview() Overview {
-	nodes := map[string]*Node{}
+	nodes, aliases := map[string]*Node{}, map[string][]string{}
 	for _, w := range e.Nodes {
-		node := &Node{Name: w.Name, Heard: map[event.Family]time.Time{}, Sources: slices.Clone(w.Sources)}
+		name := e.Timeline.Name(w.Name)
+		node := cmp.Or(nodes[name], &Node{Name: name, Heard: map[event.Family]time.Time{}})
+		if others := e.otherNames(name); others != nil {
+			aliases[name] = others
+		}
 		// A node's source reports only changes in its health, so a good report holds for as long as the node is heard from.
-		for i := range node.Sources {
-			if source := &node.Sources[i]; source.Status == event.StatusOK {
+		for _, source := range w.Sources {
+			if source.Status == event.StatusOK {
 				source.At = event.Later(source.At, w.Arrived)
 			}
+			node.Sources = append(node.Sources, source)
 		}
 		for _, h := range w.Heard {
-			node.Heard[h.Family] = h.At
+			node.Heard[h.Family] = event.Later(node.Heard[h.Family], h.At)
 		}
-		node.GPUs = slices.SortedFunc(maps.Keys(e.Timeline.GPUs[w.Name]), byNumber)
-		nodes[w.Name] = node
+		node.GPUs = slices.SortedFunc(maps.Keys(e.Timeline.GPUsOf(name)), byNumber)
+		nodes[name] = node
 	}
 	for _, run := range e.Timeline.Runs {
 		for name := range run.Nodes {
@@ -34,7 +40,7 @@ func (e *Engine) Overview() Overview {
 		}
 	}
 	delete(nodes, "")
-	overview := Overview{Now: e.Clock.Now, Histories: maps.Clone(e.Timeline.Nodes), Sources: slices.Clone(e.Sources), Queues: slices.Clone(e.Queues)}
+	overview := Overview{Now: e.Clock.Now, Aliases: aliases, Histories: maps.Clone(e.Timeline.Nodes), Sources: slices.Clone(e.Sources), Queues: slices.Clone(e.Queues)}
 	for _, name := range slices.SortedFunc(maps.Keys(nodes), byNumber) {
 		overview.Nodes = append(overview.Nodes, *nodes[name])
 	}
@@ -44,6 +50,19 @@ func (e *Engine) Overview() Overview {
 // Knows reports whether a node has reported, holds a job, or is in the scheduler's list.
 func (o *Overview) Knows(node string) bool {
 	return o.Histories[node] != nil || slices.ContainsFunc(o.Nodes, func(n Node) bool { return n.Name == node })
+}
+
+// Name gives the name that a node has here, for one that a person has typed. One that fits no node, or several, stays as it is.
+func (o *Overview) Name(typed string) string {
+	names := slices.Collect(maps.Keys(o.Histories))
+	for _, node := range o.Nodes {
+		names = append(names, node.Name)
+	}
+	names = slices.Compact(slices.DeleteFunc(names, func(name string) bool { return !hostlist.Alike(name, typed) }))
+	if len(names) != 1 {
+		return typed
+	}
+	return names[0]
 }
 
 // byNumber puts n9 before n10.

@@ -49,13 +49,22 @@ func (e *Engine) detect() {
 
 func (e *Engine) runShard(shard, shards int) {
 	var t *task
+	var renamed *event.Event
 	check := e.kinds.NewCheck(func(f event.Finding) { t.findings = append(t.findings, f) })
 	for i := range e.work {
 		t = &e.work[i]
 		switch {
 		case t.node != nil && t.node.shard%shards == shard:
 			check.Allotment = t.allotment
-			t.late = !t.node.Detectors.Observe(check, t.event)
+			ev := t.event
+			if ev.Node != t.node.Name {
+				if renamed == nil {
+					renamed = new(event.Event)
+				}
+				*renamed = *ev
+				ev, renamed.Node = renamed, t.node.Name
+			}
+			t.late = !t.node.Detectors.Observe(check, ev)
 		case t.job != nil && t.job.shard%shards == shard:
 			run := &t.job.Detectors.Run
 			witnesses, stepped := run.Witnesses(), run.Lead().Stepped()
@@ -81,7 +90,11 @@ func (e *Engine) conclude(t *task) {
 	}
 	if t.wantsStacks {
 		run := e.Timeline.Run(t.job.Run)
-		e.out.Looks = append(e.out.Looks, Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID, Nodes: run.NodeNames()})
+		look := Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID}
+		for _, node := range run.NodeNames() {
+			look.Nodes = append(append(look.Nodes, node), e.otherNames(node)...)
+		}
+		e.out.Looks = append(e.out.Looks, look)
 	}
 	if t.newWitness {
 		e.changedRuns[t.job.Run] = true

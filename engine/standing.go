@@ -7,7 +7,7 @@ import (
 
 // takeRepair passes on an operator's word that a node's standing faults are over.
 func (e *Engine) takeRepair(ev *event.Event) {
-	if node := e.nodes[ev.Node]; node != nil {
+	for node := range e.watchersOf(ev.Node) {
 		node.Detectors.Repair(e.checkFor(nil), ev)
 	}
 }
@@ -20,6 +20,7 @@ func (e *Engine) Recall(stored []incident.Incident) {
 		for _, f := range inc.Findings {
 			if f.Stands() || f.Repair.Evidence != "" {
 				node := e.node(f.Node)
+				f.Node = node.Name
 				node.Arrived = event.Later(node.Arrived, event.Later(f.Detected, f.Ended))
 				node.Detectors.Recall(e.checkFor(nil), f)
 			}

@@ -134,10 +134,11 @@ func (e *Engine) prune(now time.Time) {
 	}
 	e.Nodes = slices.DeleteFunc(e.Nodes, func(node *nodeWatcher) bool {
 		gone := !node.Arrived.IsZero() && now.Sub(node.Arrived) > keepNode && !node.Detectors.Stands() &&
-			e.Timeline.Nodes[node.Name].Now().State != event.NodeDown
+			e.Timeline.History(node.Name).Now().State != event.NodeDown
 		if gone {
 			e.Correlator.Abandon(node.Name, "")
 			delete(e.Timeline.GPUs, node.Name)
+			delete(e.Timeline.GPUs, e.Timeline.Name(node.Name))
 		}
 		return gone
 	})
@@ -181,5 +182,6 @@ func (e *Engine) forget(now time.Time) {
 	}
 	e.forgetRequests(func(job string) bool { return forgotten[job] && len(e.Timeline.Attempts(job)) == 0 && !arrays[job] })
 	e.Timeline.ForgetNodes(now.Add(-keepNode))
+	e.indexNames()
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
 }

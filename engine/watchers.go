@@ -6,6 +6,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
@@ -18,6 +19,8 @@ type watchers struct {
 
 	nodes map[string]*nodeWatcher
 	jobs  map[string]*jobWatcher
+	// namesakes are the nodes by their short names.
+	namesakes map[string][]*nodeWatcher
 	// A node's samples come together, so lastNode and lastJob save most lookups.
 	lastNode *nodeWatcher
 	lastJob  *jobWatcher
@@ -60,33 +63,26 @@ type jobWatcher struct {
 }
 
 func (e *Engine) index() {
-	e.Timeline.Index()
+	e.indexNames()
 	e.changedRuns = map[string]bool{}
 	e.indexWatchers()
 }
 
 func (w *watchers) indexWatchers() {
 	w.nodes, w.jobs = make(map[string]*nodeWatcher, len(w.Nodes)), make(map[string]*jobWatcher, len(w.Jobs))
-	w.lastNode, w.lastJob = nil, nil
+	w.namesakes, w.lastNode, w.lastJob = make(map[string][]*nodeWatcher, len(w.Nodes)), nil, nil
 	for i, node := range w.Nodes {
-		w.nodes[node.Name], node.shard = node, i
+		node.shard = i
+		w.indexNode(node)
 	}
 	for i, job := range w.Jobs {
 		w.jobs[job.Run], job.shard, job.step = job, i, job.Detectors.Run.LastStep()
 	}
 }
 
-func (w *watchers) node(name string) *nodeWatcher {
-	if w.lastNode != nil && w.lastNode.Name == name {
-		return w.lastNode
-	}
-	node := w.nodes[name]
-	if node == nil {
-		node = &nodeWatcher{Name: name, shard: len(w.Nodes)}
-		w.Nodes, w.nodes[name] = append(w.Nodes, node), node
-	}
-	w.lastNode = node
-	return node
+func (w *watchers) indexNode(node *nodeWatcher) {
+	short := hostlist.Short(node.Name)
+	w.nodes[node.Name], w.namesakes[short] = node, append(w.namesakes[short], node)
 }
 
 func (w *watchers) job(run *jobs.Run) *jobWatcher {
@@ -120,7 +116,7 @@ func (v view) Kinds() kind.Catalog { return v.e.kinds.Catalog }
 func (v view) Timeline() *jobs.Timeline { return &v.e.Timeline }
 
 func (v view) NodeClock(node string) time.Time {
-	if w := v.e.nodes[node]; w != nil {
+	if w := v.e.watcher(node); w != nil {
 		return w.Clock
 	}
 	return time.Time{}

@@ -2,6 +2,7 @@ package incident
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -32,6 +33,7 @@ type tracked struct {
 // track places the finding on the timeline.
 func (r *record) track(cluster Cluster) *tracked {
 	t := &tracked{Finding: r.Finding, record: r, spec: cluster.Kinds().Of(r.Finding.Kind), until: r.Finding.Ended}
+	t.rename(cluster.Timeline().Name(t.Node))
 	if r.Run == "" {
 		t.chargeHolders(cluster)
 		return t
@@ -62,6 +64,23 @@ func (r *record) track(cluster Cluster) *tracked {
 		t.Severity, t.Waste, t.Ending = event.Info, 0, event.EndingJobOver
 	}
 	return t
+}
+
+// rename gives the finding's node the scheduler's name, which is the one that its commands take.
+func (t *tracked) rename(node string) {
+	if node == t.Node {
+		return
+	}
+	for _, text := range []*string{&t.Headline, &t.Predicate, &t.Summary, &t.Advice} {
+		parts := strings.Split(*text, " ")
+		for i, word := range parts {
+			if rest, named := strings.CutPrefix(word, t.Node); named && slices.Contains([]string{"", ".", ",", ":", ";", "'s"}, rest) {
+				parts[i] = node + rest
+			}
+		}
+		*text = strings.Join(parts, " ")
+	}
+	t.Node = node
 }
 
 var endOfTime = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)

@@ -49,7 +49,7 @@ func (r *Router) mutedForFinish(run *jobs.Run, to *Route) bool {
 		switch {
 		case !s.holdsFor(to.Recipient, r.Now), s.Incident != "", len(s.Kinds) > 0, to.Operator && !s.Operator:
 			return false
-		case s.Node != "" && !slices.Equal(run.NodeNames(), []string{s.Node}):
+		case s.Node != "" && !slices.Equal(run.NodeNames(), []string{r.Timeline.Name(s.Node)}):
 			return false
 		case s.Job != "":
 			return run.Named(s.Job) || run.Array == s.Job

@@ -54,7 +54,7 @@ func (r *Router) matches(s *Silence, inc *incident.Incident, findings []*event.F
 	return s.holdsFor(to, r.Now) &&
 		(s.Incident == "" || r.Resolve(s.Incident) == inc.ID) &&
 		(len(s.Kinds) == 0 || covered(findings, s.Kinds)) &&
-		(s.Node == "" || r.onlyOn(inc, findings, s.Node))
+		(s.Node == "" || r.onlyOn(inc, findings, r.Timeline.Name(s.Node)))
 }
 
 // covered reports whether muting some kinds mutes these findings: it takes in the cause's lesser symptoms,

@@ -13,7 +13,9 @@ import (
 // Node judges one node's devices and sources. Samples tell it nothing of jobs. Its zero value is ready.
 type Node struct {
 	Subject
-	Name    string    `cbor:"name,omitzero"`
+	Name string `cbor:"name,omitzero"`
+	// Aliases are the names that its other sources give it, with or without a domain.
+	Aliases []string  `cbor:"aliases,omitzero"`
 	GPUs    []*Device `cbor:"gpus,omitzero"`
 	Ports   []*Device `cbor:"ports,omitzero"`
 	Mounts  []*Device `cbor:"mounts,omitzero"`

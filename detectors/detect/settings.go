@@ -3,6 +3,7 @@ package detect
 import (
 	"fmt"
 	"path"
+	"slices"
 	"time"
 )
 
@@ -36,8 +37,11 @@ func (p NodePattern) Check() error {
 	return Require(err == nil && p != "", `nodes must be a pattern such as "gpu*", not %q`, p)
 }
 
-// Matches reports whether the pattern chooses a node.
-func (p NodePattern) Matches(node string) bool {
-	matched, _ := path.Match(string(p), node)
-	return matched
+// Matches reports whether the pattern chooses a node, by any of its names.
+func (p NodePattern) Matches(node *Node) bool {
+	matches := func(name string) bool {
+		matched, _ := path.Match(string(p), name)
+		return matched
+	}
+	return matches(node.Name) || slices.ContainsFunc(node.Aliases, matches)
 }

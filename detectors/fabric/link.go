@@ -53,7 +53,7 @@ func (x Expected) Validate() error {
 }
 
 // expected is zero for a node that the site says nothing of.
-func (s *Link) expected(node string) Expected {
+func (s *Link) expected(node *detect.Node) Expected {
 	if i := slices.IndexFunc(s.Expect, func(x Expected) bool { return x.Nodes.Matches(node) }); i >= 0 {
 		return s.Expect[i]
 	}
@@ -154,7 +154,7 @@ func (l *link) judgeErrors(c *detect.Check, count *stats.Counter, signal event.S
 
 func (l *link) judgeRate(c *detect.Check) {
 	rate, want, against := float64(l.Rate), float64(l.Best), "own"
-	if expected := l.settings.expected(c.Node.Name); expected.RateGbps > 0 {
+	if expected := l.settings.expected(c.Node); expected.RateGbps > 0 {
 		if want < expected.RateGbps && l.amongFastest(c.Node, expected.Ports) {
 			want, against = expected.RateGbps, "settings"
 		}
@@ -226,7 +226,7 @@ func (n *census) Observe(c *detect.Check) {
 		return
 	}
 	n.Counted = c.At
-	want, ports := n.settings.expected(c.Node.Name).Ports, 0
+	want, ports := n.settings.expected(c.Node).Ports, 0
 	for port := range links(c.Node) {
 		if l := linkOf(port); l.Cabled || l.Best > 0 {
 			ports++

@@ -90,7 +90,7 @@ func (n *census) Observe(c *detect.Check) {
 	}
 	n.Counted = c.At
 	want, cards := 0, 0
-	if i := slices.IndexFunc(expect, func(x Expected) bool { return x.Nodes.Matches(c.Node.Name) }); i >= 0 {
+	if i := slices.IndexFunc(expect, func(x Expected) bool { return x.Nodes.Matches(c.Node) }); i >= 0 {
 		want = expect[i].GPUs
 	}
 	for i, g := range c.Node.GPUs {

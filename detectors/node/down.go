@@ -100,7 +100,7 @@ func silenceOf(n *detect.Node) *detect.Alarm {
 }
 
 func (d *outage) Review(c *detect.Check) {
-	history, silence, open := c.Around.Timeline().Nodes[c.Node.Name], silenceOf(c.Node), c.Finding("")
+	history, silence, open := c.Around.Timeline().History(c.Node.Name), silenceOf(c.Node), c.Finding("")
 	if silence != nil && silence.Onset == d.Cleared {
 		silence = nil
 	}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 const (
@@ -135,7 +137,7 @@ func (q request) expand(pattern string) ([]string, error) {
 	}
 	matches, _ := filepath.Glob(strings.NewReplacer(`\`, `\\`, "[", `\[`, "?", `\?`).Replace(pattern))
 	matches = slices.DeleteFunc(matches, func(path string) bool {
-		named := len(q.Nodes) == 0 || slices.ContainsFunc(q.Nodes, func(node string) bool { return strings.Contains(path, node) })
+		named := len(q.Nodes) == 0 || slices.ContainsFunc(q.Nodes, func(node string) bool { return strings.Contains(path, hostlist.Short(node)) })
 		return !named && !strings.Contains(path, q.Job) || q.Whole && q.outdated(path)
 	})
 	if len(matches) == 0 {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 const (
@@ -82,7 +82,7 @@ func origin(prefix []byte) (node string, fromKernel bool) {
 	if m == nil {
 		return "", true
 	}
-	return readings.ShortHost(string(m[1])), string(m[2]) == "kernel"
+	return hostlist.Short(string(m[1])), string(m[2]) == "kernel"
 }
 
 // timeIn finds the date and time in a line's prefix. It is zero if there are only seconds since boot.

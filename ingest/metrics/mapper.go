@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // The limits of a Mapper: how many series it tracks, and how many samples may wait for a flush.
@@ -182,9 +182,9 @@ func nodeName(label, instance, uname string) string {
 	_, notNumeric := netip.ParseAddr(address)
 	switch {
 	case label != "" && !containerName.MatchString(label):
-		return readings.ShortHost(label)
+		return hostlist.Short(label)
 	case address != "" && address != "localhost" && notNumeric != nil:
-		return readings.ShortHost(address)
+		return hostlist.Short(address)
 	}
-	return readings.ShortHost(cmp.Or(uname, label, address))
+	return hostlist.Short(cmp.Or(uname, label, address))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/kernellog"
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // BugReportFormat reads what nvidia-bug-report.sh writes: its host and date, its kernel logs, and its nvidia-smi -q.
@@ -90,7 +91,7 @@ func (b *bugReport) split(content []byte) {
 func (b *bugReport) note(line string) {
 	if rest, ok := strings.CutPrefix(line, "uname: Linux "); ok && b.node == "" {
 		host, _, _ := strings.Cut(rest, " ")
-		b.node = readings.ShortHost(host)
+		b.node = hostlist.Short(host)
 	} else if m := driversGPU.FindStringSubmatch(line); m != nil && len(b.addresses) < maxCards {
 		b.addresses = append(b.addresses, gpus.PCI(m[1]))
 	} else if m := dateLine.FindStringSubmatch(line); m != nil && b.date.IsZero() {

@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/gpus"
 	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 const sourceName = "nvidia-smi"
@@ -170,7 +171,7 @@ func (g *gpu) identify(key, text string) {
 	case "pcibusid", "gpubusid", "pcipcibusid":
 		g.PCI = cmp.Or(gpus.PCI(text), g.PCI)
 	case "host", "hostname", "node":
-		g.node = readings.ShortHost(text)
+		g.node = hostlist.Short(text)
 	case "migmodecurrent":
 		g.mig = strings.EqualFold(text, "Enabled")
 	}

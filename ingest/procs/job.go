@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // jobKey keeps one user's processes out of another's job, whatever they claim.
@@ -31,7 +32,7 @@ type job struct {
 
 func (w *Watcher) findJobs(s *scan) map[jobKey]*job {
 	claimOf := func(p *process) (Claim, bool) {
-		return p.claim, p.claim.Job != "" && (p.node == "" || p.node == w.host.Node)
+		return p.claim, p.claim.Job != "" && (p.node == "" || hostlist.Alike(p.node, w.host.Node))
 	}
 	if c := w.options.Command; c != nil {
 		claimOf = c.claims(s)

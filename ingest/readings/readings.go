@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"io"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -82,24 +81,6 @@ func Quantity(text string) (number float64, unit string, ok bool) {
 	}
 	number, err := strconv.ParseFloat(text[:end], 64)
 	return number, strings.TrimSpace(text[end:]), err == nil
-}
-
-// ShortHost drops a host name's domain. An address stays whole.
-func ShortHost(host string) string {
-	if _, err := netip.ParseAddr(host); err == nil {
-		return host
-	}
-	short, _, _ := strings.Cut(host, ".")
-	return short
-}
-
-// NodeName drops the domain from a name that a site gave to a node, so that it meets the names that ShortHost gives.
-// A last part with a digit, as in gpu.1 or n1.rack2, is no domain, and tells nodes apart.
-func NodeName(name string) string {
-	if dot := strings.LastIndexByte(name, '.'); dot <= 0 || strings.ContainsAny(name[dot:], "0123456789") {
-		return name
-	}
-	return ShortHost(name)
 }
 
 // Key keeps the letters and digits of a name, in lower case, so that its spellings in different versions of a tool compare equal.

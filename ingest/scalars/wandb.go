@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // The fields of Record, in W&B's wandb_internal.proto, that are read.
@@ -110,7 +110,7 @@ func (r *wandbRun) takeRun(message []byte) error {
 		case 8:
 			r.name = nameIn(data)
 		case 13:
-			r.host = readings.ShortHost(nameIn(data))
+			r.host = hostlist.Short(nameIn(data))
 		}
 	})
 	r.started = timeIn(message, 17)

@@ -224,11 +224,11 @@ func TestAccountsFallBackOnTheUsersJobs(t *testing.T) {
 	})
 }
 
-func TestANodeLosesItsDomainAndNothingElse(t *testing.T) {
+func TestANodeKeepsItsName(t *testing.T) {
 	eachScheduler(t, func(c *cluster) {
-		for _, names := range [][2]string{{"n2.example.org", "n2"}, {"n3.hpc1.local", "n3"}, {"gpu.1", "gpu.1"}, {"n1.rack2", "n1.rack2"}, {"10.0.0.7", "10.0.0.7"}} {
-			got := c.list(job{id: "7", state: "running", node: names[0], begins: 1})
-			ingesttest.Want(c, got, "7#0 running "+names[1]+"=")
+		for _, name := range []string{"n2.example.org", "gpu.1", "10.0.0.7"} {
+			got := c.list(job{id: "7", state: "running", node: name, begins: 1})
+			ingesttest.Want(c, got, "7#0 running "+name+"=")
 		}
 	})
 }

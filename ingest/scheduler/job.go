@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -74,7 +73,7 @@ var (
 )
 
 // Normalise clears the times, nodes and exit code that a scheduler only forecasts, or has kept from an earlier run. It also bounds users' text,
-// drops its nodes' domain, and marks a portal's session as interactive.
+// and marks a portal's session as interactive.
 func (j *Job) Normalise() {
 	if j.State == event.StatePending || len(j.Nodes) == 0 && j.State.Ended() && j.Started.Equal(j.Ended) {
 		j.Started, j.Nodes = time.Time{}, nil
@@ -87,12 +86,6 @@ func (j *Job) Normalise() {
 	}
 	if j.Started.IsZero() || !j.Deadline.After(j.Started) || j.Deadline.Sub(j.Started) >= Unlimited {
 		j.Deadline = time.Time{}
-	}
-	for name, gpus := range j.Nodes {
-		if short := readings.NodeName(name); short != name {
-			delete(j.Nodes, name)
-			j.Nodes[short] = gpus
-		}
 	}
 	j.Interactive = j.Interactive || sessionName.MatchString(j.Name) || sessionLog.MatchString(j.Stdout)
 	for _, text := range []*string{&j.Name, &j.Comment, &j.Reason, &j.MailUser, &j.QOS} {

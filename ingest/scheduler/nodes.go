@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -36,11 +35,10 @@ type NodeLister interface {
 	Nodes(ctx context.Context) ([]Node, error)
 }
 
-// Check drops the node's domain, bounds its text, and sets Err if it would make no valid event.
+// Check bounds the node's text, and sets Err if it would make no valid event.
 func (n Node) Check(file ingest.File, line int) Node {
 	reason := strings.Join(strings.Fields(event.Printable(n.Reason)), " ")
 	n.Reason = strings.ToValidUTF8(reason[:min(len(reason), event.MaxReasonBytes)], "")
-	n.Name = readings.NodeName(n.Name)
 	e := n.event(time.Time{})
 	if err := cmp.Or(n.Err, e.Validate()); err != nil {
 		n.Err = file.Errorf(line, "node %.40q: %w", n.Name, err)

@@ -47,7 +47,9 @@ func (c *Cluster) Ask(look Look, nodes []string) error {
 
 // Gather asks the nodes, and returns the stacks event of each once all have answered or ctx has ended.
 // It overhears the answers on their way to the streams, and so reads nothing that is stored.
-func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string) ([]event.Event, error) {
+// aliases are other names under which the nodes' agents may have joined.
+func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string, aliases ...string) ([]event.Event, error) {
+	wanted, nodes := len(nodes), slices.Concat(nodes, aliases)
 	heard := make(chan *nats.Msg, 8*len(nodes))
 	for _, node := range nodes {
 		sub, err := c.bus.conn.ChanSubscribe(samplesSubject(c.name, partition(node), sender(node), stepsClass), heard)
@@ -60,7 +62,7 @@ func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string) ([]even
 		return nil, err
 	}
 	answers := map[string]event.Event{}
-	for len(answers) < len(nodes) && ctx.Err() == nil {
+	for len(answers) < wanted && ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case m := <-heard:

@@ -1,7 +1,9 @@
 package bus
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +19,8 @@ type Query struct {
 	Nodes, Jobs []string
 	// Ticks adds the ticks to a query for nodes or jobs.
 	Ticks bool
+	// Aliases maps other names of the Nodes to theirs. Events stored under those are picked too, and renamed.
+	Aliases map[string]string
 }
 
 // Beyond this many partitions of one stream, reading all of it is cheaper than picking.
@@ -34,6 +38,10 @@ func (c *Cluster) Range(ctx context.Context, q Query, each func([]event.Event) e
 		}
 		batch.Events, batch.Senders = batch.Events[:0], batch.Senders[:0]
 		_ = batch.add(c.name, next.pop()) // The engine's reader names and counts what is left out.
+		for i := 0; i < len(batch.Events) && len(q.Aliases) > 0; i++ {
+			e := &batch.Events[i]
+			e.Node = cmp.Or(q.Aliases[e.Node], e.Node)
+		}
 		if events := slices.DeleteFunc(batch.Events, func(e event.Event) bool { return !picks(&e) }); len(events) > 0 {
 			if err := each(events); err != nil {
 				return err
@@ -59,7 +67,7 @@ func set(names []string) map[string]bool {
 }
 
 func (c *Cluster) cursorsFor(q Query) []*cursor {
-	names := slices.Concat(q.Nodes, q.Jobs)
+	names := slices.Concat(q.Nodes, q.Jobs, slices.Collect(maps.Keys(q.Aliases)))
 	filters := make([][]string, c.shards)
 	for _, name := range names {
 		p := partition(name)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/internal/wire"
 )
@@ -234,6 +235,8 @@ func authorise(e *event.Event, node string) error {
 	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Type == event.TypeCommand || e.Type == event.TypeTick:
 		return fmt.Errorf("node %s may not send a %s event", node, e.Type)
 	case e.Node == node || ofJob && e.Node == "":
+	case ofJob && e.Source == event.SourceLog && hostlist.Alike(e.Node, node):
+		e.Node = node
 	case ofJob && e.Source == event.SourceLog:
 		// A job's log holds the lines of all its nodes. The event is kept, but without the other node's name.
 		e.Node, e.Device, e.UUID = "", "", ""

@@ -191,6 +191,7 @@ func TestRangePicksNodesJobsAndTimes(t *testing.T) {
 	want(t, read(Query{}), 1, 2, 3, 4, 5, 6, 7, 8, 9)
 	want(t, read(Query{From: from, To: to, Nodes: []string{"n01"}, Jobs: []string{"7"}}), 2, 4, 6, 7)
 	want(t, read(Query{Nodes: []string{"n02"}, Ticks: true}), 3, 8)
+	want(t, read(Query{Nodes: []string{"n02.example.org"}, Aliases: map[string]string{"n02": "n02.example.org"}}), 3)
 	want(t, read(Query{From: time.Now()}))
 }
 

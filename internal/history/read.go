@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -79,7 +80,7 @@ func (c *Client) window(ctx context.Context, q Query, from, to time.Time) (all [
 			only = anyOf("job_id", q.Jobs)
 		case oneOffs, prefix + string(event.FamilyQueue):
 		default:
-			only = anyOf("node", q.Nodes)
+			only = anyOf("node", withShortNames(q.Nodes))
 		}
 		rows, partial, err := c.query(ctx, fmt.Sprintf("%s%s LIMIT %d", selection(measurement, q.Cluster, start, to), only, maxRows+1))
 		if err != nil || partial || len(rows) > maxRows {
@@ -102,6 +103,17 @@ func selection(measurement, cluster string, from, to time.Time) string {
 
 func ofCluster(rows []row, cluster string) []row {
 	return slices.DeleteFunc(rows, func(r row) bool { return r.text("cluster") != cluster })
+}
+
+// withShortNames adds the names without their domains, under which exporters' samples are stored.
+func withShortNames(nodes []string) []string {
+	all := slices.Clone(nodes)
+	for _, node := range nodes {
+		if short := hostlist.Short(node); short != node {
+			all = append(all, short)
+		}
+	}
+	return all
 }
 
 func anyOf(key string, names []string) string {
@@ -137,9 +149,9 @@ func (r *reader) emit(rows []row) {
 	slices.SortStableFunc(events, func(a, b event.Event) int {
 		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Step, b.Step), cmp.Compare(a.Rank, b.Rank))
 	})
-	q := &r.query
+	q, nodes := &r.query, withShortNames(r.query.Nodes)
 	for _, e := range events {
-		ofNode := slices.Contains(q.Nodes, e.Node) && (e.Job == "" || e.Type == event.TypeDevice)
+		ofNode := slices.Contains(nodes, e.Node) && (e.Job == "" || e.Type == event.TypeDevice)
 		if len(q.Nodes)+len(q.Jobs) == 0 || ofNode || slices.Contains(q.Jobs, e.Job) || e.Family() == event.FamilyQueue {
 			r.sink.Emit(e)
 		}

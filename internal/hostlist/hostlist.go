@@ -1,4 +1,4 @@
-// Package hostlist expands the bracket notation of Slurm and pdsh, such as gpu[01-04,07],cpu3.
+// Package hostlist expands the bracket notation of Slurm and pdsh, such as gpu[01-04,07],cpu3, and compares hosts' names.
 package hostlist
 
 import (

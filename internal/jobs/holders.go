@@ -19,7 +19,7 @@ type GPU struct {
 
 // SeeGPU learns the names of a device event's GPU, and gives an event that has only a UUID its index.
 func (t *Timeline) SeeGPU(e *event.Event) {
-	table := t.GPUs[e.Node]
+	table := t.GPUsOf(e.Node)
 	if e.Device == "" {
 		e.Device = e.UUID
 		for index, gpu := range table {
@@ -65,7 +65,7 @@ func (t *Timeline) NameGPU(e *event.Event) {
 func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) []*Run {
 	start := len(found)
 	var candidates []*Run
-	for _, r := range t.byNode[node] {
+	for r, node := range t.runsOn(node) {
 		if !r.heldDuring(node, from, to) {
 			continue
 		}
@@ -77,7 +77,7 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 		}
 	}
 	// A GPU with no known holder is given to a run only if that is the sole candidate, and must be holding it.
-	if len(found) == start && len(candidates) == 1 && t.mustHold(candidates[0], node, gpu) {
+	if len(found) == start && len(candidates) == 1 && t.mustHold(candidates[0], candidates[0].NodeFor(t.Name(node)), gpu) {
 		found = append(found, candidates[0])
 	}
 	if len(found) == start && Unplaced(gpu) {
@@ -89,7 +89,7 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 // Allotted counts the most GPUs that runs can have held on a node at a time, and says when those runs were last heard of.
 // The count is unknown under a run that has named no GPU, since not every scheduler counts them.
 func (t *Timeline) Allotted(node string, at time.Time) (gpus int, known bool, heard time.Time) {
-	for _, r := range t.byNode[node] {
+	for r, node := range t.runsOn(node) {
 		if heard = event.Later(heard, r.Updated); !r.heldDuring(node, at, at) {
 			continue
 		}
@@ -109,12 +109,12 @@ func (t *Timeline) mustHold(r *Run, node, gpu string) bool {
 		return !slices.ContainsFunc(r.Held[node], func(used string) bool { return !t.covers(node, listed, used) })
 	}
 	cards := 0
-	for index := range t.GPUs[node] {
+	for index := range t.GPUsOf(node) {
 		if !strings.Contains(index, ".") {
 			cards++
 		}
 	}
-	_, known := t.GPUs[node][gpu]
+	_, known := t.GPUsOf(node)[gpu]
 	return known && r.GPUCount >= cards*len(r.Nodes)
 }
 
@@ -139,7 +139,7 @@ func (t *Timeline) covers(node string, held []string, index string) bool {
 
 func (t *Timeline) indexOf(node, name string) string {
 	found := ""
-	for index, gpu := range t.GPUs[node] {
+	for index, gpu := range t.GPUsOf(node) {
 		if (name == gpu.Minor || strings.EqualFold(name, gpu.UUID)) && (found == "" || index < found) {
 			found = index
 		}
@@ -148,7 +148,7 @@ func (t *Timeline) indexOf(node, name string) string {
 		return found
 	}
 	// Without a reported minor number, assume the usual case: it equals the index.
-	if number, ok := strings.CutPrefix(name, event.MinorPrefix); ok && t.GPUs[node][number].Minor == "" {
+	if number, ok := strings.CutPrefix(name, event.MinorPrefix); ok && t.GPUsOf(node)[number].Minor == "" {
 		return number
 	}
 	return name

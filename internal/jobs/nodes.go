@@ -49,6 +49,7 @@ func (h NodeHistory) UnresponsiveSince() (since time.Time) {
 
 // RecordNode takes a node event, and reports whether it is news. One that is older than the last is dropped.
 func (t *Timeline) RecordNode(e *event.Event) bool {
+	t.learn(e.Node, namesakes{scheduled: e.Node})
 	history := t.Nodes[e.Node]
 	last, change := history.Now(), NodeChange{*e.NodeStatus, cmp.Or(e.Time, e.Arrived).UTC()}
 	if change.At.Before(last.At) || last.Same(change.NodeStatus) {
@@ -79,15 +80,20 @@ func (t *Timeline) ForgetNodes(before time.Time) {
 
 // OutOfService reports whether the scheduler gives the node no work, and no job is left on it.
 func (t *Timeline) OutOfService(node string) bool {
-	now := t.Nodes[node].Now()
-	return now.State != "" && now.State != event.NodeUp && !slices.ContainsFunc(t.byNode[node], func(r *Run) bool {
-		_, released := r.Released[node]
-		return !r.Over() && !released
-	})
+	if state := t.History(node).Now().State; state == "" || state == event.NodeUp {
+		return false
+	}
+	for r, node := range t.runsOn(node) {
+		if _, released := r.Released[node]; !r.Over() && !released {
+			return false
+		}
+	}
+	return true
 }
 
 // Indices lists by index the GPUs that a run is known to hold on a node.
 func (t *Timeline) Indices(r *Run, node string) (indices []string) {
+	node = r.NodeFor(t.Name(node))
 	for _, name := range r.GPUsOn(node) {
 		indices = append(indices, t.indexOf(node, name))
 	}

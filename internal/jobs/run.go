@@ -23,6 +23,8 @@ type Run struct {
 	event.JobSpec
 	// Held maps nodes to the GPUs that the job was seen to use, which overrule Nodes.
 	Held map[string][]string `json:"held,omitempty"`
+	// Twins are the short names that its nodes share with others, as n1.east does with n1.west. Those go only by their exact names.
+	Twins []string `json:"twins,omitempty"`
 	// Released says when a job that shrank gave up a node.
 	Released map[string]time.Time `json:"released,omitempty"`
 	// Updated is the time of the newest job event.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // Timeline is a cluster's runs. The zero value is empty. After its fields are restored, call Index.
@@ -19,14 +20,24 @@ type Timeline struct {
 	// Nodes are what the scheduler has said of each.
 	Nodes map[string]NodeHistory `cbor:"nodes,omitzero"`
 
-	byKey  map[string]*Run
-	byID   map[string][]*Run
-	byNode map[string][]*Run
+	byKey map[string]*Run
+	byID  map[string][]*Run
+	// byNode and names go by short names. domains is set once any name has one.
+	byNode  map[string][]*Run
+	names   map[string]namesakes
+	domains bool
+	// renamed and marked wait for Renamed.
+	renamed bool
+	marked  []string
 }
 
 // Index builds the look-ups.
 func (t *Timeline) Index() {
 	t.byKey, t.byID, t.byNode = map[string]*Run{}, map[string][]*Run{}, map[string][]*Run{}
+	t.names, t.domains = nil, false
+	for node := range t.Nodes {
+		t.learn(node, namesakes{scheduled: node})
+	}
 	for _, r := range t.Runs {
 		t.index(r)
 	}
@@ -45,7 +56,17 @@ func (t *Timeline) index(r *Run) {
 		}
 	}
 	add(t.byID, append([]string{r.Job}, r.Aliases...))
-	add(t.byNode, r.NodeNames())
+	nodes := r.NodeNames()
+	for i, node := range nodes {
+		nodes[i] = hostlist.Short(node)
+		news := namesakes{twins: slices.Contains(r.Twins, nodes[i])}
+		if r.State != "" {
+			news.scheduled = node
+		}
+		t.learn(node, news)
+		t.markTwin(r, nodes[i])
+	}
+	add(t.byNode, nodes)
 }
 
 // Run returns the run with a key, or nil.
@@ -130,6 +151,9 @@ func (t *Timeline) Record(e *event.Event) (run *Run, changed []*Run) {
 	if run.State == "" && slices.Contains(e.Spec.Aliases, run.Job) {
 		run.Job = e.Job
 	}
+	if run.State == "" {
+		run.takeNames(e.Spec.Nodes)
+	}
 	run.update(e.Time, e.Spec)
 	t.index(run)
 	before.Updated = run.Updated
@@ -199,7 +223,7 @@ func (t *Timeline) Hold(e *event.Event) *Run {
 	}
 	r.mergeDetails(&r.JobSpec, &event.JobSpec{User: e.Spec.User, UID: e.Spec.UID, Account: e.Spec.Account})
 	r.Started, r.Ended = cmp.Or(r.Started, e.Spec.Started, e.Time), cmp.Or(e.Spec.Ended, r.Ended)
-	r.Nodes = with(r.Nodes, e.Node, slices.Clone(e.GPUs))
+	r.Nodes = with(r.Nodes, cmp.Or(r.NodeFor(e.Node), t.Name(e.Node)), slices.Clone(e.GPUs))
 	t.index(r)
 	return r
 }
@@ -209,27 +233,32 @@ func fromHook(e *event.Event) bool { return e.Spec != nil && e.Spec.User != "" }
 
 func (t *Timeline) holdKnown(e *event.Event) *Run {
 	// A process does not always know its attempt, so the run is the one on that node at that time.
-	on := slices.IndexFunc(t.byNode[e.Node], func(r *Run) bool { return r.Named(e.Job) && r.heldDuring(e.Node, e.Time, e.Time) })
-	if on < 0 {
-		return nil
+	for r, node := range t.runsOn(e.Node) {
+		if r.Named(e.Job) && r.heldDuring(node, e.Time, e.Time) {
+			return r.hold(node, e)
+		}
 	}
-	r := t.byNode[e.Node][on]
+	return nil
+}
+
+// hold returns the run if the event changed it.
+func (r *Run) hold(node string, e *event.Event) *Run {
 	if e.Spec != nil && e.Spec.UID != nil && r.UID != nil && *e.Spec.UID != *r.UID || len(e.GPUs) == 0 {
 		return nil
 	}
 	if fromHook(e) {
 		// A hook counts GPUs as the scheduler does, so it only fills a gap.
-		if len(r.Nodes[e.Node]) > 0 {
+		if len(r.Nodes[node]) > 0 {
 			return nil
 		}
-		r.Nodes = with(r.Nodes, e.Node, slices.Clone(e.GPUs))
+		r.Nodes = with(r.Nodes, node, slices.Clone(e.GPUs))
 		return r
 	}
-	held := union(r.Held[e.Node], e.GPUs)
-	if len(held) == len(r.Held[e.Node]) {
+	held := union(r.Held[node], e.GPUs)
+	if len(held) == len(r.Held[node]) {
 		return nil
 	}
-	r.Held = with(r.Held, e.Node, held)
+	r.Held = with(r.Held, node, held)
 	return r
 }
 

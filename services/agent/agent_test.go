@@ -164,11 +164,15 @@ func TestWrongTokenIsRefusedAtOnce(t *testing.T) {
 
 // startJobProcess runs a script as a job of this user on n01, on a server and in this host's /proc.
 func startJobProcess(t *testing.T, s *apitest.Server, o *Options, script string) (job string) {
+	return startJobProcessOn(t, s, o, "n01", script)
+}
+
+func startJobProcessOn(t *testing.T, s *apitest.Server, o *Options, node, script string) (job string) {
 	// No real job on this host has such an id.
 	job = fmt.Sprint(4_000_000_000 + rand.IntN(100_000_000))
 	process := exec.Command("sh", "-c", script)
-	process.Dir, process.Env = t.TempDir(), []string{"SLURM_JOB_ID=" + job, "SLURMD_NODENAME=n01", "PATH=" + os.Getenv("PATH")}
-	s.Send(t, apitest.Line("job", 0, `"job":%q,"state":"running","uid":%d,"user":"me","nodes":{"n01":[]}`, job, os.Getuid()))
+	process.Dir, process.Env = t.TempDir(), []string{"SLURM_JOB_ID=" + job, "SLURMD_NODENAME=" + node, "PATH=" + os.Getenv("PATH")}
+	s.Send(t, apitest.Line("job", 0, `"job":%q,"state":"running","uid":%d,"user":"me","nodes":{%q:[]}`, job, os.Getuid(), node))
 	apitest.Must(t, process.Start())
 	t.Cleanup(func() { _, _ = process.Process.Kill(), process.Wait() })
 	o.Sources.Node.Processes = procs.Settings{Path: "/proc", PySpy: "off"}

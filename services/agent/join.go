@@ -16,7 +16,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
@@ -45,13 +44,7 @@ func join(ctx context.Context, o *Options) (credential, error) {
 	path, from := filepath.Join(o.DataDir, credentialFile), fmt.Sprintf("%x", sha256.Sum256([]byte(o.Token)))
 	var saved credential
 	if content, err := os.ReadFile(path); err == nil && json.Unmarshal(content, &saved) == nil &&
-		saved.Version == credentialVersion && (o.Token == "" || saved.From == from) && o.isNode(saved.Node) {
-		// A node that once joined with its domain joins again if it can, since jobs name it without.
-		if saved.Node != readings.NodeName(saved.Node) && o.Token != "" {
-			if again, err := ask(ctx, o, o.Token); err == nil {
-				return keep(again, path, from)
-			}
-		}
+		saved.Version == credentialVersion && (o.Token == "" || saved.From == from) && cmp.Or(o.Node, saved.Node) == saved.Node {
 		if _, err := ask(ctx, o, saved.Token); !refused(err) {
 			return saved, nil
 		}
@@ -71,24 +64,15 @@ func join(ctx context.Context, o *Options) (credential, error) {
 	if err != nil {
 		return joined, err
 	}
-	if !o.isNode(joined.Node) {
+	if cmp.Or(o.Node, joined.Node) != joined.Node {
 		return joined, fmt.Errorf("the token is that of node %s, not of %s", joined.Node, o.Node)
 	}
-	return keep(joined, path, from)
-}
-
-func keep(joined credential, path, from string) (credential, error) {
 	joined.From = from
 	content, err := json.Marshal(joined)
 	if err != nil {
 		return joined, err
 	}
 	return joined, auth.WriteSecret(path, content)
-}
-
-// isNode reports whether a credential's node is the one that the settings name, if they name one.
-func (o *Options) isNode(name string) bool {
-	return o.Node == "" || readings.NodeName(o.Node) == readings.NodeName(name)
 }
 
 func ask(ctx context.Context, o *Options, token string) (credential, error) {

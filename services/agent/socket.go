@@ -71,7 +71,9 @@ func (a *agent) report(ctx context.Context, r *connect.Request[v1.ReportRequest]
 	for i := range events {
 		// The rank shares this node's clock, which the bus stamps on the message as it leaves.
 		events[i].Node, events[i].Sent = a.credential.Node, time.Time{}
-		access.Confine(&events[i], run)
+		if access.Confine(&events[i], run); events[i].Node != "" {
+			events[i].Node = a.credential.Node // The server takes no other name from this node, not even the scheduler's.
+		}
 	}
 	if err := a.sender.offer(ctx, events, slices.ContainsFunc(events, isFact)); err != nil {
 		return nil, connect.NewError(connect.CodeUnavailable, err)

@@ -57,7 +57,9 @@ func (c *stored) Relay(ctx context.Context, events []event.Event) error {
 }
 
 func (c *stored) Stacks(ctx context.Context, run *jobs.Run) ([]event.Event, error) {
-	return c.Gather(ctx, bus.Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID}, run.NodeNames())
+	nodes := run.NodeNames()
+	aliases := slices.Collect(maps.Keys(c.Aliases(ctx, nodes)))
+	return c.Gather(ctx, bus.Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID}, nodes, aliases...)
 }
 
 func (c *stored) Incidents() []incident.Incident { return c.incidents.list() }

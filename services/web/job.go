@@ -70,6 +70,7 @@ func (s *site) job(v *visit) error {
 	page.Charts = s.drawings.get(v.ctx, fmt.Sprintf("job %q %q", cluster.Name(), job.Key), func(ctx context.Context) (chart.Figure, error) {
 		collector := chart.OfJob(&job.Run, findings)
 		query := bus.Query{From: cmp.Or(job.Ended, time.Now()).Add(-jobWindow), Nodes: nodes, Jobs: append([]string{job.Job}, job.Aliases...)}
+		query.Aliases = cluster.Aliases(ctx, nodes)
 		err := cluster.Range(ctx, query, collector.Add)
 		return collector.Figure(jobPanels), err
 	})

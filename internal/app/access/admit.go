@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
@@ -69,9 +71,7 @@ func Confine(e *event.Event, run *jobs.Run) {
 	if e.Attempt == 0 && !run.Started.IsZero() && e.Time.After(run.Started) {
 		e.Attempt = run.Attempt
 	}
-	if _, ok := run.Nodes[e.Node]; !ok {
-		e.Node, _, _ = strings.Cut(e.Node, ".")
-	}
+	e.Node = cmp.Or(run.NodeFor(e.Node), hostlist.Short(e.Node))
 	granted, ok := run.Nodes[e.Node]
 	if !ok {
 		e.Node, e.Device, e.UUID = "", "", ""

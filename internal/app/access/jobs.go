@@ -29,8 +29,7 @@ func (s *Session) sees(run *jobs.Run) bool {
 	if c.Node == "" {
 		return c.Viewer().Sees(run.Key, run.User, run.Account)
 	}
-	_, held := run.Nodes[c.Node]
-	if !held || run.State.Ended() && time.Since(run.Updated) > nodeGrace {
+	if run.NodeFor(c.Node) == "" || run.State.Ended() && time.Since(run.Updated) > nodeGrace {
 		return false
 	}
 	if c.UID != nil && run.UID != nil {

@@ -149,6 +149,7 @@ func (s *Session) Node(ctx context.Context, name string) (Node, error) {
 	if err != nil {
 		return Node{}, err
 	}
+	name = overview.Name(name)
 	runs, err := s.runsOn(ctx, name)
 	if err != nil {
 		return Node{}, err

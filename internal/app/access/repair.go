@@ -17,9 +17,12 @@ func (s *Session) MarkRepaired(ctx context.Context, node, note string) ([]event.
 	if err := checkNote(note); err != nil {
 		return nil, err
 	}
+	overview, err := s.Overview(ctx)
+	if len(s.standing(node)) == 0 {
+		node = overview.Name(node)
+	}
 	standing := s.standing(node)
 	if len(standing) == 0 {
-		overview, err := s.Overview(ctx)
 		if err == nil && !overview.Knows(node) {
 			return nil, Errorf(connect.CodeNotFound, "no node %.80q is known", node)
 		}

@@ -48,9 +48,10 @@ func (s *Session) Stacks(ctx context.Context, id string) (stacks.Report, error) 
 	}
 	answers := map[string]*event.Processes{}
 	for _, e := range events {
-		answers[e.Node] = e.Processes
+		node := job.NodeFor(e.Node)
+		answers[node] = e.Processes
 		if !job.OwnedBy(e.Spec) {
-			answers[e.Node] = &event.Processes{Problem: "the processes that claim to be the job's are another user's"}
+			answers[node] = &event.Processes{Problem: "the processes that claim to be the job's are another user's"}
 		}
 	}
 	return stacks.NewReport(job.KnownAs(), nodes, answers), nil

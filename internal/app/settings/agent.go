@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/ingest/readings"
 )
 
 // Agent holds the keys under "agent". The interval and the roots also apply to `jobwatch run`.
@@ -60,9 +59,9 @@ func (a Agent) Validate() error {
 }
 
 // Host is the machine that the sources read, under the first name that is set: the one given, the
-// one in the settings, or the host's own. None keeps its domain.
+// one in the settings, or the host's own without its domain.
 func (a Agent) Host(node string) ingest.Host {
 	hostname, _ := os.Hostname()
 	short, _, _ := strings.Cut(hostname, ".")
-	return ingest.Host{Node: readings.NodeName(cmp.Or(node, a.Node, short, "localhost")), Proc: a.Proc, Sys: a.Sys}
+	return ingest.Host{Node: cmp.Or(node, a.Node, short, "localhost"), Proc: a.Proc, Sys: a.Sys}
 }

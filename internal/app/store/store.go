@@ -172,6 +172,18 @@ func (s *Store) Overview(ctx context.Context) (overview engine.Overview, err err
 	return overview, err
 }
 
+// Aliases maps the other names under which some nodes' events are stored to the nodes. Without an overview it knows none.
+func (s *Store) Aliases(ctx context.Context, nodes []string) map[string]string {
+	overview, _ := s.Overview(ctx)
+	aliases := map[string]string{}
+	for _, node := range nodes {
+		for _, alias := range overview.Aliases[node] {
+			aliases[alias] = node
+		}
+	}
+	return aliases
+}
+
 // PutOverview replaces the overview.
 func (s *Store) PutOverview(ctx context.Context, overview engine.Overview) error {
 	var content bytes.Buffer

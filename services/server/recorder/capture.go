@@ -75,6 +75,7 @@ func (t *capture) query() (q bus.Query) {
 
 func (t *capture) read(ctx context.Context, from time.Time) error {
 	q := t.query()
+	q.Aliases = t.options.Store.Aliases(ctx, q.Nodes)
 	t.from, q.From, q.To = from, from, time.Now()
 	if !t.end.IsZero() {
 		q.To = t.end
