@@ -243,3 +243,104 @@ func TestACrashKnowsItsNodes(t *testing.T) {
 		}
 	}
 }
+
+func TestJobsThatLoseOneNodeAreToldOnce(t *testing.T) {
+	const cancelled = "CANCELLED DUE TO NODE FAILURE"
+	lost := []actor{nodeIs(0, "n03", up), jobOn(0, "3", event.StateRunning, "n02", "n03")}
+	for _, job := range []string{"1", "2"} {
+		lost = append(lost, jobOn(0, job, event.StateRunning, "n03"))
+	}
+	for _, job := range []string{"1", "2", "3"} {
+		lost = append(lost, raises(300, job, event.ClassNodeFailure, cancelled), jobOn(312, job, event.StateNodeFail))
+	}
+	o := play(scene(600, append(lost, nodeIs(312, "n03", event.NodeStatus{State: event.NodeDown, Reason: "smoke", By: "root", Since: at(300)}))...))
+	o.expect(t, "u1 opened node_down", "u2 opened node_down", "u3 opened node_down", "oncall opened node_down")
+	o.says(t, "oncall", "smoke", "See to the reason", "!find out why")
+
+	// The node is back before the scheduler is asked.
+	o = play(scene(600, lost...))
+	o.only(t, "training_crashed", "Jobs 1, 2 and 3 lost the node n03")
+	o.expect(t, "u1 opened training_crashed", "u2 opened training_crashed", "u3 opened training_crashed", "oncall opened training_crashed")
+	o.says(t, "u1", "Job 1 lost a node", "!u2")
+}
+
+func TestJobsThatLoseNodesApartAreApart(t *testing.T) {
+	o := play(scene(900, jobOn(0, "1", event.StateRunning, "n03"), jobOn(0, "2", event.StateRunning, "n04"), jobOn(400, "3", event.StateRunning, "n03"),
+		jobOn(300, "1", event.StateNodeFail), jobOn(300, "2", event.StateNodeFail), jobOn(600, "3", event.StateNodeFail)))
+	o.to("oncall").expect(t, slices.Repeat([]string{"oncall opened training_crashed"}, 3)...)
+}
+
+func TestADrainedNodeThatDiesUnderAJobIsDown(t *testing.T) {
+	for state, title := range map[event.State]string{event.StateRequeued: "Job 1 was requeued", event.StateNodeFail: "Job 1 lost a node"} {
+		for end := 600; end < 605; end++ {
+			o := play(scene(1500, nodeIs(0, "n03", up), jobOn(0, "1", event.StateRunning, "n03"), reports("n03", 0, 300), nodeIs(100, "n03", drained),
+				jobOn(end, "1", state), reports("n03", 1200, forever)))
+			o.only(t, "node_down", title+": n03 is down")
+			o.says(t, "u1", "n03 is down", "!out of service")
+			o.to("oncall").expect(t, "oncall opened telemetry_lost", "oncall updated node_down", "oncall resolved node_down recovered")
+		}
+	}
+	died := drained
+	died.State, died.Unresponsive = event.NodeDown, true
+	o := play(scene(900, jobOn(0, "1", event.StateRunning, "n03"), nodeIs(100, "n03", drained), nodeIs(600, "n03", died), jobOn(600, "1", event.StateRequeued)))
+	o.says(t, "oncall", "n03 is down", "!set down by")
+}
+
+func TestStepsClearASilentNodeUnlessTheSchedulerMissesItToo(t *testing.T) {
+	stepping := []actor{jobOn(0, "1", event.StateRunning, "n03"), reports("n03", 0, 300), logSteps("1", 2, 0, 600), jobOn(600, "1", event.StateRequeued)}
+	o := play(scene(900, stepping...))
+	o.expect(t, "oncall opened telemetry_lost")
+	o.says(t, "oncall", "n03 has stopped reporting", "!may be down")
+
+	o = play(scene(900, append(stepping, nodeIs(400, "n03", event.NodeStatus{State: event.NodeUp, Unresponsive: true}), nodeIs(600, "n03", dead))...))
+	o.only(t, "node_down", "Job 1 was requeued: n03 is down")
+	o.to("u1").expect(t, "u1 opened node_down", "u1 resolved node_down job_ended")
+	o.says(t, "u1", "!only its reports")
+}
+
+func TestABusyNodeThatFallsSilentMayBeDown(t *testing.T) {
+	o := play(scene(400, jobOn(0, "1", event.StateRunning, "n03"), reports("n03", 0, 300)))
+	o.says(t, "oncall", "n03 has stopped answering and may be down", "Either the node is down", "!gap in monitoring")
+	o = play(scene(400, reports("n03", 0, 300)))
+	o.says(t, "oncall", "n03 has stopped reporting", "!may be down")
+}
+
+func TestAnIdleNodeThatFlapsIsOneIncidentUntilItHurtsAJob(t *testing.T) {
+	flaps := []actor{nodeIs(0, "n03", up)}
+	for n := range 6 {
+		flaps = append(flaps, nodeIs(300+500*n, "n03", dead), nodeIs(400+500*n, "n03", up))
+	}
+	o := play(scene(3600, flaps...))
+	o.only(t, "node_down", "n03 is down")
+	o.expect(t, "oncall opened node_down", "oncall resolved node_down recovered")
+	o = play(scene(3600, append(flaps, jobOn(3000, "1", event.StateRunning, "n03"), nodeIs(3300, "n03", dead), jobOn(3300, "1", event.StateRequeued))...))
+	o.says(t, "oncall", "[Critical] Job 1 was requeued: n03 is down")
+}
+
+func TestWorkOnAnEmptyNodeIsOnlyRecorded(t *testing.T) {
+	cable := every(10, 0, forever, func(second int, add func(event.Event)) {
+		link := event.Value{Signal: event.NetLinkUp, Number: 1}
+		if second > 300 && second < 900 {
+			link.Number = 0
+		}
+		add(event.Event{Type: event.TypeDevice, Node: "n03", Device: "mlx5_0/1", Values: event.Values{link}})
+	})
+	xid := once(400, event.Event{Type: event.TypeDevice, Node: "n03", Device: "0", Values: event.Values{{Signal: event.GPUXid, Number: 79}}})
+	for name, c := range map[string]struct {
+		actors []actor
+		pages  bool
+	}{
+		"drained":                  {[]actor{nodeIs(60, "n03", drained)}, false},
+		"in maintenance":           {[]actor{nodeIs(60, "n03", event.NodeStatus{State: event.NodeMaintenance})}, false},
+		"resumed once it is whole": {[]actor{nodeIs(60, "n03", drained), nodeIs(910, "n03", up)}, false},
+		"resumed too soon":         {[]actor{nodeIs(60, "n03", drained), nodeIs(600, "n03", up)}, true},
+		"drained for the fault":    {[]actor{nodeIs(330, "n03", drained)}, true},
+		"a job is left":            {[]actor{nodeIs(60, "n03", drained), jobOn(0, "1", event.StateRunning, "n03")}, true},
+		"a GPU needs a reset":      {[]actor{nodeIs(60, "n03", drained), xid}, true},
+	} {
+		o := play(scene(1200, append(c.actors, nodeIs(0, "n03", up), cable)...))
+		if len(o.incidents) == 0 || len(o.to("oncall").deliveries) > 0 != c.pages {
+			t.Errorf("%s: %d incidents, and %q", name, len(o.incidents), o.mails())
+		}
+	}
+}

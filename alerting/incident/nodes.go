@@ -9,6 +9,25 @@ import (
 // NodeDied reports whether the cause is a node that took its jobs down with it.
 func (i *Incident) NodeDied() bool { return i.CausedBy(event.Crashed) && i.Findings[0].Job == "" }
 
+// JobLostNode reports whether all that is known of the cause is that a job lost one of its nodes.
+func (i *Incident) JobLostNode() bool {
+	return i.CausedBy(event.Crashed) && event.ErrorClass(i.Findings[0].Variant) == event.ClassNodeFailure
+}
+
+// sharedNode is the only node that all the crashed jobs have in common, or empty.
+func (i *Incident) sharedNode() string {
+	shared := slices.Clone(i.Findings[0].Nodes)
+	for n := range i.Findings {
+		if f := &i.Findings[n]; f.Kind == i.Findings[0].Kind && len(f.Nodes) > 0 && len(f.Nodes) < event.MaxFindingNodes {
+			shared = slices.DeleteFunc(shared, func(node string) bool { return !slices.Contains(f.Nodes, node) })
+		}
+	}
+	if len(shared) != 1 {
+		return ""
+	}
+	return shared[0]
+}
+
 // OutOfService reports whether the cause was closed only because its node was taken out of service.
 func (i *Incident) OutOfService() bool {
 	return len(i.Findings) > 0 && i.Findings[0].Ending == event.EndingOutOfService

@@ -26,6 +26,8 @@ func (i *Incident) title() string {
 	}
 	title := fmt.Sprintf("Job %s %s", i.KnownAs(cause.Job), cause.Headline)
 	switch others := len(i.Jobs) + i.MoreJobs - 1; {
+	case others > 0 && i.JobLostNode() && i.sharedNode() != "":
+		return i.jobList() + " lost the node " + i.sharedNode()
 	case others > 0 && i.Jobs[0].Array != "" && i.Jobs[0].Array == i.Jobs[len(i.Jobs)-1].Array:
 		return fmt.Sprintf("%s, like %s of array %s", title, words.Count(others, "more task"), i.Jobs[0].Array)
 	case others > 0:

@@ -105,6 +105,10 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 	} else if t.Effect == event.Crashed {
 		lasted = t.Detected
 	}
+	// Work on a node pulls its cables and mounts. That is only for the record, unless it outlasts the work or needs a repair.
+	if t.Needs == "" && t.Effect != event.Crashed && !t.Onset.IsZero() && cluster.Timeline().OutOfServiceDuring(t.Node, t.Onset, lasted) {
+		t.Severity = event.Info
+	}
 	gpu := ""
 	if t.Family == event.FamilyGPU && t.Signal != event.GPUSXid {
 		gpu = t.Device

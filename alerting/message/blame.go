@@ -33,6 +33,8 @@ func (w wording) blame() Blame {
 		return Blame{"A gap in monitoring.", "Nothing is known of what is not heard from.", false}
 	case w.cause.Blame == event.BlameMonitoring:
 		return Blame{"A gap in monitoring.", "This is a gap in monitoring, and probably not your code.", true}
+	case w.cause.Blame == event.BlameUnknown && w.cause.Effect == event.Unwatched:
+		return Blame{"Not known yet.", "Either the node is down, or only its reports are lost.", true}
 	case w.cause.Blame == event.BlameQueue:
 		return Blame{"The queue, or what the job asks for.", "Nothing has run yet.", false}
 	case w.Infrastructure && w.Shared:

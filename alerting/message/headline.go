@@ -203,7 +203,7 @@ func (w wording) ending() string {
 		return ended + ". The fault was not seen to clear."
 	}
 	if w.OutOfService() {
-		return "Closed" + at + " because the node was taken out of service. It stays in the list of jobwatch nodes."
+		return "Closed" + at + " because the node is out of service. It stays in the list of jobwatch nodes."
 	}
 	if w.TurnedOff() {
 		return "Closed" + at + " because its detector was turned off. The fault may still be there."

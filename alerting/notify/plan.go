@@ -78,6 +78,8 @@ func (p *planner) takeDue() (due []*entry) {
 		wait := p.settings.Alerts.Wait
 		if e.Incident.CausedBy(event.Unwatched) {
 			wait *= 2 // Sources that fail together are missed one after another.
+		} else if e.Incident.JobLostNode() && len(p.router.Timeline.Nodes) > 0 {
+			wait *= 4 // A log tells of it at once, and the scheduler's reason comes with its next poll.
 		}
 		switch ready := e.Began.Add(wait); {
 		case e.Incident.MergedInto != "":

@@ -26,9 +26,23 @@ func (s *Down) SetDefaults() { s.Within = 15 * time.Minute }
 // Validate checks the threshold.
 func (s *Down) Validate() error { return detect.MoreThan("within", s.Within, 0) }
 
+const (
+	nodeDown = "node_down"
+	// downByHand is the variant of a node that a person set down.
+	downByHand = "by_hand"
+)
+
+// flapping joins the outages of an idle node that keeps coming back. One that hurts a job is news of its own.
+var flapping = &kind.Group{Within: time.Hour, Longest: 24 * time.Hour, Places: func(f *event.Finding, _ []*jobs.Run) []string {
+	if f.Severity == event.Critical {
+		return nil
+	}
+	return []string{f.Node}
+}}
+
 // oneOutage joins a node's failure with its silence. It is shared with telemetry_lost.
 var oneOutage = &kind.Group{Within: kind.Recent, Places: func(f *event.Finding, _ []*jobs.Run) []string {
-	if f.Job != "" || f.Node == "" || f.Variant != lostNode {
+	if f.Job != "" || f.Node == "" || f.Variant != lostNode && f.Effect != event.Crashed {
 		return nil
 	}
 	return []string{f.Node}
@@ -42,8 +56,8 @@ func (s *Down) Kind() (kind.Spec, []detect.Maker) {
 		return lostANode(down, crash) || !crash.Onset.Before(down.Onset) && crash.Blame != event.BlameJob
 	}
 	return kind.Spec{
-		Name: "node_down", Effect: event.Crashed, Leads: true, Words: downWords, Charts: kind.Only(event.GPUPower),
-		Groups: []*kind.Group{oneOutage, rack, {Places: kind.SameJob}},
+		Name: nodeDown, Effect: event.Crashed, Leads: true, Words: downWords, Charts: kind.Only(event.GPUPower),
+		Groups: []*kind.Group{oneOutage, rack, flapping, {Places: kind.SameJob}},
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Crashed), When: killed},
 			{Effects: kind.Effects(event.Stalled, event.IdleGPUs, event.Unwatched)},
@@ -113,7 +127,7 @@ func (d *outage) Review(c *detect.Check) {
 		}
 	case open != nil && silence == nil:
 		d.end(c, said, silence, cmp.Or(d.Back, c.Now))
-	case open != nil && d.worksOn(c, open):
+	case open != nil && !said.Unresponsive && d.worksOn(c, open):
 		d.Cleared = silence.Onset
 		c.Withdraw("", event.EndingNodeWorks)
 	case open != nil:
@@ -155,11 +169,15 @@ func (d *outage) takeWord(c *detect.Check, history jobs.NodeHistory, silence *de
 		onset = min(onset, silence.Onset)
 	}
 	onset, hurt := d.victims(c, onset, since)
-	f := event.Finding{Quote: said.Reason, Waste: 1, Facts: event.Facts{"scheduler": true, "by": said.By, "silent": silence != nil}}
+	f := event.Finding{Quote: said.Reason, Waste: 1, Facts: event.Facts{"scheduler": true, "silent": silence != nil}}
 	if hurt {
 		f.Severity = event.Critical
 	}
 	before := history.Before()
+	// A drained node that dies keeps the reason for its drain, and that reason's author.
+	if said.By != "" && (before != event.NodeDrained || !said.Unresponsive) {
+		f.Variant, f.Facts["by"] = downByHand, said.By
+	}
 	known := said.By != "" || before == event.NodeDrained || before == event.NodeMaintenance ||
 		before == "" && history[0].At.Sub(said.Since) > oldNews
 	switch {
@@ -225,7 +243,7 @@ func (d *outage) fate(c *detect.Check, node string, silent stats.Instant) (fate 
 		switch {
 		case run.State == event.StateNodeFail, crash != nil && crash.Variant == string(event.ClassNodeFailure):
 			return "a job on it has lost a node", true
-		case run.State == event.StateCompleted, run.State == event.StateFailed && len(run.Nodes) == 1:
+		case run.State == event.StateCompleted, run.State == event.StateFailed && len(run.Nodes) == 1, steppedAfter(c, run, silent.Add(sameMoment)):
 			return "", false
 		case run.State == event.StateRequeued:
 			fate = "a job on it has been requeued"
@@ -262,8 +280,19 @@ func (d *outage) othersWorkOn(c *detect.Check, silent stats.Instant) bool {
 func (d *outage) worksOn(c *detect.Check, open *event.Finding) bool {
 	runs := c.Around.Timeline().Holders(nil, c.Node.Name, "", open.Detected, c.Now.Time())
 	return slices.ContainsFunc(runs, func(run *jobs.Run) bool {
-		job := c.Around.Job(run.Key)
 		return run.State == event.StateCompleted && run.Started.After(open.Detected) ||
-			job != nil && job.Run.LastStep().At > stats.InstantOf(open.Detected) && silenceOf(c.Node).Clears == 0
+			steppedAfter(c, run, stats.InstantOf(open.Detected)) && silenceOf(c.Node).Clears == 0
 	})
+}
+
+// steppedAfter reports whether a run has made a step since a time, which shows that its nodes were alive then.
+func steppedAfter(c *detect.Check, run *jobs.Run, at stats.Instant) bool {
+	job := c.Around.Job(run.Key)
+	return job != nil && job.Run.LastStep().At > at
+}
+
+// diedDraining reports whether the node was found dead after it had been taken out of service. That plan is then no excuse for its silence.
+func diedDraining(c *detect.Check) bool {
+	down, said := c.Node.Alarms[nodeDown][""], c.Around.Timeline().Nodes[c.Node.Name].Now()
+	return down != nil && down.Finding != nil && said.State != event.NodeDown && said.Since.Before(down.Finding.Detected)
 }

@@ -40,7 +40,7 @@ func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
 		return []string{words.If(f.Variant == lostClock, lostClock)}
 	}
 	spec := kind.Spec{
-		Name: telemetryLost, Effect: event.Unwatched, Blame: kind.Always(event.BlameMonitoring), Words: telemetryWords,
+		Name: telemetryLost, Effect: event.Unwatched, Blame: telemetryBlame, Words: telemetryWords,
 		Groups: []*kind.Group{{Places: sameLoss, Within: sameMoment}, oneOutage},
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Stalled, event.IdleGPUs), When: kind.Both(kind.Together, silentBefore), Tier: kind.Indirect},
@@ -62,6 +62,9 @@ func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
 
 const telemetryLost = "telemetry_lost"
 
+// mayBeDown is the fact of a busy node from which nothing comes, not even a job's steps.
+const mayBeDown = "may_be_down"
+
 // The variants of telemetry_lost other than a source's or a family's name.
 const (
 	// lostNode is a node from which nothing comes.
@@ -81,6 +84,13 @@ func silentBefore(cause, symptom *event.Finding) bool {
 		return whole && symptom.Node != cause.Node && symptom.Onset.Sub(cause.Onset) > oneSample
 	}
 	return whole && symptom.Detected.Sub(cause.Onset) > 2*oneSample
+}
+
+func telemetryBlame(f *event.Finding) event.Blame {
+	if f.Facts.Is(mayBeDown) {
+		return event.BlameUnknown
+	}
+	return event.BlameMonitoring
 }
 
 func telemetryWords(f *event.Finding) (w kind.Words) {
@@ -108,6 +118,9 @@ func telemetryWords(f *event.Finding) (w kind.Words) {
 		w.Subject, w.Predicate = "GPU readings", "are frozen"
 		w.Summary = fmt.Sprintf("Every reading of GPU %s, even its energy counter, has stood still for %s. "+
 			"The source is serving old values, so the state of the GPUs is unknown.", f.Facts.Text("gpu"), quiet)
+	case f.Facts.Is(mayBeDown):
+		w = source("has stopped answering and may be down")
+		w.Summary = fmt.Sprintf("It had work, and nothing has arrived from it for %s, where a report is usual every %s.", quiet, words.Span(f.Facts.Number("interval")))
 	case f.Quote == "":
 		w = source("has stopped reporting")
 		w.Summary = fmt.Sprintf("Nothing has arrived for %s, where a report is usual every %s. What it watches is unknown until it returns.",

@@ -9,6 +9,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 const (
@@ -164,8 +165,12 @@ func (w *sources) excuse(c *detect.Check) {
 }
 
 func (w *sources) Tick(c *detect.Check) {
-	if w.Away = c.Around != nil && c.Around.Timeline().OutOfService(c.Node.Name); w.Away {
-		w.excuse(c)
+	wasAway := w.Away
+	if w.Away = c.Around != nil && c.Around.Timeline().OutOfService(c.Node.Name) && !diedDraining(c); w.Away {
+		// A silence is kept for one more tick, so that node_down can weigh how the node's last job ended.
+		if wasAway || !c.IsOpen(lostNode) {
+			w.excuse(c)
+		}
 		return
 	}
 	for i := range w.Streams {
@@ -212,9 +217,22 @@ func (w *sources) judgeSilence(c *detect.Check, s *stream, at detect.Sighting) {
 		name = string(s.Family)
 	}
 	alarm := c.Judge(name, detect.Bad, at, detect.Proof{}, func() event.Finding {
-		return event.Finding{Variant: name, Facts: event.Facts{"quiet": at.Now.Since(s.Time), "interval": s.interval()}}
+		return event.Finding{Variant: name, Facts: event.Facts{
+			"quiet": at.Now.Since(s.Time), "interval": s.interval(), mayBeDown: name == lostNode && busyAndStill(c, s),
+		}}
 	})
 	if alarm != nil {
 		alarm.Last = s.Time // A backlog then counts as time watched.
 	}
+}
+
+// busyAndStill reports whether the node held jobs at a stream's last report, and none of them has shown it alive since.
+func busyAndStill(c *detect.Check, s *stream) bool {
+	if c.Around == nil {
+		return false
+	}
+	runs := c.Around.Timeline().Holders(nil, c.Node.Name, "", s.Time.Time(), s.Time.Time())
+	return len(runs) > 0 && !slices.ContainsFunc(runs, func(run *jobs.Run) bool {
+		return run.State == event.StateCompleted || steppedAfter(c, run, s.Time.Add(s.interval()+pollSpread))
+	})
 }

@@ -34,8 +34,12 @@ func (s *Crashed) Validate() error { return detect.MoreThan("wait", s.Wait, 0) }
 func (s *Crashed) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
 		Name: "training_crashed", Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.GPUPower),
-		Blame:    crashBlame,
-		Groups:   []*kind.Group{{Places: kind.SameJob, Within: kind.Recent}, {Places: sameFailure, Within: time.Hour, Unexplained: true, WarnAt: 3, Longest: 24 * time.Hour}},
+		Blame: crashBlame,
+		Groups: []*kind.Group{
+			{Places: kind.SameJob, Within: kind.Recent},
+			{Places: sameFailure, Within: time.Hour, Unexplained: true, WarnAt: 3, Longest: 24 * time.Hour},
+			{Places: sameLostNode, Within: 30 * time.Second, Unexplained: true},
+		},
 		Explains: []kind.Link{{Effects: kind.Effects(event.Stalled, event.IdleGPUs, event.Unwatched), Tier: kind.Aftermath}},
 	}, []detect.Maker{detect.On(detect.Runs, func(d *crash) { d.settings = s })}
 }

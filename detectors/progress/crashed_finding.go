@@ -105,6 +105,14 @@ func sameFailure(f *event.Finding, runs []*jobs.Run) []string {
 	return []string{runs[0].User + " " + f.Facts.Text(kind.Signature) + words.If(f.Quote == "" || class == event.ClassFailed, " %s", runs[0].Name)}
 }
 
+// sameLostNode groups the jobs that one node took with it, where the scheduler is never seen to have it down.
+func sameLostNode(f *event.Finding, runs []*jobs.Run) []string {
+	if event.ErrorClass(f.Variant) != event.ClassNodeFailure || len(runs) == 0 {
+		return nil
+	}
+	return runs[0].NodeNames()
+}
+
 func ofHardware(class event.ErrorClass) bool {
 	return class == event.ClassNodeFailure || class == event.ClassECC
 }

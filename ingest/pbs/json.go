@@ -129,7 +129,10 @@ func (s *scanner) member() error {
 		if err := list.Decode(new(json.RawMessage)); err != nil {
 			return err
 		}
-		s.skip(int(list.InputOffset()))
+		// Only a node's jobs are read from a list, to tell whether it has any.
+		if items := s.skip(int(list.InputOffset())); key == "jobs" {
+			value = string(bytes.Trim(items, "[]"))
+		}
 	default:
 		value = string(s.skip(max(0, bytes.IndexAny(s.rest, ",}\n"))))
 	}

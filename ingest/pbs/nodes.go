@@ -51,7 +51,7 @@ func readNodeEntries(r io.Reader, file ingest.File, sink ingest.Sink) (entries [
 			entries = append(entries, &entry{id: string(bytes.TrimSpace(line)), line: number, attributes: map[string]string{}})
 		} else if name, value, found := bytes.Cut(bytes.TrimSpace(line), []byte(" = ")); found && len(entries) > 0 {
 			switch string(name) {
-			case "state", "comment", "note", "resv", "last_state_change_time":
+			case "state", "comment", "note", "resv", "jobs", "last_state_change_time":
 				entries[len(entries)-1].set(string(name), string(value))
 			}
 		}
@@ -93,7 +93,8 @@ func (e *entry) node(zone *time.Location, now time.Time) scheduler.Node {
 	node, state := scheduler.Node{Name: e.id}, strings.ToLower(e.get("state"))
 	has := func(word string) bool { return strings.Contains(state, word) }
 	node.Reason, node.Since = e.get("comment", "note"), e.time(zone, "last_state_change_time")
-	planned := ""
+	// It is no news that a node is down if somebody has taken it out of service, and it is empty.
+	planned, away := "", has("offline") && e.get("jobs") == ""
 	switch lost := has("down") || has("unresolvable"); {
 	case !knownState.MatchString(state):
 		node.Err = fmt.Errorf("%.40q is not one of PBS's states", state)
@@ -105,7 +106,7 @@ func (e *entry) node(zone *time.Location, now time.Time) scheduler.Node {
 		planned = "In maintenance"
 	case has("resv-exclusive") && maintenanceReservation.MatchString(e.get("resv")):
 		planned = "In a maintenance reservation"
-	case lost && (!has("unknown") || node.Reason != "" || now.IsZero() || now.Sub(node.Since) >= reconnectTime):
+	case lost && !away && (!has("unknown") || node.Reason != "" || now.IsZero() || now.Sub(node.Since) >= reconnectTime):
 		node.State, node.Unresponsive = event.NodeDown, true
 	case has("offline"):
 		node.State, node.Unresponsive = event.NodeDrained, lost || has("unknown")

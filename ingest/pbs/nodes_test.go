@@ -3,6 +3,7 @@ package pbs
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,7 +27,8 @@ func TestStatesOfNodes(t *testing.T) {
 		{"job-busy,offline", "     comment = NHC: no /scratch\n", "n1 drained: NHC: no /scratch"},
 		{"offline", "     note = Torque's word\n", "n1 drained: Torque's word"},
 		{"state-unknown,down", "     comment = node down: communication closed\n", "n1 down: node down: communication closed"},
-		{"down,offline", "", "n1 down"},
+		{"down,offline", "     comment = RMA\n", "n1 drained, not responding: RMA"},
+		{"down,offline", "     jobs = 12.head/0\n", "n1 down"},
 		{"down,sleep", "", "n1 maintenance: Powered down"},
 		{"provisioning,down", "", "n1 maintenance: Provisioning"},
 		{"grumpy", "", `!in:1: node "n1": "grumpy" is not`},
@@ -34,6 +36,7 @@ func TestStatesOfNodes(t *testing.T) {
 		ingesttest.Want(t, ingesttest.Read(t, nodeText("n1", c[0], c[1]), Formats()...), c[2])
 	}
 	ingesttest.Want(t, ingesttest.Read(t, nodeJSON, Formats()...), `n1 drained: a "bad" fan`)
+	ingesttest.Want(t, ingesttest.Read(t, strings.Replace(nodeJSON, "offline", "down,offline", 1), Formats()...), `n1 down: a "bad" fan`)
 }
 
 func TestAServerThatHasJustStartedHasNoNodesDown(t *testing.T) {

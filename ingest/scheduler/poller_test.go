@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 type slowQueue struct {
@@ -40,4 +41,36 @@ func TestASlowControllerRestsWhetherItAnswersOrNot(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheNodesAreAskedForAtOnceWhenAJobMayHaveLostOne(t *testing.T) {
+	for state, want := range map[event.State]int{event.StateRequeued: 2, event.StateNodeFail: 2, event.StateFailed: 1} {
+		q, now := &nodeQueue{}, time.Now()
+		poller := NewPoller(Queues{q}, 0)
+		for n, state := range []event.State{event.StateRunning, state} {
+			q.state = state
+			if err := poller.Poll(t.Context(), now.Add(time.Duration(n)*defaultInterval), &ingest.Collected{}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if q.asked != want {
+			t.Errorf("with a job %s they were asked for %d times, want %d", state, q.asked, want)
+		}
+	}
+}
+
+// nodeQueue lists one job, and counts the requests for its nodes.
+type nodeQueue struct {
+	Queue
+	state event.State
+	asked int
+}
+
+func (q *nodeQueue) List(context.Context) (Listing, error) {
+	return Listing{Jobs: []Job{{ID: "1", JobSpec: event.JobSpec{State: q.state}}}}, nil
+}
+
+func (q *nodeQueue) Nodes(context.Context) ([]Node, error) {
+	q.asked++
+	return nil, nil
 }

@@ -91,6 +91,20 @@ func (t *Timeline) OutOfService(node string) bool {
 	return true
 }
 
+// OutOfServiceDuring reports whether the node was out of service, and held no job, for the whole of a time.
+func (t *Timeline) OutOfServiceDuring(node string, from, to time.Time) bool {
+	for _, change := range slices.Backward(t.Nodes[node]) {
+		switch {
+		case change.Since.After(to):
+		case change.State == event.NodeUp:
+			return false
+		case !change.Since.After(from):
+			return len(t.Holders(nil, node, "", from, to)) == 0
+		}
+	}
+	return false
+}
+
 // Indices lists by index the GPUs that a run is known to hold on a node.
 func (t *Timeline) Indices(r *Run, node string) (indices []string) {
 	node = r.NodeFor(t.Name(node))

@@ -107,7 +107,7 @@ func (s *Spec) Classify(f *event.Finding) {
 func EndingWords(ending event.Ending) string {
 	return map[event.Ending]string{
 		event.EndingTurnedOff:    "Its detector was turned off.",
-		event.EndingOutOfService: "The node has since been taken out of service.",
+		event.EndingOutOfService: "The node is out of service.",
 		event.EndingNodeWorks:    "Jobs have since gone on there, so only its reports are lost.",
 		event.EndingEverywhere:   "Jobs have since failed in the same way on other nodes.",
 		event.EndingSuspended:    "The scheduler had suspended the job.",

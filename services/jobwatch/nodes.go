@@ -105,7 +105,7 @@ func (a *app) tellNode(node *access.Node, operator bool) error {
 	}
 	for _, job := range node.Jobs {
 		gpus := words.If(len(job.GPUs) > 0, "GPU %s", strings.Join(job.GPUs, ","))
-		ran = append(ran, []string{"", stamp(job.Started), job.Job, job.User, gpus, string(job.State), words.If(job.State.Ended() && job.Summary != string(job.State), "%s", job.Summary)})
+		ran = append(ran, []string{"", "started " + stamp(job.Started), job.Job, job.User, gpus, string(job.State), words.If(job.State.Ended() && job.Summary != string(job.State), "%s", job.Summary)})
 	}
 	state := "The scheduler has said nothing of " + node.Name
 	if len(node.Changes) > 0 {

@@ -42,7 +42,7 @@ func TestNodesListsWhatNeedsAttentionAndTellsOneStory(t *testing.T) {
 	}
 	shows("nodes", `\ANODE .*\nn03 +down .* n03 is down: Not responding .*\nn04 +unknown .*GPU 0 on n04.*standing.*\nn02 +drained .*NHC: no  .31m/scratch \(by root\)\n\z`)
 	shows("nodes --json", `(?m)^{"node":"n02","state":"drained","reason":"NHC.*"attention":true}$`)
-	shows("nodes n03", `(?s)\An03 is down: Not responding, since .*States:.* up\n.*Incidents:.*Jobs 1 and 2: n03 is down.*cy +completed.*ann .*node_fail +lost a node.*What to do:\s+Check n03's power`)
+	shows("nodes n03", `(?s)\An03 is down: Not responding, since .*States:.* up\n.*Incidents:.*Jobs 1 and 2: n03 is down.*Jobs:\s+started .*cy +completed.*ann .*node_fail +lost a node.*What to do:\s+Check n03's power`)
 	shows("nodes n04", `Drain n04(?s).*jobwatch repaired n04`)
 	shows("nodes n01", `\An01 is up, since .*No fault is open`)
 	expect(t, "nodes n99", "", 1, "", "no node")
