@@ -108,8 +108,10 @@ func (s site) check(t *testing.T, job string, says *regexp.Regexp, rank int, nod
 		mails = slices.DeleteFunc(s.mail.Mails(t), func(m lab.Mail) bool { return !strings.Contains(m.Subject, "Job "+job+" ") })
 		return len(mails) > 0
 	})
-	if !says.MatchString(mails[0].Text) || len(mails) > 1 {
-		t.Errorf("got %d mails, and the first should say %q:\n%s\n%s", len(mails), says, mails[0].Subject, mails[0].Text)
+	for n, mail := range mails {
+		if n > 0 || !says.MatchString(mail.Text) {
+			t.Errorf("want one mail that says %q, and mail %d is:\n%s\n%s", says, n+1, mail.Subject, mail.Text)
+		}
 	}
 	for _, i := range s.Incidents(t) {
 		if f := i.Findings[0]; f.Job == job && f.Effect == event.Stalled {
@@ -159,17 +161,15 @@ func wrap(t *testing.T, j *lab.Jobwatch, script string) wrapped {
 	output, err := os.Create(filepath.Join(w.dir, "output"))
 	apitest.Must(t, err)
 	defer output.Close()
-	cmd := exec.Command(j.Binary, "run", "--config", j.Config, "--", "sh", "-c", script)
+	cmd := exec.CommandContext(t.Context(), j.Binary, "run", "--config", j.Config, "--", "sh", "-c", script)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = w.dir, output, output
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	apitest.Must(t, cmd.Start())
 	go func() {
 		w.exited <- cmd.Wait()
 		close(w.exited)
 	}()
-	t.Cleanup(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
-		<-w.exited
-	})
+	t.Cleanup(func() { <-w.exited })
 	return w
 }
 
