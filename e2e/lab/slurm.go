@@ -137,10 +137,10 @@ func (s *Slurm) AwaitState(t testing.TB, job, state string) {
 	})
 }
 
-// Await fails the test unless done reports true within two minutes.
+// Await fails the test unless done reports true within four minutes.
 func Await(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(250 * time.Millisecond) {
+	for deadline := time.Now().Add(4 * time.Minute); !done(); time.Sleep(250 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

@@ -57,8 +57,9 @@ func TestSlurm(t *testing.T) {
 	rest.Scheduler.Slurm.URL = "unix://" + slurm.RESTSocket
 	w := watch(settings)
 
-	t.Run("an empty queue is a good poll", func(t *testing.T) {
-		if err := w.poll(t); err != nil || len(w.Events) > 0 {
+	t.Run("an empty queue is a good poll, with word of the nodes alone", func(t *testing.T) {
+		err := w.poll(t)
+		if err != nil || len(w.Events) != 2 || slices.ContainsFunc(w.Events, func(e event.Event) bool { return e.Type != event.TypeNode }) {
 			t.Fatal(err, w.Events)
 		}
 	})
