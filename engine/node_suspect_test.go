@@ -17,6 +17,8 @@ const (
 	exits   = "exit code 1"
 	launch  = "RuntimeError: CUDA error: unspecified launch failure"
 	ownBug  = "KeyError: 'attention_mask'"
+	cuDNN   = "RuntimeError: cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"
+	ioError = "OSError: [Errno 5] Input/output error: '/scratch/a'"
 	peerErr = "torch.distributed.DistBackendError: NCCL error: remote process exited or there was a network error"
 )
 
@@ -53,7 +55,7 @@ func (l *ledger) run(user, place, ending string) {
 	}
 	l.send(event.Event{Type: event.TypeJob, Job: id, Spec: new(spec)})
 	l.now, spec.State = l.now.Add(50*time.Second), event.StateFailed
-	switch class := map[string]event.ErrorClass{launch: event.ClassCUDAError, peerErr: event.ClassNCCLError}[ending]; ending {
+	switch class := map[string]event.ErrorClass{launch: event.ClassCUDAError, cuDNN: event.ClassCUDAError, peerErr: event.ClassNCCLError}[ending]; ending {
 	case works:
 		spec.State = event.StateCompleted
 	case exits:
@@ -101,7 +103,7 @@ func TestANodeThatKillsThreeUsersJobsStandsUntilItIsRepaired(t *testing.T) {
 	l.run("cy", "n1", launch)
 	l.wantSuspects(t, "n1")
 	l.only(t, "node_suspect", "Jobs 3, 4 and 5: n1 keeps failing jobs")
-	l.says(t, "oncall", "Of 3 jobs there, 3 failed, for 3 users", "Elsewhere, 0 of 2", "Drain n1,", "jobwatch repaired n1")
+	l.says(t, "oncall", "Its last 3 jobs failed, for 3 users", "Elsewhere, 0 of 2", "Drain n1,", "jobwatch repaired n1")
 
 	l.Engine = restart(t, l.Engine, siteSettings())
 	l.run("dee", "n1", exits)
@@ -118,6 +120,88 @@ func TestANodeThatKillsThreeUsersJobsStandsUntilItIsRepaired(t *testing.T) {
 	l.says(t, "oncall", "[Repaired]")
 	l.run("ann", "n1", launch)
 	l.wantSuspects(t)
+}
+
+func TestANewClusterNeedsNoHistoryToNameANode(t *testing.T) {
+	l := newLedger()
+	l.each("ann bob cy", "n1", launch)
+	l.wantSuspects(t, "n1")
+	l.says(t, "oncall", "No job is known to have failed so elsewhere.", "!0 of 0")
+
+	l = newLedger()
+	l.run("dee", "n2", launch)
+	l.each("ann bob cy", "n1", launch)
+	l.wait(1800, 15)
+	l.wantSuspects(t)
+}
+
+func TestTheSummaryCountsFromTheFirstFailure(t *testing.T) {
+	l := newLedger()
+	l.each(strings.Repeat("dee eve ", 5), "n1", works)
+	l.each("dee eve", "n2", works)
+	l.each("ann ann bob", "n1", launch)
+	l.run("dee", "n1", works)
+	l.run("cy", "n1", launch)
+	l.says(t, "oncall", "Of its last 5 jobs, 4 failed, for 3 users")
+}
+
+func TestOwnersHearOfTheNodeAfterTheirOwnIncidentsAreOver(t *testing.T) {
+	l := newLedger()
+	l.each("ann bob", "n2", works)
+	l.run("ann", "n1", launch)
+	l.run("eve", "n1", ownBug)
+	l.run("bob", "n1", launch)
+	l.wait(3600, 3600, 15)
+	l.Engine = restart(t, l.Engine, siteSettings())
+	l.run("cy", "n1", launch)
+	l.says(t, "oncall", "Jobs 3, 5 and 6: n1 keeps failing jobs")
+	for _, owner := range []string{"ann", "bob", "cy"} {
+		l.says(t, owner, "n1 keeps failing jobs", "probably not your code")
+	}
+	l.says(t, "eve", "KeyError", "!keeps failing")
+}
+
+func TestSuccessesInARowClearASuspectOfVagueFailuresOnly(t *testing.T) {
+	for ending, want := range map[string][]string{exits: nil, launch: {"n1:2"}} {
+		l := newLedger()
+		l.each(strings.Repeat("ann bob ", 20), "n2", works)
+		l.each("ann bob cy dee eve fay", "n1:2", ending)
+		l.each(strings.Repeat("ann ", 7), "n1:2", works)
+		l.run("gus", "n1:2", ending)
+		l.each(strings.Repeat("ann ", 7), "n1:2", works)
+		l.each("ann bob", "n1:3", works)
+		l.wantSuspects(t, "n1:2")
+		l.Engine = restart(t, l.Engine, siteSettings())
+		l.run("ann", "n1:2", works)
+		l.wantSuspects(t, want...)
+		if want == nil {
+			l.says(t, "oncall", "Jobs have since kept succeeding there.")
+		}
+	}
+}
+
+func TestANodeThatAloneLosesAFileSystemIsASuspect(t *testing.T) {
+	l := newLedger()
+	for user := range strings.FieldsSeq("ann bob cy dee") {
+		l.each("eve fay gus", "n2", works)
+		l.run(user, "n1", ioError)
+	}
+	l.wantSuspects(t, "n1")
+	l.says(t, "oncall", "!errors of a GPU")
+}
+
+func TestASuccessAfterAFileSystemsOutageBlamesNoNode(t *testing.T) {
+	var actors []actor
+	for n := range 40 {
+		actors = append(actors, jobOn(0, fmt.Sprint(100+n), event.StateRunning, "n2"), jobOn(10, fmt.Sprint(100+n), event.StateCompleted))
+	}
+	for n, job := range []string{"1", "2", "3"} {
+		actors = append(actors, jobOn(0, job, event.StateRunning, "n1"), raises(200+60*n, job, "", ioError), jobOn(202+60*n, job, event.StateFailed))
+	}
+	o := play(scene(500, append(actors, jobOn(324, "9", event.StateRunning, "n2"), jobOn(326, "9", event.StateCompleted))...))
+	if mails := fmt.Sprint(o.mails()); strings.Contains(mails, "node_suspect") || !strings.Contains(mails, "training_crashed") {
+		t.Error(mails)
+	}
 }
 
 func TestARebootThatOnlyTheSchedulerSawEndsASuspicion(t *testing.T) {
@@ -173,10 +257,12 @@ func TestMultiNodeJobsPointAtWhatTheyShare(t *testing.T) {
 func TestWhatBlamesNoNode(t *testing.T) {
 	const users = "ann bob cy dee eve"
 	for name, story := range map[string]func(*ledger){
-		"their own bugs":        func(l *ledger) { l.each(users, "n1", ownBug) },
-		"one user's sweep":      func(l *ledger) { l.each(strings.Repeat("ann ", 40), "n1", launch) },
-		"two users' sweeps":     func(l *ledger) { l.each(strings.Repeat("ann bob ", 20), "n1", launch) },
-		"a partition for tests": func(l *ledger) { l.partition = "debug"; l.each(users+" fay gus hal", "n1", exits) },
+		"their own bugs":         func(l *ledger) { l.each(users, "n1", ownBug) },
+		"one user's sweep":       func(l *ledger) { l.each(strings.Repeat("ann ", 40), "n1", launch) },
+		"two users' sweeps":      func(l *ledger) { l.each(strings.Repeat("ann bob ", 20), "n1", launch) },
+		"a partition for tests":  func(l *ledger) { l.partition = "debug"; l.each(users+" fay gus hal", "n1", exits) },
+		"a class's exit codes":   func(l *ledger) { l.each("s1 s2 s3 s4", "n1", exits) },
+		"a file system's outage": func(l *ledger) { l.each(users+" fay gus hal", "n1", ioError) },
 		"a bad module": func(l *ledger) {
 			for user := range strings.FieldsSeq(users) {
 				for _, node := range []string{"n1", "n2", "n3"} {
@@ -235,7 +321,7 @@ func TestJobsThatDieAsTheyStartWaitForOneThatStartsWellElsewhere(t *testing.T) {
 			l := newLedger()
 			l.each("ann bob", "n2", works)
 			l.wait(3600)
-			l.each("ann bob cy", "n1", launch)
+			l.each("ann bob cy", "n1", cuDNN)
 			l.wantSuspects(t)
 			then(l)
 			l.wantSuspects(t, "n1")

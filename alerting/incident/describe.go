@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // The most that one incident lists, which keeps it within one message of the bus.
@@ -70,7 +72,7 @@ func describe(findings []*tracked) Incident {
 // that can wait for its repair, harms none that shows no symptom.
 func (t *tracked) hurts(run *jobs.Run) bool {
 	switch {
-	case t.Job != "":
+	case t.Job != "", t.spec.Chancy && slices.Contains(strings.Split(t.Facts.Text(kind.Victims), "\n"), run.Key):
 		return true
 	case t.Effect == event.Crashed:
 		return run.State != event.StateCompleted

@@ -59,10 +59,12 @@ func suspectWords(f *event.Finding) kind.Words {
 		w.Subject, w.Predicate = "GPU "+f.Device, "keeps failing jobs"
 	}
 	gpus, later := f.Facts.Text("gpus"), f.Facts.Int("later")
+	runs, failed, elsewhere := f.Facts.Int("runs"), f.Facts.Int("failed"), f.Facts.Int("runs_elsewhere")
 	w.Summary = words.Sentences(
-		fmt.Sprintf("Of %d jobs there, %d failed, for %d users, %s.", f.Facts.Int("runs"), f.Facts.Int("failed"), f.Facts.Int("users"),
+		fmt.Sprintf("%s failed, for %d users, %s.",
+			cmp.Or(words.If(failed == runs, "Its last %d jobs", runs), fmt.Sprintf("Of its last %d jobs, %d", runs, failed)), f.Facts.Int("users"),
 			cmp.Or(words.If(f.Facts.Is("of_device"), "with errors of a GPU, its driver or the node"), "with no sign of a bug of their own")),
-		fmt.Sprintf("Elsewhere, %d of %d failed so.", f.Facts.Int("failed_elsewhere"), f.Facts.Int("runs_elsewhere")),
+		cmp.Or(words.If(elsewhere > 0, "Elsewhere, %d of %d failed so.", f.Facts.Int("failed_elsewhere"), elsewhere), "No job is known to have failed so elsewhere."),
 		words.If(gpus != "" && f.Device == "", "All of them held GPU %s.", gpus),
 		words.If(f.Facts.Is("tied"), "They shared other nodes too, and the fault may be in any one."),
 		words.If(later > 0, "%s failed there since.", words.Count(later, "more job")),
@@ -75,6 +77,8 @@ const (
 	settle = 10 * time.Second
 	// probation is how long a suspect can be cleared by the same failures' spreading to other nodes.
 	probation = 2 * time.Hour
+	// enoughWorked is how many successes in a row clear a suspect of vague failures.
+	enoughWorked = 8
 	// maxTied is how many nodes are named when nothing tells them apart.
 	maxTied = 4
 )
@@ -85,7 +89,7 @@ type suspects struct {
 	fates
 	// Due has the nodes to be tested, and when.
 	Due map[string]stats.Instant `cbor:"due,omitzero"`
-	// Named has the suspects that are on probation.
+	// Named has the suspects that may yet be withdrawn.
 	Named []named `cbor:"named,omitzero"`
 }
 
@@ -94,13 +98,20 @@ type named struct {
 	GPU   string        `cbor:"gpu,omitzero"`
 	Level fate          `cbor:"level,omitzero"`
 	At    stats.Instant `cbor:"at,omitzero"`
+	// Shared are the GPUs that all its failures held, and Worked counts the latest successes in a row on those.
+	Shared []string `cbor:"shared,omitzero"`
+	Worked int      `cbor:"worked,omitzero"`
 }
 
 func (*suspects) Observe(*detect.Check) {}
 
 func (d *suspects) Finish(c *detect.Check, run *jobs.Run) {
 	end, nodes := endOf(c, run)
-	if end.Fate == ownFailure || end.Fate != worked && (d.explained(c, run, end, nodes) || d.sweeps(end)) {
+	if end.Fate == ownFailure {
+		return
+	}
+	d.clearWorking(c, run, end, nodes)
+	if end.Fate != worked && (d.explained(c, run, end, nodes) || d.sweeps(end)) {
 		return
 	}
 	d.add(end, nodes, func(node string) []string { return c.Around.Timeline().Indices(run, node) })
@@ -148,19 +159,43 @@ func (d *suspects) explained(c *detect.Check, run *jobs.Run, end end, nodes []st
 func (d *suspects) clearSpread(c *detect.Check, now stats.Instant) {
 	d.Named = slices.DeleteFunc(d.Named, func(n named) bool {
 		if now.Since(n.At) > probation {
-			return true
+			return n.Level == deviceFailure || c.Around.Node(n.Node) == nil || !c.OfNode(n.Node, n.GPU).IsOpen("")
 		}
-		if !d.spreads(n) {
-			return false
+		spreads := d.spreads(n)
+		if spreads {
+			d.withdraw(c, n, now, event.EndingEverywhere)
 		}
-		// Its victims stay in the incident, so that those who were told of it hear how it ended.
-		if findings := c.OfNode(n.Node, n.GPU); findings.IsOpen("") {
-			findings.Finding("").Severity = event.Info
-			findings.Close("", now, event.EndingEverywhere)
-		}
-		d.blame(func(e *end) bool { return e.Blamed == n.Node }, "")
-		return true
+		return spreads
 	})
+}
+
+// clearWorking withdraws a suspect that was named for vague failures when jobs keep succeeding where those failed.
+// Device errors stand, since a sick GPU lets many jobs through.
+func (d *suspects) clearWorking(c *detect.Check, run *jobs.Run, e end, nodes []string) {
+	for i := range d.Named {
+		n := &d.Named[i]
+		if n.Level == deviceFailure || !slices.Contains(nodes, n.Node) {
+			continue
+		}
+		if held := c.Around.Timeline().Indices(run, n.Node); len(held) > 0 && slices.ContainsFunc(n.Shared, func(gpu string) bool { return !slices.Contains(held, gpu) }) {
+			continue
+		}
+		if n.Worked++; e.Fate != worked {
+			n.Worked = 0
+		} else if n.Worked == enoughWorked {
+			d.withdraw(c, *n, e.At, event.EndingJobsWork)
+		}
+	}
+	d.Named = slices.DeleteFunc(d.Named, func(n named) bool { return n.Worked == enoughWorked })
+}
+
+// withdraw leaves the suspect's victims in the incident, so that those who were told of it hear how it ended.
+func (d *suspects) withdraw(c *detect.Check, n named, at stats.Instant, why event.Ending) {
+	if findings := c.OfNode(n.Node, n.GPU); findings.IsOpen("") {
+		findings.Finding("").Severity = event.Info
+		findings.Close("", at, why)
+	}
+	d.blame(func(e *end) bool { return e.Blamed == n.Node }, "")
 }
 
 func (d *suspects) Review(c *detect.Check) {
@@ -212,12 +247,13 @@ func (d *suspects) name(c *detect.Check, found *evidence, tied bool) {
 	findings := c.OfNode(found.node, gpu)
 	if !findings.IsOpen("") {
 		findings.Open("", event.Finding{Needs: event.NeedsReboot, Count: int64(len(found.failures)), Facts: event.Facts{
-			"failed": len(found.failures), "runs": len(found.failures) + found.worked, "users": found.users, "of_device": found.level == deviceFailure,
-			"failed_elsewhere": found.elsewhere.failed, "runs_elsewhere": found.elsewhere.runs,
+			"failed": len(found.victims), "runs": len(found.victims) + found.worked, "users": found.users, "of_device": found.level == deviceFailure,
+			"failed_elsewhere": found.elsewhere.failed, "runs_elsewhere": found.elsewhere.runs, kind.Victims: strings.Join(found.victims, "\n"),
 			"gpus": strings.Join(found.sharedGPUs(), " and "), "tied": tied, "jobs": fmt.Sprint(first.Serial, last.Serial),
 		}}, stats.Moment{At: first.At.Add(-time.Second)}, stats.Moment{At: max(last.At, min(c.Now, last.At.Add(time.Minute)))})
 		findings.Alarm("").Last = last.At
-		d.Named = append(d.Named, named{found.node, gpu, found.level, last.At})
+		d.Named = slices.DeleteFunc(d.Named, func(n named) bool { return n.Node == found.node && n.GPU == gpu })
+		d.Named = append(d.Named, named{Node: found.node, GPU: gpu, Level: found.level, At: last.At, Shared: found.sharedGPUs()})
 	}
 	delete(d.Trials, found.node)
 }

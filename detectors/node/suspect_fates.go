@@ -32,7 +32,7 @@ var fateByDiagnosis = func() map[string]fate {
 	fates := map[string]fate{}
 	for f, names := range map[fate]string{
 		deviceFailure: "cuda_error cuda_library gpu_busy gpu_memory_taken no_gpu driver_too_old bus_error",
-		vagueFailure:  "segmentation_fault aborted",
+		vagueFailure:  "segmentation_fault aborted storage_failed",
 		// A node's death is one event however many jobs it ends, and the rest are outside any node.
 		ownFailure: "node_failure preempted cancelled licence certificate download_broken",
 	} {
@@ -50,6 +50,31 @@ func fateOf(crash *event.Finding) fate {
 	return map[event.Blame]fate{event.BlameCluster: deviceFailure, event.BlameUnknown: vagueFailure}[crash.Blame]
 }
 
+// doubt is what else than its node is apt to cause a failure.
+type doubt uint8
+
+const (
+	// anyBug may be behind a failure of which only the exit code is known.
+	anyBug doubt = iota + 1
+	// badModule would fail the same jobs on any node.
+	badModule
+	// sharedStorage may have failed for every node.
+	sharedStorage
+)
+
+func doubtOf(crash *event.Finding) doubt {
+	switch crash.Facts.Text("diagnosis") {
+	case "cuda_library", "driver_too_old", "no_gpu":
+		return badModule
+	case "storage_failed":
+		return sharedStorage
+	}
+	if fateOf(crash) == vagueFailure && (crash.Quote == "" || crash.Variant == string(event.ClassFailed)) {
+		return anyBug
+	}
+	return 0
+}
+
 // startUp is how long a job takes to load its modules and reach its GPUs.
 const startUp = 2 * time.Minute
 
@@ -64,6 +89,9 @@ type end struct {
 	// Name is kept of a failure, and Settled marks one that came after its start-up.
 	Name    string `cbor:"name,omitzero"`
 	Settled bool   `cbor:"settled,omitzero"`
+	Doubt   doubt  `cbor:"doubt,omitzero"`
+	// Run is a failure's key on the timeline. Only trials keep it.
+	Run string `cbor:"run,omitzero"`
 	// Nodes are its first few, and GPUs those that it held on the first.
 	Nodes []string `cbor:"nodes,omitzero"`
 	GPUs  []string `cbor:"gpus,omitzero"`
@@ -83,6 +111,7 @@ func endOf(c *detect.Check, run *jobs.Run) (e end, nodes []string) {
 	case crash != nil && crash.Variant != string(event.ClassTimeLimit):
 		e.At = min(e.At, cmp.Or(stats.InstantOf(crash.Onset), e.At))
 		e.Fate, e.Name, e.Settled = fateOf(crash), run.Name[:min(len(run.Name), 64)], e.At.Since(stats.InstantOf(run.Started)) > startUp
+		e.Doubt, e.Run = doubtOf(crash), run.Key
 		// A rank that hit a device's error was on the node at fault. One that lost a peer may be on any.
 		if e.Fate == deviceFailure && crash.Rank != nil && slices.Contains(nodes, crash.Node) {
 			nodes = []string{crash.Node}
@@ -134,7 +163,7 @@ func (f *fates) add(e end, nodes []string, gpusOn func(node string) []string) {
 			}
 		}
 	}
-	e.Nodes, e.GPUs = slices.Clone(nodes[:min(len(nodes), maxEndNodes)]), gpusOn(nodes[0])
+	e.Nodes, e.GPUs, e.Run = slices.Clone(nodes[:min(len(nodes), maxEndNodes)]), gpusOn(nodes[0]), ""
 	f.Ends = append(f.Ends[max(0, len(f.Ends)+1-maxEnds):], e)
 	if e.Fate != worked {
 		f.count(e)

@@ -22,7 +22,9 @@ type evidence struct {
 	level    fate
 	failures []end
 	// repeats are the serial numbers of the failures that say nothing new.
-	repeats       []int64
+	repeats []int64
+	// victims are the keys of all the runs that failed, repeats included.
+	victims       []string
 	worked, users int
 	elsewhere     tally
 	chance        float64
@@ -34,6 +36,10 @@ func (found *evidence) includes(e *end) bool {
 
 func (found *evidence) sameAs(other *evidence) bool {
 	return found.worked == other.worked && slices.EqualFunc(found.failures, other.failures, func(a, b end) bool { return a.Serial == b.Serial })
+}
+
+func (found *evidence) doubts(d doubt) bool {
+	return slices.ContainsFunc(found.failures, func(e end) bool { return e.Doubt == d })
 }
 
 func (found *evidence) sharedGPUs() []string {
@@ -63,6 +69,9 @@ func (t tally) rate(guess float64) float64 {
 const (
 	// The guesses at how often runs fail, before any has been seen, are worth guessRuns of them.
 	guessRuns, guessVague, guessDevice = 5, 0.2, 0.02
+	// leastBare is the lowest rate that bare exit codes are held to. They come in bursts, as from a class or a day of
+	// tests, which a scheduler packs onto its first free node however clean the cluster's record is.
+	leastBare = 0.25
 	// mostRuns caps the trust in a rate, since real jobs are not independent.
 	mostRuns = 150
 	// sameEvent is how close together a single event ends the jobs that were running.
@@ -98,7 +107,7 @@ func (f *fates) test(c *detect.Check, node string, s *Suspect) (best *evidence) 
 					continue
 				}
 				found.chance *= max(f.Failures[level-vagueFailure], 1)
-				if found.chance <= s.Chance && (best == nil || found.chance < best.chance) && f.worksElsewhere(c, found) {
+				if found.chance <= s.Chance && (best == nil || found.chance < best.chance) && f.worksElsewhere(found) {
 					best = found
 				}
 			}
@@ -117,6 +126,7 @@ func (f *fates) gather(node string, level fate, trials []end) *evidence {
 		if e.Fate < level {
 			continue
 		}
+		found.victims = append(found.victims, e.Run)
 		together := e.Settled && slices.ContainsFunc(found.failures, func(other end) bool { return other.Settled && e.At.Since(other.At).Abs() < sameEvent })
 		if since, again := last[e.User]; together || again && !f.workedBetween(e.User, since, e.Serial) {
 			found.repeats = append(found.repeats, e.Serial)
@@ -163,7 +173,11 @@ func (f *fates) weigh(found *evidence, there []end) bool {
 	overall := found.elsewhere.rate(map[fate]float64{vagueFailure: guessVague, deviceFailure: guessDevice}[found.level])
 	failed, usual := len(found.failures), 0.0
 	for _, e := range found.failures {
-		usual += max(overall, lately.rate(overall), peers[e.Peers].rate(overall), users[e.User].rate(overall)) / float64(failed)
+		least := overall
+		if e.Doubt == anyBug {
+			least = max(least, leastBare)
+		}
+		usual += max(least, lately.rate(overall), peers[e.Peers].rate(overall), users[e.User].rate(overall)) / float64(failed)
 	}
 	found.chance = atLeast(failed, failed+found.worked, usual, float64(min(found.elsewhere.runs+guessRuns, mostRuns)))
 	return float64(failed) >= 2*usual*float64(failed+found.worked)
@@ -185,15 +199,13 @@ func atLeast(k, n int, rate, measured float64) (chance float64) {
 	return chance
 }
 
-// worksElsewhere reports whether any job is known to work away from the suspect. For vague failures it must be one like them.
-func (f *fates) worksElsewhere(c *detect.Check, found *evidence) bool {
-	first := found.failures[0]
-	ended := slices.ContainsFunc(f.Ends, func(e end) bool {
+// worksElsewhere reports whether a job like the failed ones has worked away from the suspect, and did so meanwhile if they lost
+// a file system. Device errors need no such proof, which a new or quiet cluster does not have.
+func (f *fates) worksElsewhere(found *evidence) bool {
+	first, last, ofStorage := found.failures[0], found.failures[len(found.failures)-1], found.doubts(sharedStorage)
+	return found.level == deviceFailure || slices.ContainsFunc(f.Ends, func(e end) bool {
 		away := !slices.Contains(e.Nodes, found.node) || len(e.Nodes) == 1 && len(e.GPUs) > 0 && !e.holds(found.gpu)
-		return e.Fate == worked && away && (found.level == deviceFailure || e.Peers == first.Peers)
-	})
-	return ended || found.level == deviceFailure && slices.ContainsFunc(c.Around.Timeline().Runs, func(run *jobs.Run) bool {
-		return found.spares(c, run) && !run.Over() && run.Started.Before(first.At.Time())
+		return e.Fate == worked && away && e.Peers == first.Peers && (!ofStorage || e.At > found.failures[1].At && e.At <= last.At)
 	})
 }
 
@@ -208,9 +220,12 @@ func (found *evidence) spares(c *detect.Check, run *jobs.Run) bool {
 
 // mayBeEverywhere holds back, for a while, the case against a node whose jobs all died as they started. On a full cluster
 // a bad module looks just so, since each job that dies leaves its place to the next. A job that starts well elsewhere tells them apart.
+// The wait is short for the device errors that a module seldom causes.
 func (found *evidence) mayBeEverywhere(c *detect.Check) bool {
-	const longestWait = 30 * time.Minute
-	first := found.failures[0].At
+	first, longestWait := found.failures[0].At, startUp
+	if found.level == vagueFailure || found.doubts(badModule) {
+		longestWait = 30 * time.Minute
+	}
 	if c.Now.Since(first) > longestWait || slices.ContainsFunc(found.failures, func(e end) bool { return e.Settled }) {
 		return false
 	}

@@ -55,6 +55,7 @@ const (
 	EndingOutOfService Ending = "out_of_service"
 	EndingNodeWorks    Ending = "node_works"
 	EndingEverywhere   Ending = "fails_everywhere"
+	EndingJobsWork     Ending = "jobs_succeed"
 	EndingSuspended    Ending = "job_suspended"
 	EndingCancelled    Ending = "job_cancelled"
 	EndingJobOver      Ending = "job_had_ended"

@@ -28,7 +28,7 @@ type Spec struct {
 	Groups   []*Group
 	// Leads puts the kind first among an incident's causes that nothing else tells apart.
 	Leads bool
-	// Chancy marks a fault that many jobs outlive, so that it hurts only those whose symptoms it explains.
+	// Chancy marks a fault that many jobs outlive, so that it hurts only its Victims and those whose symptoms it explains.
 	Chancy bool
 	// CauseAtInfo lets a finding that is only for the record explain graver ones.
 	CauseAtInfo bool
@@ -110,6 +110,7 @@ func EndingWords(ending event.Ending) string {
 		event.EndingOutOfService: "The node is out of service.",
 		event.EndingNodeWorks:    "Jobs have since gone on there, so only its reports are lost.",
 		event.EndingEverywhere:   "Jobs have since failed in the same way on other nodes.",
+		event.EndingJobsWork:     "Jobs have since kept succeeding there.",
 		event.EndingSuspended:    "The scheduler had suspended the job.",
 		event.EndingCancelled:    "The job had been cancelled.",
 		event.EndingOutlived:     "The job has since gone on.",

@@ -107,6 +107,9 @@ const (
 	Victim    = "victim"
 )
 
+// Victims names a fact that lists, one a line, the keys of the runs that a Chancy fault has hurt. Their own incidents may be long over.
+const Victims = "victims"
+
 // Places names what a finding may have in common with others, given the runs that it touches.
 type Places func(f *event.Finding, runs []*jobs.Run) []string
 
