@@ -69,6 +69,17 @@ func TestAFaultMeetsItsJobUnderTheSchedulersName(t *testing.T) {
 	})
 }
 
+func TestAGPUKnownByItsAddressMeetsTheJobThatHasThemAll(t *testing.T) {
+	eachNaming(t, func(t *testing.T, scheduled, own string) {
+		spec := &event.JobSpec{State: event.StateRunning, User: "u1", Nodes: map[string][]string{scheduled: {"0", "1"}}}
+		e := New(siteSettings())
+		e.Apply(scene(2, once(0, event.Event{Type: event.TypeJob, Job: "1", Spec: spec})))
+		if found := e.Timeline.Holders(nil, own, "0000:3b:00", at(1), at(1)); len(found) != 1 {
+			t.Errorf("got %d holders", len(found))
+		}
+	})
+}
+
 func TestANodesSourcesShareItsDetectors(t *testing.T) {
 	// The exporter is heard first, and the agent has the full name, as the settings do.
 	s := siteSettings()

@@ -25,9 +25,9 @@ var unreadClusterFiles = regexp.MustCompile(`accounting-log|sinfo-gres|squeue-Fo
 var clusterReadings = map[string][]string{
 	"edac":                                  {"mc0 node_ram_corrected_total=1 node_ram_uncorrected_total=5"},
 	"pbsnodes-23.06.json":                   {"1 events\npbs up\n"},
-	"pbsnodes-torque.txt":                   {"60 events", "lcg0835 up\n"},
+	"pbsnodes-torque.txt":                   {"60 events", "lcg0835.gridpp.rl.ac.uk up\n"},
 	"restd-25.11-node-gpus-mixed.json":      {"1 events\ngpu3 up\n"},
-	"sinfo.json":                            {"4 events", "cs2 up\n"},
+	"sinfo.json":                            {"4 events", "cs2.example.company.com up\n"},
 	"dcmi-power.txt":                        {"host node_power_watts=167"},
 	"sdr-elist.txt":                         {"Inlet Temp node_inlet_temperature_celsius=25", "Power Supply 1 node_power_supply_ok=1"},
 	"sdr.txt":                               {"Ambient Temp node_inlet_temperature_celsius=20", "node_fan_rpm=2610"},

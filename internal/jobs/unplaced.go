@@ -22,7 +22,7 @@ func (t *Timeline) Alone(r *Run, node string, at time.Time) bool {
 // holdersOfAll appends the runs that held every GPU that the node is known to have, from its samples and from all its runs.
 func (t *Timeline) holdersOfAll(found []*Run, node string, from, to time.Time) []*Run {
 	indexed, unplaced := 0, 0
-	for name := range t.GPUs[node] {
+	for name := range t.GPUsOf(node) {
 		if Unplaced(name) {
 			unplaced++
 		} else if !strings.Contains(name, ".") {
@@ -32,15 +32,16 @@ func (t *Timeline) holdersOfAll(found []*Run, node string, from, to time.Time) [
 	// With no samples, a run on one GPU is no sign that the node has only one.
 	cards := max(cmp.Or(indexed, 2), unplaced)
 	for _, r := range t.Holders(nil, node, "", time.Time{}, to) {
-		cards = max(cards, r.countOn(node))
-		for _, name := range r.Nodes[node] {
+		own := r.NodeFor(node)
+		cards = max(cards, r.countOn(own))
+		for _, name := range r.Nodes[own] {
 			if index, err := strconv.Atoi(strings.TrimPrefix(name, event.MinorPrefix)); err == nil {
 				cards = max(cards, index+1)
 			}
 		}
 	}
 	for _, r := range t.Holders(nil, node, "", from, to) {
-		if r.countOn(node) >= cards && t.Alone(r, node, event.Later(from, r.Started)) {
+		if r.countOn(r.NodeFor(node)) >= cards && t.Alone(r, node, event.Later(from, r.Started)) {
 			found = append(found, r)
 		}
 	}
