@@ -26,7 +26,9 @@ func (s Stored) Account(site diagnosis.Rows) Account {
 	var r Record
 	spec := s.spec()
 	// A scheduler says only that it requeued the job, where a dead node was the reason.
-	deadNode, _ := s.last(func(f *event.Finding) bool { return ofCluster(f) && f.Effect == event.Crashed && !f.Onset.After(s.Run.Ended) })
+	deadNode, _ := s.last(func(f *event.Finding) bool {
+		return ofCluster(f) && f.Effect == event.Crashed && !f.Onset.After(s.Run.Ended)
+	})
 	if deadNode != nil && spec.State == event.StateRequeued {
 		spec.State = event.StateNodeFail
 	}
