@@ -75,6 +75,9 @@ func (h *health) judgeXidGauge(c *detect.Check, value float64) {
 	h.raiseXid(c, event.GPUXid, code, todo, 1)
 }
 
+// sxidDetail matches the lines with which the driver follows an SXid. They are no repeats of it.
+var sxidDetail = regexp.MustCompile(`SXid .*\d, (Severity \d|Data \{)`)
+
 var migInstance = regexp.MustCompile(`Xid \([^) ]* GPU-I:0*(\d{1,3})\b`)
 
 func (h *health) raiseXid(c *detect.Check, signal event.Signal, code int, todo action, occurrences int64) {
@@ -106,6 +109,9 @@ func (h *health) raiseXid(c *detect.Check, signal event.Signal, code int, todo a
 	}
 	if c.At != 0 && c.At < a.Onset {
 		a.Onset, a.Finding.Onset = c.At, c.At.Time()
+	}
+	if sxidDetail.MatchString(f.Quote) {
+		return
 	}
 	more := *a.Finding
 	more.Count += occurrences

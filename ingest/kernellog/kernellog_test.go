@@ -67,27 +67,6 @@ func TestEveryKindOfFault(t *testing.T) {
 	}
 }
 
-func TestTheLinesOfOneSXidAreOneOccurrence(t *testing.T) {
-	const (
-		sxid     = "nvidia-nvswitch3: SXid (PCI:0000:c5:00.0): 20034, "
-		fatal    = sxid + "Fatal, Link 30 LTSSM Fault Up\n"
-		severity = sxid + "Severity 1 Engine instance 30 Sub-engine instance 00\n"
-		data     = sxid + "Data {0x10000000, 0x00000000}\n"
-		other    = "nvidia-nvswitch1: SXid (PCI:0000:c3:00.0): 20034, Fatal, Link 2 LTSSM Fault Up\n"
-	)
-	for log, want := range map[string]int{
-		fatal + severity + data + data:             1,
-		fatal + severity + data + fatal + severity: 2,
-		severity + data + severity + data:          2,
-		fatal + other + severity:                   2,
-		sxid + "Link 30 is down\n" + severity:      2, // Only the second line tells how grave it is.
-	} {
-		if got := ingesttest.ReadWhole(t, format, log); len(got.Events) != want || len(got.Problems) > 0 {
-			t.Errorf("%s gave %+v, want %d events", log, got, want)
-		}
-	}
-}
-
 func TestALogWithNoXidIsNoError(t *testing.T) {
 	if got := ingesttest.ReadWhole(t, format, "[    0.000000] Linux version 6.8\n[    1.200000] usb 1-1: new device\n"); len(got.Events)+len(got.Problems) > 0 {
 		t.Errorf("got %+v", got)

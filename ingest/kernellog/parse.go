@@ -40,8 +40,6 @@ type parser struct {
 	// named is the GPU of a message that continues on the next lines.
 	named    string
 	restarts restarts
-	// switches holds, by node and switch, the latest line of an SXid.
-	switches map[[2]string]sxidPart
 }
 
 // driverText splits a line where the driver's message begins. For most lines it quickly returns nil.
@@ -76,9 +74,6 @@ func (p *parser) parse(node string, text []byte) (event.Event, error) {
 		e.Values.Set(event.GPUXid, code(m[2]))
 	} else if m := sxidLine.FindSubmatch(text); m != nil {
 		e.Device = cmp.Or(string(m[1]), gpus.PCI(string(m[2])))
-		if p.continues(&e, code(m[3]), text) {
-			return e, nil
-		}
 		e.Values.Set(event.GPUSXid, code(m[3]))
 	} else if bytes.HasPrefix(text, []byte("NVRM: Xid")) {
 		return e, fmt.Errorf("an Xid without its address and code: %.80q", text)
@@ -95,26 +90,6 @@ func (p *parser) parse(node string, text []byte) (event.Event, error) {
 	}
 	e.UUID, e.Text = p.uuids[[2]string{node, e.Device}], strings.ToValidUTF8(string(bytes.TrimSpace(text)), "?")
 	return e, nil
-}
-
-// sxidPart is one of an SXid's lines. The driver writes what happened, then its severity, and then its registers.
-type sxidPart struct {
-	code float64
-	// graded is set if the line has a word for its severity.
-	graded bool
-}
-
-var severityWord = regexp.MustCompile(`(?i), (?:(?:non-?)?fatal|correctable),`)
-
-// continues reports whether an SXid's line adds nothing to the switch's line before, and so is no new occurrence.
-func (p *parser) continues(e *event.Event, code float64, text []byte) bool {
-	if p.switches == nil || len(p.switches) >= maxFaults {
-		p.switches = map[[2]string]sxidPart{}
-	}
-	key := [2]string{e.Node, e.Device}
-	before := p.switches[key]
-	p.switches[key] = sxidPart{code, severityWord.Match(text)}
-	return before.code == code && (bytes.Contains(text, []byte(", Data {")) || before.graded && bytes.Contains(text, []byte(", Severity ")))
 }
 
 func (p *parser) noteGPU(node string, text []byte) {
