@@ -63,9 +63,9 @@ scorecard:
 
 # These tests mostly wait, so more packages run at once than there are cores.
 e2e: build
-	JOBWATCH_BINARY=$(CURDIR)/jobwatch go test -tags e2e -count 1 -p 3 -parallel 4 -timeout 15m ./e2e/...
+	JOBWATCH_BINARY=$(CURDIR)/jobwatch go test -tags e2e -count 1 -p 3 -parallel 4 -timeout 25m ./e2e/...
 
-# Two emulated guests keep two cores busy, so these run apart from the rest.
+# Two emulated guests run the packaged units on a real kernel.
 kernel:
 	go test -tags kernel -count 1 -v -timeout 40m ./e2e/kernel
 

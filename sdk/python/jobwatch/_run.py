@@ -282,7 +282,8 @@ class Run(Job):
         overdue_beats, clocks = 0, (0.0, 0.0)
         while not self._quiet.wait(INTERVAL):
             with self._warner.shield("send a heartbeat"):
-                now, heartbeat = time.time(), {"phase": self._phase()}
+                now = time.time()
+                heartbeat: Message = {"phase": self._phase()}
                 overdue = time.monotonic() - self._last_log > max(self._patience, INTERVAL)
                 overdue_beats = overdue_beats + 1 if overdue and heartbeat["phase"] != "done" else 0
                 if overdue_beats % _BEATS_PER_STACK == 1:
