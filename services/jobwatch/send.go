@@ -38,7 +38,7 @@ rank or device after another is merged by time.
 
 The exit status is 0 once every line is stored. A bad or refused line is named on standard
 error, the others are still stored, and the exit status is 1.
-A user may send only steps, heartbeats and errors, for their own jobs.`,
+A user may send only steps, heartbeats, errors and collectives, for their own jobs.`,
 		Example: `  jobwatch send events.jsonl
   jobwatch inspect slurm-4242.out --json | jobwatch send -`,
 		Args: needs("one or more files", 1, -1),

@@ -29,7 +29,7 @@ func (s *Session) admit(ctx context.Context, e *event.Event, deadline time.Time)
 	case progress:
 		return s.admitProgress(ctx, e, deadline)
 	case !s.caller.IsNode():
-		return Denied("a user may send only steps, heartbeats and errors")
+		return Denied("a user may send only steps, heartbeats, errors and collectives")
 	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Node != s.caller.Node:
 		return Denied("a node may send only its own devices, and the progress of its own jobs")
 	case e.Job != "":
