@@ -219,6 +219,14 @@ func TestProcessesShowHealth(t *testing.T) {
 			s.sdk(0).stopsAt300(590)
 			s.prints(590)
 		}},
+		{name: "it slept between rounds before its log was flushed", tell: func(s *story) {
+			s.log().beat(0, 700, "").train(500, 500.01, 0.0001).say(501, event.Event{Type: event.TypeHeartbeat, Values: readings(event.LogBytes, 8192)})
+			for round := 0.0; round < 700; round += 300 {
+				s.ranks(round, round+220, working)
+				s.ranks(round+220, round+300, sleeping)
+			}
+			s.log().beat(705, 900, "")
+		}},
 		{name: "it trains, and then serves", tell: trainsThen(2000, serving)},
 		{name: "the trainer has ended, and its script sleeps", tell: func(s *story) {
 			trainsThen(590, asleep)(s)

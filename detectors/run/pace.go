@@ -41,6 +41,8 @@ const (
 	warmRecords = 10
 	gapMemory   = 12 * time.Hour
 	batchSpread = 50 * time.Millisecond
+	// bufferBytes is the least that a program holds back of its output.
+	bufferBytes = 4096
 )
 
 func (p *Pace) advance(s *Step) {
@@ -114,7 +116,6 @@ func (r *Run) NormalGap(from *Reporter) (gap time.Duration, known bool) {
 	}
 
 	// The steps so far came in a burst, as buffered output does, and the next may take as long to fill.
-	const bufferBytes = 4096
 	fill := p.Began.Since(cmp.Or(from.First, p.Began))
 	if r.Started != 0 {
 		fill = max(fill, p.Began.Since(r.Started))

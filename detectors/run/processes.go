@@ -25,6 +25,8 @@ type Processes struct {
 	// Resting is how long the job has now shown no life, and Rest the longest such time that ended by itself.
 	Resting time.Duration `cbor:"resting,omitzero"`
 	Rest    time.Duration `cbor:"rest,omitzero"`
+	// EarlyRest is the longest before any step was read.
+	EarlyRest time.Duration `cbor:"early_rest,omitzero"`
 	// Asked is when stacks were last asked for, and Backoff grows with each time since the last step.
 	// Wanted is set until the engine has passed the request on.
 	Backoff time.Duration `cbor:"backoff,omitzero"`
@@ -166,11 +168,20 @@ func (r *Run) Life() stats.Instant {
 func (r *Run) noteRest(at stats.Instant) {
 	p := &r.Processes
 	resting := at.Since(max(r.Life(), p.Worked.At, p.Computed.At, p.Survey.Since, r.Resumed))
+	stepped := r.Lead().Stepped()
 	if resting < p.Resting-p.Every/2 {
-		p.Rest = max(p.Rest, p.Resting+p.Every)
+		if stepped && r.Lead().Pace.Began < at.Add(-p.Resting) {
+			p.Rest = max(p.Rest, p.Resting+p.Every)
+		} else {
+			p.EarlyRest = max(p.EarlyRest, p.Resting+p.Every)
+		}
 	}
-	// What is learnt is a pause of the job's own making, among its steps.
-	if p.Resting = resting; resting < p.Every || p.Survey.Sign >= SignBlocked || r.Phase().Long() || r.Suspended || !r.Lead().Stepped() {
+	// A log that is held back shows its first steps late, and the rests before were probably among them.
+	if lead := r.Lead(); stepped && lead.Pace.BurstSteps > 0 && lead.Polls.Chunk >= bufferBytes {
+		p.Rest = max(p.Rest, p.EarlyRest)
+	}
+	// What is learnt is a pause of the job's own making.
+	if p.Resting = resting; resting < p.Every || p.Survey.Sign >= SignBlocked || stepped && r.Phase().Long() || r.Suspended {
 		p.Resting = 0
 	}
 }

@@ -26,7 +26,7 @@ type plan struct {
 
 func main() {
 	p := plan{faultEvery: 45 * time.Minute}
-	flag.Uint64Var(&p.seed, "seed", 50000, "the first cluster's seed")
+	flag.Uint64Var(&p.seed, "seed", 60000, "the first cluster's seed")
 	flag.IntVar(&p.clusters, "clusters", 11, "how many clusters to simulate")
 	flag.DurationVar(&p.length, "length", 48*time.Hour, "how long each cluster runs")
 	corpus := flag.String("corpus", "", "also score the real logs in this `FOLDER`")
