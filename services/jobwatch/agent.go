@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"os"
+	"runtime"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -45,6 +46,10 @@ The first start trades a join token, or an operator's, for the node's own, which
 			}
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
+			// The agent wakes for a few milliseconds at a time, and spreading those over cores costs more than the work.
+			if os.Getenv("GOMAXPROCS") == "" {
+				defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+			}
 			return agent.Run(ctx, o)
 		},
 	}
