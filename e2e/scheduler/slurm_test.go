@@ -105,6 +105,9 @@ func TestSlurm(t *testing.T) {
 		if spec := w.await(t, job, 1, event.StatePending); spec.Nodes != nil || !spec.Started.IsZero() {
 			t.Errorf("the second run inherited %+v", spec)
 		}
+		// slurmd may refuse a launch that comes just after it has revoked the last run.
+		slurm.AwaitState(t, job, "PENDING")
+		time.Sleep(3 * time.Second)
 		slurm.Run(t, "scontrol", "update", "job="+job, "StartTime=now")
 		w.await(t, job, 1, event.StateRunning)
 		if slices.ContainsFunc(w.Events, func(e event.Event) bool { return e.Job == job && e.Attempt == 1 && e.Spec.State.Ended() }) {
