@@ -3,8 +3,8 @@ package main
 import (
 	"cmp"
 	"os"
-	"runtime"
 	"path/filepath"
+	"runtime"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
