@@ -138,9 +138,14 @@ func askForStacks(c *detect.Check, w witness) {
 	if _, running := r.RunningSince(w.At); !running || !r.Processes.Fresh(w.At) || w.At.Since(max(r.LastStep().At, r.Processes.Asked)) < time.Second {
 		return
 	}
-	s, credible := w.soonest(r)
+	open := c.IsOpen("")
 	// A prompt that only stacks have shown is looked at again, to see it end.
-	if open := c.IsOpen(""); inDoubt(r, w.At, open || r.Processes.Survey.Prompts) || credible && !open && s.awaitsStacks(r, w.At) && !r.Waiting() {
+	wanted := inDoubt(r, w.At, open || r.Processes.Survey.Prompts)
+	if !wanted && !open {
+		s, credible := w.soonest(r)
+		wanted = credible && s.awaitsStacks(r, w.At) && !r.Waiting()
+	}
+	if wanted {
 		r.Processes.AskForStacks(w.At)
 	}
 }

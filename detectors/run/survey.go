@@ -141,10 +141,11 @@ func (r *Run) Stacks(at stats.Instant) (groups []event.RankGroup, problem string
 		view.Groups, view.Size = append(view.Groups, g), size
 	}
 	places := r.SDK.parsedPlaces()
-	for name, view := range r.views() {
-		if !r.Processes.Fresh(at) {
-			break
-		}
+	var views map[string]*event.Processes
+	if r.Processes.Fresh(at) {
+		views = r.views()
+	}
+	for name, view := range views {
 		problem = max(problem, view.Problem)
 		for _, g := range view.Groups {
 			for _, number := range g.Ranks {
