@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
@@ -22,6 +23,7 @@ type Settings struct {
 	Cluster   string
 	Detectors detectors.Settings
 	Alerting  route.Settings
+	Actions   action.Settings
 }
 
 // DefaultSettings returns those of a site that has set nothing.

@@ -187,6 +187,8 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		job := e.job(e.Timeline.Note(ev))
 		job.Arrived, e.changedRuns[job.Run] = ev.Arrived, true
 		job.Detectors.Observe(e.checkFor(job), ev)
+	case event.ActionChoose:
+		e.takeChoices(ev)
 	case event.ActionSilence, event.ActionUnsilence:
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now))
 	case event.ActionAcknowledge, event.ActionFalseAlarm:

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
@@ -25,6 +26,8 @@ type Output struct {
 	Amendments []notify.Amendment
 	// Looks are requests for stacks. One that is lost does no harm: it is made again while it is of use.
 	Looks []Look
+	// Actions are to be stored, and then tried at most once. Each is answered with an ActionActed command.
+	Actions []action.Request
 }
 
 // Look asks each of a run's nodes for its ranks' stacks. Each answers with a stacks event.

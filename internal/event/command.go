@@ -18,6 +18,10 @@ const (
 	ActionUnsubscribe Action = "unsubscribe"
 	// ActionLimit sets the Limits of the event's Job.
 	ActionLimit Action = "limit"
+	// ActionChoose adds to the Choices of the event's Job.
+	ActionChoose Action = "choose"
+	// ActionActed records how the act ID turned out, in Status, with what was done or why not in Note.
+	ActionActed Action = "acted"
 	// ActionAcknowledge takes Incident.
 	ActionAcknowledge Action = "acknowledge"
 	// ActionFalseAlarm marks Incident as a false alarm.
@@ -53,6 +57,8 @@ type Command struct {
 	Until    time.Time `json:"until,omitzero"`
 	Note     string    `json:"note,omitempty"`
 	Limits   Limits    `json:"limits,omitzero"`
+	Choices  Choices   `json:"choices,omitzero"`
+	Status   ActStatus `json:"status,omitempty"`
 }
 
 // Limits are a job's own thresholds. Zero leaves the site's value in force.

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
@@ -28,6 +29,7 @@ type Settings struct {
 	Detectors detectors.Settings `yaml:"detectors"`
 	// Diagnoses are the site's own ways for a job to die, which are tried before the built-in ones.
 	Diagnoses diagnosis.Rows   `yaml:"diagnoses"`
+	Actions   action.Settings  `yaml:"actions"`
 	Sources   sources.Settings `yaml:"sources"`
 	Server    Server           `yaml:",inline"`
 	API       API              `yaml:"api"`
@@ -79,5 +81,5 @@ func (s Settings) Routing() route.Settings {
 // Engine returns all that an engine needs.
 func (s Settings) Engine() engine.Settings {
 	s.Detectors.TrainingCrashed.Diagnoses = s.Diagnoses
-	return engine.Settings{Cluster: s.Cluster, Detectors: s.Detectors, Alerting: s.Routing()}
+	return engine.Settings{Cluster: s.Cluster, Detectors: s.Detectors, Alerting: s.Routing(), Actions: s.Actions}
 }

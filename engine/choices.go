@@ -1,0 +1,19 @@
+package engine
+
+import (
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+)
+
+func (e *Engine) takeChoices(ev *event.Event) {
+	job := e.job(e.Timeline.Note(ev))
+	job.Arrived, job.Chosen, e.changedRuns[job.Run] = ev.Arrived, job.Chosen.With(ev.Command.Choices), true
+}
+
+// Choices are those in force for a run.
+func (v view) Choices(run *jobs.Run) event.Choices {
+	if w := v.e.jobs[run.Key]; w != nil {
+		return w.Chosen
+	}
+	return event.Choices{}
+}
