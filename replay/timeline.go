@@ -14,7 +14,7 @@ import (
 )
 
 // The most of one incident that a timeline shows.
-const shownFindings, shownJobs, shownQuoteLines = 8, 5, 4
+const shownFindings, shownJobs, shownPossible, shownQuoteLines = 8, 5, 8, 4
 
 // WriteTimeline tells, for each incident, what began when, when it was detected, the probable cause,
 // whose jobs it hurt and who would have been told. Times are in UTC.
@@ -96,6 +96,12 @@ func (p *page) incident(i *incident.Incident) {
 	}
 	if more := len(i.Jobs) + i.MoreJobs - shownJobs; more > 0 {
 		p.line("  %-10s %d more jobs", "and", more)
+	}
+	for _, job := range i.PossiblyHurt[:min(len(i.PossiblyHurt), shownPossible)] {
+		p.line("  %-10s hurt: job %s%s", "possibly", job.AsJob().KnownAs(), ownership(job.AsJob()))
+	}
+	if more := len(i.PossiblyHurt) + i.MorePossiblyHurt - shownPossible; more > 0 {
+		p.line("  %-10s %d more possibly hurt", "and", more)
 	}
 	if i.GPUHoursLost > 0 {
 		p.line("  %-10s about %.2f GPU-hours", "lost", i.GPUHoursLost)

@@ -235,7 +235,8 @@ func (c *Correlator) blame(device string, at time.Time) {
 func (c *Correlator) RunsInUse(cluster Cluster) map[string]bool {
 	used := map[string]bool{}
 	for _, r := range c.Records {
-		runs := r.track(cluster).runs
+		t := r.track(cluster)
+		runs := slices.Concat(t.runs, t.possible)
 		// A fault that stands for months must not keep every job that ever met it.
 		for _, run := range runs[:min(len(runs), maxJobs/10)] {
 			used[run.Key] = true

@@ -57,6 +57,7 @@ func describe(findings []*tracked) Incident {
 	for _, run := range runs {
 		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run], places))
 	}
+	incident.listPossible(findings, hurt)
 	incident.summarise()
 	incident.followNode()
 	// The state must follow every finding, listed or not.

@@ -42,6 +42,9 @@ type Incident struct {
 	Outcome  string    `json:"outcome,omitempty"`
 	Title    string    `json:"title"`
 	Jobs     []Job     `json:"jobs,omitempty"`
+	// PossiblyHurt are none of Jobs. MorePossiblyHurt counts those beyond the most that are listed.
+	PossiblyHurt     []PossibleJob `json:"possibly_hurt,omitempty"`
+	MorePossiblyHurt int           `json:"more_possibly_hurt,omitempty"`
 	// Cause is the finding that probably explains the rest. It is also the first of Findings.
 	Cause    Cause           `json:"cause"`
 	Findings []event.Finding `json:"findings"`

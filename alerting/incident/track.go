@@ -17,6 +17,8 @@ type tracked struct {
 	spec   *kind.Spec
 	// runs are those that the finding touches.
 	runs []*jobs.Run
+	// possible are the others that may have held its GPU.
+	possible []*jobs.Run
 	// aloneOn is, for a crash with a device error, the nodes where no other run had GPUs.
 	aloneOn []string
 	// until is how long it is known to have lasted.
@@ -114,6 +116,9 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 		gpu = t.Device
 	}
 	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, event.Later(lasted, t.Onset))
+	if gpu != "" {
+		t.possible = cluster.Timeline().PossibleHolders(t.Node, gpu, t.Onset, event.Later(lasted, t.Onset), t.runs)
+	}
 	if t.Needs != "" && t.Family == event.FamilyGPU && gpu == "" {
 		// What is wrong with all of a node's GPUs does not concern the later jobs that use none.
 		t.runs = slices.DeleteFunc(t.runs, func(run *jobs.Run) bool { return run.TotalGPUs() == 0 && run.Started.After(t.Detected) })

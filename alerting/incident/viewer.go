@@ -60,6 +60,7 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 	if len(i.Jobs) == 0 || len(whole.Findings) == 0 {
 		return false
 	}
+	i.cutPossible(v)
 	slices.Sort(kept)
 	kept = slices.Compact(kept)
 	i.Findings, i.MoreJobs, i.MoreFindings = nil, 0, 0

@@ -119,6 +119,7 @@ func (w wording) facts() []Fact {
 	} else if len(w.Jobs) > 1 {
 		add("Jobs", fmt.Sprint(len(w.Jobs)+w.MoreJobs))
 	}
+	add("Possibly hurt", w.possiblyHurt())
 	add("Where", w.where())
 	add("When", w.period())
 	if len(w.Jobs) == 1 {
@@ -140,6 +141,16 @@ func (w wording) facts() []Fact {
 	add("Marked a false alarm", w.mark(w.FalseAlarm))
 	add("Cluster", cmp.Or(w.Cluster, w.delivery.Cluster))
 	return facts
+}
+
+// possiblyHurt names the first few jobs that may have held the sick GPU.
+func (w wording) possiblyHurt() string {
+	var names []string
+	for _, p := range w.PossiblyHurt[:min(len(w.PossiblyHurt), 4)] {
+		names = append(names, "job "+describe(p.AsJob()))
+	}
+	more := len(w.PossiblyHurt) + w.MorePossiblyHurt - len(names)
+	return strings.Join(names, ", ") + words.If(more > 0, " and %d more", more)
 }
 
 func describe(j incident.Job) string {

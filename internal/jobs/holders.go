@@ -61,7 +61,7 @@ func (t *Timeline) NameGPU(e *event.Event) {
 }
 
 // Holders appends to found the runs that held a node, or the GPU on it if one is named, at any
-// moment from from to to. They are in the order first heard of.
+// moment from from to to. They are in the order first heard of, those known to hold it first.
 func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) []*Run {
 	start := len(found)
 	var candidates []*Run
@@ -76,9 +76,18 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 			candidates = append(candidates, r)
 		}
 	}
-	// A GPU with no known holder is given to a run only if that is the sole candidate, and must be holding it.
-	if len(found) == start && len(candidates) == 1 && t.mustHold(candidates[0], candidates[0].NodeFor(t.Name(node)), gpu) {
-		found = append(found, candidates[0])
+	// A GPU with no known holder is given to a run only if that is the sole candidate of its time, and must be holding it.
+	if rivals := found[start:]; len(candidates) > 0 && len(candidates)+len(rivals) > 1 {
+		if from.Equal(to) {
+			candidates = nil
+		} else {
+			candidates = oneAtATime(candidates, rivals)
+		}
+	}
+	for _, r := range candidates {
+		if t.mustHold(r, r.NodeFor(t.Name(node)), gpu) {
+			found = append(found, r)
+		}
 	}
 	if len(found) == start && Unplaced(gpu) {
 		return t.holdersOfAll(found, node, from, to)

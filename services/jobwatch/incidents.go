@@ -90,6 +90,9 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	for _, job := range i.Jobs {
 		rows = append(rows, []string{"job", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
 	}
+	for _, job := range whole.PossiblyHurt {
+		rows = append(rows, []string{"possibly hurt", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
+	}
 	for _, finding := range whole.Findings {
 		rows = append(rows, []string{string(finding.Kind), finding.Summary})
 		rows = append(rows, stackRows(finding.Stacks)...)
