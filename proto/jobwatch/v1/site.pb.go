@@ -577,15 +577,17 @@ func (x *MarkRepairedResponse) GetFindings() []*Finding {
 
 // Silence mutes what matches all of its job, node, incident and kinds that are set.
 type Silence struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	Node          string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
-	Incident      string                 `protobuf:"bytes,4,opt,name=incident,proto3" json:"incident,omitempty"`
-	Kinds         []string               `protobuf:"bytes,5,rep,name=kinds,proto3" json:"kinds,omitempty"`
-	Until         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=until,proto3" json:"until,omitempty"`
-	By            string                 `protobuf:"bytes,7,opt,name=by,proto3" json:"by,omitempty"`
-	Note          string                 `protobuf:"bytes,8,opt,name=note,proto3" json:"note,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Job      string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Node     string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	Incident string                 `protobuf:"bytes,4,opt,name=incident,proto3" json:"incident,omitempty"`
+	Kinds    []string               `protobuf:"bytes,5,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Until    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=until,proto3" json:"until,omitempty"`
+	By       string                 `protobuf:"bytes,7,opt,name=by,proto3" json:"by,omitempty"`
+	Note     string                 `protobuf:"bytes,8,opt,name=note,proto3" json:"note,omitempty"`
+	// Set if it was made to start later.
+	From          *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -676,16 +678,26 @@ func (x *Silence) GetNote() string {
 	return ""
 }
 
+func (x *Silence) GetFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
 type CreateSilenceRequest struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Cluster  string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Job      string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	Node     string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
-	Incident string                 `protobuf:"bytes,4,opt,name=incident,proto3" json:"incident,omitempty"`
-	Kinds    []string               `protobuf:"bytes,5,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Job     string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// A name, a list, a host list such as gpu[03-04], or a shell pattern.
+	Node     string   `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	Incident string   `protobuf:"bytes,4,opt,name=incident,proto3" json:"incident,omitempty"`
+	Kinds    []string `protobuf:"bytes,5,rep,name=kinds,proto3" json:"kinds,omitempty"`
 	// At most 366 days.
-	Duration      *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
-	Note          string               `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	Duration *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
+	Note     string               `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	// When the duration starts. Unset, it is now.
+	From          *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -769,10 +781,19 @@ func (x *CreateSilenceRequest) GetNote() string {
 	return ""
 }
 
+func (x *CreateSilenceRequest) GetFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
 type CreateSilenceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A user's silence of an incident is one silence for each of their jobs in it.
-	Silences      []*Silence `protobuf:"bytes,1,rep,name=silences,proto3" json:"silences,omitempty"`
+	// A user's silence of an incident is one silence for each of their jobs in it, or one for all if those are over 100.
+	Silences []*Silence `protobuf:"bytes,1,rep,name=silences,proto3" json:"silences,omitempty"`
+	// The names and patterns in node that fit no node that the server knows, as yet.
+	UnknownNodes  []string `protobuf:"bytes,2,rep,name=unknown_nodes,json=unknownNodes,proto3" json:"unknown_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -810,6 +831,13 @@ func (*CreateSilenceResponse) Descriptor() ([]byte, []int) {
 func (x *CreateSilenceResponse) GetSilences() []*Silence {
 	if x != nil {
 		return x.Silences
+	}
+	return nil
+}
+
+func (x *CreateSilenceResponse) GetUnknownNodes() []string {
+	if x != nil {
+		return x.UnknownNodes
 	}
 	return nil
 }
@@ -2189,7 +2217,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\"H\n" +
 	"\x14MarkRepairedResponse\x120\n" +
-	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\xc7\x01\n" +
+	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\xf7\x01\n" +
 	"\aSilence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
@@ -2198,7 +2226,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x05kinds\x18\x05 \x03(\tR\x05kinds\x120\n" +
 	"\x05until\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x0e\n" +
 	"\x02by\x18\a \x01(\tR\x02by\x12\x12\n" +
-	"\x04note\x18\b \x01(\tR\x04note\"\xd3\x01\n" +
+	"\x04note\x18\b \x01(\tR\x04note\x12.\n" +
+	"\x04from\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04from\"\x83\x02\n" +
 	"\x14CreateSilenceRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
@@ -2206,9 +2235,11 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\bincident\x18\x04 \x01(\tR\bincident\x12\x14\n" +
 	"\x05kinds\x18\x05 \x03(\tR\x05kinds\x125\n" +
 	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x12\n" +
-	"\x04note\x18\a \x01(\tR\x04note\"I\n" +
+	"\x04note\x18\a \x01(\tR\x04note\x12.\n" +
+	"\x04from\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04from\"n\n" +
 	"\x15CreateSilenceResponse\x120\n" +
-	"\bsilences\x18\x01 \x03(\v2\x14.jobwatch.v1.SilenceR\bsilences\"/\n" +
+	"\bsilences\x18\x01 \x03(\v2\x14.jobwatch.v1.SilenceR\bsilences\x12#\n" +
+	"\runknown_nodes\x18\x02 \x03(\tR\funknownNodes\"/\n" +
 	"\x13ListSilencesRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"H\n" +
 	"\x14ListSilencesResponse\x120\n" +
@@ -2381,55 +2412,57 @@ var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	36, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
 	37, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
 	38, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	39, // 4: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
-	11, // 5: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
-	11, // 6: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
-	20, // 7: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	38, // 8: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
-	38, // 9: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	23, // 10: jobwatch.v1.ListNodesResponse.nodes:type_name -> jobwatch.v1.NodeReport
-	40, // 11: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
-	30, // 12: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	41, // 13: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	33, // 14: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	38, // 15: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	38, // 16: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	38, // 17: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 18: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 19: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 20: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 21: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	9,  // 22: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
-	12, // 23: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	14, // 24: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	16, // 25: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	18, // 26: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	21, // 27: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
-	24, // 28: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	26, // 29: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
-	28, // 30: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	31, // 31: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	34, // 32: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 33: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 34: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 35: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 36: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	10, // 37: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
-	13, // 38: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	15, // 39: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	17, // 40: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	19, // 41: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	22, // 42: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
-	25, // 43: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	27, // 44: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
-	29, // 45: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	32, // 46: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	35, // 47: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	33, // [33:48] is the sub-list for method output_type
-	18, // [18:33] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	38, // 4: jobwatch.v1.Silence.from:type_name -> google.protobuf.Timestamp
+	39, // 5: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	38, // 6: jobwatch.v1.CreateSilenceRequest.from:type_name -> google.protobuf.Timestamp
+	11, // 7: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
+	11, // 8: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
+	20, // 9: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
+	38, // 10: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	38, // 11: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	23, // 12: jobwatch.v1.ListNodesResponse.nodes:type_name -> jobwatch.v1.NodeReport
+	40, // 13: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
+	30, // 14: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	41, // 15: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	33, // 16: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	38, // 17: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	38, // 18: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	38, // 19: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 20: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 21: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 22: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 23: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	9,  // 24: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
+	12, // 25: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	14, // 26: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	16, // 27: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	18, // 28: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	21, // 29: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
+	24, // 30: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	26, // 31: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
+	28, // 32: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	31, // 33: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	34, // 34: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 35: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 36: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 37: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 38: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	10, // 39: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
+	13, // 40: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	15, // 41: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	17, // 42: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	19, // 43: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	22, // 44: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
+	25, // 45: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	27, // 46: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
+	29, // 47: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	32, // 48: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	35, // 49: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	35, // [35:50] is the sub-list for method output_type
+	20, // [20:35] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
