@@ -840,8 +840,15 @@ type ListIncidentsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Empty means every job.
-	Job           string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	OnlyOpen      bool   `protobuf:"varint,3,opt,name=only_open,json=onlyOpen,proto3" json:"only_open,omitempty"`
+	Job      string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	OnlyOpen bool   `protobuf:"varint,3,opt,name=only_open,json=onlyOpen,proto3" json:"only_open,omitempty"`
+	// The most to return, up to 1,000. A page of large incidents is shorter. Zero returns them all.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only those that opened from opened_from until opened_to. One that is not set leaves that end open.
+	OpenedFrom    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=opened_from,json=openedFrom,proto3" json:"opened_from,omitempty"`
+	OpenedTo      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=opened_to,json=openedTo,proto3" json:"opened_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -897,9 +904,40 @@ func (x *ListIncidentsRequest) GetOnlyOpen() bool {
 	return false
 }
 
+func (x *ListIncidentsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListIncidentsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListIncidentsRequest) GetOpenedFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OpenedFrom
+	}
+	return nil
+}
+
+func (x *ListIncidentsRequest) GetOpenedTo() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OpenedTo
+	}
+	return nil
+}
+
 type ListIncidentsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Incidents     []*Incident            `protobuf:"bytes,1,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order opened.
+	Incidents []*Incident `protobuf:"bytes,1,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -939,6 +977,13 @@ func (x *ListIncidentsResponse) GetIncidents() []*Incident {
 		return x.Incidents
 	}
 	return nil
+}
+
+func (x *ListIncidentsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 type WatchIncidentsRequest struct {
@@ -1107,13 +1152,20 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"checkpoint\x12\x1a\n" +
 	"\bslowdown\x18\b \x01(\x01R\bslowdown\x12\x16\n" +
 	"\x06ignore\x18\t \x03(\tR\x06ignore\"\x13\n" +
-	"\x11SetLimitsResponse\"_\n" +
+	"\x11SetLimitsResponse\"\x91\x02\n" +
 	"\x14ListIncidentsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x1b\n" +
-	"\tonly_open\x18\x03 \x01(\bR\bonlyOpen\"L\n" +
+	"\tonly_open\x18\x03 \x01(\bR\bonlyOpen\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12;\n" +
+	"\vopened_from\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"openedFrom\x127\n" +
+	"\topened_to\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bopenedTo\"t\n" +
 	"\x15ListIncidentsResponse\x123\n" +
-	"\tincidents\x18\x01 \x03(\v2\x15.jobwatch.v1.IncidentR\tincidents\"C\n" +
+	"\tincidents\x18\x01 \x03(\v2\x15.jobwatch.v1.IncidentR\tincidents\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"C\n" +
 	"\x15WatchIncidentsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"K\n" +
@@ -1178,25 +1230,27 @@ var file_jobwatch_v1_job_proto_depIdxs = []int32{
 	19, // 10: jobwatch.v1.SetLimitsRequest.startup:type_name -> google.protobuf.Duration
 	19, // 11: jobwatch.v1.SetLimitsRequest.eval:type_name -> google.protobuf.Duration
 	19, // 12: jobwatch.v1.SetLimitsRequest.checkpoint:type_name -> google.protobuf.Duration
-	20, // 13: jobwatch.v1.ListIncidentsResponse.incidents:type_name -> jobwatch.v1.Incident
-	20, // 14: jobwatch.v1.WatchIncidentsResponse.incident:type_name -> jobwatch.v1.Incident
-	0,  // 15: jobwatch.v1.JobService.Report:input_type -> jobwatch.v1.ReportRequest
-	6,  // 16: jobwatch.v1.JobService.Subscribe:input_type -> jobwatch.v1.SubscribeRequest
-	8,  // 17: jobwatch.v1.JobService.Unsubscribe:input_type -> jobwatch.v1.UnsubscribeRequest
-	10, // 18: jobwatch.v1.JobService.SetLimits:input_type -> jobwatch.v1.SetLimitsRequest
-	12, // 19: jobwatch.v1.JobService.ListIncidents:input_type -> jobwatch.v1.ListIncidentsRequest
-	14, // 20: jobwatch.v1.JobService.WatchIncidents:input_type -> jobwatch.v1.WatchIncidentsRequest
-	5,  // 21: jobwatch.v1.JobService.Report:output_type -> jobwatch.v1.ReportResponse
-	7,  // 22: jobwatch.v1.JobService.Subscribe:output_type -> jobwatch.v1.SubscribeResponse
-	9,  // 23: jobwatch.v1.JobService.Unsubscribe:output_type -> jobwatch.v1.UnsubscribeResponse
-	11, // 24: jobwatch.v1.JobService.SetLimits:output_type -> jobwatch.v1.SetLimitsResponse
-	13, // 25: jobwatch.v1.JobService.ListIncidents:output_type -> jobwatch.v1.ListIncidentsResponse
-	15, // 26: jobwatch.v1.JobService.WatchIncidents:output_type -> jobwatch.v1.WatchIncidentsResponse
-	21, // [21:27] is the sub-list for method output_type
-	15, // [15:21] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	17, // 13: jobwatch.v1.ListIncidentsRequest.opened_from:type_name -> google.protobuf.Timestamp
+	17, // 14: jobwatch.v1.ListIncidentsRequest.opened_to:type_name -> google.protobuf.Timestamp
+	20, // 15: jobwatch.v1.ListIncidentsResponse.incidents:type_name -> jobwatch.v1.Incident
+	20, // 16: jobwatch.v1.WatchIncidentsResponse.incident:type_name -> jobwatch.v1.Incident
+	0,  // 17: jobwatch.v1.JobService.Report:input_type -> jobwatch.v1.ReportRequest
+	6,  // 18: jobwatch.v1.JobService.Subscribe:input_type -> jobwatch.v1.SubscribeRequest
+	8,  // 19: jobwatch.v1.JobService.Unsubscribe:input_type -> jobwatch.v1.UnsubscribeRequest
+	10, // 20: jobwatch.v1.JobService.SetLimits:input_type -> jobwatch.v1.SetLimitsRequest
+	12, // 21: jobwatch.v1.JobService.ListIncidents:input_type -> jobwatch.v1.ListIncidentsRequest
+	14, // 22: jobwatch.v1.JobService.WatchIncidents:input_type -> jobwatch.v1.WatchIncidentsRequest
+	5,  // 23: jobwatch.v1.JobService.Report:output_type -> jobwatch.v1.ReportResponse
+	7,  // 24: jobwatch.v1.JobService.Subscribe:output_type -> jobwatch.v1.SubscribeResponse
+	9,  // 25: jobwatch.v1.JobService.Unsubscribe:output_type -> jobwatch.v1.UnsubscribeResponse
+	11, // 26: jobwatch.v1.JobService.SetLimits:output_type -> jobwatch.v1.SetLimitsResponse
+	13, // 27: jobwatch.v1.JobService.ListIncidents:output_type -> jobwatch.v1.ListIncidentsResponse
+	15, // 28: jobwatch.v1.JobService.WatchIncidents:output_type -> jobwatch.v1.WatchIncidentsResponse
+	23, // [23:29] is the sub-list for method output_type
+	17, // [17:23] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_job_proto_init() }
