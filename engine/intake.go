@@ -190,7 +190,7 @@ func (e *Engine) takeCommand(ev *event.Event) {
 	case event.ActionChoose:
 		e.takeChoices(ev)
 	case event.ActionSilence, event.ActionUnsilence:
-		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now))
+		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now)...)
 	case event.ActionAcknowledge, event.ActionFalseAlarm:
 		e.out.Amendments = append(e.out.Amendments, e.Notifier.Mark(ev, now)...)
 	case event.ActionRepaired:

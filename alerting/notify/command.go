@@ -25,24 +25,34 @@ func (n *Notifier) Subscribe(job string, c *event.Command, now time.Time) {
 	n.Reconsider(now)
 }
 
-// Silence makes or ends a silence, and returns it as it now stands.
-func (n *Notifier) Silence(e *event.Event, now time.Time) route.Silence {
-	c := e.Command
-	silence := route.Silence{ID: c.ID, Until: now}
-	named := func(s route.Silence) bool { return s.ID == c.ID && c.ID != "" }
-	if at := slices.IndexFunc(n.Silences, named); at >= 0 {
-		silence, silence.Until = n.Silences[at], now
-	}
-	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool { return named(s) || !now.Before(s.Until) })
-	if c.Action == event.ActionSilence {
-		silence = route.Silence{
-			ID: c.ID, Job: e.Job, Node: e.Node, Incident: c.Incident, Kinds: slices.Clone(c.Kinds),
-			Recipient: recipient.Recipient{Channel: c.Channel, To: c.To}, Until: c.Until, By: c.By, Operator: c.Operator, Note: incident.Plain(c.Note, incident.MaxSummaryBytes),
+// Silence makes or ends a silence. It returns the one made, after all that have ended, so that the store drops those too.
+// One that its author has no room for is not made.
+func (n *Notifier) Silence(e *event.Event, now time.Time) (changed []route.Silence) {
+	c, asked := e.Command, route.SilenceOf(e)
+	n.Silences = slices.DeleteFunc(n.Silences, func(s route.Silence) bool {
+		if s.ID == c.ID && c.ID != "" {
+			s.Until = now
 		}
-		n.Silences = append(n.Silences, silence)
+		if !now.Before(s.Until) {
+			changed = append(changed, s)
+		}
+		return !now.Before(s.Until)
+	})
+	if c.Action == event.ActionSilence && asked.Fits(n.Silences, now) {
+		n.Silences, changed = append(n.Silences, asked), append(changed, asked)
+	} else if !slices.ContainsFunc(changed, func(s route.Silence) bool { return s.ID == c.ID }) {
+		changed = append(changed, route.Silence{ID: c.ID, Until: now})
 	}
+	n.filed = nil
 	n.Reconsider(now)
-	return silence
+	return changed
+}
+
+func (n *Notifier) filedSilences() *route.Silences {
+	if n.filed == nil && len(n.Silences) > 0 {
+		n.filed = route.FileSilences(n.Silences)
+	}
+	return n.filed
 }
 
 // Forget drops the subscribers of some job ids, and ends and returns their silences.
@@ -55,7 +65,9 @@ func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []ro
 			ended = append(ended, s)
 		}
 	}
-	n.Silences = slices.DeleteFunc(n.Silences, over)
+	if slices.ContainsFunc(n.Silences, over) {
+		n.Silences, n.filed = slices.DeleteFunc(n.Silences, over), nil
+	}
 	return ended
 }
 

@@ -26,6 +26,8 @@ type Notifier struct {
 	Batches       []*batch                        `cbor:"batches,omitzero"`
 
 	byID map[string]*entry
+	// filed is nil after Silences has changed.
+	filed *route.Silences
 }
 
 // entry is an incident with what has been said about it.

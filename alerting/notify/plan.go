@@ -64,7 +64,7 @@ func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Tim
 
 func (n *Notifier) planner(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) planner {
 	return planner{Notifier: n, settings: s, now: now, flush: flush, router: route.Router{
-		Settings: s, Timeline: timeline, Subscriptions: n.Subscriptions, Silences: n.Silences, Resolve: n.resolve, Now: now,
+		Settings: s, Timeline: timeline, Subscriptions: n.Subscriptions, Silences: n.filedSilences(), Resolve: n.resolve, Now: now,
 	}}
 }
 

@@ -16,7 +16,7 @@ type Router struct {
 	Timeline *jobs.Timeline
 	// Subscriptions are by job id.
 	Subscriptions map[string][]Subscription
-	Silences      []Silence
+	Silences      *Silences
 	// Resolve follows a merged incident's id to the one that it became part of.
 	Resolve func(id string) string
 	Now     time.Time

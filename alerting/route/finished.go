@@ -45,15 +45,14 @@ func (r *Router) mutedForFinish(run *jobs.Run, to *Route) bool {
 	if comment := r.Settings.Site.parseComment(run.Comment); comment.muteAll && !comment.finished && !to.Operator {
 		return true
 	}
-	return slices.ContainsFunc(r.Silences, func(s Silence) bool {
+	return r.silenced(to.Recipient, "", idsOf(run), func(s *filed) bool {
+		outside := func(node string) bool { return !r.covers(s, node) }
 		switch {
-		case !s.holdsFor(to.Recipient, r.Now), s.Incident != "", len(s.Kinds) > 0, to.Operator && !s.Operator:
+		case s.Incident != "", len(s.Kinds) > 0, to.Operator && !s.Operator:
 			return false
-		case s.Node != "" && !slices.Equal(run.NodeNames(), []string{r.Timeline.Name(s.Node)}):
+		case s.nodes != nil && (len(run.NodeNames()) == 0 || slices.ContainsFunc(run.NodeNames(), outside)):
 			return false
-		case s.Job != "":
-			return run.Named(s.Job) || run.Array == s.Job
 		}
-		return s.Operator || s.Recipient == to.Recipient || s.By == run.User
+		return s.Job != "" || s.Operator || s.Recipient == to.Recipient || s.By == run.User
 	})
 }

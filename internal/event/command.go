@@ -26,7 +26,7 @@ const (
 	ActionAcknowledge Action = "acknowledge"
 	// ActionFalseAlarm marks Incident as a false alarm.
 	ActionFalseAlarm Action = "false_alarm"
-	// ActionSilence mutes whatever matches all of Incident, Kinds and the event's Job and Node, until Until.
+	// ActionSilence mutes whatever matches all of Incident, Kinds, the event's Job, and Nodes or else its Node, between From and Until.
 	// With Channel and To it mutes that recipient alone. ID names the silence.
 	ActionSilence Action = "silence"
 	// ActionUnsilence ends the silence ID.
@@ -54,6 +54,8 @@ type Command struct {
 	Severity Severity  `json:"severity,omitempty"`
 	Kinds    []Kind    `json:"kinds,omitempty"`
 	Finished bool      `json:"finished,omitempty"`
+	Nodes    string    `json:"nodes,omitempty"`
+	From     time.Time `json:"from,omitzero"`
 	Until    time.Time `json:"until,omitzero"`
 	Note     string    `json:"note,omitempty"`
 	Limits   Limits    `json:"limits,omitzero"`

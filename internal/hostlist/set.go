@@ -63,6 +63,17 @@ func (s *Set) Has(host string) bool {
 		slices.ContainsFunc(s.Patterns, func(pattern string) bool { return matches(pattern, host) || matches(pattern, short) }))
 }
 
+// Unmatched lists the set's names and patterns that fit none of the hosts.
+func (s *Set) Unmatched(hosts []string) []string {
+	known := &Set{byShort: map[string][]string{}}
+	for _, host := range hosts {
+		known.byShort[Short(host)] = append(known.byShort[Short(host)], host)
+	}
+	return append(slices.DeleteFunc(slices.Clone(s.Names), known.Has), slices.DeleteFunc(slices.Clone(s.Patterns), func(pattern string) bool {
+		return slices.ContainsFunc(hosts, (&Set{Patterns: []string{pattern}}).Has)
+	})...)
+}
+
 func matches(pattern, name string) bool {
 	matched, _ := path.Match(pattern, name)
 	return matched

@@ -25,10 +25,17 @@ func (p *period) check() error {
 }
 
 // moment is a flag's time. One with no zone is in this host's.
-type moment struct{ time.Time }
+type moment struct {
+	time.Time
+	// ahead makes a length of time count forward from now, and not back.
+	ahead bool
+}
 
 func (m *moment) Set(text string) (err error) {
 	if ago := new(days); ago.Set(text) == nil {
+		if m.ahead {
+			*ago = -*ago
+		}
 		m.Time = time.Now().Add(-time.Duration(*ago))
 		return nil
 	}

@@ -8,12 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
 func (a *app) silence() *cobra.Command {
 	var request v1.CreateSilenceRequest
+	from := moment{ahead: true}
 	length := days(2 * time.Hour)
 	cmd := online(&cobra.Command{
 		Use:   "silence",
@@ -22,19 +25,27 @@ func (a *app) silence() *cobra.Command {
 A user names one of their jobs or incidents, and never mutes the operators.`,
 		Example: `  jobwatch silence --job 4242 --kind loss_spike --for 8h
   jobwatch silence --node n07 --for 2d --note "waiting for a fan"
+  jobwatch silence --node 'gpu[03-04]' --from 2026-03-02T08:00 --for 4h
   jobwatch silence list
   jobwatch silence end k3v7q2m4xa`,
 		Args: cobra.NoArgs,
 	}, func(ctx context.Context, c *connection, _ []string) error {
 		request.Cluster, request.Duration = c.cluster, durationpb.New(time.Duration(length))
+		if !from.IsZero() {
+			request.From = timestamppb.New(from.Time)
+		}
 		response, err := call(ctx, c.CreateSilence, &request)
 		if err != nil {
 			return err
 		}
+		if unknown := response.UnknownNodes; len(unknown) > 0 {
+			fmt.Fprintf(a.stderr, "Warning: no known node fits %s%s.\n", unknown[0], words.If(len(unknown) > 1, ", or %d more of those named", len(unknown)-1))
+		}
 		return a.listSilences(response.Silences)
 	})
 	cmd.Flags().StringVar(&request.Job, "job", "", "the `JOB` to mute")
-	cmd.Flags().StringVar(&request.Node, "node", "", "the `NODE` to mute")
+	cmd.Flags().StringVar(&request.Node, "node", "", "the `NODES` to mute: a name, a list, a host list or a shell pattern")
+	cmd.Flags().Var(&from, "from", "when it starts: a date and time, or how long from now, such as 2h (default now)")
 	cmd.Flags().StringVar(&request.Incident, "incident", "", "the `INCIDENT` to mute")
 	cmd.Flags().StringSliceVar(&request.Kinds, "kind", nil, "a `KIND` to mute (repeatable)")
 	cmd.Flags().Var(&length, "for", "how long, such as 30m, 4h or 7d")
@@ -45,7 +56,7 @@ A user names one of their jobs or incidents, and never mutes the operators.`,
 }
 
 func (a *app) silenceList() *cobra.Command {
-	return online(&cobra.Command{Use: "list", Short: "List the silences in force", Args: cobra.NoArgs},
+	return online(&cobra.Command{Use: "list", Short: "List the silences in force or planned", Args: cobra.NoArgs},
 		func(ctx context.Context, c *connection, _ []string) error {
 			response, err := call(ctx, c.ListSilences, &v1.ListSilencesRequest{Cluster: c.cluster})
 			if err != nil {
@@ -69,7 +80,11 @@ func (a *app) silenceEnd() *cobra.Command {
 func (a *app) listSilences(silences []*v1.Silence) error {
 	rows := [][]string{{"ID", "UNTIL", "JOB", "NODE", "INCIDENT", "KINDS", "BY", "NOTE"}}
 	for _, s := range silences {
-		rows = append(rows, []string{s.Id, stampOf(s.Until), s.Job, s.Node, s.Incident, strings.Join(s.Kinds, ","), s.By, s.Note})
+		note := s.Note
+		if s.From.AsTime().After(time.Now()) {
+			note = strings.TrimSpace("(starts " + stampOf(s.From) + ") " + note)
+		}
+		rows = append(rows, []string{s.Id, stampOf(s.Until), s.Job, s.Node, s.Incident, strings.Join(s.Kinds, ","), s.By, note})
 	}
 	return a.list(rows, "No silences.")
 }

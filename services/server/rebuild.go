@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -30,7 +29,7 @@ func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 		events = append(events, jobEvents(&job.Value)...)
 	}
 	for _, silence := range silences {
-		events = append(events, silenceEvent(silence))
+		events = append(events, silence.Event())
 	}
 	r.engine = engine.New(r.config.engine(r.cluster.Name()))
 	r.engine.Recall(incidents)
@@ -74,7 +73,7 @@ func (r *runner) finishRebuild() {
 		for _, silence := range r.writer.silences {
 			if silence.Incident == lost.ID {
 				silence.Incident = id
-				events = append(events, silenceEvent(silence))
+				events = append(events, silence.Event())
 			}
 		}
 	}
@@ -108,11 +107,4 @@ func jobEvents(job *engine.Job) []event.Event {
 		command(event.Command{Action: event.ActionLimit, Limits: job.Limits})
 	}
 	return events
-}
-
-func silenceEvent(s route.Silence) event.Event {
-	return event.Event{Type: event.TypeCommand, Job: s.Job, Node: s.Node, Command: &event.Command{
-		Action: event.ActionSilence, ID: s.ID, Incident: s.Incident, Kinds: s.Kinds, Channel: s.Recipient.Channel, To: s.Recipient.To,
-		Until: s.Until, By: s.By, Operator: s.Operator, Note: s.Note,
-	}}
 }

@@ -96,7 +96,7 @@ func kindName(kind event.Kind) string { return string(kind) }
 func silenceMessage(s route.Silence) *v1.Silence {
 	return &v1.Silence{
 		Id: s.ID, Job: s.Job, Node: s.Node, Incident: s.Incident, Until: Timestamp(s.Until), By: s.By, Note: s.Note,
-		Kinds: each(s.Kinds, kindName),
+		Kinds: each(s.Kinds, kindName), From: Timestamp(s.From),
 	}
 }
 

@@ -1,22 +1,32 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"maps"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
-const maxSilence = 366 * 24 * time.Hour
+const (
+	maxSilence = 366 * 24 * time.Hour
+	// Beyond maxSilencedJobs, a user's silence of an incident names no job, and covers all of theirs in it.
+	maxSilencedJobs = 100
+	// maxUserNodes bounds the nodes and patterns in a user's silence.
+	maxUserNodes = 64
+)
 
-// Silence mutes what matches want's Job, Node, Incident, Kinds and Recipient for a time, and returns what it made.
+// Silence mutes what matches want's Job, Node, Incident, Kinds and Recipient for a time after its From, and returns what it made.
 func (s *Session) Silence(ctx context.Context, want route.Silence, length time.Duration) ([]route.Silence, error) {
 	if err := s.checkSilence(want, length); err != nil {
 		return nil, err
@@ -25,32 +35,64 @@ func (s *Session) Silence(ctx context.Context, want route.Silence, length time.D
 	if err != nil {
 		return nil, err
 	}
-	want.Until, want.By, want.Operator = time.Now().Add(length), s.caller.User, s.caller.Operator()
-	var made []route.Silence
+	now := time.Now()
+	want.Until, want.By, want.Operator = cmp.Or(want.From, now).Add(length), s.caller.User, s.caller.Operator()
+	all := slices.Clip(s.cluster.Silences())
 	var commands []event.Event
 	for _, want.Job = range jobs {
-		want.ID = strings.ToLower(rand.Text()[:10])
-		command := s.command(want.Job, event.Command{
-			Action: event.ActionSilence, ID: want.ID, Incident: want.Incident, Kinds: want.Kinds,
-			Channel: want.Recipient.Channel, To: want.Recipient.To, Until: want.Until, Note: want.Note,
-		})
-		command.Node = want.Node
-		if err := command.Validate(); err != nil {
-			return nil, Invalid("%w", err)
+		if !want.Fits(all, now) {
+			return nil, errNoRoom
 		}
-		made, commands = append(made, want), append(commands, command)
+		want.ID = strings.ToLower(rand.Text()[:10])
+		all, commands = append(all, want), append(commands, s.command(want.Job, *want.Event().Command))
 	}
-	return made, s.change(ctx, func() bool { return s.inForce(want.ID) }, commands...)
+	err = s.change(ctx, func() bool { return s.inForce(want.ID) }, commands...)
+	// The engine counts too, and may have given the last room to another request.
+	if err == nil && !s.inForce(want.ID) && !want.Fits(s.cluster.Silences(), now) {
+		return nil, errNoRoom
+	}
+	return all[len(all)-len(jobs):], err
+}
+
+var errNoRoom = Errorf(connect.CodeResourceExhausted,
+	"a user may have %d silences, and %d on one job: end some with jobwatch silence end", route.MaxSilences, route.MaxSilencesOfJob)
+
+// UnknownNodes lists the names and patterns in a silence's nodes that fit no known node. Only an operator may learn that.
+func (s *Session) UnknownNodes(ctx context.Context, list string) []string {
+	set, err := hostlist.ParseSet(list)
+	if err != nil || !s.caller.Operator() {
+		return nil
+	}
+	overview, err := s.cluster.Overview(ctx)
+	if err != nil {
+		return nil
+	}
+	known := slices.Collect(maps.Keys(overview.Histories))
+	for _, node := range overview.Nodes {
+		known = append(known, node.Name)
+	}
+	return set.Unmatched(known)
 }
 
 func (s *Session) checkSilence(want route.Silence, length time.Duration) error {
 	switch named := want.Job != "" || want.Incident != ""; {
 	case length <= 0 || length > maxSilence:
 		return Invalid("a silence needs a length, of at most 366 days")
+	case !want.From.IsZero() && time.Until(want.From.Add(length)) <= 0:
+		return Invalid("that silence would have ended already")
+	case time.Until(want.From) > maxSilence:
+		return Invalid("a silence must start within 366 days")
+	case len(want.Node) > event.MaxTextBytes || strings.ContainsFunc(want.Node, unicode.IsControl):
+		return Invalid("the nodes must be at most %d bytes on one line: use a host list such as gpu[001-128]", event.MaxTextBytes)
 	case !named && want.Node == "" && len(want.Kinds) == 0:
 		return Invalid("name a job, an incident, a node or a kind to silence")
 	case !named && !s.caller.Operator():
 		return Denied("only an operator may silence a node or a kind for everyone: name one of your jobs too")
+	}
+	if nodes, err := hostlist.ParseSet(want.Node); err != nil && want.Node != "" {
+		return Invalid("the nodes to silence: %w", err)
+	} else if err == nil && len(nodes.Names)+len(nodes.Patterns) > maxUserNodes && !s.caller.Operator() {
+		return Invalid("a user's silence names at most %d nodes or patterns", maxUserNodes)
 	}
 	if err := s.checkKinds(want.Kinds); err != nil {
 		return err
@@ -58,7 +100,7 @@ func (s *Session) checkSilence(want route.Silence, length time.Duration) error {
 	return checkNote(want.Note)
 }
 
-// scopeSilence returns the jobs to make a silence for. A user's always names a job, so that it mutes no other account.
+// scopeSilence returns the jobs to make a silence for. A user's names a job or an incident, so that it mutes no other account.
 func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]string, error) {
 	var view incident.Incident
 	if want.Incident != "" {
@@ -72,7 +114,7 @@ func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]stri
 		job, err := s.ownJob(ctx, want.Job)
 		return []string{job}, err
 	}
-	if s.caller.Operator() {
+	if s.caller.Operator() || len(view.Jobs) > maxSilencedJobs {
 		return []string{""}, nil
 	}
 	var jobs []string
@@ -83,7 +125,7 @@ func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]stri
 	return slices.Compact(jobs), nil
 }
 
-// Silences lists those in force: all to an operator, and to a user those of their jobs.
+// Silences lists those that have not ended: all to an operator, and to a user those of their jobs.
 func (s *Session) Silences(ctx context.Context) ([]route.Silence, error) {
 	if err := s.needPerson(); err != nil {
 		return nil, err
@@ -93,11 +135,19 @@ func (s *Session) Silences(ctx context.Context) ([]route.Silence, error) {
 		if !time.Now().Before(silence.Until) {
 			continue
 		}
-		if _, err := s.knownJob(ctx, silence.Job); err == nil || s.caller.Operator() {
+		if s.seesSilence(ctx, &silence) {
 			seen = append(seen, silence)
 		}
 	}
 	return seen, nil
+}
+
+func (s *Session) seesSilence(ctx context.Context, silence *route.Silence) bool {
+	if s.caller.Operator() || silence.Job == "" {
+		return s.caller.Operator() || !silence.Operator && silence.By == s.caller.User
+	}
+	_, err := s.knownJob(ctx, silence.Job)
+	return err == nil
 }
 
 // EndSilence ends a silence early. A user cannot end an operator's.

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -241,7 +240,7 @@ func (t *capture) opening(ctx context.Context) (events []event.Event, err error)
 	silences, err := t.options.Store.ListSilences(ctx, t.start)
 	for _, s := range silences {
 		if !t.captured[fact{name: s.ID}] {
-			events = append(events, silenceEvent(s))
+			events = append(events, s.Event())
 		}
 	}
 	return events, err
@@ -260,11 +259,4 @@ func (t *capture) appendLimits(ctx context.Context, events []event.Event, job st
 		return nil
 	})
 	return events, err
-}
-
-func silenceEvent(s route.Silence) event.Event {
-	return event.Event{Type: event.TypeCommand, Job: s.Job, Node: s.Node, Command: &event.Command{
-		Action: event.ActionSilence, ID: s.ID, Incident: s.Incident, Kinds: s.Kinds, Until: s.Until,
-		Channel: s.Recipient.Channel, To: s.Recipient.To, By: s.By, Operator: s.Operator, Note: s.Note,
-	}}
 }
