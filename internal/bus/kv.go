@@ -36,6 +36,8 @@ type Bucket struct {
 	MaxBytes int64
 	// Relaxed skips the sync of each write, for what can be worked out again after a crash.
 	Relaxed bool
+	// AnySize takes values that are too large for one message.
+	AnySize bool
 	// ephemeral keeps the bucket in memory on an embedded server, for data that does not outlive the process.
 	ephemeral bool
 }
@@ -45,6 +47,8 @@ type KV[T any] struct {
 	bus  *Bus
 	name string
 	kv   jetstream.KeyValue
+
+	overflow overflow
 }
 
 // Entry is a key's value at one revision. Revisions grow with each write to the bucket.
@@ -70,7 +74,7 @@ func OpenKV[T any](ctx context.Context, b *Bus, bucket Bucket) (*KV[T], error) {
 	if err := b.ensureStream(ctx, config, bucket.Relaxed); err != nil {
 		return nil, err
 	}
-	k := &KV[T]{bus: b, name: bucket.Name}
+	k := &KV[T]{bus: b, name: bucket.Name, overflow: overflow{bucket: bucket}}
 	return k, retry(ctx, func(ctx context.Context) (err error) {
 		k.kv, err = b.js.KeyValue(ctx, name)
 		return err
@@ -106,13 +110,17 @@ func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
 	}); err != nil {
 		return Entry[T]{}, err
 	}
-	return k.entry(raw.Key(), raw.Value(), raw.Revision())
+	return k.entry(ctx, raw.Key(), raw.Value(), raw.Revision())
 }
 
-func (k *KV[T]) entry(key string, data []byte, revision uint64) (Entry[T], error) {
+func (k *KV[T]) entry(ctx context.Context, key string, data []byte, revision uint64) (Entry[T], error) {
 	entry := Entry[T]{Key: decode(strings.TrimPrefix(key, keyPrefix)), Revision: revision, Deleted: len(data) == 0}
 	if entry.Deleted {
 		return entry, nil
+	}
+	data, err := k.whole(ctx, entry.Key, data)
+	if err != nil {
+		return entry, err
 	}
 	value, err := decodeValue[T](data)
 	if err != nil {
@@ -171,6 +179,9 @@ func (k *KV[T]) Once(ctx context.Context, key string, value T) (T, error) {
 
 func (k *KV[T]) write(ctx context.Context, key string, value T, put func(context.Context, string, []byte) (uint64, error)) (revision uint64, err error) {
 	data, err := encodeValue(value)
+	if err == nil {
+		data, err = k.fit(ctx, key, data)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -225,7 +236,7 @@ func (k *KV[T]) readToEnd(ctx context.Context, c *cursor, each func(Entry[T], er
 			return err
 		}
 		m := c.pop()
-		each(k.entry(m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence))
+		each(k.entry(ctx, m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence))
 	}
 }
 
@@ -272,7 +283,7 @@ func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func())
 		switch {
 		case ctx.Err() != nil:
 		case raw != nil:
-			readable(k.entry(raw.Key(), raw.Value(), raw.Revision()))
+			readable(k.entry(ctx, raw.Key(), raw.Value(), raw.Revision()))
 		case caughtUp != nil:
 			caughtUp()
 		}

@@ -25,9 +25,6 @@ func encodeValue(value any) ([]byte, error) {
 	if len(data) > compressFrom {
 		data = zstd.EncodeTo(nil, data)
 	}
-	if len(data) > maxBatchBytes {
-		return nil, fmt.Errorf("%w: %d bytes is over the limit of %d", ErrUnstorable, len(data), maxBatchBytes)
-	}
 	return data, nil
 }
 
