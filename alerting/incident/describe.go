@@ -12,14 +12,10 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
-// The most that one incident lists, which keeps it within one message of the bus.
+// The most that an incident says of one job.
 const (
-	maxJobs       = 1500
-	maxFindings   = 500
-	maxNodes      = 4
-	maxPathBytes  = 300
-	maxQuoteBytes = 100 << 10
-	maxStackBytes = 256 << 10
+	maxNodes     = 4
+	maxPathBytes = 300
 )
 
 // describe makes an incident of one group of findings, given in the order opened.
@@ -48,24 +44,14 @@ func describe(findings []*tracked) Incident {
 	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
 		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt))
 	})
-	if len(runs) > maxJobs {
-		slices.SortStableFunc(runs, func(a, b *jobs.Run) int { return trueFirst(!a.Over(), !b.Over()) })
-		incident.MoreJobs, runs = len(runs)-maxJobs, runs[:maxJobs]
-	}
-
-	places := incident.list(findings, runs, hurt)
+	incident.list(findings)
+	incident.Jobs = slices.Grow(incident.Jobs, len(runs))
 	for _, run := range runs {
-		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run], places))
+		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run]))
 	}
 	incident.listPossible(findings, hurt)
 	incident.summarise()
 	incident.followNode()
-	// The state must follow every finding, listed or not.
-	for _, t := range findings {
-		if !t.Closed {
-			incident.State, incident.Outcome, incident.Resolved = StateOpen, "", time.Time{}
-		}
-	}
 	return incident
 }
 
@@ -104,58 +90,20 @@ func trueFirst(a, b bool) int {
 	return 1
 }
 
-// list fills in the findings, and returns their places. Of too many, it keeps each job's first and last.
-func (i *Incident) list(findings []*tracked, runs []*jobs.Run, hurt map[*jobs.Run][]*tracked) map[*tracked]int {
-	wanted := []*tracked{findings[0]}
-	for _, run := range runs {
-		wanted = append(wanted, hurt[run][0], hurt[run][len(hurt[run])-1])
+// list fills in the findings, and gives each its place.
+func (i *Incident) list(findings []*tracked) {
+	listed := make([]event.Finding, len(findings))
+	for n, t := range findings {
+		t.place, listed[n] = n, t.Finding
+		listed[n].Facts, listed[n].Seen = nil, time.Time{}
 	}
-	kept := map[*tracked]bool{}
-	for _, t := range append(wanted, findings...) {
-		if len(kept) < maxFindings {
-			kept[t] = true
-		}
-	}
-	places, quoted, stacked := map[*tracked]int{}, 0, 0
-	for _, t := range findings {
-		if !kept[t] {
-			i.MoreFindings++
-			continue
-		}
-		f := t.Finding
-		f.Facts, f.Seen = nil, time.Time{}
-		quoted += len(f.Quote) + len(f.Advice)
-		for _, node := range f.Nodes {
-			quoted += len(node) + len(`"",`)
-		}
-		if quoted > maxQuoteBytes {
-			f.Quote, f.Advice, f.Nodes = "", "", nil
-		}
-		if stacked += stackBytes(f.Stacks); stacked > maxStackBytes {
-			f.Stacks = nil
-		}
-		places[t] = len(i.Findings)
-		i.Findings = append(i.Findings, f)
-	}
-	return places
-}
-
-// stackBytes is about how long groups are as JSON.
-func stackBytes(groups []event.RankGroup) (n int) {
-	const perGroup, perRank = 200, 6
-	for _, g := range groups {
-		n += perGroup + perRank*len(g.Ranks)
-		for _, text := range slices.Concat(g.Frames, g.Nodes, []string{g.Own, g.Mount, g.Wait}) {
-			n += len(text) + len(`"",`)
-		}
-	}
-	return n
+	i.Findings = trimmed(listed, maxWholeBytes, maxWholeBytes)
 }
 
 // sampleGap is how long before a job's end a device's fault may last be seen, and still have lasted to that end.
 const sampleGap = 30 * time.Second
 
-func describeJob(run *jobs.Run, findings []*tracked, places map[*tracked]int) Job {
+func describeJob(run *jobs.Run, findings []*tracked) Job {
 	job := Job{
 		Job: run.Job, Attempt: run.Attempt, User: run.User, Account: run.Account,
 		Name: Plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(), Checkpoint: run.Checkpoint,
@@ -174,9 +122,7 @@ func describeJob(run *jobs.Run, findings []*tracked, places map[*tracked]int) Jo
 	// What the job itself shows is the better measure of its loss. A device's own figure is the fallback.
 	var ownHours, deviceHours float64
 	for _, t := range findings {
-		if place, listed := places[t]; listed {
-			job.Findings = append(job.Findings, place)
-		}
+		job.Findings = append(job.Findings, t.place)
 		if step, ok := t.record.Steps[run.Key]; ok && (job.LastStep == nil || step > *job.LastStep) {
 			job.LastStep = &step
 		}

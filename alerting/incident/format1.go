@@ -45,5 +45,6 @@ func (i *Incident) UnmarshalJSON(line []byte) error {
 	for n := range i.Findings {
 		UpgradeFinding(&i.Findings[n])
 	}
+	i.Index()
 	return err
 }

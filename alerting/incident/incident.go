@@ -54,9 +54,10 @@ type Incident struct {
 	Infrastructure bool `json:"infrastructure,omitempty"`
 	// Hint is what a fault on many nodes points at.
 	Hint string `json:"hint,omitempty"`
-	// MoreJobs and MoreFindings count those beyond the most that an incident lists.
+	// MoreJobs and MoreFindings count those that a message has no room for, and MoreNodes the nodes that only those findings name.
 	MoreJobs     int `json:"more_jobs,omitempty"`
 	MoreFindings int `json:"more_findings,omitempty"`
+	MoreNodes    int `json:"more_nodes,omitempty"`
 	// Recipients are given in full under "deliveries". The line's "recipients" are their addresses alone.
 	Recipients []Told `json:"deliveries,omitempty"`
 	// GPUHoursLost is an estimate: each job's GPUs, times how long it was hurt, times the share wasted.
@@ -75,6 +76,8 @@ type Incident struct {
 	MergedInto string `json:"merged_into,omitempty"`
 	// Number counts a cluster's incidents in the order opened.
 	Number int64 `json:"number,omitempty"`
+
+	index *index
 }
 
 // MarshalJSON writes an incident line.
@@ -101,16 +104,6 @@ func (i Incident) Abandoned(at time.Time) Incident {
 		}
 	}
 	return i
-}
-
-// Job returns the job of the run with a key, if the incident lists it.
-func (i *Incident) Job(run string) (Job, bool) {
-	for _, job := range i.Jobs {
-		if job.Run == run {
-			return job, true
-		}
-	}
-	return Job{}, false
 }
 
 // FindingsOf returns the findings that touch a job, or the cause when none of them is listed.

@@ -60,14 +60,11 @@ func (i *Incident) AcrossNodes() bool { return i.causeNodes() > 1 && i.Findings[
 func (i *Incident) causeClause() string {
 	cause := &i.Findings[0]
 	clause := cause.Headline
-	nodes, atLeast := i.causeNodes(), ""
-	if i.MoreFindings > 0 {
-		atLeast = "at least "
-	}
+	nodes := i.causeNodes()
 	if i.AcrossNodes() {
-		clause = fmt.Sprintf("%s %s across %s%d nodes", cause.Subject, cause.Predicate, atLeast, nodes)
+		clause = fmt.Sprintf("%s %s across %d nodes", cause.Subject, cause.Predicate, nodes)
 	} else if nodes > 1 {
-		clause += ", like " + atLeast + words.Count(nodes-1, "more node")
+		clause += ", like " + words.Count(nodes-1, "more node")
 	} else if i.Hint != "" {
 		clause += ", as on other nodes"
 	} else if more := i.causeDevices() - 1; more > 0 && cause.Family == event.FamilyGPU {

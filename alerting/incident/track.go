@@ -30,6 +30,8 @@ type tracked struct {
 	// leader is a step toward the finding that stands for the group.
 	leader *tracked
 	hint   string
+	// place is where its incident lists it.
+	place int
 }
 
 // track places the finding on the timeline.

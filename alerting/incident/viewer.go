@@ -29,20 +29,20 @@ func (v Viewer) seesJob(job Job) bool { return v.Sees(job.Run, job.User, job.Acc
 // Every message, page and export goes through here.
 func (i Incident) For(v Viewer) (Incident, bool) {
 	view := i
-	view.Jobs, view.Recipients, view.Marks = nil, nil, nil
+	view.Jobs, view.Recipients, view.Marks, view.index = nil, nil, nil, nil
 	if v.Operator {
-		view.Jobs = i.Jobs
-	} else if !view.cutTo(v, &i) {
+		view.Jobs, view.Recipients = i.Jobs, slices.Clone(i.Recipients)
+	} else if view.cutTo(v, &i) {
+		view.Recipients = i.toldOf(view.Jobs)
+	} else {
 		return Incident{}, false
 	}
-	for _, told := range i.Recipients {
-		if v.Operator || !told.Viewer.Operator && slices.ContainsFunc(view.Jobs, told.Viewer.seesJob) {
-			if !v.Operator && len(view.Jobs) < len(i.Jobs) {
-				told.Why = nil
-			}
-			told.Viewer, told.Threads = Viewer{}, nil
-			view.Recipients = append(view.Recipients, told)
+	for n := range view.Recipients {
+		told := &view.Recipients[n]
+		if len(view.Jobs) < len(i.Jobs) {
+			told.Why = nil
 		}
+		told.Viewer, told.Threads = Viewer{}, nil
 	}
 	view.Acknowledged, view.FalseAlarm = view.markFor(v, &i, event.ActionAcknowledge), view.markFor(v, &i, event.ActionFalseAlarm)
 	return view, true
@@ -50,25 +50,20 @@ func (i Incident) For(v Viewer) (Incident, bool) {
 
 // cutTo fills a copy of whole with the viewer's jobs and their findings.
 func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
-	var kept []int
-	for _, job := range whole.Jobs {
-		if v.seesJob(job) {
-			i.Jobs = append(i.Jobs, job)
-			kept = append(kept, job.Findings...)
-		}
-	}
+	i.Jobs = whole.jobsOf(v)
 	if len(i.Jobs) == 0 || len(whole.Findings) == 0 {
 		return false
 	}
 	i.cutPossible(v)
-	slices.Sort(kept)
-	kept = slices.Compact(kept)
-	i.Findings, i.MoreJobs, i.MoreFindings = nil, 0, 0
-	for _, place := range kept {
-		i.Findings = append(i.Findings, whole.Findings[place])
+	var kept []int
+	for n := range i.Jobs {
+		kept = append(kept, i.Jobs[n].Findings...)
 	}
+	slices.Sort(kept)
+	i.keepFindings(slices.Compact(kept))
+	i.MoreJobs, i.MoreFindings, i.MoreNodes = 0, 0, 0
 	if len(kept) == 0 {
-		// The incident is too large to list this job's findings, so it gets the cause without another job's details.
+		// An earlier release stored only some findings of a large incident. A job with none gets the cause without another job's details.
 		cause := whole.Findings[0]
 		if cause.Job != "" {
 			cause = event.Finding{
@@ -79,21 +74,18 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 		}
 		i.Findings = []event.Finding{cause}
 	}
-	for n, job := range i.Jobs {
-		i.Jobs[n].Findings = nil
-		for _, place := range job.Findings {
-			renumbered, _ := slices.BinarySearch(kept, place)
-			i.Jobs[n].Findings = append(i.Jobs[n].Findings, renumbered)
-		}
+	ids := make(map[string]bool, len(i.Jobs))
+	for n := range i.Jobs {
+		ids[i.Jobs[n].Job] = true
 	}
-	theirs := func(id string) bool { return slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == id }) }
-	for n, f := range i.Findings {
+	for n := range i.Findings {
+		f := &i.Findings[n]
 		// One account must not learn that another's job is to blame, or where its code is.
-		if f.Suspect != "" && !theirs(f.Suspect) {
-			i.Findings[n].Suspect = ""
+		if f.Suspect != "" && !ids[f.Suspect] {
+			f.Suspect = ""
 		}
-		if f.Stacks != nil && !theirs(f.Job) {
-			i.Findings[n].Stacks = nil
+		if f.Stacks != nil && !ids[f.Job] {
+			f.Stacks = nil
 		}
 	}
 	i.summarise()
@@ -126,15 +118,6 @@ func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark
 		}
 	}
 	return nil
-}
-
-// SpeaksFor reports whether a user who may see the incident belongs with one of its jobs.
-func (i *Incident) SpeaksFor(user string, job Job) bool {
-	sameTenant := func(other Job) bool {
-		return other.User == job.User || other.Account != "" && other.Account == job.Account
-	}
-	return !slices.ContainsFunc(i.Jobs, func(other Job) bool { return !sameTenant(other) }) ||
-		slices.ContainsFunc(i.Jobs, func(other Job) bool { return other.User == user && sameTenant(other) })
 }
 
 // maxMarks bounds what people can add to one incident.

@@ -169,7 +169,8 @@ func describe(j incident.Job) string {
 }
 
 func (w wording) where() string {
-	where := place(w.cause, listed(w.Nodes(), 4))
+	nodes := w.Nodes()
+	where := place(w.cause, listedOf(nodes, len(nodes)+w.MoreNodes, 4))
 	if w.cause.Rank != nil {
 		where = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *w.cause.Rank, where), ", ")
 	}

@@ -21,7 +21,7 @@ func (w wording) namingNodes(step string) string {
 	if len(nodes) == 0 && len(w.Jobs) > 0 {
 		nodes = w.Jobs[0].Nodes
 	}
-	names := line(listed(nodes, 8), maxTitle)
+	names := line(listedOf(nodes, len(nodes)+w.MoreNodes, 8), maxTitle)
 	switch at := theNode.FindStringIndex(step); {
 	case len(nodes) == 0:
 		return "The node is not known here, so first ask the scheduler where the job ran. " + step

@@ -80,10 +80,13 @@ func sentence(s string) string {
 }
 
 // listed joins at most limit names, and counts the rest.
-func listed(names []string, limit int) string {
+func listed(names []string, limit int) string { return listedOf(names, len(names), limit) }
+
+// listedOf is listed, for some names of a greater total.
+func listedOf(names []string, total, limit int) string {
 	switch n := len(names); {
-	case n > limit:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), n-limit)
+	case total > min(n, limit) && n > 0:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:min(n, limit)], ", "), total-min(n, limit))
 	case n > 1:
 		return strings.Join(names[:n-1], ", ") + " and " + names[n-1]
 	}

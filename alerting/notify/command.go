@@ -94,23 +94,35 @@ func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	return nil
 }
 
+// waiting is a thread that waits for the fate of a message.
+type waiting struct {
+	entry  *entry
+	thread *thread
+}
+
 // Settle records the fate of a delivery.
 func (n *Notifier) Settle(c *event.Command, now time.Time) {
-	for _, e := range n.Entries {
-		for _, t := range e.Threads {
-			at := slices.Index(t.Pending, c.ID)
-			if at < 0 {
-				continue
-			}
-			t.Pending, e.Unsaved = slices.Delete(t.Pending, at, at+1), true
-			if c.Action == event.ActionUndeliverable {
-				t.Status, t.Error, e.Due = incident.StatusFailed, incident.Plain(c.Note, incident.MaxHeadlineBytes), now
-				continue
-			}
-			t.Reached = true
-			if len(t.Pending) == 0 {
-				t.Status, t.Error = incident.StatusDelivered, ""
+	if n.awaited == nil {
+		n.awaited = map[string][]waiting{}
+		for _, e := range n.Entries {
+			for _, t := range e.Threads {
+				for _, id := range t.Pending {
+					n.awaited[id] = append(n.awaited[id], waiting{e, t})
+				}
 			}
 		}
 	}
+	for _, w := range n.awaited[c.ID] {
+		e, t := w.entry, w.thread
+		t.Pending, e.Unsaved = slices.DeleteFunc(t.Pending, func(id string) bool { return id == c.ID }), true
+		if c.Action == event.ActionUndeliverable {
+			t.Status, t.Error, e.Due = incident.StatusFailed, incident.Plain(c.Note, incident.MaxHeadlineBytes), now
+			continue
+		}
+		t.Reached = true
+		if len(t.Pending) == 0 {
+			t.Status, t.Error = incident.StatusDelivered, ""
+		}
+	}
+	delete(n.awaited, c.ID)
 }

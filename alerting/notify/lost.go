@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -13,13 +14,16 @@ import (
 // it now stands, and the endings owed to its recipients.
 func (n *Notifier) EndLost(s *route.Settings, timeline *jobs.Timeline, lost incident.Incident, now time.Time) (incident.Incident, []Delivery) {
 	p, closed := n.planner(s, timeline, now, false), lost.Abandoned(now)
+	lost.Index()
+	ending := closed
+	ending.Index()
 	for _, told := range lost.Recipients {
 		// Someone whose own part was already over has had their ending.
 		before, sees := lost.For(told.Viewer)
 		if !sees || before.State != incident.StateOpen || told.Status == incident.StatusShadow {
 			continue
 		}
-		view, _ := closed.For(told.Viewer)
+		view, _ := ending.For(told.Viewer)
 		ids := told.Threads
 		if len(ids) == 0 {
 			ids = []string{lost.ID}
@@ -44,19 +48,25 @@ func (n *Notifier) Announce(id string, unsent, now time.Time) {
 	if e := n.entry(id); e != nil {
 		e.setThreads(slices.DeleteFunc(e.Threads, func(t *thread) bool { return t.open() && !t.First.After(unsent) }))
 		e.planBy(now)
+		n.awaited = nil
 	}
 }
 
 // threadIDs lists a recipient's main thread and then their open spare ones. It is nil if that is just the incident's own id.
-func (e *entry) threadIDs(main *thread) []string {
-	ids := []string{main.ID}
-	for _, t := range e.Threads {
-		if t.Spare && t.open() && t.Recipient == main.Recipient {
-			ids = append(ids, t.ID)
-		}
-	}
-	if len(ids) == 1 && main.ID == e.Incident.ID {
+func (e *entry) threadIDs(main *thread, spares []string) []string {
+	if len(spares) == 0 && main.ID == e.Incident.ID {
 		return nil
 	}
-	return ids
+	return append([]string{main.ID}, spares...)
+}
+
+// openSpares lists the ids of each recipient's spare threads that are open.
+func (e *entry) openSpares() map[recipient.Recipient][]string {
+	spares := map[recipient.Recipient][]string{}
+	for _, t := range e.Threads {
+		if t.Spare && t.open() {
+			spares[t.Recipient] = append(spares[t.Recipient], t.ID)
+		}
+	}
+	return spares
 }

@@ -28,6 +28,8 @@ type Notifier struct {
 	byID map[string]*entry
 	// filed is nil after Silences has changed.
 	filed *route.Silences
+	// awaited leads from a message's id to the threads that wait for its fate. It is nil after threads have changed.
+	awaited map[string][]waiting
 }
 
 // entry is an incident with what has been said about it.
@@ -69,30 +71,34 @@ func (n *Notifier) Update(s *route.Settings, cluster string, incidents []inciden
 	for _, e := range n.Entries {
 		e.Retired = true
 	}
+	n.awaited = nil
+	var unmerged, merged []*entry
 	for _, inc := range incidents {
-		e, merged := n.entry(inc.ID), inc.MergedInto != ""
+		e := n.entry(inc.ID)
 		switch {
-		case e == nil && merged:
+		case e == nil && inc.MergedInto != "":
 			continue
 		case e == nil:
 			e = &entry{Began: now}
 			n.Entries, n.byID[inc.ID] = append(n.Entries, e), e
 		case inc.MergedInto != e.Incident.MergedInto:
 			if e.Incident.MergedInto != "" {
-				n.unmerge(e)
+				unmerged = append(unmerged, e)
 			}
-			if merged {
-				n.entry(inc.MergedInto).merge(e)
+			if inc.MergedInto != "" {
+				merged = append(merged, e)
 			}
 		}
 		e.Retired, inc.Cluster = false, cluster
-		if !merged {
+		if inc.MergedInto == "" {
 			linkRunbooks(&inc, s.Site)
 		}
 		if !reflect.DeepEqual(&inc, &e.Incident) {
 			e.Incident, e.Changed, e.Due, e.Unsaved = inc, now, now, true
 		}
 	}
+	n.unmerge(unmerged)
+	n.merge(merged)
 	before := len(n.Entries)
 	n.Entries = slices.DeleteFunc(n.Entries, func(e *entry) bool {
 		retrying := slices.ContainsFunc(e.Threads, func(t *thread) bool { return len(t.Pending) > 0 })
@@ -115,24 +121,43 @@ func linkRunbooks(inc *incident.Incident, site route.Site) {
 	}
 }
 
-// merge takes over the threads and marks of an incident that became part of this one.
-func (e *entry) merge(other *entry) {
-	e.setThreads(append(e.Threads, other.Threads...))
-	e.Marks = append(e.Marks, other.Marks...)
-	other.Threads, other.Marks = nil, nil
+// merge hands the threads and marks of some incidents to those that they became part of.
+func (n *Notifier) merge(merged []*entry) {
+	hosts := map[*entry]bool{}
+	for _, e := range merged {
+		host := n.entry(e.Incident.MergedInto)
+		host.Threads, host.Marks = append(host.Threads, e.Threads...), append(host.Marks, e.Marks...)
+		e.Threads, e.Marks, hosts[host] = nil, nil, true
+	}
+	for host := range hosts {
+		host.setThreads(host.Threads)
+	}
 }
 
-// unmerge gives back its threads to an incident that late news has taken out of the one that it was merged into.
-func (n *Notifier) unmerge(e *entry) {
-	own := func(t *thread) bool { return t.ID == e.Incident.ID }
-	var threads []*thread
+// unmerge gives back their threads to incidents that late news has taken out of those that they were merged into.
+func (n *Notifier) unmerge(unmerged []*entry) {
+	if len(unmerged) == 0 {
+		return
+	}
+	returned := map[string][]*thread{}
+	for _, e := range unmerged {
+		returned[e.Incident.ID] = nil
+	}
 	for _, host := range n.Entries {
-		if slices.ContainsFunc(host.Threads, own) {
-			threads = append(threads, slices.DeleteFunc(slices.Clone(host.Threads), func(t *thread) bool { return !own(t) })...)
-			host.setThreads(slices.DeleteFunc(host.Threads, own))
+		left := slices.DeleteFunc(host.Threads, func(t *thread) bool {
+			own, leaves := returned[t.ID]
+			if leaves {
+				returned[t.ID] = append(own, t)
+			}
+			return leaves
+		})
+		if len(left) < len(host.Threads) {
+			host.setThreads(left)
 		}
 	}
-	e.setThreads(threads)
+	for _, e := range unmerged {
+		e.setThreads(returned[e.Incident.ID])
+	}
 }
 
 func (e *entry) startThread(to recipient.Recipient) *thread {
@@ -174,12 +199,12 @@ func (n *Notifier) Changed() (incidents []incident.Incident) {
 			continue
 		}
 		e.Unsaved = false
-		inc := e.marked()
+		inc, spares := e.marked(), e.openSpares()
 		for _, t := range e.Threads {
 			// A direct message is listed only once it has arrived.
 			if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {
 				told := t.Told
-				told.Threads = e.threadIDs(t)
+				told.Threads = e.threadIDs(t, spares[t.Recipient])
 				inc.Recipients = append(inc.Recipients, told)
 			}
 		}

@@ -48,6 +48,7 @@ func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Tim
 	p := n.planner(s, timeline, now, flush)
 	for _, e := range p.takeDue() {
 		inc := e.marked()
+		inc.Index()
 		for _, d := range p.route(e, &inc) {
 			p.decide(d)
 			p.silence(d)
@@ -59,6 +60,9 @@ func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Tim
 		}
 	}
 	p.sendDigests()
+	if len(p.deliveries) > 0 {
+		n.awaited = nil
+	}
 	return p.deliveries
 }
 
@@ -187,7 +191,8 @@ func (p *planner) send(d *draft) {
 	if !held {
 		p.deliveries = append(p.deliveries, delivery)
 	}
-	d.record(&delivery, held)
+	d.record(&delivery, d.view, held)
+	p.awaited = nil
 }
 
 func (p *planner) compose(d *draft, reason Reason) Delivery {
@@ -197,12 +202,23 @@ func (p *planner) compose(d *draft, reason Reason) Delivery {
 	d.Count[reason]++
 	d.Shown, d.Written = shown(d.view), p.now
 	// A message says why it came to this recipient, and carries nobody else's address.
-	view := *d.view
+	view := d.view.Shortened()
 	view.Recipients = []incident.Told{{Recipient: d.Recipient, Why: d.Why}}
 	return Delivery{
 		ID: incident.Hash(d.ID, d.Channel, d.To, reason, d.Count[reason]), Cluster: view.Cluster, Created: p.now, Recipient: d.Recipient,
-		Optional: d.Optional, Viewer: d.Viewer, Reason: reason, Thread: d.ID, Incident: &view, Undelivered: d.undelivered,
+		Optional: d.Optional, Viewer: viewerOf(&view, d.Viewer), Reason: reason, Thread: d.ID, Incident: &view, Undelivered: d.undelivered,
 	}
+}
+
+// viewerOf leaves out of a viewer the runs that their message has no room for.
+func viewerOf(view *incident.Incident, v incident.Viewer) incident.Viewer {
+	if len(v.Runs) > len(view.Jobs) && view.MoreJobs > 0 {
+		v.Runs = make([]string, len(view.Jobs))
+		for n := range view.Jobs {
+			v.Runs[n] = view.Jobs[n].Run
+		}
+	}
+	return v
 }
 
 // fallBack tells the operators of a critical incident that has reached none of its people. It pages nobody:

@@ -59,9 +59,8 @@ type thread struct {
 // open reports whether the recipient was told of a beginning, and not yet of its end.
 func (t *thread) open() bool { return t.Sent > 0 && !t.Closed }
 
-// record notes a notification, which may have been held for a digest.
-func (t *thread) record(d *Delivery, held bool) {
-	view := d.Incident
+// record notes a notification about a view, which may have been held for a digest.
+func (t *thread) record(d *Delivery, view *incident.Incident, held bool) {
 	t.Digested = held && (t.Sent == 0 || t.Digested)
 	t.Sent++
 	t.Status, t.Error = incident.StatusPending, ""
@@ -97,15 +96,11 @@ func (t *thread) view(inc *incident.Incident, now time.Time) *incident.Incident 
 	if view, ok := inc.For(t.Viewer); ok {
 		return &view
 	}
-	// An incident that is too large to list every job may still concern theirs.
-	if t.LastView == nil || inc.MoreJobs > 0 && inc.State == incident.StateOpen {
+	if t.LastView == nil {
 		return nil
 	}
 	ended := *t.LastView
 	ended.ID, ended.State, ended.Outcome, ended.Resolved = inc.ID, incident.StateResolved, incident.OutcomeWithdrawn, now
-	if inc.MoreJobs > 0 {
-		ended.Outcome, ended.Resolved = inc.Outcome, inc.Resolved
-	}
 	return &ended
 }
 

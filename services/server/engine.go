@@ -28,6 +28,8 @@ type runner struct {
 	reader *bus.Reader
 	writer *writer
 	load   governor
+	// repeating is set while the batches are work that was done before.
+	repeating bool
 	// lost are the incidents that were open when the engine lost its state, until a rebuild has caught up.
 	lost []incident.Incident
 
@@ -103,6 +105,7 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 		r.config, r.snapshots.due = config, time.Time{}
 		r.engine.Reconfigure(config.engine(r.cluster.Name()))
 	}
+	r.repeating = batch.Repeat
 	before := r.engine.Stats()
 	r.apply(batch)
 	if !batch.Repeat && r.lost != nil {

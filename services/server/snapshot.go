@@ -32,6 +32,12 @@ type snapshotHead struct {
 
 // snapshot saves the engine with the positions that it has reached, unless some of its output is not yet stored.
 func (r *runner) snapshot(ctx context.Context) error {
+	// What is held back only for its size must not hold back the snapshot.
+	if !r.repeating {
+		if err := r.writer.storeIncidents(ctx, time.Now(), true); err != nil {
+			return err
+		}
+	}
 	if !r.writer.settled() {
 		return nil
 	}

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -30,13 +29,15 @@ type writer struct {
 	incidents  map[string]incident.Incident
 	jobs       map[string]engine.Job
 	silences   map[string]route.Silence
+	// resting has the large incidents that were stored lately.
+	resting map[string]rest
 	// sentThrough is set when the engine is rebuilt: its messages up to then went out under other ids.
 	sentThrough time.Time
 }
 
 func newWriter(c *Cluster, lease *bus.Lease, log *zap.Logger) *writer {
 	return &writer{
-		cluster: c, lease: lease, log: log,
+		cluster: c, lease: lease, log: log, resting: map[string]rest{},
 		incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}, silences: map[string]route.Silence{},
 	}
 }
@@ -89,9 +90,7 @@ func (w *writer) store(ctx context.Context, repeat bool) error {
 		return nil
 	}
 	w.sentThrough = time.Time{}
-	if err := flush(w, "incident", w.incidents, func(inc incident.Incident) error {
-		return w.changeIncident(ctx, inc.ID, func(stored *incident.Incident) { *stored = inc })
-	}); err != nil {
+	if err := w.storeIncidents(ctx, time.Now(), len(w.amendments) > 0); err != nil {
 		return err
 	}
 	for ; len(w.amendments) > 0; w.amendments = w.amendments[1:] {
@@ -128,34 +127,4 @@ func (w *writer) write(what, key string, put func() error) error {
 		return nil
 	}
 	return err
-}
-
-func (w *writer) amend(ctx context.Context, amendment notify.Amendment) error {
-	inc, err := w.cluster.Incident(ctx, amendment.Incident)
-	if err != nil {
-		return err
-	}
-	return w.changeIncident(ctx, inc.ID, func(stored *incident.Incident) { stored.AddMark(amendment.Mark) })
-}
-
-// changeIncident writes against a revision that was read under the lease. A process that freezes
-// at any point of it cannot, on waking, overwrite what its successor has stored.
-func (w *writer) changeIncident(ctx context.Context, id string, change func(*incident.Incident)) error {
-	for {
-		stored, _ := w.cluster.Incidents.Get(ctx, id) // One that is missing or unreadable is simply replaced.
-		if err := cmp.Or(ctx.Err(), w.lease.Check()); err != nil {
-			return err
-		}
-		change(&stored.Value)
-		var err error
-		if stored.Revision == 0 {
-			_, err = w.cluster.Incidents.Create(ctx, id, stored.Value)
-		} else {
-			_, err = w.cluster.Incidents.Update(ctx, id, stored.Value, stored.Revision)
-		}
-		if !errors.Is(err, bus.ErrConflict) {
-			return err
-		}
-		time.Sleep(10 * time.Millisecond) // A replica gave an old revision.
-	}
 }

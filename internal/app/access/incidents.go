@@ -30,7 +30,7 @@ func (s *Session) Incidents(ctx context.Context, filter Filter) ([]incident.Inci
 	}
 	matches := func(i *incident.Incident) bool {
 		return i.MergedInto == "" && (!filter.OnlyOpen || i.State == incident.StateOpen) &&
-			(filter.Job == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Job == filter.Job }))
+			(filter.Job == "" || i.Hurts(filter.Job))
 	}
 	viewer := s.viewer()
 	var views []incident.Incident

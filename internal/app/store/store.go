@@ -47,7 +47,7 @@ type Store struct {
 // Open opens a cluster's buckets. An incident or a job is dropped keep after its last change.
 func Open(ctx context.Context, b *bus.Bus, cluster string, keep time.Duration) (*Store, error) {
 	s, errs := &Store{}, [6]error{}
-	s.Incidents, errs[0] = bus.OpenKV[incident.Incident](ctx, b, bus.Bucket{Name: "incidents-" + cluster, TTL: keep})
+	s.Incidents, errs[0] = bus.OpenKV[incident.Incident](ctx, b, bus.Bucket{Name: "incidents-" + cluster, TTL: keep, AnySize: true})
 	s.Silences, errs[1] = bus.OpenKV[route.Silence](ctx, b, bus.Bucket{Name: "silences-" + cluster})
 	s.Jobs, errs[2] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "jobs-" + cluster, TTL: keep, MaxBytes: jobsBytes, Relaxed: true})
 	s.Active, errs[3] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "active-" + cluster, TTL: max(keep, 90*24*time.Hour), Relaxed: true})

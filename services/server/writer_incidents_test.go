@@ -1,0 +1,56 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/zap/zaptest"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+func TestAStormIsStoredWholeAndNotAgainForEachMessage(t *testing.T) {
+	ctx, done := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer done()
+	b := must(bus.Open(ctx, bus.Options{Dir: t.TempDir()}))
+	defer b.Close()
+	cluster := &Cluster{Store: must(store.Open(ctx, b, "", time.Hour))}
+	storm := incident.Incident{ID: "storm", State: incident.StateOpen, Findings: []event.Finding{{Kind: "metadata_stall", Blame: event.BlameCluster}}}
+	for n := range 20_000 {
+		// Random names do not compress, so the incident is beyond one message.
+		storm.Jobs = append(storm.Jobs, incident.Job{Job: fmt.Sprint(n), User: fmt.Sprint("u", n), Name: rand.Text() + rand.Text() + rand.Text() + rand.Text(), Findings: []int{0}})
+	}
+	var titles []string
+	b.Hold(ctx, "engine", func(ctx context.Context, lease *bus.Lease) error {
+		defer done()
+		w, began := newWriter(cluster, lease, zaptest.NewLogger(t)), time.Now()
+		change := func(title string, after time.Duration, all bool) {
+			storm.Title = title
+			w.note(engine.Output{Incidents: []incident.Incident{storm}})
+			check(t, w.storeIncidents(ctx, began.Add(after), all))
+			stored := must(cluster.Incident(ctx, "storm"))
+			if view, _ := stored.For(incident.Viewer{User: "u19999"}); len(stored.Jobs) != len(storm.Jobs) || len(view.Jobs) != 1 {
+				t.Errorf("%d jobs are stored, and the last owner sees %d", len(stored.Jobs), len(view.Jobs))
+			}
+			titles = append(titles, stored.Title)
+		}
+		change("first", 0, false)
+		change("soon after", time.Second, false)
+		storm.AddMark(incident.Mark{Action: event.ActionAcknowledge, Operator: true})
+		change("acknowledged", 2*time.Second, false)
+		change("before a snapshot", 3*time.Second, true)
+		change("rested", time.Minute, false)
+		return nil
+	})
+	if want := []string{"first", "first", "acknowledged", "before a snapshot", "rested"}; !slices.Equal(titles, want) {
+		t.Errorf("stored %q, want %q", titles, want)
+	}
+}
