@@ -1,5 +1,6 @@
 // Package courier sends deliveries. Each recipient has a queue and retries of their own, so a dead
-// channel or address delays no other. The caller keeps each delivery on disk until it is given a Result.
+// channel or address delays no other. When many wait, the operators go first, and then whichever incident
+// and user has the least waiting. The caller keeps each delivery on disk until it is given a Result.
 package courier
 
 import (
@@ -78,17 +79,6 @@ type Health struct {
 	Error string
 }
 
-// maxSending bounds the messages in flight on one lane.
-const maxSending = 16
-
-// lane holds the health of one channel or named webhook, and its limit on messages in flight. All its recipients share it.
-type lane struct {
-	slots  chan struct{}
-	health Health
-	// refusal is the last reason that was logged for dropping an optional message.
-	refusal string
-}
-
 // Courier sends what it is given until it is closed.
 type Courier struct {
 	ctx     context.Context
@@ -127,7 +117,10 @@ func New(config Config) *Courier {
 }
 
 // Add queues a delivery, unless its id is already waiting. It never blocks.
-func (c *Courier) Add(d notify.Delivery) {
+func (c *Courier) Add(d notify.Delivery) { c.AddInTurn(d, Turn{}) }
+
+// AddInTurn is Add for a delivery that has come through a Backlog.
+func (c *Courier) AddInTurn(d notify.Delivery, turn Turn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
@@ -142,16 +135,13 @@ func (c *Courier) Add(d notify.Delivery) {
 		c.queues[d.Recipient] = q
 		c.workers.Go(func() { c.work(q) })
 	}
-	q.add(&item{Delivery: d})
+	q.add(&item{Delivery: d, rushed: turn.Rushed}, turn.Place)
 }
 
 func (c *Courier) lane(to recipient.Recipient) *lane {
-	name := to.Channel
-	if to.Can().Endpoints {
-		name += " " + to.To
-	}
+	name := laneName(to)
 	if c.lanes[name] == nil {
-		c.lanes[name] = &lane{slots: make(chan struct{}, maxSending), health: Health{Channel: name}}
+		c.lanes[name] = newLane(name)
 	}
 	return c.lanes[name]
 }

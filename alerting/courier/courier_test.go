@@ -281,7 +281,7 @@ func TestSendsInFlightAreBounded(t *testing.T) {
 	slow := func(context.Context, notify.Delivery, int) error { time.Sleep(time.Second); return nil }
 	rigged(t, slow, func(t *testing.T, r *rig) {
 		for n := range 100 {
-			r.Add(opened(fmt.Sprint(n), fmt.Sprint(n)))
+			r.Add(about(fmt.Sprint(n), fmt.Sprint(n), fmt.Sprint(n)))
 		}
 		synctest.Wait()
 		if len(r.attempts) != 16 {

@@ -18,6 +18,10 @@ type item struct {
 	own bool
 	// queued is when this process queued the item. Retries stop giveUpAfter later, so a restart gives it the full time again.
 	queued time.Time
+	rank   rank
+	rushed bool
+	// tried is set on an item that leads its incident's, and is closed after its first attempt.
+	tried chan struct{}
 }
 
 // queue is what one recipient is owed. The Courier's lock guards it.
@@ -32,6 +36,12 @@ type queue struct {
 	superseded []*item
 	// Slack limits edits apart from posts, so a refused edit must not hold up a new alert.
 	sendPace, editPace pace
+
+	// While the queue waits to send, inLine is its index in the lane's line, which goes by rank and since. It is -1 otherwise.
+	inLine   int
+	rank     rank
+	since    time.Time
+	admitted chan struct{}
 }
 
 // pace says when the next attempt may be made.
@@ -56,7 +66,10 @@ func (p *pace) wait(now time.Time) time.Duration {
 }
 
 func newQueue(to recipient.Recipient, lane *lane) *queue {
-	return &queue{to: to, lane: lane, wake: make(chan struct{}, 1), ids: map[string]bool{}, sendPace: newPace(), editPace: newPace()}
+	return &queue{
+		to: to, lane: lane, wake: make(chan struct{}, 1), ids: map[string]bool{}, sendPace: newPace(), editPace: newPace(),
+		inLine: -1, admitted: make(chan struct{}, 1),
+	}
 }
 
 func (q *queue) paceOf(p *item) *pace {
@@ -67,12 +80,16 @@ func (q *queue) paceOf(p *item) *pace {
 }
 
 // add queues an item. Every delivery carries the whole incident, so it supersedes its thread's upkeep.
-func (q *queue) add(p *item) {
+func (q *queue) add(p *item, place int) {
 	if p.ID != "" && q.ids[p.ID] {
 		return
 	}
 	q.ids[p.ID], p.queued = true, time.Now()
 	q.lane.health.Pending++
+	p.rank = rankOf(&p.Delivery, max(place, q.lane.shares.join(&p.Delivery)))
+	if p.rushed && p.rank.tier == tierOperators && p.Incident != nil {
+		q.lane.lead(p)
+	}
 	if i := slices.IndexFunc(q.upkeep, p.sameThread); i >= 0 {
 		q.superseded = append(q.superseded, q.upkeep[i])
 		q.upkeep = slices.Delete(q.upkeep, i, i+1)
@@ -81,6 +98,8 @@ func (q *queue) add(p *item) {
 		q.upkeep = append(q.upkeep, p)
 	} else {
 		q.news = append(q.news, p)
+		q.lane.hurry(q)
+		q.promote(p.rank)
 	}
 	q.signal()
 }

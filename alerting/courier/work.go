@@ -68,14 +68,18 @@ func (c *Courier) next(q *queue) (superseded []*item, p *item, wait time.Duratio
 
 // send makes one attempt.
 func (c *Courier) send(q *queue, p *item) error {
-	select {
-	case q.lane.slots <- struct{}{}:
-		defer func() { <-q.lane.slots }()
-	case <-c.ctx.Done():
+	if !c.awaitTurn(q, p) {
 		return c.ctx.Err()
 	}
+	defer c.endTurn(q, p)
 	c.mu.Lock()
-	ch, composer := c.channels[p.Channel], c.composer
+	ch, composer, crowded, hurry := c.channels[p.Channel], c.composer, q.rank.crowded(), make(chan struct{})
+	if q.lane.hurries[q] = hurry; len(q.news) > 0 {
+		q.lane.hurry(q)
+	}
+	if p.rushed || len(q.lane.waiting) > 0 {
+		composer.Chart = nil
+	}
 	c.mu.Unlock()
 	if ch == nil {
 		return c.screen.show(composer.Compose(p.Delivery))
@@ -91,7 +95,9 @@ func (c *Courier) send(q *queue, p *item) error {
 		// It was sent just before a crash, so it is not sent again.
 		return nil
 	}
-	thread, err := ch.Send(ctx, composer.Compose(p.Delivery), known.Thread)
+	m := composer.Compose(p.Delivery)
+	m.Hurry, m.Crowded = hurry, crowded
+	thread, err := ch.Send(ctx, m, known.Thread)
 	if err == nil || errors.Is(err, channel.ErrStale) {
 		c.saveThread(p.Delivery, known, thread)
 	}
@@ -118,7 +124,7 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 			edit := &item{Delivery: p.Delivery, own: true}
 			edit.ID, edit.Reason = p.ID+"/edit", notify.ReasonEdited
 			q.editPace.failed(now, channel.Delay(err))
-			q.add(edit)
+			q.add(edit, 0)
 		}
 	case !final:
 		health.Error = err.Error()
@@ -159,6 +165,7 @@ func (c *Courier) finish(q *queue, p *item, outcome Outcome, err error) {
 	defer c.mu.Unlock()
 	delete(q.ids, p.ID)
 	q.lane.health.Pending--
+	q.lane.shares.leave(&p.Delivery)
 }
 
 // terminal shows messages whole, one at a time.

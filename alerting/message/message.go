@@ -44,6 +44,11 @@ type Message struct {
 	Runbook string
 	Links   Links
 
+	// Hurry is closed once other messages wait behind this one, which then waits no longer for its chart.
+	Hurry <-chan struct{}
+	// Crowded marks one of a great many, which must leave some of a service's rate limit to other messages.
+	Crowded bool
+
 	composer Composer
 }
 
@@ -128,6 +133,11 @@ func (m Message) Chart(ctx context.Context, patience time.Duration) []byte {
 	if m.composer.Chart == nil || m.Delivery.Incident == nil {
 		return nil
 	}
+	select {
+	case <-m.Hurry:
+		return nil
+	default:
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	drawn := make(chan []byte, 1)
@@ -144,9 +154,10 @@ func (m Message) Chart(ctx context.Context, patience time.Duration) []byte {
 	select {
 	case png := <-drawn:
 		return png
+	case <-m.Hurry:
 	case <-ctx.Done():
-		return nil
 	}
+	return nil
 }
 
 // Quiet reports whether a delivery only keeps an earlier message current, and has nothing new to tell a person.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	api "github.com/slack-go/slack"
+	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 )
@@ -16,11 +17,33 @@ import (
 // postGap is Slack's limit for one channel.
 const postGap = time.Second
 
+// A workspace may post several hundred messages a minute, and look up 50 people. A crowd gets this much of that.
+const crowdPostGap, crowdLookupGap = time.Minute / 240, time.Minute / 36
+
 // limits keeps to Slack's rates: posts by channel, and other methods over the whole workspace.
 type limits struct {
 	mu sync.Mutex
 	// notBefore is keyed by a method, or by a channel's name or id.
 	notBefore map[string]time.Time
+
+	crowdPosts, crowdLookups *rate.Limiter
+}
+
+func newLimits() *limits {
+	return &limits{
+		notBefore:  map[string]time.Time{},
+		crowdPosts: rate.NewLimiter(rate.Every(crowdPostGap), 50), crowdLookups: rate.NewLimiter(rate.Every(crowdLookupGap), 1),
+	}
+}
+
+// awaitCrowd paces a storm's messages, so that Slack never makes an unrelated alert wait out a limit that they have used up.
+func (l *limits) awaitCrowd(ctx context.Context, lookup bool) error {
+	if lookup {
+		if err := l.crowdLookups.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return l.crowdPosts.Wait(ctx)
 }
 
 func (l *limits) left(key string) time.Duration {
@@ -32,9 +55,6 @@ func (l *limits) left(key string) time.Duration {
 func (l *limits) hold(key string, delay time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.notBefore == nil {
-		l.notBefore = map[string]time.Time{}
-	}
 	l.notBefore[key] = time.Now().Add(delay)
 }
 

@@ -45,7 +45,7 @@ func (s Settings) Validate() error {
 // Channel sends to Slack.
 type Channel struct {
 	client *api.Client
-	limits limits
+	limits *limits
 	// users maps a mail address to a user's id.
 	users   sync.Map
 	uploads chan struct{}
@@ -62,7 +62,9 @@ func New(s Settings) (*Channel, error) {
 	if s.APIURL != "" {
 		options = append(options, api.OptionAPIURL(strings.TrimRight(s.APIURL, "/")+"/"))
 	}
-	return &Channel{client: api.New(token, options...), uploads: make(chan struct{}, maxUploads), direct: s.DirectMessages == nil || *s.DirectMessages}, nil
+	return &Channel{
+		client: api.New(token, options...), limits: newLimits(), uploads: make(chan struct{}, maxUploads), direct: s.DirectMessages == nil || *s.DirectMessages,
+	}, nil
 }
 
 // Check proves the token, and that it may post.
@@ -83,6 +85,12 @@ func (c *Channel) Check(ctx context.Context) error {
 
 // Send starts a thread, or replies in it and brings its first message up to date.
 func (c *Channel) Send(ctx context.Context, m message.Message, thread channel.Thread) (channel.Thread, error) {
+	if m.Crowded {
+		_, known := c.users.Load(m.Delivery.To)
+		if err := c.limits.awaitCrowd(ctx, thread["ts"] == "" && isPerson(m.Delivery.To) && !known); err != nil {
+			return thread, err
+		}
+	}
 	switch started := thread["ts"] != ""; {
 	case m.Delivery.Reason == notify.ReasonEdited && started:
 		return thread, c.edit(ctx, m, thread)
@@ -145,9 +153,11 @@ func (c *Channel) edit(ctx context.Context, m message.Message, thread channel.Th
 	})
 }
 
+func isPerson(to string) bool { return strings.Index(to, "@") > 0 }
+
 // resolve turns a mail address into a user's id, to which a post is a direct message.
 func (c *Channel) resolve(ctx context.Context, to string) (string, error) {
-	if strings.Index(to, "@") < 1 {
+	if !isPerson(to) {
 		return to, nil
 	}
 	if id, ok := c.users.Load(to); ok {
@@ -180,6 +190,7 @@ func (c *Channel) uploadChart(ctx context.Context, m message.Message, id, ts str
 		defer func() { <-c.uploads }()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), uploadTimeout)
 		defer cancel()
+		m.Hurry = nil // Nothing waits for this.
 		png := m.Chart(ctx, callTimeout)
 		if len(png) == 0 {
 			return

@@ -121,7 +121,7 @@ func TestEditsShareOneBudgetThatNewsDoesNotWaitFor(t *testing.T) {
 
 func TestPostsToAChannelAreASecondApart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l limits
+		l := newLimits()
 		l.posted("#vision", "C1")
 		start := time.Now()
 		for _, c := range []struct {
@@ -196,6 +196,32 @@ func TestWhatStopsEveryDirectMessageIsToldFromAnUnknownPerson(t *testing.T) {
 		}
 		if err := c.Check(t.Context()); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
+		}
+	}
+}
+
+func TestACrowdLeavesPartOfSlacksLimitsToOthers(t *testing.T) {
+	for lookup, most := range map[bool]int{true: 40, false: 300} {
+		synctest.Test(t, func(t *testing.T) {
+			l, sent := newLimits(), 0
+			for end := time.Now().Add(time.Minute); l.awaitCrowd(t.Context(), lookup) == nil && time.Now().Before(end); {
+				sent++
+			}
+			if sent > most || sent < most*3/4 {
+				t.Errorf("with lookups %v, %d went in a minute", lookup, sent)
+			}
+		})
+	}
+}
+
+func TestOnlyACrowdWaitsForItsShare(t *testing.T) {
+	c := converse(t)
+	c.AddUser("u1@example.org")
+	c.channel.limits.crowdLookups.SetBurst(0)
+	m := c.composer.Compose(mt.Throttled(recipient.Recipient{Channel: recipient.ChannelSlack, To: "u1@example.org"}, notify.ReasonOpened))
+	for _, m.Crowded = range []bool{true, false} {
+		if _, err := c.channel.Send(t.Context(), m, nil); (err != nil) != m.Crowded || channel.IsPermanent(err) {
+			t.Errorf("crowded %v: %v", m.Crowded, err)
 		}
 	}
 }

@@ -32,6 +32,7 @@ func TestBench(t *testing.T) {
 		{"large", usual.againstLargeCluster},
 		{"ranks", usual.againstRanks},
 		{"latency", latency},
+		{"live-storm", liveStorm},
 		{"replay", replayAndLogs},
 		{"agent", agentBesideNodeExporter},
 		{"job", watchedBesideUnwatched},

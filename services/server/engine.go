@@ -28,8 +28,6 @@ type runner struct {
 	reader *bus.Reader
 	writer *writer
 	load   governor
-	// repeating is set while the batches are work that was done before.
-	repeating bool
 	// lost are the incidents that were open when the engine lost its state, until a rebuild has caught up.
 	lost []incident.Incident
 
@@ -66,7 +64,7 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	for {
 		batch, err := r.reader.Read(ctx)
 		if err != nil && ctx.Err() != nil {
-			return r.snapshot(finishing)
+			return errors.Join(r.writer.store(finishing, shift{}), r.snapshot(finishing))
 		}
 		if err == nil {
 			err = r.take(finishing, batch)
@@ -105,7 +103,6 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 		r.config, r.snapshots.due = config, time.Time{}
 		r.engine.Reconfigure(config.engine(r.cluster.Name()))
 	}
-	r.repeating = batch.Repeat
 	before := r.engine.Stats()
 	r.apply(batch)
 	if !batch.Repeat && r.lost != nil {
@@ -113,7 +110,8 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 	}
 	r.service.metrics.count(r.cluster.Name(), before, r.engine.Stats(), batch.Dropped)
 	r.writer.ask(!batch.Repeat && r.load.current())
-	if err := r.writer.store(ctx, batch.Repeat); err != nil {
+	r.writer.repeat = batch.Repeat
+	if err := r.writer.store(ctx, r.shift(time.Now())); err != nil {
 		return err
 	}
 	r.cluster.applied.Store(new(time.Now()))
@@ -123,10 +121,23 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 	if err := r.overviews.run(func() error { return r.cluster.PutOverview(ctx, r.engine.Overview()) }); err != nil {
 		r.log.Warn("cannot store the overview", zap.Error(err))
 	}
+	if !r.writer.settled() {
+		return nil // A snapshot that is due stays so.
+	}
 	if err := r.snapshots.run(func() error { return r.snapshot(ctx) }); err != nil {
 		r.log.Warn("cannot store a snapshot, so a restart will repeat more work", zap.Error(err))
 	}
 	return nil
+}
+
+// shift lets the writer work until the next tick, before which the engine decides nothing. A snapshot needs
+// everything written, so nothing is held back while one is due, and the engine waits for one that is long overdue.
+func (r *runner) shift(now time.Time) shift {
+	tick := r.service.options.pace.tick
+	if now.Sub(r.snapshots.due) > r.snapshots.period {
+		return shift{}
+	}
+	return shift{until: now.Add(max(bus.UntilTick(now, tick), tick/4)), paced: now.Before(r.snapshots.due)}
 }
 
 // apply gives the engine the batch, less what nodes say of jobs that are not on them.

@@ -13,7 +13,6 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 const (
@@ -27,11 +26,12 @@ const (
 // so that an engine which repeats work after a crash does not queue it again.
 type outboxEntry struct {
 	Owed *notify.Delivery `json:"owed,omitempty"`
+	courier.Turn
 }
 
 // owe stores a delivery, unless it has been stored before.
-func (c *Cluster) owe(ctx context.Context, d notify.Delivery) error {
-	if _, err := c.outbox.Update(ctx, d.ID, outboxEntry{Owed: &d}, 0); !errors.Is(err, bus.ErrConflict) {
+func (c *Cluster) owe(ctx context.Context, d notify.Delivery, turn courier.Turn) error {
+	if _, err := c.outbox.Update(ctx, d.ID, outboxEntry{Owed: &d, Turn: turn}, 0); !errors.Is(err, bus.ErrConflict) {
 		return err
 	}
 	return nil
@@ -46,10 +46,10 @@ func (s *Service) runOutbox(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	ctx, cancel := context.WithCancel(ctx)
 	finishing, release := lingering(ctx)
 	defer release()
-	config := s.config.Load()
+	config, fates := s.config.Load(), &receipts{publish: c.Ordered().Publish}
 	sender := courier.New(courier.Config{
 		Channels: fence(config.channels, lease), Composer: s.composer(config), Terminal: s.options.Terminal,
-		Threads: threadStore{threads}, Log: s.Log, Done: func(result courier.Result) { s.record(finishing, c, result) },
+		Threads: threadStore{threads}, Log: s.Log, Done: func(result courier.Result) { s.record(finishing, c, fates, result) },
 	})
 	c.courier.Store(sender)
 	defer c.courier.Store(nil)
@@ -68,7 +68,7 @@ func (s *Service) runOutbox(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	})
 	err = c.outbox.Watch(ctx, func(entry bus.Entry[outboxEntry]) {
 		if entry.Value.Owed != nil {
-			sender.Add(*entry.Value.Owed)
+			sender.AddInTurn(*entry.Value.Owed, entry.Value.Turn)
 		}
 	}, nil)
 	cancel()
@@ -87,11 +87,11 @@ func (s *Service) composer(c *config) message.Composer {
 }
 
 // record tells the engine how a delivery ended, and only then takes it out of what is owed.
-func (s *Service) record(ctx context.Context, c *Cluster, result courier.Result) {
+func (s *Service) record(ctx context.Context, c *Cluster, fates *receipts, result courier.Result) {
 	d := result.Delivery
 	var err error
 	if command, matters := result.Command(); matters {
-		err = c.Ordered().Publish(ctx, []event.Event{{Type: event.TypeCommand, Time: time.Now(), Source: event.SourceService, Command: &command}})
+		err = fates.store(ctx, command)
 	}
 	if err == nil {
 		err = c.outbox.Put(ctx, d.ID, outboxEntry{})

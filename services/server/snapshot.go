@@ -32,12 +32,6 @@ type snapshotHead struct {
 
 // snapshot saves the engine with the positions that it has reached, unless some of its output is not yet stored.
 func (r *runner) snapshot(ctx context.Context) error {
-	// What is held back only for its size must not hold back the snapshot.
-	if !r.repeating {
-		if err := r.writer.storeIncidents(ctx, time.Now(), true); err != nil {
-			return err
-		}
-	}
 	if !r.writer.settled() {
 		return nil
 	}
@@ -55,6 +49,7 @@ func (r *runner) snapshot(ctx context.Context) error {
 
 // resume restores the engine, or else rebuilds it, and opens the streams where it left off.
 func (r *runner) resume(ctx context.Context) error {
+	r.writer.repeat = true // Until a batch shows otherwise.
 	content, err := r.cluster.snapshots.Get(ctx, snapshotName)
 	missing := errors.Is(err, bus.ErrNotFound)
 	if err != nil && !missing && !errors.Is(err, bus.ErrDamaged) {

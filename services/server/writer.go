@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
@@ -18,32 +19,36 @@ import (
 
 // writer takes the engine's output to the store. While work is being repeated, what is stored may be
 // newer than what the engine says, so changes are held back and only the last of each is written.
+// A storm's output takes longer to write than a tick lasts, so it is written a part at a time, between batches.
 type writer struct {
 	cluster *Cluster
 	lease   *bus.Lease
 	log     *zap.Logger
 
-	deliveries []notify.Delivery
+	deliveries courier.Backlog
 	amendments []notify.Amendment
 	looks      []engine.Look
 	incidents  map[string]incident.Incident
 	jobs       map[string]engine.Job
 	silences   map[string]route.Silence
-	// resting has the large incidents that were stored lately.
-	resting map[string]rest
 	// sentThrough is set when the engine is rebuilt: its messages up to then went out under other ids.
 	sentThrough time.Time
+	// repeat is set while the engine repeats work.
+	repeat bool
+	pace   incidentPace
 }
 
 func newWriter(c *Cluster, lease *bus.Lease, log *zap.Logger) *writer {
 	return &writer{
-		cluster: c, lease: lease, log: log, resting: map[string]rest{},
+		cluster: c, lease: lease, log: log, pace: incidentPace{stored: map[string]written{}},
 		incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}, silences: map[string]route.Silence{},
 	}
 }
 
 func (w *writer) note(out engine.Output) {
-	w.deliveries = append(w.deliveries, out.Deliveries...)
+	w.deliveries.Add(slices.DeleteFunc(out.Deliveries, func(d notify.Delivery) bool {
+		return !w.sentThrough.IsZero() && !d.Created.After(w.sentThrough)
+	}))
 	w.amendments = append(w.amendments, out.Amendments...)
 	w.looks = append(w.looks, out.Looks...)
 	for _, incident := range out.Incidents {
@@ -58,7 +63,7 @@ func (w *writer) note(out engine.Output) {
 }
 
 func (w *writer) settled() bool {
-	return len(w.deliveries)+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences) == 0 && w.sentThrough.IsZero()
+	return w.deliveries.Len()+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences) == 0 && w.sentThrough.IsZero()
 }
 
 // ask sends the looks to the nodes if they are of the present, and otherwise forgets them.
@@ -75,22 +80,61 @@ func (w *writer) ask(present bool) {
 	}
 }
 
-// store writes the deliveries, and then the rest unless the work is a repeat.
-func (w *writer) store(ctx context.Context, repeat bool) error {
-	for _, d := range w.deliveries {
-		if !w.sentThrough.IsZero() && !d.Created.After(w.sentThrough) {
-			continue
-		}
-		if err := w.write("delivery", d.ID, func() error { return w.cluster.owe(ctx, d) }); err != nil {
+// shift bounds one call of store. The zero value writes everything.
+type shift struct {
+	// until is when to stop, and paced leaves the lesser changes of incidents that are over their budget.
+	until time.Time
+	paced bool
+}
+
+func (s shift) over() bool { return !s.until.IsZero() && time.Now().After(s.until) }
+
+// store writes the deliveries, and the rest unless the work is a repeat. Deliveries have at least two thirds of the time.
+func (w *writer) store(ctx context.Context, s shift) error {
+	first := s
+	if !s.until.IsZero() {
+		first.until = s.until.Add(-time.Until(s.until) / 3)
+	}
+	if err := w.storeDeliveries(ctx, first); err != nil {
+		return err
+	}
+	if !w.repeat {
+		w.sentThrough = time.Time{}
+		if err := w.storeChanges(ctx, s); err != nil {
 			return err
 		}
 	}
-	w.deliveries = nil
-	if repeat {
-		return nil
+	return w.storeDeliveries(ctx, s)
+}
+
+func (w *writer) storeDeliveries(ctx context.Context, s shift) (err error) {
+	for err == nil && w.deliveries.Len() > 0 {
+		err = w.deliveries.StoreNext(func(d notify.Delivery, turn courier.Turn) error {
+			return w.write("delivery", d.ID, func() error { return w.cluster.owe(ctx, d, turn) })
+		})
+		if s.over() {
+			break
+		}
 	}
-	w.sentThrough = time.Time{}
-	if err := w.storeIncidents(ctx, time.Now(), len(w.amendments) > 0); err != nil {
+	return err
+}
+
+// storeChanges writes at least one change of each sort, so that a slow store starves none.
+func (w *writer) storeChanges(ctx context.Context, s shift) error {
+	if err := flush(w, s, "silence", w.silences, slices.Sorted(maps.Keys(w.silences)), func(silence route.Silence) error {
+		if silence.Until.After(time.Now()) {
+			return w.cluster.Silences.Put(ctx, silence.ID, silence)
+		}
+		return w.cluster.Silences.Delete(ctx, silence.ID)
+	}); err != nil {
+		return err
+	}
+	putIncident := func(inc incident.Incident) error {
+		w.pace.wrote(&inc, time.Now())
+		return w.replaceIncident(ctx, inc)
+	}
+	news, lesser := w.pace.sort(w.incidents)
+	if err := flush(w, s, "incident", w.incidents, news, putIncident); err != nil {
 		return err
 	}
 	for ; len(w.amendments) > 0; w.amendments = w.amendments[1:] {
@@ -98,23 +142,23 @@ func (w *writer) store(ctx context.Context, repeat bool) error {
 			return err
 		}
 	}
-	if err := flush(w, "job", w.jobs, func(job engine.Job) error { return w.cluster.PutJob(ctx, job) }); err != nil {
+	if err := flush(w, s, "job", w.jobs, slices.Sorted(maps.Keys(w.jobs)), func(job engine.Job) error { return w.cluster.PutJob(ctx, job) }); err != nil {
 		return err
 	}
-	return flush(w, "silence", w.silences, func(s route.Silence) error {
-		if s.Until.After(time.Now()) {
-			return w.cluster.Silences.Put(ctx, s.ID, s)
-		}
-		return w.cluster.Silences.Delete(ctx, s.ID)
-	})
+	if s.paced {
+		lesser = w.pace.affordable(w.incidents, lesser, time.Now())
+	}
+	return flush(w, s, "incident", w.incidents, lesser, putIncident)
 }
 
-func flush[T any](w *writer, what string, changed map[string]T, put func(T) error) error {
-	for _, key := range slices.Sorted(maps.Keys(changed)) {
+func flush[T any](w *writer, s shift, what string, changed map[string]T, keys []string, put func(T) error) error {
+	for _, key := range keys {
 		if err := w.write(what, key, func() error { return put(changed[key]) }); err != nil {
 			return err
 		}
-		delete(changed, key)
+		if delete(changed, key); s.over() {
+			break
+		}
 	}
 	return nil
 }

@@ -11,50 +11,93 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 const (
-	// In a storm each delivered message changes the incident, and every process reads it whole each time it is stored.
-	// So one with leastResting jobs, findings and recipients, or more, rests for restPerItem for each.
-	leastResting = 1000
-	restPerItem  = 500 * time.Microsecond
-	longestRest  = 30 * time.Second
+	// Lesser changes have a budget of time, of which each job, finding and recipient takes costPerItem, and
+	// an incident leastCost more. A calm cluster never gets further ahead of it than costBurst.
+	costPerItem, leastCost = time.Millisecond, 20 * time.Millisecond
+	costBurst, mostCost    = 10 * time.Second, 30 * time.Second
+	// paceMemory is how long after a write the next change may count as a lesser one.
+	paceMemory = 5 * time.Minute
 )
 
-// rest is how long an incident is not stored again, unless something that people wait for has changed.
-type rest struct {
-	until time.Time
-	state string
-	marks int
-	// told counts the recipients, whose links work only once they are stored.
-	told int
+// incidentPace spaces out the lesser changes of incidents, such as a growing loss or one more message delivered.
+// Each write is of the whole incident, and every process reads it, so a storm's would take all the CPU.
+type incidentPace struct {
+	// spent is how far the budget is used up.
+	spent time.Time
+	// stored has what was lately written of each incident.
+	stored map[string]written
+	swept  time.Time
 }
 
-func sizeOf(inc *incident.Incident) int {
-	return len(inc.Jobs) + len(inc.Findings) + len(inc.Recipients)
+// written is what people wait to see of an incident.
+type written struct {
+	at                time.Time
+	state, mergedInto string
+	severity          event.Severity
+	kind              event.Kind
+	marks             int
+	// size counts the jobs, the open findings, and the recipients, whose links work only once they are stored.
+	size int
 }
 
-func (r rest) holds(inc *incident.Incident, now time.Time) bool {
-	return now.Before(r.until) && inc.State == r.state && len(inc.Marks) == r.marks && len(inc.Recipients) < r.told+leastResting/10
-}
-
-// storeIncidents writes those that have changed and are not resting or, with all, every one that has changed.
-func (w *writer) storeIncidents(ctx context.Context, now time.Time, all bool) error {
-	maps.DeleteFunc(w.resting, func(_ string, r rest) bool { return !now.Before(r.until) })
-	for _, id := range slices.Sorted(maps.Keys(w.incidents)) {
-		inc := w.incidents[id]
-		if !all && w.resting[id].holds(&inc, now) {
-			continue
-		}
-		if err := w.write("incident", id, func() error { return w.replaceIncident(ctx, inc) }); err != nil {
-			return err
-		}
-		delete(w.incidents, id)
-		if size := sizeOf(&inc); size >= leastResting {
-			w.resting[id] = rest{now.Add(min(time.Duration(size)*restPerItem, longestRest)), inc.State, len(inc.Marks), len(inc.Recipients)}
+func writtenAt(i *incident.Incident, at time.Time) written {
+	w := written{at, i.State, i.MergedInto, i.Severity, i.Cause.Kind, len(i.Marks), len(i.Jobs) + len(i.Recipients)}
+	for n := range i.Findings {
+		if !i.Findings[n].Closed {
+			w.size++
 		}
 	}
-	return nil
+	return w
+}
+
+// lesser reports whether a change may wait. In a large incident, so may a change of a fiftieth of its size.
+func (p *incidentPace) lesser(i *incident.Incident) bool {
+	last, known := p.stored[i.ID]
+	now := writtenAt(i, last.at)
+	if max(now.size-last.size, last.size-now.size) <= last.size/50 {
+		now.size = last.size
+	}
+	return known && now == last
+}
+
+// sort returns the ids of the changed incidents: those with news in the order opened, and the others with the stalest first.
+func (p *incidentPace) sort(changed map[string]incident.Incident) (news, lesser []string) {
+	numbers := map[string]int64{}
+	for id, inc := range changed {
+		if p.lesser(&inc) {
+			lesser = append(lesser, id)
+		} else {
+			news, numbers[id] = append(news, id), inc.Number
+		}
+	}
+	slices.SortFunc(news, func(a, b string) int { return cmp.Or(cmp.Compare(numbers[a], numbers[b]), cmp.Compare(a, b)) })
+	slices.SortFunc(lesser, func(a, b string) int { return p.stored[a].at.Compare(p.stored[b].at) })
+	return news, lesser
+}
+
+// affordable returns the first of the ids, as many as the budget allows now.
+func (p *incidentPace) affordable(changed map[string]incident.Incident, ids []string, now time.Time) []string {
+	for n, id := range ids {
+		if p.spent.Sub(now) >= costBurst {
+			return ids[:n]
+		}
+		inc := changed[id]
+		cost := leastCost + costPerItem*time.Duration(len(inc.Jobs)+len(inc.Findings)+len(inc.Recipients))
+		p.spent = event.Later(p.spent, now).Add(min(cost, mostCost))
+	}
+	return ids
+}
+
+func (p *incidentPace) wrote(i *incident.Incident, now time.Time) {
+	p.stored[i.ID] = writtenAt(i, now)
+	if now.Sub(p.swept) > paceMemory {
+		p.swept = now
+		maps.DeleteFunc(p.stored, func(_ string, last written) bool { return now.Sub(last.at) > paceMemory })
+	}
 }
 
 func (w *writer) replaceIncident(ctx context.Context, inc incident.Incident) error {
@@ -65,9 +108,18 @@ func (w *writer) replaceIncident(ctx context.Context, inc incident.Incident) err
 }
 
 func (w *writer) amend(ctx context.Context, amendment notify.Amendment) error {
-	inc, err := w.cluster.Incident(ctx, amendment.Incident)
-	if err != nil {
-		return err
+	inc, unwritten := w.incidents[amendment.Incident]
+	if !unwritten || inc.MergedInto != "" {
+		var err error
+		if inc, err = w.cluster.Incident(ctx, cmp.Or(inc.MergedInto, amendment.Incident)); err != nil {
+			return err
+		}
+	}
+	// A change that is yet to be written would wipe the mark out.
+	if inc, unwritten := w.incidents[inc.ID]; unwritten {
+		inc.AddMark(amendment.Mark)
+		w.incidents[inc.ID] = inc
+		return nil
 	}
 	return w.putIncident(ctx, inc.ID, func() (incident.Incident, uint64) {
 		stored, err := w.cluster.Incidents.Get(ctx, inc.ID)

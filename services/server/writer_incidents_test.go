@@ -31,26 +31,30 @@ func TestAStormIsStoredWholeAndNotAgainForEachMessage(t *testing.T) {
 	var titles []string
 	b.Hold(ctx, "engine", func(ctx context.Context, lease *bus.Lease) error {
 		defer done()
-		w, began := newWriter(cluster, lease, zaptest.NewLogger(t)), time.Now()
-		change := func(title string, after time.Duration, all bool) {
+		w := newWriter(cluster, lease, zaptest.NewLogger(t))
+		change := func(title string, paced bool) {
 			storm.Title = title
 			w.note(engine.Output{Incidents: []incident.Incident{storm}})
-			check(t, w.storeIncidents(ctx, began.Add(after), all))
+			check(t, w.store(ctx, shift{paced: paced}))
 			stored := must(cluster.Incident(ctx, "storm"))
 			if view, _ := stored.For(incident.Viewer{User: "u19999"}); len(stored.Jobs) != len(storm.Jobs) || len(view.Jobs) != 1 {
 				t.Errorf("%d jobs are stored, and the last owner sees %d", len(stored.Jobs), len(view.Jobs))
 			}
 			titles = append(titles, stored.Title)
 		}
-		change("first", 0, false)
-		change("soon after", time.Second, false)
+		change("first", true)
+		change("within the budget", true)
+		if w.pace.spent.Before(time.Now()) {
+			t.Error("that cost nothing")
+		}
+		w.pace.spent = time.Now().Add(time.Hour)
+		change("over the budget", true)
 		storm.AddMark(incident.Mark{Action: event.ActionAcknowledge, Operator: true})
-		change("acknowledged", 2*time.Second, false)
-		change("before a snapshot", 3*time.Second, true)
-		change("rested", time.Minute, false)
+		change("acknowledged", true)
+		change("before a snapshot", false)
 		return nil
 	})
-	if want := []string{"first", "first", "acknowledged", "before a snapshot", "rested"}; !slices.Equal(titles, want) {
+	if want := []string{"first", "within the budget", "within the budget", "acknowledged", "before a snapshot"}; !slices.Equal(titles, want) {
 		t.Errorf("stored %q, want %q", titles, want)
 	}
 }
