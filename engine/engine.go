@@ -28,7 +28,7 @@ type Settings struct {
 
 // DefaultSettings returns those of a site that has set nothing.
 func DefaultSettings() Settings {
-	return Settings{Detectors: detectors.DefaultSettings(), Alerting: route.DefaultSettings()}
+	return Settings{Detectors: detectors.DefaultSettings(), Alerting: route.DefaultSettings(), Actions: action.DefaultSettings()}
 }
 
 // Engine serves one cluster. One goroutine uses it at a time.
@@ -39,6 +39,8 @@ type Engine struct {
 	watchers
 
 	stats Stats
+	// replay is set where nothing can be done to a job or a node.
+	replay bool
 	// out and changedRuns gather what the current call has changed.
 	out         Output
 	changedRuns map[string]bool
@@ -54,6 +56,7 @@ type state struct {
 	Timeline   jobs.Timeline       `cbor:"timeline,omitzero"`
 	Correlator incident.Correlator `cbor:"correlator,omitzero"`
 	Notifier   notify.Notifier     `cbor:"notifier,omitzero"`
+	Planner    action.Planner      `cbor:"planner,omitzero"`
 	Clock      clock               `cbor:"clock,omitzero"`
 	Skews      map[string]*skew    `cbor:"skews,omitzero"`
 	Sources    []Source            `cbor:"sources,omitzero"`
@@ -155,7 +158,7 @@ func (e *Engine) output() Output {
 	out.Incidents = e.Notifier.Changed()
 	for key := range e.changedRuns {
 		if run := e.Timeline.Run(key); run != nil {
-			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key)}
+			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key), Actions: e.Planner.Records(key)}
 			if w := e.jobs[key]; w != nil {
 				job.LogProblem, job.Limits = w.LogProblem, w.Detectors.Run.Limits
 			}

@@ -152,6 +152,7 @@ func (e *Engine) takeJob(ev *event.Event) {
 	}
 	for _, run := range changed {
 		e.noteChange(run)
+		e.planner().Watch(run)
 		e.Stale = true
 		if run.Over() {
 			job := e.job(run)
@@ -168,6 +169,7 @@ func (e *Engine) takeJob(ev *event.Event) {
 
 // forgetRequests drops the subscribers and silences of jobs that are gone, which a later job with the same id must not inherit.
 func (e *Engine) forgetRequests(gone func(job string) bool) {
+	e.Planner.Forget(gone)
 	e.out.Silences = append(e.out.Silences, e.Notifier.Forget(gone, e.Clock.Now)...)
 }
 
@@ -189,6 +191,9 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		job.Detectors.Observe(e.checkFor(job), ev)
 	case event.ActionChoose:
 		e.takeChoices(ev)
+		e.planner().Watch(e.Timeline.Note(ev))
+	case event.ActionActed:
+		e.planner().Answer(ev.Command)
 	case event.ActionSilence, event.ActionUnsilence:
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now)...)
 	case event.ActionAcknowledge, event.ActionFalseAlarm:

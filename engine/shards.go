@@ -130,6 +130,9 @@ func (e *Engine) report(f event.Finding, job *jobWatcher) {
 	case !f.Ongoing:
 		e.Cluster.Amend(&f)
 	}
+	if e.Planner.Killed(key, f.Detected) {
+		return
+	}
 	e.Correlator.Report(e.settings.Cluster, f, key, view{e})
 	e.Stale = e.Stale || !f.Ongoing
 }

@@ -16,6 +16,7 @@ func (e *Engine) takeRepair(ev *event.Event) {
 // left. A fault may have shown itself only once, long ago, and the evidence of a repair is gone sooner than an Xid is.
 func (e *Engine) Recall(stored []incident.Incident) {
 	for _, inc := range stored {
+		e.Planner.Recall(&inc)
 		first := len(e.Correlator.Records)
 		for _, f := range inc.Findings {
 			if f.Stands() || f.Repair.Evidence != "" {

@@ -37,6 +37,7 @@ type clock struct {
 	Regrouped time.Time `cbor:"regrouped,omitzero"`
 	Pruned    time.Time `cbor:"pruned,omitzero"`
 	Forgot    time.Time `cbor:"forgot,omitzero"`
+	Watched   time.Time `cbor:"watched,omitzero"`
 	// Gone says when each ended run's detectors were dropped.
 	Gone map[string]time.Time `cbor:"gone,omitzero"`
 }
@@ -59,7 +60,7 @@ func (e *Engine) tick(ev *event.Event) {
 	switch gap := now.Sub(c.Now); {
 	case gap < -outage:
 		// The service's clock was set back. Its duties must not wait for it to catch up.
-		c.Since, c.Swept, c.Regrouped, c.Pruned, c.Forgot = now, now, now, now, now
+		c.Since, c.Swept, c.Regrouped, c.Pruned, c.Forgot, c.Watched = now, now, now, now, now, now
 		e.Notifier.Reconsider(now)
 	case gap <= 0:
 		return
@@ -85,6 +86,7 @@ func (e *Engine) tick(ev *event.Event) {
 	if due(&c.Forgot, now, forgetEvery) {
 		e.forget(now)
 		e.Notifier.RenewStanding()
+		e.planner().Prune()
 	}
 }
 
@@ -121,8 +123,11 @@ func (e *Engine) alert(flush bool) {
 	}
 	if e.Stale || flush {
 		e.Stale = false
-		e.Notifier.Update(settings, e.settings.Cluster, e.Correlator.Incidents(now, view{e}), now)
+		incidents := e.Correlator.Incidents(now, view{e})
+		e.Notifier.Update(settings, e.settings.Cluster, incidents, now)
+		e.planner().Consider(incidents)
 	}
+	e.act(flush)
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.Plan(settings, &e.Timeline, now, flush)...)
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.PlanFinished(settings, e.settings.Cluster, view{e}, ends, now, flush)...)
 }

@@ -30,6 +30,7 @@ type Player struct {
 
 // NewPlayer starts from an engine, which is usually new.
 func NewPlayer(e *engine.Engine) *Player {
+	e.Rehearse()
 	return &Player{engine: e, incidents: map[string]incident.Incident{}}
 }
 

@@ -36,4 +36,6 @@ type Job struct {
 	User    string    `json:"user"`
 	UID     *int      `json:"uid,omitempty"`
 	Started time.Time `json:"started,omitzero"`
+	// Failed is set if this attempt has already ended in failure. Only a requeue, a restart and an exec are then asked for.
+	Failed bool `json:"failed,omitempty"`
 }

@@ -72,6 +72,8 @@ type Incident struct {
 	Acknowledged *Mark  `json:"acknowledged,omitempty"`
 	FalseAlarm   *Mark  `json:"false_alarm,omitempty"`
 	Marks        []Mark `json:"marks,omitempty"`
+	// Actions say what was done about it, or why not.
+	Actions []event.ActRecord `json:"actions,omitempty"`
 	// MergedInto is set on an incident that became part of another. It is not listed, and its id leads there.
 	MergedInto string `json:"merged_into,omitempty"`
 	// Number counts a cluster's incidents in the order opened.

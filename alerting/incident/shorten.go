@@ -11,6 +11,7 @@ import (
 const (
 	maxJobs       = 1500
 	maxFindings   = 500
+	maxActions    = 100
 	maxQuoteBytes = 100 << 10
 	maxStackBytes = 256 << 10
 	// maxWholeBytes bounds the quotes of a whole incident, and its stacks.
@@ -24,6 +25,11 @@ func (i Incident) Shortened() Incident {
 	if len(i.Jobs) > maxJobs || len(i.Findings) > maxFindings {
 		i.shortenJobs()
 		i.shortenFindings()
+	}
+	if len(i.Actions) > maxActions {
+		i.Actions = slices.Clone(i.Actions)
+		slices.SortStableFunc(i.Actions, func(a, b event.ActRecord) int { return trueFirst(a.Status == event.ActFailed, b.Status == event.ActFailed) })
+		i.Actions = i.Actions[:maxActions]
 	}
 	if i.Findings = trimmed(i.Findings, maxQuoteBytes, maxStackBytes); !sameSlice(i.Findings, whole.Findings) {
 		i.MoreNodes += len(whole.Nodes()) - len(i.Nodes())

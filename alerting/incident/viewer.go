@@ -88,6 +88,7 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 			f.Stacks = nil
 		}
 	}
+	i.cutActions()
 	i.summarise()
 	i.Shared = i.Shared || whole.Shared && i.Infrastructure
 	if i.Cause.Kind != whole.Cause.Kind {

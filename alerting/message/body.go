@@ -243,6 +243,10 @@ func (w wording) next(library *runbooks.Library) string {
 		return "If the node was drained for this, test it and return it to service."
 	case w.Outcome == incident.OutcomeRecovered, w.Outcome == incident.OutcomeWithdrawn:
 		return "There is nothing to do."
+	case w.endedBy().Repeats() && !operator:
+		return "The job goes on by itself. If this happens again, read the runbook."
+	case w.endedBy() != "" && !operator:
+		return "Check the job's output, and read the runbook before you resubmit."
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator && len(w.Jobs) == 1 && w.Jobs[0].State == event.StateCompleted:
 		return "The job completed. Check its output, and read the runbook before the next run."
 	case w.Outcome == incident.OutcomeJobEnded && !w.crashed() && !operator:

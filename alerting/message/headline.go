@@ -56,7 +56,7 @@ func (w wording) resolved() bool { return w.State == incident.StateResolved }
 
 // status is the incident's, but a crash stays a crash: that the job then ended is no relief.
 func (w wording) status() (string, Tone) {
-	if w.Outcome == incident.OutcomeJobEnded && w.crashed() && w.delivery.Reason != notify.ReasonResolved {
+	if w.Outcome == incident.OutcomeJobEnded && (w.crashed() || w.endedBy() != "") && w.delivery.Reason != notify.ReasonResolved {
 		return severity(w.Incident)
 	}
 	return status(w.Incident)
@@ -73,6 +73,8 @@ func (w wording) subject() string {
 	label, _ := w.status()
 	grade, _ := severity(w.Incident)
 	switch reason := w.delivery.Reason; {
+	case w.deed() != "" && (First(w.delivery) || reason == notify.ReasonUpdated) && reason != notify.ReasonFallback && label == grade:
+		label += ", " + w.deed()
 	case w.resolved() && First(w.delivery) && label != grade:
 		label = grade + ", " + strings.ToLower(label)
 	case w.resolved():
@@ -132,7 +134,7 @@ func (w wording) news() string {
 	case notify.ReasonFallback:
 		reason = "This alert could not be delivered to " + undelivered(w.delivery) + ". Please pass it on."
 	}
-	return words.Sentences(reason, w.ending())
+	return words.Sentences(reason, w.actions(), w.ending())
 }
 
 func undelivered(d notify.Delivery) string {
@@ -175,7 +177,7 @@ func (w wording) standing() string {
 }
 
 func (w wording) ending() string {
-	if !w.resolved() {
+	if !w.resolved() || w.endedBy() != "" {
 		return ""
 	}
 	at := ""

@@ -84,7 +84,7 @@ func (d *draft) metAgain() bool {
 	return !d.Viewer.Operator && d.view.Needs() != "" && len(d.view.Jobs) > d.Jobs
 }
 
-// hasNews reports a new cause, a higher severity, or another way in which work has stopped.
+// hasNews reports a new cause, a higher severity, an act, or another way in which work has stopped.
 func (d *draft) hasNews() bool {
 	view := d.view
 	untold := func(f event.Finding) bool {
@@ -93,7 +93,8 @@ func (d *draft) hasNews() bool {
 	}
 	untoldCritical := func(f event.Finding) bool { return f.Severity == event.Critical && untold(f) }
 	newCause := view.Cause.Kind != d.Cause.Kind && view.Severity != event.Info && untold(view.Findings[0])
-	return newCause || view.Severity.Level() > d.Severity.Level() || !view.Shared && slices.ContainsFunc(view.Findings, untoldCritical)
+	acted := d.acted(view)
+	return newCause || acted != "" && acted != d.Acted || view.Severity.Level() > d.Severity.Level() || !view.Shared && slices.ContainsFunc(view.Findings, untoldCritical)
 }
 
 // ending is ReasonResolved if the recipient is owed word that the incident has ended, and otherwise empty.
@@ -104,12 +105,15 @@ func (d *draft) ending() Reason {
 	return ""
 }
 
-// knowsEnding reports whether the recipient was told that all the jobs had crashed, and their end adds nothing to that.
+// knowsEnding reports whether the recipient was told that all the jobs had crashed or been ended, and their end adds nothing to that.
 func (d *draft) knowsEnding() bool {
 	view, crash := d.view, d.view.Symptom()
 	told := d.Crashed && !d.Survivors
 	// A device's fault outlives its jobs, and the operators wait to hear of it.
 	awaitsDevice := d.Viewer.Operator && slices.ContainsFunc(view.Findings, func(f event.Finding) bool { return f.Job == "" && f.OfCluster() })
+	if view.EndedBy() != "" && view.Outcome == incident.OutcomeJobEnded && d.Acted != "" && !awaitsDevice {
+		return true
+	}
 	if !told || awaitsDevice || view.Outcome != incident.OutcomeJobEnded || crash == nil || crash.Effect != event.Crashed || hasSurvivors(view) {
 		return false
 	}

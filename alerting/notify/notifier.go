@@ -39,6 +39,8 @@ type entry struct {
 	Published incident.Incident `cbor:"published"`
 	Marks     []incident.Mark   `cbor:"marks,omitzero"`
 	Threads   []*thread         `cbor:"threads,omitzero"`
+	// Actions include those whose outcome is still to come.
+	Actions []event.ActRecord `cbor:"actions,omitzero"`
 	// Began, Changed and Due are on the service's clock. A zero Due means that nothing is left to say.
 	Began   time.Time `cbor:"began,omitzero"`
 	Changed time.Time `cbor:"changed,omitzero"`
@@ -127,7 +129,10 @@ func (n *Notifier) merge(merged []*entry) {
 	for _, e := range merged {
 		host := n.entry(e.Incident.MergedInto)
 		host.Threads, host.Marks = append(host.Threads, e.Threads...), append(host.Marks, e.Marks...)
-		e.Threads, e.Marks, hosts[host] = nil, nil, true
+		for _, a := range e.Actions {
+			host.noteAction(a)
+		}
+		e.Threads, e.Marks, e.Actions, hosts[host] = nil, nil, nil, true
 	}
 	for host := range hosts {
 		host.setThreads(host.Threads)
@@ -183,9 +188,10 @@ func (e *entry) planBy(at time.Time) {
 	}
 }
 
-// marked is the incident with its acknowledgements and false alarms.
+// marked is the incident with its actions, acknowledgements and false alarms.
 func (e *entry) marked() incident.Incident {
 	inc := e.Incident
+	inc.Actions = e.settledActions()
 	for _, mark := range e.Marks {
 		inc.AddMark(mark)
 	}

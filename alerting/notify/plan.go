@@ -51,6 +51,7 @@ func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Tim
 		inc.Index()
 		for _, d := range p.route(e, &inc) {
 			p.decide(d)
+			p.awaitOutcome(d)
 			p.silence(d)
 			p.keepCurrent(d)
 			p.send(d)

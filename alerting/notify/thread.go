@@ -32,6 +32,8 @@ type thread struct {
 	// Crashed is set once they have been told of a crash, and Survivors if their last notification listed a job that had not crashed.
 	Crashed   bool `cbor:"crashed,omitzero"`
 	Survivors bool `cbor:"survivors,omitzero"`
+	// Acted is a hash of the acts that they have been told of.
+	Acted string `cbor:"acted,omitzero"`
 	// Jobs is how many jobs their last notification listed.
 	Jobs int `cbor:"jobs,omitzero"`
 	// Closed is set once the incident has ended for them.

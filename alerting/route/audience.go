@@ -73,7 +73,7 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 		routes, findings := r.routesOf(run), inc.FindingsOf(job)
 		ownerless = ownerless || !slices.ContainsFunc(routes, func(route Route) bool { return !route.Optional && !route.Escalation })
 		for _, route := range routes {
-			if route.wants(findings) {
+			if route.wants(findings) || route.wantsAction(inc, job.Run) {
 				a.add(&route, job.Run, r.mutedForJob(inc, findings, job, run, route.Recipient))
 			}
 		}
@@ -88,7 +88,7 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 		routes = []Route{Terminal}
 	}
 	for _, route := range routes {
-		if route.wants(theirs) {
+		if route.wants(theirs) || inc.DrainFailed() {
 			a.add(&route, "", r.mutedForOperator(inc, all, route.Recipient))
 		}
 	}

@@ -6,6 +6,8 @@
 package detect
 
 import (
+	"slices"
+
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
@@ -105,6 +107,7 @@ func NewSet(definitions []Definition, patience run.Patience) *Set {
 	s := &Set{patience: patience}
 	for _, d := range definitions {
 		spec, makers := d.Kind()
+		spec.OnlyOfJobs = len(makers) > 0 && !slices.ContainsFunc(makers, func(m Maker) bool { return m.scope&^(Runs|Steps) != 0 })
 		s.Catalog = append(s.Catalog, &spec)
 		for _, m := range makers {
 			m.name, m.effect = spec.Name, spec.Effect

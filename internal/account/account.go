@@ -55,6 +55,8 @@ type Account struct {
 	// OtherError is one that the job went on from, or that may not have ended it.
 	OtherError string `json:"other_error,omitempty"`
 	Log        string `json:"log,omitempty"`
+	// Actions say what jobwatch did to the job, or why it did not.
+	Actions []event.ActRecord `json:"actions,omitempty"`
 	// Findings are what else went wrong, the worst first.
 	Findings []Finding `json:"findings,omitempty"`
 }

@@ -17,6 +17,8 @@ const (
 	ActRestart Act = "restart"
 	ActExec    Act = "exec"
 	ActDrain   Act = "drain"
+	// ActNone takes back what an earlier choice asked for on a kind.
+	ActNone Act = "none"
 )
 
 // Local reports whether the act needs the job's own process, and so `jobwatch run`.
@@ -46,7 +48,7 @@ type Reaction struct {
 	With string `json:"with,omitempty"`
 }
 
-// ParseReaction reads "stop", "restart", "requeue", "signal:NAME" or "exec:COMMAND". The caller checks the kind.
+// ParseReaction reads "stop", "restart", "requeue", "none", "signal:NAME" or "exec:COMMAND". The caller checks the kind.
 func ParseReaction(kind Kind, text string) (Reaction, error) {
 	name, with, hasWith := strings.Cut(text, ":")
 	r := Reaction{Kind: kind, Act: Act(strings.ToLower(strings.TrimSpace(name))), With: strings.TrimSpace(with)}
@@ -58,8 +60,8 @@ func ParseReaction(kind Kind, text string) (Reaction, error) {
 		}
 	case r.Act == ActExec && r.With == "":
 		return r, fmt.Errorf("%.40q names no command: write exec:COMMAND", text)
-	case r.Act != ActExec && (hasWith || !slices.Contains([]Act{ActStop, ActRequeue, ActRestart}, r.Act)):
-		return r, fmt.Errorf("unknown action %.40q: use stop, requeue, signal:USR1 or, under jobwatch run, restart or exec:COMMAND", text)
+	case r.Act != ActExec && (hasWith || !slices.Contains([]Act{ActStop, ActRequeue, ActRestart, ActNone}, r.Act)):
+		return r, fmt.Errorf("unknown action %.40q: use stop, requeue, signal:USR1, none or, under jobwatch run, restart or exec:COMMAND", text)
 	}
 	return r, nil
 }

@@ -135,3 +135,6 @@ func (r *Run) EndedUnder() (ids []string) {
 	}
 	return ids
 }
+
+// NodeCount is how many nodes the scheduler, a job or a source has named.
+func (t *Timeline) NodeCount() int { return max(len(t.names), len(t.Nodes)) }

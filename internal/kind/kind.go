@@ -33,6 +33,9 @@ type Spec struct {
 	// CauseAtInfo lets a finding that is only for the record explain graver ones.
 	CauseAtInfo bool
 
+	// OnlyOfJobs marks a kind that is never found on a node. It follows from the kind's detectors.
+	OnlyOfJobs bool
+
 	// Words writes a finding's facts.
 	Words func(*event.Finding) Words
 	// Lasting, if set, writes the headline again for a finding that has gone on since it was detected.

@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/engine"
@@ -26,12 +27,14 @@ type settings struct {
 	Alerting  route.Settings     `yaml:",inline"`
 	Site      route.Site         `yaml:"site"`
 	Diagnoses diagnosis.Rows     `yaml:"diagnoses,omitempty"`
+	Actions   action.Settings    `yaml:"actions,omitempty"`
 }
 
 // MarshalJSON writes the header in the current format.
 func (h Header) MarshalJSON() ([]byte, error) {
 	s := h.Settings
-	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses})
+	s.Actions.Drain.Command = nil // A replay runs nothing, and its arguments may hold a secret.
+	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions})
 	var tree any
 	if err := errors.Join(err, yaml.Unmarshal(text, &tree)); err != nil {
 		return nil, err
@@ -70,13 +73,13 @@ func readSettings(header []byte, version int) (engine.Settings, error) {
 	if err != nil {
 		return s, err
 	}
-	read := settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses}
+	read := settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&read); err != nil {
 		return s, fmt.Errorf("a later version of jobwatch may have written them: %w", err)
 	}
-	s.Cluster, s.Detectors, s.Alerting = read.Cluster, read.Detectors, read.Alerting
+	s.Cluster, s.Detectors, s.Alerting, s.Actions = read.Cluster, read.Detectors, read.Alerting, read.Actions
 	s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses = read.Site, read.Diagnoses
 	return s, nil
 }

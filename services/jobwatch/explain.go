@@ -110,6 +110,9 @@ func writeAccount(out io.Writer, a account.Account, asJSON bool) error {
 	for _, row := range stackRows(a.Stacks) {
 		fmt.Fprintf(&page, "  %-11s %s\n", row[0], event.Printable(row[1]))
 	}
+	for _, act := range a.Actions {
+		field("action", act.String())
+	}
 	field("advice", strings.ReplaceAll(a.Advice, ". ", ".\n"))
 	for _, f := range a.Findings {
 		if f.Recovered {

@@ -52,13 +52,19 @@ func (a *app) incidents() *cobra.Command {
 }
 
 func markedState(i *incident.Incident) string {
+	state := i.State
+	if deed := i.Deed(true); deed != "" {
+		state += ", " + deed
+	} else if deed := i.Deed(false); deed != "" {
+		state += ", " + deed
+	}
 	switch {
 	case i.FalseAlarm != nil:
-		return i.State + ", false alarm"
+		return state + ", false alarm"
 	case i.Acknowledged != nil:
-		return i.State + ", taken by " + i.Acknowledged.By
+		return state + ", taken by " + i.Acknowledged.By
 	}
-	return i.State
+	return state
 }
 
 func (a *app) printLines(incidents ...*v1.Incident) error {
@@ -96,6 +102,9 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	for _, finding := range whole.Findings {
 		rows = append(rows, []string{string(finding.Kind), finding.Summary})
 		rows = append(rows, stackRows(finding.Stacks)...)
+	}
+	for _, act := range whole.Actions {
+		rows = append(rows, []string{"action", act.String()})
 	}
 	for _, told := range whole.Recipients {
 		rows = append(rows, []string{told.Status, strings.TrimSuffix(told.Channel+" "+told.To+": "+told.Error, ": ")})

@@ -51,12 +51,15 @@ type Log struct {
 func Default() Settings {
 	return Settings{
 		Server: defaultServer(), API: defaultAPI(), Web: defaultWeb(), Agent: defaultAgent(),
-		Alerting: route.DefaultSettings(), Detectors: detectors.DefaultSettings(),
+		Alerting: route.DefaultSettings(), Detectors: detectors.DefaultSettings(), Actions: action.DefaultSettings(),
 	}
 }
 
 // Validate checks the keys that no other package owns.
 func (s Settings) Validate() error {
+	if err := s.Actions.Check(s.Engine().Detectors.Catalog()); err != nil {
+		return err
+	}
 	if s.PublicURL == "" {
 		return nil
 	}

@@ -1,0 +1,22 @@
+package account
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// TellActions adds what jobwatch did to the job, after any that the account already has.
+func (a *Account) TellActions(acts []event.ActRecord) {
+	a.Actions = slices.Concat(a.Actions, acts)
+	if at := slices.IndexFunc(acts, func(r event.ActRecord) bool { return r.Ended() }); at >= 0 {
+		if a.Outcome == Cancelled {
+			// Nobody else cancelled it, so the usual advice would mislead.
+			a.Summary, a.Advice, a.Quote = "was "+acts[at].Act.Past()+" by jobwatch, on "+string(acts[at].Kind), "", ""
+		} else if a.Outcome == Hung || a.Outcome == Crashed {
+			a.Summary += ", and was " + acts[at].Act.Past()
+			a.Advice = strings.Replace(a.Advice, ", and end the job if it still runs", "", 1)
+		}
+	}
+}
