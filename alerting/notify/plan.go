@@ -193,6 +193,7 @@ func (p *planner) send(d *draft) {
 		p.deliveries = append(p.deliveries, delivery)
 	}
 	d.record(&delivery, d.view, held)
+	d.Acted = d.acted(d.view)
 	p.awaited = nil
 }
 

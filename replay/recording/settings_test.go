@@ -38,7 +38,7 @@ func TestEverySettingSurvivesInEveryFormat(t *testing.T) {
 	if err := decoder.Decode(&file); err != nil {
 		t.Fatal(err)
 	}
-	want := engine.Settings{Cluster: file.Cluster, Detectors: file.Detectors, Alerting: file.Alerting}
+	want := engine.Settings{Cluster: file.Cluster, Detectors: file.Detectors, Alerting: file.Alerting, Actions: defaults.Actions}
 	want.Alerting.Site = route.Site{
 		PublicURL: "https://jobwatch.example.org", RunbookLinks: map[event.Kind]string{"gpu_fault": "https://wiki.example.org/gpu"},
 		MailDomain: "example.org", AllowedDomains: []string{"example.net"}, DirectMessages: true, Refreshed: []string{"oncall"},
@@ -53,6 +53,16 @@ func TestEverySettingSurvivesInEveryFormat(t *testing.T) {
 		if h, _, err := read(recording); err != nil || !reflect.DeepEqual(h.Settings, want) {
 			t.Errorf("%s gave %v and\n%+v\nwant\n%+v", name, err, h.Settings, want)
 		}
+	}
+}
+
+func TestARecordingCarriesTheDrainSettingsButNotTheCommand(t *testing.T) {
+	s := engine.DefaultSettings()
+	s.Actions.Drain.Kinds, s.Actions.Drain.PerHour, s.Actions.Drain.Command = []event.Kind{"gpu_fault"}, 5, []string{"drain", "--token", "secret"}
+	file, err := new(Builder).Finish(Header{Settings: s})
+	h, _, readErr := read(file)
+	if s.Actions.Drain.Command = nil; err != nil || readErr != nil || !reflect.DeepEqual(h.Settings.Actions, s.Actions) {
+		t.Errorf("%+v, %v, %v", h.Settings.Actions, err, readErr)
 	}
 }
 
