@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/detectors/rule"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stored"
 	"github.com/jobwatch-hpc/jobwatch/internal/stored/storedtest"
@@ -17,7 +18,11 @@ import (
 
 func TestTheSnapshotKeepsItsSchema(t *testing.T) {
 	roots := map[string]any{"header": header{}, "state": state{}, "cluster": detect.Cluster{}, "nodes": nodeWatcher{}, "runs": jobWatcher{}}
-	for name, detector := range DefaultSettings().Detectors.Set().States() {
+	named := func(name event.Kind, when string) rule.Rule {
+		return rule.Rule{Rule: event.Rule{Name: name, When: when}}
+	}
+	s := withRules(t, named("device_rule", "gpu_power_watts > 1"), named("queue_rule", "queue_pending_jobs > 1"), named("step_rule", "loss > 1"))
+	for name, detector := range s.Detectors.Set().States() {
 		roots["detectors."+name] = detector
 	}
 	storedtest.Pin(t, "testdata/snapshot-2.schema", roots)

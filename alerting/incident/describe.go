@@ -198,9 +198,9 @@ func (i *Incident) summarise() {
 	i.Title = i.title()
 }
 
-// TurnedOff reports whether a finding was closed only because its kind was turned off.
+// TurnedOff reports whether a finding was closed only because nothing judges it any longer.
 func (i *Incident) TurnedOff() bool {
-	return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending == event.EndingTurnedOff })
+	return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending.Unjudged() })
 }
 
 // Needs is the remedy that the incident's standing faults are waiting for, the most thorough of them. It is empty if it has none.

@@ -59,7 +59,7 @@ func group(all []*tracked, kinds kind.Catalog) [][]*tracked {
 // closed for everyone, so what is found once the kind is on again is a new one.
 func severed(a, b *tracked) bool {
 	before := func(a, b *tracked) bool {
-		return a.Ending == event.EndingTurnedOff && a.record.Closed < b.record.Opened
+		return a.Ending.Unjudged() && a.record.Closed < b.record.Opened
 	}
 	return before(a, b) || before(b, a)
 }

@@ -207,7 +207,10 @@ func (w wording) ending() string {
 	if w.OutOfService() {
 		return "Closed" + at + " because the node is out of service. It stays in the list of jobwatch nodes."
 	}
-	if w.TurnedOff() {
+	if w.cause.Ending == event.EndingRuleChanged {
+		return "Closed" + at + " because its rule was changed or removed. The fault may still be there."
+	}
+	if w.TurnedOff() && w.cause.Ending != event.EndingLapsed {
 		return "Closed" + at + " because its detector was turned off. The fault may still be there."
 	}
 	return "Closed" + at + " because nothing more was heard from the source. The fault may still be there."

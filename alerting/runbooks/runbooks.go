@@ -44,6 +44,8 @@ type Settings struct {
 	Dir string `yaml:"dir"`
 	// Links point kinds at the site's own wiki.
 	Links map[event.Kind]string `yaml:"links"`
+	// OfRules are the pages of the site's rules, in Markdown. A file in Dir replaces one.
+	OfRules map[event.Kind]string `yaml:"-"`
 }
 
 // Validate refuses a link that is not a web address.
@@ -74,6 +76,12 @@ func Load(s Settings) (*Library, error) {
 	l := &Library{pages: map[string]page{}, links: s.Links}
 	if err := l.add(builtIn, "pages"); err != nil {
 		return nil, err
+	}
+	for name, text := range s.OfRules {
+		var err error
+		if l.pages[string(name)], err = parse(string(name), text, page{}); err != nil {
+			return nil, fmt.Errorf("the runbook of the rule %s: %w", name, err)
+		}
 	}
 	if s.Dir != "" {
 		if err := l.add(os.DirFS(s.Dir), "."); err != nil {

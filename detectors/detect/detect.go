@@ -83,6 +83,8 @@ type Maker struct {
 	effect    event.Effect
 	// previews is worked out once, since asking an interface costs more than most previews do.
 	previews bool
+	// reviews is set for a detector that can keep its findings on other subjects, through OfNode.
+	reviews bool
 }
 
 // On returns a Maker of T. It calls configure on each new or restored detector, and when the settings change.
@@ -91,7 +93,11 @@ func On[T any, P interface {
 	Detector
 }](scope Scope, configure func(P)) Maker {
 	_, previews := any(P(nil)).(Previewer)
-	return Maker{scope: scope, previews: previews, create: func() Detector { return P(new(T)) }, configure: func(d Detector) { configure(d.(P)) }}
+	_, reviews := any(P(nil)).(Reviewer)
+	return Maker{
+		scope: scope, previews: previews, reviews: reviews,
+		create: func() Detector { return P(new(T)) }, configure: func(d Detector) { configure(d.(P)) },
+	}
 }
 
 // Set is the kinds in force, in the order in which their detectors see an event. It never changes.

@@ -115,5 +115,5 @@ func (c *Check) Showing(run *jobs.Run, effect event.Effect) *event.Finding {
 // judges reports whether a kind is in force for a subject: by a detector of its own or, on a node, by the cluster's.
 func (f *Findings) judges(set *Set) bool {
 	return f.subject.detector(f.kind) != nil ||
-		f.Node != nil && slices.ContainsFunc(set.makers, func(m *Maker) bool { return m.name == f.kind && m.scope == Clusters })
+		f.Node != nil && slices.ContainsFunc(set.makers, func(m *Maker) bool { return m.name == f.kind && m.scope == Clusters && m.reviews })
 }

@@ -26,10 +26,16 @@ type Warn struct {
 
 // Rule is a condition that is a finding, under the rule's name, once it has held for a while.
 type Rule struct {
-	Name     Kind          `json:"name" yaml:"name"`
-	When     string        `json:"when" yaml:"when"`
-	For      time.Duration `json:"for,omitempty" yaml:"for"`
-	Severity Severity      `json:"severity,omitempty" yaml:"severity"`
+	// Name is the kind of the rule's findings: lower-case letters, digits and underscores.
+	Name Kind `json:"name" yaml:"name"`
+	// When is the condition, such as gpu_memory_temperature_celsius > 90.
+	When string `json:"when" yaml:"when"`
+	// For is how long the condition must hold without a break. Without it, one sample is enough.
+	For time.Duration `json:"for,omitempty" yaml:"for"`
+	// Severity is info, warning (the default) or critical.
+	Severity Severity `json:"severity,omitempty" yaml:"severity"`
+	// Summary is a sentence for the message. In it {value} stands for the condition's first value, and {NAME} for any of them.
+	Summary string `json:"summary,omitempty" yaml:"summary"`
 }
 
 // With returns the choices after later ones, which replace a reaction to the same kind and a rule of the same name.

@@ -49,9 +49,11 @@ const (
 // Ending says why a finding was closed although its fault was not seen to stop.
 type Ending string
 
-// The endings. All but the first two withdraw the finding: later word has shown that there was no fault.
+// The endings. All but the first four withdraw the finding: later word has shown that there was no fault.
 const (
 	EndingTurnedOff    Ending = "turned_off"
+	EndingRuleChanged  Ending = "rule_changed"
+	EndingLapsed       Ending = "lapsed"
 	EndingOutOfService Ending = "out_of_service"
 	EndingNodeWorks    Ending = "node_works"
 	EndingEverywhere   Ending = "fails_everywhere"
@@ -64,4 +66,9 @@ const (
 )
 
 // Withdraws reports whether the ending says that there was no fault.
-func (e Ending) Withdraws() bool { return e != "" && e != EndingTurnedOff && e != EndingOutOfService }
+func (e Ending) Withdraws() bool { return e != "" && !e.Unjudged() && e != EndingOutOfService }
+
+// Unjudged reports whether the ending says only that nothing judges the fault any longer.
+func (e Ending) Unjudged() bool {
+	return e == EndingTurnedOff || e == EndingRuleChanged || e == EndingLapsed
+}

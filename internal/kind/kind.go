@@ -21,7 +21,7 @@ type Spec struct {
 	// Effect is what makes a finding a symptom of others. A device's finding that is only ever a cause has none,
 	// unless it is Crashed: that one kills the jobs that hold the node, and no later job meets it.
 	Effect event.Effect
-	// Blame says whose fault a finding is. Unset, a device's is the cluster's and a job's is unknown.
+	// Blame says whose fault a finding is. Unset, the finding may say, or else a device's is the cluster's and a job's is unknown.
 	Blame func(*event.Finding) event.Blame
 
 	Explains []Link
@@ -58,12 +58,12 @@ type Words struct {
 // Catalog is the kinds that an engine knows. Where two could explain one symptom, the earlier does.
 type Catalog []*Spec
 
-// Of returns a kind's description, which is bare for a kind that is no longer known.
+// Of returns a kind's description. One that is not listed is a rule, a job's own or since removed, whose findings describe themselves.
 func (c Catalog) Of(name event.Kind) *Spec {
 	if i := slices.IndexFunc(c, func(s *Spec) bool { return s.Name == name }); i >= 0 {
 		return c[i]
 	}
-	return &Spec{Name: name}
+	return &Spec{Name: name, Groups: OfRules}
 }
 
 // Names lists the kinds.
@@ -97,6 +97,7 @@ func (s *Spec) Classify(f *event.Finding) {
 	switch {
 	case s.Blame != nil:
 		f.Blame = s.Blame(f)
+	case f.Blame != "":
 	case f.OwnFault:
 		f.Blame = event.BlameJob
 	case f.Job == "":
@@ -110,6 +111,8 @@ func (s *Spec) Classify(f *event.Finding) {
 func EndingWords(ending event.Ending) string {
 	return map[event.Ending]string{
 		event.EndingTurnedOff:    "Its detector was turned off.",
+		event.EndingRuleChanged:  "Its rule was changed or removed.",
+		event.EndingLapsed:       "Alertmanager neither repeated nor resolved it.",
 		event.EndingOutOfService: "The node is out of service.",
 		event.EndingNodeWorks:    "Jobs have since gone on there, so only its reports are lost.",
 		event.EndingEverywhere:   "Jobs have since failed in the same way on other nodes.",

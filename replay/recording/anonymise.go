@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/detectors/rule"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 )
@@ -24,6 +25,7 @@ func Anonymise(file []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	h.Settings.Detectors.Extra = rule.Among(h.Settings.Detectors.Extra).Anonymous().Definitions()
 	return out.Finish(Header{Settings: thresholds(h.Settings), Through: h.Through, Omitted: append(h.Omitted, "real names, addresses, paths and free text")})
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/rule"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/stored"
 )
@@ -28,13 +29,14 @@ type settings struct {
 	Site      route.Site         `yaml:"site"`
 	Diagnoses diagnosis.Rows     `yaml:"diagnoses,omitempty"`
 	Actions   action.Settings    `yaml:"actions,omitempty"`
+	Rules     rule.List          `yaml:"rules,omitempty"`
 }
 
 // MarshalJSON writes the header in the current format.
 func (h Header) MarshalJSON() ([]byte, error) {
 	s := h.Settings
 	s.Actions.Drain.Command = nil // A replay runs nothing, and its arguments may hold a secret.
-	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions})
+	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions, rule.Among(s.Detectors.Extra)})
 	var tree any
 	if err := errors.Join(err, yaml.Unmarshal(text, &tree)); err != nil {
 		return nil, err
@@ -73,7 +75,7 @@ func readSettings(header []byte, version int) (engine.Settings, error) {
 	if err != nil {
 		return s, err
 	}
-	read := settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions}
+	read := settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions, nil}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&read); err != nil {
@@ -81,6 +83,10 @@ func readSettings(header []byte, version int) (engine.Settings, error) {
 	}
 	s.Cluster, s.Detectors, s.Alerting, s.Actions = read.Cluster, read.Detectors, read.Alerting, read.Actions
 	s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses = read.Site, read.Diagnoses
+	if err := read.Rules.Check(s.Detectors.Catalog().Names()); err != nil {
+		return s, fmt.Errorf("rules: %w", err)
+	}
+	s.Detectors.Extra = read.Rules.Definitions()
 	return s, nil
 }
 

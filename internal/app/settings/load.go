@@ -49,6 +49,7 @@ func Read(r io.Reader, name string) (Settings, error) {
 	if err := root.Decode(&s); err != nil {
 		return Settings{}, located(file, err)
 	}
+	s.addRules(&c)
 	c.kinds = s.Detectors.Catalog().Names()
 	c.validate(reflect.ValueOf(&s).Elem(), "")
 	return s, errors.Join(c.faults...)

@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
+	"github.com/jobwatch-hpc/jobwatch/detectors/rule"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
@@ -27,6 +28,8 @@ type Settings struct {
 	Alerting  route.Settings     `yaml:",inline"`
 	Channels  channels.Settings  `yaml:",inline"`
 	Detectors detectors.Settings `yaml:"detectors"`
+	// Rules are the site's own kinds, each a condition over signals. See [Rules](rules.md).
+	Rules rule.List `yaml:"rules"`
 	// Diagnoses are the site's own ways for a job to die, which are tried before the built-in ones.
 	Diagnoses diagnosis.Rows   `yaml:"diagnoses"`
 	Actions   action.Settings  `yaml:"actions"`

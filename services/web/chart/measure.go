@@ -56,6 +56,9 @@ func measureOf(s event.Signal) measure {
 	if !ok {
 		m.title = s.Help()
 	}
+	if !ok && s.Counter() {
+		m.unit, m.rate = "a second", true
+	}
 	m.scale = cmp.Or(m.scale, 1)
 	return m
 }
