@@ -17,7 +17,7 @@ func TestARecordingCarriesTheRules(t *testing.T) {
 	placed.Name, placed.Nodes = "hot_rack", rule.Names{"secret[1-4]"}
 	s := engine.DefaultSettings()
 	s.Detectors.Extra = rule.List{worded, placed}.Definitions()
-	file := build(t, Header{Settings: s}, nil)
+	file := build(t, Header{Settings: s}, []event.Event{{Type: event.TypeTick, Time: time.Now()}})
 	anonymous, err := Anonymise(file)
 	if err != nil {
 		t.Fatal(err)
