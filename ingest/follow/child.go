@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/asuser"
 )
 
 const (
@@ -94,7 +96,7 @@ func startChild(who *syscall.Credential) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := startUnprivileged(command); err != nil {
+	if err := asuser.Start(command, false); err != nil {
 		return nil, err
 	}
 	c := &child{process: command.Process, gone: make(chan struct{}), input: input, waiting: map[uint64]chan answer{}}

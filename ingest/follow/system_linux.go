@@ -3,8 +3,6 @@ package follow
 import (
 	"encoding/binary"
 	"os"
-	"os/exec"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,15 +16,6 @@ func birth(file *os.File) (time.Time, bool) {
 	var stat unix.Statx_t
 	err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &stat)
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)), err == nil && stat.Mask&unix.STATX_BTIME != 0 && stat.Btime.Sec > 0
-}
-
-// startUnprivileged keeps a service's ambient capabilities from the child. They belong to the thread that forks.
-func startUnprivileged(command *exec.Cmd) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	// A kernel that refuses this has no ambient capabilities.
-	_ = unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)
-	return command.Start()
 }
 
 // awaitWrites returns the files that this host writes first, or none once the time is up.

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -22,13 +20,12 @@ import (
 const reconnectTime = 2 * time.Minute
 
 // Nodes implements scheduler.NodeLister. It asks for text, which Torque has too.
-func (q Queue) Nodes(ctx context.Context) ([]scheduler.Node, error) {
-	command, err := q.qstat("-a")
+func (q Queue) Nodes(ctx context.Context) ([]scheduler.Node, error) { return q.pbsnodes(ctx, "-a") }
+
+func (q Queue) pbsnodes(ctx context.Context, which string) ([]scheduler.Node, error) {
+	command, err := q.Program("pbsnodes", which)
 	if err != nil {
 		return nil, err
-	}
-	if command.Path, err = exec.LookPath(filepath.Join(filepath.Dir(command.Path), "pbsnodes")); err != nil {
-		return nil, ingest.ErrAbsent
 	}
 	text, stderr, err := command.Output(ctx)
 	if err != nil {

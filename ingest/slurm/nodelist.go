@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -37,16 +35,11 @@ func (q *Queue) Nodes(ctx context.Context) (nodes []scheduler.Node, err error) {
 	return nodes, errors.Join(append(skipped.Problems, err)...)
 }
 
-func (q *Queue) scontrolNodes(ctx context.Context, sink ingest.Sink) (nodes []scheduler.Node, err error) {
-	squeue, err := q.findSqueue()
+func (q *Queue) scontrolNodes(ctx context.Context, sink ingest.Sink, only ...string) (nodes []scheduler.Node, err error) {
+	command, err := q.Program("scontrol", append([]string{"--all", "show", "node"}, only...)...)
 	if err != nil {
 		return nil, err
 	}
-	path, err := exec.LookPath(filepath.Join(filepath.Dir(squeue), "scontrol"))
-	if err != nil {
-		return nil, ingest.ErrAbsent
-	}
-	command := q.command(path, "--all", "show", "node")
 	command.Unset = "SLURM_TIME_FORMAT"
 	_, err = command.Stream(ctx, func(r io.Reader) (err error) {
 		nodes, err = readScontrolNodes(r, ingest.File{Name: "scontrol", Zone: time.Local}, sink)

@@ -48,6 +48,14 @@ func OfScheduler(s Settings, reported ...event.Event) ingest.Source {
 	return scheduler.NewPoller(s.Scheduler.queues(), s.Scheduler.Poller.Interval, reported...)
 }
 
+// DesksOf returns the schedulers that may be asked about one job or node, in the order to try them.
+func DesksOf(s Settings) (desks []scheduler.Desk) {
+	for _, queue := range s.Scheduler.queues() {
+		desks = append(desks, queue.(scheduler.Desk))
+	}
+	return desks
+}
+
 // AccountsOf returns the accounts that a user belongs to, or ingest.ErrAbsent without a scheduler.
 func AccountsOf(ctx context.Context, s Settings, user string) ([]string, error) {
 	return s.Scheduler.queues().Accounts(ctx, user)

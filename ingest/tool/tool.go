@@ -4,16 +4,20 @@ package tool
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/asuser"
 )
 
 // Find locates a program. One that the settings name must exist. Otherwise name is looked for
@@ -30,6 +34,15 @@ func Find(configured, name string, folders ...string) (string, error) {
 	return "", ingest.ErrAbsent
 }
 
+// Beside locates a program in the folder of another, or returns ingest.ErrAbsent.
+func Beside(other, name string) (string, error) {
+	path, err := exec.LookPath(filepath.Join(filepath.Dir(other), name))
+	if err != nil {
+		return "", fmt.Errorf("%w: there is no %s beside %s", ingest.ErrAbsent, name, other)
+	}
+	return path, nil
+}
+
 // Command is one run of a program, in the C locale and with no shell.
 type Command struct {
 	Path  string
@@ -41,7 +54,12 @@ type Command struct {
 	Set []string
 	// Timeout is one minute by default.
 	Timeout time.Duration
+	// As is the user to run it as. That user can read its environment, so it gets only what finds a scheduler.
+	As *syscall.Credential
 }
+
+// findsScheduler matches the variables that a program run as another user keeps.
+var findsScheduler = regexp.MustCompile(`^(PATH|LD_LIBRARY_PATH|TZ|SLURM_CONF|SLURM_CONF_SERVER|PBS_CONF_FILE|PBS_SERVER|PBS_DEFAULT)=`)
 
 // Stream hands the program's output to read, and returns the start of its standard error.
 // The program's own failure is reported in preference to read's.
@@ -50,7 +68,7 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 	defer cancel()
 	cmd := exec.CommandContext(ctx, c.Path, c.Args...)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return c.Unset != "" && strings.HasPrefix(v, c.Unset)
+		return c.Unset != "" && strings.HasPrefix(v, c.Unset) || c.As != nil && !findsScheduler.MatchString(v)
 	}), "LC_ALL=C")
 	cmd.Env = append(cmd.Env, c.Set...)
 	output, input := io.Pipe()
@@ -62,7 +80,7 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 		readErr <- read(output)
 		_, _ = io.Copy(io.Discard, output)
 	}()
-	err = cmd.Run()
+	err = c.run(cmd)
 	input.Close()
 	failure, name := <-readErr, filepath.Base(c.Path)
 	stderr = strings.Join(strings.Fields(string(errorOutput)), " ")
@@ -76,6 +94,19 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 		failure = fmt.Errorf("%w: %s", failure, stderr)
 	}
 	return stderr, failure
+}
+
+func (c Command) run(cmd *exec.Cmd) error {
+	if c.As == nil || int(c.As.Uid) == os.Geteuid() {
+		return cmd.Run()
+	}
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: c.As, Setsid: true}
+	if err := asuser.Start(cmd, true); errors.Is(err, syscall.EPERM) {
+		return errors.New("jobwatch may not take another user's ids: its unit needs CAP_SETUID and CAP_SETGID")
+	} else if err != nil {
+		return err
+	}
+	return cmd.Wait()
 }
 
 // Output returns all that the program prints, even when it fails.

@@ -47,6 +47,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 			ctx, c := cmd.Context(), &checklist{out: a.stdout}
 			a.checkSettings(c)
 			a.checkSources(ctx, c)
+			a.checkActions(ctx, c)
 			recipients := to.list()
 			for _, name := range webhooks {
 				recipients = append(recipients, &v1.Recipient{Channel: recipient.ChannelWebhook, To: name})

@@ -7,5 +7,5 @@ import (
 )
 
 func TestWhatIsStoredHasItsPinnedSchema(t *testing.T) {
-	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{"outbox": outboxEntry{}, "reported": reportedRun{}, "snapshot": snapshotHead{}})
+	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{"outbox": outboxEntry{}, "actions": actionEntry{}, "reported": reportedRun{}, "snapshot": snapshotHead{}})
 }

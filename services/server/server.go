@@ -21,6 +21,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/control"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
@@ -51,12 +52,14 @@ type pace struct {
 	tick, leaseTTL, snapshot, overview, reload, heartbeat time.Duration
 	// stop is the longest that stopping may take.
 	stop time.Duration
+	// orphan is how long an action's command may outlive the process that started it.
+	orphan time.Duration
 }
 
 func realPace() pace {
 	return pace{
 		tick: time.Second, leaseTTL: 10 * time.Second, snapshot: time.Minute,
-		overview: 3 * time.Second, reload: 2 * time.Second, heartbeat: time.Minute, stop: 30 * time.Second,
+		overview: 3 * time.Second, reload: 2 * time.Second, heartbeat: time.Minute, stop: 30 * time.Second, orphan: control.Timeout,
 	}
 }
 
@@ -93,6 +96,7 @@ type Cluster struct {
 	*store.Store
 
 	outbox    *bus.KV[outboxEntry]
+	actions   *bus.KV[actionEntry]
 	snapshots *bus.Objects
 	// applied is when this process's engine last took events. It is nil while the engine is not here.
 	applied atomic.Pointer[time.Time]
@@ -243,6 +247,7 @@ func (s *Service) start() error {
 	}
 	if !s.options.Isolated {
 		s.startSources()
+		s.startActing()
 		s.Go(s.beat)
 	}
 	return nil
@@ -257,6 +262,9 @@ func (s *Service) openCluster(name string, keep time.Duration) (c *Cluster, err 
 		return nil, err
 	}
 	if c.outbox, err = bus.OpenKV[outboxEntry](s.ctx, s.Bus, bus.Bucket{Name: "outbox-" + name, TTL: outboxAge}); err != nil {
+		return nil, err
+	}
+	if c.actions, err = bus.OpenKV[actionEntry](s.ctx, s.Bus, bus.Bucket{Name: "actions-" + name, TTL: outboxAge}); err != nil {
 		return nil, err
 	}
 	c.snapshots, err = s.Bus.Objects(s.ctx, "snapshots-"+name, 0)

@@ -28,6 +28,7 @@ type writer struct {
 	deliveries courier.Backlog
 	amendments []notify.Amendment
 	looks      []engine.Look
+	actions    []actionEntry
 	incidents  map[string]incident.Incident
 	jobs       map[string]engine.Job
 	silences   map[string]route.Silence
@@ -50,6 +51,9 @@ func (w *writer) note(out engine.Output) {
 		return !w.sentThrough.IsZero() && !d.Created.After(w.sentThrough)
 	}))
 	w.amendments = append(w.amendments, out.Amendments...)
+	for _, r := range out.Actions {
+		w.actions = append(w.actions, newAction(r, w.sentThrough))
+	}
 	w.looks = append(w.looks, out.Looks...)
 	for _, incident := range out.Incidents {
 		w.incidents[incident.ID] = incident
@@ -63,7 +67,7 @@ func (w *writer) note(out engine.Output) {
 }
 
 func (w *writer) settled() bool {
-	return w.deliveries.Len()+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences) == 0 && w.sentThrough.IsZero()
+	return w.deliveries.Len()+len(w.actions)+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences) == 0 && w.sentThrough.IsZero()
 }
 
 // ask sends the looks to the nodes if they are of the present, and otherwise forgets them.
@@ -89,7 +93,7 @@ type shift struct {
 
 func (s shift) over() bool { return !s.until.IsZero() && time.Now().After(s.until) }
 
-// store writes the deliveries, and the rest unless the work is a repeat. Deliveries have at least two thirds of the time.
+// store writes the deliveries and the actions, and the rest unless the work is a repeat. Deliveries have at least two thirds of the time.
 func (w *writer) store(ctx context.Context, s shift) error {
 	first := s
 	if !s.until.IsZero() {
@@ -97,6 +101,14 @@ func (w *writer) store(ctx context.Context, s shift) error {
 	}
 	if err := w.storeDeliveries(ctx, first); err != nil {
 		return err
+	}
+	for len(w.actions) > 0 {
+		if err := w.write("action", w.actions[0].Request.ID, func() error { return w.cluster.request(ctx, w.actions[0]) }); err != nil {
+			return err
+		}
+		if w.actions = w.actions[1:]; s.over() {
+			break
+		}
 	}
 	if !w.repeat {
 		w.sentThrough = time.Time{}
