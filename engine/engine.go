@@ -63,6 +63,7 @@ type state struct {
 	Queues     []Queue             `cbor:"queues,omitzero"`
 	// Finished has the last progress of each run whose end has been dealt with.
 	Finished map[string]Progress `cbor:"finished,omitzero"`
+	Book     book                `cbor:"book,omitzero"`
 	// Stale is set when findings or the timeline have changed since the incidents were worked out.
 	Stale bool `cbor:"stale,omitzero"`
 }

@@ -143,6 +143,9 @@ func (e *Engine) takeJob(ev *event.Event) {
 	} else if runs := e.Timeline.Attempts(run.Job); len(e.Timeline.Runs) > known && len(runs) > 1 && runs[len(runs)-2].Attempt < run.Attempt {
 		run.Checkpoint = runs[len(runs)-2].Checkpoint
 	}
+	if !run.Over() || run.People == nil {
+		e.copyAnswers(run)
+	}
 	e.Cluster.Observe(e.checkFor(nil), ev)
 	if run.State != event.StatePending {
 		job := e.job(run)
@@ -198,6 +201,10 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now)...)
 	case event.ActionAcknowledge, event.ActionFalseAlarm:
 		e.out.Amendments = append(e.out.Amendments, e.Notifier.Mark(ev, now)...)
+	case event.ActionAnswer:
+		if ev.Command.Answer != nil {
+			e.takeAnswer(*ev.Command.Answer, now)
+		}
 	case event.ActionRepaired:
 		e.takeRepair(ev)
 	case event.ActionDelivered, event.ActionUndeliverable:

@@ -186,6 +186,7 @@ func (e *Engine) forget(now time.Time) {
 		arrays[run.Array] = true
 	}
 	e.forgetRequests(func(job string) bool { return forgotten[job] && len(e.Timeline.Attempts(job)) == 0 && !arrays[job] })
+	e.Book.forget(now)
 	e.Timeline.ForgetNodes(now.Add(-keepNode))
 	e.indexNames()
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })

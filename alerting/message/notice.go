@@ -22,6 +22,8 @@ func (c Composer) notice(d notify.Delivery) Message {
 		m = c.digest(d)
 	case notify.ReasonFinished:
 		m = c.finished(d)
+	case notify.ReasonWeekly:
+		m = c.weekly(d)
 	case notify.ReasonTest:
 		m = Message{
 			Title: "Test message from jobwatch", Status: "Test", Tone: ToneGood,

@@ -58,6 +58,7 @@ type Delivery struct {
 	Digest      []incident.Incident `json:"digest,omitempty" cbor:"digest,omitempty"`
 	Undelivered []incident.Told     `json:"undelivered,omitempty" cbor:"undelivered,omitempty"`
 	Finished    *Finished           `json:"finished,omitempty" cbor:"finished,omitempty"`
+	Weekly      *Weekly             `json:"weekly,omitempty" cbor:"weekly,omitempty"`
 }
 
 // Finished is one job that has ended, or several that were gathered.

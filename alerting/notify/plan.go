@@ -90,6 +90,8 @@ func (p *planner) takeDue() (due []*entry) {
 		case e.Incident.MergedInto != "":
 		case p.now.Before(ready) && !p.flush && len(e.Threads) == 0:
 			e.Due = ready
+		case p.awaitsAnswer(e):
+			e.Due = e.Began.Add(answerWait)
 		default:
 			due, e.Unsaved = append(due, e), true
 			if e.Incident.State == incident.StateOpen {

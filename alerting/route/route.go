@@ -66,6 +66,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 	routes := s.ownerRoutes(run, comment.finished || slices.ContainsFunc(subscribers, Subscription.forOwner))
 	for _, name := range s.accountEntries(run.Account) {
 		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
+		routes = append(routes, s.coordinatorRoutes(s.Accounts[name], run.Account, run.People)...)
 	}
 	for _, sub := range slices.Concat(subscribers, comment.subscribers) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
@@ -83,12 +84,11 @@ func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 	if run.User == "" {
 		return nil
 	}
-	why := "owner of job " + run.Job
+	addresses, from := s.addressesOf(run.User, run.MailUser, run.People)
+	why := "owner of job " + run.Job + s.addressFrom(from)
 	owner := s.Users[run.User]
 	owner.Finished = owner.Finished || finished
-	if len(owner.Email) == 0 {
-		owner.Email = s.ownerAddresses(run)
-	}
+	owner.Email = addresses
 	routes := owner.routes(why)
 	if len(owner.Slack) == 0 && len(owner.Email) > 0 && s.Site.DirectMessages {
 		direct := routes[0]
@@ -96,26 +96,6 @@ func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 		routes = append(routes, direct)
 	}
 	return routes
-}
-
-// ownerAddresses are the job's mail users, or else USER@domain.
-func (s *Settings) ownerAddresses(run *jobs.Run) (addresses List) {
-	complete := func(name string) string {
-		if strings.Contains(name, "@") {
-			return name
-		}
-		return name + "@" + s.Site.MailDomain
-	}
-	for name := range strings.SplitSeq(run.MailUser, ",") {
-		address := complete(strings.TrimSpace(name))
-		if len(addresses) < MaxSubscribers && s.CheckRecipient(recipient.Recipient{Channel: recipient.ChannelEmail, To: address}) == nil {
-			addresses = append(addresses, address)
-		}
-	}
-	if address := complete(run.User); len(addresses) == 0 && checkAddress(address) == nil {
-		return List{address}
-	}
-	return addresses
 }
 
 // accountEntries lists the keys of Accounts that match, the exact name first. Schedulers ignore case in accounts.
@@ -203,7 +183,7 @@ func checkAddress(address string) error {
 
 // Validate says what is wrong with the contacts or the pacing.
 func (s *Settings) Validate() error {
-	problems := []error{s.Operators.check("operators")}
+	problems := []error{s.Operators.check("operators"), s.checkAccountKeys()}
 	for _, name := range slices.Sorted(maps.Keys(s.Accounts)) {
 		if _, err := path.Match(name, ""); err != nil {
 			problems = append(problems, fmt.Errorf("accounts: %q is not a valid pattern", name))

@@ -37,6 +37,8 @@ type Pacing struct {
 	// Beyond StormMessages in StormWindow, a recipient's further messages collapse into a digest.
 	StormMessages int           `yaml:"storm_messages"`
 	StormWindow   time.Duration `yaml:"storm_window"`
+	// WeeklyAt is when weekly mails go, in the server's time zone: by default "monday 08:00".
+	WeeklyAt WeekTime `yaml:"weekly_at,omitempty"`
 }
 
 // Site is what routing must know of the channels and links. Recordings store it under these keys.
@@ -50,6 +52,8 @@ type Site struct {
 	AllowedDomains []string `yaml:"allowed_domains"`
 	// DirectMessages is set when Slack can look owners up by their address.
 	DirectMessages bool `yaml:"direct_messages"`
+	// Directory is set when owners' addresses are looked up.
+	Directory bool `yaml:"directory,omitempty"`
 	// Refreshed names the webhooks that forget an alert unless it is repeated, as Alertmanager does.
 	Refreshed []string `yaml:"refreshed"`
 	// Chats names the webhooks that post where people read, as Slack's incoming webhook does.
@@ -92,6 +96,10 @@ type Contact struct {
 	Kinds []event.Kind `yaml:"kinds"`
 	// Finished also tells them when each job ends, however it ends.
 	Finished bool `yaml:"finished,omitempty"`
+	// Coordinators, in an entry of accounts, also mails each account's Slurm coordinators.
+	Coordinators bool `yaml:"coordinators,omitempty"`
+	// Weekly, in an entry of accounts, mails its addresses and coordinators what each account lost in the week.
+	Weekly bool `yaml:"weekly,omitempty"`
 	// Escalation hears of a critical incident that nobody acknowledges.
 	Escalation *Contact `yaml:"escalation"`
 }

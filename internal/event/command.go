@@ -59,6 +59,7 @@ type Command struct {
 	Until    time.Time `json:"until,omitzero"`
 	Note     string    `json:"note,omitempty"`
 	Limits   Limits    `json:"limits,omitzero"`
+	Answer   *Answer   `json:"answer,omitempty"`
 	Choices  Choices   `json:"choices,omitzero"`
 	Status   ActStatus `json:"status,omitempty"`
 }

@@ -33,6 +33,8 @@ type Run struct {
 	StartStated bool `json:"start_stated,omitempty"`
 	// Checkpoint is the last that the job was seen to save or to resume from.
 	Checkpoint string `json:"last_checkpoint,omitempty"`
+	// People are what has been looked up about its owner and its account.
+	People event.Answers `json:"people,omitempty"`
 }
 
 // Over reports whether the run has ended.

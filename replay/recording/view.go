@@ -50,6 +50,8 @@ type view struct {
 	findings []event.Finding
 	// partitions are those of the viewer's runs.
 	partitions []string
+	// people are the answers about their owners and accounts.
+	people event.Answers
 	// flowing has the devices whose last sample was let through.
 	flowing map[device]bool
 	holders []*jobs.Run
@@ -68,6 +70,7 @@ func (v *view) header(whole Header) (Header, error) {
 		if v.sees(run) {
 			h.Runs, h.Nodes = append(h.Runs, *run), append(h.Nodes, run.NodeNames()...)
 			v.partitions = append(v.partitions, run.Partition)
+			v.people = append(v.people, run.People...)
 		}
 	}
 	v.timeline.Index()
@@ -105,7 +108,7 @@ func contactsOf(runs []jobs.Run, whole route.Settings) route.Settings {
 	maps.DeleteFunc(s.Accounts, func(name string, contact route.Contact) bool {
 		alone := route.Settings{Accounts: map[string]route.Contact{name: contact}}
 		return !slices.ContainsFunc(runs, func(run jobs.Run) bool {
-			return len(alone.Routes(&jobs.Run{JobSpec: event.JobSpec{Account: run.Account}}, nil)) > 0
+			return len(alone.Questions("", run.Account))+len(alone.Routes(&jobs.Run{JobSpec: event.JobSpec{Account: run.Account}}, nil)) > 0
 		})
 	})
 	return s
@@ -114,6 +117,7 @@ func contactsOf(runs []jobs.Run, whole route.Settings) route.Settings {
 func (v *view) take(e *event.Event) {
 	switch {
 	case e.Type == event.TypeTick:
+	case e.Command != nil && v.people.Include(e.Command.Answer):
 	case e.Job != "":
 		if !v.ownsJob(e) {
 			return

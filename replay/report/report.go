@@ -36,11 +36,13 @@ type Report struct {
 	Accounts []Row     `json:"accounts"`
 	Kinds    []Row     `json:"kinds"`
 	Nodes    []Row     `json:"nodes"`
+	// Users are counted as accounts are. Only JSON and the weekly mail show them.
+	Users []Row `json:"users"`
 }
 
 // Sum reports on the incidents of warning and above that opened from from until to. A zero time leaves that end open.
 func Sum(incidents []incident.Incident, from, to time.Time) Report {
-	total, accounts, kinds, nodes := table{}, table{}, table{}, table{}
+	total, accounts, users, kinds, nodes := table{}, table{}, table{}, table{}, table{}
 	for n := range incidents {
 		i := &incidents[n]
 		if i.MergedInto != "" || i.Severity == event.Info || i.Opened.Before(from) || !to.IsZero() && !i.Opened.Before(to) {
@@ -55,18 +57,10 @@ func Sum(incidents []incident.Incident, from, to time.Time) Report {
 		for _, node := range names {
 			nodes.add(node, i, i.GPUHoursLost/float64(len(names)))
 		}
-		lost := map[string]float64{}
-		for _, job := range i.Jobs {
-			lost[cmp.Or(job.Account, unnamedRow)] += job.GPUHoursLost
-		}
-		if len(lost) == 0 {
-			lost[unnamedRow] = i.GPUHoursLost
-		}
-		for account, hours := range lost {
-			accounts.add(account, i, hours)
-		}
+		accounts.share(i, func(job *incident.Job) string { return job.Account })
+		users.share(i, func(job *incident.Job) string { return job.User })
 	}
-	return Report{From: from, To: to, Total: append(total.rows(), Row{})[0], Accounts: accounts.rows(), Kinds: kinds.rows(), Nodes: nodes.rows()}
+	return Report{From: from, To: to, Total: append(total.rows(), Row{})[0], Accounts: accounts.rows(), Kinds: kinds.rows(), Nodes: nodes.rows(), Users: users.rows()}
 }
 
 type table map[string]Row
@@ -80,6 +74,20 @@ func (t table) add(name string, i *incident.Incident, lost float64) {
 		row.GPUHoursLost += lost
 	}
 	t[name] = row
+}
+
+// share adds an incident under each name that its jobs have, with those jobs' own loss.
+func (t table) share(i *incident.Incident, nameOf func(*incident.Job) string) {
+	lost := map[string]float64{}
+	for n := range i.Jobs {
+		lost[cmp.Or(nameOf(&i.Jobs[n]), unnamedRow)] += i.Jobs[n].GPUHoursLost
+	}
+	if len(lost) == 0 {
+		lost[unnamedRow] = i.GPUHoursLost
+	}
+	for name, hours := range lost {
+		t.add(name, i, hours)
+	}
 }
 
 func (t table) rows() []Row {

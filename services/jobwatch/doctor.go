@@ -32,6 +32,7 @@ func (a *app) doctor() *cobra.Command {
 	var r remote
 	var to recipientFlags
 	var webhooks []string
+	var person string
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the settings, each source and each channel",
@@ -48,6 +49,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 			a.checkSettings(c)
 			a.checkSources(ctx, c)
 			a.checkActions(ctx, c)
+			a.checkPeople(ctx, c, person)
 			recipients := to.list()
 			for _, name := range webhooks {
 				recipients = append(recipients, &v1.Recipient{Channel: recipient.ChannelWebhook, To: name})
@@ -65,6 +67,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 	}
 	r.flags(cmd)
 	to.flags(cmd)
+	cmd.Flags().StringVar(&person, "user", "", "look this `USER` up in the directory, in place of yourself")
 	cmd.Flags().StringSliceVar(&webhooks, "webhook", nil, "a webhook's `NAME` in the settings (repeatable)")
 	return cmd
 }
@@ -95,7 +98,7 @@ func (a *app) checkSettings(c *checklist) {
 	if ops := a.settings.Alerting.Operators; len(ops.Email)+len(ops.Slack)+len(ops.Webhook) == 0 {
 		c.say("note", "operators", "nobody hears of hardware faults: set operators.email or operators.slack")
 	}
-	if a.settings.Routing().Site.MailDomain == "" {
+	if site := a.settings.Routing().Site; site.MailDomain == "" && !site.Directory {
 		c.say("note", "owners", "only listed users get mail: set email.domain, so that an owner is USER@domain")
 	}
 	if a.settings.Alerting.Shadow {

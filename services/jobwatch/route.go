@@ -29,6 +29,7 @@ With --user or --account in place of a job, it reads only the settings and needs
 		}
 		if len(ids) == 0 {
 			routing := a.settings.Routing()
+			imagined.People = a.newAsker(a.settings).about(ctx, imagined.User, imagined.Account)
 			return a.listRoutes(&v1.RouteResponse{Routes: access.RouteMessages(routing.Routes(&imagined, nil)), Shadow: routing.Shadow})
 		}
 		response, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: ids[0]})

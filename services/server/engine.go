@@ -31,6 +31,8 @@ type runner struct {
 	// lost are the incidents that were open when the engine lost its state, until a rebuild has caught up.
 	lost []incident.Incident
 
+	lookups lookups
+
 	snapshots, overviews chore
 	complain             rate.Sometimes
 }
@@ -57,6 +59,8 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ticking.Go(func() { r.tick(ctx) })
+	ticking.Go(func() { r.mailWeekly(ctx) })
+	r.startLookups(ctx, &ticking)
 
 	// A batch that was begun is finished, so that an orderly stop can end with a snapshot.
 	finishing, release := lingering(ctx)
@@ -109,6 +113,9 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 		r.finishRebuild()
 	}
 	r.service.metrics.count(r.cluster.Name(), before, r.engine.Stats(), batch.Dropped)
+	if !batch.Repeat {
+		r.askAboutPeople()
+	}
 	r.writer.ask(!batch.Repeat && r.load.current())
 	r.writer.repeat = batch.Repeat
 	if err := r.writer.store(ctx, r.shift(time.Now())); err != nil {

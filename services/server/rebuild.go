@@ -100,6 +100,9 @@ func jobEvents(job *engine.Job) []event.Event {
 	command := func(c event.Command) {
 		events = append(events, event.Event{Type: event.TypeCommand, Job: job.Job, Attempt: job.Attempt, Command: &c})
 	}
+	for _, answer := range job.People {
+		events = append(events, answer.Event(time.Time{}))
+	}
 	for _, s := range job.Subscribers {
 		command(s.Command())
 	}

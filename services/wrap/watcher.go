@@ -129,6 +129,7 @@ func (w *watcher) start(ctx context.Context) {
 	s.Sources.Node.Hooks.Disabled = true // The hooks' files are the agent's.
 	w.working.Go(func() { w.keepTime(ctx) })
 	go w.readDumps(ctx)
+	go w.lookUpPeople(ctx)
 	if o := w.options; o.Finished && o.Site != nil && w.job.scheduled {
 		w.working.Go(func() { subscribeAtSite(ctx, o.Site, w.job) })
 	}

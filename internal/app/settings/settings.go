@@ -14,6 +14,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/detectors/rule"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/ingest/directory"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
@@ -24,9 +25,11 @@ type Settings struct {
 	// PublicURL is the base of every link in an alert, by default the listen address.
 	PublicURL string `yaml:"public_url"`
 	// Cluster names the cluster of events that name none.
-	Cluster   string             `yaml:"cluster"`
-	Alerting  route.Settings     `yaml:",inline"`
-	Channels  channels.Settings  `yaml:",inline"`
+	Cluster  string            `yaml:"cluster"`
+	Alerting route.Settings    `yaml:",inline"`
+	Channels channels.Settings `yaml:",inline"`
+	// Directory looks up the addresses of owners and coordinators.
+	Directory directory.Settings `yaml:"directory"`
 	Detectors detectors.Settings `yaml:"detectors"`
 	// Rules are the site's own kinds, each a condition over signals. See [Rules](rules.md).
 	Rules rule.List `yaml:"rules"`
@@ -53,7 +56,7 @@ type Log struct {
 // Default returns the settings of a site that has set nothing.
 func Default() Settings {
 	return Settings{
-		Server: defaultServer(), API: defaultAPI(), Web: defaultWeb(), Agent: defaultAgent(),
+		Server: defaultServer(), API: defaultAPI(), Web: defaultWeb(), Agent: defaultAgent(), Directory: directory.DefaultSettings(),
 		Alerting: route.DefaultSettings(), Detectors: detectors.DefaultSettings(), Actions: action.DefaultSettings(),
 	}
 }
@@ -81,6 +84,7 @@ func (s Settings) Routing() route.Settings {
 	routing := s.Alerting
 	routing.Site = s.Channels.Site(s.PublicURL)
 	routing.Site.Kinds = s.Detectors.Catalog().Names()
+	routing.Site.Directory = len(s.Directory.Command) > 0
 	return routing
 }
 

@@ -167,6 +167,8 @@ func (t *capture) wantsCommand(e *event.Event) bool {
 		return false
 	case event.ActionAcknowledge, event.ActionFalseAlarm:
 		return t.everything || t.incident != nil && c.Incident == t.incident.ID
+	case event.ActionAnswer:
+		return t.everything || slices.ContainsFunc(t.runs, func(run engine.Job) bool { return run.People.Include(c.Answer) })
 	case event.ActionSubscribe:
 		t.captured[fact{job: e.Job, name: c.To}] = true
 	case event.ActionSilence:
@@ -229,6 +231,11 @@ func (t *capture) opening(ctx context.Context) (events []event.Event, err error)
 			events = append(events, run.Opening()...)
 			if events, err = t.appendLimits(ctx, events, run.Job, run.Started); err != nil {
 				return nil, err
+			}
+		}
+		for _, answer := range run.People {
+			if answer.Since.Before(t.from) {
+				events = append(events, answer.Event(time.Time{}))
 			}
 		}
 		for _, s := range run.Subscribers {

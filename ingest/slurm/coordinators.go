@@ -1,0 +1,33 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Coordinators names the coordinators of an account, in order.
+func (q *Queue) Coordinators(ctx context.Context, account string) (users []string, err error) {
+	if !userName.MatchString(account) {
+		return nil, nil
+	}
+	squeue, err := q.findSqueue()
+	if err != nil || q.settings.Disabled {
+		return nil, errors.New("coordinators are read with Slurm's sacctmgr, and Slurm's commands are absent or turned off")
+	}
+	output, _, err := q.command(filepath.Join(filepath.Dir(squeue), "sacctmgr"),
+		"--noheader", "--parsable2", "show", "accounts", "withcoord", "where", "names="+account, "format=account,coordinators").Output(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading the coordinators of %s: %w", account, err)
+	}
+	for line := range strings.Lines(string(output)) {
+		if name, list, _ := strings.Cut(strings.TrimSpace(line), "|"); strings.EqualFold(name, account) {
+			users = slices.AppendSeq(users, strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }))
+		}
+	}
+	slices.Sort(users)
+	return slices.Compact(users), nil
+}
