@@ -78,7 +78,7 @@ func sharesOf(d *notify.Delivery) (of []share) {
 	case d.Viewer.Operator:
 	case about != nil && len(about.Jobs) > 0:
 		of = append(of, share{lane: lane, user: about.Jobs[0].User})
-	case d.Finished != nil:
+	case about == nil:
 		of = append(of, share{lane: lane}) // Notices name no user, and can wait, so they all have one share.
 	}
 	return of

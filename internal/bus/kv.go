@@ -103,6 +103,11 @@ func (k *KV[T]) do(ctx context.Context, retry retrier, key string, operation fun
 
 // Get returns the key's entry, or ErrNotFound. In a NATS cluster it may be a moment out of date.
 func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
+	return k.GetAgain(ctx, key, 0)
+}
+
+// GetAgain is Get for a caller that has read the key at a revision. If it is still there, it needs no second check for unknown fields.
+func (k *KV[T]) GetAgain(ctx context.Context, key string, revision uint64) (Entry[T], error) {
 	var raw jetstream.KeyValueEntry
 	if err := k.do(ctx, k.bus.retryRead, key, func(ctx context.Context, key string) (err error) {
 		raw, err = k.kv.Get(ctx, key)
@@ -110,10 +115,10 @@ func (k *KV[T]) Get(ctx context.Context, key string) (Entry[T], error) {
 	}); err != nil {
 		return Entry[T]{}, err
 	}
-	return k.entry(ctx, raw.Key(), raw.Value(), raw.Revision())
+	return k.entry(ctx, raw.Key(), raw.Value(), raw.Revision(), raw.Revision() == revision)
 }
 
-func (k *KV[T]) entry(ctx context.Context, key string, data []byte, revision uint64) (Entry[T], error) {
+func (k *KV[T]) entry(ctx context.Context, key string, data []byte, revision uint64, checked bool) (Entry[T], error) {
 	entry := Entry[T]{Key: decode(strings.TrimPrefix(key, keyPrefix)), Revision: revision, Deleted: len(data) == 0}
 	if entry.Deleted {
 		return entry, nil
@@ -122,7 +127,7 @@ func (k *KV[T]) entry(ctx context.Context, key string, data []byte, revision uin
 	if err != nil {
 		return entry, err
 	}
-	value, err := decodeValue[T](data)
+	value, err := decodeValue[T](data, checked)
 	if err != nil {
 		return entry, fmt.Errorf("%w: bucket %s, key %q: %w", ErrDamaged, k.name, entry.Key, err)
 	}
@@ -207,6 +212,11 @@ func (k *KV[T]) Delete(ctx context.Context, key string) error {
 
 // List returns every entry, in the order last written. With ErrDamaged, it returns those that can be read.
 func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
+	return k.Select(ctx, func(*T) bool { return true })
+}
+
+// Select is List for the values that keep picks. It never holds the others.
+func (k *KV[T]) Select(ctx context.Context, keep func(*T) bool) ([]Entry[T], error) {
 	var entries []Entry[T]
 	places := map[string]int{}
 	var damaged error
@@ -218,7 +228,9 @@ func (k *KV[T]) List(ctx context.Context) ([]Entry[T], error) {
 		if earlier, seen := places[entry.Key]; seen {
 			entries[earlier].Deleted = true
 		}
-		places[entry.Key], entries = len(entries), append(entries, entry)
+		if !entry.Deleted && keep(&entry.Value) {
+			places[entry.Key], entries = len(entries), append(entries, entry)
+		}
 	}); err != nil {
 		return nil, err
 	}
@@ -236,7 +248,7 @@ func (k *KV[T]) readToEnd(ctx context.Context, c *cursor, each func(Entry[T], er
 			return err
 		}
 		m := c.pop()
-		each(k.entry(ctx, m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence))
+		each(k.entry(ctx, m.subject[strings.LastIndexByte(m.subject, '.')+1:], m.data, m.Sequence, false))
 	}
 }
 
@@ -283,7 +295,7 @@ func (k *KV[T]) Watch(ctx context.Context, each func(Entry[T]), caughtUp func())
 		switch {
 		case ctx.Err() != nil:
 		case raw != nil:
-			readable(k.entry(ctx, raw.Key(), raw.Value(), raw.Revision()))
+			readable(k.entry(ctx, raw.Key(), raw.Value(), raw.Revision(), false))
 		case caughtUp != nil:
 			caughtUp()
 		}

@@ -30,13 +30,13 @@ func encodeValue(value any) ([]byte, error) {
 
 // decodeValue refuses what it would not write back, such as a field of a newer release. The decoder's own
 // check for unknown fields will not do, because some types write keys that they derive and do not read.
-func decodeValue[T any](data []byte) (value T, err error) {
+func decodeValue[T any](data []byte, checked bool) (value T, err error) {
 	if bytes.HasPrefix(data, []byte(zstdMagic)) {
 		if data, err = zstd.DecodeTo(nil, data); err != nil {
 			return value, err
 		}
 	}
-	if err := json.Unmarshal(data, &value); err != nil {
+	if err := json.Unmarshal(data, &value); err != nil || checked {
 		return value, err
 	}
 	again, err := json.Marshal(value)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/csv"
 	"io"
+	"iter"
 	"math"
 	"slices"
 	"strconv"
@@ -42,9 +43,14 @@ type Report struct {
 
 // Sum reports on the incidents of warning and above that opened from from until to. A zero time leaves that end open.
 func Sum(incidents []incident.Incident, from, to time.Time) Report {
+	return SumEach(slices.Values(incidents), from, to)
+}
+
+// SumEach is Sum for incidents that are too many to hold.
+func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
 	total, accounts, users, kinds, nodes := table{}, table{}, table{}, table{}, table{}
-	for n := range incidents {
-		i := &incidents[n]
+	for next := range incidents {
+		i := &next
 		if i.MergedInto != "" || i.Severity == event.Info || i.Opened.Before(from) || !to.IsZero() && !i.Opened.Before(to) {
 			continue
 		}

@@ -20,24 +20,23 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
-// stored is an access.Cluster whose engine may run in any process. It keeps copies of what is listed, so that lists cost no I/O.
+// stored is an access.Cluster whose engine may run in any process. It keeps copies of the jobs and silences, and an index of the incidents.
 type stored struct {
 	*server.Cluster
-	incidents mirror[incident.Incident]
+	incidents *store.Index
 	jobs      mirror[engine.Job]
 	silences  mirror[route.Silence]
 }
 
 // openStored returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
 func openStored(ctx context.Context, s *server.Cluster, start func(func(context.Context))) (access.Cluster, error) {
-	c := &stored{Cluster: s}
-	c.incidents.order = store.ByOpening
+	c := &stored{Cluster: s, incidents: store.NewIndex(s.Incidents)}
 	c.jobs.order = func(a, b engine.Job) int {
 		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
 	}
 	c.silences.order = func(a, b route.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
 	for _, ready := range []<-chan struct{}{
-		c.incidents.start(s.Incidents, start), c.jobs.start(s.Active, start), c.silences.start(s.Silences, start),
+		c.startIndex(start), c.jobs.start(s.Active, start), c.silences.start(s.Silences, start),
 	} {
 		select {
 		case <-ready:
@@ -62,9 +61,24 @@ func (c *stored) Stacks(ctx context.Context, run *jobs.Run) ([]event.Event, erro
 	return c.Gather(ctx, bus.Look{Job: run.Job, Attempt: run.Attempt, UID: run.UID}, nodes, aliases...)
 }
 
-func (c *stored) Incidents() []incident.Incident { return c.incidents.list() }
+func (c *stored) Incidents() *store.Index { return c.incidents }
 
-func (c *stored) Incident(id string) (incident.Incident, bool) { return c.incidents.get(id) }
+func (c *stored) startIndex(start func(func(context.Context))) <-chan struct{} {
+	ready := make(chan struct{})
+	caughtUp := sync.OnceFunc(func() { close(ready) })
+	start(func(ctx context.Context) {
+		wait.Every(ctx, 200*time.Millisecond, func() {
+			// The bus logs what broke a watch. Incidents are never deleted: they expire.
+			_ = c.Cluster.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) {
+				if !entry.Deleted {
+					c.incidents.Put(entry.Value, entry.Revision)
+				}
+			}, caughtUp)
+		})
+	})
+	start(func(ctx context.Context) { wait.Every(ctx, rereadEvery, func() { c.incidents.Expire(ctx) }) })
+	return ready
+}
 
 func (c *stored) Jobs() []engine.Job { return c.jobs.list() }
 

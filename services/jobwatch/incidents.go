@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -28,20 +29,17 @@ func (a *app) incidents() *cobra.Command {
 			return a.showIncident(ctx, c, ids[0], asJSON)
 		}
 		request.Cluster = c.cluster
-		response, err := call(ctx, c.ListIncidents, &request)
-		if err != nil {
-			return err
-		}
 		if asJSON {
-			return a.printLines(response.Incidents...)
+			return eachIncident(ctx, c, &request, func(i *v1.Incident) error { return a.printLines(i) })
 		}
 		rows := [][]string{{"ID", "STATE", "SEVERITY", "OPENED", "TITLE"}}
-		for _, i := range response.Incidents {
+		if err := eachIncident(ctx, c, &request, func(i *v1.Incident) error {
 			var whole incident.Incident
-			if err := json.Unmarshal([]byte(i.Line), &whole); err != nil {
-				return err
-			}
+			err := json.Unmarshal([]byte(i.Line), &whole)
 			rows = append(rows, []string{i.Id, markedState(&whole), i.Severity, stampOf(i.Opened), i.Title})
+			return err
+		}); err != nil {
+			return err
 		}
 		return a.list(rows, "No incidents.")
 	})
@@ -49,6 +47,20 @@ func (a *app) incidents() *cobra.Command {
 	cmd.Flags().BoolVar(&request.OnlyOpen, "open", false, "leave out those that are resolved")
 	cmd.Flags().StringVar(&request.Job, "job", "", "only those that hurt the `JOB`")
 	return cmd
+}
+
+// eachIncident visits what a request lists, a page at a time.
+func eachIncident(ctx context.Context, c *connection, request *v1.ListIncidentsRequest, visit func(*v1.Incident) error) error {
+	request.PageSize = access.MaxPage
+	for {
+		page, err := call(ctx, c.ListIncidents, request)
+		for n := 0; n < len(page.GetIncidents()) && err == nil; n++ {
+			err = visit(page.Incidents[n])
+		}
+		if request.PageToken = page.GetNextPageToken(); err != nil || request.PageToken == "" {
+			return err
+		}
+	}
 }
 
 func markedState(i *incident.Incident) string {

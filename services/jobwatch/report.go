@@ -4,15 +4,15 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"os"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
@@ -35,11 +35,10 @@ With a FILE (- is standard input), it sums the incident lines in that instead of
 		if err := during.check(); err != nil {
 			return err
 		}
-		incidents, err := a.incidentsToSum(ctx, c, paths)
+		sums, err := a.sum(ctx, c, paths, during.from.Time, during.to.Time)
 		if err != nil {
 			return err
 		}
-		sums := report.Sum(incidents, during.from.Time, during.to.Time)
 		switch cells := sums.Cells(); {
 		case asJSON:
 			return json.NewEncoder(a.stdout).Encode(sums)
@@ -57,18 +56,25 @@ With a FILE (- is standard input), it sums the incident lines in that instead of
 	return cmd
 }
 
-func (a *app) incidentsToSum(ctx context.Context, c *connection, paths []string) ([]incident.Incident, error) {
-	if len(paths) == 0 {
-		response, err := call(ctx, c.ListIncidents, &v1.ListIncidentsRequest{Cluster: c.cluster})
-		var lines strings.Builder
-		for _, incident := range response.GetIncidents() {
-			fmt.Fprintln(&lines, incident.Line)
-		}
-		if err != nil {
-			return nil, err
-		}
-		return a.readIncidents(strings.NewReader(lines.String()), c.to)
+func (a *app) sum(ctx context.Context, c *connection, paths []string, from, to time.Time) (report.Report, error) {
+	if len(paths) > 0 {
+		incidents, err := a.incidentsToSum(paths)
+		return report.Sum(incidents, from, to), err
 	}
+	request := &v1.ListIncidentsRequest{Cluster: c.cluster, OpenedFrom: access.Timestamp(from), OpenedTo: access.Timestamp(to)}
+	var err error
+	sums := report.SumEach(func(yield func(incident.Incident) bool) {
+		err = eachIncident(ctx, c, request, func(i *v1.Incident) error {
+			var whole incident.Incident
+			err := json.Unmarshal([]byte(i.Line), &whole)
+			yield(whole) // A sum never stops early.
+			return err
+		})
+	}, from, to)
+	return sums, err
+}
+
+func (a *app) incidentsToSum(paths []string) ([]incident.Incident, error) {
 	if paths[0] == "-" {
 		return a.readIncidents(a.stdin, "stdin")
 	}
@@ -86,7 +92,7 @@ func (a *app) readIncidents(r io.Reader, name string) (incidents []incident.Inci
 	err = ingest.Lines(ingest.Decode(r), file, problems, func(number int, line []byte) {
 		var incident incident.Incident
 		if json.Unmarshal(line, &incident) == nil && incident.ID != "" && incident.Cause.Kind != "" {
-			incident.Findings, incident.Recipients = nil, nil
+			incident.Recipients = nil
 			incidents = append(incidents, incident)
 		} else if len(bytes.TrimSpace(line)) > 0 {
 			problems.Problem(file.Errorf(number, "not an incident line, such as incidents --json and replay --json print"))

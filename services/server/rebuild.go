@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -17,11 +18,15 @@ func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 	now := time.Now()
 	jobs, jobsErr := r.cluster.Active.List(ctx)
 	silences, silencesErr := r.cluster.ListSilences(ctx, now)
-	incidents, incidentsErr := r.cluster.ListIncidents(ctx)
+	stored := 0
+	incidents, incidentsErr := r.cluster.SelectIncidents(ctx, func(i *incident.Incident) bool {
+		stored++
+		return i.State == incident.StateOpen || slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Stands() || f.Repair.Evidence != "" })
+	})
 	if err := cmp.Or(jobsErr, silencesErr, incidentsErr); err != nil {
 		return err
 	}
-	if len(jobs)+len(silences)+len(incidents) > 0 {
+	if len(jobs)+len(silences)+stored > 0 {
 		r.log.Warn("there is no usable snapshot, so the engine is rebuilt from the buckets and the streams")
 	}
 	var events []event.Event

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay/report"
@@ -60,7 +61,7 @@ func (r *runner) oweWeek(ctx context.Context, config *config, end time.Time) err
 	// A change of the day makes one week short, so that nothing is counted twice.
 	week := report.Week{Routing: &routing, Cluster: r.cluster.Name(), From: event.Later(end.AddDate(0, 0, -7), through.Value), To: end}
 	if routing.AnyWeekly() {
-		incidents, err := r.cluster.ListIncidents(ctx)
+		incidents, err := r.cluster.SelectIncidents(ctx, func(i *incident.Incident) bool { return i.Resolved.IsZero() || !i.Resolved.Before(week.From) })
 		if err != nil && !errors.Is(err, bus.ErrDamaged) {
 			return err
 		}

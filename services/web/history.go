@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"math"
 	"net/url"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
@@ -56,27 +58,30 @@ func (s *site) history(v *visit) error {
 			page.Filters.Set(key, value)
 		}
 	}
-	matches, err := matcher(page.Filters, page.Choices)
-	if err != nil {
-		return err
-	}
-	// Views are filtered, never whole incidents, so that a filter tells nothing of another account.
-	views, err := v.session.Incidents(v.ctx, access.Filter{Job: page.Filters.Get("job")})
+	filter, err := filterOf(page.Filters, page.Choices)
 	if err != nil {
 		return err
 	}
 	number, _ := strconv.Atoi(v.r.FormValue("page")) // With no number, it is the first.
-	number = min(max(number, 1), len(views)/pageLength+1)
-	var shown []incident.Incident
-	for i := len(views) - 1; i >= 0; i-- {
-		if !matches(&views[i]) {
-			continue
-		}
-		if page.Total/pageLength == number-1 {
-			shown = append(shown, views[i])
-		}
+	number = min(max(number, 1), math.MaxInt32/pageLength)
+	// They come oldest first, so the ids are kept from the newest back to this page's.
+	var ids []string
+	if err := v.session.Summaries(v.ctx, filter, func(found store.Summary) {
 		page.Total++
-		page.GPUHoursLost += views[i].GPUHoursLost
+		page.GPUHoursLost += found.GPUHoursLost
+		ids = append(ids[max(len(ids)+1-number*pageLength, 0):], found.ID)
+	}); err != nil {
+		return err
+	}
+	slices.Reverse(ids)
+	number = min(number, max(page.Total-1, 0)/pageLength+1)
+	var shown []incident.Incident
+	for _, id := range ids[(number-1)*pageLength:] {
+		if view, err := v.session.Incident(id); err == nil {
+			shown = append(shown, view)
+		} else if connect.CodeOf(err) != connect.CodeNotFound {
+			return err
+		}
 	}
 	turn := func(to int) string {
 		query, _ := url.ParseQuery(page.Filters.Encode()) // It was just encoded.
@@ -93,29 +98,22 @@ func (s *site) history(v *visit) error {
 	return v.show("history", page)
 }
 
-// matcher refuses a filter that could never match, which would look like a clean history.
-func matcher(filters url.Values, choices []choice) (func(*incident.Incident) bool, error) {
+// filterOf refuses a filter that could never match, which would look like a clean history.
+func filterOf(filters url.Values, choices []choice) (access.Filter, error) {
 	for _, c := range choices {
 		if filters.Has(c.Key) && !slices.Contains(c.Values, filters.Get(c.Key)) {
-			return nil, access.Errorf(connect.CodeInvalidArgument, "%s must be one of %s", c.Key, strings.Join(c.Values, ", "))
+			return access.Filter{}, access.Errorf(connect.CodeInvalidArgument, "%s must be one of %s", c.Key, strings.Join(c.Values, ", "))
 		}
 	}
 	from, badFrom := time.ParseInLocation(time.DateOnly, cmp.Or(filters.Get("from"), "0000-01-01"), time.Local)
 	to, badTo := time.ParseInLocation(time.DateOnly, cmp.Or(filters.Get("to"), "9999-01-01"), time.Local)
 	if badFrom != nil || badTo != nil {
-		return nil, access.Errorf(connect.CodeInvalidArgument, "from and to must be dates such as 2026-03-02")
+		return access.Filter{}, access.Errorf(connect.CodeInvalidArgument, "from and to must be dates such as 2026-03-02")
 	}
-	to = to.AddDate(0, 0, 1)
-	text, state, severity, kind := filters.Get("q"), filters.Get("state"), filters.Get("severity"), filters.Get("kind")
-	node, account := filters.Get("node"), filters.Get("account")
-	return func(i *incident.Incident) bool {
-		return !i.Opened.Before(from) && i.Opened.Before(to) &&
-			(state == "" || state == i.State || state == falseAlarm && i.FalseAlarm != nil) &&
-			(severity == "" || severity == string(i.Severity)) &&
-			(kind == "" || slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return string(f.Kind) == kind })) &&
-			(node == "" || slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Node == node })) &&
-			(account == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Account == account })) &&
-			(text == "" || containsFold(text, i.ID, i.Title, i.Cause.Device) ||
-				slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return containsFold(text, j.Name, j.User) }))
+	state := filters.Get("state")
+	return access.Filter{
+		Text: filters.Get("q"), Job: filters.Get("job"), Node: filters.Get("node"), Account: filters.Get("account"),
+		Kind: event.Kind(filters.Get("kind")), Severity: event.Severity(filters.Get("severity")), From: from, To: to.AddDate(0, 0, 1),
+		OnlyOpen: state == incident.StateOpen, OnlyResolved: state == incident.StateResolved, OnlyFalseAlarms: state == falseAlarm,
 	}, nil
 }

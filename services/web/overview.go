@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
@@ -52,16 +53,11 @@ type jobRow struct {
 func (s *site) overview(v *visit) error {
 	page := overviewPage{frame: v.frame("Overview", "overview"), Search: strings.TrimSpace(v.r.FormValue("job"))}
 	page.Live = true
-	views, err := v.session.Incidents(v.ctx, access.Filter{OnlyOpen: !v.caller.Operator()})
+	open, err := v.session.Incidents(v.ctx, access.Filter{OnlyOpen: true})
 	if err != nil {
 		return err
 	}
-	var open []incident.Incident
-	for i := len(views) - 1; i >= 0; i-- {
-		if views[i].State == incident.StateOpen {
-			open = append(open, views[i])
-		}
-	}
+	slices.Reverse(open)
 	slices.SortStableFunc(open, func(a, b incident.Incident) int { return b.Severity.Level() - a.Severity.Level() })
 	listed, jobs := first(maxOpen, open), v.session.Jobs()
 	page.Open = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
@@ -80,7 +76,10 @@ func (s *site) overview(v *visit) error {
 		row, _ := strconv.Atoi(v.r.FormValue("row")) // With no number, no row is opened.
 		page.Shadow, page.Heard, page.Behind = s.service.Settings().Alerting.Shadow, cluster.Now, now.Sub(cluster.Now) > time.Minute
 		page.Map, page.Queues = mapNodes(cluster.Nodes, jobs, open, row, now), queueRows(cluster.Queues, now)
-		page.Offenders, page.Sources, page.Channels = offenders(views, now), sourceRows(&cluster, now), v.channelRows()
+		page.Sources, page.Channels = sourceRows(&cluster, now), v.channelRows()
+		if page.Offenders, err = v.offenders(now); err != nil {
+			return err
+		}
 	}
 	return v.show("overview", page)
 }
@@ -133,20 +132,18 @@ type offender struct {
 	Last         time.Time
 }
 
-func offenders(views []incident.Incident, now time.Time) []offender {
+func (v *visit) offenders(now time.Time) ([]offender, error) {
 	byDevice := map[[2]string]offender{}
-	for i := range views {
-		view := &views[i]
-		if view.Infrastructure && view.Cause.Device != "" && view.Severity != event.Info && view.FalseAlarm == nil && now.Sub(view.Opened) < offenderSpan {
-			key := [2]string{view.Cause.Node, view.Cause.Device}
-			o := byDevice[key]
-			byDevice[key] = offender{key[0], key[1], o.Incidents + 1, o.GPUHoursLost + view.GPUHoursLost, view.Opened}
+	err := v.session.Summaries(v.ctx, access.Filter{From: now.Add(-offenderSpan)}, func(found store.Summary) {
+		if node, device := found.Device(); device != "" && int(found.Level) > event.Info.Level() && !found.FalseAlarm {
+			o := byDevice[[2]string{node, device}]
+			byDevice[[2]string{node, device}] = offender{node, device, o.Incidents + 1, o.GPUHoursLost + found.GPUHoursLost, found.Opened}
 		}
-	}
+	})
 	maps.DeleteFunc(byDevice, func(_ [2]string, o offender) bool { return o.Incidents < 2 })
 	return first(maxOffenders, slices.SortedFunc(maps.Values(byDevice), func(a, b offender) int {
 		return cmp.Or(b.Incidents-a.Incidents, b.Last.Compare(a.Last), cmp.Compare(a.Node+a.Device, b.Node+b.Device))
-	})).Shown
+	})).Shown, err
 }
 
 // healthRow is the state of a source or a channel.

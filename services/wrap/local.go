@@ -84,17 +84,14 @@ func (l *local) Store(_ context.Context, events []event.Event) error {
 
 func (l *local) Relay(ctx context.Context, events []event.Event) error { return l.Store(ctx, events) }
 
-func (l *local) Incidents() []incident.Incident {
+func (l *local) Incidents() *store.Index {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.SortedFunc(maps.Values(l.incidents), store.ByOpening)
-}
-
-func (l *local) Incident(id string) (incident.Incident, bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	incident, ok := l.incidents[id]
-	return incident, ok
+	index := store.NewIndex(nil)
+	for _, incident := range l.incidents {
+		index.Put(incident, 0)
+	}
+	return index
 }
 
 func (l *local) Jobs() []engine.Job {

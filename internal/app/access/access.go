@@ -17,11 +17,11 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -43,9 +43,7 @@ type Cluster interface {
 	Store(ctx context.Context, events []event.Event) error
 	// Relay stores samples and reports that arrive as they happen.
 	Relay(ctx context.Context, events []event.Event) error
-	// Incidents are in the order opened.
-	Incidents() []incident.Incident
-	Incident(id string) (incident.Incident, bool)
+	Incidents() *store.Index
 	// Jobs are the runs that have not ended.
 	Jobs() []engine.Job
 	// Runs are those of one job id or alias, newest first.

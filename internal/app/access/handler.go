@@ -24,7 +24,7 @@ type Routes map[string]http.Handler
 func (g *Gate) Routes() Routes {
 	jobPath, jobs := jobwatchv1connect.NewJobServiceHandler(jobService{g}, HandlerOptions())
 	sitePath, site := jobwatchv1connect.NewSiteServiceHandler(siteService{g}, HandlerOptions())
-	return Routes{jobPath: jobs, sitePath: site}
+	return Routes{jobPath: jobs, sitePath: site, jobwatchv1connect.JobServiceListIncidentsProcedure: withLongAnswers(jobs)}
 }
 
 // Register adds routes to mux, and returns it. No route reads a body until identify has named the caller.

@@ -2,53 +2,49 @@ package access
 
 import (
 	"context"
-	"slices"
 
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// maxMerges bounds the chain from a merged incident to the one that took it in.
-const maxMerges = 100
-
-// Filter narrows a list of incidents. Its zero value keeps them all.
-type Filter struct {
-	// Job is an id or an alias.
-	Job      string
-	OnlyOpen bool
-}
+// Filter narrows a list of incidents. Its Job may be an alias.
+type Filter = store.Filter
 
 // Incidents lists the caller's view of each incident that they may see, in the order opened.
-func (s *Session) Incidents(ctx context.Context, filter Filter) ([]incident.Incident, error) {
+// It holds them all, so the filter must be one that keeps few.
+func (s *Session) Incidents(ctx context.Context, filter Filter) (views []incident.Incident, err error) {
+	err = s.eachIncident(ctx, filter, nil, func(view incident.Incident, _ store.Position) bool {
+		views = append(views, view)
+		return true
+	})
+	return views, err
+}
+
+func (s *Session) eachIncident(ctx context.Context, filter Filter, after *store.Position, visit func(incident.Incident, store.Position) bool) error {
+	return s.search(ctx, &filter, func() error { return s.cluster.Incidents().Views(ctx, s.viewer(), filter, after, visit) })
+}
+
+// Summaries visits the summary of each view that Incidents would list. It suits a whole history.
+func (s *Session) Summaries(ctx context.Context, filter Filter, visit func(store.Summary)) error {
+	return s.search(ctx, &filter, func() error { return s.cluster.Incidents().Summaries(ctx, s.viewer(), filter, visit) })
+}
+
+// search checks the caller, gives the filter its job's real id, and then reads the index.
+func (s *Session) search(ctx context.Context, filter *Filter, read func() error) error {
 	if err := s.needPerson(); err != nil {
-		return nil, err
+		return err
 	}
 	if run, err := s.knownJob(ctx, filter.Job); err == nil {
 		filter.Job = run.Job
 	}
-	matches := func(i *incident.Incident) bool {
-		return i.MergedInto == "" && (!filter.OnlyOpen || i.State == incident.StateOpen) &&
-			(filter.Job == "" || i.Hurts(filter.Job))
+	err := read()
+	if err != nil && ctx.Err() == nil {
+		return s.gate.Unavailable(err)
 	}
-	viewer := s.viewer()
-	var views []incident.Incident
-	all := s.cluster.Incidents()
-	if viewer.Operator && filter == (Filter{}) {
-		views = slices.Grow(views, len(all))
-	}
-	for i := range all {
-		incident := &all[i]
-		if !matches(incident) {
-			continue
-		}
-		// The view must match too, or a filter would tell who else shares a fault.
-		if view, ok := incident.For(viewer); ok && matches(&view) {
-			views = append(views, view)
-		}
-	}
-	return views, nil
+	return err
 }
 
 // Incident returns the caller's view of an incident, or of the one that it was merged into.
@@ -56,12 +52,12 @@ func (s *Session) Incident(id string) (incident.Incident, error) {
 	if err := s.needPerson(); err != nil {
 		return incident.Incident{}, err
 	}
-	inc, ok := s.cluster.Incident(id)
-	for merges := 0; ok && inc.MergedInto != "" && merges < maxMerges; merges++ {
-		inc, ok = s.cluster.Incident(inc.MergedInto)
+	whole, err := s.cluster.Incidents().Get(context.Background(), id) // The index bounds its one read.
+	if err != nil {
+		return incident.Incident{}, s.gate.Unavailable(err)
 	}
-	if ok {
-		if view, ok := inc.For(s.viewer()); ok {
+	if whole != nil {
+		if view, ok := whole.For(s.viewer()); ok {
 			return view, nil
 		}
 	}

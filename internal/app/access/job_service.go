@@ -51,9 +51,7 @@ func (j jobService) SetLimits(ctx context.Context, r *connect.Request[v1.SetLimi
 
 func (j jobService) ListIncidents(ctx context.Context, r *connect.Request[v1.ListIncidentsRequest]) (*connect.Response[v1.ListIncidentsResponse], error) {
 	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, response *v1.ListIncidentsResponse) error {
-		views, err := s.Incidents(ctx, Filter{Job: r.Msg.Job, OnlyOpen: r.Msg.OnlyOpen})
-		response.Incidents = each(views, incidentMessage)
-		return err
+		return s.listIncidents(ctx, r.Msg, response)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -141,8 +142,7 @@ func faultsByNode(incidents []incident.Incident) map[string][]NodeFault {
 
 // Node tells one node's story. Anyone but an operator gets only their own jobs and incidents, and only of a node that has had some.
 func (s *Session) Node(ctx context.Context, name string) (Node, error) {
-	incidents, err := s.Incidents(ctx, Filter{})
-	if err != nil {
+	if err := s.needPerson(); err != nil {
 		return Node{}, err
 	}
 	overview, err := s.overview(ctx)
@@ -154,35 +154,43 @@ func (s *Session) Node(ctx context.Context, name string) (Node, error) {
 	if err != nil {
 		return Node{}, err
 	}
-	node := s.node(name, overview.Histories[name], faultsByNode(incidents)[name])
+	open, err := s.Incidents(ctx, Filter{Node: name, OnlyOpen: true})
+	if err != nil {
+		return Node{}, err
+	}
+	node := s.node(name, overview.Histories[name], faultsByNode(open)[name])
 	for i := range runs {
 		run := &runs[i]
+		incidents, err := s.Incidents(ctx, Filter{Job: run.Job})
+		if err != nil {
+			return Node{}, err
+		}
 		told := run.Explain(incidents, s.gate.options.Diagnoses())
 		node.Jobs = append(node.Jobs, NodeJob{
 			run.KnownAs(), run.Attempt, run.User, run.GPUsOn(name), run.State, run.Started, run.Ended, told.Outcome, told.Summary,
 		})
 	}
-	for n := range incidents {
-		i := &incidents[n]
-		if slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Node == name || f.Node == "" && slices.Contains(f.Nodes, name) }) {
-			node.Incidents = append(node.Incidents, NodeIncident{i.ID, i.Cause.Kind, i.Severity, i.State, i.Outcome, i.Opened, i.Resolved, i.Title, i.Repair()})
-		}
-	}
-	// Of too many, those of the cluster are kept before the users' own crashes.
-	if older := len(node.Incidents) - storyLength; older > 0 {
-		node.Incidents = slices.DeleteFunc(node.Incidents, func(told NodeIncident) bool {
-			whole, _ := s.cluster.Incident(told.ID)
-			dropped := older > 0 && !whole.Infrastructure
-			if dropped {
-				older--
-			}
-			return dropped
-		})[max(older, 0):]
+	if node.Incidents, err = s.incidentsOn(ctx, name); err != nil {
+		return Node{}, err
 	}
 	if len(node.Jobs)+len(node.Incidents) == 0 && (!s.caller.Operator() || !overview.Knows(name)) {
 		return Node{}, Errorf(connect.CodeNotFound, "there is no node %.80q among those that you may see", name)
 	}
 	return node, nil
+}
+
+// incidentsOn lists a node's latest incidents. Of too many, those of the cluster are kept before the users' own crashes.
+func (s *Session) incidentsOn(ctx context.Context, node string) (told []NodeIncident, err error) {
+	var ofCluster []bool
+	err = s.eachIncident(ctx, Filter{Node: node}, nil, func(i incident.Incident, _ store.Position) bool {
+		told = append(told, NodeIncident{i.ID, i.Cause.Kind, i.Severity, i.State, i.Outcome, i.Opened, i.Resolved, i.Title, i.Repair()})
+		if ofCluster = append(ofCluster, i.Infrastructure); len(told) > storyLength {
+			at := max(slices.Index(ofCluster, false), 0)
+			told, ofCluster = slices.Delete(told, at, at+1), slices.Delete(ofCluster, at, at+1)
+		}
+		return true
+	})
+	return told, err
 }
 
 // runsOn lists the latest runs that ended on a node and then those that hold it, as far as the caller may see them.

@@ -18,10 +18,10 @@ func (s *Session) MarkRepaired(ctx context.Context, node, note string) ([]event.
 		return nil, err
 	}
 	overview, err := s.Overview(ctx)
-	if len(s.standing(node)) == 0 {
+	if len(s.standing(ctx, node)) == 0 {
 		node = overview.Name(node)
 	}
-	standing := s.standing(node)
+	standing := s.standing(ctx, node)
 	if len(standing) == 0 {
 		if err == nil && !overview.Knows(node) {
 			return nil, Errorf(connect.CodeNotFound, "no node %.80q is known", node)
@@ -32,13 +32,13 @@ func (s *Session) MarkRepaired(ctx context.Context, node, note string) ([]event.
 	command.Node = node
 	// A fault that is still there opens again, and is then detected later than these were.
 	ended := func() bool {
-		return !slices.ContainsFunc(s.standing(node), func(f event.Finding) bool { return f.Detected.Equal(standing[0].Detected) })
+		return !slices.ContainsFunc(s.standing(ctx, node), func(f event.Finding) bool { return f.Detected.Equal(standing[0].Detected) })
 	}
 	return standing, s.change(ctx, ended, command)
 }
 
-func (s *Session) standing(node string) (found []event.Finding) {
-	incidents := s.cluster.Incidents()
+func (s *Session) standing(ctx context.Context, node string) (found []event.Finding) {
+	incidents, _ := s.Incidents(ctx, Filter{Node: node, OnlyOpen: true}) // Open incidents need no read, so it cannot fail.
 	for i := range incidents {
 		for n := range incidents[i].Findings {
 			if f := &incidents[i].Findings[n]; f.Stands() && f.Node == node {

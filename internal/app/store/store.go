@@ -70,7 +70,12 @@ func (s *Store) Incident(ctx context.Context, id string) (incident.Incident, err
 
 // ListIncidents returns those that were not merged into another, in the order opened.
 func (s *Store) ListIncidents(ctx context.Context) ([]incident.Incident, error) {
-	incidents, err := values(ctx, s.Incidents, func(i *incident.Incident) bool { return i.MergedInto == "" })
+	return s.SelectIncidents(ctx, func(*incident.Incident) bool { return true })
+}
+
+// SelectIncidents is ListIncidents for those that keep picks. It never holds the others.
+func (s *Store) SelectIncidents(ctx context.Context, keep func(*incident.Incident) bool) ([]incident.Incident, error) {
+	incidents, err := values(ctx, s.Incidents, func(i *incident.Incident) bool { return i.MergedInto == "" && keep(i) })
 	slices.SortStableFunc(incidents, ByOpening)
 	return incidents, err
 }
@@ -86,12 +91,10 @@ func (s *Store) ListSilences(ctx context.Context, now time.Time) ([]route.Silenc
 }
 
 func values[T any](ctx context.Context, kv *bus.KV[T], keep func(*T) bool) ([]T, error) {
-	entries, err := kv.List(ctx)
+	entries, err := kv.Select(ctx, keep)
 	var kept []T
 	for i := range entries {
-		if keep(&entries[i].Value) {
-			kept = append(kept, entries[i].Value)
-		}
+		kept = append(kept, entries[i].Value)
 	}
 	return kept, err
 }

@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
@@ -51,6 +52,17 @@ type Server struct {
 
 // Mount adds to a starting server, after its API.
 type Mount func(context.Context, *server.Service, *api.API) error
+
+// Storing has a server start with that many incidents in its store.
+func Storing(count int, nth func(int) incident.Incident) Mount {
+	return func(ctx context.Context, service *server.Service, _ *api.API) (err error) {
+		for n := 0; n < count && err == nil; n++ {
+			stored := nth(n)
+			err = service.Home.Incidents.Put(ctx, stored.ID, stored)
+		}
+		return err
+	}
+}
 
 // Start returns a server that is ready. Its settings are Quiet and more.
 func Start(t testing.TB, more string, mounts ...Mount) *Server {

@@ -1,0 +1,172 @@
+package store
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"strings"
+	"time"
+	"unique"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// Summary is what a count or a total needs of an incident.
+type Summary struct {
+	ID           string
+	Opened       time.Time
+	GPUHoursLost float64
+	device       unique.Handle[[2]string]
+	// Level is that of its severity.
+	Level            int8
+	Open, FalseAlarm bool
+}
+
+// Device is the device of the cluster that caused the incident. It is empty if none did.
+func (s Summary) Device() (node, device string) { return s.device.Value()[0], s.device.Value()[1] }
+
+func summaryOf(i *incident.Incident) Summary {
+	var device [2]string
+	if i.Infrastructure && i.Cause.Device != "" {
+		device = [2]string{i.Cause.Node, i.Cause.Device}
+	}
+	return Summary{i.ID, i.Opened, i.GPUHoursLost, unique.Make(device), int8(i.Severity.Level()), i.State == incident.StateOpen, i.FalseAlarm != nil}
+}
+
+// card is all that an Index keeps of a resolved incident: enough to tell whether it is worth reading.
+type card struct {
+	Summary
+	number   int64
+	revision uint64
+	// terms are the sorted hashes of the names in it.
+	terms []uint64
+	// lastOpened is the latest second in which a view of it can have opened.
+	lastOpened int64
+	// alike is set if the summary and the terms are those of every view of it.
+	alike bool
+	// whole is kept of an open one.
+	whole *incident.Incident
+}
+
+// The sorts of term.
+const (
+	termJob = iota
+	termRun
+	termUser
+	termAccount
+	termNode
+	termKind
+)
+
+func term(seed maphash.Seed, sort uint64, name string) uint64 {
+	return maphash.String(seed, name) + sort
+}
+
+func termsOf(seed maphash.Seed, i *incident.Incident) []uint64 {
+	var terms []uint64
+	add := func(sort uint64, names ...string) {
+		for _, name := range names {
+			if name != "" {
+				terms = append(terms, term(seed, sort, name))
+			}
+		}
+	}
+	for _, job := range i.Jobs {
+		add(termJob, job.Job)
+		add(termRun, job.Run)
+		add(termUser, job.User)
+		add(termAccount, job.Account)
+	}
+	for n := range i.Findings {
+		f := &i.Findings[n]
+		add(termKind, string(f.Kind))
+		if add(termNode, f.Node); f.Node == "" {
+			add(termNode, f.Nodes...)
+		}
+	}
+	slices.Sort(terms)
+	return slices.Clone(slices.Compact(terms))
+}
+
+func newCard(seed maphash.Seed, i *incident.Incident, revision uint64) *card {
+	c := &card{Summary: summaryOf(i), number: i.Number, revision: revision, terms: termsOf(seed, i)}
+	last := i.Opened
+	for n := range i.Findings {
+		last = event.Later(last, i.Findings[n].Detected)
+	}
+	c.lastOpened = last.Unix()
+	if len(i.Jobs) == 1 && len(i.Marks) == 0 {
+		view, ok := i.For(incident.Viewer{Runs: []string{i.Jobs[0].Run}})
+		c.alike = ok && summaryOf(&view) == c.Summary && slices.Equal(termsOf(seed, &view), c.terms)
+	}
+	return c
+}
+
+func (c *card) has(term uint64) bool {
+	_, found := slices.BinarySearch(c.terms, term)
+	return found
+}
+
+func (c *card) position() Position { return Position{c.Opened, c.number, c.ID} }
+
+// Position is a place in the order opened.
+type Position struct {
+	Opened time.Time `json:"o"`
+	Number int64     `json:"n"`
+	ID     string    `json:"i"`
+}
+
+func (c *card) compare(p Position) int {
+	return cmp.Or(c.Opened.Compare(p.Opened), cmp.Compare(c.number, p.Number), strings.Compare(c.ID, p.ID))
+}
+
+// search is a viewer's filter, as it applies to cards.
+type search struct {
+	viewer incident.Viewer
+	filter Filter
+	// A card must have all of needed and, except for an operator, one of theirs.
+	needed, theirs []uint64
+}
+
+func newSearch(seed maphash.Seed, v incident.Viewer, f Filter) *search {
+	s := &search{viewer: v, filter: f, theirs: []uint64{term(seed, termUser, v.User)}}
+	for sort, name := range map[uint64]string{termJob: f.Job, termNode: f.Node, termAccount: f.Account, termKind: string(f.Kind)} {
+		if name != "" {
+			s.needed = append(s.needed, term(seed, sort, name))
+		}
+	}
+	for sort, names := range map[uint64][]string{termAccount: v.Accounts, termRun: v.Runs} {
+		for _, name := range names {
+			s.theirs = append(s.theirs, term(seed, sort, name))
+		}
+	}
+	return s
+}
+
+// speaksFor reports whether the card's summary is that of the viewer's view.
+func (s *search) speaksFor(c *card) bool { return s.viewer.Operator || c.alike }
+
+// mayMatch is false only if the viewer's view of the incident cannot match.
+func (s *search) mayMatch(c *card) bool {
+	f := &s.filter
+	if s.speaksFor(c) && !f.matchesSummary(c.Summary) ||
+		f.OnlyOpen && !c.Open || c.lastOpened < f.From.Unix() || !f.To.IsZero() && !c.Opened.Before(f.To) {
+		return false
+	}
+	for _, needed := range s.needed {
+		if !c.has(needed) {
+			return false
+		}
+	}
+	return s.viewer.Operator || slices.ContainsFunc(s.theirs, c.has)
+}
+
+// view filters the viewer's view and never the whole incident, or a filter would tell who else shares a fault.
+func (s *search) view(whole *incident.Incident) (incident.Incident, bool) {
+	if whole == nil || whole.MergedInto != "" {
+		return incident.Incident{}, false
+	}
+	view, ok := whole.For(s.viewer)
+	return view, ok && s.filter.Matches(&view)
+}
