@@ -7,15 +7,13 @@ package recording
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"slices"
 	"time"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
@@ -77,7 +75,10 @@ const frameSize = 2048
 
 // Builder gathers events, compressed, until the header is known. Its zero value is empty.
 type Builder struct {
-	packer  *zstd.Encoder
+	// Packer and FrameSize are optional. Smaller frames take less memory to build, and compress less well.
+	Packer    *Packer
+	FrameSize int
+
 	waiting []event.Event
 	frames  []byte
 	err     error
@@ -86,7 +87,7 @@ type Builder struct {
 // Add appends an event.
 func (b *Builder) Add(e event.Event) {
 	b.waiting = append(b.waiting, e)
-	if len(b.waiting) == frameSize {
+	if len(b.waiting) == cmp.Or(b.FrameSize, frameSize) {
 		b.flush()
 	}
 }
@@ -101,7 +102,7 @@ func (b *Builder) flush() {
 // Finish returns the file. The first events, if any, go before those that were added.
 func (b *Builder) Finish(h Header, first ...event.Event) ([]byte, error) {
 	b.flush()
-	header, err := json.Marshal(h)
+	header, err := b.packer().header(h)
 	if err != nil {
 		return nil, fmt.Errorf("a recording's header: %w", err)
 	}
@@ -127,12 +128,16 @@ func (b *Builder) appendEvents(file []byte, events []event.Event) []byte {
 }
 
 func (b *Builder) appendFrame(file []byte, kind byte, content []byte) []byte {
-	if b.packer == nil {
-		b.packer, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false)) // These options are valid.
-	}
-	packed := b.packer.EncodeAll(content, nil)
+	packed := b.packer().pack(content)
 	file = binary.BigEndian.AppendUint32(append(file, kind), uint32(len(packed)))
 	return append(binary.BigEndian.AppendUint32(file, checksum(kind, packed)), packed...)
+}
+
+func (b *Builder) packer() *Packer {
+	if b.Packer == nil {
+		b.Packer = &Packer{}
+	}
+	return b.Packer
 }
 
 func checksum(kind byte, packed []byte) uint32 {

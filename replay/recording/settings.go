@@ -33,19 +33,24 @@ type settings struct {
 }
 
 // MarshalJSON writes the header in the current format.
-func (h Header) MarshalJSON() ([]byte, error) {
-	s := h.Settings
+func (h Header) MarshalJSON() ([]byte, error) { return new(Packer).header(h) }
+
+func storedSettings(s engine.Settings) (json.RawMessage, error) {
 	s.Actions.Drain.Command = nil // A replay runs nothing, and its arguments may hold a secret.
 	text, err := yaml.Marshal(settings{s.Cluster, s.Detectors, s.Alerting, s.Alerting.Site, s.Detectors.TrainingCrashed.Diagnoses, s.Actions, rule.Among(s.Detectors.Extra)})
 	var tree any
 	if err := errors.Join(err, yaml.Unmarshal(text, &tree)); err != nil {
 		return nil, err
 	}
+	return json.Marshal(emptyAsNull(tree))
+}
+
+func (h Header) withSettings(stored json.RawMessage) ([]byte, error) {
 	type fields Header
 	return json.Marshal(struct {
 		fields
-		Settings any `json:"settings"`
-	}{fields(h), emptyAsNull(tree)})
+		Settings json.RawMessage `json:"settings"`
+	}{fields(h), stored})
 }
 
 // emptyAsNull undoes YAML's writing of nil lists and maps as empty ones.

@@ -178,6 +178,11 @@ func (s *Store) Overview(ctx context.Context) (overview engine.Overview, err err
 // Aliases maps the other names under which some nodes' events are stored to the nodes. Without an overview it knows none.
 func (s *Store) Aliases(ctx context.Context, nodes []string) map[string]string {
 	overview, _ := s.Overview(ctx)
+	return AliasesIn(overview, nodes)
+}
+
+// AliasesIn is Aliases for an overview that is at hand.
+func AliasesIn(overview engine.Overview, nodes []string) map[string]string {
 	aliases := map[string]string{}
 	for _, node := range nodes {
 		for _, alias := range overview.Aliases[node] {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -24,6 +25,7 @@ var errEnough = errors.New("enough was read")
 type capture struct {
 	scope
 	options *Options
+	round   *round
 	limit   int
 	header  recording.Header
 	out     recording.Builder
@@ -51,8 +53,11 @@ type fact struct {
 	name    string
 }
 
-func (r *Recorder) newCapture(s scope, limit int) *capture {
-	t := &capture{scope: s, options: &r.options, limit: limit, stepping: map[string]bool{}, captured: map[fact]bool{}, firstSteps: map[string]int64{}}
+func (r *round) newCapture(s scope, limit int) *capture {
+	t := &capture{scope: s, options: &r.options, round: r, limit: limit, stepping: map[string]bool{}, captured: map[fact]bool{}, firstSteps: map[string]int64{}}
+	if t.out.Packer = &r.packer; !r.alone {
+		t.out.FrameSize = roundFrame
+	}
 	t.header = recording.Header{Incident: s.incident, Settings: r.options.Settings(), Nodes: s.nodes, Omitted: s.omitted}
 	t.header.Settings.Cluster = r.options.Streams.Name()
 	for i := 0; i < len(s.runs) && !s.everything; i++ {
@@ -74,22 +79,23 @@ func (t *capture) query() (q bus.Query) {
 
 func (t *capture) read(ctx context.Context, from time.Time) error {
 	q := t.query()
-	q.Aliases = t.options.Store.Aliases(ctx, q.Nodes)
+	q.Aliases = store.AliasesIn(t.round.overview(), q.Nodes)
 	t.from, q.From, q.To = from, from, time.Now()
 	if !t.end.IsZero() {
 		q.To = t.end
 	}
-	err := t.options.Streams.Range(ctx, q, func(events []event.Event) error {
+	err := t.round.read(ctx, q, func(events []event.Event) error {
 		t.full = t.out.Size() >= t.limit
 		if t.full || t.past(&events[0]) {
 			return errEnough
 		}
+		before := t.out.Size()
 		for i := range events {
 			if t.wants(&events[i]) {
 				t.add(&events[i])
 			}
 		}
-		return nil
+		return t.round.hold(t.out.Size() - before)
 	})
 	if errors.Is(err, errEnough) {
 		return nil
@@ -244,9 +250,9 @@ func (t *capture) opening(ctx context.Context) (events []event.Event, err error)
 			}
 		}
 	}
-	silences, err := t.options.Store.ListSilences(ctx, t.start)
+	silences, err := t.round.silences()
 	for _, s := range silences {
-		if !t.captured[fact{name: s.ID}] {
+		if s.Until.After(t.start) && !t.captured[fact{name: s.ID}] {
 			events = append(events, s.Event())
 		}
 	}
@@ -257,7 +263,7 @@ func (t *capture) appendLimits(ctx context.Context, events []event.Event, job st
 	if t.everything || started.IsZero() || !started.Before(t.from) {
 		return events, nil
 	}
-	err := t.options.Streams.Range(ctx, bus.Query{From: started, To: started.Add(limitsWindow), Jobs: []string{job}}, func(found []event.Event) error {
+	err := t.round.read(ctx, bus.Query{From: started, To: started.Add(limitsWindow), Jobs: []string{job}}, func(found []event.Event) error {
 		for _, e := range found {
 			if e.Command != nil && e.Command.Action == event.ActionLimit {
 				events = append(events, e)

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -42,14 +43,16 @@ type Recorder struct {
 	files   *bus.Objects
 	saves   *bus.KV[save]
 	turns   chan struct{}
-	// limit and settle are incidentBytes and settleTime, except in tests.
-	limit  int
-	settle time.Duration
+	// limit, room and settle are incidentBytes, roundBytes and settleTime, except in tests.
+	limit, room int
+	settle      time.Duration
+	// passes counts the readings of the buffer that recordings have shared.
+	passes atomic.Int64
 }
 
 // Open opens a cluster's recordings. Every process can then read them, and those that call Run take turns to save them.
 func Open(ctx context.Context, o Options) (*Recorder, error) {
-	r := &Recorder{options: o, turns: make(chan struct{}, readers), limit: incidentBytes, settle: settleTime}
+	r := &Recorder{options: o, turns: make(chan struct{}, readers), limit: incidentBytes, room: roundBytes, settle: settleTime}
 	var err error
 	if r.files, err = o.Bus.Objects(ctx, "recordings-"+o.Streams.Name(), o.Keep); err != nil {
 		return nil, err
@@ -65,12 +68,12 @@ func (r *Recorder) Incident(ctx context.Context, id string, viewer incident.View
 		if err != nil {
 			return nil, err
 		}
-		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(&incident) { // With no record of a save, the recording is made again.
+		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(saveOf(&incident)) { // With no record of a save, the recording is made again.
 			if file, err := r.files.Get(ctx, incident.ID); err == nil {
 				return file, nil
 			}
 		}
-		return r.record(ctx, &incident)
+		return r.newRound(ctx, 1).record(ctx, &incident)
 	})
 }
 
@@ -96,7 +99,7 @@ func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, vi
 		if err != nil {
 			return nil, err
 		}
-		t := r.newCapture(s, rangeBytes)
+		t := r.newRound(ctx, 1).newCapture(s, rangeBytes)
 		if err := t.read(ctx, s.start); err != nil {
 			return nil, err
 		}
@@ -120,39 +123,55 @@ func (r *Recorder) inTurn(ctx context.Context, viewer incident.Viewer, read func
 
 // record makes an incident's recording up to now. It extends the saved one, whose first events may have left
 // the buffer. If the incident has spread to more jobs or nodes and the buffer still has it all, it starts again.
-func (r *Recorder) record(ctx context.Context, incident *incident.Incident) ([]byte, error) {
-	saved, err := r.files.Get(ctx, incident.ID)
-	if err != nil && !errors.Is(err, bus.ErrNotFound) && !errors.Is(err, bus.ErrDamaged) {
+func (r *round) record(ctx context.Context, incident *incident.Incident) ([]byte, error) {
+	saved, old, samples, err := r.load(ctx, incident.ID)
+	if err != nil {
 		return nil, err
 	}
-	samples := 0
-	old, unreadable := recording.Each(saved, func(e *event.Event) {
-		if len(e.Values) > 0 {
-			samples++
-		}
-	})
 	whole, err := r.incidentScope(ctx, incident)
 	if err != nil {
 		return nil, err
 	}
-	if unreadable == nil && !whole.beyond(&old) {
+	if saved != nil && !whole.beyond(&old) {
 		return r.extend(ctx, whole, saved, old)
 	}
 	t, err := r.fit(ctx, whole, old.Through)
 	if err != nil {
 		return nil, err
 	}
-	if unreadable == nil && !t.full && t.counted < samples && old.Through.Before(time.Now().Add(-r.settle)) {
+	if saved != nil && !t.full && t.counted < samples && old.Through.Before(time.Now().Add(-r.settle)) {
 		return r.extend(ctx, whole, saved, old)
 	}
-	if unreadable == nil {
+	if saved != nil {
 		t.header.Settings = old.Settings
 	}
 	return t.finish(ctx)
 }
 
+// load returns the saved recording, with its header and how many samples it has. One that is missing or unreadable is nil.
+func (r *round) load(ctx context.Context, id string) (saved []byte, header recording.Header, samples int, err error) {
+	r.loading.Lock()
+	defer r.loading.Unlock()
+	saved, err = r.files.Get(ctx, id)
+	if err != nil && !errors.Is(err, bus.ErrNotFound) && !errors.Is(err, bus.ErrDamaged) {
+		return nil, header, 0, err
+	}
+	// It is held twice: as it was saved, and in the recording that extends it.
+	if err := r.hold(2 * len(saved)); err != nil {
+		return nil, header, 0, err
+	}
+	if header, err = recording.Each(saved, func(e *event.Event) {
+		if len(e.Values) > 0 {
+			samples++
+		}
+	}); err != nil {
+		saved = nil
+	}
+	return saved, header, samples, nil
+}
+
 // fit reads the buffer under ever smaller budgets, until the recording is within its limit.
-func (r *Recorder) fit(ctx context.Context, whole scope, countThrough time.Time) (t *capture, err error) {
+func (r *round) fit(ctx context.Context, whole scope, countThrough time.Time) (t *capture, err error) {
 	for _, b := range budgets() {
 		// Reading hours of a large cluster is slow, so the longer lead is tried only when a job has too few steps.
 		for _, back := range []time.Duration{0, stepsLead} {
@@ -173,14 +192,16 @@ func (r *Recorder) fit(ctx context.Context, whole scope, countThrough time.Time)
 }
 
 // extend adds to a saved recording what has come since.
-func (r *Recorder) extend(ctx context.Context, whole scope, saved []byte, old recording.Header) ([]byte, error) {
+func (r *round) extend(ctx context.Context, whole scope, saved []byte, old recording.Header) ([]byte, error) {
 	if len(old.Omitted) > 0 {
 		whole = whole.narrowed(old.Nodes)
 	}
 	t := r.newCapture(whole, r.limit)
 	t.header.Settings, t.header.Omitted, t.header.Through = old.Settings, old.Omitted, old.Through
 	t.extending, t.flowing = true, true
-	if _, err := recording.Each(saved, func(e *event.Event) { t.out.Add(*e) }); err != nil {
+	r.loading.Lock()
+	_, err := recording.Each(saved, func(e *event.Event) { t.out.Add(*e) })
+	if r.loading.Unlock(); err != nil {
 		return nil, err
 	}
 	if err := t.read(ctx, old.Through.Add(time.Nanosecond)); err != nil {

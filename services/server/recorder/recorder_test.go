@@ -131,7 +131,7 @@ func TestAJobWithSlowStepsGetsThoseFromBeforeTheLead(t *testing.T) {
 	whole, err := r.incidentScope(t.Context(), &r.incident)
 	r.must(err)
 	whole.start = time.Now()
-	taken, err := r.fit(t.Context(), whole, time.Time{})
+	taken, err := r.newRound(t.Context(), 1).fit(t.Context(), whole, time.Time{})
 	r.must(err)
 	if _, counts := r.read(taken.finish(t.Context())); counts[event.TypeStep] != 2000 || counts[event.TypeDevice] != 0 {
 		t.Errorf("got %v", counts)

@@ -2,8 +2,9 @@ package recorder
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +25,9 @@ const (
 	refreshEvery = time.Hour
 	retryAfter   = time.Minute
 	lookEvery    = 500 * time.Millisecond
+	// After a round the recorder rests restFactor times as long as it took, up to longestRest. The buffer keeps
+	// the evidence for hours, and a storm's messages need the CPU now.
+	restFactor, longestRest = 3, 30 * time.Second
 )
 
 // save records when an incident's recording was last saved.
@@ -36,37 +40,46 @@ type save struct {
 	Jobs     int       `json:"jobs,omitempty"`
 }
 
+// saveOf is the save that would complete an incident's recording, if it has ended.
+func saveOf(i *incident.Incident) save {
+	return save{Final: i.State == incident.StateResolved, Resolved: i.Resolved, Findings: len(i.Findings), Jobs: len(i.Jobs)}
+}
+
 // covers reports whether the saved recording is complete. Late events can reopen an incident, or correct it.
-func (s save) covers(i *incident.Incident) bool {
-	return s.Final && i.State == incident.StateResolved && s.Resolved.Equal(i.Resolved) && s.Findings == len(i.Findings) && s.Jobs == len(i.Jobs)
+func (s save) covers(wanted save) bool {
+	return s.Final && wanted.Final && s.Resolved.Equal(wanted.Resolved) && s.Findings == wanted.Findings && s.Jobs == wanted.Jobs
 }
 
 // pendingSave is an incident that is still to be saved, for the first time or again.
 type pendingSave struct {
-	incident incident.Incident
+	id     string
+	wanted save
 	// due is the next saving, and ended when the incident was first seen resolved.
 	due, ended time.Time
+	// old marks one that had ended before the recorder began, and so goes after any other.
+	old bool
 }
 
 type saveQueue struct {
-	mu      sync.Mutex
-	pending map[string]pendingSave
+	mu       sync.Mutex
+	pending  map[string]*pendingSave
+	caughtUp bool
 }
 
 // Run saves each incident of warning and above when it opens, each hour while it lasts, and after
 // it ends, until ctx ends. Of all the processes that call it, one does the work.
 func (r *Recorder) Run(ctx context.Context) {
 	r.options.Bus.Hold(ctx, "recorder of "+r.options.Streams.Name(), func(ctx context.Context, lease *bus.Lease) error {
-		queue := &saveQueue{pending: map[string]pendingSave{}}
+		queue := &saveQueue{pending: map[string]*pendingSave{}}
 		tasks, ctx := errgroup.WithContext(ctx)
 		tasks.Go(func() error {
-			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, queue, entry) }, func() {})
+			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, queue, entry) }, func() { queue.caughtUp = true })
 		})
 		tasks.Go(func() error {
-			for wait.Sleep(ctx, lookEvery) {
-				if err := r.saveDue(ctx, queue, lease); err != nil {
-					return err
-				}
+			for rest := lookEvery; wait.Sleep(ctx, rest); {
+				began := time.Now()
+				r.saveTogether(ctx, queue, queue.takeDue(began), lease)
+				rest = min(max(restFactor*time.Since(began), lookEvery), longestRest)
 			}
 			return ctx.Err()
 		})
@@ -75,22 +88,23 @@ func (r *Recorder) Run(ctx context.Context) {
 }
 
 func (r *Recorder) note(ctx context.Context, queue *saveQueue, entry bus.Entry[incident.Incident]) {
-	inc, now := entry.Value, time.Now()
+	inc, now := &entry.Value, time.Now()
 	queue.mu.Lock()
 	defer queue.mu.Unlock()
-	d, known := queue.pending[entry.Key]
-	if entry.Deleted || inc.MergedInto != "" || !known && inc.Severity.Level() < event.Warning.Level() {
+	d, wanted := queue.pending[entry.Key], saveOf(inc)
+	if entry.Deleted || inc.MergedInto != "" || d == nil && inc.Severity.Level() < event.Warning.Level() {
 		delete(queue.pending, entry.Key)
 		return
 	}
-	if !known {
-		if last, _ := r.saves.Get(ctx, inc.ID); last.Value.covers(&inc) { // With no record of a save, it is saved.
+	if d == nil {
+		if last, _ := r.saves.Get(ctx, inc.ID); last.Value.covers(wanted) { // With no record of a save, it is saved.
 			return
 		}
-		d.due = now
+		d = &pendingSave{id: inc.ID, due: now}
+		queue.pending[inc.ID] = d
 	}
-	d.incident = inc
-	if inc.State != incident.StateResolved {
+	d.wanted, d.old = wanted, wanted.Final && !queue.caughtUp
+	if !wanted.Final {
 		d.ended = time.Time{}
 	} else if d.ended.IsZero() {
 		d.ended = now
@@ -98,55 +112,84 @@ func (r *Recorder) note(ctx context.Context, queue *saveQueue, entry bus.Entry[i
 			d.due = now.Add(r.settle)
 		}
 	}
-	queue.pending[inc.ID] = d
 }
 
-func (r *Recorder) saveDue(ctx context.Context, queue *saveQueue, lease *bus.Lease) error {
+// takeDue returns the next round's incidents.
+func (queue *saveQueue) takeDue(now time.Time) (due []pendingSave) {
 	queue.mu.Lock()
-	pending := slices.SortedFunc(maps.Values(queue.pending), func(a, b pendingSave) int { return a.due.Compare(b.due) })
-	queue.mu.Unlock()
-	for _, d := range pending {
-		now := time.Now()
-		if d.due.After(now) {
-			break
+	defer queue.mu.Unlock()
+	var old []pendingSave
+	for _, d := range queue.pending {
+		switch {
+		case d.due.After(now):
+		case !d.old:
+			due = append(due, *d)
+		case len(old) < roundSize:
+			old = append(old, *d)
 		}
-		i := &d.incident
-		made := save{At: now, Final: !d.ended.IsZero() && now.Sub(d.ended) >= r.settle, Resolved: i.Resolved, Findings: len(i.Findings), Jobs: len(i.Jobs)}
-		err := r.save(ctx, i, made, lease)
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if err != nil {
-			r.options.Log.Warn("cannot save a recording, and will try again", zap.String("incident", i.ID), zap.Error(err))
-		}
-		queue.done(i.ID, made, err == nil, r.settle)
 	}
-	return nil
+	slices.SortFunc(due, func(a, b pendingSave) int { return a.due.Compare(b.due) })
+	return append(due, old...)[:min(len(due)+len(old), roundSize)]
 }
 
-func (r *Recorder) save(ctx context.Context, incident *incident.Incident, made save, lease *bus.Lease) error {
-	file, err := r.record(ctx, incident)
-	if err != nil {
-		return err
+// saveTogether saves the incidents in one round, and then one by one those that it had no room for.
+func (r *Recorder) saveTogether(ctx context.Context, queue *saveQueue, due []pendingSave, lease *bus.Lease) {
+	shared, crowdedOut := r.newRound(ctx, len(due)), make([]bool, len(due))
+	var members sync.WaitGroup
+	for n, d := range due {
+		members.Go(func() {
+			made, err := shared.save(ctx, d, lease)
+			if crowdedOut[n] = errors.Is(err, errNoRoom); crowdedOut[n] || ctx.Err() != nil {
+				return
+			}
+			if err != nil {
+				r.options.Log.Warn("cannot save a recording, and will try again", zap.String("incident", d.id), zap.Error(err))
+			}
+			queue.done(d.id, made, err == nil, r.settle)
+		})
 	}
-	if err := lease.Check(); err != nil {
-		return err
+	members.Wait()
+	for n := range due {
+		if crowdedOut[n] {
+			r.saveTogether(ctx, queue, due[n:n+1], lease)
+		}
 	}
-	if err := r.files.Put(ctx, incident.ID, bytes.NewReader(file)); err != nil {
-		return err
+}
+
+func (r *round) save(ctx context.Context, d pendingSave, lease *bus.Lease) (made save, err error) {
+	now := time.Now()
+	var file []byte
+	stored, err := r.options.Store.Incidents.Get(ctx, d.id)
+	if err == nil {
+		file, err = r.record(ctx, &stored.Value)
+	} else if errors.Is(err, bus.ErrNotFound) && d.wanted.Final {
+		made, err = d.wanted, nil // It has expired, so there is nothing left to save.
 	}
-	return r.saves.Put(ctx, incident.ID, made)
+	r.leave(ctx)
+	if err != nil || file == nil {
+		return made, err
+	}
+	made = saveOf(&stored.Value)
+	made.At, made.Final = now, made.Final && !d.ended.IsZero() && now.Sub(d.ended) >= r.settle
+	// Each write is synced, and those of a whole round at once would hold up the bus.
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	if err := cmp.Or(lease.Check(), ctx.Err()); err != nil {
+		return made, err
+	}
+	if err := r.files.Put(ctx, d.id, bytes.NewReader(file)); err != nil {
+		return made, err
+	}
+	return made, r.saves.Put(ctx, d.id, made)
 }
 
 // done sets an incident's next saving, by what is known of it now.
 func (queue *saveQueue) done(id string, made save, saved bool, settle time.Duration) {
 	queue.mu.Lock()
 	defer queue.mu.Unlock()
-	d, known := queue.pending[id]
-	switch {
-	case !known || saved && made.covers(&d.incident):
+	switch d := queue.pending[id]; {
+	case d == nil || saved && made.covers(d.wanted):
 		delete(queue.pending, id)
-		return
 	case !saved:
 		d.due = time.Now().Add(retryAfter)
 	case !d.ended.IsZero():
@@ -154,5 +197,4 @@ func (queue *saveQueue) done(id string, made save, saved bool, settle time.Durat
 	default:
 		d.due = time.Now().Add(refreshEvery)
 	}
-	queue.pending[id] = d
 }

@@ -49,8 +49,9 @@ type scope struct {
 	// everything is set for a time range of the whole cluster.
 	everything bool
 	runs       []engine.Job
-	// nodes has those with a finding first.
+	// nodes has those with a finding first. named has all that were added.
 	nodes []string
+	named map[string]bool
 	// All events of the runs and nodes are taken from start, up to end if that is set.
 	start, end time.Time
 	// onsetSteps is where each job was when the incident began.
@@ -62,8 +63,10 @@ type scope struct {
 func (r *Recorder) incidentScope(ctx context.Context, incident *incident.Incident) (scope, error) {
 	s := scope{incident: incident, start: time.Now(), onsetSteps: map[string]int64{}}
 	var ids []string
+	named, owners := map[string]bool{}, map[string][]owner{}
 	for _, f := range incident.Findings {
-		s.nodes, ids = appendNew(s.nodes, f.Node), appendNew(ids, f.Job, f.Suspect)
+		s.addNodes(f.Node)
+		ids = appendNew(ids, named, f.Job, f.Suspect)
 		if !f.Onset.IsZero() && f.Onset.Before(s.start) {
 			s.start = f.Onset
 		}
@@ -71,13 +74,13 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *incident.Inciden
 	}
 	s.start = s.start.Add(-lead)
 	for _, job := range incident.Jobs {
-		ids = appendNew(ids, job.Job)
+		ids, owners[job.Job] = appendNew(ids, named, job.Job), append(owners[job.Job], owner{job.Attempt, job.User})
 		s.noteStep(job.Job, job.LastStep)
 	}
 	patience := time.Now().Add(storeLag)
 	for n, id := range ids {
 		runs, err := r.options.Store.Runs(ctx, id)
-		for err == nil && !hasOwners(runs, id, incident) && time.Now().Before(patience) {
+		for err == nil && !hasOwners(runs, owners[id]) && time.Now().Before(patience) {
 			time.Sleep(storeLag / 100)
 			runs, err = r.options.Store.Runs(ctx, id)
 		}
@@ -92,11 +95,24 @@ func (r *Recorder) incidentScope(ctx context.Context, incident *incident.Inciden
 	return s, nil
 }
 
+// owner is whose one attempt of a job is.
+type owner struct {
+	attempt int
+	user    string
+}
+
 // hasOwners reports whether the stored runs include each attempt and user that the incident lists for the job.
-func hasOwners(runs []engine.Job, id string, inc *incident.Incident) bool {
-	return !slices.ContainsFunc(inc.Jobs, func(job incident.Job) bool {
-		return job.Job == id && !slices.ContainsFunc(runs, func(run engine.Job) bool { return run.Attempt == job.Attempt && run.User == job.User })
+func hasOwners(runs []engine.Job, owners []owner) bool {
+	return !slices.ContainsFunc(owners, func(o owner) bool {
+		return !slices.ContainsFunc(runs, func(run engine.Job) bool { return o == owner{run.Attempt, run.User} })
 	})
+}
+
+func (s *scope) addNodes(names ...string) {
+	if s.named == nil {
+		s.named = map[string]bool{}
+	}
+	s.nodes = appendNew(s.nodes, s.named, names...)
 }
 
 func (s *scope) noteStep(job string, step *int64) {
@@ -110,7 +126,7 @@ func (s *scope) addRuns(runs []engine.Job, withNodes bool) {
 	for _, run := range slices.Backward(runs) {
 		s.runs = append(s.runs, run)
 		if withNodes && s.concerns(&run.Run) {
-			s.nodes = appendNew(s.nodes, run.NodeNames()...)
+			s.addNodes(run.NodeNames()...)
 		}
 	}
 }
@@ -142,10 +158,10 @@ func (r *Recorder) rangeScope(ctx context.Context, job string, from, to time.Tim
 	return s, err
 }
 
-func appendNew(names []string, more ...string) []string {
+func appendNew(names []string, named map[string]bool, more ...string) []string {
 	for _, name := range more {
-		if name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
+		if name != "" && !named[name] {
+			names, named[name] = append(names, name), true
 		}
 	}
 	return names
@@ -153,9 +169,11 @@ func appendNew(names []string, more ...string) []string {
 
 // beyond reports whether the scope has a job or a node that a recording lacks.
 func (s scope) beyond(h *recording.Header) bool {
-	newRun := func(run engine.Job) bool {
-		return !slices.ContainsFunc(h.Runs, func(old jobs.Run) bool { return old.Key == run.Key })
+	recorded := map[string]bool{}
+	for n := range h.Runs {
+		recorded[h.Runs[n].Key] = true
 	}
+	newRun := func(run engine.Job) bool { return !recorded[run.Key] }
 	newNode := func(node string) bool { return !slices.Contains(h.Nodes, node) }
 	return slices.ContainsFunc(s.runs, newRun) || slices.ContainsFunc(s.nodes[:min(len(s.nodes), max(len(h.Nodes), 1))], newNode) ||
 		len(h.Omitted) == 0 && len(s.nodes) > len(h.Nodes)
