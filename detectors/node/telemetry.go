@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
@@ -37,7 +38,7 @@ func (s *TelemetryLost) Validate() error {
 // Kind implements detect.Definition.
 func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
 	sameLoss := func(f *event.Finding, _ []*jobs.Run) []string {
-		return []string{words.If(f.Variant == lostClock, lostClock)}
+		return []string{words.If(f.Variant == lostClock || strings.HasPrefix(f.Variant, event.SourceLostData), f.Variant)}
 	}
 	spec := kind.Spec{
 		Name: telemetryLost, Effect: event.Unwatched, Blame: telemetryBlame, Words: telemetryWords,
@@ -125,6 +126,9 @@ func telemetryWords(f *event.Finding) (w kind.Words) {
 		w = source("has stopped reporting")
 		w.Summary = fmt.Sprintf("Nothing has arrived for %s, where a report is usual every %s. What it watches is unknown until it returns.",
 			quiet, words.Span(f.Facts.Number("interval")))
+	case strings.HasPrefix(f.Variant, event.SourceLostData):
+		w.Predicate = "jobwatch has lost stored data"
+		w.Summary = "Files in its data directory were damaged or missing when it started. It goes on with what could be read."
 	case f.Variant == event.SourceService:
 		w.Predicate, w.Summary = "jobwatch itself is in trouble", "The service reports a problem of its own, and may miss faults until that is mended."
 	default:

@@ -54,9 +54,14 @@ func (s *stream) interval() time.Duration {
 // periodic reports whether the stream has shown a pace that it can be held to.
 func (s *stream) periodic() bool {
 	if s.Family == "" {
-		return s.Sampling.Settled() && s.Source != event.SourceService
+		return s.Sampling.Settled() && !isOwn(s.Source)
 	}
 	return s.interval() > 0
+}
+
+// isOwn reports whether a source is jobwatch itself, which says each thing once.
+func isOwn(source string) bool {
+	return source == event.SourceService || strings.HasPrefix(source, event.SourceLostData)
 }
 
 // name is the variant of the stream's finding. Event lines that name no source go by their family.
@@ -127,7 +132,7 @@ func (w *sources) judgeReport(c *detect.Check, s *stream) {
 	if c.Event.Status == event.StatusFailed {
 		s.Failure = strings.Clone(cmp.Or(c.Event.Text, "no reason given"))
 		need := detect.Sustained(w.settings.MinSilence * 2 / 3)
-		if s.Source == event.SourceService {
+		if isOwn(s.Source) {
 			need = detect.Proof{}
 		}
 		// A poll that hangs until its timeout slows the reports, so no pause between failures is a gap.

@@ -29,6 +29,7 @@ func faults() map[string]fault {
 	}
 	if *soak > 0 {
 		all["UndisturbedCluster"] = fault{machines: 3, strike: harmless}
+		all["BrieflyFullDisk"] = fault{machines: 1, strike: fillDisk, outage: 5 * time.Second, repeats: 1}
 		all["FullNATSDisk"] = fault{machines: 3, strike: fillDisk, repeats: 1}
 		all["FrozenNATS"] = fault{machines: 3, strike: freezeNATS, repeats: 1}
 		all["CutFromPeers"] = fault{machines: 3, strike: cutFromPeers, repeats: 1}

@@ -47,7 +47,7 @@ func TestMain(m *testing.M) {
 // TestFaults runs its cases side by side. They mostly wait, so t.Parallel's one to a core would be too few.
 func TestFaults(t *testing.T) {
 	cases := map[string]func(*testing.T, *rand.Rand){
-		"KillsDuringABurst": killsDuringABurst, "KillsAfterAnAnswer": killsAfterAnAnswer, "Overload": overload,
+		"KillsDuringABurst": killsDuringABurst, "KillsAfterAnAnswer": killsAfterAnAnswer, "Overload": overload, "TruncatedFile": truncatedFile,
 	}
 	for name, fault := range faults() {
 		cases[name] = fault.play

@@ -2,7 +2,6 @@ package bus
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/gob"
@@ -83,9 +82,8 @@ func Backup(ctx context.Context, o Options, w io.Writer) error {
 
 // connectToRunning connects to the embedded server of the process that has the data directory.
 func connectToRunning(o Options) (*Bus, error) {
-	var running address
-	content, err := os.ReadFile(filepath.Join(o.Dir, addressFile))
-	if err = cmp.Or(err, json.Unmarshal(content, &running)); err != nil {
+	running, err := readAddress(o.Dir)
+	if err != nil {
 		return nil, fmt.Errorf("finding the running server: %w", err)
 	}
 	options := []nats.Option{nats.Token(running.Token)}
@@ -189,6 +187,12 @@ func Restore(ctx context.Context, o Options, r io.Reader) error {
 	magic := make([]byte, len(backupMagic))
 	if _, err := io.ReadFull(r, magic); err != nil || string(magic) != backupMagic {
 		return errors.New("not a backup that this version of jobwatch made")
+	}
+	// A store that was emptied to make way for the backup has lost nothing.
+	if left, _ := os.ReadDir(streamsDir(o.Dir)); len(left) == 0 && len(o.Settings.URLs) == 0 {
+		if err := removeIfThere(filepath.Join(o.Dir, inventoryFile)); err != nil {
+			return err
+		}
 	}
 	b, err := connect(ctx, o)
 	if err != nil {

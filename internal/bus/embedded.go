@@ -10,7 +10,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -27,6 +29,13 @@ type embedded struct {
 	server      *server.Server
 	secret      string
 	certificate []byte
+	dir, boot   string
+	log         *serverLog
+
+	stocking sync.Mutex
+	// counted is what the server held when it was last asked.
+	counted map[string]stock
+	closed  bool
 }
 
 func startEmbedded(s Settings, dir string, log *zap.Logger) (*embedded, error) {
@@ -34,7 +43,11 @@ func startEmbedded(s Settings, dir string, log *zap.Logger) (*embedded, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &embedded{secret: rand.Text()}
+	if err := auditStore(dir, log); err != nil {
+		return nil, err
+	}
+	logger := &serverLog{SugaredLogger: log.Named("nats").WithOptions(zap.AddStacktrace(zap.FatalLevel)).Sugar()}
+	e := &embedded{secret: rand.Text(), dir: dir, boot: bootID(), log: logger}
 	options.Authorization = e.secret
 	if options.TLSConfig != nil {
 		e.certificate = options.TLSConfig.Certificates[0].Certificate[0]
@@ -42,7 +55,6 @@ func startEmbedded(s Settings, dir string, log *zap.Logger) (*embedded, error) {
 	if e.server, err = server.NewServer(options); err != nil {
 		return nil, fmt.Errorf("embedded NATS: %w", err)
 	}
-	logger := &serverLog{SugaredLogger: log.Named("nats").WithOptions(zap.AddStacktrace(zap.FatalLevel)).Sugar()}
 	e.server.SetLogger(logger, false, false)
 	e.server.Start()
 	for !e.server.ReadyForConnections(100*time.Millisecond) || logger.fatal.Load() != nil {
@@ -86,12 +98,25 @@ func (s Settings) serverOptions(dir string) (*server.Options, error) {
 }
 
 // AwaitFailure returns when the embedded store has broken, or nil when ctx ends. After a failed write,
-// as on a full disk, a stream refuses all others until the server is started again.
+// as on a full disk, a stream refuses all others until the server is started again. Until then it keeps the inventory.
 func (b *Bus) AwaitFailure(ctx context.Context) error {
 	if b.embedded == nil {
 		return nil
 	}
-	return awaitFailure(ctx, func() string { return b.embedded.server.Healthz(nil).Error })
+	return awaitFailure(ctx, &b.embedded.log.writeError, func() string {
+		complaint := b.embedded.complaint()
+		if complaint == "" {
+			b.embedded.takeStock()
+		}
+		return complaint
+	})
+}
+
+func (e *embedded) complaint() string {
+	if failed := cmp.Or(e.log.writeError.Load(), e.log.fatal.Load()); failed != nil {
+		return *failed
+	}
+	return e.server.Healthz(nil).Error
 }
 
 const (
@@ -99,16 +124,22 @@ const (
 	// maxFailures allows for a stream that is being made, which looks broken for a moment.
 	maxFailures = 3
 	// maxUnanswered allows for a slow disk. It counts checks and not time, so that a process that was paused does not fail on waking.
-	maxUnanswered = 10
+	maxUnanswered = 8
 )
 
+// ErrUnresponsive is the failure of a store that will not close either.
+var ErrUnresponsive = errors.New("it has not answered a health check")
+
 // awaitFailure runs the check in a goroutine, since it may never return: when a write fails during a purge,
-// NATS 2.15 deadlocks with the stream's lock held.
-func awaitFailure(ctx context.Context, checkHealth func() string) error {
+// NATS 2.15 deadlocks with the stream's lock held. A failed write that was logged needs no check to confirm it.
+func awaitFailure(ctx context.Context, writeError *atomic.Pointer[string], checkHealth func() string) error {
 	answers := make(chan string, 1)
 	ask := func() { answers <- checkHealth() }
 	go ask()
 	for failures, unanswered := 0, 0; wait.Sleep(ctx, healthEvery); {
+		if failed := writeError.Load(); failed != nil {
+			return errors.New(*failed)
+		}
 		select {
 		case answer := <-answers:
 			unanswered = 0
@@ -122,7 +153,7 @@ func awaitFailure(ctx context.Context, checkHealth func() string) error {
 		default:
 			unanswered++
 			if unanswered == maxUnanswered {
-				return fmt.Errorf("it has not answered a health check for %s", maxUnanswered*healthEvery)
+				return fmt.Errorf("%w for %s", ErrUnresponsive, maxUnanswered*healthEvery)
 			}
 		}
 	}
@@ -147,19 +178,51 @@ func (e *embedded) writeAddress(dir string) error {
 	return os.WriteFile(filepath.Join(dir, addressFile), content, 0o600)
 }
 
+func readAddress(dir string) (a address, err error) {
+	content, err := os.ReadFile(filepath.Join(dir, addressFile))
+	return a, cmp.Or(err, json.Unmarshal(content, &a))
+}
+
+// close leaves an exact inventory, unless a write has failed.
 func (e *embedded) close() {
+	e.stocking.Lock()
+	defer e.stocking.Unlock()
+	e.closed = true
+	var held map[string]stock
+	if e.complaint() == "" {
+		held = e.count()
+	}
 	e.server.Shutdown()
 	e.server.WaitForShutdown()
+	if held == nil || e.log.writeError.Load() != nil {
+		return
+	}
+	// Messages may have expired since they were counted, so the files have the last word.
+	for name, s := range held {
+		s.Blocks, _ = listBlocks(e.dir, name)
+		held[name] = s
+	}
+	e.writeInventory(inventory{Streams: held, Closed: true})
 }
+
+// failedWrite is how NATS says that a stream, or all of them, will take no more.
+var failedWrite = regexp.MustCompile(`(?i)critical write error|will be disabled|no space left on device|disk quota exceeded`)
 
 // serverLog passes the server's complaints to zap, and keeps a fatal one from ending the process.
 type serverLog struct {
 	*zap.SugaredLogger
-	fatal atomic.Pointer[string]
+	fatal, writeError atomic.Pointer[string]
 }
 
 func (l *serverLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
 func (l *serverLog) Tracef(string, ...any)           {}
+func (l *serverLog) Errorf(format string, v ...any) {
+	if text := fmt.Sprintf(format, v...); failedWrite.MatchString(text) {
+		l.writeError.CompareAndSwap(nil, &text)
+	}
+	l.SugaredLogger.Errorf(format, v...)
+}
+
 func (l *serverLog) Fatalf(format string, v ...any) {
 	l.fatal.Store(new(fmt.Sprintf(format, v...)))
 	l.Errorf(format, v...)

@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
@@ -14,20 +16,24 @@ func TestAStoreHasFailedWhenItKeepsComplainingOrFallsSilent(t *testing.T) {
 	for name, c := range map[string]struct {
 		takes   time.Duration
 		answers []string
+		logs    string
 		want    string
 	}{
-		"healthy":    {answers: []string{""}},
-		"slow":       {takes: 15 * time.Second, answers: []string{""}},
-		"flickering": {answers: []string{"not ready", "not ready", ""}},
-		"broken":     {answers: []string{"no space left"}, want: "no space left"},
-		"deadlocked": {takes: time.Hour, answers: []string{""}, want: "not answered"},
+		"healthy":                  {answers: []string{""}},
+		"slow":                     {takes: 15 * time.Second, answers: []string{""}},
+		"flickering":               {answers: []string{"not ready", "not ready", ""}},
+		"broken":                   {answers: []string{"no space left"}, want: "no space left"},
+		"grumbling":                {answers: []string{""}, logs: "Authentication Timeout"},
+		"deadlocked after a write": {takes: time.Hour, answers: []string{""}, logs: "Filestore [x] Critical write error: i/o", want: "write error"},
+		"deadlocked":               {takes: time.Hour, answers: []string{""}, want: "not answered"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 				defer cancel()
-				asked := 0
-				err := awaitFailure(ctx, func() string {
+				asked, logged := 0, &serverLog{SugaredLogger: zap.NewNop().Sugar()}
+				logged.Errorf("%s", c.logs)
+				err := awaitFailure(ctx, &logged.writeError, func() string {
 					wait.Sleep(ctx, c.takes)
 					asked++
 					return c.answers[asked%len(c.answers)]

@@ -48,6 +48,8 @@ const (
 	SourceAgent = "agent"
 	// SourceService is jobwatch itself, which reports trouble such as shed samples.
 	SourceService = "jobwatch"
+	// SourceLostData, followed by when the loss was found, is a report of damage to jobwatch's own store.
+	SourceLostData = "lost data "
 )
 
 // Event is one fact from outside.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/procs"
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
@@ -33,11 +35,13 @@ func (a *app) doctor() *cobra.Command {
 	var to recipientFlags
 	var webhooks []string
 	var person string
+	var flags serveFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the settings, each source and each channel",
 		Long: `Check the settings, each source on this host and each channel, and say how to mend what fails.
 With a server or a token named, also check the server and, for an operator, every node's sources.
+Stored data that the server found damaged is a failure until its report is deleted.
 Nothing is sent, except a test message to each --email, --slack or --webhook.
 
 The exit status is 1 when a check fails. A source that this host does not have is no failure.`,
@@ -47,6 +51,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, c := cmd.Context(), &checklist{out: a.stdout}
 			a.checkSettings(c)
+			told := checkStoredData(c, flags.over(a.settings).Server.DataDir)
 			a.checkSources(ctx, c)
 			a.checkActions(ctx, c)
 			a.checkPeople(ctx, c, person)
@@ -57,7 +62,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 			a.checkChannels(ctx, c, recipients)
 			a.checkHistory(ctx, c)
 			if r.address() != "" || r.tokenFile != "" {
-				checkServer(ctx, c, &r)
+				checkServer(ctx, c, &r, told)
 			}
 			if c.failures > 0 {
 				return fmt.Errorf("%s failed", words.Count(c.failures, "check"))
@@ -68,6 +73,7 @@ The exit status is 1 when a check fails. A source that this host does not have i
 	r.flags(cmd)
 	to.flags(cmd)
 	cmd.Flags().StringVar(&person, "user", "", "look this `USER` up in the directory, in place of yourself")
+	dataDirFlag(cmd, &flags.dataDir)
 	cmd.Flags().StringSliceVar(&webhooks, "webhook", nil, "a webhook's `NAME` in the settings (repeatable)")
 	return cmd
 }
@@ -106,6 +112,19 @@ func (a *app) checkSettings(c *checklist) {
 	}
 	_, err := runbooks.Load(a.settings.Channels.Runbooks)
 	c.result("runbooks", "loaded", err, "check the folder that the runbooks section names.")
+}
+
+// checkStoredData shows the reports of damage in a data directory on this host, and returns their sources.
+func checkStoredData(c *checklist, dir string) (told []string) {
+	for _, loss := range bus.Losses(dir) {
+		told = append(told, event.SourceLostData+loss.Found)
+		c.failures++
+		for _, line := range loss.Lines {
+			c.say("FAILED", "stored data", line)
+		}
+		c.say("", "", "To mend: "+loss.Advice())
+	}
+	return told
 }
 
 func (a *app) checkSources(ctx context.Context, c *checklist) {
@@ -179,7 +198,7 @@ func (a *app) checkHistory(ctx context.Context, c *checklist) {
 	}
 }
 
-func checkServer(ctx context.Context, c *checklist, r *remote) {
+func checkServer(ctx context.Context, c *checklist, r *remote, told []string) {
 	const advice = "check that jobwatch serve runs at --server, and that the token is one that it issued."
 	server, err := r.connect()
 	if err != nil {
@@ -195,7 +214,12 @@ func checkServer(ctx context.Context, c *checklist, r *remote) {
 		case event.StatusOK:
 			working++
 		case event.StatusFailed:
-			c.result(subject, "", errors.New(source.Reason), "run jobwatch doctor there.")
+			if !strings.HasPrefix(source.Name, event.SourceLostData) {
+				c.result(subject, "", errors.New(source.Reason), "run jobwatch doctor there.")
+			} else if !slices.Contains(told, source.Name) {
+				c.result("stored data", "", errors.New(source.Reason), "check the server's disk, and restore a backup or go on with what is left. "+
+					"On the server, jobwatch doctor --data-dir DIR gives the whole report.")
+			}
 		default:
 			c.say("note", subject, source.Status+" since "+stampOf(source.At))
 		}

@@ -33,8 +33,11 @@ type runner struct {
 
 	lookups lookups
 
-	snapshots, overviews chore
-	complain             rate.Sometimes
+	// toldLosses are the sources of the reports of damage that stand.
+	toldLosses []string
+
+	snapshots, overviews, losses chore
+	complain                     rate.Sometimes
 }
 
 func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) error {
@@ -43,6 +46,7 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 		service: s, cluster: c, lease: lease, log: s.Log.With(zap.String("cluster", c.Name())), config: s.config.Load(),
 		snapshots: chore{period: s.options.pace.snapshot, due: time.Now().Add(s.options.pace.snapshot)},
 		overviews: chore{period: s.options.pace.overview},
+		losses:    chore{period: s.options.pace.overview},
 		complain:  rate.Sometimes{First: 10, Interval: time.Minute},
 	}
 	r.writer = newWriter(c, lease, r.log)
@@ -127,6 +131,9 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 	}
 	if err := r.overviews.run(func() error { return r.cluster.PutOverview(ctx, r.engine.Overview()) }); err != nil {
 		r.log.Warn("cannot store the overview", zap.Error(err))
+	}
+	if err := r.losses.run(func() error { return r.tellLosses(ctx) }); err != nil {
+		return err
 	}
 	if !r.writer.settled() {
 		return nil // A snapshot that is due stays so.

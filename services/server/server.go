@@ -174,16 +174,22 @@ func (s *Service) live(ctx context.Context) error {
 	}()
 	<-s.ctx.Done()
 	err := context.Cause(s.ctx)
+	limit := s.options.pace.stop
 	if errors.Is(err, errStopped) {
 		err = nil
 	} else if errors.Is(err, errBroken) {
+		// A failed store can save nothing more, so there is little to wait for.
+		limit = min(limit, graceTime+3*time.Second)
+		if errors.Is(err, bus.ErrUnresponsive) {
+			limit = min(limit, time.Second)
+		}
 		s.Log.Error("nothing can be stored (is the disk full?): the service starts again when there is room", zap.String("data", s.DataDir), zap.Error(err))
 	}
 	select {
 	case <-ended:
 		return err
-	case <-time.After(s.options.pace.stop):
-		return errors.Join(err, fmt.Errorf("%w within %s", errStuck, s.options.pace.stop))
+	case <-time.After(limit):
+		return errors.Join(err, fmt.Errorf("%w within %s", errStuck, limit))
 	}
 }
 

@@ -75,7 +75,8 @@ func (r *runner) resume(ctx context.Context) error {
 			return err
 		}
 	}
-	r.load.told = troubled(r.engine.Overview())
+	overview := r.engine.Overview()
+	r.load.told, r.toldLosses = troubled(overview), standingLosses(overview)
 	r.reader, err = r.cluster.NewReader(ctx, head.Positions)
 	return err
 }
