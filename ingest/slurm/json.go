@@ -7,10 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
@@ -39,12 +41,36 @@ type jsonReader struct {
 	listing scheduler.Listing
 	listed  bool
 	scripts scriptFinder
+	// earlier are the jobs of the last list, and decoded those of this one. Both are nil for a file.
+	earlier, decoded decodedJobs
 }
 
 // readJSON returns the jobs that it could read, and an error if there may be more.
 func readJSON(r io.Reader, file ingest.File, gpuPrefix string) (scheduler.Listing, error) {
-	input := &countingReader{reader: bufio.NewReader(r), line: 1}
-	d := jsonReader{Decoder: json.NewDecoder(input), input: input, file: file, nodes: nodeResolver{gpuPrefix: gpuPrefix}}
+	return (&jsonReader{file: file, nodes: nodeResolver{gpuPrefix: gpuPrefix}}).read(r)
+}
+
+// listReader is readJSON for one list after another. It is safe for concurrent use.
+type listReader struct {
+	file      ingest.File
+	gpuPrefix string
+	last      atomic.Pointer[decodedJobs]
+}
+
+func (l *listReader) read(r io.Reader) (scheduler.Listing, error) {
+	d := jsonReader{file: l.file, nodes: nodeResolver{gpuPrefix: l.gpuPrefix}, earlier: *cmp.Or(l.last.Load(), new(decodedJobs))}
+	decoded := make(decodedJobs, len(d.earlier))
+	d.decoded, d.listing.Jobs = decoded, make([]scheduler.Job, 0, len(d.earlier)+len(d.earlier)/16)
+	listing, err := d.read(r)
+	if err == nil {
+		l.last.Store(&decoded)
+	}
+	return listing, err
+}
+
+func (d *jsonReader) read(r io.Reader) (scheduler.Listing, error) {
+	input, file := &countingReader{reader: bufio.NewReader(r), line: 1}, d.file
+	d.Decoder, d.input = json.NewDecoder(input), input
 	input.skipToObject()
 	var err error
 	for err == nil && d.More() {
@@ -107,21 +133,73 @@ func (d *jsonReader) jobs() error {
 		return cmp.Or(err, errors.New(`"jobs" is not a list`))
 	}
 	defer func() { d.scripts.markInteractive(d.listing.Jobs) }()
-	var raw json.RawMessage
-	for d.More() {
-		d.input.unchecked = 0
-		if err := d.Decode(&raw); err != nil {
-			return err
-		}
-		job, err := d.job(raw)
-		if err != nil {
-			job.Err = d.file.Errorf(d.line()-bytes.Count(raw, []byte("\n")), "%w", err)
-		}
-		d.listing.Jobs = append(d.listing.Jobs, job)
+	ahead, _ := io.ReadAll(d.Buffered())
+	rest, err := d.skimJobs(ahead)
+	// The document goes on in a new decoder, which is led to where the old one would stand.
+	const lead = `{"":[]`
+	d.input.unread(append([]byte(lead), rest...))
+	d.Decoder = json.NewDecoder(d.input)
+	for range 4 {
+		_, _ = d.Token() // The lead is well formed.
 	}
-	d.listed = true
-	_, err := d.Token()
+	d.listed = d.listed || err == nil
 	return err
+}
+
+// skimJobs reads up to the end of the list, of which it is given the start. It returns what it read beyond that, or beyond an error.
+func (d *jsonReader) skimJobs(data []byte) (rest []byte, err error) {
+	var buffer, fields []byte
+	// After a job a comma or the end is due, and after a comma a job.
+	for afterJob, afterComma := false, false; ; {
+		length := 0
+		switch data = bytes.TrimLeft(data, " \t\r\n"); {
+		case len(data) == 0:
+		case data[0] == ']' && !afterComma:
+			return data[1:], nil
+		case data[0] == ',' && afterJob:
+			length, afterJob, afterComma = 1, false, true
+		case afterJob:
+			return data, fmt.Errorf("invalid character %q after a job", data[0])
+		default:
+			if fields, length = skim(fields[:0], data); length > 0 {
+				if err := d.add(data[:length], fields, data); err != nil {
+					return data, err
+				}
+				d.input.unchecked, afterJob, afterComma = 0, true, false
+			}
+		}
+		if data = data[length:]; length > 0 {
+			continue
+		}
+		if len(data) >= len(buffer)/2 || len(buffer) < 256<<10 {
+			buffer = make([]byte, max(4*len(data), 4<<10, min(2*len(buffer), 256<<10)))
+		}
+		kept := copy(buffer, data)
+		n, err := io.ReadFull(d.input, buffer[kept:])
+		if data = buffer[:kept+n]; n == 0 {
+			return data, err
+		}
+	}
+}
+
+// add lists a job, given its text, its wanted fields, and all that has been read from its start on.
+func (d *jsonReader) add(raw, fields, read []byte) error {
+	key := maphash.Bytes(jobSeed, fields)
+	if job := d.earlier[key]; job != nil {
+		d.decoded[key], d.listing.Jobs = job, append(d.listing.Jobs, *job)
+		return nil
+	}
+	if !json.Valid(raw) {
+		return json.Unmarshal(raw, new(any))
+	}
+	job, err := d.job(fields)
+	if err != nil {
+		job.Err = d.file.Errorf(d.input.line-bytes.Count(read, []byte("\n")), "%w", err)
+	} else if d.decoded != nil && !d.listing.History {
+		d.decoded[key] = new(job)
+	}
+	d.listing.Jobs = append(d.listing.Jobs, job)
+	return nil
 }
 
 func (d *jsonReader) job(raw []byte) (scheduler.Job, error) {
@@ -164,6 +242,8 @@ type countingReader struct {
 	line      int
 	unchecked int
 	err       error
+	// again is read before the reader.
+	again []byte
 }
 
 // skipToObject drops what comes before the first line that opens an object, such as a prompt or a warning.
@@ -178,13 +258,22 @@ func (m *countingReader) skipToObject() {
 	}
 }
 
+// unread has some bytes read next.
+func (m *countingReader) unread(data []byte) {
+	m.again, m.line = append(data, m.again...), m.line-bytes.Count(data, []byte("\n"))
+}
+
 func (m *countingReader) Read(p []byte) (int, error) {
 	if m.unchecked > maxValueBytes {
 		m.err = fmt.Errorf("one entry is over the limit of %d MiB", maxValueBytes>>20)
 		return 0, m.err
 	}
 	// Short reads keep the decoder's look-ahead, which line must scan, small.
-	n, err := m.reader.Read(p[:min(len(p), 16<<10)])
+	var err error
+	n := copy(p[:min(len(p), 64<<10)], m.again)
+	if m.again = m.again[n:]; n == 0 {
+		n, err = m.reader.Read(p[:min(len(p), 64<<10)])
+	}
 	m.line, m.unchecked = m.line+bytes.Count(p[:n], []byte("\n")), m.unchecked+n
 	if err != nil && !errors.Is(err, io.EOF) {
 		m.err = err

@@ -40,13 +40,14 @@ const unconfigured = "Could not establish a configuration source"
 type Queue struct {
 	settings Settings
 	rest     *restClient
+	lists    listReader
 	// terse is set once squeue has shown itself to be one of terseReleases.
 	terse atomic.Bool
 }
 
 // New returns the controller that the settings name.
 func New(s Settings) *Queue {
-	q := &Queue{settings: s}
+	q := &Queue{settings: s, lists: listReader{file: ingest.File{Name: "squeue"}, gpuPrefix: s.GPUPrefix()}}
 	if s.URL != "" {
 		q.rest = newRESTClient(s)
 	}
@@ -90,7 +91,7 @@ func (q *Queue) squeue(ctx context.Context) (listing scheduler.Listing, err erro
 		command.Args = append(command.Args, "--format=%C")
 	}
 	stderr, err := command.Stream(ctx, func(r io.Reader) (err error) {
-		listing, err = readJSON(r, ingest.File{Name: "squeue"}, q.settings.GPUPrefix())
+		listing, err = q.lists.read(r)
 		return err
 	})
 	if err != nil && q.settings.Squeue == "" && q.settings.Conf == "" && strings.Contains(stderr, unconfigured) {
@@ -241,6 +242,7 @@ type restClient struct {
 	settings Settings
 	base     string
 	http     *http.Client
+	lists    listReader
 	// version is the last that answered.
 	version string
 }
@@ -254,6 +256,7 @@ func newRESTClient(s Settings) *restClient {
 		// A redirect would carry the token to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
+	c.lists.file.Name, c.lists.gpuPrefix = "slurmrestd", s.GPUPrefix()
 	if u, err := url.Parse(s.URL); err == nil && u.Scheme == "unix" {
 		c.base = "http://localhost"
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -284,7 +287,7 @@ func (c *restClient) list(ctx context.Context) (listing scheduler.Listing, err e
 
 func (c *restClient) get(ctx context.Context, version string) (listing scheduler.Listing, err error) {
 	err = c.request(ctx, version, "jobs", func(r io.Reader) (err error) {
-		listing, err = readJSON(r, ingest.File{Name: "slurmrestd"}, c.settings.GPUPrefix())
+		listing, err = c.lists.read(r)
 		return err
 	})
 	return listing, err
