@@ -10,6 +10,17 @@ import (
 // Rehearse makes every act from now on a dry run, as a replay needs.
 func (e *Engine) Rehearse() { e.replay = true }
 
+// Conclude puts out the requests that are still waiting, as when a wrapped command has ended. Flush can then say how they turned out.
+func (e *Engine) Conclude() Output {
+	for _, w := range e.Jobs {
+		w.Detectors.End(e.checkFor(w))
+	}
+	e.Stale = true
+	e.alert(false)
+	e.act(true)
+	return e.output()
+}
+
 func (e *Engine) planner() *action.Round {
 	return &action.Round{
 		Planner: &e.Planner, Cluster: view{e}, Tick: e.Clock.Tick, Settings: &e.settings.Actions, Name: e.settings.Cluster, Replay: e.replay,

@@ -185,7 +185,7 @@ func (r *Round) Decide(flush bool) (requests []Request) {
 				continue
 			}
 			a.Status, a.Why = event.ActFailed, "no word came of how it turned out, so it may have been done"
-		case !flush && (r.Now.Before(a.Due) || !r.Replay && r.Now.Before(r.Since.Add(catchUp))):
+		case !flush && (r.Now.Before(a.Due) || !r.Replay && !r.Settings.Local && r.Now.Before(r.Since.Add(catchUp))):
 			continue
 		default:
 			request, needed := r.decide(a)
@@ -261,8 +261,8 @@ func (r *Round) Answer(c *event.Command) {
 	a.Status, a.Why = c.Status, incident.Plain(c.Note, incident.MaxSummaryBytes)
 	if a.Done {
 		a.GPUHoursSaved = a.Saving
-	} else if tries, counted := r.Tries[a.Job]; counted && tries.Last == a.ID {
-		r.Tries[a.Job] = tries.undone()
+	} else if run := r.Timeline().Run(a.Run); run != nil && r.Tries[run.Job].Last == a.ID {
+		r.Tries[run.Job] = r.Tries[run.Job].undone()
 	}
 	r.NoteAction(a.Incidents, a.ActRecord)
 }
@@ -292,9 +292,8 @@ func (p *Planner) Recall(inc *incident.Incident) {
 			continue
 		}
 		p.add(&act{ActRecord: record, Through: event.Later(record.Found, record.At), Seen: record.At, Answered: true, Done: record.Status == event.ActDone})
-		if record.Counts() && record.Restart > p.Tries[record.Job].Count {
-			job, _ := inc.Job(record.Run)
-			p.SetTries(record.Job, Tries{Count: record.Restart, Furthest: Reached{Step: job.LastStep, Checkpoint: record.Checkpoint}})
+		if job, listed := inc.Job(record.Run); listed && record.Counts() && record.Restart > p.Tries[job.Job].Count {
+			p.SetTries(job.Job, Tries{Count: record.Restart, Furthest: Reached{Step: job.LastStep, Checkpoint: record.Checkpoint}})
 		}
 	}
 }

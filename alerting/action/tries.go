@@ -59,7 +59,7 @@ func (p *Planner) Forget(gone func(job string) bool) {
 
 // countTry counts a restart or a requeue, or says in the act why there is to be none.
 func (r *Round) countTry(a *act, run *jobs.Run, most int) {
-	tries, reached := r.Tries[a.Job], r.Reached(run)
+	tries, reached := r.Tries[run.Job], r.Reached(run)
 	switch {
 	case tries.Count >= most:
 		a.Why = "it has had " + words.Count(tries.Count, "restart") + ", which is its limit"
@@ -68,7 +68,7 @@ func (r *Round) countTry(a *act, run *jobs.Run, most int) {
 		if before := tries.Furthest; before.Step != nil && (reached.Step == nil || *reached.Step < *before.Step && reached.Stage <= before.Stage) {
 			furthest.Step, furthest.Stage = before.Step, before.Stage
 		}
-		r.SetTries(a.Job, Tries{Count: tries.Count + 1, Furthest: furthest, Last: a.ID, Before: tries.Furthest})
+		r.SetTries(run.Job, Tries{Count: tries.Count + 1, Furthest: furthest, Last: a.ID, Before: tries.Furthest})
 		a.Restart, a.MaxRestarts, a.Checkpoint = tries.Count+1, most, reached.Checkpoint
 	case reached.Step == nil:
 		a.Why = "it has shown no progress since its last restart: no step, and no new checkpoint"

@@ -11,6 +11,7 @@ import (
 
 func (a *app) run() *cobra.Command {
 	var finished bool
+	var asked reactions
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Watch one command, with no root and no server",
@@ -20,13 +21,25 @@ has a terminal. A command that a signal ends gives 128 plus the signal's number,
 
 The job, user and account come from Slurm's or PBS's environment, where it is set.
 Alerts go to standard error and to the channels in the settings, less those that
-the site's server sends too.`,
+the site's server sends too.
+
+With --on it also acts on a kind of finding:
+  stop          end the command and all that it started
+  restart       do that, and start it again
+  requeue       have the scheduler start the whole job again
+  signal:USR1   send a signal, as for a checkpoint
+  exec:COMMAND  run a program, with no shell, and the facts in JOBWATCH_ variables
+Restarts and requeues end at --max-restarts, or when a try gets no further than the last.`,
 		Example: `  jobwatch run -- python train.py
-  jobwatch run --config ~/jobwatch.yaml -- torchrun --nproc-per-node 8 train.py`,
+  jobwatch run --config ~/jobwatch.yaml -- torchrun --nproc-per-node 8 train.py
+  jobwatch run --on training_stalled=restart --on loss_nonfinite=stop -- python train.py`,
 		Args: needs("a command", 1, -1),
 		RunE: func(cmd *cobra.Command, command []string) (err error) {
 			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Settings: a.settings, Log: a.logger(zap.WarnLevel)}
 			o.Finished = finished
+			if o.Choices, err = asked.choices(cmd, a.settings); err != nil {
+				return &exitError{exitUsage, err}
+			}
 			// A site's secrets are often not the user's to read, which is no reason to lose the job.
 			if o.Channels, err = channels.Open(a.settings.Channels); err != nil {
 				o.Log.Warn("not every channel can be used", zap.Error(err))
@@ -49,6 +62,7 @@ the site's server sends too.`,
 		},
 	}
 	cmd.Flags().BoolVar(&finished, "finished", false, "tell me when it ends, however it ends")
+	asked.flags(cmd)
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }

@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 )
@@ -28,6 +30,11 @@ type job struct {
 	anyGPU bool
 	// python says that the command is a Python program, and shell that it is or may be a script of several commands.
 	python, shell bool
+	// deadline is the time limit as it stood at the start, where the environment has it.
+	deadline time.Time
+	// restarts counts those that this process has made, and tries also the requeues before it.
+	restarts int
+	tries    action.Tries
 }
 
 var (
@@ -66,6 +73,9 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 	if restarts, err := strconv.Atoi(first("SLURM_RESTART_COUNT")); err == nil && restarts > 0 {
 		j.attempt = restarts
 	}
+	if end, err := strconv.ParseInt(first("SLURM_JOB_END_TIME"), 10, 64); err == nil && end > 0 {
+		j.deadline = time.Unix(end, 0)
+	}
 	for gpu := range strings.SplitSeq(first("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"), ",") {
 		gpu = strings.TrimSpace(gpu)
 		if gpu != "" && gpu != "-1" && gpu != "NoDevFiles" {
@@ -76,3 +86,6 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 	j.anyGPU = scheduled == "" && !confined && len(j.gpus) == 0
 	return j
 }
+
+// Scheduled reports whether this process is part of a scheduler's job.
+func Scheduled() bool { return describe([]string{""}, settings.Agent{}, os.LookupEnv).scheduled }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
@@ -20,8 +21,9 @@ import (
 // local is an engine in this process, which the API can serve as it does a cluster's.
 type local struct {
 	deliver func(notify.Delivery)
-	// look must not wait.
+	// look and act must not wait.
 	look func()
+	act  func(action.Request)
 	log  *zap.Logger
 
 	mu sync.Mutex
@@ -31,8 +33,10 @@ type local struct {
 	jobs      map[string]engine.Job
 }
 
-func newLocal(s engine.Settings, deliver func(notify.Delivery), look func(), log *zap.Logger) *local {
-	return &local{engine: engine.New(s), deliver: deliver, look: look, log: log, incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}}
+func newLocal(s engine.Settings, deliver func(notify.Delivery), look func(), act func(action.Request), log *zap.Logger) *local {
+	s.Actions = action.DefaultSettings() // Only the site's server drains.
+	s.Actions.Local = true
+	return &local{engine: engine.New(s), deliver: deliver, look: look, act: act, log: log, incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}}
 }
 
 func (l *local) apply(events ...event.Event) {
@@ -64,6 +68,9 @@ func (l *local) use(work func(*engine.Engine) engine.Output) {
 	}
 	if len(output.Looks) > 0 {
 		l.look()
+	}
+	for _, request := range output.Actions {
+		l.act(request)
 	}
 }
 

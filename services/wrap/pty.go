@@ -92,7 +92,7 @@ func (p *pseudoTerminal) copySize() (changed bool) {
 	if want == nil || has == nil || *want == *has {
 		return false
 	}
-	control(p.master, func(fd int) { changed = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, want) == nil })
+	withDescriptor(p.master, func(fd int) { changed = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, want) == nil })
 	return changed
 }
 
@@ -113,7 +113,7 @@ func (p *pseudoTerminal) copyModes() {
 // is waiting for them, keys stay where the command's input or the shell will find them.
 func (p *pseudoTerminal) passKeys() {
 	typed := 0
-	control(p.terminal, func(fd int) { typed, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) })
+	withDescriptor(p.terminal, func(fd int) { typed, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) })
 	if typed <= 0 || !inForeground(p.terminal) {
 		return
 	}

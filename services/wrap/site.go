@@ -35,7 +35,12 @@ type unlessSiteSends struct {
 
 func (u unlessSiteSends) Send(ctx context.Context, m message.Message, thread channel.Thread) (channel.Thread, error) {
 	d, left := &m.Delivery, thread[leftToSite] != ""
-	if d.Incident != nil && (message.First(*d) || left && d.Reason == notify.ReasonUpdated) {
+	if d.Incident != nil && len(d.Incident.Actions) > 0 {
+		// The site cannot tell what was done here.
+		if left {
+			left, thread = false, nil
+		}
+	} else if d.Incident != nil && (message.First(*d) || left && d.Reason == notify.ReasonUpdated) {
 		left, thread = u.siteSends(ctx, d), nil
 	}
 	if left || d.Finished != nil && u.routed(ctx, d) {

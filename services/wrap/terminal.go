@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// control calls use with the descriptor of a stream that is an open file. File.Fd would turn its deadlines off.
-func control(stream any, use func(fd int)) {
+// withDescriptor calls use with the descriptor of a stream that is an open file. File.Fd would turn its deadlines off.
+func withDescriptor(stream any, use func(fd int)) {
 	if f, ok := stream.(*os.File); ok {
 		if raw, err := f.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { use(int(fd)) })
@@ -20,7 +20,7 @@ func control(stream any, use func(fd int)) {
 
 // modesOf is nil for a stream that is not a terminal.
 func modesOf(stream any) (modes *unix.Termios) {
-	control(stream, func(fd int) {
+	withDescriptor(stream, func(fd int) {
 		if got, err := unix.IoctlGetTermios(fd, getTermios); err == nil {
 			modes = got
 		}
@@ -30,11 +30,11 @@ func modesOf(stream any) (modes *unix.Termios) {
 
 // setModes fails only on a terminal that has hung up, where modes no longer matter.
 func setModes(terminal any, modes unix.Termios) {
-	control(terminal, func(fd int) { _ = unix.IoctlSetTermios(fd, setTermios, &modes) })
+	withDescriptor(terminal, func(fd int) { _ = unix.IoctlSetTermios(fd, setTermios, &modes) })
 }
 
 func sizeOf(terminal any) (size *unix.Winsize) {
-	control(terminal, func(fd int) {
+	withDescriptor(terminal, func(fd int) {
 		if got, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ); err == nil {
 			size = got
 		}
@@ -45,7 +45,7 @@ func sizeOf(terminal any) (size *unix.Winsize) {
 // inForeground reports whether this process group, which the command shares, is in the foreground of a terminal.
 // Only then does it get the keys' signals, and only then may it set the modes.
 func inForeground(terminal any) (held bool) {
-	control(terminal, func(fd int) {
+	withDescriptor(terminal, func(fd int) {
 		group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
 		held = err == nil && group == syscall.Getpgrp()
 	})

@@ -92,7 +92,7 @@ func (w *window) press(keys string, answers ...string) {
 }
 
 func (w *window) resize(columns uint16) {
-	control(w.master, func(fd int) {
+	withDescriptor(w.master, func(fd int) {
 		apitest.Must(w.t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 30, Col: columns}))
 	})
 }

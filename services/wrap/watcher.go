@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -48,6 +50,9 @@ type watcher struct {
 	listener  net.Listener
 	started   time.Time
 	processes *procs.Watcher
+	actor     *actor
+	// requeuing is set from when the scheduler is asked to requeue the job, unless it refuses.
+	requeuing atomic.Bool
 	// looks has room for one request for stacks. Another that comes meanwhile would get the same answer.
 	looks chan struct{}
 	// shown is whose messages the terminal copies, by incident. The engine's lock guards it.
@@ -72,7 +77,8 @@ func newWatcher(o *Options, j job) *watcher {
 		}
 	}
 	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
-	w.engine = newLocal(s.Engine(), w.deliver, w.askForStacks, o.Log)
+	w.actor = newActor(w)
+	w.engine = newLocal(s.Engine(), w.deliver, w.askForStacks, w.actor.take, o.Log)
 	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now, OneProcess: j.python},
 		func(e event.Event) { w.engine.apply(e) })
 	var err error
@@ -86,14 +92,34 @@ func newWatcher(o *Options, j job) *watcher {
 	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
 	if j.anyGPU {
 		// Nobody asked for the GPUs that it leaves unused.
-		limit := event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{gpu.IdleName}}}
-		w.engine.apply(event.Event{Type: event.TypeCommand, Time: now, Job: j.id, Attempt: j.attempt, Command: &limit})
+		w.command(event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{gpu.IdleName}}})
 	}
 	if o.Finished {
-		w.engine.apply(event.Event{Type: event.TypeCommand, Time: now, Job: j.id, Attempt: j.attempt, Command: new(route.Subscription{Finished: true}.Command())})
+		w.command(route.Subscription{Finished: true}.Command())
 	}
+	w.command(event.Command{Action: event.ActionChoose, Choices: o.Choices})
+	w.engine.use(func(e *engine.Engine) engine.Output {
+		e.Planner.SetTries(j.id, j.tries)
+		return engine.Output{}
+	})
 	return w
 }
+
+func (w *watcher) command(c event.Command) {
+	w.engine.apply(event.Event{Type: event.TypeCommand, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt, Command: &c})
+}
+
+// tries is what the job's restarts have come to, with any that this try has asked for.
+func (w *watcher) tries() action.Tries {
+	tries := w.job.tries
+	w.engine.use(func(e *engine.Engine) engine.Output {
+		tries = e.Planner.Tries[w.job.id]
+		return engine.Output{}
+	})
+	return tries
+}
+
+func (w *watcher) choices() event.Choices { return w.options.Choices }
 
 // privateSocket is in a folder that only this user can enter. TMPDIR may be too deep for a socket's path.
 func privateSocket() (listener net.Listener, err error) {
@@ -112,7 +138,7 @@ func privateSocket() (listener net.Listener, err error) {
 
 // environment is what the command gets besides this process's own.
 func (w *watcher) environment() []string {
-	variables := []string{"JOBWATCH_JOB=" + w.job.id}
+	variables := []string{"JOBWATCH_JOB=" + w.job.id, "JOBWATCH_RESTARTS=" + strconv.Itoa(w.job.restarts), w.actor.tree.mark}
 	if w.listener != nil {
 		variables = append(variables, socket.PathVar+"="+w.listener.Addr().String())
 	}
@@ -130,6 +156,9 @@ func (w *watcher) start(ctx context.Context) {
 	w.working.Go(func() { w.keepTime(ctx) })
 	go w.readDumps(ctx)
 	go w.lookUpPeople(ctx)
+	if w.job.scheduled {
+		go w.followDeadline(ctx)
+	}
 	if o := w.options; o.Finished && o.Site != nil && w.job.scheduled {
 		w.working.Go(func() { subscribeAtSite(ctx, o.Site, w.job) })
 	}
@@ -221,12 +250,17 @@ func (w *watcher) deliver(d notify.Delivery) {
 	}
 }
 
-// finish ends the job, and sends what is owed until ctx ends.
-func (w *watcher) finish(ctx context.Context, end ending) {
+// finish ends the try, and carries out what that calls for.
+func (w *watcher) finish(end ending) {
 	w.stop()
 	w.working.Wait()
+	w.actor.working.Wait()
 	spec := event.JobSpec{State: event.StateFailed, Ended: time.Now(), ExitCode: end.status}
-	if end.status == 0 {
+	if act := w.actor.endedBy(); act.Repeats() {
+		spec.State = event.StateRequeued
+	} else if act == event.ActStop {
+		spec.State = event.StateCancelled
+	} else if end.status == 0 {
 		spec.State = event.StateCompleted
 		if !w.job.shell {
 			w.output.Flush()
@@ -244,13 +278,24 @@ func (w *watcher) finish(ctx context.Context, end ending) {
 	}
 	w.report(spec)
 	w.tick(time.Now())
+	w.engine.use((*engine.Engine).Conclude)
+	w.actor.working.Wait()
+	if w.actor.endedBy().Repeats() {
+		// The job has not finished, so nobody is to be told that it has.
+		next := event.JobSpec{State: event.StatePending, User: w.job.user}
+		w.engine.apply(event.Event{Type: event.TypeJob, Time: time.Now(), Job: w.job.id, Attempt: w.job.attempt + 1, Spec: &next})
+	}
 	w.engine.use((*engine.Engine).Flush)
+}
+
+// close sends what is owed, for a while or until ctx ends.
+func (w *watcher) close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+	defer cancel()
 	if err := w.courier.Drain(ctx); err != nil {
 		w.options.Log.Warn("some alerts were not sent", zap.Error(err))
 	}
-}
-
-func (w *watcher) close() {
+	w.actor.cancel()
 	w.courier.Close()
 	if w.listener != nil {
 		w.listener.Close()

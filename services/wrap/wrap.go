@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // A shell's statuses for a command that could not start, and the base of those for one that a signal ended.
@@ -44,6 +46,8 @@ type Options struct {
 	Log            *zap.Logger
 	// Finished asks that the owner be told when the command ends.
 	Finished bool
+	// Choices are what the flags ask to be done.
+	Choices event.Choices
 	// Site, if set, is a server that may watch the same job.
 	Site *apiclient.Client
 
@@ -51,22 +55,49 @@ type Options struct {
 	hintAfter time.Duration
 }
 
-// Run returns the command's exit status, as a shell gives it. An error means that the command did not start.
+// Run returns the exit status of the command's last try, as a shell gives it. An error means that the command did not start.
 func Run(ctx context.Context, o Options) (int, error) {
-	signals := catchSignals()
-	defer signal.Stop(signals)
-	restoreModes := saveModes(o.Stdin, o.Stdout, o.Stderr)
-	stderr := &console{to: o.Stderr}
-	o.Stderr = messages{stderr}
-	w := newWatcher(&o, describe(o.Command, o.Settings.Agent, os.LookupEnv))
-	defer w.close()
+	r := runner{Options: o, signals: catchSignals(), console: &console{to: o.Stderr}, restoreModes: saveModes(o.Stdin, o.Stdout, o.Stderr)}
+	defer signal.Stop(r.signals)
+	r.Stderr = messages{r.console}
+	j := describe(o.Command, o.Settings.Agent, os.LookupEnv)
+	sending, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A try's last alerts are sent while the next one runs.
+	var tries sync.WaitGroup
+	for j.tries = j.loadTries(o.Choices.On); ; j.restarts++ {
+		w := newWatcher(&r.Options, j)
+		status, err := r.try(ctx, w)
+		tries.Go(func() { w.close(sending) })
+		if j.tries = w.tries(); w.actor.endedBy() == event.ActRestart && !w.actor.interrupted.Load() {
+			continue
+		}
+		// A requeue's own signal must not cut off the message that tells of it.
+		if !w.requeuing.Load() {
+			j.dropTries()
+			defer r.onStop(cancel)()
+		}
+		tries.Wait()
+		return status, err
+	}
+}
 
-	cmd := exec.Command(o.Command[0], o.Command[1:]...)
+// runner is what the command's tries share.
+type runner struct {
+	Options
+	signals      chan os.Signal
+	console      *console
+	restoreModes func(ending)
+}
+
+// try runs the command once, and returns when the engine has said all that it will.
+func (r *runner) try(ctx context.Context, w *watcher) (int, error) {
+	cmd := exec.Command(r.Command[0], r.Command[1:]...)
 	if errors.Is(cmd.Err, exec.ErrDot) {
 		cmd.Err = nil // The user's own PATH says so, and their shell would run it.
 	}
-	cmd.Stdin, cmd.Env = o.Stdin, append(os.Environ(), w.environment()...)
-	outputs, err := tap(cmd, o.Stdout, stderr, w.stream)
+	cmd.Stdin, cmd.Env = r.Stdin, append(os.Environ(), w.environment()...)
+	outputs, err := tap(cmd, r.Stdout, r.console, w.stream)
 	if err == nil {
 		err = cmd.Start()
 	}
@@ -75,18 +106,20 @@ func Run(ctx context.Context, o Options) (int, error) {
 		outputs.finish()
 		return statusOfStart(err), fmt.Errorf("cannot run the command: %w", err)
 	}
+	w.actor.start(cmd.Process)
 	w.start(ctx)
 	running, ended := context.WithCancel(ctx)
-	w.working.Go(func() { w.hintIfNoProgress(running, cmp.Or(o.hintAfter, hintAfter)) })
-	end := supervise(cmd, signals, outputs)
+	w.working.Go(func() { w.hintIfNoProgress(running, cmp.Or(r.hintAfter, hintAfter)) })
+	end := supervise(cmd, r.signals, outputs, w.actor)
 	ended()
+	defer r.onStop(w.actor.interrupt)()
 	outputs.finish()
-	restoreModes(end)
-
-	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
-	defer cancel()
-	go cancelOnStop(ctx, cancel, signals)
-	w.finish(ctx, end)
+	r.restoreModes(end)
+	w.finish(end)
+	// A job that was cut short must not look complete to what depends on it.
+	if end.status == 0 && w.actor.endedBy() != "" {
+		return statusSignalled + int(syscall.SIGTERM), nil
+	}
 	return end.status, nil
 }
 
@@ -105,13 +138,16 @@ type ending struct {
 }
 
 // supervise passes signals on until the command has ended.
-func supervise(cmd *exec.Cmd, signals <-chan os.Signal, outputs *taps) (end ending) {
+func supervise(cmd *exec.Cmd, signals <-chan os.Signal, outputs *taps, a *actor) (end ending) {
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
 	for {
 		select {
 		case s := <-signals:
-			end.stopped = end.stopped || asksToStop(s)
+			if asksToStop(s) {
+				end.stopped = true
+				a.interrupt()
+			}
 			outputs.prepareFor(s)
 			forward(s, cmd.Process)
 		case <-exited:
@@ -122,22 +158,35 @@ func supervise(cmd *exec.Cmd, signals <-chan os.Signal, outputs *taps) (end endi
 			}
 			// A signal to the whole process group may end the command before it is seen here.
 			for len(signals) > 0 {
-				end.stopped = asksToStop(<-signals) || end.stopped
+				if asksToStop(<-signals) {
+					end.stopped = true
+					a.interrupt()
+				}
 			}
+			a.exit.Store(&end)
 			return end
 		}
 	}
 }
 
-func cancelOnStop(ctx context.Context, cancel func(), signals <-chan os.Signal) {
-	for {
-		select {
-		case s := <-signals:
-			if asksToStop(s) {
-				cancel()
+// onStop calls stop whenever a signal asks for that, until the function that it returns is called.
+func (r *runner) onStop(stop func()) (release func()) {
+	released, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		for {
+			select {
+			case s := <-r.signals:
+				if asksToStop(s) {
+					stop()
+				}
+			case <-released:
+				return
 			}
-		case <-ctx.Done():
-			return
 		}
+	}()
+	return func() {
+		close(released)
+		<-done
 	}
 }
