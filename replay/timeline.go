@@ -106,6 +106,12 @@ func (p *page) incident(i *incident.Incident) {
 	if i.GPUHoursLost > 0 {
 		p.line("  %-10s about %.2f GPU-hours", "lost", i.GPUHoursLost)
 	}
+	for _, act := range i.Actions[:min(len(i.Actions), 2*shownJobs)] {
+		p.line("  %-10s %s", "action", act)
+	}
+	if more := len(i.Actions) - 2*shownJobs; more > 0 {
+		p.line("  %-10s %d more actions", "and", more)
+	}
 	var told []string
 	for _, r := range i.Recipients {
 		if r.HasAddress() && r.Status != incident.StatusShadow {

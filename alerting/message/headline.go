@@ -73,7 +73,7 @@ func (w wording) subject() string {
 	label, _ := w.status()
 	grade, _ := severity(w.Incident)
 	switch reason := w.delivery.Reason; {
-	case w.deed() != "" && (First(w.delivery) || reason == notify.ReasonUpdated) && reason != notify.ReasonFallback && label == grade:
+	case w.deed() != "" && label == grade && slices.Contains([]notify.Reason{"", notify.ReasonOpened, notify.ReasonUpdated}, reason):
 		label += ", " + w.deed()
 	case w.resolved() && First(w.delivery) && label != grade:
 		label = grade + ", " + strings.ToLower(label)

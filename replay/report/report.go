@@ -26,6 +26,8 @@ type Row struct {
 	Incidents    int     `json:"incidents"`
 	FalseAlarms  int     `json:"false_alarms"`
 	GPUHoursLost float64 `json:"gpu_hours_lost"`
+	// GPUHoursSaved is what actions probably saved. A false alarm saves none.
+	GPUHoursSaved float64 `json:"gpu_hours_saved,omitempty"`
 }
 
 // Report has its rows the most costly first. An incident counts under each account that it hurt,
@@ -39,6 +41,8 @@ type Report struct {
 	Nodes    []Row     `json:"nodes"`
 	// Users are counted as accounts are. Only JSON and the weekly mail show them.
 	Users []Row `json:"users"`
+	// SavedMethod says how GPUHoursSaved is estimated. It is set if any incident has an action.
+	SavedMethod string `json:"saved_method,omitempty"`
 }
 
 // Sum reports on the incidents of warning and above that opened from from until to. A zero time leaves that end open.
@@ -49,6 +53,7 @@ func Sum(incidents []incident.Incident, from, to time.Time) Report {
 // SumEach is Sum for incidents that are too many to hold.
 func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
 	total, accounts, users, kinds, nodes := table{}, table{}, table{}, table{}, table{}
+	method, counted := "", map[string]bool{}
 	for next := range incidents {
 		i := &next
 		if i.MergedInto != "" || i.Severity == event.Info || i.Opened.Before(from) || !to.IsZero() && !i.Opened.Before(to) {
@@ -65,8 +70,23 @@ func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
 		}
 		accounts.share(i, func(job *incident.Job) string { return job.Account })
 		users.share(i, func(job *incident.Job) string { return job.User })
+		for _, act := range i.Actions {
+			method = event.SavingMethod
+			// Several incidents may list one act.
+			if job, _ := i.Job(act.Run); act.Status == event.ActDone && act.GPUHoursSaved > 0 && i.FalseAlarm == nil && !counted[act.ID] {
+				counted[act.ID] = act.ID != ""
+				total.save(act.GPUHoursSaved, "")
+				kinds.save(act.GPUHoursSaved, string(i.Cause.Kind))
+				nodes.save(act.GPUHoursSaved, names...)
+				accounts.save(act.GPUHoursSaved, cmp.Or(job.Account, unnamedRow))
+				users.save(act.GPUHoursSaved, cmp.Or(job.User, unnamedRow))
+			}
+		}
 	}
-	return Report{From: from, To: to, Total: append(total.rows(), Row{})[0], Accounts: accounts.rows(), Kinds: kinds.rows(), Nodes: nodes.rows(), Users: users.rows()}
+	return Report{
+		From: from, To: to, Total: append(total.rows(), Row{})[0], SavedMethod: method,
+		Accounts: accounts.rows(), Kinds: kinds.rows(), Nodes: nodes.rows(), Users: users.rows(),
+	}
 }
 
 type table map[string]Row
@@ -96,10 +116,19 @@ func (t table) share(i *incident.Incident, nameOf func(*incident.Job) string) {
 	}
 }
 
+// save shares hours between some rows.
+func (t table) save(hours float64, names ...string) {
+	for _, name := range names {
+		row := t[name]
+		row.Name, row.GPUHoursSaved = name, row.GPUHoursSaved+hours/float64(len(names))
+		t[name] = row
+	}
+}
+
 func (t table) rows() []Row {
 	rows := []Row{}
 	for _, row := range t {
-		row.GPUHoursLost = math.Round(row.GPUHoursLost*1000) / 1000
+		row.GPUHoursLost, row.GPUHoursSaved = math.Round(row.GPUHoursLost*1000)/1000, math.Round(row.GPUHoursSaved*1000)/1000
 		rows = append(rows, row)
 	}
 	slices.SortFunc(rows, func(a, b Row) int {
@@ -108,9 +137,9 @@ func (t table) rows() []Row {
 	return rows
 }
 
-// Cells are the report as one table, under its heading.
+// Cells are the report as one table, under its heading. It has a column of hours saved only where there were actions.
 func (r Report) Cells() [][]string {
-	cells := [][]string{{"by", "name", "incidents", "false_alarms", "gpu_hours_lost"}}
+	cells := [][]string{{"by", "name", "incidents", "false_alarms", "gpu_hours_lost", "gpu_hours_saved"}}
 	for _, part := range []struct {
 		by   string
 		rows []Row
@@ -118,8 +147,12 @@ func (r Report) Cells() [][]string {
 		for _, row := range part.rows {
 			cells = append(cells, []string{
 				part.by, row.Name, strconv.Itoa(row.Incidents), strconv.Itoa(row.FalseAlarms), strconv.FormatFloat(row.GPUHoursLost, 'f', 2, 64),
+				strconv.FormatFloat(row.GPUHoursSaved, 'f', 2, 64),
 			})
 		}
+	}
+	for n := 0; n < len(cells) && r.SavedMethod == ""; n++ {
+		cells[n] = cells[n][:len(cells[n])-1]
 	}
 	return cells
 }

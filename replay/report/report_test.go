@@ -46,3 +46,20 @@ func TestACrashThatNamesNoNodeCountsUnderEachOfItsJobs(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestOnlyWhatWasDoneSavesHoursAndOnlyOnce(t *testing.T) {
+	acted := func(id string, status event.ActStatus) incident.Incident {
+		return incident.Incident{
+			Severity: event.Critical, Cause: incident.Cause{Kind: "training_stalled"}, Findings: []event.Finding{{}},
+			Jobs:    []incident.Job{{Run: "1/0", Account: "vision"}, {Run: "2/0", Account: "speech"}},
+			Actions: []event.ActRecord{{ID: id, Act: event.ActRequeue, Run: "1/0", Status: status, GPUHoursSaved: 8}},
+		}
+	}
+	mistaken := acted("c", event.ActDone)
+	mistaken.FalseAlarm = &incident.Mark{}
+	sums := Sum([]incident.Incident{acted("a", event.ActDone), acted("a", event.ActDone), acted("b", event.ActDryRun), mistaken}, time.Time{}, time.Time{})
+	cells := sums.Cells()
+	if sums.Total.GPUHoursSaved != 8 || sums.SavedMethod == "" || cells[1][1]+cells[1][5] != "speech0.00" || cells[2][1]+cells[2][5] != "vision8.00" {
+		t.Errorf("%+v", cells)
+	}
+}

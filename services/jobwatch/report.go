@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"time"
@@ -25,6 +26,7 @@ func (a *app) report() *cobra.Command {
 		Short: "Sum incidents and GPU-hours lost by account, kind and node",
 		Long: `Sum the incidents of warning and above that you may see, the false alarms among them, and the
 GPU-hours lost, by account, kind and node. An incident counts in the period in which it opened.
+Where jobwatch has acted, it adds the GPU-hours that this probably saved, and the method.
 
 With a FILE (- is standard input), it sums the incident lines in that instead of a server's.`,
 		Example: `  jobwatch report --from 30d
@@ -45,8 +47,11 @@ With a FILE (- is standard input), it sums the incident lines in that instead of
 		case asCSV:
 			return sums.WriteCSV(a.stdout)
 		default:
-			cells[0] = []string{"BY", "NAME", "INCIDENTS", "FALSE ALARMS", "GPU-HOURS LOST"}
-			return writeTable(a.stdout, cells)
+			cells[0] = []string{"BY", "NAME", "INCIDENTS", "FALSE ALARMS", "GPU-HOURS LOST", "PROBABLY SAVED"}[:len(cells[0])]
+			if err = writeTable(a.stdout, cells); err == nil && sums.SavedMethod != "" {
+				_, err = fmt.Fprintln(a.stdout, "\nHow the GPU-hours saved are estimated:", sums.SavedMethod)
+			}
+			return err
 		}
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")

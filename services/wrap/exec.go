@@ -60,7 +60,7 @@ func (w *watcher) facts(r *action.Request, pid int) (variables []string) {
 	add := func(name, value string) {
 		variables = append(variables, "JOBWATCH_"+name+"="+strings.ReplaceAll(value, "\x00", ""))
 	}
-	inc, _ := w.engine.Incident(r.Incident)
+	inc := w.engine.incident(r.Incident)
 	var f event.Finding
 	for _, found := range inc.Findings {
 		if found.Kind == r.Kind && f.Kind == "" {

@@ -101,6 +101,12 @@ func (l *local) Incidents() *store.Index {
 	return index
 }
 
+func (l *local) incident(id string) incident.Incident {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.incidents[id]
+}
+
 func (l *local) Jobs() []engine.Job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
