@@ -156,12 +156,12 @@ type wrapped struct {
 	exited chan error
 }
 
-func wrap(t *testing.T, j *lab.Jobwatch, script string) wrapped {
+func wrap(t *testing.T, j *lab.Jobwatch, script string, flags ...string) wrapped {
 	w := wrapped{t.TempDir(), make(chan error, 1)}
 	output, err := os.Create(filepath.Join(w.dir, "output"))
 	apitest.Must(t, err)
 	defer output.Close()
-	cmd := exec.CommandContext(t.Context(), j.Binary, "run", "--config", j.Config, "--", "sh", "-c", script)
+	cmd := exec.CommandContext(t.Context(), j.Binary, slices.Concat([]string{"run", "--config", j.Config}, flags, []string{"--", "sh", "-c", script})...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = w.dir, output, output
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	apitest.Must(t, cmd.Start())
