@@ -92,11 +92,11 @@ func (e *Engine) publishProgress() {
 func (e *Engine) takeEnds(flush bool) (ends []notify.End) {
 	now := e.Clock.Now
 	for _, w := range e.Jobs {
-		if w.Over.IsZero() {
+		if w.Over.IsZero() || w.endTaken {
 			continue
 		}
 		run := e.Timeline.Run(w.Run)
-		if _, taken := e.Finished[w.Run]; taken || !flush && !now.After(e.settledAt(w, run)) {
+		if _, w.endTaken = e.Finished[w.Run]; w.endTaken || !flush && !now.After(e.settledAt(w, run)) {
 			continue
 		}
 		if e.Finished == nil {

@@ -6,8 +6,10 @@ import (
 )
 
 func (e *Engine) takeChoices(ev *event.Event) {
-	job := e.job(e.Timeline.Note(ev))
-	job.Arrived, job.Chosen, e.changedRuns[job.Run] = ev.Arrived, job.Chosen.With(ev.Command.Choices), true
+	run := e.Timeline.Note(ev)
+	job := e.job(run)
+	job.Arrived, job.Chosen = ev.Arrived, job.Chosen.With(ev.Command.Choices)
+	e.revise(run)
 }
 
 // Choices are those in force for a run.

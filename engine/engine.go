@@ -64,8 +64,8 @@ type state struct {
 	// Finished has the last progress of each run whose end has been dealt with.
 	Finished map[string]Progress `cbor:"finished,omitzero"`
 	Book     book                `cbor:"book,omitzero"`
-	// Stale is set when findings or the timeline have changed since the incidents were worked out.
-	Stale bool `cbor:"stale,omitzero"`
+	// Unreviewed is set when findings or the timeline have changed since the last tick.
+	Unreviewed bool `cbor:"stale,omitzero"`
 }
 
 // New returns an engine that has seen nothing.
@@ -79,8 +79,9 @@ func New(s Settings) *Engine {
 // Reconfigure puts other settings in force, and keeps the state.
 func (e *Engine) Reconfigure(s Settings) {
 	e.configure(s)
-	e.Stale = true
-	e.Notifier.Reconsider(e.Clock.Now)
+	e.Unreviewed = true
+	e.Correlator.AllChanged()
+	e.Notifier.Reconsider()
 }
 
 func (e *Engine) configure(s Settings) {
@@ -152,6 +153,16 @@ func (e *Engine) Stats() Stats { return e.stats }
 
 func (e *Engine) noteChange(run *jobs.Run) {
 	e.changedRuns[run.Key] = true
+}
+
+// revise must follow each change to a run that its incidents or their routing may depend on.
+func (e *Engine) revise(run *jobs.Run) {
+	e.Unreviewed = true
+	e.noteChange(run)
+	// A run's id may have been another's, which thereby loses its subscribers.
+	for _, namesake := range e.Timeline.Attempts(run.Job) {
+		e.Correlator.RunChanged(namesake)
+	}
 }
 
 func (e *Engine) output() Output {

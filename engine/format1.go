@@ -255,6 +255,7 @@ func (e *Engine) upgradeFindings() {
 			f.Headline = cmp.Or(headlines[[2]any{f.Key(), f.Onset.UnixNano()}], f.Headline)
 		}
 	}
+	e.Correlator.Index(view{e})
 	for _, node := range e.Nodes {
 		node.Detectors.ReportOngoing(func(f event.Finding) { e.report(f, nil) })
 	}

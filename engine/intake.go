@@ -39,7 +39,9 @@ func (e *Engine) takeDevice(ev *event.Event) {
 	gpu := ""
 	if family == event.FamilyGPU {
 		if ev.Values[0].Signal != event.GPUSXid {
-			e.Timeline.SeeGPU(ev)
+			if e.Timeline.SeeGPU(ev) {
+				e.Correlator.NodeChanged(ev.Node)
+			}
 		}
 		gpu = ev.Device
 	}
@@ -67,7 +69,10 @@ func (e *Engine) takeProgress(ev *event.Event) {
 	e.Timeline.NameGPU(ev)
 	run := e.Timeline.Note(ev)
 	if ev.Checkpoint != "" {
-		run.Checkpoint = incident.Plain(ev.Checkpoint, incident.MaxSummaryBytes)
+		if checkpoint := incident.Plain(ev.Checkpoint, incident.MaxSummaryBytes); checkpoint != run.Checkpoint {
+			run.Checkpoint = checkpoint
+			e.Correlator.RunChanged(run)
+		}
 	}
 	job := e.job(run)
 	job.Arrived = ev.Arrived
@@ -127,8 +132,8 @@ func (e *Engine) takeFact(ev *event.Event) {
 		e.takeNode(ev)
 	case ev.Type == event.TypeHolding:
 		if run := e.Timeline.Hold(ev); run != nil {
-			e.job(run).Arrived, e.Stale = ev.Arrived, true
-			e.noteChange(run)
+			e.job(run).Arrived = ev.Arrived
+			e.revise(run)
 		}
 	case ev.Type == event.TypeCommand && ev.Command != nil:
 		e.takeCommand(ev)
@@ -154,9 +159,8 @@ func (e *Engine) takeJob(ev *event.Event) {
 		job.step = job.Detectors.Run.LastStep()
 	}
 	for _, run := range changed {
-		e.noteChange(run)
+		e.revise(run)
 		e.planner().Watch(run)
-		e.Stale = true
 		if run.Over() {
 			job := e.job(run)
 			job.Over = cmp.Or(job.Over, ev.Arrived)
@@ -164,9 +168,6 @@ func (e *Engine) takeJob(ev *event.Event) {
 				job.Detectors.End(e.checkFor(job))
 			}
 		}
-	}
-	if len(changed) > 0 {
-		e.Notifier.Reconsider(e.Clock.Now)
 	}
 }
 
@@ -186,7 +187,7 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		}
 		run := runs[len(runs)-1]
 		e.job(run).Arrived = ev.Arrived
-		e.Notifier.Subscribe(run.Job, ev.Command, now)
+		e.Notifier.Subscribe(run.Job, ev.Command)
 		e.noteChange(run)
 	case event.ActionLimit:
 		job := e.job(e.Timeline.Note(ev))

@@ -79,7 +79,10 @@ func (e *Engine) otherNames(node string) (names []string) {
 // noteRenamed has the incidents worked out again once a node has another name.
 func (e *Engine) noteRenamed() {
 	renamed, runs := e.Timeline.Renamed()
-	e.Stale = e.Stale || renamed
+	if renamed {
+		e.Unreviewed = true
+		e.Correlator.AllChanged()
+	}
 	for _, key := range runs {
 		e.changedRuns[key] = true
 	}

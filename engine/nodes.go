@@ -10,6 +10,9 @@ import (
 // takeNode takes the scheduler's word on a node. Most nodes of a large cluster are only ever on the timeline, and need no detectors.
 func (e *Engine) takeNode(ev *event.Event) {
 	changed := e.Timeline.RecordNode(ev)
+	if changed {
+		e.Correlator.NodeChanged(ev.Node)
+	}
 	if changed && ev.NodeStatus.State == event.NodeDown {
 		view{e}.AddNode(ev.Node)
 	}

@@ -61,7 +61,7 @@ func (e *Engine) takeAnswer(answer event.Answer, now time.Time) {
 		}
 	}
 	e.Notifier.ReconsiderRuns(concerned, now)
-	e.Notifier.Reconsider(now)
+	e.Notifier.Reconsider()
 }
 
 // copyAnswers gives a run the answers about its owner, its account and that account's coordinators.

@@ -80,6 +80,7 @@ func (e *Engine) conclude(t *task) {
 	switch {
 	case t.node != nil:
 		t.node.Clock = event.Later(t.node.Clock, ev.Time)
+		e.Correlator.NodeHeard(t.node.Name)
 	case t.job != nil:
 		t.job.Clock, t.job.step = event.Later(t.job.Clock, ev.Time), t.step
 		if ev.Type == event.TypeStep && !t.job.Over.IsZero() {
@@ -134,5 +135,5 @@ func (e *Engine) report(f event.Finding, job *jobWatcher) {
 		return
 	}
 	e.Correlator.Report(e.settings.Cluster, f, key, view{e})
-	e.Stale = e.Stale || !f.Ongoing
+	e.Unreviewed = e.Unreviewed || !f.Ongoing
 }

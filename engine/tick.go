@@ -5,15 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 const (
 	sweepEvery = 5 * time.Second
-	// regroupEvery keeps the cost and the jobs of open incidents current.
-	regroupEvery = 10 * time.Second
-	pruneEvery   = 5 * time.Minute
+	pruneEvery = 5 * time.Minute
 	// forgetEvery is longer, because forgetting goes through half a day of runs.
 	forgetEvery = time.Hour
 	// backlogPause is how long after its last event a backlog is taken to be whole.
@@ -34,7 +33,7 @@ const (
 type clock struct {
 	event.Tick
 	Swept     time.Time `cbor:"swept,omitzero"`
-	Regrouped time.Time `cbor:"regrouped,omitzero"`
+	Refreshed time.Time `cbor:"regrouped,omitzero"`
 	Pruned    time.Time `cbor:"pruned,omitzero"`
 	Forgot    time.Time `cbor:"forgot,omitzero"`
 	Watched   time.Time `cbor:"watched,omitzero"`
@@ -60,8 +59,8 @@ func (e *Engine) tick(ev *event.Event) {
 	switch gap := now.Sub(c.Now); {
 	case gap < -outage:
 		// The service's clock was set back. Its duties must not wait for it to catch up.
-		c.Since, c.Swept, c.Regrouped, c.Pruned, c.Forgot, c.Watched = now, now, now, now, now, now
-		e.Notifier.Reconsider(now)
+		c.Since, c.Swept, c.Refreshed, c.Pruned, c.Forgot, c.Watched = now, now, now, now, now, now
+		e.Notifier.Reconsider()
 	case gap <= 0:
 		return
 	case gap > outage:
@@ -73,11 +72,11 @@ func (e *Engine) tick(ev *event.Event) {
 		e.sweep()
 		e.publishProgress()
 	}
-	if swept || e.Stale {
+	if swept || e.Unreviewed {
 		e.review(false) // What a new finding says of a node must be in its first message.
 	}
-	if due(&c.Regrouped, now, regroupEvery) {
-		e.Stale = true
+	if due(&c.Refreshed, now, incident.RefreshEvery) {
+		e.Correlator.Refresh(now, view{e})
 	}
 	e.alert(false)
 	if due(&c.Pruned, now, pruneEvery) {
@@ -121,12 +120,10 @@ func (e *Engine) alert(flush bool) {
 	if flush {
 		e.review(true)
 	}
-	if e.Stale || flush {
-		e.Stale = false
-		incidents := e.Correlator.Incidents(now, view{e})
-		e.Notifier.Update(settings, e.settings.Cluster, incidents, now)
-		e.planner().Consider(incidents)
-	}
+	e.Unreviewed = false
+	changes := e.Correlator.Changes(now, view{e}, flush)
+	e.Notifier.Update(settings, e.settings.Cluster, changes, now)
+	e.planner().Consider(changes.Incidents)
 	e.act(flush)
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.Plan(settings, &e.Timeline, now, flush)...)
 	e.out.Deliveries = append(e.out.Deliveries, e.Notifier.PlanFinished(settings, e.settings.Cluster, view{e}, ends, now, flush)...)
@@ -189,5 +186,7 @@ func (e *Engine) forget(now time.Time) {
 	e.Book.forget(now)
 	e.Timeline.ForgetNodes(now.Add(-keepNode))
 	e.indexNames()
+	e.Correlator.AllChanged()
+	e.Correlator.ForgetBlame(now)
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
 }

@@ -60,6 +60,8 @@ type jobWatcher struct {
 	Unpublished time.Time `cbor:"unpublished,omitzero"`
 
 	shard int
+	// endTaken saves looking the run up in Finished.
+	endTaken bool
 	// step is the run's last step at the event whose findings are being reported. The detectors may already have seen later ones.
 	step stats.Moment
 }
@@ -68,6 +70,7 @@ func (e *Engine) index() {
 	e.indexNames()
 	e.changedRuns = map[string]bool{}
 	e.indexWatchers()
+	e.Correlator.Index(view{e})
 }
 
 func (w *watchers) indexWatchers() {

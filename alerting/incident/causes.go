@@ -45,12 +45,15 @@ func linkCauses(all []*tracked, kinds kind.Catalog) {
 		}
 	}
 	for name, link := range kinds.Links {
+		if near[name] == nil {
+			continue
+		}
 		for _, symptom := range symptoms {
-			if near[name] != nil && symptom.cause == nil && slices.Contains(link.Effects, symptom.Effect) {
+			if symptom.cause == nil && slices.Contains(link.Effects, symptom.Effect) {
 				symptom.findCause(link, near[name])
 			}
 		}
-		if near[name] == nil || link.Signals == nil {
+		if link.Signals == nil {
 			continue
 		}
 		for _, symptom := range ofDevices {

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,8 +16,6 @@ import (
 const (
 	// retention is how long, on the service's clock, late news can still correct a resolved incident.
 	retention = time.Hour
-	// repeatMemory is how long a device is remembered as a cause.
-	repeatMemory = 90 * 24 * time.Hour
 	// clearing is how long a finding stays open after its fault has stopped, with a sample to spare.
 	clearing  = 2*time.Minute + 15*time.Second
 	oneSample = 10 * time.Second
@@ -49,6 +46,21 @@ type record struct {
 	Abandoned bool `cbor:"abandoned,omitzero"`
 	// Settled is when, on the service's clock, its incident was first seen resolved.
 	Settled time.Time `cbor:"settled,omitzero"`
+	// AsOf is the time of its source up to which it has been worked out, while it is open.
+	AsOf time.Time `cbor:"as_of,omitzero"`
+	// Placed is its placement when it was last worked out, and zero before the first time.
+	Placed uint64 `cbor:"placed,omitzero"`
+	// Stale is set when its component must be worked out again, which is not before Rests.
+	Stale bool      `cbor:"stale,omitzero"`
+	Rests time.Time `cbor:"rests,omitzero"`
+	// Culprit is the device that caused the incident for which this record stands.
+	Culprit string `cbor:"culprit,omitzero"`
+
+	component *component
+	// nodes are those that it is filed under.
+	nodes []string
+	// unlisted is set while it is known never to have stood for an incident, so that nobody has its id.
+	unlisted bool
 }
 
 // Correlator joins findings into incidents. It is plain data, and its zero value is ready.
@@ -58,33 +70,28 @@ type Correlator struct {
 	// Blamed says when each device was the cause of an incident that is no longer held.
 	Blamed map[string][]time.Time `cbor:"blamed,omitzero"`
 
-	open map[string]*record
-	ids  map[string]bool
+	// AllStale is set when every incident must be worked out again.
+	AllStale bool `cbor:"all_stale,omitzero"`
+
+	lookups
 }
 
 // Report takes a finding when it opens, changes or ends. run is empty unless a job's detectors made it.
 func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cluster) {
-	if c.open == nil {
-		c.open, c.ids = map[string]*record{}, map[string]bool{}
-		for _, r := range c.Records {
-			c.ids[r.ID] = true
-			if !r.Finding.Closed {
-				c.open[r.key()] = r
-			}
-		}
-	}
+	c.ensureIndex(cluster)
 	spec := cluster.Kinds().Of(f.Kind)
 	spec.Classify(&f)
 	r := c.open[keyOf(f, run)]
 	if f.Ongoing {
 		if r != nil {
 			r.Finding.Seen = f.Seen
+			c.NodeHeard(f.Node)
 		}
 		return
 	}
 	c.Reports++
 	spec.Word(&f)
-	fresh := &record{Finding: presentable(f), Run: run, Opened: c.Reports}
+	fresh := &record{Finding: presentable(f), Run: run, Opened: c.Reports, unlisted: true}
 	if r == nil {
 		// A close with nothing open is a fault that came and went, unless its job's end has long since closed it.
 		if f.Closed && run != "" && cluster.Timeline().Run(run) == nil {
@@ -92,17 +99,18 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 		}
 		r = fresh
 		r.ID = c.newID(name, r)
-		c.Records = append(c.Records, r)
+		c.Records, c.loose = append(c.Records, r), append(c.loose, r)
 		c.open[r.key()], c.ids[r.ID] = r, true
 	}
 	r.Finding = fresh.Finding
+	c.touch(r)
 	if f.Closed {
 		r.Closed = c.Reports
 		delete(c.open, r.key())
 	}
 	if r == fresh || !f.Closed {
 		r.Steps = map[string]int64{}
-		for _, touched := range r.track(cluster).runs {
+		for _, touched := range r.trackAt(r.clock(cluster), cluster).runs {
 			if step, ok := cluster.LastStep(touched.Key); ok {
 				if f.Effect == event.Stalled && f.OnsetStep != nil {
 					step = *f.OnsetStep // In a backlog, the step that ends a stall may be the one that shows it.
@@ -137,7 +145,8 @@ func (c *Correlator) newID(cluster string, r *record) string {
 // Rename gives the record at a place the id of the stored incident that it was recalled from.
 func (c *Correlator) Rename(place int, id string) {
 	if r := c.Records[place]; !c.ids[id] {
-		r.ID, c.open = id, nil
+		delete(c.ids, r.ID)
+		r.ID, c.ids[id], r.unlisted = id, true, false
 	}
 }
 
@@ -153,47 +162,29 @@ func (c *Correlator) Abandon(node, run string) {
 		if f := &r.Finding; !f.Closed && r.Run == run && (run != "" || f.Node == node) {
 			c.Reports++
 			f.Closed, f.Ended, r.Closed, r.Abandoned = true, f.Detected, c.Reports, true
+			delete(c.open, r.key())
+			c.touch(r)
 		}
 	}
-	c.open = nil
 }
 
-// Incidents works out the incidents as they now stand, in the order opened, with those that were
-// merged into them. An incident that has been resolved for long enough is returned for the last time.
-func (c *Correlator) Incidents(now time.Time, cluster Cluster) []Incident {
+// Incidents works out every incident from nothing, in the order opened, and changes nothing. It is the
+// reference for Changes, which must have given the same. It is false while Changes has work left.
+func (c *Correlator) Incidents(cluster Cluster) (incidents []Incident, current bool) {
 	all := make([]*tracked, len(c.Records))
 	for i, r := range c.Records {
 		all[i] = r.track(cluster)
 	}
-	var incidents []Incident
-	blamed := map[string]int{}
-	retired := map[*record]bool{}
+	earlier := map[string]int{}
 	for _, findings := range group(all, cluster.Kinds()) {
 		incident := describe(findings)
-		culprit := incident.culprit()
-		if culprit != "" {
-			incident.Repeats = blamed[culprit] + c.blamedSince(culprit, incident.Opened.Add(-repeatMemory))
-		}
-		if settle(findings, incident.State == StateResolved, now) {
-			for _, t := range findings {
-				retired[t.record] = true
-			}
-			c.blame(culprit, incident.Opened)
-		} else {
-			blamed[culprit]++
+		if culprit := incident.culprit(); culprit != "" {
+			incident.Repeats = earlier[culprit] + c.blamedSince(culprit, incident.Opened.Add(-repeatMemory))
+			earlier[culprit]++
 		}
 		incidents = append(incidents, incident)
-		for _, t := range findings {
-			if t.record.ID != incident.ID {
-				incidents = append(incidents, Incident{ID: t.record.ID, MergedInto: incident.ID})
-			}
-		}
 	}
-	if len(retired) > 0 {
-		c.Records = slices.DeleteFunc(c.Records, func(r *record) bool { return retired[r] })
-		c.open = nil
-	}
-	return incidents
+	return incidents, len(c.stale)+len(c.loose) == 0 && !c.AllStale
 }
 
 // settle reports whether an incident has been resolved for as long as it is kept.
@@ -205,30 +196,14 @@ func settle(findings []*tracked, resolved bool, now time.Time) bool {
 		} else if t.record.Settled.IsZero() {
 			t.record.Settled = now
 		}
-		done = done && now.Sub(t.record.Settled) > retention
+		done = done && t.record.expired(now)
 	}
 	return done
 }
 
-func (c *Correlator) blamedSince(device string, since time.Time) (n int) {
-	for _, at := range c.Blamed[device] {
-		if at.After(since) {
-			n++
-		}
-	}
-	return n
-}
-
-func (c *Correlator) blame(device string, at time.Time) {
-	if device == "" {
-		return
-	}
-	if c.Blamed == nil {
-		c.Blamed = map[string][]time.Time{}
-	}
-	old := func(t time.Time) bool { return at.Sub(t) > repeatMemory }
-	c.Blamed[device] = append(slices.DeleteFunc(c.Blamed[device], old), at)
-	maps.DeleteFunc(c.Blamed, func(_ string, times []time.Time) bool { return old(times[len(times)-1]) })
+// expired goes by the last Refresh, so that an incident retires at the same time whatever else is worked out.
+func (r *record) expired(now time.Time) bool {
+	return !r.Settled.IsZero() && now.Truncate(RefreshEvery).Sub(r.Settled) > retention
 }
 
 // RunsInUse lists the runs that the timeline must keep for the incidents' sake.

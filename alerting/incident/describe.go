@@ -42,7 +42,7 @@ func describe(findings []*tracked) Incident {
 		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.hurts(run) })
 	})
 	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
-		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt))
+		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt), a.Started.Compare(b.Started), cmp.Compare(a.Key, b.Key))
 	})
 	incident.list(findings)
 	incident.Jobs = slices.Grow(incident.Jobs, len(runs))

@@ -34,18 +34,33 @@ type tracked struct {
 	place int
 }
 
+// clock is how long an open finding is known by now to have lasted. It is zero for a closed one.
+func (r *record) clock(cluster Cluster) time.Time {
+	switch f := &r.Finding; {
+	case f.Closed:
+		return time.Time{}
+	case r.Run != "":
+		return event.Later(f.Detected, cluster.RunClock(r.Run))
+	default:
+		return event.Later(f.Detected, cluster.NodeClock(cluster.Timeline().Name(f.Node)))
+	}
+}
+
 // track places the finding on the timeline.
-func (r *record) track(cluster Cluster) *tracked {
-	t := &tracked{Finding: r.Finding, record: r, spec: cluster.Kinds().Of(r.Finding.Kind), until: r.Finding.Ended}
+func (r *record) track(cluster Cluster) *tracked { return r.trackAt(r.AsOf, cluster) }
+
+// trackAt is track for a finding that, if open, has lasted until a time.
+func (r *record) trackAt(until time.Time, cluster Cluster) *tracked {
+	t := &tracked{Finding: r.Finding, record: r, spec: cluster.Kinds().Of(r.Finding.Kind), until: until}
+	if t.Closed {
+		t.until = t.Ended
+	}
 	t.rename(cluster.Timeline().Name(t.Node))
 	if r.Run == "" {
 		t.chargeHolders(cluster)
 		return t
 	}
 	defer t.updateHeadline()
-	if !t.Closed {
-		t.until = event.Later(t.Detected, cluster.RunClock(r.Run))
-	}
 	run := cluster.Timeline().Run(r.Run)
 	if run == nil {
 		return t
@@ -94,7 +109,6 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 	// A fault ends at the first sample without it, so a job that starts just before then never met it.
 	lasted := t.Ended.Add(-oneSample)
 	if !t.Closed {
-		t.until = event.Later(t.Detected, cluster.NodeClock(t.Node))
 		lasted = t.until.Add(-clearing)
 		if !t.Seen.IsZero() {
 			lasted = t.Seen.Add(-oneSample)
@@ -147,10 +161,15 @@ func (t *tracked) placeOn(nodes []string) {
 	}
 }
 
-// findAloneOn lets a GPU that cannot be placed explain the crash, unless the error is known to be the program's own.
-func (t *tracked) findAloneOn(run *jobs.Run, timeline *jobs.Timeline) {
+// mayBeOfAGPU reports a crash with a device's error that is not known to be the program's own.
+func (t *tracked) mayBeOfAGPU() bool {
 	class := event.ErrorClass(t.Variant)
-	if class != event.ClassECC && class != event.ClassCUDAError || t.Facts.Text("blame") == string(event.BlameJob) {
+	return t.Effect == event.Crashed && (class == event.ClassECC || class == event.ClassCUDAError) && t.Facts.Text("blame") != string(event.BlameJob)
+}
+
+// findAloneOn lets a GPU that cannot be placed explain such a crash.
+func (t *tracked) findAloneOn(run *jobs.Run, timeline *jobs.Timeline) {
+	if !t.mayBeOfAGPU() {
 		return
 	}
 	at := t.Onset

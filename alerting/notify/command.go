@@ -12,7 +12,7 @@ import (
 )
 
 // Subscribe adds a command's recipient to a job, changes what they hear of, or removes them.
-func (n *Notifier) Subscribe(job string, c *event.Command, now time.Time) {
+func (n *Notifier) Subscribe(job string, c *event.Command) {
 	to := recipient.Recipient{Channel: c.Channel, To: c.To}
 	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s route.Subscription) bool { return s.Recipient == to })
 	if c.Action == event.ActionSubscribe && len(subscribers) < route.MaxSubscribers {
@@ -22,7 +22,7 @@ func (n *Notifier) Subscribe(job string, c *event.Command, now time.Time) {
 		n.Subscriptions = map[string][]route.Subscription{}
 	}
 	n.Subscriptions[job] = subscribers
-	n.Reconsider(now)
+	n.ReconsiderJob(job)
 }
 
 // Silence makes or ends a silence. It returns the one made, after all that have ended, so that the store drops those too.
@@ -35,16 +35,17 @@ func (n *Notifier) Silence(e *event.Event, now time.Time) (changed []route.Silen
 		}
 		if !now.Before(s.Until) {
 			changed = append(changed, s)
+			n.reconsiderSilence(&s, now)
 		}
 		return !now.Before(s.Until)
 	})
 	if c.Action == event.ActionSilence && asked.Fits(n.Silences, now) {
 		n.Silences, changed = append(n.Silences, asked), append(changed, asked)
+		n.reconsiderSilence(&asked, now)
 	} else if !slices.ContainsFunc(changed, func(s route.Silence) bool { return s.ID == c.ID }) {
 		changed = append(changed, route.Silence{ID: c.ID, Until: now})
 	}
 	n.filed = nil
-	n.Reconsider(now)
 	return changed
 }
 
@@ -63,6 +64,7 @@ func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []ro
 		if over(s) && now.Before(s.Until) {
 			s.Until = now
 			ended = append(ended, s)
+			n.ReconsiderJob(s.Job)
 		}
 	}
 	if slices.ContainsFunc(n.Silences, over) {

@@ -51,9 +51,11 @@ func (p *planner) decide(d *draft) {
 		}
 	case d.resolved():
 		d.reason = d.ending()
-	case d.Closed && (d.can.Program || p.now.Sub(d.Notified) >= reopenQuiet && (!d.view.CausedBy(event.Crashed) || d.view.NodeDied())):
-		// A crash that comes back is the same failure again, which has had its one message.
+	case d.Closed && d.can.Program:
 		d.reason = ReasonUpdated
+	case d.Closed && (!d.view.CausedBy(event.Crashed) || d.view.NodeDied()):
+		// A crash that comes back is the same failure again, which has had its one message.
+		p.notifyAt(d, ReasonUpdated, d.Notified.Add(reopenQuiet))
 	case !d.Closed && d.unattended() && pacing.RemindEvery > 0:
 		p.notifyAt(d, ReasonReminder, d.Notified.Add(pacing.RemindEvery))
 	case !d.Closed && d.Viewer.Operator && d.view.Needs() != "" && !d.marked() && pacing.RemindEvery > 0:

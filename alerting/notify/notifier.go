@@ -25,6 +25,7 @@ type Notifier struct {
 	Inboxes       []*inbox                        `cbor:"inboxes,omitzero"`
 	Batches       []*batch                        `cbor:"batches,omitzero"`
 
+	requests
 	byID map[string]*entry
 	// filed is nil after Silences has changed.
 	filed *route.Silences
@@ -68,14 +69,10 @@ func (n *Notifier) resolve(id string) string {
 	return id
 }
 
-// Update takes all of the correlator's incidents.
-func (n *Notifier) Update(s *route.Settings, cluster string, incidents []incident.Incident, now time.Time) {
-	for _, e := range n.Entries {
-		e.Retired = true
-	}
-	n.awaited = nil
+// Update takes the correlator's changes. An open incident among them is planned again even if it reads the same, since its jobs' contacts may not.
+func (n *Notifier) Update(s *route.Settings, cluster string, changes incident.Changes, now time.Time) {
 	var unmerged, merged []*entry
-	for _, inc := range incidents {
+	for _, inc := range changes.Incidents {
 		e := n.entry(inc.ID)
 		switch {
 		case e == nil && inc.MergedInto != "":
@@ -98,16 +95,17 @@ func (n *Notifier) Update(s *route.Settings, cluster string, incidents []inciden
 		if !reflect.DeepEqual(&inc, &e.Incident) {
 			e.Incident, e.Changed, e.Due, e.Unsaved = inc, now, now, true
 		}
+		e.reconsider(now)
 	}
 	n.unmerge(unmerged)
 	n.merge(merged)
-	before := len(n.Entries)
-	n.Entries = slices.DeleteFunc(n.Entries, func(e *entry) bool {
-		retrying := slices.ContainsFunc(e.Threads, func(t *thread) bool { return len(t.Pending) > 0 })
-		return e.Retired && e.Due.IsZero() && !e.Unsaved && (!retrying || now.Sub(e.Changed) > keepForRetries)
-	})
-	if len(n.Entries) < before {
-		n.byID = nil
+	if len(unmerged)+len(merged) > 0 {
+		n.awaited = nil
+	}
+	for _, id := range changes.Retired {
+		if e := n.entry(id); e != nil {
+			e.Retired = true
+		}
 	}
 }
 
@@ -227,15 +225,6 @@ func (n *Notifier) RenewStanding() {
 	for _, e := range n.Entries {
 		if e.Incident.Needs() != "" {
 			e.Published, e.Unsaved = incident.Incident{}, true
-		}
-	}
-}
-
-// Reconsider has every open incident planned again, after a change of settings, subscribers or silences.
-func (n *Notifier) Reconsider(now time.Time) {
-	for _, e := range n.Entries {
-		if e.Incident.State == incident.StateOpen {
-			e.Due = now
 		}
 	}
 }

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// replanEvery is how often an open incident is checked for reminders, escalations and silences that ended.
-	replanEvery  = 10 * time.Second
 	editEvery    = 30 * time.Second
 	refreshEvery = time.Minute
 )
@@ -46,6 +44,8 @@ type draft struct {
 // the correlator's. With flush, nothing waits any longer.
 func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Time, flush bool) []Delivery {
 	p := n.planner(s, timeline, now, flush)
+	n.dropRetired(now)
+	p.takeRequests()
 	for _, e := range p.takeDue() {
 		inc := e.marked()
 		inc.Index()
@@ -159,7 +159,10 @@ func (p *planner) keepCurrent(d *draft) {
 		return
 	}
 	closing := d.resolved() && !d.Closed && !d.waiting
-	d.Closed = d.Closed || closing
+	if closing {
+		d.Closed = true
+		d.entry.reconsider(p.now)
+	}
 	d.remember(d.view)
 	if d.Sent == 0 || d.Digested || d.listener.Removed && !closing {
 		return
@@ -176,6 +179,9 @@ func (p *planner) keepCurrent(d *draft) {
 		}
 	case d.can.Expires && d.open() && !d.resolved() && p.now.Sub(d.Written) >= refreshEvery:
 		p.deliveries = append(p.deliveries, p.compose(d, ReasonRefreshed))
+	}
+	if d.can.Expires && d.open() && !d.resolved() {
+		d.entry.planBy(d.Written.Add(refreshEvery))
 	}
 }
 
@@ -197,6 +203,9 @@ func (p *planner) send(d *draft) {
 	d.record(&delivery, d.view, held)
 	d.Acted = d.acted(d.view)
 	p.awaited = nil
+	if d.entry != nil {
+		d.entry.reconsider(p.now) // The next plan sets the times of what may follow.
+	}
 }
 
 func (p *planner) compose(d *draft, reason Reason) Delivery {

@@ -34,7 +34,7 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) notify(changed []incident.Incident) []incident.Incident {
+func (w *world) notify(changed incident.Changes) []incident.Incident {
 	w.notifier.Update(&w.settings, "", changed, w.Now)
 	w.sent = append(w.sent, w.notifier.Plan(&w.settings, &w.State.Timeline, w.Now, false)...)
 	return w.notifier.Changed()
@@ -72,7 +72,7 @@ func (w *world) command(job string, c event.Command) {
 	e := &event.Event{Job: job, Time: w.Now, Command: &c}
 	switch c.Action {
 	case event.ActionSubscribe, event.ActionUnsubscribe:
-		w.notifier.Subscribe(job, &c, w.Now)
+		w.notifier.Subscribe(job, &c)
 	case event.ActionSilence, event.ActionUnsilence:
 		w.notifier.Silence(e, w.Now)
 	case event.ActionAcknowledge, event.ActionFalseAlarm:

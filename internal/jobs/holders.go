@@ -17,8 +17,8 @@ type GPU struct {
 	Minor string `cbor:"minor,omitzero"`
 }
 
-// SeeGPU learns the names of a device event's GPU, and gives an event that has only a UUID its index.
-func (t *Timeline) SeeGPU(e *event.Event) {
+// SeeGPU learns the names of a device event's GPU, and gives an event that has only a UUID its index. It reports whether it learnt any.
+func (t *Timeline) SeeGPU(e *event.Event) (learnt bool) {
 	table := t.GPUsOf(e.Node)
 	if e.Device == "" {
 		e.Device = e.UUID
@@ -39,7 +39,7 @@ func (t *Timeline) SeeGPU(e *event.Event) {
 		}
 	}
 	if seen && gpu == known {
-		return
+		return false
 	}
 	if t.GPUs == nil {
 		t.GPUs = map[string]map[string]GPU{}
@@ -49,6 +49,7 @@ func (t *Timeline) SeeGPU(e *event.Event) {
 		t.GPUs[e.Node] = table
 	}
 	table[e.Device] = gpu
+	return true
 }
 
 // NameGPU gives its index to a GPU that a rank knows only by UUID, once the node has reported that.

@@ -22,7 +22,7 @@ type World struct {
 	Now   time.Time
 	State State
 	// Next, if set, is the step after the correlator. It gets the changed incidents, and returns those to store.
-	Next   func([]incident.Incident) []incident.Incident
+	Next   func(incident.Changes) []incident.Incident
 	Stored map[string]incident.Incident
 }
 
@@ -118,9 +118,11 @@ func (w *World) Report(findings ...event.Finding) {
 func (w *World) Pass(d time.Duration) {
 	for end := w.Now.Add(d); w.Now.Before(end); {
 		w.Now = w.Now.Add(min(max(d/120, time.Second), end.Sub(w.Now)))
-		changed := w.State.Correlator.Incidents(w.Now, w)
+		// Tests change the timeline as they like, so all is worked out again.
+		changes := w.State.Correlator.Changes(w.Now, w, true)
+		changed := changes.Incidents
 		if w.Next != nil {
-			changed = w.Next(changed)
+			changed = w.Next(changes)
 		}
 		for _, inc := range changed {
 			w.Stored[inc.ID] = inc
