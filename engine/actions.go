@@ -15,7 +15,6 @@ func (e *Engine) Conclude() Output {
 	for _, w := range e.Jobs {
 		w.Detectors.End(e.checkFor(w))
 	}
-	e.Stale = true
 	e.alert(false)
 	e.act(true)
 	return e.output()
