@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // The limits that keep a message short, in characters unless named otherwise.
@@ -32,7 +34,7 @@ func printable(s string) string {
 		switch {
 		case unicode.IsSpace(r):
 			return ' '
-		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r):
+		case event.Unprintable(r):
 			return -1
 		}
 		return r

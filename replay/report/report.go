@@ -162,7 +162,7 @@ func (r Report) WriteCSV(w io.Writer) error {
 	cells := r.Cells()
 	for _, row := range cells {
 		// A spreadsheet that splits at semicolons or tabs would begin a cell inside the name.
-		name := strings.NewReplacer(";", " ", "\t", " ", "\r", " ", "\n", " ").Replace(row[1])
+		name := strings.ReplaceAll(event.Printable(row[1]), ";", " ")
 		row[1] = name
 		if strings.IndexAny(strings.TrimSpace(name), "=+-@") == 0 {
 			row[1] = "'" + name

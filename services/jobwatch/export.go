@@ -48,7 +48,7 @@ With --job, or for an operator --from, it saves what the server's buffer still h
 			a.sayOmitted(output, r.Header)
 		}
 		if output == "-" {
-			_, err = a.stdout.Write(file)
+			_, err = untouched(a.stdout).Write(file)
 			return err
 		}
 		return os.WriteFile(output, file, 0o600)

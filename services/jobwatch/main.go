@@ -27,6 +27,7 @@ func main() {
 
 // execute runs one command line, and returns its exit status.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	stdout, stderr = &terminal{raw: stdout}, &terminal{raw: stderr}
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
 	root := a.root()
 	root.SetArgs(args)

@@ -35,7 +35,7 @@ Restarts and requeues end at --max-restarts, or when a try gets no further than 
   jobwatch run --on training_stalled=restart --on loss_nonfinite=stop -- python train.py`,
 		Args: needs("a command", 1, -1),
 		RunE: func(cmd *cobra.Command, command []string) (err error) {
-			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Settings: a.settings, Log: a.logger(zap.WarnLevel)}
+			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: untouched(a.stdout), Stderr: untouched(a.stderr), Settings: a.settings, Log: a.logger(zap.WarnLevel)}
 			o.Finished = finished
 			if o.Choices, err = asked.choices(cmd, a.settings); err != nil {
 				return &exitError{exitUsage, err}

@@ -10,6 +10,8 @@ import (
 	"maps"
 	"net/url"
 	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 //go:embed templates
@@ -52,7 +54,7 @@ func policyHash(text string) string {
 func (t templates) render(name string, page any) ([]byte, error) {
 	var html bytes.Buffer
 	err := t.pages[name].Execute(&html, page)
-	return html.Bytes(), err
+	return []byte(event.PrintableLines(html.String())), err
 }
 
 // frame is what surrounds a page, and makes its addresses.
