@@ -22,6 +22,9 @@ type Processes struct {
 	Worked   Spell  `cbor:"worked,omitzero"`
 	Computed Spell  `cbor:"computed,omitzero"`
 	Survey   Survey `cbor:"survey,omitzero"`
+	// Looks counts those since Round, the time of the first of them.
+	Looks int           `cbor:"looks,omitzero"`
+	Round stats.Instant `cbor:"round,omitzero"`
 	// Resting is how long the job has now shown no life, and Rest the longest such time that ended by itself.
 	Resting time.Duration `cbor:"resting,omitzero"`
 	Rest    time.Duration `cbor:"rest,omitzero"`
@@ -107,7 +110,9 @@ func (r *Run) countProcesses(e *event.Event, at stats.Instant) {
 	case busy || e.Type == event.TypeProcesses && !rated && !node.left(): // A first sample has no rates, and missing is not idle.
 		p.Computed.extend(from, at)
 	}
-	p.Survey = r.survey()
+	if r.surveyDue(at) {
+		p.Survey = r.survey()
+	}
 	r.noteRest(at)
 }
 

@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -46,6 +47,23 @@ type Survey struct {
 	Waits   bool `cbor:"waits,omitzero"`
 	Serves  bool `cbor:"serves,omitzero"`
 	Prompts bool `cbor:"prompts,omitzero"`
+}
+
+// surveysOfRound is about how often a large job is surveyed while each of its nodes reports once.
+const surveysOfRound = 16
+
+// surveyDue counts a look. A survey goes through all the nodes, so a large job gets one only each second, after each
+// share of its nodes, and after the last. One that is out of date shows the job watched for less long, and so opens nothing early.
+func (r *Run) surveyDue(at stats.Instant) bool {
+	p := &r.Processes
+	if at.Since(p.Round) >= time.Second {
+		p.Round, p.Looks = at, 0
+	}
+	p.Looks++
+	nodes := len(p.Nodes)
+	// In the first round every node is the last so far.
+	last := p.Looks%nodes == 0 && (nodes == r.Nodes || p.Survey.Since < p.Round)
+	return p.Looks == 1 || last || p.Looks%(1+(nodes-1)/surveysOfRound) == 0
 }
 
 func (r *Run) survey() (s Survey) {
