@@ -14,6 +14,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -61,6 +62,9 @@ type state struct {
 	Skews      map[string]*skew    `cbor:"skews,omitzero"`
 	Sources    []Source            `cbor:"sources,omitzero"`
 	Queues     []Queue             `cbor:"queues,omitzero"`
+	Leads      leads               `cbor:"leads,omitzero"`
+	// Flapping is what each user has spent of their budget of findings.
+	Flapping map[string]budget.Balance `cbor:"flapping,omitzero"`
 	// Finished has the last progress of each run whose end has been dealt with.
 	Finished map[string]Progress `cbor:"finished,omitzero"`
 	Book     book                `cbor:"book,omitzero"`
@@ -103,7 +107,10 @@ func (e *Engine) Apply(events []event.Event) Output {
 			e.tick(ev)
 			continue
 		}
-		e.correctClock(ev)
+		stored := !ev.Arrived.IsZero()
+		if e.correctClock(ev); stored && !e.checkTime(ev) {
+			continue
+		}
 		switch ev.Type {
 		case event.TypeDevice:
 			e.takeDevice(ev)
@@ -172,7 +179,7 @@ func (e *Engine) output() Output {
 		if run := e.Timeline.Run(key); run != nil {
 			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key), Actions: e.Planner.Records(key)}
 			if w := e.jobs[key]; w != nil {
-				job.LogProblem, job.Limits = w.LogProblem, w.Detectors.Run.Limits
+				job.LogProblem, job.Refusal, job.Limits = w.LogProblem, w.Refusal, w.Detectors.Run.Limits
 			}
 			out.Jobs = append(out.Jobs, job)
 		}

@@ -76,6 +76,9 @@ func (e *Engine) takeProgress(ev *event.Event) {
 	}
 	job := e.job(run)
 	job.Arrived = ev.Arrived
+	if !e.afford(job, run, ev) {
+		return
+	}
 	switch {
 	case ev.Type == event.TypeHeartbeat && ev.Checkpoint == "" && ev.Phase != event.PhaseDone:
 	case ev.Type == event.TypeError || !job.Over.IsZero():
@@ -109,7 +112,10 @@ func (e *Engine) takeHealth(ev *event.Event) {
 			return
 		}
 		job := e.job(run)
-		if ev.Source == event.SourceLog && ev.Status != event.StatusStopped {
+		if ev.Source == event.SourceBudget {
+			job.Refusal = ev.Text
+			e.noteChange(run)
+		} else if ev.Source == event.SourceLog && ev.Status != event.StatusStopped {
 			job.LogProblem = ev.Text
 			e.noteChange(run)
 		}

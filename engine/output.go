@@ -50,6 +50,8 @@ type Job struct {
 	Actions []event.ActRecord `json:"actions,omitempty"`
 	// LogProblem says why the job's log cannot be read.
 	LogProblem string `json:"log_problem,omitempty"`
+	// Refusal says why some of its reports were last refused or skipped.
+	Refusal string `json:"refusal,omitempty"`
 }
 
 // Progress is how far a run has come, and how jobwatch knows.
@@ -110,4 +112,6 @@ type Stats struct {
 	Events, Samples int64
 	// Impossible counts values that cannot be true, and Late the samples older than the last of their series.
 	Impossible, Late int64
+	// OverBudget counts the events and findings that their tenant had no room for, and Ahead the events stamped in the future.
+	OverBudget, Ahead int64
 }

@@ -18,6 +18,8 @@ type task struct {
 	allotment detect.Allotment
 
 	findings []event.Finding
+	// held is the run's memory after the event.
+	held int
 	// step is the run's last after the event. newWitness is set if the event is the first from its SDK, log or GPUs, or its first step.
 	step                          stats.Moment
 	late, newWitness, wantsStacks bool
@@ -70,6 +72,7 @@ func (e *Engine) runShard(shard, shards int) {
 			witnesses, stepped := run.Witnesses(), run.Lead().Stepped()
 			t.late = !t.job.Detectors.Observe(check, t.event)
 			t.step, t.wantsStacks, run.Processes.Wanted = run.LastStep(), run.Processes.Wanted, false
+			t.held = run.Held()
 			t.newWitness = run.Witnesses() != witnesses || t.step.Stepped != stepped
 		}
 	}
@@ -83,6 +86,7 @@ func (e *Engine) conclude(t *task) {
 		e.Correlator.NodeHeard(t.node.Name)
 	case t.job != nil:
 		t.job.Clock, t.job.step = event.Later(t.job.Clock, ev.Time), t.step
+		t.job.hold(t.held)
 		if ev.Type == event.TypeStep && !t.job.Over.IsZero() {
 			t.job.noteFlushed(ev)
 		}
@@ -125,6 +129,9 @@ func (e *Engine) report(f event.Finding, job *jobWatcher) {
 	case job != nil:
 		run := e.Timeline.Run(job.Run)
 		key, f.Job, f.Attempt = run.Key, run.Job, run.Attempt
+		if !e.affordFinding(job, &f) {
+			return
+		}
 		e.noteChange(run) // Its account must have the step at which this was found.
 	case f.Job != "":
 		key = e.Timeline.Note(&event.Event{Job: f.Job, Attempt: f.Attempt}).Key

@@ -65,7 +65,8 @@ func (s *skew) observe(seen time.Duration, arrived time.Time) {
 	}
 	// No delay can make a message seem sent later, but one held up on its way seems sent earlier.
 	// So a clock that is behind is believed only when a second message agrees.
-	confirmed := seen > s.Offset || (seen-s.Seen).Abs() <= jitter && arrived.Sub(s.Arrived) > time.Second/2
+	// One that is right again needs no second, or one message from the future would shift the next.
+	confirmed := seen > s.Offset || seen.Abs() <= jitter || (seen-s.Seen).Abs() <= jitter && arrived.Sub(s.Arrived) > time.Second/2
 	if (seen-s.Offset).Abs() > jitter && confirmed {
 		s.Offset = seen.Round(time.Second)
 		if seen.Abs() < wrongClock {

@@ -188,5 +188,6 @@ func (e *Engine) forget(now time.Time) {
 	e.indexNames()
 	e.Correlator.AllChanged()
 	e.Correlator.ForgetBlame(now)
+	e.Leads.forget(now)
 	maps.DeleteFunc(e.Skews, func(_ string, s *skew) bool { return now.Sub(s.Arrived) > time.Hour })
 }

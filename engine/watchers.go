@@ -17,8 +17,9 @@ type watchers struct {
 	Jobs    []*jobWatcher
 	Cluster detect.Cluster
 
-	nodes map[string]*nodeWatcher
-	jobs  map[string]*jobWatcher
+	nodes   map[string]*nodeWatcher
+	jobs    map[string]*jobWatcher
+	tenants map[string]*tenant
 	// namesakes are the nodes by their short names.
 	namesakes map[string][]*nodeWatcher
 	// A node's samples come together, so lastNode and lastJob save most lookups.
@@ -56,6 +57,7 @@ type jobWatcher struct {
 	Over time.Time `cbor:"over,omitzero"`
 	// Flushed is the last step that was stamped after the run's end, as a log's last lines are. The detectors pass over those.
 	Flushed *Progress `cbor:"flushed,omitzero"`
+	usage
 	// Unpublished is when the first progress arrived that no Output has had yet.
 	Unpublished time.Time `cbor:"unpublished,omitzero"`
 
@@ -80,7 +82,9 @@ func (w *watchers) indexWatchers() {
 		node.shard = i
 		w.indexNode(node)
 	}
+	w.tenants = map[string]*tenant{}
 	for i, job := range w.Jobs {
+		w.charge(job, job.Tenant)
 		w.jobs[job.Run], job.shard, job.step = job, i, job.Detectors.Run.LastStep()
 	}
 }

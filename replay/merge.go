@@ -40,7 +40,9 @@ func Merge(ctx context.Context, inputs []Input, play func(event.Event), problem 
 				defer reporting.Unlock()
 				problem(err)
 			})
-			failures[i] = input(ctx, file)
+			mended := &mender{Sink: file}
+			failures[i] = input(ctx, mended)
+			mended.flush()
 			file.end()
 			files[i], dumped[i] = file.fates, file.dumped
 		}()

@@ -12,7 +12,13 @@ const promptRanks = 64
 
 // takePosition notes how far a rank had come in its collectives.
 func (d *crash) takePosition(c *detect.Check) {
-	d.Arrivals.Add(c.Event)
+	before := d.Arrivals.Positions
+	if before == 0 {
+		c.Run.Positions = 0
+	}
+	if d.Arrivals.Add(c.Event); d.Arrivals.Positions > before {
+		c.Run.Positions += run.PositionBytes(c.Event)
+	}
 	if d.Unjudged = true; len(d.Arrivals.Ranks) <= promptRanks {
 		d.reviseArrivals(c)
 	}
@@ -32,6 +38,8 @@ func (d *crash) blameAbsent(r *run.Run, failure *diagnosis.Failure, f *event.Fin
 	}
 	tally := d.Arrivals
 	tally.Seen, tally.Stated = max(tally.Seen, len(r.SDK.Ranks)), max(tally.Stated, r.Processes.Size())
+	// A rank whose word was refused would look absent.
+	tally.Full = tally.Full || r.Unheard != 0 && d.Error != nil && r.Unheard >= d.Error.When.At
 	nodeOf := func(rank int) string {
 		if i, known := r.SDK.Index[rank]; known && r.SDK.Ranks[i].Node != "" {
 			return r.SDK.Ranks[i].Node

@@ -67,6 +67,7 @@ func (w witness) soonest(r *run.Run) (s silence, credible bool) {
 	if cancelled := r.Cancelled && w.At >= r.CancelledAt.Add(-run.SchedulerLag); !running || cancelled {
 		return silence{}, false
 	}
+	resumed = max(resumed, r.Unheard)
 	if w.By != byProcesses {
 		s, credible = w.ofSteps(r, resumed)
 	}

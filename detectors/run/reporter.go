@@ -22,6 +22,8 @@ type Reporter struct {
 	HasLoss bool    `cbor:"has_loss,omitzero"`
 	// Places has the stacks that ranks have sent, by checksum.
 	Places map[uint32]string `cbor:"places,omitzero"`
+	// PlaceBytes is their length.
+	PlaceBytes int `cbor:"place_bytes,omitzero"`
 	// Moved is when a rank's stack last showed it at work.
 	Moved stats.Instant `cbor:"moved,omitzero"`
 	// Waiting is set from when the job begins to wait by design until its next step.

@@ -25,6 +25,10 @@ type Run struct {
 	Processes Processes            `cbor:"processes,omitzero"`
 	// Progressed is when a new step last arrived, on the service's clock.
 	Progressed stats.Instant `cbor:"progressed,omitzero"`
+	// Unheard is until when some of the job's reports may have been refused. Its silence before then shows nothing.
+	Unheard stats.Instant `cbor:"unheard,omitzero"`
+	// Positions is the memory that the ranks' collectives take.
+	Positions int `cbor:"positions,omitzero"`
 
 	// Patience is the site's, with the job's own limits applied.
 	Patience Patience `cbor:"-"`
@@ -88,7 +92,9 @@ func (r *Run) Count(u *Update, e *event.Event, at, now stats.Instant, stalled bo
 			r.cancel(at)
 		}
 	case event.TypeHealth:
-		if e.Status == event.StatusStopped {
+		if e.Source == event.SourceBudget {
+			r.Unheard = max(r.Unheard, max(at, r.LastHeard()).Add(event.RefusalLasts))
+		} else if e.Status == event.StatusStopped {
 			r.SDK.Stopped, r.Log.Stopped = true, true
 		} else {
 			r.reporterOf(e).Failure = strings.Clone(e.Text)

@@ -2,6 +2,7 @@ package run
 
 import (
 	"hash/crc32"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -51,8 +52,15 @@ func (r *Reporter) keepPlace(sum uint32, stack string) {
 	if len(r.Places) >= maxPlaces {
 		// Stacks this varied are those of a job at work. One that hangs sends its own again.
 		clear(r.Places)
+	} else if len(r.Places) >= 2*len(r.Ranks) {
+		maps.DeleteFunc(r.Places, func(sum uint32, _ string) bool {
+			return !slices.ContainsFunc(r.Ranks, func(rank *Rank) bool { return rank.Place == sum })
+		})
 	}
-	r.Places[sum] = strings.Clone(stack)
+	r.Places[sum], r.PlaceBytes = strings.Clone(stack), 0
+	for _, kept := range r.Places {
+		r.PlaceBytes += len(kept)
+	}
 }
 
 // StackOf returns a rank's last stack, as its SDK sent it.

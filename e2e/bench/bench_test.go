@@ -33,6 +33,7 @@ func TestBench(t *testing.T) {
 		{"ranks", usual.againstRanks},
 		{"latency", latency},
 		{"live-storm", liveStorm},
+		{"floods", floods},
 		{"replay", replayAndLogs},
 		{"agent", agentBesideNodeExporter},
 		{"job", watchedBesideUnwatched},

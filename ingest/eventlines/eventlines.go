@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -47,7 +48,10 @@ func partlyRead(err error) bool {
 // read emits the event of each good line, and reports each bad one.
 func read(r io.Reader, file ingest.File, sink ingest.Sink) error {
 	reported := map[string]bool{}
-	var order event.Order[event.Event]
+	order := event.Order[event.Event]{Mend: func(e *event.Event, right time.Time) bool {
+		sink.Problem(file.Errorf(0, "%w", &event.StrayError{Event: *e, Right: right}))
+		return e.Mend(right)
+	}}
 	release := func() {
 		for _, e := range order.Take() {
 			sink.Emit(e)

@@ -2,6 +2,7 @@ package follow
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -23,7 +24,7 @@ const (
 	readBytes    = 4 << 20
 	historyBytes = 256 << 10
 	// backlogBytes is how far a follower may fall behind before it jumps to the end.
-	backlogBytes = (maxRounds - 1) * readBytes
+	backlogBytes = 28 << 20
 	// markBytes before a cursor tell a file that was emptied and has grown again from one that only grew.
 	markBytes = 256
 	// clockSlack allows for a start time in whole seconds, on another clock than the file system's.
@@ -45,6 +46,9 @@ type request struct {
 	Unseen, Requeued bool
 	// Whole asks for files from their start, because they make no sense from anywhere else.
 	Whole bool
+	// Limit, if set, is the most to read of each file. Latest asks for the end of one that has gained more.
+	Limit  int64
+	Latest bool
 	// Exact says that a * in a path stands for itself.
 	Exact bool
 	// Search, if set, asks for no data, but for the names of files.
@@ -214,9 +218,12 @@ func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget in
 	if behind := size - from.Offset; behind > historyBytes && !q.Whole && (c.History || behind > backlogBytes) {
 		from.Offset, c.Skipped = size-historyBytes, true
 	}
+	if q.Latest && !q.Whole && !c.History && size-from.Offset > q.Limit {
+		from.Offset, c.Skipped = size-q.Limit, true
+	}
 	want := size - from.Offset
 	if !c.History || q.Whole {
-		want = min(want, max(budget, 0))
+		want = min(want, max(budget, 0), cmp.Or(q.Limit, readBytes))
 	}
 	c.Data = make([]byte, max(want, 0))
 	n, err := file.ReadAt(c.Data, from.Offset)

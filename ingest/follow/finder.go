@@ -179,7 +179,7 @@ func (j *jobFiles) read(now time.Time) (events []event.Event) {
 		steps, err := f.advance(j.readers, job, f.unseen, now)
 		f.hasLoss = f.hasLoss || slices.ContainsFunc(steps, hasLoss)
 		if len(steps) > 0 && f.hasLoss && j.takesLead(f, now) {
-			events = steps[max(0, len(steps)-maxSteps):]
+			events, _ = afford(j.readers.budgets(), job, now, steps)
 			if !f.stepped.IsZero() {
 				f.gap = min(max(f.gap, now.Sub(f.stepped)), longestFlush)
 			}

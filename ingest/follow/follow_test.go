@@ -76,13 +76,16 @@ func (b *bench) describe(events []event.Event) string {
 	var words []string
 	for _, e := range events {
 		b.must(e.Validate())
-		if !e.Time.Equal(b.now) || e.Source != event.SourceLog {
+		if !e.Time.Equal(b.now) || e.Source != event.SourceLog && e.Source != event.SourceBudget {
 			b.Errorf("not stamped by the poll: %+v", e)
 		}
 		word := map[event.Type]string{
 			event.TypeStep: fmt.Sprint(e.Step), event.TypeHeartbeat: "beat", event.TypeError: string(e.Class), event.TypeHealth: string(e.Status),
 			event.TypeCollective: fmt.Sprint("rank", e.Rank),
 		}[e.Type]
+		if e.Source == event.SourceBudget {
+			word = "refused"
+		}
 		words = append(words, word+strings.Repeat("'", e.Attempt))
 	}
 	return strings.Join(words, " ")
@@ -198,7 +201,7 @@ func TestHugeBacklogIsSkipped(t *testing.T) {
 	b.want("1 beat ok")
 	b.must(os.Truncate(filepath.Join(b.dir, "out"), 1<<30))
 	b.write("out", os.O_APPEND, "\n"+steps(9, 9))
-	b.want("9 beat")
+	b.want("refused 9 beat")
 }
 
 func TestProgressBarNeedsNoLineEnding(t *testing.T) {

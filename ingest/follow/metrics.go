@@ -31,6 +31,7 @@ type metrics struct {
 	chosen   string
 	looked   bool
 	bytes    int64
+	pace     pace
 }
 
 func newMetrics(s trainlog.Settings) metrics {
@@ -53,25 +54,28 @@ type metricsFile struct {
 
 // advance returns the steps that the file has gained. It fails only once the job's steps depend on the file.
 func (m *metrics) advance(readers readers, job Job, unseen bool, now time.Time) (steps []event.Event, err error) {
-	for round, more := 0, true; more && round < maxRounds; round++ {
-		answer, err := readers.read(job, request{
+	caughtUp, err := m.pace.catchUp(readers, job, now, func() request {
+		return request{
 			Paths: []string{cmp.Or(m.chosen, metricsPath(job.Comment))}, Cursors: m.cursors, Started: job.Started,
 			First: !m.looked, Unseen: unseen, Whole: true, Exact: m.chosen != "",
-		}, now)
-		if err != nil {
-			return steps, err
 		}
+	}, func(answer answer) (more bool, err error) {
 		if m.chosen != "" && answer.Problem != "" {
-			return steps, errors.New(answer.Problem[:min(len(answer.Problem), 1<<10)])
+			return false, errors.New(answer.Problem[:min(len(answer.Problem), 1<<10)])
 		}
-		m.looked, more = true, false
-		for _, c := range answer.Chunks[:min(len(answer.Chunks), maxFiles)] {
+		m.looked = true
+		for _, c := range answer.Chunks {
 			if m.chosen == "" || m.chosen == c.Path {
-				steps, more = append(steps, m.take(c)...), more || c.More
+				steps, _ = trim(append(steps, m.take(c)...))
+				more = more || c.More
 			}
 		}
+		return more, nil
+	})
+	if err == nil && !caughtUp && m.chosen != "" {
+		err = cmp.Or(m.pace.over, errBehind) // It makes no sense from the middle, so it cannot be skipped.
 	}
-	return steps, nil
+	return steps, err
 }
 
 func (m *metrics) take(c chunk) []event.Event {
@@ -89,6 +93,9 @@ func (m *metrics) take(c chunk) []event.Event {
 		f.reader = scalars.NewLive(m.settings, func(e event.Event) {
 			if e.Type == event.TypeStep && e.Step > f.told {
 				f.steps, f.last, f.told = append(f.steps, e), e.Step, -1
+			}
+			if len(f.steps) > 2*maxSteps {
+				f.steps, _ = trim(f.steps)
 			}
 		})
 	}

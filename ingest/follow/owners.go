@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/asuser"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 )
 
 const (
@@ -23,6 +23,7 @@ const (
 // readers get requests answered with the rights of a job's owner.
 type readers interface {
 	read(job Job, q request, now time.Time) (answer, error)
+	budgets() *budget.Ledger
 	// retire ends what has been idle.
 	retire(now time.Time)
 	close()
@@ -33,6 +34,7 @@ type owners struct {
 	mu     sync.Mutex
 	byName map[string]*owner
 	closed bool
+	ledger budget.Ledger
 }
 
 type owner struct {
@@ -51,11 +53,10 @@ type owner struct {
 
 func newOwners() *owners { return &owners{byName: map[string]*owner{}} }
 
+func (o *owners) budgets() *budget.Ledger { return &o.ledger }
+
 func (o *owners) read(job Job, q request, now time.Time) (answer, error) {
-	name := job.User
-	if job.UID != nil {
-		name = strconv.Itoa(*job.UID)
-	}
+	name := job.tenant()
 	o.mu.Lock()
 	who := cmp.Or(o.byName[name], &owner{retired: o.closed})
 	o.byName[name], who.used = who, now

@@ -59,7 +59,7 @@ func (r *run) begin(f *Follower, paths []string, now time.Time) *reading {
 			unread := tail.advanceMetrics(f.readers, job, now)
 			reading.err = cmp.Or(tail.advance(f.readers, job, paths, now, reading.last), unread)
 			tail.advanceDumps(f.readers, job, now)
-			reading.events = tail.drain(reading.last, failed)
+			reading.events = tail.afford(f.readers.budgets(), job, now, tail.drain(reading.last, failed))
 		}
 	}()
 	return reading
@@ -102,7 +102,10 @@ func (r *run) collect(now time.Time, superseded bool) (events []event.Event) {
 	}
 	for i := range events {
 		e := &events[i]
-		e.Time, e.Source, e.Cluster, e.Job, e.Attempt = now, event.SourceLog, r.job.Cluster, r.job.ID, r.job.Attempt
+		e.Time, e.Cluster, e.Job, e.Attempt = now, r.job.Cluster, r.job.ID, r.job.Attempt
+		if e.Source != event.SourceBudget {
+			e.Source = event.SourceLog
+		}
 	}
 	return events
 }

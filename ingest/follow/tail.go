@@ -2,6 +2,7 @@ package follow
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"maps"
@@ -10,14 +11,8 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/flightrec"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-)
-
-const (
-	// maxRounds is how many reads one poll makes to catch up.
-	maxRounds = 8
-	// maxSteps is how many of one poll's steps are kept, the latest.
-	maxSteps = 2000
 )
 
 // tail parses one attempt's files as they grow.
@@ -32,6 +27,10 @@ type tail struct {
 	unseen, looked bool
 	// missed are the paths that were looked for in vain, so that all they come to hold is new.
 	missed []string
+
+	pace pace
+	// lost is why some of the log was left out since the last poll.
+	lost error
 
 	events []event.Event
 	// withheld are the errors that end a file's history. They are told only if the job fails without another.
@@ -54,16 +53,13 @@ func newTail(s trainlog.Settings, job Job, cursors map[string]cursor, unseen boo
 
 // advance reads to the end of the files. It fails unless every file that has been read before is read again.
 func (t *tail) advance(readers readers, job Job, paths []string, now time.Time, last bool) error {
-	for range maxRounds {
-		answer, err := readers.read(job, request{
+	caughtUp, err := t.pace.catchUp(readers, job, now, func() request {
+		return request{
 			Job: job.ID, Paths: paths, Nodes: job.Nodes, Cursors: t.cursors, Started: job.Started,
 			First: !t.looked, Unseen: t.unseen, Requeued: job.Attempt > 0, Missed: t.missed,
-		}, now)
-		if err != nil {
-			return err
 		}
-		more := false
-		for _, c := range answer.Chunks[:min(len(answer.Chunks), maxFiles)] {
+	}, func(answer answer) (more bool, err error) {
+		for _, c := range answer.Chunks {
 			// After the job's end, a file that starts again belongs to another run.
 			if !last || !c.Rewound || t.streams[c.Path] == nil {
 				t.take(c)
@@ -72,13 +68,14 @@ func (t *tail) advance(readers readers, job Job, paths []string, now time.Time, 
 		}
 		t.looked, t.missed = true, answer.Missing
 		if answer.Problem != "" && len(answer.Chunks) < max(1, len(t.streams)) {
-			return errors.New(answer.Problem[:min(len(answer.Problem), 1<<10)])
+			return false, errors.New(answer.Problem[:min(len(answer.Problem), 1<<10)])
 		}
-		if !more {
-			return nil
-		}
+		return more, nil
+	})
+	if err == nil && !caughtUp {
+		return errBehind
 	}
-	return errors.New("the log grows faster than it can be read")
+	return err
 }
 
 func (t *tail) take(c chunk) {
@@ -100,7 +97,14 @@ func (t *tail) take(c chunk) {
 	t.cursors[c.Path] = c.Cursor
 	t.bytes += int64(len(c.Data))
 	if !c.History {
-		_, _ = stream.Write(data) // it never fails
+		if c.Skipped {
+			t.lost = cmp.Or(t.pace.over, t.lost, errBehind)
+		}
+		// An event can take twenty times the room of its line.
+		for piece := range slices.Chunk(data, firstBytes) {
+			_, _ = stream.Write(piece) // it never fails
+			t.trim()
+		}
 		return
 	}
 	// History teaches the parser the log's format and its epochs, and is not reported.
@@ -146,24 +150,31 @@ func (t *tail) drain(last, failed bool) []event.Event {
 		}
 	}
 	t.log.Flush()
-	events, steps := t.events, 0
+	t.trim()
+	events := t.events
 	t.events = nil
-	for _, e := range events {
-		if e.Type != event.TypeHeartbeat {
-			t.withheld = nil
-		}
-		if e.Type == event.TypeStep {
-			steps++
-		}
+	if slices.ContainsFunc(events, func(e event.Event) bool { return e.Type != event.TypeHeartbeat }) {
+		t.withheld = nil
 	}
 	if failed && t.unseen {
 		events, t.withheld = append(events, t.withheld...), nil
 	}
-	return slices.DeleteFunc(events, func(e event.Event) bool {
-		if e.Type != event.TypeStep {
-			return false
-		}
-		steps--
-		return steps >= maxSteps
-	})
+	return events
+}
+
+func (t *tail) trim() {
+	var lost bool
+	if t.events, lost = trim(t.events); lost {
+		t.lost = errBehind
+	}
+}
+
+// afford keeps a poll's events within the owner's budgets, and tells the engine if any of the log was left out.
+func (t *tail) afford(ledger *budget.Ledger, job Job, now time.Time, events []event.Event) []event.Event {
+	events, err := afford(ledger, job, now, events)
+	if lost := cmp.Or(err, t.lost); lost != nil {
+		events = append(ledger.Notices(now, []event.Event{{Cluster: job.Cluster, Job: job.ID}}, lost), events...)
+	}
+	t.lost = nil
+	return events
 }

@@ -136,7 +136,8 @@ func (t *target) record(p *part, samples []Sample, line int) {
 			}
 			continue
 		}
-		if s.Millis >= p.last {
+		// A series comes in order, so one that goes far back had a sample from the future.
+		if s.Millis >= p.last || s.Millis < p.last-event.Leap.Milliseconds() {
 			p.last, p.stale = s.Millis, false
 		}
 		at := t.scrapes[s.Millis]

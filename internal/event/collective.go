@@ -46,6 +46,11 @@ type Spread struct {
 // MaxAbsent bounds Collective.Absent.
 const MaxAbsent = 16
 
+// Bytes is the size of its texts and lists.
+func (c *Collective) Bytes() int {
+	return len(c.Group) + len(c.Operation) + len(c.Shape) + len(c.Frame) + 8*len(c.Absent)
+}
+
 func (c *Collective) validate() error {
 	numbers := append([]int{c.GroupRank, c.Members.First, c.Members.Step, c.Members.Count, c.WorldSize, c.RanksSeen}, c.Absent...)
 	if c.Sequence < 0 || len(c.Absent) > MaxAbsent || slices.ContainsFunc(numbers, func(n int) bool { return n < 0 || n > MaxRank }) {

@@ -20,6 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/collect"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -38,6 +39,7 @@ type Options struct {
 }
 
 type agent struct {
+	ledger     budget.Ledger
 	credential credential
 	transport  http.RoundTripper
 	client     *apiclient.Client

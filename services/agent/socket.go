@@ -25,9 +25,23 @@ func (a *agent) handler() http.Handler {
 	// A login node holds no jobs, so the bus would take no reports from it.
 	if !a.credential.Login {
 		const procedure = jobwatchv1connect.JobServiceReportProcedure
-		mux.Handle("POST "+procedure, connect.NewUnaryHandler(procedure, a.report, access.HandlerOptions()))
+		mux.Handle("POST "+procedure, a.withinBudget(connect.NewUnaryHandler(procedure, a.report, access.HandlerOptions())))
 	}
 	return http.MaxBytesHandler(mux, access.MaxRequestBytes)
+}
+
+// withinBudget counts a request against its user's budgets on this node.
+func (a *agent) withinBudget(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		peer, _ := socket.PeerOf(r.Context()) // The handler refuses an unknown one.
+		entry, err := access.Enter(&a.ledger, peer.User, r)
+		if err != nil {
+			access.WriteError(w, r, access.OverBudget(err))
+			return
+		}
+		defer entry.Leave()
+		next.ServeHTTP(w, r)
+	})
 }
 
 // passOn forwards a request to the server, with the node's token and the caller's name.
@@ -74,6 +88,10 @@ func (a *agent) report(ctx context.Context, r *connect.Request[v1.ReportRequest]
 		if access.Confine(&events[i], run); events[i].Node != "" {
 			events[i].Node = a.credential.Node // The server takes no other name from this node, not even the scheduler's.
 		}
+	}
+	if err := a.ledger.Admit(peer.User, now, events); err != nil {
+		a.sender.add(a.ledger.Notices(now, events, err)...)
+		return nil, access.OverBudget(err)
 	}
 	if err := a.sender.offer(ctx, events, slices.ContainsFunc(events, isFact)); err != nil {
 		return nil, connect.NewError(connect.CodeUnavailable, err)

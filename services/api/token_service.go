@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -70,6 +71,9 @@ func (t tokenService) narrowToSelf(ctx context.Context, caller auth.Caller, hold
 	own = slices.DeleteFunc(own, func(token auth.Token) bool { return token.Refusal(time.Now()) != nil })
 	if len(own) >= maxOwnTokens {
 		return access.Invalid("you have %d tokens already: revoke one", len(own))
+	}
+	if err := t.api.Spend(caller, budget.Secrets, 1); err != nil {
+		return err
 	}
 	holder.User, holder.Cluster = caller.User, cmp.Or(caller.Cluster, holder.Cluster)
 	if len(holder.Accounts) == 0 {
@@ -171,6 +175,9 @@ func (a *API) User(name string) auth.Caller {
 func (a *API) Ticket(ctx context.Context, caller auth.Caller, token string) (string, error) {
 	if !caller.IsPerson() || caller.Node != "" {
 		return "", access.Denied("the pages open with a person's token, or from a login node")
+	}
+	if err := a.Spend(caller, budget.Secrets, 1); err != nil {
+		return "", err
 	}
 	ticket, err := a.Tokens.Ticket(ctx, caller, strings.TrimSpace(token), ticketLifetime)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -128,6 +129,9 @@ func (c *connection) explain(err error) error {
 	return errors.New(event.Printable(coded.Message()))
 }
 
+// longestRetry is how many seconds a command waits for room in a budget.
+const longestRetry = 5
+
 // call makes one request. It waits out a rate limit, which refuses a request before any of it is done.
 func call[Request, Response any](
 	ctx context.Context, method func(context.Context, *connect.Request[Request]) (*connect.Response[Response], error), request *Request,
@@ -139,8 +143,10 @@ func call[Request, Response any](
 		if err == nil {
 			return response.Msg, nil
 		}
-		if coded, ok := errors.AsType[*connect.Error](err); ok && coded.Meta().Get("Retry-After") != "" {
-			return nil, err
+		if coded, ok := errors.AsType[*connect.Error](err); ok {
+			if seconds, _ := strconv.Atoi(coded.Meta().Get("Retry-After")); seconds > 0 && seconds <= longestRetry {
+				return nil, err
+			}
 		}
 		return nil, backoff.Permanent(err)
 	}, backoff.WithMaxElapsedTime(requestTimeout))

@@ -14,6 +14,7 @@ type metrics struct {
 	registry *prometheus.Registry
 
 	events, samples, impossible, late *prometheus.CounterVec
+	overBudget, ahead                 *prometheus.CounterVec
 	malformed, forbidden, shed        *prometheus.CounterVec
 	deliveries, problems              *prometheus.CounterVec
 	roles, lag, logs                  *prometheus.GaugeVec
@@ -42,6 +43,8 @@ func newMetrics(clusters []*Cluster) *metrics {
 		samples:    counter("samples_total", "Values in those events."),
 		impossible: counter("impossible_samples_total", "Values that cannot be true, and were taken as missing."),
 		late:       counter("late_samples_total", "Samples older than the last of their series."),
+		overBudget: counter("over_budget_total", "Events and findings that the engine left out, because their tenant's budget had no room."),
+		ahead:      counter("future_events_total", "Events stamped well ahead of their sender's others. Samples were left out, and facts given the present time."),
 		malformed:  counter("malformed_total", "Messages that could not be decoded, and events that were not valid."),
 		forbidden:  counter("forbidden_events_total", "Events that a node sent of another node, or of a job that is not on it."),
 		shed:       counter("shed_messages_total", "Messages of samples that were skipped under overload, or left the buffer unread."),
@@ -71,6 +74,7 @@ func (m *metrics) count(cluster string, before, after engine.Stats, dropped bus.
 	for counter, n := range map[*prometheus.CounterVec]int64{
 		m.events: after.Events - before.Events, m.samples: after.Samples - before.Samples,
 		m.impossible: after.Impossible - before.Impossible, m.late: after.Late - before.Late,
+		m.overBudget: after.OverBudget - before.OverBudget, m.ahead: after.Ahead - before.Ahead,
 		m.malformed: int64(dropped.Malformed), m.forbidden: int64(dropped.Forbidden), m.shed: int64(dropped.Shed),
 	} {
 		if n > 0 {

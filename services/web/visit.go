@@ -60,6 +60,18 @@ func (v *visit) admit(need audience) error {
 	return err
 }
 
+// withinBudget serves a page, which counts as a request of the visitor's if it needs one.
+func (v *visit) withinBudget(serve func(*visit) error) error {
+	if v.session != nil {
+		entry, err := v.api.Enter(v.r, v.caller)
+		if err != nil {
+			return err
+		}
+		defer entry.Leave()
+	}
+	return serve(v)
+}
+
 // identify takes the visitor from the site's proxy, a bearer token or a cookie, in that order.
 func (v *visit) identify() (caller auth.Caller, err error) {
 	proxy := v.service.Settings().Web.Proxy
@@ -149,6 +161,8 @@ func (v *visit) fail(err error) {
 		status, title = http.StatusNotFound, "Not found"
 	case connect.CodeInvalidArgument:
 		status, title = http.StatusBadRequest, "That did not work"
+	case connect.CodeResourceExhausted:
+		status = http.StatusTooManyRequests
 	case connect.CodeUnknown:
 		if v.ctx.Err() == nil {
 			v.service.Log.Warn("a page failed", zap.String("path", v.r.URL.Path), zap.Error(err))

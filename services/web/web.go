@@ -150,7 +150,7 @@ func (s *site) handler(endpoint endpoint) http.Handler {
 			err = access.Errorf(connect.CodeInvalidArgument, "the address or the form is not well formed, or is over %d KiB", maxFormBytes>>10)
 		default:
 			if err = v.admit(endpoint.audience); err == nil {
-				err = endpoint.serve(v)
+				err = v.withinBudget(endpoint.serve)
 			}
 		}
 		if err != nil {

@@ -15,13 +15,13 @@ import (
 	"connectrpc.com/connect"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -70,26 +70,37 @@ type Options struct {
 
 // Gate serves any number of callers at once.
 type Gate struct {
-	options Options
-	limits  *limits
-	refused prometheus.Counter
-	// jobLooks and userLooks limit the taking of stacks.
-	jobLooks, userLooks *limits
+	options         Options
+	ledger          budget.Ledger
+	missed          missed
+	refused, strays prometheus.Counter
+	overBudget      *prometheus.CounterVec
 }
 
 // New returns a Gate to the options' clusters.
 func New(o Options) *Gate {
 	return &Gate{
-		options: o, limits: newLimits(rate.Limit(o.Settings.RequestsPerSecond), 2*o.Settings.RequestsPerSecond),
-		jobLooks: newLimits(rate.Every(lookEvery), looksOfJob), userLooks: newLimits(rate.Every(lookEvery), looksOfOneUser),
+		options: o,
 		refused: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "jobwatch_refused_lines_total", Help: "Event lines that were sent, and were malformed or not the sender's to send.",
 		}),
+		strays: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "jobwatch_future_lines_total", Help: "Event lines that were stamped well ahead of those around them.",
+		}),
+		overBudget: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "jobwatch_refused_requests_total", Help: "Requests that were over one of their tenant's budgets.",
+		}, []string{"budget"}),
 	}
 }
 
-// Metrics counts the event lines that were refused.
-func (g *Gate) Metrics() prometheus.Collector { return g.refused }
+// Metrics count the event lines and the requests that were refused.
+func (g *Gate) Metrics() prometheus.Collector {
+	return prometheus.CollectorFunc(func(to chan<- prometheus.Metric) {
+		g.refused.Collect(to)
+		g.strays.Collect(to)
+		g.overBudget.Collect(to)
+	})
+}
 
 // Session is one caller's use of one cluster, for the length of a request. One goroutine uses it.
 type Session struct {
@@ -136,6 +147,9 @@ func (s *Session) command(job string, c event.Command) event.Event {
 
 // change stores commands, and waits briefly until shown sees their effect, so that callers read what they wrote.
 func (s *Session) change(ctx context.Context, shown func() bool, commands ...event.Event) error {
+	if err := s.gate.Spend(s.caller, budget.Commands, len(commands)); err != nil {
+		return err
+	}
 	if err := s.publish(ctx, s.cluster.Store, commands); err != nil {
 		return err
 	}

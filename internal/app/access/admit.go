@@ -101,7 +101,8 @@ func (g *Gate) send(ctx context.Context, caller auth.Caller, lines []string) (*v
 	response := &v1.SendResponse{}
 	deadline := home.patience()
 	sessions := map[string]*Session{"": home, home.cluster.Name(): home}
-	byCluster := map[string][]event.Event{}
+	var admitted []event.Event
+	var lineOf []int32
 	for i, line := range lines {
 		// Files that were joined with cat can have a byte-order mark on any line.
 		line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
@@ -117,13 +118,31 @@ func (g *Gate) send(ctx context.Context, caller auth.Caller, lines []string) (*v
 			}
 		}
 		if good {
-			byCluster[e.Cluster] = append(byCluster[e.Cluster], e)
-			response.Stored++
+			admitted, lineOf = append(admitted, e), append(lineOf, int32(i))
 		} else {
 			g.refused.Inc()
 		}
 		if problem != nil {
 			response.Problems = append(response.Problems, &v1.LineProblem{Index: int32(i), Reason: Reason(problem), Stored: good})
+		}
+	}
+	// In a backlog, only its neighbours show that a line is stamped ahead.
+	strays, byCluster := event.Strays(len(admitted), func(i int) *event.Event { return &admitted[i] }), map[string][]event.Event{}
+	for i, e := range admitted {
+		if right, stray := strays[i]; stray {
+			g.strays.Inc()
+			warning := &event.StrayError{Event: e, Right: right}
+			response.Problems = append(response.Problems, &v1.LineProblem{Index: lineOf[i], Reason: warning.Error(), Stored: true})
+			if !e.Mend(right) {
+				continue
+			}
+		}
+		byCluster[e.Cluster] = append(byCluster[e.Cluster], e)
+		response.Stored++
+	}
+	for cluster, events := range byCluster {
+		if err := sessions[cluster].afford(ctx, events); err != nil {
+			return nil, err
 		}
 	}
 	for cluster, events := range byCluster {
@@ -161,6 +180,10 @@ func (s *Session) Report(ctx context.Context, report *v1.ReportRequest) error {
 			return err
 		}
 	}
+	if err := s.afford(ctx, events); err != nil || len(events) == 0 {
+		return err
+	}
+	s.excuse(&events[0])
 	return s.publish(ctx, s.cluster.Relay, events)
 }
 

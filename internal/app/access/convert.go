@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -102,9 +103,13 @@ func silenceMessage(s route.Silence) *v1.Silence {
 
 func jobMessage(j engine.Job) *v1.Job {
 	p := &j.Progress
+	line := struct {
+		jobs.Run
+		Refusal string `json:"refusal,omitempty"`
+	}{j.Run, j.Refusal}
 	message := &v1.Job{
 		Job: j.Job, Attempt: int32(j.Attempt), State: string(j.State), Name: text(j.Name), User: j.User, Account: j.Account,
-		Line: lineOf(j.Run), LastStep: p.LastStep, PlannedSteps: p.PlannedSteps, ExpectedEnd: Timestamp(p.ExpectedEnd), Deadline: Timestamp(j.Deadline),
+		Line: lineOf(line), LastStep: p.LastStep, PlannedSteps: p.PlannedSteps, ExpectedEnd: Timestamp(p.ExpectedEnd), Deadline: Timestamp(j.Deadline),
 		Watched: p.SDK || p.Log || p.GPUs || p.Processes,
 	}
 	if loss, err := strconv.ParseFloat(p.Loss, 64); err == nil {

@@ -2,13 +2,11 @@ package access
 
 import (
 	"context"
-	"maps"
+	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"connectrpc.com/connect"
-	"golang.org/x/time/rate"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
@@ -37,31 +35,43 @@ func (g *Gate) Register(mux *http.ServeMux, routes Routes, identify Identify) *h
 
 // HandlerOptions are the limits of a Connect handler.
 func HandlerOptions() connect.HandlerOption {
-	return connect.WithHandlerOptions(connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(16<<10))
+	return connect.WithHandlerOptions(connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(16<<10), boundedGzip(), boundedCodecs())
 }
+
+const drainTime = 2 * time.Second
 
 // WriteError answers in the protocol that the request spoke.
 func WriteError(w http.ResponseWriter, r *http.Request, err error) {
+	// A client that is still writing when the connection closes sees a broken pipe, and not why it was refused.
+	if connect.CodeOf(err) == connect.CodeResourceExhausted && http.NewResponseController(w).SetReadDeadline(time.Now().Add(drainTime)) == nil {
+		_, _ = io.CopyN(io.Discard, r.Body, MaxRequestBytes)
+	}
 	_ = connect.NewErrorWriter().Write(w, r, err) // It fails only when the caller has gone.
 }
 
-type callerKey struct{}
+type (
+	callerKey struct{}
+	entryKey  struct{}
+)
 
 func (g *Gate) guard(identify Identify, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := identify(r)
-		switch {
-		case err != nil:
-			WriteError(w, r, err)
-		case !caller.Operator() && caller.Role != auth.RolePrometheus && !g.limits.allow(caller.User+"\x00"+caller.Node, time.Now()):
-			w.Header().Set("Retry-After", "1")
-			WriteError(w, r, Errorf(connect.CodeResourceExhausted, "over the limit of %d requests a second", g.options.Settings.RequestsPerSecond))
-		case r.ContentLength > MaxRequestBytes:
-			WriteError(w, r, Invalid("the request is over the limit of %d MiB", MaxRequestBytes>>20))
-		default:
-			r.Body = http.MaxBytesReader(w, r.Body, MaxRequestBytes)
-			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+		if err == nil && r.ContentLength > MaxRequestBytes {
+			err = Invalid("the request is over the limit of %d MiB", MaxRequestBytes>>20)
 		}
+		var entry *Entry
+		if err == nil {
+			entry, err = g.Enter(r, caller)
+		}
+		if err != nil {
+			WriteError(w, r, err)
+			return
+		}
+		defer entry.Leave()
+		r.Body = http.MaxBytesReader(w, r.Body, MaxRequestBytes)
+		ctx := context.WithValue(r.Context(), callerKey{}, caller)
+		next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, entryKey{}, entry)))
 	})
 }
 
@@ -82,31 +92,4 @@ func answer[Response any](ctx context.Context, g *Gate, cluster string, run func
 		return nil, err
 	}
 	return connect.NewResponse(response), nil
-}
-
-// limits gives each caller a rate of their own, so that one cannot crowd out the rest.
-type limits struct {
-	rate  rate.Limit
-	burst int
-
-	mu       sync.Mutex
-	byCaller map[string]*rate.Limiter
-	swept    time.Time
-}
-
-func newLimits(r rate.Limit, burst int) *limits {
-	return &limits{rate: r, burst: burst, byCaller: map[string]*rate.Limiter{}}
-}
-
-func (l *limits) allow(caller string, now time.Time) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if now.Sub(l.swept) > time.Minute {
-		l.swept = now
-		maps.DeleteFunc(l.byCaller, func(_ string, r *rate.Limiter) bool { return r.TokensAt(now) >= float64(r.Burst()) })
-	}
-	if l.byCaller[caller] == nil {
-		l.byCaller[caller] = rate.NewLimiter(l.rate, l.burst)
-	}
-	return l.byCaller[caller].AllowN(now, 1)
 }

@@ -6,6 +6,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -64,6 +65,7 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 	if err != nil {
 		return err
 	}
+	ctx.Value(entryKey{}).(*Entry).decoding() // The stream outlasts its request.
 	sent := map[string]string{}
 	var lastSent time.Time
 	for end := time.Now().Add(watchLength); time.Now().Before(end); {
@@ -89,6 +91,11 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 
 // changedIncidents returns the job's incidents that have changed since they were last sent, and records them in sent.
 func (s *Session) changedIncidents(ctx context.Context, job string, sent map[string]string) ([]*v1.Incident, error) {
+	release, err := s.gate.Turn(ctx, s.caller, budget.Watches)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	views, err := s.Incidents(ctx, Filter{Job: job})
 	var changed []*v1.Incident
 	for _, incident := range each(views, incidentMessage) {

@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -68,6 +69,11 @@ func (s *Session) record(ctx context.Context, anonymous bool, read func(context.
 	}
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
+	release, err := s.gate.Turn(ctx, s.caller, budget.Exports)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	file, err := read(ctx, r)
 	if err == nil && anonymous {
 		file, err = recording.Anonymise(file)

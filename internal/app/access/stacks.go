@@ -2,21 +2,18 @@ package access
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"connectrpc.com/connect"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
-const (
-	// Each look costs all of a job's nodes some work. So a job, and a user, get one each lookEvery, or a few at once.
-	lookEvery                  = 5 * time.Second
-	looksOfJob, looksOfOneUser = 3, 10
-)
+// looksOfJob holds for operators too, since each look costs all of a job's nodes some work.
+var looksOfJob = budget.Budget{Of: "requests for one job's stacks", Size: 3, Per: 15 * time.Second}
 
 // Stacks asks a running job's nodes where its ranks are. They are for those who may read quotes of its log.
 func (s *Session) Stacks(ctx context.Context, id string) (stacks.Report, error) {
@@ -35,10 +32,13 @@ func (s *Session) Stacks(ctx context.Context, id string) (stacks.Report, error) 
 		return refuse("has ended: jobwatch explain " + job.KnownAs() + " says how")
 	case len(nodes) == 0:
 		return refuse("is on no node that the server knows of")
-	case !s.gate.jobLooks.allow(s.cluster.Name()+"\x00"+job.Key, now) || !s.caller.Operator() && !s.gate.userLooks.allow(s.caller.User, now):
-		tooSoon := connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("stacks are taken at most once in %v for each job and user", lookEvery))
-		tooSoon.Meta().Set("Retry-After", fmt.Sprint(lookEvery.Seconds()))
-		return stacks.Report{}, tooSoon
+	}
+	if err := s.gate.Spend(s.caller, budget.Looks, 1); err != nil {
+		return stacks.Report{}, err
+	}
+	if err := s.gate.ledger.Spend(s.cluster.Name()+"\x00"+job.Key, now, budget.Cost{Budget: looksOfJob, Amount: 1}); err != nil {
+		_ = s.gate.Spend(s.caller, budget.Looks, -1) // Giving back cannot fail.
+		return stacks.Report{}, s.gate.refuse(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.gate.options.Settings.StacksWait)
 	defer cancel()
