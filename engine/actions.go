@@ -49,7 +49,7 @@ func (v view) Incident(id string) *incident.Incident { return v.e.Notifier.Incid
 func (v view) Forbids(inc *incident.Incident, kinds []event.Kind, run *jobs.Run, node string) string {
 	settings := &v.e.settings.Alerting
 	switch router := v.e.Notifier.Router(settings, &v.e.Timeline, v.e.Clock.Now); {
-	case settings.Shadow:
+	case run == nil && settings.Shadow, run != nil && settings.Shadowed(run):
 		return "jobwatch is in shadow mode"
 	case router.SilencesAct(inc, kinds, run, node):
 		return "a silence covers it"

@@ -17,6 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/budget"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
 
 // Settings are all that decide what an engine makes of its events.
@@ -36,6 +37,7 @@ func DefaultSettings() Settings {
 type Engine struct {
 	settings Settings
 	kinds    *detect.Set
+	policy   *policy.Site
 	state
 	watchers
 
@@ -68,6 +70,8 @@ type state struct {
 	// Finished has the last progress of each run whose end has been dealt with.
 	Finished map[string]Progress `cbor:"finished,omitzero"`
 	Book     book                `cbor:"book,omitzero"`
+	// Preferences are by user.
+	Preferences map[string][]event.Preference `cbor:"preferences,omitzero"`
 	// Unreviewed is set when findings or the timeline have changed since the last tick.
 	Unreviewed bool `cbor:"stale,omitzero"`
 }
@@ -83,6 +87,7 @@ func New(s Settings) *Engine {
 // Reconfigure puts other settings in force, and keeps the state.
 func (e *Engine) Reconfigure(s Settings) {
 	e.configure(s)
+	e.applyPolicies()
 	e.Unreviewed = true
 	e.Correlator.AllChanged()
 	e.Notifier.Reconsider()
@@ -91,6 +96,7 @@ func (e *Engine) Reconfigure(s Settings) {
 func (e *Engine) configure(s Settings) {
 	e.settings, e.kinds = s, s.Detectors.Set()
 	e.settings.Alerting.Site.Kinds = e.kinds.Catalog.Names()
+	e.policy = e.settings.policy(e.kinds)
 	e.check = e.kinds.NewCheck(func(f event.Finding) { e.report(f, e.checked) })
 	e.check.Around = view{e}
 }

@@ -139,6 +139,7 @@ func (e *Engine) takeFact(ev *event.Event) {
 	case ev.Type == event.TypeHolding:
 		if run := e.Timeline.Hold(ev); run != nil {
 			e.job(run).Arrived = ev.Arrived
+			e.applyPolicy(run)
 			e.revise(run)
 		}
 	case ev.Type == event.TypeCommand && ev.Command != nil:
@@ -156,6 +157,9 @@ func (e *Engine) takeJob(ev *event.Event) {
 	}
 	if !run.Over() || run.People == nil {
 		e.copyAnswers(run)
+	}
+	if run.Policy == nil || len(changed) > 0 {
+		e.takePolicy(run)
 	}
 	e.Cluster.Observe(e.checkFor(nil), ev)
 	if run.State != event.StatePending {

@@ -126,6 +126,8 @@ func (e *Engine) checkFor(job *jobWatcher) *detect.Check {
 func (e *Engine) report(f event.Finding, job *jobWatcher) {
 	key := ""
 	switch {
+	case job != nil && job.Detectors.Ignores(e.check, &f):
+		return
 	case job != nil:
 		run := e.Timeline.Run(job.Run)
 		key, f.Job, f.Attempt = run.Key, run.Job, run.Attempt

@@ -58,6 +58,7 @@ func Restore(s Settings, r io.Reader) (*Engine, error) {
 	err := read(in)
 	if err == nil {
 		e.index()
+		e.applyPolicies()
 		err = e.restoreDetectors()
 	}
 	if err != nil {

@@ -51,8 +51,6 @@ type jobWatcher struct {
 	Clock      time.Time `cbor:"clock,omitzero"`
 	Arrived    time.Time `cbor:"arrived,omitzero"`
 	LogProblem string    `cbor:"log_problem,omitzero"`
-	// Chosen is what the run's owner has asked for by command.
-	Chosen event.Choices `cbor:"chosen,omitzero"`
 	// Over is when, on the service's clock, the run was learnt to have ended.
 	Over time.Time `cbor:"over,omitzero"`
 	// Flushed is the last step that was stamped after the run's end, as a log's last lines are. The detectors pass over those.

@@ -50,6 +50,7 @@ func describe(findings []*tracked) Incident {
 		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run]))
 	}
 	incident.listPossible(findings, hurt)
+	incident.grade(runs)
 	incident.summarise()
 	incident.followNode()
 	return incident

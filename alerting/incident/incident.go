@@ -142,10 +142,12 @@ type Job struct {
 	State event.State `json:"state,omitempty"`
 	Ended time.Time   `json:"ended,omitzero"`
 	// Findings are the places, in the incident's Findings, of those that touch this job.
-	Findings     []int   `json:"findings,omitempty"`
-	LastStep     *int64  `json:"last_step,omitempty"`
-	GPUs         int     `json:"gpus,omitempty"`
-	GPUHoursLost float64 `json:"gpu_hours_lost,omitempty"`
+	Findings []int `json:"findings,omitempty"`
+	// Severities are those that the job's own people see, of the kinds where a policy or the owner has made that differ.
+	Severities   map[event.Kind]event.Severity `json:"severities,omitempty"`
+	LastStep     *int64                        `json:"last_step,omitempty"`
+	GPUs         int                           `json:"gpus,omitempty"`
+	GPUHoursLost float64                       `json:"gpu_hours_lost,omitempty"`
 }
 
 // KnownAs is the id that the job's owner knows.

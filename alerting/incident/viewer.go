@@ -89,6 +89,7 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 		}
 	}
 	i.cutActions()
+	i.regrade()
 	i.summarise()
 	i.Shared = i.Shared || whole.Shared && i.Infrastructure
 	if i.Cause.Kind != whole.Cause.Kind {

@@ -73,7 +73,7 @@ func (n *Notifier) PlanFinished(s *route.Settings, cluster string, runs Runs, en
 
 func (p *planner) gather(end End, cluster string, runs Runs) {
 	run := end.Run
-	listeners := slices.DeleteFunc(p.router.FinishAudience(run).Listeners, func(l *route.Listener) bool { return l.Muted || p.inShadow(l.Viewer) })
+	listeners := slices.DeleteFunc(p.router.FinishAudience(run).Listeners, func(l *route.Listener) bool { return l.Muted })
 	if len(listeners) == 0 {
 		return
 	}
@@ -100,7 +100,8 @@ func (p *planner) gather(end End, cluster string, runs Runs) {
 	}
 }
 
-func (p *planner) inShadow(v incident.Viewer) bool { return p.settings.Shadow && !v.Operator }
+// inShadow holds back what was gathered before the whole site went into shadow mode.
+func (p *planner) inShadow(v incident.Viewer) bool { return p.settings.AllShadowed() && !v.Operator }
 
 // toldOf reports whether the incident has just told a listener of the run's crash, or that it ended with the run.
 func (e *entry) toldOf(end End, outcome account.Outcome, l *route.Listener) bool {

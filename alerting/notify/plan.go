@@ -138,7 +138,7 @@ func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 // silence takes back what a recipient is not to hear. A muted person hears nothing, but a program always hears the ending.
 func (p *planner) silence(d *draft) {
 	l := &d.listener
-	if p.settings.Shadow && !d.Viewer.Operator {
+	if l.Shadowed {
 		l.EndingOnly, l.Removed = true, true
 		if d.Sent == 0 && !l.Muted && !l.Escalation {
 			d.Status = incident.StatusShadow

@@ -32,6 +32,8 @@ type Listener struct {
 	// EndingOnly is set when they are owed no news, but only how the incident ends.
 	// Removed is set when that is because no route leads to them any longer.
 	EndingOnly, Removed bool
+	// Shadowed is set when all the jobs that they would hear of are in shadow mode.
+	Shadowed bool
 }
 
 const maxReasons = 3
@@ -64,17 +66,21 @@ func (a *Audience) add(route *Route, run string, muted bool) {
 // Audience works out who is to hear of an incident. Each sees the jobs that they are told for, and no others.
 func (r *Router) Audience(inc *incident.Incident) *Audience {
 	a := &Audience{ByAddress: map[recipient.Recipient]*Listener{}}
+	shadowed := &Audience{ByAddress: map[recipient.Recipient]*Listener{}}
 	ownerless := len(inc.Jobs) == 0
 	for _, job := range inc.Jobs {
 		run := r.Timeline.Run(job.Run)
 		if run == nil || ownersCannotHelp(inc, job) {
 			continue
 		}
-		routes, findings := r.routesOf(run), inc.FindingsOf(job)
-		ownerless = ownerless || !slices.ContainsFunc(routes, func(route Route) bool { return !route.Optional && !route.Escalation })
+		routes, findings, into := r.routesOf(run), inc.SeenBy(job), a
+		if r.Settings.Shadowed(run) {
+			into = shadowed
+		}
+		ownerless = ownerless || !r.Settings.mutedBySite(inc, job, run) && !slices.ContainsFunc(routes, func(route Route) bool { return !route.Optional && !route.Escalation })
 		for _, route := range routes {
 			if route.wants(findings) || route.wantsAction(inc, job.Run) {
-				a.add(&route, job.Run, r.mutedForJob(inc, findings, job, run, route.Recipient))
+				into.add(&route, job.Run, r.mutedForJob(inc, findings, job, run, route.Recipient))
 			}
 		}
 	}
@@ -84,7 +90,7 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 		return !inc.Infrastructure && !ownerless && !ofCluster(inc, f)
 	})
 	routes := r.Settings.OperatorRoutes()
-	if len(routes) == 0 && (ownerless || len(a.Listeners) == 0) {
+	if len(routes) == 0 && (ownerless || len(a.Listeners)+len(shadowed.Listeners) == 0) {
 		routes = []Route{Terminal}
 	}
 	for _, route := range routes {
@@ -92,6 +98,12 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 			a.add(&route, "", r.mutedForOperator(inc, all, route.Recipient))
 		}
 	}
+	// Whoever also hears in another role hears nothing of the jobs in shadow mode.
+	held := slices.DeleteFunc(shadowed.Listeners, func(l *Listener) bool { return a.ByAddress[l.Recipient] != nil })
+	for _, l := range held {
+		l.Shadowed, a.ByAddress[l.Recipient] = true, l
+	}
+	a.Listeners = append(held, a.Listeners...)
 	return a
 }
 
@@ -114,7 +126,7 @@ func (r *Router) Former(view *incident.Incident, told incident.Told, subscriber 
 			routed := slices.ContainsFunc(r.routesOf(run), theirs)
 			// A run loses its subscribers when its id is reused, which is not their own doing.
 			unsubscribed := subscriber && !routed && !r.Timeline.Superseded(run)
-			l.Removed = l.Removed && !routed
+			l.Removed = l.Removed && (!routed || r.Settings.Shadowed(run))
 			l.Muted = l.Muted && (unsubscribed || r.mutedForJob(view, view.FindingsOf(job), job, run, told.Recipient))
 		}
 	}

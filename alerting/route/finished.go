@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -20,7 +21,7 @@ func (r *Router) FinishAudience(run *jobs.Run) *Audience {
 	}
 	for _, route := range routes {
 		// A reader whose alerts expire would take the notice for an alert that fires.
-		if !r.Settings.Site.Can(route.Recipient).Expires {
+		if !r.Settings.Site.Can(route.Recipient).Expires && (route.Operator || !r.Settings.Shadowed(run)) {
 			a.add(&route, run.Key, r.mutedForFinish(run, &route))
 		}
 	}
@@ -42,7 +43,7 @@ func (r *Router) arraySubscribers(task *jobs.Run) []Subscription {
 
 // mutedForFinish heeds only what mutes a whole job, because a notice has no kind and no incident.
 func (r *Router) mutedForFinish(run *jobs.Run, to *Route) bool {
-	if comment := r.Settings.Site.parseComment(run.Comment); comment.muteAll && !comment.finished && !to.Operator {
+	if p := r.Settings.PolicyOf(run); p.Mutes(event.AllKinds) && !p.Finished && !to.Operator {
 		return true
 	}
 	return r.silenced(to.Recipient, "", idsOf(run), func(s *filed) bool {

@@ -62,13 +62,13 @@ func (s *Settings) Routes(run *jobs.Run, subscribers []Subscription) []Route {
 }
 
 func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route {
-	comment := s.Site.parseComment(run.Comment)
-	routes := s.ownerRoutes(run, comment.finished || slices.ContainsFunc(subscribers, Subscription.forOwner))
+	chosen := s.PolicyOf(run)
+	routes := s.ownerRoutes(run, chosen.Finished || slices.ContainsFunc(subscribers, Subscription.forOwner))
 	for _, name := range s.accountEntries(run.Account) {
 		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
 		routes = append(routes, s.coordinatorRoutes(s.Accounts[name], run.Account, run.People)...)
 	}
-	for _, sub := range slices.Concat(subscribers, comment.subscribers) {
+	for _, sub := range slices.Concat(subscribers, subscribersOf(chosen)) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
 		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{

@@ -8,6 +8,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
 
 // Settings say who is told, and how often. They are top-level keys.
@@ -16,11 +17,13 @@ type Settings struct {
 	Operators Contact `yaml:"operators"`
 	// Accounts are keyed by name, or by a pattern such as "bio-*".
 	Accounts map[string]Contact `yaml:"accounts"`
-	// Users list the addresses of owners who are not USER@domain.
+	// Users are keyed by name or pattern. They give owners other addresses than USER@domain, or say what they hear of.
 	Users map[string]Contact `yaml:"users"`
 	// Shadow records everything and tells only the operators.
-	Shadow bool   `yaml:"shadow"`
-	Alerts Pacing `yaml:"alerts"`
+	Shadow bool `yaml:"shadow"`
+	// Policies treat some jobs differently. A later entry overrules an earlier one.
+	Policies []policy.Entry `yaml:"policies,omitempty"`
+	Alerts   Pacing         `yaml:"alerts"`
 
 	// Site is filled in from the settings of other packages.
 	Site Site `yaml:"-"`
@@ -60,6 +63,8 @@ type Site struct {
 	Chats []string `yaml:"chats,omitempty"`
 	// Kinds are those that users can name.
 	Kinds kind.Names `yaml:"-"`
+	// Alone is set under `jobwatch run`, whose user is the only operator.
+	Alone bool `yaml:"-"`
 }
 
 // Can returns a recipient's capabilities: their channel's, refined by the format of their endpoint.
@@ -105,17 +110,7 @@ type Contact struct {
 }
 
 // List is a YAML list, or one value standing alone.
-type List []string
-
-// UnmarshalYAML reads either form.
-func (l *List) UnmarshalYAML(unmarshal func(any) error) error {
-	var one string
-	if unmarshal(&one) == nil {
-		*l = List{one}
-		return nil
-	}
-	return unmarshal((*[]string)(l))
-}
+type List = event.List
 
 // DefaultSettings returns the pacing that holds where a site sets none.
 func DefaultSettings() Settings {

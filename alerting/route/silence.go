@@ -9,10 +9,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
-// mutedForJob reports whether the job's comment or a silence mutes one of the job's recipients.
+// mutedForJob reports whether the job's policy or a silence mutes one of the job's recipients.
 func (r *Router) mutedForJob(inc *incident.Incident, findings []*event.Finding, job incident.Job, run *jobs.Run, to recipient.Recipient) bool {
-	comment := r.Settings.Site.parseComment(run.Comment)
-	return comment.muteAll || covered(findings, comment.mute) || r.silenced(to, inc.ID, idsOf(run), func(s *filed) bool {
+	return mutes(findings, r.Settings.PolicyOf(run).Mutes) || r.silenced(to, inc.ID, idsOf(run), func(s *filed) bool {
 		return r.matches(s, inc, findings) &&
 			(s.Job != "" || s.Operator || s.Recipient == to || s.By == job.User || s.Incident != "" && inc.SpeaksFor(s.By, job))
 	})
@@ -31,12 +30,9 @@ func (r *Router) matches(s *filed, inc *incident.Incident, findings []*event.Fin
 	return (len(s.Kinds) == 0 || covered(findings, s.Kinds)) && (s.nodes == nil || r.onlyOn(inc, findings, s))
 }
 
-// covered reports whether muting some kinds mutes these findings: it takes in the cause's lesser symptoms,
-// but never a critical finding of another kind.
+// covered is mutes for a list of kinds.
 func covered(findings []*event.Finding, kinds []event.Kind) bool {
-	return slices.Contains(kinds, findings[0].Kind) && !slices.ContainsFunc(findings, func(f *event.Finding) bool {
-		return f.Severity == event.Critical && !slices.Contains(kinds, f.Kind)
-	})
+	return mutes(findings, func(kind event.Kind) bool { return slices.Contains(kinds, kind) })
 }
 
 // onlyOn reports whether the cause is on a silence's nodes, and no other node's device or crash is involved.

@@ -106,11 +106,15 @@ type Set struct {
 	Catalog  kind.Catalog
 	makers   []*Maker
 	patience run.Patience
+	// definitions are in the Catalog's order. chosen is the part of patience that is a job's own, and tuned keeps For's sets.
+	definitions []Definition
+	chosen      run.Patience
+	tuned       map[string]*Set
 }
 
 // NewSet keeps the definitions, which must not change afterwards.
 func NewSet(definitions []Definition, patience run.Patience) *Set {
-	s := &Set{patience: patience}
+	s := &Set{patience: patience, definitions: definitions}
 	for _, d := range definitions {
 		spec, makers := d.Kind()
 		spec.OnlyOfJobs = len(makers) > 0 && !slices.ContainsFunc(makers, func(m Maker) bool { return m.scope&^(Runs|Steps) != 0 })

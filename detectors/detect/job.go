@@ -1,6 +1,7 @@
 package detect
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -17,20 +18,23 @@ type Job struct {
 	// Concluded is set from an End until the next event, so that a run is ended once.
 	Concluded bool `cbor:"concluded,omitzero"`
 
-	set *Set
+	// set is the one in force, and own the one that Use gave.
+	set, own *Set
 }
 
 // Restore finishes reading a job that was stored. It drops the state of kinds that the set lacks.
-func (j *Job) Restore(set *Set) error { return j.equip(set, Runs|Steps, j.Run.Limits.Ignore) }
+func (j *Job) Restore(set *Set) error {
+	return j.equip(cmp.Or(j.own, set), Runs|Steps, j.unjudged(set))
+}
 
 // enter makes the run the check's subject, and puts the check's set and the job's own limits in force.
 func (j *Job) enter(c *Check) {
 	c.subject, c.Node, c.Device, c.Run = &j.Subject, nil, nil, &j.Run
 	c.Feed, c.Gap = 0, max(stats.LeastGap, 3*j.Run.Lead().Pace.Typical)
 	c.Reset()
-	if j.set != c.set {
-		j.set, j.Run.Patience = c.set, c.set.patience.With(j.Run.Limits)
-		c.adopt(&c.Findings, Runs|Steps, j.Run.Limits.Ignore, j.Run.LastHeard())
+	if set := cmp.Or(j.own, c.set); j.set != set {
+		j.set, j.Run.Patience, j.Run.Chosen = set, set.patience.With(j.Run.Limits), set.chosen.With(j.Run.Limits)
+		c.adoptSet(set, &c.Findings, Runs|Steps, j.unjudged(set), j.Run.LastHeard())
 	}
 }
 
@@ -120,7 +124,7 @@ func (j *Job) startAgain(c *Check) {
 	for _, c.kind = range slices.Sorted(maps.Keys(j.Alarms)) {
 		c.endAll(j.Run.EndedAt, "")
 	}
-	*j = Job{Run: run.Run{Limits: j.Run.Limits}}
+	*j = Job{Run: run.Run{Limits: j.Run.Limits}, own: j.own}
 	j.enter(c)
 }
 

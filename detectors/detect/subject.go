@@ -84,9 +84,13 @@ func (s *Subject) equip(set *Set, scope Scope, ignored []event.Kind) error {
 
 // adopt gives a subject the detectors of the current settings, and ends the findings of the kinds that are now off.
 func (c *Check) adopt(f *Findings, scope Scope, ignored []event.Kind, now stats.Instant) {
-	_ = f.subject.equip(c.set, scope, ignored) // Only decoding can fail, and Restore has done that.
+	c.adoptSet(c.set, f, scope, ignored, now)
+}
+
+func (c *Check) adoptSet(set *Set, f *Findings, scope Scope, ignored []event.Kind, now stats.Instant) {
+	_ = f.subject.equip(set, scope, ignored) // Only decoding can fail, and Restore has done that.
 	for _, name := range slices.Sorted(maps.Keys(f.subject.Alarms)) {
-		if f.kind = name; !f.judges(c.set) {
+		if f.kind = name; !f.judges(set) {
 			f.endAll(now, event.EndingTurnedOff)
 		}
 	}

@@ -34,7 +34,7 @@ func (s *Crashed) Validate() error { return detect.MoreThan("wait", s.Wait, 0) }
 func (s *Crashed) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
 		Name: "training_crashed", Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.GPUPower),
-		Blame: crashBlame,
+		Blame: crashBlame, ShowsCluster: true,
 		Groups: []*kind.Group{
 			{Places: kind.SameJob, Within: kind.Recent},
 			{Places: sameFailure, Within: time.Hour, Unexplained: true, WarnAt: 3, Longest: 24 * time.Hour},

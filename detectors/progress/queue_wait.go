@@ -34,6 +34,9 @@ func (s *QueueWait) Validate() error {
 	return cmp.Or(detect.MoreThan("factor", s.Factor, 1), detect.MoreThan("min_wait", s.MinWait, 0), detect.MoreThan("max_wait", s.MaxWait, 0))
 }
 
+// PerJob implements detect.PerJob.
+func (s *QueueWait) PerJob() {}
+
 // Kind implements detect.Definition.
 func (s *QueueWait) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
@@ -225,28 +228,32 @@ func (q *queue) usualWait(name string) (seconds float64, known bool) {
 }
 
 func (q *queue) sweep(c *detect.Check) {
-	s := q.settings
 	maps.DeleteFunc(q.Left, func(_ string, at stats.Instant) bool { return q.Now.Since(at) > leftKept })
-	limits, toldArrays := map[string]float64{}, map[string]bool{}
+	usualWaits, toldArrays := map[string]float64{}, map[string]bool{}
 	var due []string
 	for id, w := range q.Waiting {
-		waited := q.Now.Since(w.Since)
+		waited, s := q.Now.Since(w.Since), q.settings
+		if own, ok := c.SettingsOf(id, w.Attempt).(*QueueWait); ok {
+			s = own
+		}
 		switch {
+		case s.Disabled && c.IsOpen(id):
+			c.Close(id, q.Now, event.EndingTurnedOff)
 		case c.IsOpen(id):
 			toldArrays[w.Array] = true
 		case waited > waitingKept:
 			delete(q.Waiting, id)
-		case q.Now.Since(w.Told) < sweepEvery: // One poll is not enough.
+		case s.Disabled, q.Now.Since(w.Told) < sweepEvery: // One poll is not enough.
 		case w.Class == waitForEver:
 			due = append(due, id)
 		case w.Class == waitForTurn && waited >= s.MinWait:
-			if _, ok := limits[w.Partition]; !ok {
-				limits[w.Partition] = s.MaxWait.Seconds()
+			if _, ok := usualWaits[w.Partition]; !ok {
+				usualWaits[w.Partition] = -1
 				if usual, known := q.usualWait(w.Partition); known {
-					limits[w.Partition] = s.Factor * usual
+					usualWaits[w.Partition] = usual
 				}
 			}
-			if waited.Seconds() >= limits[w.Partition] {
+			if usual := usualWaits[w.Partition]; usual < 0 && waited >= s.MaxWait || usual >= 0 && waited.Seconds() >= s.Factor*usual {
 				due = append(due, id)
 			}
 		}

@@ -97,8 +97,7 @@ func ofProcesses(r *run.Run, since stats.Instant) (s silence, credible bool) {
 
 func limitWithoutSteps(r *run.Run, phase run.Phase, sign run.Sign) time.Duration {
 	whole := cmp.Or(r.Patience.For(phase), r.Patience.Startup)
-	own := run.Patience{}.With(r.Limits)
-	announced := own.For(phase) > 0 || r.SDK.InPhase[run.PhaseEval]+r.SDK.InPhase[run.PhaseCheckpoint] > 0
+	announced := r.Chosen.For(phase) > 0 || r.SDK.InPhase[run.PhaseEval]+r.SDK.InPhase[run.PhaseCheckpoint] > 0
 	if announced && sign < run.SignDeadlocked {
 		return whole
 	}

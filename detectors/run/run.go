@@ -30,8 +30,9 @@ type Run struct {
 	// Positions is the memory that the ranks' collectives take.
 	Positions int `cbor:"positions,omitzero"`
 
-	// Patience is the site's, with the job's own limits applied.
+	// Patience is the site's, with the job's own limits applied. Chosen has those alone.
 	Patience Patience `cbor:"-"`
+	Chosen   Patience `cbor:"-"`
 }
 
 // Update is what one event means for the run.

@@ -18,8 +18,10 @@ const (
 	ActionUnsubscribe Action = "unsubscribe"
 	// ActionLimit sets the Limits of the event's Job.
 	ActionLimit Action = "limit"
-	// ActionChoose adds to the Choices of the event's Job.
+	// ActionChoose adds Options to the event's Job. Only `jobwatch run` gives them as Choices.
 	ActionChoose Action = "choose"
+	// ActionPrefer replaces the Preferences of the user By.
+	ActionPrefer Action = "prefer"
 	// ActionActed records how the act ID turned out, in Status, with what was done or why not in Note.
 	ActionActed Action = "acted"
 	// ActionAcknowledge takes Incident.
@@ -61,7 +63,10 @@ type Command struct {
 	Limits   Limits    `json:"limits,omitzero"`
 	Answer   *Answer   `json:"answer,omitempty"`
 	Choices  Choices   `json:"choices,omitzero"`
-	Status   ActStatus `json:"status,omitempty"`
+	Options  []Option  `json:"options,omitempty"`
+	// Preferences are all of one user's.
+	Preferences []Preference `json:"preferences,omitempty"`
+	Status      ActStatus    `json:"status,omitempty"`
 }
 
 // Limits are a job's own thresholds. Zero leaves the site's value in force.

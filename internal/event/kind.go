@@ -63,6 +63,7 @@ const (
 	EndingJobOver      Ending = "job_had_ended"
 	EndingLateSteps    Ending = "late_steps"
 	EndingOutlived     Ending = "error_outlived"
+	EndingOwnSettings  Ending = "own_settings"
 )
 
 // Withdraws reports whether the ending says that there was no fault.

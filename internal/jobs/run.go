@@ -35,6 +35,10 @@ type Run struct {
 	Checkpoint string `json:"last_checkpoint,omitempty"`
 	// People are what has been looked up about its owner and its account.
 	People event.Answers `json:"people,omitempty"`
+	// Chosen are the options that came with the run, other than in its comment.
+	Chosen []event.Option `json:"chosen,omitempty"`
+	// Policy is what those, the comment, the owner's preferences and the site's policies come to. The engine sets it.
+	Policy *event.Policy `json:"policy,omitzero"`
 }
 
 // Over reports whether the run has ended.

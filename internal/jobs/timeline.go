@@ -88,6 +88,21 @@ func (t *Timeline) Reuses(r *Run) bool {
 	return at > 0 && r.reuses(runs[at-1])
 }
 
+// Before returns the attempt from which a run was requeued, or nil. In any doubt, it takes the run for another job with the same id.
+func (t *Timeline) Before(r *Run) *Run {
+	runs := t.byID[r.Job]
+	at := slices.Index(runs, r)
+	if at < 1 || r.State == "" {
+		return nil
+	}
+	old := runs[at-1]
+	rerun := r.Attempt == old.Attempt && slices.Contains([]event.State{event.StateRequeued, event.StatePreempted, event.StateNodeFail}, old.State)
+	if r.Job != old.Job || r.reuses(old) || r.Attempt <= old.Attempt && !rerun {
+		return nil
+	}
+	return old
+}
+
 func (r *Run) reuses(old *Run) bool {
 	if r.Job != old.Job || !r.Started.IsZero() && r.Started.Before(old.Started) {
 		return false

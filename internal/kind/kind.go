@@ -23,6 +23,8 @@ type Spec struct {
 	Effect event.Effect
 	// Blame says whose fault a finding is. Unset, the finding may say, or else a device's is the cluster's and a job's is unknown.
 	Blame func(*event.Finding) event.Blame
+	// ShowsCluster marks a job's kind that can blame the cluster, whose settings a user therefore cannot change.
+	ShowsCluster bool
 
 	Explains []Link
 	Groups   []*Group
@@ -120,6 +122,7 @@ func EndingWords(ending event.Ending) string {
 		event.EndingSuspended:    "The scheduler had suspended the job.",
 		event.EndingCancelled:    "The job had been cancelled.",
 		event.EndingOutlived:     "The job has since gone on.",
+		event.EndingOwnSettings:  "The job has since turned out to have settings of its own.",
 		event.EndingLateSteps:    "Steps from that time have since arrived.",
 	}[ending]
 }

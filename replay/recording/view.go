@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
 
 // ErrNotTheirs means that a viewer may see nothing of a recording.
@@ -101,6 +102,7 @@ func thresholds(s engine.Settings) engine.Settings {
 func contactsOf(runs []jobs.Run, whole route.Settings) route.Settings {
 	s := whole
 	s.Operators, s.Site.Refreshed, s.Site.Chats = route.Contact{}, nil, nil
+	s.Policies = policy.Narrow(whole.Policies, runs)
 	s.Users, s.Accounts = maps.Clone(whole.Users), maps.Clone(whole.Accounts)
 	maps.DeleteFunc(s.Users, func(user string, _ route.Contact) bool {
 		return !slices.ContainsFunc(runs, func(run jobs.Run) bool { return run.User == user })

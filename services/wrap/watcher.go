@@ -67,8 +67,9 @@ func newWatcher(o *Options, j job) *watcher {
 	w.job.user = cmp.Or(j.user, socket.UserName(context.Background(), os.Getuid()))
 	s := o.Settings
 	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
-	s.Alerting.Shadow = false       // Whoever runs this has asked to be told.
-	w.routing = s.Routing()
+	settings := s.Engine()
+	settings.Alerting.Site.Alone = true
+	w.routing = settings.Alerting
 	channels := channel.Set{}
 	for name, open := range o.Channels {
 		channels[name] = open
@@ -78,7 +79,7 @@ func newWatcher(o *Options, j job) *watcher {
 	}
 	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
 	w.actor = newActor(w)
-	w.engine = newLocal(s.Engine(), w.deliver, w.askForStacks, w.actor.take, o.Log)
+	w.engine = newLocal(settings, w.deliver, w.askForStacks, w.actor.take, o.Log)
 	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now, OneProcess: j.python},
 		func(e event.Event) { w.engine.apply(e) })
 	var err error

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 const maxFaults = 20
@@ -84,13 +84,16 @@ func (c *checker) checkMapping(node *yaml.Node, into reflect.Type, path string) 
 		if comment := key.LineComment + value.LineComment; isNull(value) && key.Value == "slack" && looksLikeChannel(comment) {
 			c.fault(key.Line, at, "# starts a comment: write %q in quotes", strings.Fields(comment)[0])
 		}
+		if isNull(value) && needsValue(at) {
+			c.fault(key.Line, at, "it has no value")
+		}
 		if into.Kind() == reflect.Map {
 			c.check(value, into.Elem(), at)
 		} else if field, ok := known[key.Value]; ok {
 			pair[1] = spellOut(value, field)
 			c.check(pair[1], field, at)
 		} else if len(c.faults) < maxFaults {
-			c.fault(key.Line, path, "unknown key %.80q: the nearest known key is %q", key.Value, nearest(key.Value, known))
+			c.fault(key.Line, path, "unknown key %.80q: the nearest known key is %q", key.Value, words.Nearest(key.Value, slices.Sorted(maps.Keys(known))))
 		}
 	}
 }
@@ -198,22 +201,6 @@ func keysOf(t reflect.Type) map[string]reflect.Type {
 		}
 	}
 	return keys
-}
-
-func nearest(key string, known map[string]reflect.Type) string {
-	key = strings.ToLower(key[:min(len(key), 80)])
-	return slices.MinFunc(slices.Sorted(maps.Keys(known)), func(a, b string) int {
-		return distance(key, a) - distance(key, b)
-	})
-}
-
-// distance favours a key that was shortened or lengthened, such as "influx" for "influxdb".
-func distance(written, known string) int {
-	edits := levenshtein.ComputeDistance(written, known)
-	if strings.Contains(known, written) || strings.Contains(written, known) {
-		return edits
-	}
-	return 3 * edits
 }
 
 func describe(t reflect.Type) string {

@@ -52,6 +52,9 @@ func Read(r io.Reader, name string) (Settings, error) {
 	s.addRules(&c)
 	c.kinds = s.Detectors.Catalog().Names()
 	c.validate(reflect.ValueOf(&s).Elem(), "")
+	if len(c.faults) == 0 {
+		c.checkPolicies(s.Engine())
+	}
 	return s, errors.Join(c.faults...)
 }
 
