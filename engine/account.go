@@ -35,7 +35,7 @@ func (j *Job) Explain(incidents []incident.Incident, site diagnosis.Rows) accoun
 	}
 	a := stored.Account(site)
 	a.Name, a.Log = incident.Plain(a.Name, incident.MaxHeadlineBytes), incident.Plain(a.Log, incident.MaxSummaryBytes)
-	a.TellActions(j.Actions)
+	a.TellActions(j.Key, j.Actions)
 	return a
 }
 

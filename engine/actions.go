@@ -39,6 +39,21 @@ func (e *Engine) act(flush bool) {
 	e.out.Actions = append(e.out.Actions, planner.Decide(flush)...)
 }
 
+// actsOn lists what was done to a run, after what ended the job's earlier attempts.
+func (e *Engine) actsOn(run *jobs.Run) (acts []event.ActRecord) {
+	for _, attempt := range e.Timeline.Attempts(run.Job) {
+		if attempt == run {
+			break
+		}
+		for _, act := range e.Planner.Records(attempt.Key) {
+			if act.Ended() && !e.Timeline.Superseded(attempt) {
+				acts = append(acts, act)
+			}
+		}
+	}
+	return append(acts, e.Planner.Records(run.Key)...)
+}
+
 func (v view) Reached(run *jobs.Run) action.Reached {
 	p := v.e.progress(run.Key)
 	return action.Reached{Step: p.LastStep, Stage: p.Stage.Number, Checkpoint: run.Checkpoint}

@@ -177,6 +177,9 @@ func TestAHungJobIsRequeuedWithOneMail(t *testing.T) {
 	if a := new(s.runs["1/0"]).Explain(incidents, nil); a.Summary != "hung, and was requeued" || len(a.Actions) != 1 {
 		t.Errorf("%+v", a)
 	}
+	if a := new(s.runs["1/1"]).Explain(incidents, nil); a.Summary != "has not ended" || len(a.Actions) != 1 {
+		t.Errorf("the next attempt has %+v", a)
+	}
 }
 
 func TestNothingActsUnasked(t *testing.T) {

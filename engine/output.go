@@ -46,7 +46,7 @@ type Job struct {
 	Limits      event.Limits         `json:"limits,omitzero"`
 	// Progress may be up to three minutes behind a run that makes steps.
 	Progress Progress `json:"progress"`
-	// Actions say what was done to the run, or why not.
+	// Actions say what was done to the run or why not, and what ended the attempts before it.
 	Actions []event.ActRecord `json:"actions,omitempty"`
 	// LogProblem says why the job's log cannot be read.
 	LogProblem string `json:"log_problem,omitempty"`

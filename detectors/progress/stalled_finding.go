@@ -124,6 +124,8 @@ func stallHeadline(f *event.Finding, lasted time.Duration) string {
 	culprit := run.SilentWords(f)
 	if f.Facts.Text("culprit") == culpritLags {
 		culprit = words.Rank(*f.Rank, f.Node) + " stopped first"
+	} else if culprit == "" && where != "" && f.Rank != nil {
+		culprit = words.Rank(*f.Rank, f.Node) + " held it up"
 	}
 	return open + " for " + words.Duration(lasted) + words.If(culprit != "", "; %s", culprit)
 }

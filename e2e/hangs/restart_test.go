@@ -43,6 +43,5 @@ func TestAHungJobIsRestartedAndResumes(t *testing.T) {
 			t.Fatalf("the output should tell once of the hang, with %q:\n%s", says, run.output())
 		}
 	}
-	t.Log(run.output())
 	t.Logf("from the hang to the first new step: %v", resumed.Sub(hung).Round(time.Second))
 }

@@ -7,10 +7,10 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// TellActions adds what jobwatch did to the job, after any that the account already has.
-func (a *Account) TellActions(acts []event.ActRecord) {
-	a.Actions = slices.Concat(a.Actions, acts)
-	if at := slices.IndexFunc(acts, func(r event.ActRecord) bool { return r.Ended() }); at >= 0 {
+// TellActions adds what jobwatch did to the job. The account is of the run with the key.
+func (a *Account) TellActions(run string, acts []event.ActRecord) {
+	a.Actions = acts
+	if at := slices.IndexFunc(acts, func(r event.ActRecord) bool { return r.Run == run && r.Ended() }); at >= 0 {
 		if a.Outcome == Cancelled {
 			// Nobody else cancelled it, so the usual advice would mislead.
 			a.Summary, a.Advice, a.Quote = "was "+acts[at].Act.Past()+" by jobwatch, on "+string(acts[at].Kind), "", ""

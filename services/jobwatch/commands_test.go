@@ -53,6 +53,37 @@ func TestWrongUsageAndSettingsExitWith2(t *testing.T) {
 	}
 }
 
+func TestActionsThatCouldNeverBeTakenAreRefused(t *testing.T) {
+	t.Setenv("SLURM_JOB_ID", "")
+	drain := func(keys string) string {
+		return "version --config " + saved(t, "a.yaml", "actions:\n  drain: {"+keys+"}")
+	}
+	for line, want := range map[string]string{
+		"run --on stop true":                                "not KIND=ACTION",
+		"run --on hang=stop true":                           "unknown kind",
+		"run --on gpu_idle=kill true":                       "unknown action",
+		"run --on gpu_idle=requeue true":                    "use restart",
+		"run --on gpu_idle=exec:a>b true":                   "no shell",
+		"run --on gpu_idle=stop --on gpu_idle=restart true": "twice",
+		"run --max-restarts -1 true":                        "from 0 to 100",
+		"run --warn 10m true":                               "USR1@10m",
+		"run --warn USR1@10m true":                          "needs a time limit",
+		drain("kinds: [gpu_fault, training_stalled]"):       "a.yaml:2: actions.drain.kinds: training_stalled never shows a node at fault",
+		drain("kinds: [gpu_falt]"):                          "unknown kind",
+		drain("kinds: [gpu_fault], per_hour: 0"):            "at least 1",
+		drain("kinds: [gpu_fault], max_share: 10"):          "from 0 to 1",
+	} {
+		expect(t, line, "", exitUsage, "", want)
+	}
+}
+
+func TestAReplayListsTheDrainsOfSparseEvents(t *testing.T) {
+	settings := saved(t, "a.yaml", "actions: {drain: {kinds: [gpu_fault]}}")
+	events := saved(t, "a.jsonl", `{"type":"device","time":"2026-03-02T10:00:00Z","node":"n03","device":"0","values":{"gpu_xid":79}}
+{"type":"node","time":"2026-03-02T10:30:00Z","node":"n03","state":"drained"}`)
+	expect(t, "replay --json --config "+settings+" "+events, "", 0, `"actions":[{"action":"drain","node":"n03","status":"dry_run"`, "")
+}
+
 func TestInspectShowsEachStageOrThatThereIsNone(t *testing.T) {
 	log := saved(t, "two.log", "step 1/2 loss 2.5\nstep 2/2 loss 2\nSaved model out/a.pt\nstep 1/9 policy_loss 1.5\nstep 2/9 policy_loss 1.5\nstep 3/9 policy_loss 1.5\n")
 	expect(t, "inspect "+log, "", 0, `steps of job two: 2 read, from 1 to 2 of 2; train; the loss is "loss"`, "")
