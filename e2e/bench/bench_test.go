@@ -34,6 +34,8 @@ func TestBench(t *testing.T) {
 		{"latency", latency},
 		{"live-storm", liveStorm},
 		{"floods", floods},
+		{"open-incidents", openIncidents},
+		{"stored-incidents", storedIncidents},
 		{"replay", replayAndLogs},
 		{"agent", agentBesideNodeExporter},
 		{"job", watchedBesideUnwatched},
