@@ -114,7 +114,7 @@ func (p *page) incident(i *incident.Incident) {
 	}
 	var told []string
 	for _, r := range i.Recipients {
-		if r.HasAddress() && r.Status != incident.StatusShadow {
+		if r.HasAddress() && !r.HeldBack() {
 			told = append(told, r.To)
 		}
 	}

@@ -90,7 +90,7 @@ func (i Incident) MarshalJSON() ([]byte, error) {
 		Addresses []recipient.Recipient `json:"recipients,omitempty"`
 	}{fields: fields(i)}
 	for _, told := range i.Recipients {
-		if told.Status != StatusShadow && told.HasAddress() {
+		if !told.HeldBack() && told.HasAddress() {
 			line.Addresses = append(line.Addresses, told.Recipient)
 		}
 	}
@@ -188,6 +188,8 @@ const (
 	StatusFailed    = "failed"
 	// StatusShadow means that shadow mode held the message back.
 	StatusShadow = "shadow"
+	// StatusRefused means that the user who chose the recipient had used up their budget.
+	StatusRefused = "refused"
 )
 
 // Told is a recipient who was, or in a replay would be, told of an incident.
@@ -203,3 +205,6 @@ type Told struct {
 	// Threads are the ids under which they were told, if a merge has made those differ from the incident's. A view leaves them out.
 	Threads []string `json:"threads,omitempty"`
 }
+
+// HeldBack reports whether nothing was sent to them, on purpose.
+func (t Told) HeldBack() bool { return t.Status == StatusShadow || t.Status == StatusRefused }

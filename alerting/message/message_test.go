@@ -177,6 +177,8 @@ func TestDigestPutsTheWorstFirst(t *testing.T) {
 	mt.Contains(t, m.Subject, "41 incidents, 1 still open", "Job 7 has stalled")
 	mt.Contains(t, m.Items[0].Link, "/incidents/last")
 	mt.Contains(t, m.Text(), "And 26 more incidents.")
+	d.Unlisted = notify.Unlisted{Incidents: 100, Open: 7}
+	mt.Contains(t, mt.Composer(t).Compose(d).Text(), "141 incidents, 8 still open", "And 126 more incidents.")
 }
 
 func TestACrowdStaysShort(t *testing.T) {

@@ -42,14 +42,8 @@ func Test(to recipient.Recipient, now time.Time) Message {
 
 // digest lists a storm's incidents: the open ones first, and among those the most severe.
 func (c Composer) digest(d notify.Delivery) Message {
-	weight := func(i incident.Incident) int {
-		if i.State == incident.StateResolved {
-			return 0
-		}
-		return 1 + i.Severity.Level()
-	}
 	incidents := slices.Clone(d.Digest)
-	slices.SortStableFunc(incidents, func(a, b incident.Incident) int { return cmp.Compare(weight(b), weight(a)) })
+	slices.SortStableFunc(incidents, func(a, b incident.Incident) int { return cmp.Compare(notify.Gravity(&b), notify.Gravity(&a)) })
 	m := Message{
 		Status: "Digest", Tone: ToneNeutral, Why: role(d.Viewer),
 		News: "Many alerts came at once, so they are gathered here.",
@@ -58,10 +52,10 @@ func (c Composer) digest(d notify.Delivery) Message {
 	if len(d.Undelivered) > 0 {
 		m.News += " Some could not be delivered to " + undelivered(d) + ". Please pass them on."
 	}
-	open, worst := 0, ""
+	all, open, worst := len(incidents)+d.Unlisted.Incidents, d.Unlisted.Open, ""
 	for i := range incidents {
 		inc := &incidents[i]
-		if weight(*inc) > 0 {
+		if notify.Gravity(inc) > 0 {
 			open++
 		}
 		if i >= maxDigestItems {
@@ -74,10 +68,10 @@ func (c Composer) digest(d notify.Delivery) Message {
 			worst = ". " + w.subject()
 		}
 	}
-	if rest := len(incidents) - len(m.Items); rest > 0 {
+	if rest := all - len(m.Items); rest > 0 {
 		m.Items = append(m.Items, Item{Text: "And " + words.Count(rest, "more incident") + "."})
 	}
-	m.Title = fmt.Sprintf("%s, %d still open", words.Count(len(incidents), "incident"), open)
+	m.Title = fmt.Sprintf("%s, %d still open", words.Count(all, "incident"), open)
 	m.Subject = "[Digest] " + m.Title + worst
 	return m
 }

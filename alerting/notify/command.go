@@ -16,7 +16,7 @@ func (n *Notifier) Subscribe(job string, c *event.Command) {
 	to := recipient.Recipient{Channel: c.Channel, To: c.To}
 	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s route.Subscription) bool { return s.Recipient == to })
 	if c.Action == event.ActionSubscribe && len(subscribers) < route.MaxSubscribers {
-		subscribers = append(subscribers, route.Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), Finished: c.Finished, By: c.By})
+		subscribers = append(subscribers, route.Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), Finished: c.Finished, By: c.By, Operator: c.Operator})
 	}
 	if n.Subscriptions == nil {
 		n.Subscriptions = map[string][]route.Subscription{}

@@ -56,9 +56,16 @@ type Delivery struct {
 	Thread      string              `json:"thread,omitempty" cbor:"thread,omitempty"`
 	Incident    *incident.Incident  `json:"incident,omitempty" cbor:"incident,omitempty"`
 	Digest      []incident.Incident `json:"digest,omitempty" cbor:"digest,omitempty"`
+	Unlisted    Unlisted            `json:"unlisted,omitzero" cbor:"unlisted,omitzero"`
 	Undelivered []incident.Told     `json:"undelivered,omitempty" cbor:"undelivered,omitempty"`
 	Finished    *Finished           `json:"finished,omitempty" cbor:"finished,omitempty"`
 	Weekly      *Weekly             `json:"weekly,omitempty" cbor:"weekly,omitempty"`
+}
+
+// Unlisted counts the incidents that a digest has no room for, and those of them that are open.
+type Unlisted struct {
+	Incidents int `json:"incidents" cbor:"incidents"`
+	Open      int `json:"open" cbor:"open"`
 }
 
 // Finished is one job that has ended, or several that were gathered.

@@ -91,7 +91,13 @@ func (p *planner) gather(end End, cluster string, runs Runs) {
 		if told && run.Array == "" {
 			continue
 		}
-		b := p.batchOf(l, run.Array)
+		b, messages := p.batchOf(l, run.Array), 0
+		if b.Notice.Finished == nil {
+			messages = 1
+		}
+		if p.spend(l, messages) != nil {
+			continue
+		}
 		b.Notice.Cluster, b.Untold = cluster, b.Untold || !told
 		b.add(run, job, l, p.now)
 		if run.Array == "" && !p.storms(b) {

@@ -20,7 +20,7 @@ func (n *Notifier) EndLost(s *route.Settings, timeline *jobs.Timeline, lost inci
 	for _, told := range lost.Recipients {
 		// Someone whose own part was already over has had their ending.
 		before, sees := lost.For(told.Viewer)
-		if !sees || before.State != incident.StateOpen || told.Status == incident.StatusShadow {
+		if !sees || before.State != incident.StateOpen || told.HeldBack() {
 			continue
 		}
 		view, _ := ending.For(told.Viewer)

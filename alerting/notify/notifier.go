@@ -24,9 +24,11 @@ type Notifier struct {
 	Silences      []route.Silence                 `cbor:"silences,omitzero"`
 	Inboxes       []*inbox                        `cbor:"inboxes,omitzero"`
 	Batches       []*batch                        `cbor:"batches,omitzero"`
+	Budget        route.Budget                    `cbor:"budget,omitzero"`
 
 	requests
-	byID map[string]*entry
+	byID    map[string]*entry
+	inboxes map[recipient.Recipient]*inbox
 	// filed is nil after Silences has changed.
 	filed *route.Silences
 	// awaited leads from a message's id to the threads that wait for its fate. It is nil after threads have changed.

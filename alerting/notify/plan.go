@@ -53,6 +53,7 @@ func (n *Notifier) Plan(s *route.Settings, timeline *jobs.Timeline, now time.Tim
 			p.decide(d)
 			p.awaitOutcome(d)
 			p.silence(d)
+			p.afford(d)
 			p.keepCurrent(d)
 			p.send(d)
 		}
@@ -105,6 +106,7 @@ func (p *planner) takeDue() (due []*entry) {
 // route starts a thread for each new listener, and a draft for each thread that has something to see.
 func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 	audience := p.router.Audience(inc)
+	e.dropRefused(audience)
 	threads := make(map[recipient.Recipient]*thread, len(e.Threads))
 	for _, t := range e.Threads {
 		if !t.Spare {

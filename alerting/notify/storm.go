@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 const (
 	// firstDigestWait is how long a storm's first digest gathers news. Later ones come a fifth of the window apart.
 	firstDigestWait = 20 * time.Second
-	digestSize      = 100
+	// digestSize is the most incidents that a digest lists. It counts the rest.
+	digestSize = 100
 )
 
 // inbox is one recipient's recent messages, and those held for their digest.
@@ -25,17 +27,33 @@ type inbox struct {
 	Digested time.Time `cbor:"digested,omitzero"`
 }
 
+func (n *Notifier) inbox(to recipient.Recipient) *inbox {
+	if n.inboxes == nil {
+		n.inboxes = map[recipient.Recipient]*inbox{}
+		for _, in := range n.Inboxes {
+			n.inboxes[in.Recipient] = in
+		}
+	}
+	return n.inboxes[to]
+}
+
+// gathering reports whether a recipient's next message would join a digest that is already owed.
+func (n *Notifier) gathering(to recipient.Recipient) bool {
+	in := n.inbox(to)
+	return in != nil && len(in.Held) > 0
+}
+
 // holdBack keeps a delivery for a digest when its recipient is in a storm, and reports whether it did.
 func (p *planner) holdBack(delivery Delivery) bool {
 	pacing := &p.settings.Alerts
 	if pacing.StormMessages == 0 || !delivery.Can().Digests {
 		return false
 	}
-	at := slices.IndexFunc(p.Inboxes, func(in *inbox) bool { return in.Recipient == delivery.Recipient })
-	if at < 0 {
-		at, p.Inboxes = len(p.Inboxes), append(p.Inboxes, &inbox{Recipient: delivery.Recipient})
+	in := p.inbox(delivery.Recipient)
+	if in == nil {
+		in = &inbox{Recipient: delivery.Recipient}
+		p.Inboxes, p.inboxes[in.Recipient] = append(p.Inboxes, in), in
 	}
-	in := p.Inboxes[at]
 	in.Recent = slices.DeleteFunc(in.Recent, func(t time.Time) bool { return p.now.Sub(t) >= pacing.StormWindow })
 	if len(in.Recent) < pacing.StormMessages && len(in.Held) == 0 {
 		in.Recent = append(in.Recent, p.now)
@@ -66,28 +84,52 @@ func brief(inc *incident.Incident) *incident.Incident {
 func (p *planner) sendDigests() {
 	for _, in := range p.Inboxes {
 		if len(in.Held) > 0 && (p.flush || !p.now.Before(in.Due)) {
-			for held := range slices.Chunk(in.Held, digestSize) {
-				p.deliveries = append(p.deliveries, p.digestOf(held))
-			}
+			p.deliveries = append(p.deliveries, p.digestOf(in.Held))
 			in.Held, in.Digested = nil, p.now
 		}
 	}
 	p.Inboxes = slices.DeleteFunc(p.Inboxes, func(in *inbox) bool {
-		return len(in.Held) == 0 && (len(in.Recent) == 0 || p.now.Sub(in.Recent[len(in.Recent)-1]) > p.settings.Alerts.StormWindow)
+		idle := len(in.Held) == 0 && (len(in.Recent) == 0 || p.now.Sub(in.Recent[len(in.Recent)-1]) > p.settings.Alerts.StormWindow)
+		if idle {
+			delete(p.inboxes, in.Recipient)
+		}
+		return idle
 	})
+}
+
+// Gravity orders a digest: open incidents come first, and among those the most severe. It is zero for a resolved one.
+func Gravity(i *incident.Incident) int {
+	if i.State == incident.StateResolved {
+		return 0
+	}
+	return 1 + i.Severity.Level()
 }
 
 func (p *planner) digestOf(held []Delivery) Delivery {
 	first := &held[0]
 	out := Delivery{Cluster: first.Cluster, Created: p.now, Recipient: first.Recipient, Optional: first.Optional, Reason: ReasonDigest}
-	for _, d := range held {
-		out.ID = incident.Hash(out.ID, d.ID)
+	latest := map[string]int{}
+	for n, d := range held {
+		out.ID, latest[d.Incident.ID] = incident.Hash(out.ID, d.ID), n
 		out.Viewer.Operator = out.Viewer.Operator || d.Viewer.Operator
 		out.Undelivered = append(out.Undelivered, d.Undelivered...)
-		for _, job := range d.Incident.Jobs {
+	}
+	out.Undelivered = out.Undelivered[:min(len(out.Undelivered), digestSize)]
+	places := slices.Sorted(maps.Values(latest))
+	if len(places) > digestSize {
+		slices.SortStableFunc(places, func(a, b int) int { return Gravity(held[b].Incident) - Gravity(held[a].Incident) })
+	}
+	for _, n := range places {
+		inc := held[n].Incident
+		if len(out.Digest) == digestSize {
+			out.Unlisted.Incidents++
+			out.Unlisted.Open += min(Gravity(inc), 1)
+			continue
+		}
+		out.Digest = append(out.Digest, *inc)
+		for _, job := range inc.Jobs {
 			out.Viewer.Runs = append(out.Viewer.Runs, job.Run)
 		}
-		out.Digest = append(slices.DeleteFunc(out.Digest, func(i incident.Incident) bool { return i.ID == d.Incident.ID }), *d.Incident)
 	}
 	// The digest's fate is that of each message in it.
 	for _, d := range held {

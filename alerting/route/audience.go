@@ -34,6 +34,8 @@ type Listener struct {
 	EndingOnly, Removed bool
 	// Shadowed is set when all the jobs that they would hear of are in shadow mode.
 	Shadowed bool
+	// Chooser is set when only users have made them a recipient. It is the first of those.
+	Chooser Chooser
 }
 
 const maxReasons = 3
@@ -47,9 +49,12 @@ type Audience struct {
 func (a *Audience) add(route *Route, run string, muted bool) {
 	l := a.ByAddress[route.Recipient]
 	if l == nil {
-		l = &Listener{Recipient: route.Recipient, Optional: true, Escalation: true, Subscriber: true, Muted: true}
+		l = &Listener{Recipient: route.Recipient, Optional: true, Escalation: true, Subscriber: true, Muted: true, Chooser: route.chooser}
 		a.ByAddress[route.Recipient] = l
 		a.Listeners = append(a.Listeners, l)
+	}
+	if route.chooser == (Chooser{}) || !route.HasAddress() {
+		l.Chooser = Chooser{}
 	}
 	l.Optional, l.Escalation = l.Optional && route.Optional, l.Escalation && route.Escalation
 	l.Subscriber, l.Muted = l.Subscriber && route.subscriber, l.Muted && muted

@@ -35,6 +35,7 @@ type Route struct {
 	Operator bool `json:"operator,omitempty"`
 
 	subscriber bool
+	chooser    Chooser
 }
 
 // MaxSubscribers is the most recipients that users may add to one job.
@@ -47,13 +48,15 @@ type Subscription struct {
 	Kinds    []event.Kind   `json:"kinds,omitempty" cbor:"kinds,omitempty"`
 	By       string         `json:"by,omitempty" cbor:"by,omitempty"`
 	Finished bool           `json:"finished,omitempty" cbor:"finished,omitempty"`
+	// Operator is set if By is one.
+	Operator bool `json:"operator,omitempty" cbor:"operator,omitempty"`
 }
 
 func (s Subscription) forOwner() bool { return s.Recipient == recipient.Recipient{} }
 
 // Command is the one that makes the subscription.
 func (s Subscription) Command() event.Command {
-	return event.Command{Action: event.ActionSubscribe, By: s.By, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds, Finished: s.Finished}
+	return event.Command{Action: event.ActionSubscribe, By: s.By, Operator: s.Operator, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds, Finished: s.Finished}
 }
 
 // Routes lists who would be told about a run, and why: its owner, account and subscribers, and the operators.
@@ -73,7 +76,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
 				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
-				Finished: sub.Finished, subscriber: true,
+				Finished: sub.Finished, subscriber: true, chooser: ChooserOf(run, sub),
 			})
 		}
 	}
@@ -90,6 +93,14 @@ func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 	owner.Finished = owner.Finished || finished
 	owner.Email = addresses
 	routes := owner.routes(why)
+	if run.MailUser != "" {
+		own, _ := s.addressesOf(run.User, "", run.People)
+		for n, address := range addresses { // Mail comes first among the routes.
+			if !slices.Contains(own, address) {
+				routes[n].chooser = Chooser{User: run.User, Job: run.Job, Owner: run.User, MailUser: true}
+			}
+		}
+	}
 	if len(owner.Slack) == 0 && len(owner.Email) > 0 && s.Site.DirectMessages {
 		direct := routes[0]
 		direct.Channel, direct.Optional = recipient.ChannelSlack, true

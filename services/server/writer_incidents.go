@@ -39,13 +39,13 @@ type written struct {
 	state, mergedInto string
 	severity          event.Severity
 	kind              event.Kind
-	marks             int
+	marks, actions    int
 	// size counts the jobs, the open findings, and the recipients, whose links work only once they are stored.
 	size int
 }
 
 func writtenAt(i *incident.Incident, at time.Time) written {
-	w := written{at, i.State, i.MergedInto, i.Severity, i.Cause.Kind, len(i.Marks), len(i.Jobs) + len(i.Recipients)}
+	w := written{at, i.State, i.MergedInto, i.Severity, i.Cause.Kind, len(i.Marks), len(i.Actions), len(i.Jobs) + len(i.Recipients)}
 	for n := range i.Findings {
 		if !i.Findings[n].Closed {
 			w.size++

@@ -68,6 +68,8 @@ func deliveryBadge(status string, unconfigured bool) badge {
 		return badge{good, "Delivered"}
 	case incident.StatusFailed:
 		return badge{critical, "Failed"}
+	case incident.StatusRefused:
+		return badge{warning, "Refused"}
 	case incident.StatusShadow:
 		return badge{neutral, "Held by shadow mode"}
 	}

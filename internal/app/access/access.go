@@ -73,6 +73,7 @@ type Gate struct {
 	options         Options
 	ledger          budget.Ledger
 	missed          missed
+	subscribed      subscribed
 	refused, strays prometheus.Counter
 	overBudget      *prometheus.CounterVec
 }

@@ -213,6 +213,11 @@ func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipi
 	if run, _ := s.knownJob(ctx, job); c.Finished && run.State.Ended() && run.State != event.StateRequeued && run.Array != job {
 		return Invalid("job %s has already ended: jobwatch explain %[1]s says how", run.KnownAs())
 	}
+	if run, _ := s.knownJob(ctx, job); c.Action == event.ActionSubscribe {
+		if err := s.affordSubscribers(&jobs.Run{Job: job, JobSpec: run.JobSpec}, to); err != nil {
+			return err
+		}
+	}
 	var commands []event.Event
 	for _, r := range to {
 		c.Channel, c.To = r.Channel, r.To
