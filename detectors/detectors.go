@@ -10,6 +10,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors/model"
 	"github.com/jobwatch-hpc/jobwatch/detectors/node"
 	"github.com/jobwatch-hpc/jobwatch/detectors/progress"
+	"github.com/jobwatch-hpc/jobwatch/detectors/rule"
 	"github.com/jobwatch-hpc/jobwatch/detectors/storage"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
@@ -42,6 +43,8 @@ type Settings struct {
 	TimeLimitRisk    progress.TimeLimit `yaml:"time_limit_risk"`
 	QueueWait        progress.QueueWait `yaml:"queue_wait"`
 	TelemetryLost    node.TelemetryLost `yaml:"telemetry_lost"`
+	SiteAlert        rule.SiteAlert     `yaml:"site_alert"`
+	JobRule          rule.JobRule       `yaml:"job_rule"`
 
 	// Extra are the kinds that a site adds.
 	Extra []detect.Definition `yaml:"-"`

@@ -120,13 +120,13 @@ func (e *Engine) Apply(events []event.Event) Output {
 		switch ev.Type {
 		case event.TypeDevice:
 			e.takeDevice(ev)
-		case event.TypeStep, event.TypeHeartbeat, event.TypeError, event.TypeCollective:
+		case event.TypeStep, event.TypeHeartbeat, event.TypeError, event.TypeCollective, event.TypeMetrics:
 			e.takeProgress(ev)
 		case event.TypeProcesses, event.TypeStacks:
 			e.takeProcesses(ev)
 		case event.TypeHealth:
 			e.takeHealth(ev)
-		case event.TypeJob, event.TypeNode, event.TypeHolding, event.TypeCommand:
+		case event.TypeJob, event.TypeNode, event.TypeAlert, event.TypeHolding, event.TypeCommand:
 			// These change what findings mean, so the events before them are judged first.
 			e.detect()
 			e.takeFact(ev)

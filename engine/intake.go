@@ -75,11 +75,12 @@ func (e *Engine) takeProgress(ev *event.Event) {
 		}
 	}
 	job := e.job(run)
-	job.Arrived = ev.Arrived
+	job.Arrived, job.Detectors.Rules = ev.Arrived, view{e}.Choices(run).Rules
 	if !e.afford(job, run, ev) {
 		return
 	}
 	switch {
+	case ev.Type == event.TypeMetrics:
 	case ev.Type == event.TypeHeartbeat && ev.Checkpoint == "" && ev.Phase != event.PhaseDone:
 	case ev.Type == event.TypeError || !job.Over.IsZero():
 		e.noteChange(run)
@@ -136,6 +137,8 @@ func (e *Engine) takeFact(ev *event.Event) {
 		e.takeJob(ev)
 	case ev.Type == event.TypeNode && ev.NodeStatus != nil:
 		e.takeNode(ev)
+	case ev.Type == event.TypeAlert && ev.Alert != nil:
+		e.takeAlert(ev)
 	case ev.Type == event.TypeHolding:
 		if run := e.Timeline.Hold(ev); run != nil {
 			e.job(run).Arrived = ev.Arrived

@@ -95,7 +95,12 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 		return !inc.Infrastructure && !ownerless && !ofCluster(inc, f)
 	})
 	routes := r.Settings.OperatorRoutes()
-	if len(routes) == 0 && (ownerless || len(a.Listeners)+len(shadowed.Listeners) == 0) {
+	// A user's rule is never the operators' to hear of. Under jobwatch run, the terminal is the user's.
+	private := len(all) > 0 && all[0].OwnRule
+	if private {
+		routes = nil
+	}
+	if len(routes) == 0 && (!private || r.Settings.Site.Alone) && (ownerless || len(a.Listeners)+len(shadowed.Listeners) == 0) {
 		routes = []Route{Terminal}
 	}
 	for _, route := range routes {

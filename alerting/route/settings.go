@@ -77,14 +77,17 @@ func (s Site) Can(r recipient.Recipient) recipient.Capabilities {
 }
 
 // Runbook is the link to a kind's runbook or, with no server, the command that prints it.
-func (s Site) Runbook(kind event.Kind) string {
-	if link := s.RunbookLinks[kind]; link != "" {
+func (s Site) Runbook(name event.Kind) string {
+	if len(s.Kinds) > 0 && !slices.Contains(s.Kinds, name) {
+		name = kind.JobRule
+	}
+	if link := s.RunbookLinks[name]; link != "" {
 		return link
 	}
 	if s.PublicURL == "" {
-		return "jobwatch runbook " + string(kind)
+		return "jobwatch runbook " + string(name)
 	}
-	return strings.TrimRight(s.PublicURL, "/") + "/runbooks/" + string(kind)
+	return strings.TrimRight(s.PublicURL, "/") + "/runbooks/" + string(name)
 }
 
 // Contact is where a person or a team is told, and of what.

@@ -107,7 +107,9 @@ func (f *Findings) Open(name string, finding event.Finding, onset, detected stat
 }
 
 func (f *Findings) complete(finding event.Finding) *event.Finding {
-	finding.Kind, finding.Facts = f.kind, finding.Facts.Plain()
+	if finding.Facts = finding.Facts.Plain(); !finding.OwnRule {
+		finding.Kind = f.kind
+	}
 	if f.Node != nil {
 		finding.Node = f.Node.Name
 	}

@@ -31,6 +31,8 @@ type Check struct {
 	// Run and Update are set for a run.
 	Run *run.Run
 	run.Update
+	// Rules are those that the run's owner has given it.
+	Rules []event.Rule
 
 	set *Set
 }
@@ -95,6 +97,9 @@ func (c *Check) Usual(b *stats.Baseline) (float64, bool) {
 	}
 	return b.Usual()
 }
+
+// IsKind reports whether a name is that of a built-in kind or of a site's rule.
+func (c *Check) IsKind(name event.Kind) bool { return c.set.Catalog.Names().Check(name) == nil }
 
 // Shows reports whether the subject has an open finding with that effect.
 func (c *Check) Shows(effect event.Effect) bool {

@@ -17,6 +17,8 @@ type Job struct {
 	Run run.Run `cbor:"run,omitzero"`
 	// Concluded is set from an End until the next event, so that a run is ended once.
 	Concluded bool `cbor:"concluded,omitzero"`
+	// Rules are the owner's, as they were at its last report.
+	Rules []event.Rule `cbor:"rules,omitzero"`
 
 	// set is the one in force, and own the one that Use gave.
 	set, own *Set
@@ -31,6 +33,7 @@ func (j *Job) Restore(set *Set) error {
 func (j *Job) enter(c *Check) {
 	c.subject, c.Node, c.Device, c.Run = &j.Subject, nil, nil, &j.Run
 	c.Feed, c.Gap = 0, max(stats.LeastGap, 3*j.Run.Lead().Pace.Typical)
+	c.Rules = j.Rules
 	c.Reset()
 	if set := cmp.Or(j.own, c.set); j.set != set {
 		j.set, j.Run.Patience, j.Run.Chosen = set, set.patience.With(j.Run.Limits), set.chosen.With(j.Run.Limits)
@@ -124,7 +127,7 @@ func (j *Job) startAgain(c *Check) {
 	for _, c.kind = range slices.Sorted(maps.Keys(j.Alarms)) {
 		c.endAll(j.Run.EndedAt, "")
 	}
-	*j = Job{Run: run.Run{Limits: j.Run.Limits}, own: j.own}
+	*j = Job{Run: run.Run{Limits: j.Run.Limits}, Rules: j.Rules, own: j.own}
 	j.enter(c)
 }
 

@@ -26,12 +26,18 @@ type cell struct {
 
 // input is what one event says.
 type input struct {
-	values event.Values
+	values  event.Values
+	metrics event.Metrics
 	// Reading has no Gap if the values hold until the next ones, as a job's do.
 	stats.Reading
 }
 
-func (in *input) get(t *condition.Term) (float64, bool) { return in.values.Get(t.Signal) }
+func (in *input) get(t *condition.Term) (float64, bool) {
+	if t.Signal == 0 {
+		return in.metrics.Get(t.Text)
+	}
+	return in.values.Get(t.Signal)
+}
 
 // readings is room for those of any condition.
 type readings [condition.MaxTerms]condition.Reading

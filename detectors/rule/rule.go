@@ -42,15 +42,16 @@ func describeRule(r event.Rule, quote string) string {
 	return quote + strings.Join(strings.Fields(r.When), " ") + quote + words.If(r.For > 0, " for %s", words.Duration(r.For))
 }
 
+// sentence gives a person's text its full stop.
+func sentence(text string) string {
+	return text + words.If(text != "" && !strings.ContainsAny(text[len(text)-1:], ".!?"), ".")
+}
+
 // finding describes the rule's finding on a job. Other subjects add to it.
 func (r *rule) finding(readings []condition.Reading) event.Finding {
-	sentence := r.Fill(r.Summary, readings)
-	if sentence != "" && !strings.ContainsAny(sentence[len(sentence)-1:], ".!?") {
-		sentence += "."
-	}
 	f := event.Finding{
 		Severity: r.Severity, Blame: event.BlameJob, Headline: "trips the rule " + string(r.Name), Signal: r.Terms[0].Signal,
-		Summary: words.Sentences(sentence, fmt.Sprintf("The rule is %s, and %s.", describeRule(r.Rule, ""), r.Evidence(readings))),
+		Summary: words.Sentences(sentence(r.Fill(r.Summary, readings)), fmt.Sprintf("The rule is %s, and %s.", describeRule(r.Rule, ""), r.Evidence(readings))),
 	}
 	if first := readings[0]; first.Known && stats.Finite(first.Number) {
 		f.Value = first.Number

@@ -89,16 +89,22 @@ func trim(events []event.Event) (kept []event.Event, lost bool) {
 	if len(events) <= maxSteps {
 		return events, false
 	}
-	steps, others := 0, 0
+	steps, metrics, others := 0, 0, 0
 	for i := range events {
 		if events[i].Type == event.TypeStep {
 			steps++
+		} else if events[i].Type == event.TypeMetrics {
+			metrics++
 		}
 	}
 	kept = slices.DeleteFunc(events, func(e event.Event) bool {
 		if e.Type == event.TypeStep {
 			steps--
 			return steps >= maxSteps
+		}
+		if e.Type == event.TypeMetrics {
+			metrics--
+			return metrics >= maxSteps
 		}
 		others++
 		return others > maxOthers

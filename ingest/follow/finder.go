@@ -153,7 +153,7 @@ func (j *jobFiles) add(n news, now time.Time) {
 		j.known[found.Path] = true
 		// Where a file has no date, its rows may have been reported before, or in a CSV be an earlier run's.
 		f := &jobFile{metrics: newMetrics(j.settings), found: now, unseen: found.Dated || !n.old && formatOf(found.Path) != csv}
-		f.chosen = found.Path
+		f.chosen, f.settings.Metrics = found.Path, j.job.Metrics
 		j.putFirst(f)
 	}
 	j.putFirst(j.leader)

@@ -37,6 +37,8 @@ type Job struct {
 	Stdout, Stderr string
 	// Comment is the job's own, which may name a metrics file.
 	Comment string
+	// Metrics are those that its rules read.
+	Metrics []string
 	// Nodes help to choose among the files that match a *.
 	Nodes []string
 	// Started tells this run's output from what the file held before.
@@ -138,6 +140,9 @@ func merged(known, job Job) Job {
 	job.Stdout, job.Stderr, job.Started = cmp.Or(job.Stdout, known.Stdout), cmp.Or(job.Stderr, known.Stderr), cmp.Or(job.Started, known.Started)
 	if len(job.Nodes) == 0 {
 		job.Nodes = known.Nodes
+	}
+	if job.Metrics == nil {
+		job.Metrics = known.Metrics
 	}
 	return job
 }

@@ -50,6 +50,7 @@ func (r *run) begin(f *Follower, paths []string, now time.Time) *reading {
 	tail, job, failed := r.tail, r.job, r.failed
 	go func() {
 		defer close(reading.done)
+		tail.want(job.Metrics)
 		switch {
 		case len(job.paths()) == 0:
 			reading.err = errors.New("the scheduler names no output file")

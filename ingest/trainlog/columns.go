@@ -16,6 +16,9 @@ type Columns struct {
 	log *Log
 	// meanings has an entry for each column that is read.
 	meanings map[int]*meaning
+	// metrics names the columns that a job's rules read, and found has their values in the current row.
+	metrics map[int]string
+	found   event.Metrics
 	// held is the step being gathered: loggers spread one step over several rows.
 	held, row record
 	loss      *meaning
@@ -29,7 +32,7 @@ type Columns struct {
 // Relevant reports whether a column of this name could be read.
 func (s Settings) Relevant(name string) bool {
 	m := interpret(s, name)
-	return m.role != roleNone && m.role != roleValidation && m.role != roleTurn && !m.unsure
+	return m.role != roleNone && m.role != roleValidation && m.role != roleTurn && !m.unsure || s.metricOf(name) != ""
 }
 
 // IsHeader reports whether the names are those of a table with a training loss and a counter.
@@ -58,9 +61,12 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 		role   role
 		signal event.Signal
 	}
-	c := &Columns{log: New(s, Options{Job: file.Job, Zone: file.Zone}, emit), meanings: map[int]*meaning{}}
+	c := &Columns{log: New(s, Options{Job: file.Job, Zone: file.Zone}, emit), meanings: map[int]*meaning{}, metrics: map[int]string{}}
 	best := map[slot]int{}
 	for column, name := range names {
+		if metric := s.metricOf(name); metric != "" && len(c.metrics) < len(s.Metrics)+maxUnwanted {
+			c.metrics[column] = metric
+		}
 		m := interpret(s, name)
 		c.log.series.stage.LossRises = c.log.series.stage.LossRises || m.rises && !m.unsure
 		if m.role == roleNone && in(" date datetime ", m.key) {
@@ -88,11 +94,11 @@ func NewColumns(s Settings, file ingest.File, names []string, emit func(event.Ev
 }
 
 // Reads reports whether the column is one of those chosen.
-func (c *Columns) Reads(column int) bool { return c.meanings[column] != nil }
+func (c *Columns) Reads(column int) bool { return c.meanings[column] != nil || c.metrics[column] != "" }
 
 // Counts reports whether the column is that of the steps.
 func (c *Columns) Counts(column int) bool {
-	return c.Reads(column) && c.meanings[column].role == roleStep
+	return c.meanings[column] != nil && c.meanings[column].role == roleStep
 }
 
 // Check says why a number cannot be read, if it is the first of a column of times and could be either seconds or a date.
@@ -122,6 +128,9 @@ func (c *Columns) serialStamp(days float64) stamp {
 
 // Set gives the current row a number.
 func (c *Columns) Set(column int, number float64) {
+	if name := c.metrics[column]; name != "" && len(c.found) < event.MaxMetrics {
+		c.found = append(c.found, event.Metric{Name: name, Number: number})
+	}
 	m, r := c.meanings[column], &c.row
 	counts := number >= 0 && number <= maxStep && number == math.Trunc(number)
 	if m != nil && m.role == roleTime && !c.timed {
@@ -180,7 +189,10 @@ func (c *Columns) SetText(column int, text string) bool {
 // EndRow takes the current row, or drops it.
 func (c *Columns) EndRow(keep bool) {
 	r := c.row
-	c.row = record{}
+	if keep && c.found != nil {
+		defer c.log.holdMetrics(event.Event{Rank: r.rank, Step: r.count.at, Metrics: c.found})
+	}
+	c.row, c.found = record{}, nil
 	if !keep || r.aside || len(r.values) == 0 {
 		return
 	}
@@ -202,6 +214,7 @@ func (c *Columns) EndRow(keep bool) {
 
 // Close emits the last step.
 func (c *Columns) Close() {
+	defer c.log.releaseMetrics()
 	if c.held.count.name == nil {
 		return
 	}

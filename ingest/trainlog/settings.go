@@ -20,6 +20,8 @@ type Settings struct {
 	// Patterns are regular expressions for lines that the general reader gets wrong. Their groups are
 	// named step, planned_steps, rank or after a model signal. Once one matches, only patterns give steps.
 	Patterns []string `yaml:"patterns"`
+	// Metrics are the job's own that its rules read, each under its event.MetricName.
+	Metrics []string `yaml:"-"`
 }
 
 // Validate checks the patterns.

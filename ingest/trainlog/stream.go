@@ -95,6 +95,7 @@ func (s *stream) Close() error {
 	s.partial = nil
 	delete(s.log.streams, s)
 	s.log.series.release()
+	s.log.releaseMetrics()
 	s.log.closeErrors()
 	return nil
 }

@@ -47,10 +47,11 @@ type Log struct {
 	// matched says that a pattern has matched, which silences the general reader.
 	matched bool
 
-	series series
-	errors errorReader
-	ranks  ranks
-	phase  event.Phase
+	metrics ownMetrics
+	series  series
+	errors  errorReader
+	ranks   ranks
+	phase   event.Phase
 	// latest is the time of the last event that had one.
 	latest time.Time
 	// year is for dates that are written without one.
@@ -87,6 +88,7 @@ func (l *Log) Flush() {
 	}
 	l.settleErrors()
 	l.series.release()
+	l.releaseMetrics()
 }
 
 // ForgetErrors lets errors that were told be told again, for a caller that has thrown them away.
@@ -110,6 +112,9 @@ func (l *Log) takeLine(ln line, onlyBar bool) {
 		}
 	}
 	taken := l.takeProgress(r, ln)
+	if len(l.reader.settings.Metrics) > 0 {
+		l.takeMetrics(ln, r)
+	}
 	if onlyBar {
 		return
 	}
@@ -181,4 +186,7 @@ func (l *Log) send(e event.Event) {
 	}
 	l.checkpoint.attach(&e)
 	l.emit(e)
+	if e.Type == event.TypeStep {
+		l.releaseMetrics()
+	}
 }

@@ -28,6 +28,9 @@ func (l *Ledger) Admit(tenant string, now time.Time, events []event.Event) error
 		if e.Device != before.Device || e.UUID != before.UUID || e.Model != before.Model || e.Class != before.Class || e.Stage.Loss != before.Stage.Loss {
 			size, before = size+len(e.Device)+len(e.UUID)+len(e.Model)+len(e.Class)+len(e.Stage.Loss), *e
 		}
+		for _, m := range e.Metrics {
+			size += len(m.Name) + 8
+		}
 		if c := e.Collective; c != nil {
 			size += c.Bytes()
 		}

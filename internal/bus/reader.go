@@ -229,10 +229,10 @@ func (b *Batch) add(cluster string, m stored) (problem error) {
 // authorise refuses an event that its node has no right to send. An empty node is a server, which may send anything.
 func authorise(e *event.Event, node string) error {
 	ofJob := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError || e.Type == event.TypeCollective ||
-		e.Type == event.TypeHealth && e.Job != ""
+		e.Type == event.TypeMetrics || e.Type == event.TypeHealth && e.Job != ""
 	switch {
 	case node == "":
-	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Type == event.TypeCommand || e.Type == event.TypeTick:
+	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Type == event.TypeAlert || e.Type == event.TypeCommand || e.Type == event.TypeTick:
 		return fmt.Errorf("node %s may not send a %s event", node, e.Type)
 	case e.Node == node || ofJob && e.Node == "":
 	case ofJob && e.Source == event.SourceLog && hostlist.Alike(e.Node, node):

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/file"
@@ -29,6 +30,28 @@ func Parse(text string) (*Condition, error) {
 	if len(text) > MaxBytes {
 		return nil, fmt.Errorf("it is over the limit of %d bytes", MaxBytes)
 	}
+	parsed.Lock()
+	defer parsed.Unlock()
+	if c := parsed.byText[text]; c != nil {
+		return c, nil
+	}
+	c, err := parse(text)
+	if parsed.byText == nil || len(parsed.byText) >= maxParsed {
+		parsed.byText = map[string]*Condition{}
+	}
+	parsed.byText[text] = c
+	return c, err
+}
+
+// parsed lets the thousands of tasks of an array share one copy of their rules.
+var parsed struct {
+	sync.Mutex
+	byText map[string]*Condition
+}
+
+const maxParsed = 1024
+
+func parse(text string) (*Condition, error) {
 	tree, err := parser.Parse(text)
 	if located, ok := errors.AsType[*file.Error](err); ok {
 		return nil, fmt.Errorf("%.100s, at column %d", located.Message, located.Column+1)

@@ -13,6 +13,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
+// MaxOwnRules is the most rules that one job may have.
+const MaxOwnRules = 10
+
 const (
 	maxSummaryBytes = 300
 	maxFor          = 7 * 24 * time.Hour
@@ -45,6 +48,31 @@ func OfRule(r event.Rule) (*Condition, error) {
 		}
 	}
 	return c, nil
+}
+
+// OfOwnRule is OfRule for a rule that a job's owner wrote, which reads only the job's steps and metrics.
+func OfOwnRule(r event.Rule) (*Condition, error) {
+	c, err := OfRule(r)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range c.Terms {
+		if t.Signal != 0 && (t.Signal < event.Loss || t.Signal > event.StepSkipped) {
+			return nil, fmt.Errorf("when: %s is for a site's rules: a job's rule reads its steps and its own metrics", t.Signal)
+		}
+	}
+	return c, nil
+}
+
+// MetricsOf lists the own metrics that a job's rules read.
+func MetricsOf(rules []event.Rule) (names []string) {
+	for _, r := range rules {
+		if c, err := Parse(r.When); err == nil {
+			names = append(names, c.Metrics()...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (c *clause) first() int {

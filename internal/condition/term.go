@@ -98,7 +98,7 @@ func (r *reader) function(f Function, arguments []ast.Node) (t Term, err error) 
 	t.Function, t.Text = f, fmt.Sprintf("%s(%s)", f, strings.Join(written, ", "))
 	switch counts := f == Rate || f == Increase; {
 	case counts && !of.Signal.Counter():
-		err = fmt.Errorf("%s takes a counter, whose name ends in _total, and %s is none", f, of.Text)
+		err = fmt.Errorf("%s takes a counter, which is a signal whose name ends in _total, and %s is none", f, of.Text)
 	case counts:
 		t.Window, err = window(f, rest)
 	case of.Signal.Counter():

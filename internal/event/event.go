@@ -17,6 +17,10 @@ const (
 	TypeDevice Type = "device"
 	// TypeStep is one rank's training step.
 	TypeStep Type = "step"
+	// TypeMetrics is a job's own Metrics, where they come with no step.
+	TypeMetrics Type = "metrics"
+	// TypeAlert is an Alert of the site's own monitoring on a Node or, with a Device, on one of its GPUs.
+	TypeAlert Type = "alert"
 	// TypeHeartbeat shows a rank alive, or a job's log freshly read.
 	TypeHeartbeat Type = "heartbeat"
 	// TypeError is an error that a job printed or raised.
@@ -83,7 +87,8 @@ type Event struct {
 	// Checkpoint is the path of a checkpoint that the job has finished saving, or has resumed from.
 	Checkpoint string
 
-	Values Values
+	Values  Values
+	Metrics Metrics
 
 	Class   ErrorClass
 	Bearing Bearing
@@ -98,6 +103,7 @@ type Event struct {
 	Processes  *Processes
 	NodeStatus *NodeStatus
 	Collective *Collective
+	Alert      *Alert
 }
 
 // Family is the layer of the cluster that the event's values describe.

@@ -32,6 +32,8 @@ type Finding struct {
 	Suspect string `json:"suspect,omitempty"`
 	// OwnFault marks a device's finding that the application causes, of which operators are not told.
 	OwnFault bool `json:"own_fault,omitempty"`
+	// OwnRule marks the finding of a rule that the job's owner wrote. Its Kind is the rule's name, and only the job's people are told.
+	OwnRule bool `json:"own_rule,omitempty"`
 
 	// Onset, Detected and Ended are on the source's clock, and zero when it has none.
 	Onset        time.Time `json:"onset,omitzero"`

@@ -41,6 +41,8 @@ type line struct {
 	Command      *Command          `json:"command,omitempty"`
 	Processes    *Processes        `json:"processes,omitempty"`
 	Collective   *Collective       `json:"collective,omitempty"`
+	Metrics      Metrics           `json:"metrics,omitempty"`
+	Alert        *Alert            `json:"alert,omitempty"`
 	// A node's state and reason have the keys of a job's, so they pass through JobSpec.
 	By           string    `json:"by,omitempty"`
 	Since        time.Time `json:"since,omitzero"`
@@ -63,7 +65,7 @@ func (e *Event) MarshalLine() ([]byte, error) {
 		Node: e.Node, Device: name(e.Device), UUID: e.UUID, Model: e.Model, JobSpec: e.Spec,
 		PlannedSteps: e.PlannedSteps, Phase: e.Phase, Values: namedValues{known: e.Values},
 		Class: e.Class, Bearing: e.Bearing, Status: e.Status, Text: e.Text, GPUs: convert[name](e.GPUs), Command: e.Command,
-		Stage: e.Stage, Checkpoint: e.Checkpoint, Processes: e.Processes, Collective: e.Collective,
+		Stage: e.Stage, Checkpoint: e.Checkpoint, Processes: e.Processes, Collective: e.Collective, Metrics: e.Metrics, Alert: e.Alert,
 	}
 	if e.Type == TypeStep || e.Type == TypeCollective || e.Rank != 0 {
 		l.Rank = &e.Rank
@@ -96,7 +98,7 @@ func ParseLine(text []byte) (Event, error) {
 		Job: string(l.Job), Attempt: l.Attempt, Node: l.Node, Device: string(l.Device), UUID: l.UUID, Model: l.Model,
 		PlannedSteps: l.PlannedSteps, Phase: Phase(strings.ToLower(string(l.Phase))), Values: l.Values.known,
 		Class: l.Class, Bearing: l.Bearing, Status: l.Status, Text: l.Text, GPUs: convert[string](l.GPUs), Command: l.Command,
-		Stage: l.Stage, Checkpoint: l.Checkpoint, Processes: l.Processes, Collective: l.Collective,
+		Stage: l.Stage, Checkpoint: l.Checkpoint, Processes: l.Processes, Collective: l.Collective, Metrics: l.Metrics, Alert: l.Alert,
 	}
 	if l.Rank != nil {
 		e.Rank = *l.Rank
@@ -117,7 +119,7 @@ func ParseLine(text []byte) (Event, error) {
 	if e.Type == TypeNode && l.JobSpec != nil {
 		e.NodeStatus = &NodeStatus{NodeState(strings.ToLower(string(l.State))), l.Reason, l.By, l.Since, l.Booted, l.Unresponsive, l.Off}
 	}
-	if e.Source == "" && (e.Type == TypeStep || e.Type == TypeHeartbeat || e.Type == TypeError) {
+	if e.Source == "" && (e.Type == TypeStep || e.Type == TypeHeartbeat || e.Type == TypeError || e.Type == TypeMetrics) {
 		e.Source = SourceSDK
 	}
 	if err := e.Validate(); err != nil {

@@ -47,6 +47,9 @@ func (e *Event) Validate() error {
 	case e.Bearing != "" && !slices.Contains(Bearings(), e.Bearing):
 		return fmt.Errorf("unknown bearing %.40q: use one of %v", e.Bearing, Bearings())
 	}
+	if err := e.validateMetrics(); err != nil {
+		return err
+	}
 	return e.validateType()
 }
 
@@ -78,6 +81,10 @@ func (e *Event) validateType() error {
 		return needs(e.Device != "" || e.UUID != "", `"device"`)
 	case TypeStep, TypeHeartbeat, TypeError:
 		return needs(e.Job != "", `"job"`)
+	case TypeMetrics:
+		return needs(e.Job != "" && len(e.Metrics) > 0, `"job" and "metrics"`)
+	case TypeAlert:
+		return e.validateAlert()
 	case TypeCollective:
 		if e.Job == "" || e.Collective == nil {
 			return needs(false, `"job" and "collective"`)

@@ -86,7 +86,7 @@ func (w *Converter) Add(e *event.Event) {
 		w.addDevice(e)
 	case event.TypeStep, event.TypeHeartbeat:
 		w.addProgress(e)
-	case event.TypeError, event.TypeCollective, event.TypeNode:
+	case event.TypeError, event.TypeCollective, event.TypeNode, event.TypeAlert:
 		w.addOneOff(e)
 	case event.TypeHealth:
 		if e.Status == event.StatusStopped {

@@ -7,6 +7,9 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
+// JobRule is the kind whose runbook stands for all jobs' own rules.
+const JobRule event.Kind = "job_rule"
+
 // OfRules join one rule's findings on one node, under one job, or on one shared file system. All rules
 // have the same groups, so that an incident stays whole when its rule is removed.
 var OfRules = []*Group{

@@ -22,7 +22,7 @@ const (
 	maxRestarts    = 100
 	maxSubscribers = 20
 	// MaxRules is the most that one job may have.
-	MaxRules = 10
+	MaxRules = condition.MaxOwnRules
 )
 
 // key is one word of the vocabulary. Where its form has a dot, read is given what follows that as name.
@@ -213,8 +213,8 @@ func (d *draft) rule(name, value string) (err error) {
 	if err == nil {
 		_, err = condition.OfRule(rule)
 	}
-	if err == nil && d.site.CheckRule != nil {
-		err = d.site.CheckRule(rule)
+	if err == nil {
+		_, err = condition.OfOwnRule(rule)
 	}
 	if err == nil {
 		d.Choices = d.Choices.With(event.Choices{Rules: []event.Rule{rule}})

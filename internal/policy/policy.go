@@ -23,7 +23,6 @@ type Site struct {
 	Alone bool
 	// CheckDetector takes a setting such as "gpu_idle.after=1h", and whether it is a user who asks.
 	CheckDetector  func(setting string, byUser bool) error
-	CheckRule      func(event.Rule) error
 	CheckRecipient func(event.Address) error
 }
 

@@ -56,7 +56,8 @@ func Encode(events []event.Event) ([]byte, error) {
 		for _, v := range e.Values {
 			b.Signals, b.Values = append(b.Signals, uint32(v.Signal)), append(b.Values, v.Number)
 		}
-		if e.Text != "" || len(e.GPUs) > 0 || e.Spec != nil || e.Command != nil || e.Processes != nil || e.NodeStatus != nil || e.Collective != nil {
+		if e.Text != "" || len(e.GPUs) > 0 || e.Spec != nil || e.Command != nil || e.Processes != nil || e.NodeStatus != nil || e.Collective != nil ||
+			len(e.Metrics) > 0 || e.Alert != nil {
 			detail, err := encodeDetail(i, e)
 			if err != nil {
 				return nil, err
@@ -104,9 +105,12 @@ func encodeDetail(index int, e *event.Event) (*pb.BatchDetail, error) {
 	for _, gpu := range e.GPUs {
 		detail.Gpus = append(detail.Gpus, []byte(gpu))
 	}
+	for _, m := range e.Metrics {
+		detail.MetricNames, detail.MetricValues = append(detail.MetricNames, []byte(m.Name)), append(detail.MetricValues, m.Number)
+	}
 	return detail, errors.Join(
 		pack(&detail.Spec, e.Spec), pack(&detail.Command, e.Command), pack(&detail.Processes, e.Processes), pack(&detail.NodeStatus, e.NodeStatus),
-		pack(&detail.Collective, e.Collective),
+		pack(&detail.Collective, e.Collective), pack(&detail.Alert, e.Alert),
 	)
 }
 
@@ -227,18 +231,21 @@ func decodeValues(b *pb.Batch, events []event.Event) error {
 
 func decodeDetails(b *pb.Batch, events []event.Event) error {
 	for _, detail := range b.Details {
-		if uint64(detail.Index) >= uint64(len(events)) {
+		if uint64(detail.Index) >= uint64(len(events)) || len(detail.MetricNames) != len(detail.MetricValues) {
 			return errColumns
 		}
 		e := &events[detail.Index]
 		e.Text = string(detail.Text)
+		for i, name := range detail.MetricNames {
+			e.Metrics = append(e.Metrics, event.Metric{Name: string(name), Number: detail.MetricValues[i]})
+		}
 		for _, gpu := range detail.Gpus {
 			e.GPUs = append(e.GPUs, string(gpu))
 		}
 		if err := errors.Join(
 			unpack(&e.Spec, detail.Spec, "a job's state"), unpack(&e.Command, detail.Command, "a command"),
 			unpack(&e.Processes, detail.Processes, "a job's processes"), unpack(&e.NodeStatus, detail.NodeStatus, "a node's state"),
-			unpack(&e.Collective, detail.Collective, "a rank's collective"),
+			unpack(&e.Collective, detail.Collective, "a rank's collective"), unpack(&e.Alert, detail.Alert, "an alert"),
 		); err != nil {
 			return err
 		}

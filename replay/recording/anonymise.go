@@ -91,6 +91,12 @@ func (a *aliases) event(e *event.Event) event.Event {
 			State: s.State, Reason: a.of("reason", s.Reason), By: a.of("user", s.By), Since: s.Since, Booted: s.Booted, Unresponsive: s.Unresponsive, Off: s.Off,
 		}
 	}
+	for _, m := range e.Metrics {
+		out.Metrics = append(out.Metrics, event.Metric{Name: a.of("metric", m.Name), Number: m.Number})
+	}
+	if s := e.Alert; s != nil {
+		out.Alert = &event.Alert{Name: a.of("alert", s.Name), ID: a.of("id", s.ID), Severity: s.Severity, Since: s.Since, Resolved: s.Resolved}
+	}
 	if e.Spec != nil {
 		out.Spec = a.spec(e.Spec)
 	}

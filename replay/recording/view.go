@@ -138,6 +138,9 @@ func (v *view) take(e *event.Event) {
 		if s := e.NodeStatus; !slices.ContainsFunc(v.findings, func(f event.Finding) bool { return f.Quote == s.Reason }) {
 			e.NodeStatus = &event.NodeStatus{State: s.State, Since: s.Since, Booted: s.Booted, Unresponsive: s.Unresponsive, Off: s.Off}
 		}
+	case e.Alert != nil && slices.ContainsFunc(v.findings, func(f event.Finding) bool {
+		return f.Node == e.Node && f.Device == e.Device && f.Variant == e.Alert.Name
+	}):
 	case e.Type == event.TypeHealth && v.holds(e.Node, "", e.Time):
 		// A source's complaint can name anything on the node.
 		if !slices.ContainsFunc(v.findings, func(f event.Finding) bool { return strings.Contains(f.Summary+f.Quote, e.Text) }) {

@@ -52,7 +52,7 @@ func localJobs(runs []jobs.Run, node string, folders []string) []follow.Job {
 		if nodes := run.NodeNames(); len(nodes) > 0 && nodes[0] == run.NodeFor(node) && slices.ContainsFunc(folders, holdsLog) {
 			local = append(local, follow.Job{
 				ID: run.Job, Attempt: run.Attempt, User: run.User, UID: run.UID,
-				Stdout: run.Stdout, Stderr: run.Stderr, Nodes: nodes, Started: run.Started, Comment: run.Comment,
+				Stdout: run.Stdout, Stderr: run.Stderr, Nodes: nodes, Started: run.Started, Comment: run.Comment, Metrics: follow.MetricsOf(&run),
 			})
 		}
 	}

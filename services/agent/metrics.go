@@ -46,7 +46,7 @@ func (a *agent) followMetrics(ctx context.Context, finder *follow.Finder, claim 
 	if run == nil {
 		return
 	}
-	job := follow.Job{ID: run.Job, Attempt: run.Attempt, User: run.User, UID: &claim.UID, Started: cmp.Or(run.Started, seen)}
+	job := follow.Job{ID: run.Job, Attempt: run.Attempt, User: run.User, UID: &claim.UID, Started: cmp.Or(run.Started, seen), Metrics: follow.MetricsOf(run)}
 	finder.Follow(ctx, job, func() []int { return a.processes.Jobs()[claim].PIDs }, func(events ...event.Event) {
 		for i := range events {
 			events[i].Node = a.credential.Node

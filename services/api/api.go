@@ -106,6 +106,7 @@ func (a *API) routes() access.Routes {
 	routes := a.Routes()
 	path, tokens := jobwatchv1connect.NewTokenServiceHandler(tokenService{a}, access.HandlerOptions())
 	routes[path], routes["POST "+remoteWritePath] = tokens, http.HandlerFunc(a.remoteWrite)
+	routes["POST "+alertsPath] = http.HandlerFunc(a.takeAlerts)
 	return routes
 }
 

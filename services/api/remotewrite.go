@@ -19,15 +19,24 @@ import (
 // remoteWritePath is where Prometheus writes. Its query may name a cluster.
 const remoteWritePath = "/api/v1/write"
 
-func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
+// monitoredCluster returns the cluster that a request of the site's monitoring is for, or else answers it with a refusal.
+func (a *API) monitoredCluster(w http.ResponseWriter, r *http.Request) (access.Cluster, bool) {
 	caller := access.CallerOf(r.Context())
 	if !caller.Operator() && caller.Role != auth.RolePrometheus {
 		http.Error(w, "this needs a token from 'jobwatch token create --prometheus'", http.StatusForbidden)
-		return
+		return nil, false
 	}
 	cluster, ok := a.cluster(cmp.Or(r.URL.Query().Get("cluster"), caller.Cluster))
 	if !ok || cmp.Or(caller.Cluster, cluster.Name()) != cluster.Name() {
 		http.Error(w, "no cluster has that name", http.StatusNotFound)
+		return nil, false
+	}
+	return cluster, true
+}
+
+func (a *API) remoteWrite(w http.ResponseWriter, r *http.Request) {
+	cluster, ok := a.monitoredCluster(w, r)
+	if !ok {
 		return
 	}
 	writer := a.writers[cluster.Name()]

@@ -21,6 +21,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/condition"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/history"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
@@ -36,11 +37,13 @@ type replayFlags struct {
 	prometheus          replay.Prometheus
 	prometheusTokenFile string
 	zone                string
+	rules               ruleFlags
 }
 
 func (f *replayFlags) flags(cmd *cobra.Command) {
 	f.selection.flags(cmd)
 	f.remote.flags(cmd)
+	f.rules.flags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.incident, "incident", "", "take the incident with this `ID`")
 	flags.BoolVar(&f.influxDB, "influxdb", false, "read the InfluxDB of the settings, instead of the server")
@@ -103,6 +106,16 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *re
 	if err := f.check(); err != nil {
 		return nil, err
 	}
+	rules, err := f.rules.rules(a.settings.Detectors.Catalog().Names())
+	if err != nil {
+		return nil, usagef("%w", err)
+	}
+	a.settings.Sources.Model.Logs.Metrics = condition.MetricsOf(rules)
+	defer func() {
+		for i := 0; err == nil && len(rules) > 0 && i < len(m.inputs); i++ {
+			m.inputs[i] = withRules(m.inputs[i], rules)
+		}
+	}()
 	m = &replaySource{cluster: cmp.Or(f.cluster, a.settings.Cluster)}
 	if f.job != "" {
 		m.jobs = []string{f.job}

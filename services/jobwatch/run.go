@@ -32,7 +32,8 @@ With --on it also acts on a kind of finding:
 Restarts and requeues end at --max-restarts, or when a try gets no further than the last.`,
 		Example: `  jobwatch run -- python train.py
   jobwatch run --config ~/jobwatch.yaml -- torchrun --nproc-per-node 8 train.py
-  jobwatch run --on training_stalled=restart --on loss_nonfinite=stop -- python train.py`,
+  jobwatch run --on training_stalled=restart --on loss_nonfinite=stop -- python train.py
+  jobwatch run --rule 'val_nan=isnan(val_loss)' --on val_nan=stop -- python train.py`,
 		Args: needs("a command", 1, -1),
 		RunE: func(cmd *cobra.Command, command []string) (err error) {
 			o := wrap.Options{Command: command, Stdin: a.stdin, Stdout: untouched(a.stdout), Stderr: untouched(a.stderr), Settings: a.settings, Log: a.logger(zap.WarnLevel)}

@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 	"github.com/jobwatch-hpc/jobwatch/services/wrap"
 )
 
@@ -19,17 +20,26 @@ type reactions struct {
 	on          []string
 	maxRestarts int
 	warn        string
+	rules       ruleFlags
 }
 
 func (r *reactions) flags(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&r.on, "on", nil, "`KIND=ACTION`: stop, restart, requeue, signal:USR1 or exec:COMMAND (repeatable)")
 	cmd.Flags().IntVar(&r.maxRestarts, "max-restarts", action.DefaultMaxRestarts, "the most restarts and requeues")
 	cmd.Flags().StringVar(&r.warn, "warn", "", "send a signal some time before the job's limit, as in `USR1@10m`")
+	r.rules.flags(cmd)
 }
 
 func (r *reactions) choices(cmd *cobra.Command, s settings.Settings) (c event.Choices, err error) {
+	kinds := s.Routing().Site.Kinds
+	if c.Rules, err = r.rules.rules(kinds); err != nil {
+		return c, err
+	}
+	for _, rule := range c.Rules {
+		kinds = append(kinds, rule.Name)
+	}
 	for _, text := range r.on {
-		reaction, err := parseReaction(text, s)
+		reaction, err := parseReaction(text, kinds)
 		if err != nil {
 			return c, fmt.Errorf("--on: %w", err)
 		}
@@ -60,12 +70,12 @@ func (r *reactions) choices(cmd *cobra.Command, s settings.Settings) (c event.Ch
 	return c, nil
 }
 
-func parseReaction(text string, s settings.Settings) (event.Reaction, error) {
+func parseReaction(text string, kinds kind.Names) (event.Reaction, error) {
 	name, act, paired := strings.Cut(text, "=")
 	if !paired {
 		return event.Reaction{}, fmt.Errorf("%.40q is not KIND=ACTION, such as training_stalled=restart", text)
 	}
-	if err := s.Routing().Site.Kinds.Check(event.Kind(name)); err != nil {
+	if err := kinds.Check(event.Kind(name)); err != nil {
 		return event.Reaction{}, err
 	}
 	reaction, err := event.ParseReaction(event.Kind(name), act)

@@ -110,7 +110,7 @@ func (l *logShare) update(key string, run *engine.Job) {
 	if run.State == event.StateRunning || run.State == event.StateSuspended {
 		l.running[key] = follow.Job{
 			ID: run.Job, Attempt: run.Attempt, User: run.User, UID: run.UID, Stdout: run.Stdout, Stderr: run.Stderr,
-			Nodes: slices.Sorted(maps.Keys(run.Nodes)), Started: run.Started, Comment: run.Comment,
+			Nodes: slices.Sorted(maps.Keys(run.Nodes)), Started: run.Started, Comment: run.Comment, Metrics: follow.MetricsOf(&run.Run),
 		}
 	} else if run.State.Ended() && l.mine(run.User) {
 		l.Observe(event.Event{Type: event.TypeJob, Job: run.Job, Attempt: run.Attempt, Spec: &run.JobSpec})

@@ -26,12 +26,22 @@ func (w *watcher) askForStacks() {
 	}
 }
 
+// metrics are those that the job's rules now read.
+func (w *watcher) metrics() (names []string) {
+	for _, job := range w.engine.Jobs() {
+		if job.Job == w.job.id {
+			names = follow.MetricsOf(&job.Run)
+		}
+	}
+	return names
+}
+
 // followMetrics takes steps from the metrics files that the command writes.
 func (w *watcher) followMetrics(ctx context.Context) {
 	defer survive(w.options.Log, func() {})
 	finder := follow.NewFinder(w.options.Settings.Sources.Model.Logs, w.processes.Proc(), w.started)
 	defer finder.Close()
-	job := follow.Job{ID: w.job.id, Attempt: w.job.attempt, UID: new(os.Geteuid()), Started: w.started}
+	job := follow.Job{ID: w.job.id, Attempt: w.job.attempt, UID: new(os.Geteuid()), Started: w.started, Metrics: w.metrics()}
 	pids := func() (pids []int) {
 		for _, members := range w.processes.Jobs() {
 			pids = append(pids, members.PIDs...)

@@ -103,6 +103,7 @@ func newWatcher(o *Options, j job) *watcher {
 		e.Planner.SetTries(j.id, j.tries)
 		return engine.Output{}
 	})
+	w.output.Want(w.metrics())
 	return w
 }
 
@@ -202,6 +203,7 @@ func (w *watcher) keepTime(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
+		w.output.Want(w.metrics())
 		w.output.Flush()
 		now := time.Now()
 		w.engine.apply(event.Event{

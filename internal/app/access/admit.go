@@ -21,7 +21,8 @@ import (
 // admit checks that the caller may send an event, and clears the fields that they cannot vouch for.
 // It waits until the deadline for a job that the scheduler has not reported.
 func (s *Session) admit(ctx context.Context, e *event.Event, deadline time.Time) error {
-	switch progress := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError || e.Type == event.TypeCollective; {
+	switch progress := e.Type == event.TypeStep || e.Type == event.TypeHeartbeat || e.Type == event.TypeError || e.Type == event.TypeCollective ||
+		e.Type == event.TypeMetrics; {
 	case e.Type == event.TypeTick || e.Type == event.TypeCommand:
 		return Denied("only jobwatch itself makes ticks and commands")
 	case s.caller.Operator():
@@ -30,7 +31,7 @@ func (s *Session) admit(ctx context.Context, e *event.Event, deadline time.Time)
 		return s.admitProgress(ctx, e, deadline)
 	case !s.caller.IsNode():
 		return Denied("a user may send only steps, heartbeats, errors and collectives")
-	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Node != s.caller.Node:
+	case e.Type == event.TypeJob || e.Type == event.TypeNode || e.Type == event.TypeAlert || e.Node != s.caller.Node:
 		return Denied("a node may send only its own devices, and the progress of its own jobs")
 	case e.Job != "":
 		_, err := s.findJob(ctx, e.Job, e.Attempt, deadline)
@@ -206,7 +207,11 @@ func ReportEvents(report *v1.ReportRequest, now time.Time) ([]event.Event, error
 		switch what := progress.GetWhat().(type) {
 		case *v1.Progress_Step:
 			e.Type, e.Step, e.Values = event.TypeStep, what.Step.GetNumber(), modelValues(what.Step.GetValues())
-			e.PlannedSteps = max(report.GetPlannedSteps(), 0)
+			e.PlannedSteps, e.Metrics = max(report.GetPlannedSteps(), 0), ownMetrics(what.Step.GetValues(), len(e.Values))
+		case *v1.Progress_Metrics:
+			if e.Type, e.Metrics = event.TypeMetrics, ownMetrics(what.Metrics.GetValues(), 0); len(e.Metrics) == 0 {
+				continue
+			}
 		case *v1.Progress_Heartbeat:
 			e.Type, e.Phase, e.Text = event.TypeHeartbeat, event.Phase(what.Heartbeat.GetPhase()), clip(what.Heartbeat.GetStack())
 			if what.Heartbeat.CpuCores != nil {
@@ -237,6 +242,23 @@ func modelValues(named map[string]float64) event.Values {
 	}
 	slices.SortFunc(values, func(a, b event.Value) int { return int(a.Signal) - int(b.Signal) })
 	return values
+}
+
+// ownMetrics returns the values that are no signals, given how many are.
+func ownMetrics(named map[string]float64, signals int) (metrics event.Metrics) {
+	if len(named) == signals {
+		return nil
+	}
+	for written, number := range named {
+		name := event.MetricName(written[:min(len(written), event.MaxNameBytes)])
+		if _, taken := event.LookupSignal(name); !taken && name != "" && len(name) <= event.MaxMetricBytes {
+			metrics = append(metrics, event.Metric{Name: name, Number: number})
+		}
+	}
+	slices.SortFunc(metrics, func(a, b event.Metric) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), cmp.Compare(a.Number, b.Number))
+	})
+	return slices.Clone(metrics[:min(len(metrics), event.MaxMetrics)])
 }
 
 // clip shortens a long stack, which would otherwise have the whole report refused.

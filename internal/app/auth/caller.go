@@ -27,7 +27,7 @@ const (
 	RoleLogin Role = "login"
 	// RoleJoin can only be traded for a node's credential.
 	RoleJoin Role = "join"
-	// RolePrometheus can only use the remote write route.
+	// RolePrometheus can only use the routes for remote write and for Alertmanager.
 	RolePrometheus Role = "prometheus"
 )
 

@@ -340,7 +340,12 @@ type BatchDetail struct {
 	// The scheduler's word on a node, likewise.
 	NodeStatus []byte `protobuf:"bytes,7,opt,name=node_status,json=nodeStatus,proto3" json:"node_status,omitempty"`
 	// How far a rank had come in its collectives, likewise.
-	Collective    []byte `protobuf:"bytes,8,opt,name=collective,proto3" json:"collective,omitempty"`
+	Collective []byte `protobuf:"bytes,8,opt,name=collective,proto3" json:"collective,omitempty"`
+	// An alert of the site's Alertmanager, likewise.
+	Alert []byte `protobuf:"bytes,20,opt,name=alert,proto3" json:"alert,omitempty"`
+	// A job's own metrics: a value for each name.
+	MetricNames   [][]byte  `protobuf:"bytes,21,rep,name=metric_names,json=metricNames,proto3" json:"metric_names,omitempty"`
+	MetricValues  []float64 `protobuf:"fixed64,22,rep,packed,name=metric_values,json=metricValues,proto3" json:"metric_values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +436,27 @@ func (x *BatchDetail) GetCollective() []byte {
 	return nil
 }
 
+func (x *BatchDetail) GetAlert() []byte {
+	if x != nil {
+		return x.Alert
+	}
+	return nil
+}
+
+func (x *BatchDetail) GetMetricNames() [][]byte {
+	if x != nil {
+		return x.MetricNames
+	}
+	return nil
+}
+
+func (x *BatchDetail) GetMetricValues() []float64 {
+	if x != nil {
+		return x.MetricValues
+	}
+	return nil
+}
+
 var File_jobwatch_v1_event_proto protoreflect.FileDescriptor
 
 const file_jobwatch_v1_event_proto_rawDesc = "" +
@@ -473,7 +499,7 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"stageWorks\x12!\n" +
 	"\fstage_losses\x185 \x03(\rR\vstageLosses\x12 \n" +
 	"\vcheckpoints\x186 \x03(\rR\vcheckpointsB\a\n" +
-	"\x05_sent\"\xd8\x01\n" +
+	"\x05_sent\"\xb6\x02\n" +
 	"\vBatchDetail\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x12\n" +
@@ -485,7 +511,10 @@ const file_jobwatch_v1_event_proto_rawDesc = "" +
 	"nodeStatus\x12\x1e\n" +
 	"\n" +
 	"collective\x18\b \x01(\fR\n" +
-	"collectiveB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
+	"collective\x12\x14\n" +
+	"\x05alert\x18\x14 \x01(\fR\x05alert\x12!\n" +
+	"\fmetric_names\x18\x15 \x03(\fR\vmetricNames\x12#\n" +
+	"\rmetric_values\x18\x16 \x03(\x01R\fmetricValuesB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
 var (
 	file_jobwatch_v1_event_proto_rawDescOnce sync.Once

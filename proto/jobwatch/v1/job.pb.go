@@ -136,7 +136,7 @@ func (x *ReportRequest) GetPlannedSteps() int64 {
 	return 0
 }
 
-// Progress is one step, heartbeat or error.
+// Progress is one step, heartbeat, error or set of metrics.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -145,6 +145,7 @@ type Progress struct {
 	//	*Progress_Step
 	//	*Progress_Heartbeat
 	//	*Progress_Error
+	//	*Progress_Metrics
 	What          isProgress_What `protobuf_oneof:"what"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -221,6 +222,15 @@ func (x *Progress) GetError() *Failure {
 	return nil
 }
 
+func (x *Progress) GetMetrics() *Metrics {
+	if x != nil {
+		if x, ok := x.What.(*Progress_Metrics); ok {
+			return x.Metrics
+		}
+	}
+	return nil
+}
+
 type isProgress_What interface {
 	isProgress_What()
 }
@@ -237,17 +247,23 @@ type Progress_Error struct {
 	Error *Failure `protobuf:"bytes,4,opt,name=error,proto3,oneof"`
 }
 
+type Progress_Metrics struct {
+	Metrics *Metrics `protobuf:"bytes,5,opt,name=metrics,proto3,oneof"`
+}
+
 func (*Progress_Step) isProgress_What() {}
 
 func (*Progress_Heartbeat) isProgress_What() {}
 
 func (*Progress_Error) isProgress_What() {}
 
+func (*Progress_Metrics) isProgress_What() {}
+
 type Step struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int64                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// By signal: loss, grad_norm, step_seconds, compute_seconds, allreduce_seconds, data_wait_seconds,
-	// batch_size, step_skipped. Other names are ignored.
+	// batch_size, step_skipped. Other names are the job's own metrics, as in Metrics.
 	Values        map[string]float64 `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -297,6 +313,52 @@ func (x *Step) GetValues() map[string]float64 {
 	return nil
 }
 
+// Metrics are for the job's own rules, and show no progress. A name such as "eval/loss" is read as eval_loss.
+// Only the first 32 in alphabetical order are kept, of those whose names have at most 64 bytes.
+type Metrics struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        map[string]float64     `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Metrics) Reset() {
+	*x = Metrics{}
+	mi := &file_jobwatch_v1_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metrics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metrics) ProtoMessage() {}
+
+func (x *Metrics) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metrics.ProtoReflect.Descriptor instead.
+func (*Metrics) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Metrics) GetValues() map[string]float64 {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of startup, train, eval, checkpoint and done.
@@ -311,7 +373,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[3]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +385,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[3]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +398,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Heartbeat) GetPhase() string {
@@ -374,7 +436,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[4]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +448,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[4]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +461,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Failure) GetClass() string {
@@ -431,7 +493,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[5]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +505,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[5]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +518,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 type SubscribeRequest struct {
@@ -476,7 +538,7 @@ type SubscribeRequest struct {
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[6]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +550,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[6]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +563,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SubscribeRequest) GetCluster() string {
@@ -554,7 +616,7 @@ type SubscribeResponse struct {
 
 func (x *SubscribeResponse) Reset() {
 	*x = SubscribeResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[7]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +628,7 @@ func (x *SubscribeResponse) String() string {
 func (*SubscribeResponse) ProtoMessage() {}
 
 func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[7]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +641,7 @@ func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 type UnsubscribeRequest struct {
@@ -595,7 +657,7 @@ type UnsubscribeRequest struct {
 
 func (x *UnsubscribeRequest) Reset() {
 	*x = UnsubscribeRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[8]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +669,7 @@ func (x *UnsubscribeRequest) String() string {
 func (*UnsubscribeRequest) ProtoMessage() {}
 
 func (x *UnsubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[8]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +682,7 @@ func (x *UnsubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnsubscribeRequest.ProtoReflect.Descriptor instead.
 func (*UnsubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UnsubscribeRequest) GetCluster() string {
@@ -659,7 +721,7 @@ type UnsubscribeResponse struct {
 
 func (x *UnsubscribeResponse) Reset() {
 	*x = UnsubscribeResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[9]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +733,7 @@ func (x *UnsubscribeResponse) String() string {
 func (*UnsubscribeResponse) ProtoMessage() {}
 
 func (x *UnsubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[9]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +746,7 @@ func (x *UnsubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnsubscribeResponse.ProtoReflect.Descriptor instead.
 func (*UnsubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 // What a request leaves out stays as it was.
@@ -709,7 +771,7 @@ type SetLimitsRequest struct {
 
 func (x *SetLimitsRequest) Reset() {
 	*x = SetLimitsRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[10]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +783,7 @@ func (x *SetLimitsRequest) String() string {
 func (*SetLimitsRequest) ProtoMessage() {}
 
 func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[10]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +796,7 @@ func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsRequest.ProtoReflect.Descriptor instead.
 func (*SetLimitsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetLimitsRequest) GetCluster() string {
@@ -808,7 +870,7 @@ type SetLimitsResponse struct {
 
 func (x *SetLimitsResponse) Reset() {
 	*x = SetLimitsResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[11]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +882,7 @@ func (x *SetLimitsResponse) String() string {
 func (*SetLimitsResponse) ProtoMessage() {}
 
 func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[11]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +895,7 @@ func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsResponse.ProtoReflect.Descriptor instead.
 func (*SetLimitsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 type ListIncidentsRequest struct {
@@ -855,7 +917,7 @@ type ListIncidentsRequest struct {
 
 func (x *ListIncidentsRequest) Reset() {
 	*x = ListIncidentsRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[12]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +929,7 @@ func (x *ListIncidentsRequest) String() string {
 func (*ListIncidentsRequest) ProtoMessage() {}
 
 func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[12]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +942,7 @@ func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListIncidentsRequest) GetCluster() string {
@@ -944,7 +1006,7 @@ type ListIncidentsResponse struct {
 
 func (x *ListIncidentsResponse) Reset() {
 	*x = ListIncidentsResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1018,7 @@ func (x *ListIncidentsResponse) String() string {
 func (*ListIncidentsResponse) ProtoMessage() {}
 
 func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1031,7 @@ func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListIncidentsResponse) GetIncidents() []*Incident {
@@ -996,7 +1058,7 @@ type WatchIncidentsRequest struct {
 
 func (x *WatchIncidentsRequest) Reset() {
 	*x = WatchIncidentsRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1070,7 @@ func (x *WatchIncidentsRequest) String() string {
 func (*WatchIncidentsRequest) ProtoMessage() {}
 
 func (x *WatchIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1083,7 @@ func (x *WatchIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*WatchIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchIncidentsRequest) GetCluster() string {
@@ -1048,7 +1110,7 @@ type WatchIncidentsResponse struct {
 
 func (x *WatchIncidentsResponse) Reset() {
 	*x = WatchIncidentsResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1060,7 +1122,7 @@ func (x *WatchIncidentsResponse) String() string {
 func (*WatchIncidentsResponse) ProtoMessage() {}
 
 func (x *WatchIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1073,7 +1135,7 @@ func (x *WatchIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*WatchIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchIncidentsResponse) GetIncident() *Incident {
@@ -1097,16 +1159,22 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"\x06device\x18\x06 \x01(\tR\x06device\x12.\n" +
 	"\x04sent\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04sent\x121\n" +
 	"\bprogress\x18\b \x03(\v2\x15.jobwatch.v1.ProgressR\bprogress\x12#\n" +
-	"\rplanned_steps\x18\t \x01(\x03R\fplannedSteps\"\xd1\x01\n" +
+	"\rplanned_steps\x18\t \x01(\x03R\fplannedSteps\"\x83\x02\n" +
 	"\bProgress\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12'\n" +
 	"\x04step\x18\x02 \x01(\v2\x11.jobwatch.v1.StepH\x00R\x04step\x126\n" +
 	"\theartbeat\x18\x03 \x01(\v2\x16.jobwatch.v1.HeartbeatH\x00R\theartbeat\x12,\n" +
-	"\x05error\x18\x04 \x01(\v2\x14.jobwatch.v1.FailureH\x00R\x05errorB\x06\n" +
+	"\x05error\x18\x04 \x01(\v2\x14.jobwatch.v1.FailureH\x00R\x05error\x120\n" +
+	"\ametrics\x18\x05 \x01(\v2\x14.jobwatch.v1.MetricsH\x00R\ametricsB\x06\n" +
 	"\x04what\"\x90\x01\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x125\n" +
 	"\x06values\x18\x02 \x03(\v2\x1d.jobwatch.v1.Step.ValuesEntryR\x06values\x1a9\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"~\n" +
+	"\aMetrics\x128\n" +
+	"\x06values\x18\x01 \x03(\v2 .jobwatch.v1.Metrics.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"g\n" +
@@ -1192,65 +1260,69 @@ func file_jobwatch_v1_job_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_job_proto_rawDescData
 }
 
-var file_jobwatch_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_jobwatch_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_jobwatch_v1_job_proto_goTypes = []any{
 	(*ReportRequest)(nil),          // 0: jobwatch.v1.ReportRequest
 	(*Progress)(nil),               // 1: jobwatch.v1.Progress
 	(*Step)(nil),                   // 2: jobwatch.v1.Step
-	(*Heartbeat)(nil),              // 3: jobwatch.v1.Heartbeat
-	(*Failure)(nil),                // 4: jobwatch.v1.Failure
-	(*ReportResponse)(nil),         // 5: jobwatch.v1.ReportResponse
-	(*SubscribeRequest)(nil),       // 6: jobwatch.v1.SubscribeRequest
-	(*SubscribeResponse)(nil),      // 7: jobwatch.v1.SubscribeResponse
-	(*UnsubscribeRequest)(nil),     // 8: jobwatch.v1.UnsubscribeRequest
-	(*UnsubscribeResponse)(nil),    // 9: jobwatch.v1.UnsubscribeResponse
-	(*SetLimitsRequest)(nil),       // 10: jobwatch.v1.SetLimitsRequest
-	(*SetLimitsResponse)(nil),      // 11: jobwatch.v1.SetLimitsResponse
-	(*ListIncidentsRequest)(nil),   // 12: jobwatch.v1.ListIncidentsRequest
-	(*ListIncidentsResponse)(nil),  // 13: jobwatch.v1.ListIncidentsResponse
-	(*WatchIncidentsRequest)(nil),  // 14: jobwatch.v1.WatchIncidentsRequest
-	(*WatchIncidentsResponse)(nil), // 15: jobwatch.v1.WatchIncidentsResponse
-	nil,                            // 16: jobwatch.v1.Step.ValuesEntry
-	(*timestamppb.Timestamp)(nil),  // 17: google.protobuf.Timestamp
-	(*Recipient)(nil),              // 18: jobwatch.v1.Recipient
-	(*durationpb.Duration)(nil),    // 19: google.protobuf.Duration
-	(*Incident)(nil),               // 20: jobwatch.v1.Incident
+	(*Metrics)(nil),                // 3: jobwatch.v1.Metrics
+	(*Heartbeat)(nil),              // 4: jobwatch.v1.Heartbeat
+	(*Failure)(nil),                // 5: jobwatch.v1.Failure
+	(*ReportResponse)(nil),         // 6: jobwatch.v1.ReportResponse
+	(*SubscribeRequest)(nil),       // 7: jobwatch.v1.SubscribeRequest
+	(*SubscribeResponse)(nil),      // 8: jobwatch.v1.SubscribeResponse
+	(*UnsubscribeRequest)(nil),     // 9: jobwatch.v1.UnsubscribeRequest
+	(*UnsubscribeResponse)(nil),    // 10: jobwatch.v1.UnsubscribeResponse
+	(*SetLimitsRequest)(nil),       // 11: jobwatch.v1.SetLimitsRequest
+	(*SetLimitsResponse)(nil),      // 12: jobwatch.v1.SetLimitsResponse
+	(*ListIncidentsRequest)(nil),   // 13: jobwatch.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil),  // 14: jobwatch.v1.ListIncidentsResponse
+	(*WatchIncidentsRequest)(nil),  // 15: jobwatch.v1.WatchIncidentsRequest
+	(*WatchIncidentsResponse)(nil), // 16: jobwatch.v1.WatchIncidentsResponse
+	nil,                            // 17: jobwatch.v1.Step.ValuesEntry
+	nil,                            // 18: jobwatch.v1.Metrics.ValuesEntry
+	(*timestamppb.Timestamp)(nil),  // 19: google.protobuf.Timestamp
+	(*Recipient)(nil),              // 20: jobwatch.v1.Recipient
+	(*durationpb.Duration)(nil),    // 21: google.protobuf.Duration
+	(*Incident)(nil),               // 22: jobwatch.v1.Incident
 }
 var file_jobwatch_v1_job_proto_depIdxs = []int32{
-	17, // 0: jobwatch.v1.ReportRequest.sent:type_name -> google.protobuf.Timestamp
+	19, // 0: jobwatch.v1.ReportRequest.sent:type_name -> google.protobuf.Timestamp
 	1,  // 1: jobwatch.v1.ReportRequest.progress:type_name -> jobwatch.v1.Progress
-	17, // 2: jobwatch.v1.Progress.time:type_name -> google.protobuf.Timestamp
+	19, // 2: jobwatch.v1.Progress.time:type_name -> google.protobuf.Timestamp
 	2,  // 3: jobwatch.v1.Progress.step:type_name -> jobwatch.v1.Step
-	3,  // 4: jobwatch.v1.Progress.heartbeat:type_name -> jobwatch.v1.Heartbeat
-	4,  // 5: jobwatch.v1.Progress.error:type_name -> jobwatch.v1.Failure
-	16, // 6: jobwatch.v1.Step.values:type_name -> jobwatch.v1.Step.ValuesEntry
-	18, // 7: jobwatch.v1.SubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
-	18, // 8: jobwatch.v1.UnsubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
-	19, // 9: jobwatch.v1.SetLimitsRequest.min_silence:type_name -> google.protobuf.Duration
-	19, // 10: jobwatch.v1.SetLimitsRequest.startup:type_name -> google.protobuf.Duration
-	19, // 11: jobwatch.v1.SetLimitsRequest.eval:type_name -> google.protobuf.Duration
-	19, // 12: jobwatch.v1.SetLimitsRequest.checkpoint:type_name -> google.protobuf.Duration
-	17, // 13: jobwatch.v1.ListIncidentsRequest.opened_from:type_name -> google.protobuf.Timestamp
-	17, // 14: jobwatch.v1.ListIncidentsRequest.opened_to:type_name -> google.protobuf.Timestamp
-	20, // 15: jobwatch.v1.ListIncidentsResponse.incidents:type_name -> jobwatch.v1.Incident
-	20, // 16: jobwatch.v1.WatchIncidentsResponse.incident:type_name -> jobwatch.v1.Incident
-	0,  // 17: jobwatch.v1.JobService.Report:input_type -> jobwatch.v1.ReportRequest
-	6,  // 18: jobwatch.v1.JobService.Subscribe:input_type -> jobwatch.v1.SubscribeRequest
-	8,  // 19: jobwatch.v1.JobService.Unsubscribe:input_type -> jobwatch.v1.UnsubscribeRequest
-	10, // 20: jobwatch.v1.JobService.SetLimits:input_type -> jobwatch.v1.SetLimitsRequest
-	12, // 21: jobwatch.v1.JobService.ListIncidents:input_type -> jobwatch.v1.ListIncidentsRequest
-	14, // 22: jobwatch.v1.JobService.WatchIncidents:input_type -> jobwatch.v1.WatchIncidentsRequest
-	5,  // 23: jobwatch.v1.JobService.Report:output_type -> jobwatch.v1.ReportResponse
-	7,  // 24: jobwatch.v1.JobService.Subscribe:output_type -> jobwatch.v1.SubscribeResponse
-	9,  // 25: jobwatch.v1.JobService.Unsubscribe:output_type -> jobwatch.v1.UnsubscribeResponse
-	11, // 26: jobwatch.v1.JobService.SetLimits:output_type -> jobwatch.v1.SetLimitsResponse
-	13, // 27: jobwatch.v1.JobService.ListIncidents:output_type -> jobwatch.v1.ListIncidentsResponse
-	15, // 28: jobwatch.v1.JobService.WatchIncidents:output_type -> jobwatch.v1.WatchIncidentsResponse
-	23, // [23:29] is the sub-list for method output_type
-	17, // [17:23] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	4,  // 4: jobwatch.v1.Progress.heartbeat:type_name -> jobwatch.v1.Heartbeat
+	5,  // 5: jobwatch.v1.Progress.error:type_name -> jobwatch.v1.Failure
+	3,  // 6: jobwatch.v1.Progress.metrics:type_name -> jobwatch.v1.Metrics
+	17, // 7: jobwatch.v1.Step.values:type_name -> jobwatch.v1.Step.ValuesEntry
+	18, // 8: jobwatch.v1.Metrics.values:type_name -> jobwatch.v1.Metrics.ValuesEntry
+	20, // 9: jobwatch.v1.SubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
+	20, // 10: jobwatch.v1.UnsubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
+	21, // 11: jobwatch.v1.SetLimitsRequest.min_silence:type_name -> google.protobuf.Duration
+	21, // 12: jobwatch.v1.SetLimitsRequest.startup:type_name -> google.protobuf.Duration
+	21, // 13: jobwatch.v1.SetLimitsRequest.eval:type_name -> google.protobuf.Duration
+	21, // 14: jobwatch.v1.SetLimitsRequest.checkpoint:type_name -> google.protobuf.Duration
+	19, // 15: jobwatch.v1.ListIncidentsRequest.opened_from:type_name -> google.protobuf.Timestamp
+	19, // 16: jobwatch.v1.ListIncidentsRequest.opened_to:type_name -> google.protobuf.Timestamp
+	22, // 17: jobwatch.v1.ListIncidentsResponse.incidents:type_name -> jobwatch.v1.Incident
+	22, // 18: jobwatch.v1.WatchIncidentsResponse.incident:type_name -> jobwatch.v1.Incident
+	0,  // 19: jobwatch.v1.JobService.Report:input_type -> jobwatch.v1.ReportRequest
+	7,  // 20: jobwatch.v1.JobService.Subscribe:input_type -> jobwatch.v1.SubscribeRequest
+	9,  // 21: jobwatch.v1.JobService.Unsubscribe:input_type -> jobwatch.v1.UnsubscribeRequest
+	11, // 22: jobwatch.v1.JobService.SetLimits:input_type -> jobwatch.v1.SetLimitsRequest
+	13, // 23: jobwatch.v1.JobService.ListIncidents:input_type -> jobwatch.v1.ListIncidentsRequest
+	15, // 24: jobwatch.v1.JobService.WatchIncidents:input_type -> jobwatch.v1.WatchIncidentsRequest
+	6,  // 25: jobwatch.v1.JobService.Report:output_type -> jobwatch.v1.ReportResponse
+	8,  // 26: jobwatch.v1.JobService.Subscribe:output_type -> jobwatch.v1.SubscribeResponse
+	10, // 27: jobwatch.v1.JobService.Unsubscribe:output_type -> jobwatch.v1.UnsubscribeResponse
+	12, // 28: jobwatch.v1.JobService.SetLimits:output_type -> jobwatch.v1.SetLimitsResponse
+	14, // 29: jobwatch.v1.JobService.ListIncidents:output_type -> jobwatch.v1.ListIncidentsResponse
+	16, // 30: jobwatch.v1.JobService.WatchIncidents:output_type -> jobwatch.v1.WatchIncidentsResponse
+	25, // [25:31] is the sub-list for method output_type
+	19, // [19:25] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_job_proto_init() }
@@ -1263,15 +1335,16 @@ func file_jobwatch_v1_job_proto_init() {
 		(*Progress_Step)(nil),
 		(*Progress_Heartbeat)(nil),
 		(*Progress_Error)(nil),
+		(*Progress_Metrics)(nil),
 	}
-	file_jobwatch_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
+	file_jobwatch_v1_job_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_job_proto_rawDesc), len(file_jobwatch_v1_job_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

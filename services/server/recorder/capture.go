@@ -123,14 +123,14 @@ func (t *capture) wants(e *event.Event) bool {
 	case event.TypeJob:
 		t.noteJob(e)
 		return true
-	case event.TypeNode:
+	case event.TypeNode, event.TypeAlert:
 		if !early {
 			t.flow()
 		}
 		return true
 	case event.TypeError, event.TypeCollective, event.TypeHolding:
 		return true
-	case event.TypeStep, event.TypeHeartbeat:
+	case event.TypeStep, event.TypeHeartbeat, event.TypeMetrics:
 		if t.budget.ranks > 0 && e.Rank >= t.budget.ranks && !t.blames(e.Rank) {
 			return false
 		}
