@@ -14,7 +14,6 @@ import (
 	"time"
 
 	gomail "github.com/wneessen/go-mail"
-	"github.com/wneessen/go-mail/smtp"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
@@ -26,12 +25,13 @@ var tlsPolicies = map[string]gomail.TLSPolicy{
 	"": gomail.TLSOpportunistic, "auto": gomail.TLSOpportunistic, "required": gomail.TLSMandatory, "off": gomail.NoTLS,
 }
 
-// Channel sends mail, over a new connection for each message.
+// Channel sends mail, over a new connection for each message except in a storm.
 type Channel struct {
 	relay   relay
 	from    *mail.Address
 	tls     *tls.Config
 	options []gomail.Option
+	pool    pool
 }
 
 // New reads the password and the certificates.
@@ -83,7 +83,11 @@ func (r relay) local() bool { return r.host == "localhost" || net.ParseIP(r.host
 
 // Check connects and signs in.
 func (c *Channel) Check(ctx context.Context) error {
-	return c.session(ctx, func(*gomail.Client, *smtp.Client) error { return nil })
+	conn, err := c.connect(ctx)
+	if err == nil {
+		conn.close(ctx)
+	}
+	return err
 }
 
 // Send sends one mail.
@@ -95,7 +99,7 @@ func (c *Channel) Send(ctx context.Context, m message.Message, thread channel.Th
 	if err != nil {
 		return thread, channel.Permanent(err)
 	}
-	err = c.session(ctx, func(client *gomail.Client, conn *smtp.Client) error { return client.SendWithSMTPClient(conn, letter) })
+	err = c.transmit(ctx, letter, m.Crowded)
 	// Once the relay has accepted the mail, trouble in saying goodbye must not repeat it.
 	if err != nil && !letter.IsDelivered() {
 		if refusal, ok := errors.AsType[*gomail.SendError](err); ok && refusal.ErrorCode() >= 500 {
@@ -104,36 +108,4 @@ func (c *Channel) Send(ctx context.Context, m message.Message, thread channel.Th
 		return thread, err
 	}
 	return channel.Thread{"message_id": cmp.Or(thread["message_id"], letter.GetMessageID())}, nil
-}
-
-// session runs use on a connection that is ready for mail. Failing to get one is never permanent:
-// it concerns every recipient alike, and the mail should go once the relay or the settings are mended.
-func (c *Channel) session(ctx context.Context, use func(*gomail.Client, *smtp.Client) error) error {
-	// The library heeds ctx only while it dials, and leaves a connection open when the greeting fails.
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	dial := func(dialing context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(dialing, network, address)
-		if err != nil {
-			return nil, err
-		}
-		context.AfterFunc(ctx, func() { conn.Close() })
-		if c.relay.tls {
-			return tls.Client(conn, c.tls), nil
-		}
-		return conn, nil
-	}
-	client, err := gomail.NewClient(c.relay.host, append([]gomail.Option{gomail.WithDialContextFunc(dial)}, c.options...)...)
-	if err != nil {
-		return err
-	}
-	conn, err := client.DialToSMTPClientWithContext(ctx)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		err = fmt.Errorf("%w: put the certificate of the relay's authority in email.ca_file", err)
-	}
-	if err != nil {
-		return fmt.Errorf("mail relay %s:%d: %w", c.relay.host, c.relay.port, err)
-	}
-	defer func() { _ = client.CloseWithSMTPClient(conn) }()
-	return use(client, conn)
 }

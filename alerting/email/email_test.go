@@ -131,3 +131,30 @@ func TestTheGreetingHasAFullName(t *testing.T) {
 	mt.Contains(t, relay.Mails()[0].Greeting, ".")
 	mt.Contains(t, relay.Mails()[1].Greeting, "watch.hpc.example.org")
 }
+
+func TestAStormsMailsShareConnectionsAsFarAsTheRelayAllows(t *testing.T) {
+	for _, c := range []struct {
+		crowded      bool
+		most, shared int
+	}{{false, 0, 1}, {true, 3, 3}, {true, 0, 20}} {
+		relay := smtptest.New(t, smtptest.Options{StartTLS: true, MailsPerConnection: c.most})
+		sender, err := email.New(email.Settings{SMTP: relay.URL})
+		if err != nil {
+			t.Fatal(err)
+		}
+		m, shared := mt.Composer(t).Compose(mt.Throttled(recipient.Recipient{Channel: "email", To: "u1@example.org"}, notify.ReasonOpened)), 0
+		m.Crowded = c.crowded
+		for range 21 {
+			if _, err := sender.Send(t.Context(), m, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for _, mail := range relay.Mails() {
+			shared = max(shared, mail.Nth)
+		}
+		// On a busy host a connection may idle out before it is full.
+		if len(relay.Mails()) != 21 || shared > c.shared || (shared > 1) != c.crowded {
+			t.Errorf("%+v: %d mails, up to %d on one connection", c, len(relay.Mails()), shared)
+		}
+	}
+}

@@ -46,7 +46,7 @@ type Message struct {
 
 	// Hurry is closed once other messages wait behind this one, which then waits no longer for its chart.
 	Hurry <-chan struct{}
-	// Crowded marks one of a great many, which must leave some of a service's rate limit to other messages.
+	// Crowded marks one of a great many. They may share connections, and must leave some of a service's rate limit to others.
 	Crowded bool
 
 	composer Composer

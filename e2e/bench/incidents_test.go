@@ -47,6 +47,7 @@ func storedIncidents(t *testing.T) {
 			j := lab.Install(t, noSources)
 			storeHistory(t, j.DataDir, count)
 			s := server{j, j.Serve(t).Pid}
+			lab.Await(t, "the server to have read them", func() bool { return measure(t, 2*time.Second, s.pid)[0].cores() < 0.02 })
 			resident, _ := residentMiB(s.pid)
 			say("%d stored incidents: %.0f MiB and %.1f CPU-s to start", count, resident, cpuOf(t, s.pid).Seconds())
 			for _, c := range []struct {
@@ -115,6 +116,7 @@ func pastIncident(n int, opened time.Time) incident.Incident {
 	hot, slow := found, found
 	hot.Kind, hot.Family, hot.Blame, hot.Node, hot.Device = "gpu_throttling", event.FamilyGPU, event.BlameCluster, node, "1"
 	hot.Headline, hot.Summary = "GPU 1 on "+node+" is thermally throttled", "Its clock is 1,230 MHz at 91 °C, against the usual 1,980 MHz."
+	slow.Effect, slow.Blame = event.SlowSteps, event.BlameUnknown
 	slow.Kind, slow.Job, slow.Headline, slow.Summary = "step_slowdown", job, "is 38% slower", "Steps take 1.66 s, against the usual 1.20 s."
 	whole := incident.Incident{
 		ID: incident.Hash(n), Number: int64(n), State: incident.StateOpen, Findings: []event.Finding{hot, slow},

@@ -49,6 +49,8 @@ type KV[T any] struct {
 	kv   jetstream.KeyValue
 
 	overflow overflow
+	// partial is set where T has only some of the stored fields.
+	partial bool
 }
 
 // Entry is a key's value at one revision. Revisions grow with each write to the bucket.
@@ -127,7 +129,7 @@ func (k *KV[T]) entry(ctx context.Context, key string, data []byte, revision uin
 	if err != nil {
 		return entry, err
 	}
-	value, err := decodeValue[T](data, checked)
+	value, err := decodeValue[T](data, checked || k.partial)
 	if err != nil {
 		return entry, fmt.Errorf("%w: bucket %s, key %q: %w", ErrDamaged, k.name, entry.Key, err)
 	}

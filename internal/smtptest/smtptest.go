@@ -29,12 +29,16 @@ type Options struct {
 	StartTLS, TLS bool
 	// Password, if set, is demanded of every sender.
 	Password string
+	// MailsPerConnection, if set, is how many it takes before it refuses the sender.
+	MailsPerConnection int
 }
 
 // Mail is a message that the relay accepted.
 type Mail struct {
 	To        []string
 	Encrypted bool
+	// Nth counts the mails of its connection, from 1.
+	Nth int
 	// Greeting is the name that the sender gave for itself.
 	Greeting string
 	Header   mail.Header
@@ -49,6 +53,7 @@ type Server struct {
 	URL, CAFile string
 
 	password string
+	most     int
 	mu       sync.Mutex
 	mails    []Mail
 	codes    []int
@@ -61,7 +66,7 @@ func New(t testing.TB, options Options) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &Server{URL: "smtp://" + listener.Addr().String(), password: options.Password}
+	s := &Server{URL: "smtp://" + listener.Addr().String(), password: options.Password, most: options.MailsPerConnection}
 	server := smtp.NewServer(smtp.BackendFunc(func(conn *smtp.Conn) (smtp.Session, error) { return &session{Server: s, conn: conn}, nil }))
 	server.ErrorLog = zap.NewStdLog(zap.NewNop())
 	if options.StartTLS || options.TLS {
@@ -107,6 +112,7 @@ type session struct {
 	*Server
 	conn     *smtp.Conn
 	signedIn bool
+	begun    int
 	to       []string
 }
 
@@ -127,6 +133,9 @@ func (s *session) Auth(string) (sasl.Server, error) {
 func (s *session) Mail(string, *smtp.MailOptions) error {
 	if s.password != "" && !s.signedIn {
 		return smtp.ErrAuthRequired
+	}
+	if s.begun++; s.most > 0 && s.begun > s.most {
+		return &smtp.SMTPError{Code: 554, Message: "too many messages in this connection"}
 	}
 	return nil
 }
@@ -152,7 +161,7 @@ func (s *session) Data(r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	m := Mail{Greeting: s.conn.Hostname(), To: s.to, Header: parsed.Header, Parts: map[string]string{}}
+	m := Mail{Nth: s.begun, Greeting: s.conn.Hostname(), To: s.to, Header: parsed.Header, Parts: map[string]string{}}
 	_, m.Encrypted = s.conn.TLSConnectionState()
 	if m.Subject, err = new(mime.WordDecoder).DecodeHeader(m.Header.Get("Subject")); err != nil {
 		return err

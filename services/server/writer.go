@@ -157,7 +157,8 @@ func (w *writer) storeChanges(ctx context.Context, s shift) error {
 	if err := flush(w, s, "job", w.jobs, slices.Sorted(maps.Keys(w.jobs)), func(job engine.Job) error { return w.cluster.PutJob(ctx, job) }); err != nil {
 		return err
 	}
-	if s.paced {
+	// Writing them early hastens a snapshot only when nothing else is left.
+	if s.paced || !s.until.IsZero() && w.deliveries.Len()+len(w.jobs) > 0 {
 		lesser = w.pace.affordable(w.incidents, lesser, time.Now())
 	}
 	return flush(w, s, "incident", w.incidents, lesser, putIncident)

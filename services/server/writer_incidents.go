@@ -17,7 +17,7 @@ import (
 const (
 	// Lesser changes have a budget of time, of which each job, finding and recipient takes costPerItem, and
 	// an incident leastCost more. A calm cluster never gets further ahead of it than costBurst.
-	costPerItem, leastCost = time.Millisecond, 20 * time.Millisecond
+	costPerItem, leastCost = 2 * time.Millisecond, 20 * time.Millisecond
 	costBurst, mostCost    = 10 * time.Second, 30 * time.Second
 	// paceMemory is how long after a write the next change may count as a lesser one.
 	paceMemory = 5 * time.Minute

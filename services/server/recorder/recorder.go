@@ -68,7 +68,7 @@ func (r *Recorder) Incident(ctx context.Context, id string, viewer incident.View
 		if err != nil {
 			return nil, err
 		}
-		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(saveOf(&incident)) { // With no record of a save, the recording is made again.
+		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(outlineOf(&incident).wanted()) { // With no record of a save, the recording is made again.
 			if file, err := r.files.Get(ctx, incident.ID); err == nil {
 				return file, nil
 			}

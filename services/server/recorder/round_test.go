@@ -41,7 +41,7 @@ func TestRecordingsMadeTogetherAreThoseMadeAloneAndShareTheirPasses(t *testing.T
 					Findings: []event.Finding{{Kind: "training_stalled", Job: id, Onset: now}},
 				}
 				r.must(r.options.Store.Incidents.Put(ctx, id, inc))
-				r.note(ctx, queue, bus.Entry[incident.Incident]{Key: id, Value: inc})
+				r.note(ctx, queue, bus.Entry[outline]{Key: id, Value: outlineOf(&inc)})
 				r.publish(node+[]string{"", ".ib"}[n%2], 0, 100)
 				for step := range 200 {
 					events = append(events, event.Event{Type: event.TypeStep, Time: now, Job: id, Step: int64(step + n%2*50)})

@@ -40,8 +40,22 @@ type save struct {
 	Jobs     int       `json:"jobs,omitempty"`
 }
 
-// saveOf is the save that would complete an incident's recording, if it has ended.
-func saveOf(i *incident.Incident) save {
+// outline is the part of a stored incident that says when to save it.
+type outline struct {
+	State      string         `json:"state"`
+	Severity   event.Severity `json:"severity"`
+	Resolved   time.Time      `json:"resolved"`
+	MergedInto string         `json:"merged_into"`
+	Findings   []struct{}     `json:"findings"`
+	Jobs       []struct{}     `json:"jobs"`
+}
+
+func outlineOf(i *incident.Incident) outline {
+	return outline{i.State, i.Severity, i.Resolved, i.MergedInto, make([]struct{}, len(i.Findings)), make([]struct{}, len(i.Jobs))}
+}
+
+// wanted is the save that would complete the incident's recording, if it has ended.
+func (i outline) wanted() save {
 	return save{Final: i.State == incident.StateResolved, Resolved: i.Resolved, Findings: len(i.Findings), Jobs: len(i.Jobs)}
 }
 
@@ -73,7 +87,7 @@ func (r *Recorder) Run(ctx context.Context) {
 		queue := &saveQueue{pending: map[string]*pendingSave{}}
 		tasks, ctx := errgroup.WithContext(ctx)
 		tasks.Go(func() error {
-			return r.options.Store.Incidents.Watch(ctx, func(entry bus.Entry[incident.Incident]) { r.note(ctx, queue, entry) }, func() { queue.caughtUp = true })
+			return bus.Skim(ctx, r.options.Store.Incidents, func(entry bus.Entry[outline]) { r.note(ctx, queue, entry) }, func() { queue.caughtUp = true })
 		})
 		tasks.Go(func() error {
 			for rest := lookEvery; wait.Sleep(ctx, rest); {
@@ -87,21 +101,21 @@ func (r *Recorder) Run(ctx context.Context) {
 	})
 }
 
-func (r *Recorder) note(ctx context.Context, queue *saveQueue, entry bus.Entry[incident.Incident]) {
+func (r *Recorder) note(ctx context.Context, queue *saveQueue, entry bus.Entry[outline]) {
 	inc, now := &entry.Value, time.Now()
 	queue.mu.Lock()
 	defer queue.mu.Unlock()
-	d, wanted := queue.pending[entry.Key], saveOf(inc)
+	d, wanted := queue.pending[entry.Key], inc.wanted()
 	if entry.Deleted || inc.MergedInto != "" || d == nil && inc.Severity.Level() < event.Warning.Level() {
 		delete(queue.pending, entry.Key)
 		return
 	}
 	if d == nil {
-		if last, _ := r.saves.Get(ctx, inc.ID); last.Value.covers(wanted) { // With no record of a save, it is saved.
+		if last, _ := r.saves.Get(ctx, entry.Key); last.Value.covers(wanted) { // With no record of a save, it is saved.
 			return
 		}
-		d = &pendingSave{id: inc.ID, due: now}
-		queue.pending[inc.ID] = d
+		d = &pendingSave{id: entry.Key, due: now}
+		queue.pending[entry.Key] = d
 	}
 	d.wanted, d.old = wanted, wanted.Final && !queue.caughtUp
 	if !wanted.Final {
@@ -162,14 +176,14 @@ func (r *round) save(ctx context.Context, d pendingSave, lease *bus.Lease) (made
 	stored, err := r.options.Store.Incidents.Get(ctx, d.id)
 	if err == nil {
 		file, err = r.record(ctx, &stored.Value)
-	} else if errors.Is(err, bus.ErrNotFound) && d.wanted.Final {
-		made, err = d.wanted, nil // It has expired, so there is nothing left to save.
+	} else if (errors.Is(err, bus.ErrNotFound) || errors.Is(err, bus.ErrDamaged)) && d.wanted.Final {
+		made, err = d.wanted, nil // There is nothing left to save.
 	}
 	r.leave(ctx)
 	if err != nil || file == nil {
 		return made, err
 	}
-	made = saveOf(&stored.Value)
+	made = outlineOf(&stored.Value).wanted()
 	made.At, made.Final = now, made.Final && !d.ended.IsZero() && now.Sub(d.ended) >= r.settle
 	// Each write is synced, and those of a whole round at once would hold up the bus.
 	r.writing.Lock()
