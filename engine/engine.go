@@ -110,7 +110,11 @@ func (e *Engine) Apply(events []event.Event) Output {
 		ev := &events[i]
 		if ev.Type == event.TypeTick {
 			e.detect()
-			e.tick(ev)
+			if ev.Source == sourceGap {
+				e.alertUntil(ev.Time.UTC())
+			} else {
+				e.tick(ev)
+			}
 			continue
 		}
 		stored := !ev.Arrived.IsZero()

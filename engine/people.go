@@ -64,23 +64,26 @@ func (e *Engine) takeAnswer(answer event.Answer, now time.Time) {
 	e.Notifier.Reconsider()
 }
 
-// copyAnswers gives a run the answers about its owner, its account and that account's coordinators.
 func (e *Engine) copyAnswers(run *jobs.Run) {
-	if len(e.Book) == 0 {
-		return
+	if len(e.Book) > 0 {
+		run.People = e.AnswersAbout(run.User, run.Account)
 	}
-	run.People = nil
+}
+
+// AnswersAbout returns what is known about a user, an account and that account's coordinators.
+func (e *Engine) AnswersAbout(user, account string) (answers event.Answers) {
 	add := func(q event.Question) []string {
 		entry, known := e.Book[bookKey(q)]
-		if _, added := run.People.To(q); known && !added {
-			run.People = append(run.People, entry.Answer)
+		if _, added := answers.To(q); known && !added {
+			answers = append(answers, entry.Answer)
 		}
 		return entry.Answer.Values
 	}
-	add(event.Question{User: run.User})
-	for _, coordinator := range add(event.Question{Account: run.Account}) {
+	add(event.Question{User: user})
+	for _, coordinator := range add(event.Question{Account: account}) {
 		add(event.Question{User: coordinator})
 	}
+	return answers
 }
 
 func (b book) forget(now time.Time) {

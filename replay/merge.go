@@ -118,7 +118,7 @@ type placer struct {
 	clock time.Time
 
 	// jobs are the job events that open the input, as in a scheduler's listing, which is not in order of time.
-	jobs []event.Event
+	jobs []*event.Event
 	// earlyErrors are a log's errors before its first step.
 	earlyErrors []event.Event
 	flowing     bool
@@ -172,14 +172,14 @@ func (p *placer) listJob(e event.Event) {
 		start, spec := e, *s
 		spec.State, spec.Ended, spec.Reason, spec.ExitCode = event.StateRunning, time.Time{}, "", 0
 		start.Time, start.Spec = s.Started, &spec
-		p.jobs = append(p.jobs, start)
+		p.jobs = append(p.jobs, &start)
 	}
-	p.jobs = append(p.jobs, e)
+	p.jobs = append(p.jobs, &e)
 }
 
 func (p *placer) startFlow(stepless bool) {
 	p.flowing = true
-	slices.SortStableFunc(p.jobs, func(a, b event.Event) int { return a.Time.Compare(b.Time) })
+	slices.SortStableFunc(p.jobs, func(a, b *event.Event) int { return a.Time.Compare(b.Time) })
 	if timed := slices.IndexFunc(p.earlyErrors, func(e event.Event) bool { return !e.Time.IsZero() }); stepless && timed >= 0 {
 		p.clock = p.earlyErrors[timed].Time
 	} else if stepless && len(p.earlyErrors) > 0 {
@@ -201,8 +201,7 @@ func (p *placer) place(e event.Event, stepless bool) {
 		p.noteSender(&e)
 	}
 	for len(p.jobs) > 0 && (!p.jobs[0].Time.After(p.clock) || p.clock.IsZero() && !p.jobs[0].Spec.State.Ended()) {
-		p.send(placed{Event: p.jobs[0], at: p.jobs[0].Time})
-		p.jobs = p.jobs[1:]
+		p.sendJob()
 	}
 	p.send(placed{e, p.clock, stepless})
 }
@@ -237,10 +236,16 @@ func (p *placer) end() {
 		}
 		p.send(placed{Event: stop, at: p.clock})
 	}
-	for _, e := range p.jobs {
-		p.send(placed{Event: e, at: e.Time})
+	for len(p.jobs) > 0 {
+		p.sendJob()
 	}
 	p.flush()
+}
+
+// sendJob sends the first of the listing's events, and lets go of it: a month's listing is large.
+func (p *placer) sendJob() {
+	p.send(placed{Event: *p.jobs[0], at: p.jobs[0].Time})
+	p.jobs[0], p.jobs = nil, p.jobs[1:]
 }
 
 func (p *placer) send(e placed) {

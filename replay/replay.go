@@ -24,8 +24,8 @@ type Player struct {
 	engine    *engine.Engine
 	batch     []event.Event
 	incidents map[string]incident.Incident
-	// clock is the newest time seen, which stands in for the service's own.
-	clock time.Time
+	// clock is the newest time seen, which stands in for the service's own. first is the oldest.
+	clock, first time.Time
 }
 
 // NewPlayer starts from an engine, which is usually new.
@@ -45,8 +45,11 @@ func (p *Player) Play(e event.Event) {
 			// A second's tick follows its events, or a sparse series would seem silent just before each sample.
 			if !p.clock.IsZero() && e.Time.Unix() != p.clock.Unix() {
 				p.batch = append(p.batch, event.Event{Type: event.TypeTick, Time: p.clock})
+				if p.Summary != nil {
+					p.batch = append(p.batch, engine.GapUntil(e.Time))
+				}
 			}
-			p.clock = e.Time
+			p.first, p.clock = cmp.Or(p.first, e.Time), e.Time
 		}
 		e.Arrived, e.Sent = p.clock, time.Time{}
 	}
@@ -91,5 +94,8 @@ func (p *Player) Finish() []incident.Incident {
 		}
 	}
 	slices.SortFunc(listed, func(a, b incident.Incident) int { return cmp.Compare(a.Number, b.Number) })
+	if p.Summary != nil {
+		p.Summary.addWeekly(p.engine, listed, p.first, p.clock)
+	}
 	return listed
 }

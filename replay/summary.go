@@ -1,59 +1,64 @@
 package replay
 
 import (
-	"cmp"
-	"fmt"
-	"io"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/internal/words"
+	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
-// A night lasts from nightBegins o'clock until nightEnds, and is named by the date of its evening.
-const nightBegins, nightEnds = 22, 7
+// Counts are of the messages to one recipient, or to all.
+type Counts struct {
+	Messages int `json:"messages"`
+	// Critical counts those that tell of a critical incident, and Pages those of them that are not its ending.
+	Critical int `json:"critical"`
+	Pages    int `json:"pages"`
+	// NightMessages and NightPages are the ones that were sent at night.
+	NightMessages int `json:"night_messages"`
+	NightPages    int `json:"night_pages"`
+}
 
-// The stand-in addresses of a site that has named nobody.
-const (
-	ownersDomain     = "owners.invalid"
-	operatorsAddress = "operators@site.invalid"
-)
+func (c Counts) plus(other Counts, times int) Counts {
+	return Counts{
+		c.Messages + times*other.Messages, c.Critical + times*other.Critical, c.Pages + times*other.Pages,
+		c.NightMessages + times*other.NightMessages, c.NightPages + times*other.NightPages,
+	}
+}
 
 // Summary counts the messages that a replay would have sent. Edits and refreshes notify nobody, and are left out.
 type Summary struct {
-	Jobs     int `json:"jobs"`
-	Messages int `json:"messages"`
-	// Critical counts the messages that tell of a critical incident.
-	Critical int `json:"critical"`
-	// ByKind goes by the probable cause. A storm's digest is one message, of the kind "digest".
+	Jobs int `json:"jobs"`
+	Counts
+	Night string `json:"night"`
+	Zone  string `json:"zone"`
+	// ShadowLifted is set when the settings say shadow mode, and the counts are those without it.
+	ShadowLifted bool              `json:"shadow_lifted,omitempty"`
+	Recipients   map[string]Counts `json:"recipients"`
+	ByReason     map[string]int    `json:"by_reason"`
+	PagesByNight map[string]int    `json:"pages_by_night"`
+	// ByKind goes by the probable cause. A notice, such as a storm's digest, is one message and has its reason for a kind.
 	ByKind      map[string]int `json:"by_kind"`
 	ByRecipient map[string]int `json:"by_recipient"`
 	ByNight     map[string]int `json:"by_night"`
 
-	zone *time.Location
-	only []string
-	seen map[string]bool
+	night    Night
+	settings engine.Settings
+	only     []string
+	seen     map[string]bool
 }
 
-// NewSummary counts nights in the zone. If only is set, it counts the messages about those jobs alone.
-func NewSummary(zone *time.Location, only []string) *Summary {
-	return &Summary{ByKind: map[string]int{}, ByRecipient: map[string]int{}, ByNight: map[string]int{}, zone: zone, only: only, seen: map[string]bool{}}
-}
-
-// WithStandIns gives owners and operators addresses if the settings name nobody, so that each is counted as they would be once set up.
-func WithStandIns(s engine.Settings) engine.Settings {
-	a := &s.Alerting
-	if a.Site.MailDomain == "" && len(a.Users)+len(a.Accounts)+len(a.OperatorRoutes()) == 0 {
-		a.Site.MailDomain, a.Site.DirectMessages, a.Operators.Email = ownersDomain, false, route.List{operatorsAddress}
+// NewSummary counts the messages under some settings. If only is set, it counts those about these jobs alone.
+func NewSummary(settings engine.Settings, night Night, only []string) *Summary {
+	return &Summary{
+		Night: night.String(), Zone: night.Zone.String(), Recipients: map[string]Counts{}, ByReason: map[string]int{}, PagesByNight: map[string]int{},
+		ByKind: map[string]int{}, ByRecipient: map[string]int{}, ByNight: map[string]int{}, night: night, settings: settings, only: only, seen: map[string]bool{},
 	}
-	return s
 }
 
 // Add counts what an engine has put out.
@@ -62,9 +67,24 @@ func (s *Summary) Add(out engine.Output) {
 		s.noteJob(out.Jobs[i].Job)
 	}
 	for i := range out.Deliveries {
-		if d := &out.Deliveries[i]; d.Reason != notify.ReasonEdited && d.Reason != notify.ReasonRefreshed {
+		if d := &out.Deliveries[i]; !message.Quiet(*d) {
 			s.count(d)
 		}
+	}
+}
+
+// addWeekly counts the mails of the weeks that end between two times.
+func (s *Summary) addWeekly(e *engine.Engine, incidents []incident.Incident, first, last time.Time) {
+	routing := &s.settings.Alerting
+	if !routing.AnyWeekly() || first.IsZero() {
+		return
+	}
+	for end := routing.Alerts.WeeklyAt.Last(last.In(s.night.Zone)); end.After(first); end = end.AddDate(0, 0, -7) {
+		week := report.Week{Routing: routing, From: end.AddDate(0, 0, -7), To: end}
+		for _, i := range incidents {
+			week.Add(i)
+		}
+		s.Add(engine.Output{Deliveries: week.Mails(func(account, _ string) event.Answers { return e.AnswersAbout("", account) })})
 	}
 }
 
@@ -88,27 +108,29 @@ func (s *Summary) count(d *notify.Delivery) {
 	if s.only != nil && !slices.ContainsFunc(about, wanted) {
 		return
 	}
-	s.Messages++
+	one := Counts{Messages: 1}
+	for i := range about {
+		if about[i].Severity != event.Critical {
+			continue
+		}
+		one.Critical = 1
+		// A digest does not say which of its incidents are news, so there only an open one pages.
+		if d.Incident != nil && d.Reason != notify.ReasonResolved || about[i].State == incident.StateOpen {
+			one.Pages = 1
+		}
+	}
+	if night := s.night.of(d.Created); night != "" {
+		one.NightMessages, one.NightPages = 1, one.Pages
+		s.ByNight[night]++
+		if one.Pages > 0 {
+			s.PagesByNight[night]++
+		}
+	}
+	to := recipientOf(d)
+	s.Counts, s.Recipients[to] = s.plus(one, 1), s.Recipients[to].plus(one, 1)
 	s.ByKind[kind]++
-	s.ByRecipient[recipientOf(d)]++
-	if slices.ContainsFunc(about, func(i incident.Incident) bool { return i.Severity == event.Critical }) {
-		s.Critical++
-	}
-	sent := sentAt(d)
-	if local := sent.In(s.zone); !sent.IsZero() && (local.Hour() >= nightBegins || local.Hour() < nightEnds) {
-		s.ByNight[local.Add(-12*time.Hour).Format(time.DateOnly)]++
-	}
-}
-
-// sentAt prefers the time of what a message tells. A replay's clock moves only with its events, which may be hours apart.
-func sentAt(d *notify.Delivery) time.Time {
-	switch d.Reason {
-	case notify.ReasonOpened:
-		return d.Incident.Opened
-	case notify.ReasonResolved:
-		return d.Incident.Resolved
-	}
-	return d.Created
+	s.ByReason[string(d.Reason)]++
+	s.ByRecipient[to]++
 }
 
 func recipientOf(d *notify.Delivery) string {
@@ -119,39 +141,4 @@ func recipientOf(d *notify.Delivery) string {
 		return "operators"
 	}
 	return d.Channel + " " + d.To
-}
-
-// shownRecipients is how many of the busiest recipients the text lists.
-const shownRecipients = 20
-
-// WriteText prints the counts for a person to read.
-func (s *Summary) WriteText(w io.Writer) error {
-	var out page
-	out.line("%s would have been sent for %s, %d of them critical.", words.Count(s.Messages, "message"), words.Count(s.Jobs, "job"), s.Critical)
-	if s.Messages > 0 {
-		recipients := busiestFirst(s.ByRecipient)
-		out.counts("By kind", busiestFirst(s.ByKind), s.ByKind)
-		out.counts("By recipient", recipients[:min(len(recipients), shownRecipients)], s.ByRecipient)
-		if more := len(recipients) - shownRecipients; more > 0 {
-			out.line("  and %d more: --json lists them all", more)
-		}
-		out.counts(fmt.Sprintf("By night (%02d:00 to %02d:00, %s)", nightBegins, nightEnds, s.zone), slices.Sorted(maps.Keys(s.ByNight)), s.ByNight)
-	}
-	_, err := io.WriteString(w, out.String())
-	return err
-}
-
-func busiestFirst(counts map[string]int) []string {
-	return slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
-}
-
-func (p *page) counts(title string, names []string, counts map[string]int) {
-	p.line("")
-	p.line("%s", title)
-	for _, name := range names {
-		p.line("  %6d  %s", counts[name], name)
-	}
-	if len(names) == 0 {
-		p.line("  %6s", "none")
-	}
 }

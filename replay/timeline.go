@@ -33,9 +33,7 @@ func WriteTimeline(w io.Writer, incidents []incident.Incident) error {
 // WriteChanges lists the incidents that other settings gain, lose and move.
 func WriteChanges(w io.Writer, changes []Change) error {
 	var out page
-	counts := map[string]int{}
 	for _, c := range changes {
-		counts[c.Change]++
 		if c.Change == Same {
 			continue
 		}
@@ -47,7 +45,7 @@ func WriteChanges(w io.Writer, changes []Change) error {
 		}
 		out.line("%-20s %s  %s", c.Change+by, moment(c.Incident.Opened, c.Incident.Findings[0].DetectedStep, time.Time{}), c.Incident.Title)
 	}
-	out.line("%d gained, %d lost, %d earlier, %d later, %d the same.", counts[Gained], counts[Lost], counts[Earlier], counts[Later], counts[Same])
+	out.line("%s", tallyWords(tally(changes)))
 	_, err := io.WriteString(w, out.String())
 	return err
 }

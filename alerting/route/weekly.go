@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 // WeekTime is a day of the week and a time of day, such as "monday 08:00", which is also what its zero value means.
@@ -44,7 +45,8 @@ func (w WeekTime) Last(now time.Time) time.Time {
 
 // SendsWeekly reports whether an account is to have a weekly mail, which shadow mode holds back.
 func (s *Settings) SendsWeekly(account string) bool {
-	return !s.Shadow && slices.ContainsFunc(s.accountEntries(account), func(name string) bool { return s.Accounts[name].Weekly })
+	return slices.ContainsFunc(s.accountEntries(account), func(name string) bool { return s.Accounts[name].Weekly }) &&
+		!s.Shadowed(&jobs.Run{JobSpec: event.JobSpec{Account: account}})
 }
 
 // WeeklyAddresses lists where an account's weekly mail goes.

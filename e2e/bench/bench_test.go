@@ -40,6 +40,7 @@ func TestBench(t *testing.T) {
 		{"agent", agentBesideNodeExporter},
 		{"job", watchedBesideUnwatched},
 		{"month", month},
+		{"summary", summary},
 		{"processes", processes},
 		{"readers", readers},
 	} {

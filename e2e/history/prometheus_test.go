@@ -3,6 +3,7 @@
 package history
 
 import (
+	"encoding/json"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
 	"github.com/jobwatch-hpc/jobwatch/examples/scenes"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/replay"
+	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
 func TestLastWeekFromPrometheusAndSacct(t *testing.T) {
@@ -56,6 +59,14 @@ func TestLastWeekFromPrometheusAndSacct(t *testing.T) {
 	if len(found) != 1 || found[0].Cause.Kind != "gpu_throttling" || !found[0].Opened.Equal(start.Add(20*time.Minute+30*time.Second)) ||
 		len(found[0].Jobs) != 1 || found[0].Jobs[0].User != "u1001" || found[0].Resolved.IsZero() {
 		t.Errorf("found %+v", found)
+	}
+	// The night takes in the alert, and not the recovery.
+	night := start.In(zone).Format("15:04") + "-" + start.Add(25*time.Minute).In(zone).Format("15:04")
+	policy := j.Write(t, "policy.yaml", "policies: [{match: {account: vision}, severity: {gpu_throttling: critical}}]\n")
+	var changed replay.Difference
+	apitest.Must(t, json.Unmarshal([]byte(j.Run(t, append(args, `site="a"`, "--summary", "--night", night, "--compare", policy)...)), &changed))
+	if owner := "email u1001@example.org"; changed.Before.Recipients[owner] != (replay.Counts{Messages: 2, NightMessages: 1}) || changed.Recipients[owner].NightPages != 1 {
+		t.Errorf("the owner had %+v, and the policy changes that by %+v", changed.Before.Recipients, changed.Recipients)
 	}
 	for match, want := range map[string]string{`site="b"`: "has none of the metrics", `site=`: "400 Bad Request"} {
 		if out, err := j.Command(append(args, match)...).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {

@@ -109,4 +109,31 @@ accounts: {%s: {coordinators: true}, "*": {coordinators: true}}
 	if replayed := j.Run(t, "replay", recording); !namesAll(replayed) {
 		t.Errorf("the recording gave:\n%s", replayed)
 	}
+
+	// sacct counts a job's GPUs and does not name them, so neither of two jobs on a node is known to be hurt.
+	apitest.Must(t, slapd.Signal(syscall.SIGCONT))
+	var sharing []string
+	for range 2 {
+		sharing = append(sharing, slurm.Submit(t, lab.User2, "-A", lab.Account2, "-w", "gpu02", "--gres=gpu:1", "--wrap", "sleep 300"))
+	}
+	var accounting string
+	lab.Await(t, "sacct to show the jobs running", func() bool {
+		accounting = slurm.Run(t, "sacct", "--allusers", "--allocations", "--starttime", "now-30days", "--parsable2",
+			"--format", "JobID,JobName,User,Account,State,Submit,Start,End,NodeList,AllocTRES,ExitCode,QOS,Timelimit,Suspended")
+		return strings.Count(accounting, "RUNNING") == 3
+	})
+	var faults []event.Event
+	for _, node := range []string{"gpu01", "gpu02"} {
+		for _, gpu := range []string{"0", "1", "2", "3"} {
+			faults = append(faults, event.Event{Type: event.TypeDevice, Time: time.Now(), Node: node, Device: gpu, Values: event.Values{{Signal: event.GPUPower, Number: 300}}})
+		}
+		faults = append(faults, event.Event{Type: event.TypeDevice, Time: time.Now(), Node: node, Device: "2", Values: event.Values{{Signal: event.GPUXid, Number: 79}}})
+	}
+	past := []string{"replay", "--config", j.Config, "--zone", "Local", j.Write(t, "sacct.txt", accounting+"\n"), j.Save(t, "faults.jsonl", faults)}
+	if timeline := j.Run(t, past...); !strings.Contains(timeline, "hurt: job "+sharing[0]) || !strings.Contains(timeline, "hurt: job "+sharing[1]) {
+		t.Errorf("the replay gave:\n%s", timeline)
+	}
+	if summary := j.Run(t, append(past, "--summary")...); !namesAll(summary) || !strings.Contains(summary, "4 messages would have been sent for 3 jobs") {
+		t.Errorf("the summary is:\n%s", summary)
+	}
 }

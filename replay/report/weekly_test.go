@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -50,6 +52,9 @@ func TestAWeeklyMailHasItsOwnAccountAndWeekAlone(t *testing.T) {
 	}
 	if routing.Shadow = true; mails() != nil {
 		t.Error("shadow mode did not hold the mails back")
+	}
+	if err := yaml.Unmarshal([]byte("[{match: {account: vision}, shadow: false}]"), &routing.Policies); err != nil || len(mails()) != 2 {
+		t.Errorf("a pilot got %q, %v", mails(), err)
 	}
 }
 

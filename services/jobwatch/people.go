@@ -54,6 +54,15 @@ func (k *asker) about(ctx context.Context, user, account string) (answers event.
 	return answers
 }
 
+// answersFor looks up the people of a job's event. Where two settings both ask a question, the first's answer serves both.
+func (m *replaySource) answersFor(ctx context.Context, e *event.Event) (answers event.Answers) {
+	for i := 0; i < len(m.askers) && e.Type == event.TypeJob && e.Spec != nil; i++ {
+		m.askers[i].asked = m.askers[0].asked
+		answers = append(answers, m.askers[i].about(ctx, e.Spec.User, e.Spec.Account)...)
+	}
+	return answers
+}
+
 // checkPeople looks one user up, by default the caller, and the coordinators of one account.
 func (a *app) checkPeople(ctx context.Context, c *checklist, name string) {
 	people := a.settings.People()

@@ -31,6 +31,7 @@ func (a *app) replay() *cobra.Command {
 	var asJSON, summarise bool
 	var compare, html string
 	var from replayFlags
+	night := replay.DefaultNight()
 	cmd := &cobra.Command{
 		Use:   "replay FILE... | INCIDENT",
 		Short: "Run the past through detection and routing, and send nothing",
@@ -46,10 +47,14 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
   jobwatch replay hot-gpu.jwr --compare stricter.yaml
   jobwatch replay hot-gpu.jwr --html post-mortem.html
   jobwatch replay sacct.txt --summary --zone Local
+  jobwatch replay sacct.txt --summary --night 23-6 --config site.yaml --compare policy.yaml
   jobwatch replay 7f3a9c21 --json
   jobwatch replay --job 4242 --influxdb --config jobwatch.yaml
   jobwatch replay sacct.json --prometheus http://prometheus:9090 --from 30d`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
+			if cmd.Flags().Changed("night") && !summarise {
+				return usagef("--night is for --summary")
+			}
 			other, err := settings.Load(compare)
 			if err != nil {
 				return &exitError{exitUsage, err}
@@ -58,18 +63,23 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if err != nil {
 				return err
 			}
-			own := m.under(a.settings)
+			// A recording holds the answers about its people, so nobody is looked up for its settings.
+			all := []engine.Settings{m.under(a.settings)}
 			if m.recorded != nil && !cmd.Flags().Changed("config") {
-				own = *m.recorded
+				all[0] = *m.recorded
+			} else {
+				m.askers = append(m.askers, a.newAsker(a.settings))
 			}
-			var summary *replay.Summary
-			if summarise {
-				own, summary = replay.WithStandIns(own), replay.NewSummary(a.zone, m.jobs)
-			}
-			players := []*replay.Player{replay.NewPlayer(engine.New(own))}
-			players[0].Summary = summary
 			if compare != "" {
-				players = append(players, replay.NewPlayer(engine.New(m.under(other))))
+				all, m.askers = append(all, m.under(other)), append(m.askers, a.newAsker(other))
+			}
+			var players []*replay.Player
+			if night.Zone = a.zone; summarise {
+				players = replay.Summarise(night, m.jobs, all...)
+			} else {
+				for _, s := range all {
+					players = append(players, replay.NewPlayer(engine.New(s)))
+				}
 			}
 			page, err := a.newPostMortem(html)
 			if err != nil {
@@ -83,26 +93,25 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if failed == nil || len(incidents) > 0 {
 				failed = cmp.Or(page.write(incidents), failed)
 			}
-			if compare != "" {
-				return cmp.Or(writeItems(a.stdout, replay.Compare(incidents, m.finish(players[1])), asJSON, replay.WriteChanges), failed)
-			}
-			if failed != nil && len(incidents) == 0 {
-				return failed
-			}
 			switch {
-			case summarise && asJSON:
-				return cmp.Or(json.NewEncoder(a.stdout).Encode(summary), failed)
+			case compare != "" && !summarise:
+				return cmp.Or(writeItems(a.stdout, replay.Compare(incidents, m.finish(players[1])), asJSON, replay.WriteChanges), failed)
+			case failed != nil && len(incidents) == 0:
+				return failed
+			case compare != "":
+				changes := replay.Compare(incidents, m.finish(players[1]))
+				return cmp.Or(writeCounts(a.stdout, replay.Differ(players[0].Summary, players[1].Summary, changes), asJSON), failed)
 			case summarise:
-				return cmp.Or(summary.WriteText(a.stdout), failed)
+				return cmp.Or(writeCounts(a.stdout, players[0].Summary, asJSON), failed)
 			}
 			return cmp.Or(writeItems(a.stdout, incidents, asJSON, replay.WriteTimeline), failed)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines, or the summary as one object")
 	cmd.Flags().BoolVar(&summarise, "summary", false, "count the messages that would have been sent: by kind, by recipient and by night")
-	cmd.Flags().StringVar(&compare, "compare", "", "show the incidents gained, lost, earlier and later under the settings in `FILE`")
+	cmd.Flags().StringVar(&compare, "compare", "", "show the incidents gained, lost, earlier and later under the settings in `FILE`; with --summary, the change in messages")
+	cmd.Flags().Var(&night, "night", "the hours of a summary's nights, in --zone")
 	cmd.Flags().StringVar(&html, "html", "", "also write the incidents' pages to `OUT`, as one self-contained file")
-	cmd.MarkFlagsMutuallyExclusive("summary", "compare")
 	cmd.MarkFlagsMutuallyExclusive("summary", "html")
 	from.flags(cmd)
 	return cmd
@@ -113,7 +122,11 @@ func (a *app) play(ctx context.Context, m *replaySource, players []*replay.Playe
 	played, shown := 0, time.Now()
 	failures := replay.Merge(ctx, m.inputs, func(e event.Event) {
 		also(e)
+		answers := m.answersFor(ctx, &e)
 		for _, player := range players {
+			for _, answer := range answers {
+				player.Play(answer.Event(time.Time{}))
+			}
 			player.Play(e)
 		}
 		played++
@@ -139,6 +152,14 @@ func (a *app) play(ctx context.Context, m *replaySource, players []*replay.Playe
 		failed = &exitError{status: exitFailed}
 	}
 	return failed
+}
+
+// writeCounts prints a summary, or the difference of two, as one JSON object or else as text.
+func writeCounts(out io.Writer, counts interface{ WriteText(io.Writer) error }, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(out).Encode(counts)
+	}
+	return counts.WriteText(out)
 }
 
 // writeItems prints items as JSON lines, or else as text.

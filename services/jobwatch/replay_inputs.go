@@ -66,6 +66,8 @@ type replaySource struct {
 	rolledUp bool
 	// jobs are the ids of the one job that was asked for. Other incidents on its nodes are not shown.
 	jobs []string
+	// askers look up the people of each job, for the settings that ask for that.
+	askers []*asker
 	// remarks are printed once the inputs have been read.
 	remarks []string
 	// mu guards remarks, because the inputs are read side by side.
