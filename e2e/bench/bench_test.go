@@ -31,6 +31,7 @@ func TestBench(t *testing.T) {
 		{"prometheus", usual.againstPrometheus},
 		{"large", usual.againstLargeCluster},
 		{"ranks", usual.againstRanks},
+		{"busy", busyCluster},
 		{"latency", latency},
 		{"live-storm", liveStorm},
 		{"floods", floods},
