@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,8 +20,8 @@ func busyCluster(t *testing.T) {
 			cluster := lab.StartBusyCluster(t, running, 10*running)
 			j := lab.Install(t, cluster.Settings(10*time.Second)+"log: {level: warn}\n")
 			pid, began := j.Serve(t).Pid, time.Now()
-			for metric(t, j.URL, "jobwatch_logs_followed") < float64(running) || metric(t, j.URL, "jobwatch_engine_lag_seconds") > 3 {
-				if time.Sleep(time.Second); time.Since(began) > 10*time.Minute {
+			for metric(t, j.URL, "jobwatch_logs_followed") < float64(running) || strings.Count(j.Run(t, "jobs", "--all"), "\n") < 11*running {
+				if time.Sleep(time.Duration(running) * time.Millisecond); time.Since(began) > 10*time.Minute {
 					t.Fatal("the server has not caught up with the queue")
 				}
 			}

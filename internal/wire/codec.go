@@ -30,9 +30,15 @@ func Split(events []event.Event, limit int) ([][]byte, error) {
 		}
 		return nil, fmt.Errorf("%s event (job %.40q, node %.40q): %w", events[0].Type, events[0].Job, events[0].Node, err)
 	}
-	first, firstErr := Split(events[:len(events)/2], limit)
-	second, secondErr := Split(events[len(events)/2:], limit)
-	return append(first, second...), errors.Join(firstErr, secondErr)
+	// The size says how many parts it takes, which spares encoding halves that are still too large.
+	parts := max(2, len(batch)*9/8/limit+1)
+	var batches [][]byte
+	var errs []error
+	for part := range slices.Chunk(events, min((len(events)+parts-1)/parts, MaxEvents/8)) {
+		some, err := Split(part, limit)
+		batches, errs = append(batches, some...), append(errs, err)
+	}
+	return batches, errors.Join(errs...)
 }
 
 // Encode writes up to MaxEvents events as one batch. Equal events give equal bytes.

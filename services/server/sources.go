@@ -142,25 +142,29 @@ func (s *Service) pollScheduler(ctx context.Context, settings sources.Settings, 
 // after, so that a crash in between never leaves the engine with a run that no poller would end.
 func storingRuns(reports *bus.KV[reportedRun], publish publishFunc) publishFunc {
 	return func(ctx context.Context, events []event.Event) error {
-		ended := map[string]bool{}
-		for _, e := range events {
-			if e.Type != event.TypeJob {
-				continue
-			}
-			key := e.Job + " " + strconv.Itoa(e.Attempt)
-			ended[key] = e.Spec.State.Ended()
-			if !ended[key] {
-				if err := reports.Put(ctx, key, reportedRun{e.Job, e.Attempt, e.Spec}); err != nil && ctx.Err() != nil {
-					return err
-				}
+		last := map[string]*event.Event{}
+		for i := range events {
+			if e := &events[i]; e.Type == event.TypeJob {
+				last[e.Job+" "+strconv.Itoa(e.Attempt)] = e
 			}
 		}
-		err := publish(ctx, events)
-		for key := range ended {
-			if ended[key] && err == nil {
-				err = reports.Delete(ctx, key)
+		var open, ended []string
+		for key, e := range last {
+			if e.Spec.State.Ended() {
+				ended = append(ended, key)
+			} else {
+				open = append(open, key)
 			}
 		}
-		return err
+		err := bus.Each(open, func(key string) error {
+			return reports.Put(ctx, key, reportedRun{last[key].Job, last[key].Attempt, last[key].Spec})
+		})
+		if err != nil && ctx.Err() != nil {
+			return err
+		}
+		if err := publish(ctx, events); err != nil {
+			return err
+		}
+		return bus.Each(ended, func(key string) error { return reports.Delete(ctx, key) })
 	}
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // writer takes the engine's output to the store. While work is being repeated, what is stored may be
@@ -154,7 +154,7 @@ func (w *writer) storeChanges(ctx context.Context, s shift) error {
 			return err
 		}
 	}
-	if err := flush(w, s, "job", w.jobs, slices.Sorted(maps.Keys(w.jobs)), func(job engine.Job) error { return w.cluster.PutJob(ctx, job) }); err != nil {
+	if err := w.storeJobs(ctx, s); err != nil {
 		return err
 	}
 	// Writing them early hastens a snapshot only when nothing else is left.
@@ -162,6 +162,40 @@ func (w *writer) storeChanges(ctx context.Context, s shift) error {
 		lesser = w.pace.affordable(w.incidents, lesser, time.Now())
 	}
 	return flush(w, s, "incident", w.incidents, lesser, putIncident)
+}
+
+// jobsAtOnce is how many jobs are written between two looks at the clock.
+const jobsAtOnce = 128
+
+// storeJobs leaves the waiting jobs to the last, since the others have logs to be read.
+func (w *writer) storeJobs(ctx context.Context, s shift) error {
+	var started, waiting []string
+	for key, job := range w.jobs {
+		if job.State == event.StatePending {
+			waiting = append(waiting, key)
+		} else {
+			started = append(started, key)
+		}
+	}
+	slices.Sort(started)
+	slices.Sort(waiting)
+	var jobs []engine.Job
+	for keys := range slices.Chunk(append(started, waiting...), jobsAtOnce) {
+		jobs = jobs[:0]
+		for _, key := range keys {
+			jobs = append(jobs, w.jobs[key])
+		}
+		if err := w.write("job, or one after it", keys[0], func() error { return w.cluster.PutJobs(ctx, jobs...) }); err != nil {
+			return err
+		}
+		for _, key := range keys {
+			delete(w.jobs, key)
+		}
+		if s.over() {
+			break
+		}
+	}
+	return nil
 }
 
 func flush[T any](w *writer, s shift, what string, changed map[string]T, keys []string, put func(T) error) error {
@@ -179,7 +213,7 @@ func flush[T any](w *writer, s shift, what string, changed map[string]T, keys []
 // write makes one write. A value that can never be stored must not stop the engine.
 func (w *writer) write(what, key string, put func() error) error {
 	err := put()
-	if errors.Is(err, bus.ErrUnstorable) || errors.Is(err, bus.ErrNotFound) || errors.Is(err, bus.ErrDamaged) {
+	if bus.IsOfOneKey(err) {
 		w.log.Error("cannot store this "+what, zap.String("id", key), zap.Error(err))
 		return nil
 	}

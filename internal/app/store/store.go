@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -131,36 +132,63 @@ func rank(run engine.Job) int {
 	return run.Attempt
 }
 
-// PutJob stores a run, and files it under its id, its aliases, its array and, once it has ended, its nodes.
-func (s *Store) PutJob(ctx context.Context, job engine.Job) error {
-	if err := s.Jobs.Put(ctx, job.Key, job); err != nil {
+// PutJobs stores runs, and files each under its id, its aliases, its array and, once it has ended, its nodes.
+// A run that can never be stored holds up no other.
+func (s *Store) PutJobs(ctx context.Context, runs ...engine.Job) error {
+	filed := map[string][]string{}
+	for i := range runs {
+		job := &runs[i]
+		ids := append([]string{job.Job}, job.Aliases...)
+		if job.Array != "" {
+			ids = append(ids, jobs.TasksOf(job.Array))
+		}
+		if job.State.Ended() {
+			ids = append(ids, job.EndedUnder()...)
+		}
+		for _, id := range ids {
+			filed[id] = append(filed[id], job.Key)
+		}
+	}
+	// Whoever learns of a run from Active must find it in the other buckets.
+	var skipped error
+	for _, step := range []func() error{
+		func() error {
+			return bus.Each(runs, func(job engine.Job) error { return s.Jobs.Put(ctx, job.Key, job) })
+		},
+		func() error {
+			return bus.Each(slices.Collect(maps.Keys(filed)), func(id string) error { return s.file(ctx, id, filed[id]) })
+		},
+		func() error {
+			return bus.Each(runs, func(job engine.Job) error {
+				if job.State.Ended() {
+					return s.Active.Delete(ctx, job.Key)
+				}
+				return s.Active.Put(ctx, job.Key, job)
+			})
+		},
+	} {
+		err := step()
+		if err != nil && !bus.IsOfOneKey(err) {
+			return err
+		}
+		skipped = cmp.Or(skipped, err)
+	}
+	return skipped
+}
+
+func (s *Store) file(ctx context.Context, id string, runs []string) error {
+	entry, err := s.runKeys.Get(ctx, id)
+	if ignoreNotFound(err) != nil {
 		return err
 	}
-	ids := append([]string{job.Job}, job.Aliases...)
-	if job.Array != "" {
-		ids = append(ids, jobs.TasksOf(job.Array))
-	}
-	if job.State.Ended() {
-		ids = append(ids, job.EndedUnder()...)
-	}
-	for _, id := range ids {
-		entry, err := s.runKeys.Get(ctx, id)
-		if ignoreNotFound(err) != nil {
-			return err
-		}
-		keys := entry.Value
-		if !slices.Contains(keys, job.Key) {
-			keys = slices.Insert(keys, 0, job.Key)
-		}
-		// It is written even when unchanged, so that it expires no sooner than the run.
-		if err := s.runKeys.Put(ctx, id, keys[:min(len(keys), runsPerID)]); ignoreNotFound(err) != nil {
-			return err
+	keys := entry.Value
+	for _, key := range runs {
+		if !slices.Contains(keys, key) {
+			keys = slices.Insert(keys, 0, key)
 		}
 	}
-	if job.State.Ended() {
-		return s.Active.Delete(ctx, job.Key)
-	}
-	return s.Active.Put(ctx, job.Key, job)
+	// It is written even when unchanged, so that it expires no sooner than the run.
+	return ignoreNotFound(s.runKeys.Put(ctx, id, keys[:min(len(keys), runsPerID)]))
 }
 
 const overviewName = "latest"

@@ -48,7 +48,7 @@ func newRig(t *testing.T) *rig {
 	r.must(err)
 	r.Recorder, err = Open(ctx, o)
 	r.must(err)
-	r.must(o.Store.PutJob(ctx, engine.Job{
+	r.must(o.Store.PutJobs(ctx, engine.Job{
 		Run: jobs.Run{Key: "1/0", Job: "1", JobSpec: event.JobSpec{
 			State: event.StateRunning, User: "ann", Started: time.Now().AddDate(0, -1, 0), Nodes: map[string][]string{"n01": {"0"}},
 		}},

@@ -35,7 +35,7 @@ func TestRecordingsMadeTogetherAreThoseMadeAloneAndShareTheirPasses(t *testing.T
 				aliases[node] = []string{node + ".ib"}
 				// Some began before their recording does, so their limits are looked for too.
 				spec := event.JobSpec{State: event.StateRunning, User: "ann", Started: now.Add(-time.Duration(n%3) * 7 * time.Hour), Nodes: map[string][]string{node: {"0"}}}
-				r.must(r.options.Store.PutJob(ctx, engine.Job{Run: jobs.Run{Key: id + "/0", Job: id, JobSpec: spec}}))
+				r.must(r.options.Store.PutJobs(ctx, engine.Job{Run: jobs.Run{Key: id + "/0", Job: id, JobSpec: spec}}))
 				inc := incident.Incident{
 					ID: id, State: incident.StateOpen, Severity: event.Warning, Jobs: []incident.Job{{Job: id, User: "ann", LastStep: new(int64(200))}},
 					Findings: []event.Finding{{Kind: "training_stalled", Job: id, Onset: now}},
