@@ -26,7 +26,7 @@ func latency(t *testing.T) {
 	for job := firstJob; job < firstJob+jobs; job += 2 {
 		settings += fmt.Sprintf("  a%d: {slack: '#a%[1]d'}\n  a%d: {email: a%[2]d@example.org}\n", job, job+1)
 	}
-	s := serve(t, settings)
+	s := serve(t, siteChoices+settings)
 	var decided sync.Map
 	noteFaults := func(node string, events []event.Event) {
 		for _, e := range events {

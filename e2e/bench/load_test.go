@@ -38,7 +38,19 @@ type load struct {
 }
 
 func startLoad(t *testing.T, nodes, ranks int, sinks ...sink) *load {
-	l := &load{cluster: sim.New(sim.Load(nodes, ranks, time.Now()))}
+	config := sim.Load(nodes, ranks, time.Now())
+	config.Processes = true
+	l := &load{cluster: sim.New(config)}
+	// The scheduler's poller gives each node's state once, and then its changes.
+	states := make([]event.Event, nodes)
+	for i := range states {
+		states[i] = event.Event{
+			Type: event.TypeNode, Time: time.Now(), Source: event.SourceScheduler, Node: nodeName(i), NodeStatus: &event.NodeStatus{State: event.NodeUp},
+		}
+	}
+	for _, take := range sinks {
+		take("", states)
+	}
 	var playing sync.WaitGroup
 	t.Cleanup(playing.Wait)
 	playing.Go(func() {

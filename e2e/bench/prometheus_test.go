@@ -94,7 +94,7 @@ func startInfluxDB(t *testing.T) (string, int) {
 // againstPrometheus feeds one load to three systems at once.
 func (r *reference) againstPrometheus(t *testing.T) {
 	influxURL, influxPID := startInfluxDB(t)
-	plain, keeping := serve(t, ""), serve(t, fmt.Sprintf("influxdb: {url: %q}", influxURL))
+	plain, keeping := serve(t, siteChoices), serve(t, siteChoices+fmt.Sprintf("influxdb: {url: %q}", influxURL))
 	toPlain, toKeeping := agents(t, usualNodes, plain.Jobwatch), agents(t, usualNodes, keeping.Jobwatch)
 	p, toPrometheus := startPrometheus(t, usualNodes)
 	l := startLoad(t, usualNodes, 0, toPlain, toKeeping, toPrometheus)

@@ -16,6 +16,18 @@ import (
 const (
 	// noSources keeps a server from looking at this host. Every detector stays on.
 	noSources = "watch_host: false\nsources: {scheduler: off}\nlog: {level: warn}\n"
+	// siteChoices are what a site that uses every feature might set. None of the rules should fire.
+	siteChoices = `policies:
+  - {match: {partition: [cpu, debug]}, mute: [training_crashed]}
+  - {match: {account: "a42*"}, severity: {gpu_idle: critical}, detectors: {training_stalled: {min_silence: 20m}}}
+  - {match: {interactive: true}, mute: [gpu_idle]}
+rules:
+  - {name: hot_hbm, when: gpu_memory_temperature_celsius > 110, for: 2m, severity: warning}
+  - {name: hot_core, when: gpu_temperature_celsius > 105, for: 1m, severity: critical}
+  - {name: high_loss, when: loss > 1000000, for: 5m, severity: warning}
+actions:
+  drain: {kinds: [gpu_fault, node_suspect], per_hour: 2, dry_run: true}
+`
 	// warmUp lets every node report more than once before anything is measured.
 	warmUp = 25 * time.Second
 )
@@ -112,7 +124,7 @@ func (s server) mustHaveFound(t *testing.T, faults []*sim.Fault) {
 func alone(t *testing.T, name string, nodes, ranks int, faults ...string) (c cost) {
 	// The subtest's end stops the server and its load.
 	if !t.Run(name, func(t *testing.T) {
-		s := serve(t, "")
+		s := serve(t, siteChoices)
 		l := startLoad(t, nodes, ranks, agents(t, nodes, s.Jobwatch))
 		injected := l.breakThings(t, faults...)
 		c = l.costs(t, s.meter())[0]
