@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -23,7 +24,31 @@ const (
 type message struct {
 	ID      uint64
 	Request *request `json:",omitempty"`
-	Answer  answer
+	Answer  answer   `json:",omitzero"`
+}
+
+// queued is how many messages may wait to be sent.
+const queued = 64
+
+// send writes messages until w fails or stop is closed. Those that wait together go in one write.
+func send(w io.Writer, messages <-chan message, stop <-chan struct{}) {
+	buffered := bufio.NewWriterSize(w, 16<<10)
+	for out := json.NewEncoder(buffered); ; {
+		select {
+		case m := <-messages:
+			if out.Encode(&m) != nil {
+				return
+			}
+			if len(messages) == 0 {
+				runtime.Gosched() // The user's other jobs are read at the same moment.
+			}
+			if len(messages) == 0 && buffered.Flush() != nil {
+				return
+			}
+		case <-stop:
+			return
+		}
+	}
 }
 
 // RunIfChild must come first in main. In a process that a Follower started to read one user's logs,
@@ -32,21 +57,16 @@ func RunIfChild() {
 	if os.Getenv(childVariable) == "" {
 		return
 	}
-	var writing sync.Mutex
-	out := json.NewEncoder(os.Stdout)
+	replies := make(chan message, queued)
+	go func() {
+		send(os.Stdout, replies, nil)
+		os.Exit(1)
+	}()
 	receive(os.Stdin, func(m message) {
-		if m.Request == nil {
-			return
+		if m.Request != nil {
+			// A read that hangs on one mount must not hold up the user's other jobs.
+			go func() { replies <- message{ID: m.ID, Answer: serve(*m.Request)} }()
 		}
-		// A read that hangs on one mount must not hold up the user's other jobs.
-		go func() {
-			reply := message{ID: m.ID, Answer: serve(*m.Request)}
-			writing.Lock()
-			defer writing.Unlock()
-			if out.Encode(reply) != nil {
-				os.Exit(1)
-			}
-		}()
 	})
 	os.Exit(0)
 }
@@ -70,8 +90,8 @@ type child struct {
 	// gone is closed when the child's output has ended.
 	gone chan struct{}
 
-	writing sync.Mutex
-	input   io.WriteCloser
+	requests chan message
+	input    io.WriteCloser
 
 	mu      sync.Mutex
 	lastID  uint64
@@ -99,11 +119,20 @@ func startChild(who *syscall.Credential) (*child, error) {
 	if err := asuser.Start(command, false); err != nil {
 		return nil, err
 	}
-	c := &child{process: command.Process, gone: make(chan struct{}), input: input, waiting: map[uint64]chan answer{}}
+	c := &child{process: command.Process, gone: make(chan struct{}), input: input, requests: make(chan message, queued), waiting: map[uint64]chan answer{}}
 	go func() {
+		var sending sync.WaitGroup
+		ended := make(chan struct{})
+		sending.Go(func() {
+			send(input, c.requests, ended)
+			c.stop()
+		})
 		receive(output, c.deliver)
-		close(c.gone)
+		close(ended)
 		c.stop()
+		// A request shares its maps with its reader, which must not go on while it is being encoded.
+		sending.Wait()
+		close(c.gone)
 		_ = command.Wait() // how it ended changes nothing: the next read starts another
 	}()
 	return c, nil
@@ -128,11 +157,9 @@ func (c *child) read(q request) (answer, error) {
 	c.waiting[id] = reply
 	c.mu.Unlock()
 
-	c.writing.Lock()
-	err := json.NewEncoder(c.input).Encode(message{ID: id, Request: &q})
-	c.writing.Unlock()
-	if err != nil {
-		return answer{}, errChildEnded
+	select {
+	case c.requests <- message{ID: id, Request: &q}:
+	case <-c.gone:
 	}
 	select {
 	case a := <-reply:

@@ -33,37 +33,37 @@ const (
 
 // request asks for what a job's files have gained. Whoever answers keeps no state.
 type request struct {
-	Job     string
-	UID     int
-	Paths   []string
-	Nodes   []string
-	Cursors map[string]cursor
-	Started time.Time
+	Job     string            `json:",omitzero"`
+	UID     int               `json:",omitzero"`
+	Paths   []string          `json:",omitzero"`
+	Nodes   []string          `json:",omitzero"`
+	Cursors map[string]cursor `json:",omitzero"`
+	Started time.Time         `json:",omitzero"`
 	// First is the attempt's first look, and Missed are the paths that the last look did not find.
-	First  bool
-	Missed []string
+	First  bool     `json:",omitzero"`
+	Missed []string `json:",omitzero"`
 	// Unseen says that no follower has reported any of this attempt.
-	Unseen, Requeued bool
+	Unseen, Requeued bool `json:",omitzero"`
 	// Whole asks for files from their start, because they make no sense from anywhere else.
-	Whole bool
+	Whole bool `json:",omitzero"`
 	// Limit, if set, is the most to read of each file. Latest asks for the end of one that has gained more.
-	Limit  int64
-	Latest bool
+	Limit  int64 `json:",omitzero"`
+	Latest bool  `json:",omitzero"`
 	// Exact says that a * in a path stands for itself.
-	Exact bool
+	Exact bool `json:",omitzero"`
 	// Search, if set, asks for no data, but for the names of files.
-	Search *search
+	Search *search `json:",omitzero"`
 	// Dumps are the paths of flight recorder dumps to read.
-	Dumps []string
+	Dumps []string `json:",omitzero"`
 }
 
 type answer struct {
-	Chunks  []chunk
-	Missing []string
-	Dumps   []dump
+	Chunks  []chunk  `json:",omitzero"`
+	Missing []string `json:",omitzero"`
+	Dumps   []dump   `json:",omitzero"`
 	// Problem says why a path gave no chunk.
-	Problem string
-	Found   findings
+	Problem string   `json:",omitzero"`
+	Found   findings `json:",omitzero"`
 }
 
 // cursor is a position in a file.
@@ -74,16 +74,16 @@ type cursor struct {
 }
 
 type chunk struct {
-	Path   string
-	Data   []byte
-	Cursor cursor
+	Path   string `json:",omitzero"`
+	Data   []byte `json:",omitzero"`
+	Cursor cursor `json:",omitzero"`
 	// History is data that is not news: an earlier run's, or reported before a restart.
-	History bool
+	History bool `json:",omitzero"`
 	// Own marks history that this attempt has written.
-	Own bool
+	Own bool `json:",omitzero"`
 	// Rewound says that the file was emptied or replaced, and Skipped that Data may start within a line.
-	Rewound, Skipped bool
-	More             bool
+	Rewound, Skipped bool `json:",omitzero"`
+	More             bool `json:",omitzero"`
 }
 
 // serve answers a request with this process's rights.

@@ -151,7 +151,11 @@ func (r *runner) shift(now time.Time) shift {
 	if now.Sub(r.snapshots.due) > r.snapshots.period {
 		return shift{}
 	}
-	return shift{until: now.Add(max(bus.UntilTick(now, tick), tick/4)), paced: now.Before(r.snapshots.due)}
+	length := max(bus.UntilTick(now, tick), tick/4)
+	if r.load.latest > 2*tick {
+		length = tick / 20 // Batches are waiting, and each is followed by a shift.
+	}
+	return shift{until: now.Add(length), paced: now.Before(r.snapshots.due)}
 }
 
 // apply gives the engine the batch, less what nodes say of jobs that are not on them.
