@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -142,29 +143,25 @@ func (s *Service) pollScheduler(ctx context.Context, settings sources.Settings, 
 // after, so that a crash in between never leaves the engine with a run that no poller would end.
 func storingRuns(reports *bus.KV[reportedRun], publish publishFunc) publishFunc {
 	return func(ctx context.Context, events []event.Event) error {
-		last := map[string]*event.Event{}
-		for i := range events {
-			if e := &events[i]; e.Type == event.TypeJob {
-				last[e.Job+" "+strconv.Itoa(e.Attempt)] = e
+		open, ended := map[string]reportedRun{}, map[string]bool{}
+		for _, e := range events {
+			if e.Type != event.TypeJob {
+				continue
 			}
-		}
-		var open, ended []string
-		for key, e := range last {
-			if e.Spec.State.Ended() {
-				ended = append(ended, key)
+			if key := e.Job + " " + strconv.Itoa(e.Attempt); e.Spec.State.Ended() {
+				ended[key] = true
 			} else {
-				open = append(open, key)
+				open[key] = reportedRun{e.Job, e.Attempt, e.Spec}
+				delete(ended, key)
 			}
 		}
-		err := bus.Each(open, func(key string) error {
-			return reports.Put(ctx, key, reportedRun{last[key].Job, last[key].Attempt, last[key].Spec})
-		})
+		err := bus.Each(slices.Collect(maps.Keys(open)), func(key string) error { return reports.Put(ctx, key, open[key]) })
 		if err != nil && ctx.Err() != nil {
 			return err
 		}
 		if err := publish(ctx, events); err != nil {
 			return err
 		}
-		return bus.Each(ended, func(key string) error { return reports.Delete(ctx, key) })
+		return bus.Each(slices.Collect(maps.Keys(ended)), func(key string) error { return reports.Delete(ctx, key) })
 	}
 }
