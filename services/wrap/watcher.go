@@ -121,7 +121,15 @@ func (w *watcher) tries() action.Tries {
 	return tries
 }
 
-func (w *watcher) choices() event.Choices { return w.options.Choices }
+// choices are those in force, which the command's SDK may have added to.
+func (w *watcher) choices() event.Choices {
+	for _, job := range w.engine.Jobs() {
+		if job.Attempt == w.job.attempt && job.Policy != nil {
+			return job.Policy.Choices
+		}
+	}
+	return w.options.Choices
+}
 
 // privateSocket is in a folder that only this user can enter. TMPDIR may be too deep for a socket's path.
 func privateSocket() (listener net.Listener, err error) {
