@@ -22,17 +22,23 @@ type reactions struct {
 	on          []string
 	maxRestarts int
 	warn        string
+	rules       ruleFlags
 }
 
 func (r *reactions) flags(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&r.on, "on", nil, "`KIND=ACTION`: stop, restart, requeue, signal:USR1 or exec:COMMAND (repeatable)")
 	cmd.Flags().IntVar(&r.maxRestarts, "max-restarts", action.DefaultMaxRestarts, "the most restarts and requeues")
 	cmd.Flags().StringVar(&r.warn, "warn", "", "send a signal some time before the job's limit, as in `USR1@10m`")
+	r.rules.flags(cmd)
 }
 
 // choices reads the flags as the options of the same names, beside those in the environment, whose rules are kinds too.
 func (r *reactions) choices(cmd *cobra.Command, s settings.Settings) (event.Choices, error) {
-	var written []string
+	rules, err := r.rules.rules(s.Routing().Site.Kinds)
+	if err != nil {
+		return event.Choices{}, err
+	}
+	written := policy.Spell(event.Choices{Rules: rules})
 	for _, text := range r.on {
 		kind, _, paired := strings.Cut(text, "=")
 		if !paired {

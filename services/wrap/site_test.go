@@ -1,12 +1,18 @@
 package wrap
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/slacktest"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
@@ -86,4 +92,35 @@ func TestFinishedIsLeftToASiteThatWatchesTheJob(t *testing.T) {
 			t.Errorf("where the site has job %s, the wrapper posted %v", siteJob, posts)
 		}
 	}
+}
+
+func TestTheSiteLeavesToRunWhatRunActsOn(t *testing.T) {
+	t.Setenv("SLURM_JOB_ID", "4242")
+	site := apitest.Start(t, "api: {patience: 2s}")
+	site.Send(t, apitest.Line("job", 0, `"job":"4242","state":"running","user":"ann","comment":"jobwatch:on.loss_nonfinite=stop,on.gpu_idle=stop"`))
+	asked := func() (kinds string) {
+		listed, err := site.Client(t, site.Admin).ListJobs(t.Context(), connect.NewRequest(&v1.ListJobsRequest{}))
+		apitest.Must(t, err)
+		for _, job := range listed.Msg.Jobs {
+			var run jobs.Run
+			if apitest.Must(t, json.Unmarshal([]byte(job.Line), &run)); run.Policy != nil {
+				kinds = fmt.Sprint(run.Policy.Choices.On)
+			}
+		}
+		return kinds
+	}
+	apitest.Await(t, "the comment's two actions", func() bool { return asked() == "[stop stop]" })
+	claim := connect.NewRequest(&v1.SetLimitsRequest{Job: "4242", OwnActions: []string{"gpu_idle"}})
+	if _, err := site.Client(t, site.Token(t, &v1.CreateTokenRequest{User: "bob"})).SetLimits(t.Context(), claim); err == nil {
+		t.Error("another user took an action back")
+	}
+
+	o, _, _ := shell(t, "", "echo ready; read line")
+	stdin, release := io.Pipe()
+	o.Stdin, o.Site = stdin, site.Client(t, site.Token(t, &v1.CreateTokenRequest{User: "ann"}))
+	o.Choices.On = []event.Reaction{{Kind: "loss_nonfinite", Act: event.ActRestart}}
+	_, wait := begin(t, o)
+	apitest.Await(t, "one action to be left to the site", func() bool { return asked() == "[stop]" })
+	release.Close()
+	wait()
 }

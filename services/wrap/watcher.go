@@ -168,6 +168,9 @@ func (w *watcher) start(ctx context.Context) {
 	go w.lookUpPeople(ctx)
 	if w.job.scheduled {
 		go w.followDeadline(ctx)
+		if w.options.Site != nil {
+			go w.claimActions(ctx)
+		}
 	}
 	if o := w.options; o.Finished && o.Site != nil && w.job.scheduled {
 		w.working.Go(func() { subscribeAtSite(ctx, o.Site, w.job) })

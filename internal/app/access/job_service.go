@@ -43,6 +43,9 @@ func (j jobService) Unsubscribe(ctx context.Context, r *connect.Request[v1.Unsub
 
 func (j jobService) SetLimits(ctx context.Context, r *connect.Request[v1.SetLimitsRequest]) (*connect.Response[v1.SetLimitsResponse], error) {
 	return answer(ctx, j.gate, r.Msg.Cluster, func(s *Session, _ *v1.SetLimitsResponse) error {
+		if len(r.Msg.OwnActions) > 0 || r.Msg.OwnWarning {
+			return s.leaveActions(ctx, r.Msg)
+		}
 		return s.SetLimits(ctx, r.Msg.Job, int(r.Msg.Attempt), event.Limits{
 			MinSilence: r.Msg.MinSilence.AsDuration(), Startup: r.Msg.Startup.AsDuration(), Eval: r.Msg.Eval.AsDuration(),
 			Checkpoint: r.Msg.Checkpoint.AsDuration(), Slowdown: r.Msg.Slowdown, Ignore: each(r.Msg.Ignore, kindOf),

@@ -764,7 +764,12 @@ type SetLimitsRequest struct {
 	// The growth in step time that counts as a slowdown, such as 0.15.
 	Slowdown float64 `protobuf:"fixed64,8,opt,name=slowdown,proto3" json:"slowdown,omitempty"`
 	// Kinds that are not to be judged for this job.
-	Ignore        []string `protobuf:"bytes,9,rep,name=ignore,proto3" json:"ignore,omitempty"`
+	Ignore []string `protobuf:"bytes,9,rep,name=ignore,proto3" json:"ignore,omitempty"`
+	// Kinds on which the caller acts itself, as jobwatch run does, so that the server takes no action of its own on them.
+	// A request with these or own_warning sets no limits.
+	OwnActions []string `protobuf:"bytes,20,rep,name=own_actions,json=ownActions,proto3" json:"own_actions,omitempty"`
+	// The caller itself signals the job ahead of its time limit.
+	OwnWarning    bool `protobuf:"varint,21,opt,name=own_warning,json=ownWarning,proto3" json:"own_warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -860,6 +865,20 @@ func (x *SetLimitsRequest) GetIgnore() []string {
 		return x.Ignore
 	}
 	return nil
+}
+
+func (x *SetLimitsRequest) GetOwnActions() []string {
+	if x != nil {
+		return x.OwnActions
+	}
+	return nil
+}
+
+func (x *SetLimitsRequest) GetOwnWarning() bool {
+	if x != nil {
+		return x.OwnWarning
+	}
+	return false
 }
 
 type SetLimitsResponse struct {
@@ -1206,7 +1225,7 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"recipients\x18\x03 \x03(\v2\x16.jobwatch.v1.RecipientR\n" +
 	"recipients\x12\x1a\n" +
 	"\bfinished\x18\x04 \x01(\bR\bfinished\"\x15\n" +
-	"\x13UnsubscribeResponse\"\xe7\x02\n" +
+	"\x13UnsubscribeResponse\"\xa9\x03\n" +
 	"\x10SetLimitsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x18\n" +
@@ -1219,7 +1238,11 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"checkpoint\x18\a \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"checkpoint\x12\x1a\n" +
 	"\bslowdown\x18\b \x01(\x01R\bslowdown\x12\x16\n" +
-	"\x06ignore\x18\t \x03(\tR\x06ignore\"\x13\n" +
+	"\x06ignore\x18\t \x03(\tR\x06ignore\x12\x1f\n" +
+	"\vown_actions\x18\x14 \x03(\tR\n" +
+	"ownActions\x12\x1f\n" +
+	"\vown_warning\x18\x15 \x01(\bR\n" +
+	"ownWarning\"\x13\n" +
 	"\x11SetLimitsResponse\"\x91\x02\n" +
 	"\x14ListIncidentsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
