@@ -230,7 +230,7 @@ func (*siteRule) SetDefaults() {}
 
 // Kind implements detect.Definition.
 func (s *siteRule) Kind() (kind.Spec, []detect.Maker) {
-	spec := kind.Spec{Name: s.Name, Severity: s.Severity, Groups: kind.OfRules}
+	spec := kind.Spec{Name: s.Name, Severity: s.Severity, Groups: kind.OfRules, ShowsCluster: s.source.Blame == event.BlameCluster}
 	spec.Charts = kind.Only(slices.DeleteFunc(slices.Clone(s.signals), isNotice)...)
 	switch {
 	case s.subject.events != event.TypeDevice:

@@ -93,7 +93,7 @@ func (m *metrics) take(c chunk) []event.Event {
 		f.reader = scalars.NewLive(m.settings, func(e event.Event) {
 			if e.Type == event.TypeStep && e.Step > f.told {
 				f.steps, f.last, f.told = append(f.steps, e), e.Step, -1
-			} else if e.Type == event.TypeMetrics && f.told < 0 {
+			} else if e.Type == event.TypeMetrics && e.Step >= f.told {
 				f.steps = append(f.steps, e)
 			}
 			if len(f.steps) > 2*maxSteps {

@@ -75,10 +75,10 @@ func (l *Live) recognise() {
 	}
 }
 
-// wandbTaker reads only the steps of a W&B run. A live job's state and GPUs come from the scheduler and the agents.
+// wandbTaker reads only the steps and metrics of a W&B run. A live job's state and GPUs come from the scheduler and the agents.
 func (l *Live) wandbTaker() func() {
 	run := &wandbRun{history: newHistory(l.settings, ingest.File{}, func(e event.Event) {
-		if e.Type == event.TypeStep {
+		if e.Type == event.TypeStep || e.Type == event.TypeMetrics {
 			l.emit(e)
 		}
 	})}
