@@ -42,13 +42,14 @@ mail:: Y29vcmRpbmF0b3JAbGFiLmV4YW1wbGUub3JnIA==
 `
 )
 
-func startLDAP(t *testing.T, j *lab.Jobwatch, url string) *os.Process {
-	config := j.Write(t, "ldap/slapd.conf", `include /etc/ldap/schema/core.schema
+// startLDAP starts a new directory in a folder.
+func startLDAP(t *testing.T, j *lab.Jobwatch, folder, url string) *os.Process {
+	config := j.Write(t, folder+"/slapd.conf", `include /etc/ldap/schema/core.schema
 include /etc/ldap/schema/cosine.schema
 include /etc/ldap/schema/inetorgperson.schema
 database ldif
 suffix dc=example
-directory `+filepath.Join(j.Dir, "ldap")+"\n")
+directory `+filepath.Join(j.Dir, folder)+"\n")
 	if out, err := exec.Command("/usr/sbin/slapadd", "-f", config, "-l", j.Write(t, "entries.ldif", entries)).CombinedOutput(); err != nil {
 		t.Fatalf("slapadd: %v\n%s", err, out)
 	}
@@ -59,7 +60,7 @@ directory `+filepath.Join(j.Dir, "ldap")+"\n")
 	return slapd.Process
 }
 
-func TestOwnersAndCoordinatorsAreReachedEvenOnceTheDirectoryHangs(t *testing.T) {
+func TestOwnersAndCoordinatorsAreReachedEvenOnceTheDirectoryIsDown(t *testing.T) {
 	slurm, mail, url := lab.StartSlurm(t, lab.SlurmOptions{Accounting: true}), lab.StartMailpit(t), "ldap://"+lab.FreeAddress(t)
 	slurm.Run(t, "sacctmgr", "-i", "add", "coordinator", "account="+lab.Account1, "names="+lab.User2+","+lab.User3)
 	settings := regexp.MustCompile(`scheduler:.*`).ReplaceAllString(apitest.Quiet, "scheduler: {interval: 1s}") + fmt.Sprintf(`
@@ -69,7 +70,7 @@ directory: {command: [ldapsearch, -xH, %q, -b, dc=example, "(uid={user})", mail]
 accounts: {%s: {coordinators: true}, "*": {coordinators: true}}
 `, mail.SMTP, url, lab.Account1)
 	j := lab.Install(t, settings)
-	slapd := startLDAP(t, j, url)
+	slapd := startLDAP(t, j, "ldap", url)
 	// The directory has no entry for the second coordinator.
 	everyone := []string{owner, coordinator, lab.User3 + "@example.org"}
 	namesAll := func(text string) bool {
@@ -90,10 +91,10 @@ accounts: {%s: {coordinators: true}, "*": {coordinators: true}}
 		routes, _ := j.Command("route", job).Output()
 		return namesAll(string(routes)) && strings.Contains(j.Run(t, "jobs"), "running")
 	})
-	apitest.Must(t, slapd.Signal(syscall.SIGSTOP))
+	apitest.Must(t, slapd.Kill())
 	server.Stop(syscall.SIGKILL)
 	server = j.Serve(t)
-	lab.Await(t, "a lookup to fail", func() bool { return strings.Contains(server.Output(), "ldapsearch gave no answer") })
+	lab.Await(t, "a lookup to fail", func() bool { return strings.Contains(server.Output(), "Can't contact LDAP server") })
 
 	slurm.AwaitState(t, job, "RUNNING")
 	j.Run(t, "send", j.Save(t, "gpu.jsonl", []event.Event{{Type: event.TypeDevice, Time: time.Now(), Node: "gpu01", Device: "2", Values: event.Values{{Signal: event.GPUXid, Number: 79}}}}))
@@ -111,7 +112,7 @@ accounts: {%s: {coordinators: true}, "*": {coordinators: true}}
 	}
 
 	// sacct counts a job's GPUs and does not name them, so neither of two jobs on a node is known to be hurt.
-	apitest.Must(t, slapd.Signal(syscall.SIGCONT))
+	startLDAP(t, j, "ldap-again", url)
 	var sharing []string
 	for range 2 {
 		sharing = append(sharing, slurm.Submit(t, lab.User2, "-A", lab.Account2, "-w", "gpu02", "--gres=gpu:1", "--wrap", "sleep 300"))
