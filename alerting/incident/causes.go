@@ -120,6 +120,17 @@ func fits(link *kind.Link, cause, symptom *tracked) bool {
 	return follows(cause, symptom) && !severed(cause, symptom) && (link.When == nil || link.When(&cause.Finding, &symptom.Finding))
 }
 
+// mayExplain reports whether one of a finding's links fits another, wherever the two are.
+func mayExplain(cause, symptom *tracked) bool {
+	for n := range cause.spec.Explains {
+		link := &cause.spec.Explains[n]
+		if (slices.Contains(link.Effects, symptom.Effect) || slices.Contains(link.Signals, symptom.Signal)) && fits(link, cause, symptom) {
+			return true
+		}
+	}
+	return false
+}
+
 func elsewhere(gpu *event.Finding, rankDevice string) bool {
 	isIndex := len(rankDevice) <= 2
 	return rankDevice != "" && rankDevice != gpu.Device && rankDevice != gpu.UUID && (isIndex || gpu.UUID != "")

@@ -13,7 +13,7 @@ import (
 // RefreshEvery is how often Refresh is to be called, on the clock's whole minutes.
 const RefreshEvery = time.Minute
 
-// A storm changes every second, and is worked out whole. So a component rests for restPerItem for each of its findings and ties,
+// A storm changes every second, and is worked out whole. So a component rests for restPerItem for each of its findings and their places,
 // in whole seconds, which bounds its share of the engine's time.
 const (
 	restPerItem = 400 * time.Microsecond
@@ -24,6 +24,8 @@ const (
 type Changes struct {
 	// Incidents are in the order opened, each followed by those that were merged into it.
 	Incidents []Incident
+	// Pasts are by id, for those that have one.
+	Pasts map[string]*Past
 	// Retired are the ids of those that have been resolved for so long that they will not change again.
 	Retired []string
 }
@@ -47,7 +49,9 @@ func (c *Correlator) touchComponent(part *component) {
 
 // RunChanged must follow each change to a run.
 func (c *Correlator) RunChanged(run *jobs.Run) {
-	c.touchComponent(c.byTie[tie{run: run.Key}])
+	for _, r := range c.byPlace[place{run: run.Key}] {
+		c.touch(r)
+	}
 	for node := range run.Nodes {
 		c.NodeChanged(node)
 	}
@@ -93,12 +97,16 @@ func (c *Correlator) Changes(now time.Time, cluster Cluster, flush bool) (change
 		}
 	}
 	c.recheck(cluster)
-	all, ties := c.takeStale(now, cluster, flush)
+	all := c.takeStale(now, cluster, flush)
 	if len(all) == 0 {
 		return changes
 	}
-	for _, part := range c.connect(all, ties) {
-		if rest := min(time.Duration(len(part.records)+len(part.ties))*restPerItem, longestRest).Truncate(time.Second); rest > 0 {
+	for _, part := range c.connect(all) {
+		items := 0
+		for _, r := range part.records {
+			items += 1 + len(r.places)
+		}
+		if rest := min(time.Duration(items)*restPerItem, longestRest).Truncate(time.Second); rest > 0 {
 			part.rests = now.Add(rest)
 		}
 	}
@@ -107,7 +115,7 @@ func (c *Correlator) Changes(now time.Time, cluster Cluster, flush bool) (change
 		r.Placed, r.Stale, r.Rests = t.placement(), false, r.component.rests
 	}
 
-	groups := group(all, cluster.Kinds())
+	groups := groupLinked(all)
 	incidents := make([]Incident, len(groups))
 	for n, findings := range groups {
 		incidents[n] = describe(findings)
@@ -121,6 +129,15 @@ func (c *Correlator) Changes(now time.Time, cluster Cluster, flush bool) (change
 			if !t.record.unlisted {
 				changes.Incidents = append(changes.Incidents, Incident{ID: t.record.ID, MergedInto: incident.ID})
 			}
+		}
+		if past := pastOf(findings); past != nil {
+			if changes.Pasts == nil {
+				changes.Pasts = map[string]*Past{}
+			}
+			changes.Pasts[incident.ID] = past
+		}
+		if incident.State == StateOpen {
+			retired = append(retired, c.shelve(findings, incident, now, cluster)...)
 		}
 		if settle(findings, incident.State == StateResolved, now) {
 			c.blame(incident.culprit(), incident.Opened)
@@ -148,9 +165,13 @@ func (c *Correlator) recheck(cluster Cluster) {
 	clear(c.moved)
 }
 
-// takeStale takes apart the stale components that are not resting, and all that their findings or new ones are now tied to.
-// It returns their findings in the order opened, brought up to their sources' clocks, and each one's ties.
-func (c *Correlator) takeStale(now time.Time, cluster Cluster, flush bool) (all []*tracked, ties [][]tie) {
+// takeStale takes apart the stale components that are not resting, and all that their findings or new ones may now be joined to.
+// It returns their findings in the order opened, brought up to their sources' clocks and linked to their causes.
+func (c *Correlator) takeStale(now time.Time, cluster Cluster, flush bool) (all []*tracked) {
+	if len(c.stale)+len(c.loose) == 0 {
+		return nil
+	}
+	s := search{c, cluster, map[place][]*tracked{}, map[*record]*tracked{}}
 	// A rest that is longer than any can be is from before the clock was set back.
 	resting := func(until time.Time) bool { return !flush && now.Before(until) && until.Sub(now) <= longestRest }
 	var queue []*record
@@ -160,13 +181,18 @@ func (c *Correlator) takeStale(now time.Time, cluster Cluster, flush bool) (all 
 			part.taken, taken, queue = true, append(taken, part), append(queue, part.records...)
 		}
 	}
-	// A new finding that is tied to a resting component waits with it.
+	// A new finding that may belong to a resting component waits with it.
 	c.loose = slices.DeleteFunc(c.loose, func(r *record) bool {
 		if r.Rests.IsZero() {
-			for k := range r.trackAt(r.clock(cluster), cluster).ties {
-				if part := c.byTie[k]; part != nil && resting(part.rests) {
+			wait := func(part *component) {
+				if part != nil && resting(part.rests) {
 					r.Rests = event.Later(r.Rests, part.rests)
 				}
+			}
+			t := r.trackAt(r.clock(cluster), cluster)
+			s.linkable(t, wait)
+			for _, k := range t.ties() {
+				wait(c.byTie[k])
 			}
 		}
 		if !resting(r.Rests) {
@@ -179,18 +205,24 @@ func (c *Correlator) takeStale(now time.Time, cluster Cluster, flush bool) (all 
 			take(part)
 		}
 	}
-	type found struct {
-		*tracked
-		ties []tie
-	}
-	var list []found
-	for n := 0; n < len(queue); n++ {
-		r := queue[n]
-		r.AsOf = r.clock(cluster)
-		t := r.track(cluster)
-		list = append(list, found{t, slices.Collect(t.ties)})
-		for _, k := range list[n].ties {
-			take(c.byTie[k])
+	// Causes decide ties, which may lead to more findings, and so to another round.
+	for len(all) < len(queue) {
+		for _, t := range all {
+			t.cause, t.leader, t.tied = nil, nil, nil
+		}
+		for len(all) < len(queue) {
+			r := queue[len(all)]
+			r.AsOf = r.clock(cluster)
+			t := r.track(cluster)
+			all = append(all, t)
+			s.linkable(t, take)
+		}
+		slices.SortFunc(all, func(a, b *tracked) int { return cmp.Compare(a.record.Opened, b.record.Opened) })
+		linkCauses(all, cluster.Kinds())
+		for _, t := range all {
+			for _, k := range t.ties() {
+				take(c.byTie[k])
+			}
 		}
 	}
 	for _, part := range taken {
@@ -199,12 +231,7 @@ func (c *Correlator) takeStale(now time.Time, cluster Cluster, flush bool) (all 
 		}
 	}
 	c.stale = slices.DeleteFunc(c.stale, func(part *component) bool { return part.taken })
-	slices.SortFunc(list, func(a, b found) int { return cmp.Compare(a.record.Opened, b.record.Opened) })
-	all, ties = make([]*tracked, len(list)), make([][]tie, len(list))
-	for n, f := range list {
-		all[n], ties[n] = f.tracked, f.ties
-	}
-	return all, ties
+	return all
 }
 
 // retire drops some records, and returns the ids under which they were listed. What they were tied to is worked out again without them.
@@ -216,6 +243,7 @@ func (c *Correlator) retire(records []*record) (ids []string) {
 	for _, r := range records {
 		parts[r.component], r.component = true, nil
 		c.fileByNode(r, nil)
+		c.fileByPlace(r, nil)
 		c.touchBlaming(c.fileCulprit(r, ""), nil)
 		if delete(c.ids, r.ID); c.open[r.key()] == r {
 			delete(c.open, r.key())

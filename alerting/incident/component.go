@@ -7,42 +7,10 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
-	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
-// tie is something that findings have in common. Only findings that share one can be linked or joined by group.
-type tie struct {
-	// A tie is a run, a node, or a place of a group.
-	run, node string
-	group     *kind.Group
-	place     string
-}
-
-// ties yields all that linkCauses and joinRepeats may file the finding under, and the runs that describe reads.
-func (t *tracked) ties(yield func(tie) bool) {
-	for p := range t.reach {
-		if !yield(tie{run: p.run, node: p.node}) {
-			return
-		}
-	}
-	for _, run := range t.possible {
-		if !yield(tie{run: run.Key}) {
-			return
-		}
-	}
-	for _, groups := range [...][]*kind.Group{t.spec.Groups, {sameArray}} {
-		for _, g := range groups {
-			for _, place := range g.Places(&t.Finding, t.runs) {
-				if !yield(tie{group: g, place: place}) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// component is the findings that are connected by ties. Its incidents depend on no finding outside it,
-// so it is what is worked out again when something changes.
+// component is the findings that were linked as cause and symptom, or filed together by a group. It is what is worked
+// out again when something changes, together with those that one of its findings may now be linked to or filed with.
 type component struct {
 	records []*record
 	ties    []tie
@@ -61,6 +29,8 @@ type lookups struct {
 	byTie map[tie]*component
 	stale []*component
 	loose []*record
+	// byPlace has the records by the runs that they touch, and by the nodes where they may meet a cause or a symptom.
+	byPlace map[place][]*record
 	// byNode has, by short name, the records whose place on the timeline depends on a node.
 	byNode map[string]map[*record]bool
 	// moved has the nodes with news. It is true where that may concern closed findings too.
@@ -72,7 +42,7 @@ type lookups struct {
 // Index builds the look-ups. Call it after the fields are restored, before the timeline changes.
 func (c *Correlator) Index(cluster Cluster) {
 	c.lookups = lookups{
-		open: map[string]*record{}, ids: map[string]bool{}, byTie: map[tie]*component{},
+		open: map[string]*record{}, ids: map[string]bool{}, byTie: map[tie]*component{}, byPlace: map[place][]*record{},
 		byNode: map[string]map[*record]bool{}, moved: map[string]bool{}, byCulprit: map[string][]*record{},
 	}
 	var placed []*tracked
@@ -90,7 +60,8 @@ func (c *Correlator) Index(cluster Cluster) {
 			placed = append(placed, r.track(cluster))
 		}
 	}
-	for _, part := range c.connect(placed, nil) {
+	linkCauses(placed, cluster.Kinds())
+	for _, part := range c.connect(placed) {
 		for _, r := range part.records {
 			if r.Rests.After(part.rests) {
 				part.rests = r.Rests
@@ -111,8 +82,8 @@ func (c *Correlator) ensureIndex(cluster Cluster) {
 	}
 }
 
-// connect files findings in new components. ties may have each one's ties, if those are known already.
-func (c *Correlator) connect(all []*tracked, ties [][]tie) (parts []*component) {
+// connect puts findings whose causes are linked in new components.
+func (c *Correlator) connect(all []*tracked) (parts []*component) {
 	leaders := make([]int, len(all))
 	root := func(n int) int {
 		for leaders[n] != n {
@@ -123,12 +94,13 @@ func (c *Correlator) connect(all []*tracked, ties [][]tie) (parts []*component) 
 	}
 	first := make(map[tie]int, len(all))
 	for n, t := range all {
-		leaders[n] = n
-		own := t.ties
-		if ties != nil {
-			own = slices.Values(ties[n])
+		leaders[n], t.place = n, n
+	}
+	for n, t := range all {
+		if t.cause != nil {
+			leaders[root(n)] = root(t.cause.place)
 		}
-		for k := range own {
+		for _, k := range t.ties() {
 			if other, shared := first[k]; shared {
 				leaders[root(n)] = root(other)
 			} else {
@@ -145,12 +117,78 @@ func (c *Correlator) connect(all []*tracked, ties [][]tie) (parts []*component) 
 		part := byRoot[root(n)]
 		part.records, t.record.component = append(part.records, t.record), part
 		c.fileByNode(t.record, t.dependsOn())
+		c.fileByPlace(t.record, t.meetings())
 	}
 	for k, n := range first {
 		part := byRoot[root(n)]
 		part.ties, c.byTie[k] = append(part.ties, k), part
 	}
 	return parts
+}
+
+// meetings lists the places under which linkCauses may file the finding, and the other runs that describe reads.
+func (t *tracked) meetings() []place {
+	if t.meets == nil {
+		t.meets = make([]place, 0, 1+len(t.runs))
+		for p := range t.reach {
+			t.meets = append(t.meets, place{run: p.run, node: p.node})
+		}
+		for _, run := range t.possible {
+			t.meets = append(t.meets, place{run: run.Key})
+		}
+	}
+	return t.meets
+}
+
+// fileByPlace files a record under some places, and under no other.
+func (c *Correlator) fileByPlace(r *record, places []place) {
+	same := 0
+	for same < min(len(places), len(r.places)) && places[same] == r.places[same] {
+		same++
+	}
+	for _, p := range r.places[same:] {
+		at := slices.Index(c.byPlace[p], r)
+		if c.byPlace[p] = slices.Delete(c.byPlace[p], at, at+1); len(c.byPlace[p]) == 0 {
+			delete(c.byPlace, p)
+		}
+	}
+	for _, p := range places[same:] {
+		c.byPlace[p] = append(c.byPlace[p], r)
+	}
+	r.places = places
+}
+
+// search finds, among the components that have not been taken, those that a finding may be linked to.
+type search struct {
+	*Correlator
+	cluster Cluster
+	// left has each place's findings, less those that have been taken.
+	left    map[place][]*tracked
+	tracked map[*record]*tracked
+}
+
+func (s *search) linkable(t *tracked, found func(*component)) {
+	taken := func(other *tracked) bool { return other.record.component.taken }
+	for _, p := range t.meetings() {
+		left, known := s.left[p]
+		for n := 0; !known && n < len(s.byPlace[p]); n++ {
+			if r := s.byPlace[p][n]; !r.component.taken {
+				if s.tracked[r] == nil {
+					s.tracked[r] = r.track(s.cluster)
+				}
+				left = append(left, s.tracked[r])
+			}
+		}
+		left = slices.DeleteFunc(left, taken)
+		for _, other := range left {
+			if mayExplain(t, other) || mayExplain(other, t) {
+				found(other.record.component)
+			}
+		}
+		if len(s.byPlace[p]) > 2 {
+			s.left[p] = left
+		}
+	}
 }
 
 // dependsOn lists the nodes whose runs, GPUs and states decide what the finding touches.

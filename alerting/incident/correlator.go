@@ -44,7 +44,7 @@ type record struct {
 	Steps map[string]int64 `cbor:"steps,omitzero"`
 	// Abandoned is set when it was closed because its source is gone for good.
 	Abandoned bool `cbor:"abandoned,omitzero"`
-	// Settled is when, on the service's clock, its incident was first seen resolved.
+	// Settled is when, on the service's clock, the last of its incident's findings was first seen resolved.
 	Settled time.Time `cbor:"settled,omitzero"`
 	// AsOf is the time of its source up to which it has been worked out, while it is open.
 	AsOf time.Time `cbor:"as_of,omitzero"`
@@ -55,10 +55,16 @@ type record struct {
 	Rests time.Time `cbor:"rests,omitzero"`
 	// Culprit is the device that caused the incident for which this record stands.
 	Culprit string `cbor:"culprit,omitzero"`
+	// Shelved says when the runs ended that a device's finding has left to a Past, which may be another record's.
+	Shelved map[string]time.Time `cbor:"shelved,omitzero"`
+	Past    *Past                `cbor:"past,omitzero"`
 
 	component *component
-	// nodes are those that it is filed under.
-	nodes []string
+	// nodes and places are those that it is filed under.
+	nodes  []string
+	places []place
+	// shelved are the runs of Shelved, in the timeline's order. Comparing pointers saves looking each up.
+	shelved []*jobs.Run
 	// unlisted is set while it is known never to have stood for an incident, so that nobody has its id.
 	unlisted bool
 }
@@ -189,16 +195,17 @@ func (c *Correlator) Incidents(cluster Cluster) (incidents []Incident, current b
 
 // settle reports whether an incident has been resolved for as long as it is kept.
 func settle(findings []*tracked, resolved bool, now time.Time) bool {
-	done := resolved
+	var last time.Time
 	for _, t := range findings {
-		if !resolved {
-			t.record.Settled = time.Time{}
-		} else if t.record.Settled.IsZero() {
-			t.record.Settled = now
-		}
-		done = done && t.record.expired(now)
+		last = event.Later(last, cmp.Or(t.record.Settled, now))
 	}
-	return done
+	if !resolved {
+		last = time.Time{}
+	}
+	for _, t := range findings {
+		t.record.Settled = last
+	}
+	return findings[0].record.expired(now)
 }
 
 // expired goes by the last Refresh, so that an incident retires at the same time whatever else is worked out.

@@ -41,9 +41,7 @@ func describe(findings []*tracked) Incident {
 	runs = slices.DeleteFunc(runs, func(run *jobs.Run) bool {
 		return !slices.ContainsFunc(hurt[run], func(t *tracked) bool { return t.hurts(run) })
 	})
-	slices.SortStableFunc(runs, func(a, b *jobs.Run) int {
-		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Attempt, b.Attempt), a.Started.Compare(b.Started), cmp.Compare(a.Key, b.Key))
-	})
+	slices.SortFunc(runs, byJobID)
 	incident.list(findings)
 	incident.Jobs = slices.Grow(incident.Jobs, len(runs))
 	for _, run := range runs {
@@ -53,7 +51,16 @@ func describe(findings []*tracked) Incident {
 	incident.grade(runs)
 	incident.summarise()
 	incident.followNode()
+	pastOf(findings).countIn(&incident)
 	return incident
+}
+
+// byJobID does not go by the timeline's order, which a restart may change.
+func byJobID(a, b *jobs.Run) int {
+	if a.Job != b.Job {
+		return cmp.Or(cmp.Compare(len(a.Job), len(b.Job)), cmp.Compare(a.Job, b.Job))
+	}
+	return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), a.Started.Compare(b.Started), cmp.Compare(a.Key, b.Key))
 }
 
 // hurts reports whether the finding harms a run that it touches. A node that has merely gone quiet, or a fault

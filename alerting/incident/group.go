@@ -42,6 +42,11 @@ func (t *tracked) depth() (n int) {
 // and the timeline alone, so late news corrects it and the order of arrival does not matter.
 func group(all []*tracked, kinds kind.Catalog) [][]*tracked {
 	linkCauses(all, kinds)
+	return groupLinked(all)
+}
+
+// groupLinked is group for findings whose causes are linked already.
+func groupLinked(all []*tracked) [][]*tracked {
 	joinRepeats(all)
 	var groups [][]*tracked
 	place := map[*tracked]int{}
@@ -89,31 +94,42 @@ var sameArray = &kind.Group{Within: retention, Unexplained: true, Places: func(f
 	return []string{runs[0].Array + " " + string(f.Kind) + " " + f.Facts.Text(kind.Signature)}
 }}
 
+// tie is a place of one group.
+type tie struct {
+	group *kind.Group
+	place string
+}
+
+// ties lists where the finding's groups file it. Its cause must be settled.
+func (t *tracked) ties() []tie {
+	if t.tied != nil {
+		return t.tied
+	}
+	t.tied = make([]tie, 0, len(t.spec.Groups)+1)
+	for _, groups := range [...][]*kind.Group{t.spec.Groups, {sameArray}} {
+		for _, g := range groups {
+			if g.Unexplained && t.cause != nil {
+				continue
+			}
+			for _, place := range g.Places(&t.Finding, t.runs) {
+				t.tied = append(t.tied, tie{g, place})
+			}
+		}
+	}
+	return t.tied
+}
+
 // joinRepeats joins the findings that are one fault, seen several times.
 func joinRepeats(all []*tracked) {
-	type key struct {
-		group *kind.Group
-		place string
-	}
-	var order []key
-	members := map[key][]*tracked{}
-	file := func(t *tracked, g *kind.Group) {
-		if g.Unexplained && t.cause != nil {
-			return
-		}
-		for _, place := range g.Places(&t.Finding, t.runs) {
-			k := key{g, place}
+	var order []tie
+	members := make(map[tie][]*tracked, len(all))
+	for _, t := range all {
+		for _, k := range t.ties() {
 			if members[k] == nil {
 				order = append(order, k)
 			}
 			members[k] = append(members[k], t)
 		}
-	}
-	for _, t := range all {
-		for _, g := range t.spec.Groups {
-			file(t, g)
-		}
-		file(t, sameArray)
 	}
 	for _, k := range order {
 		rest := members[k]

@@ -28,7 +28,9 @@ func (i Incident) Shortened() Incident {
 	}
 	if len(i.Actions) > maxActions {
 		i.Actions = slices.Clone(i.Actions)
-		slices.SortStableFunc(i.Actions, func(a, b event.ActRecord) int { return trueFirst(a.Status == event.ActFailed, b.Status == event.ActFailed) })
+		slices.SortStableFunc(i.Actions, func(a, b event.ActRecord) int {
+			return trueFirst(a.Status == event.ActFailed, b.Status == event.ActFailed)
+		})
 		i.Actions = i.Actions[:maxActions]
 	}
 	if i.Findings = trimmed(i.Findings, maxQuoteBytes, maxStackBytes); !sameSlice(i.Findings, whole.Findings) {

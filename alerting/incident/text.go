@@ -3,6 +3,7 @@ package incident
 import (
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -54,9 +55,19 @@ func clone[T any](p *T) *T {
 	return new(*p)
 }
 
+// signs has, for each of secrets, lower-case words of which a match holds one. Looking for those is far quicker.
+var signs = [...][]string{
+	{"xox", "xapp-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "sk-", "jw", "wandb_v1_", "nvapi-"},
+	{"akia", "asia", "aiza", "eyj"}, {"bearer", "basic"}, {"passw", "secret", "key", "signature"}, {"token", "key"}, {"--"}, {"://"}, {"hooks.slack"},
+}
+
 func mask(text string) string {
-	for _, secret := range secrets {
-		text = secret.ReplaceAllString(text, "${1}[masked]${2}")
+	// Upper case first, so that a letter which only folds to an ASCII one is found too.
+	lower := strings.ToLower(strings.ToUpper(text))
+	for n, secret := range secrets {
+		if slices.ContainsFunc(signs[n], func(sign string) bool { return strings.Contains(lower, sign) }) {
+			text = secret.ReplaceAllString(text, "${1}[masked]${2}")
+		}
 	}
 	return text
 }

@@ -12,6 +12,7 @@ func TestSecretsAreMaskedAndOrdinaryErrorsAreNot(t *testing.T) {
 	for _, text := range []string{
 		"hf_" + secret, "xoxb-" + secret, "Authorization: Bearer " + secret, "WANDB_API_KEY=" + secret, `{"token": "` + secret + `"}`,
 		"https://me:" + secret + "@example.org/data", "train.py --hf-token " + secret, "password: " + secret,
+		"ghp_" + secret, "sk-" + secret, "jwu_" + secret, "AIza" + secret, "Basic " + secret, "SIGNATURE=" + secret, "https://hooks.slack.com/services/" + secret,
 	} {
 		if got := presentable(event.Finding{Quote: text}).Quote; strings.Contains(got, secret[:8]) || !strings.Contains(got, "[masked]") {
 			t.Errorf("%q is quoted as %q", text, got)

@@ -30,16 +30,22 @@ type tracked struct {
 	// leader is a step toward the finding that stands for the group.
 	leader *tracked
 	hint   string
-	// place is where its incident lists it.
+	// place is where it stands in the list last made of it, which in the end is its incident's.
 	place int
+	// tied and meets save working out ties and meetings again.
+	tied  []tie
+	meets []place
 }
 
-// clock is how long an open finding is known by now to have lasted. It is zero for a closed one.
+// clock is how long an open finding is known by now to have lasted. It is zero for one that has ended, by itself or with its job.
 func (r *record) clock(cluster Cluster) time.Time {
 	switch f := &r.Finding; {
 	case f.Closed:
 		return time.Time{}
 	case r.Run != "":
+		if run := cluster.Timeline().Run(r.Run); run != nil && run.Over() {
+			return time.Time{}
+		}
 		return event.Later(f.Detected, cluster.RunClock(r.Run))
 	default:
 		return event.Later(f.Detected, cluster.NodeClock(cluster.Timeline().Name(f.Node)))
@@ -58,6 +64,7 @@ func (r *record) trackAt(until time.Time, cluster Cluster) *tracked {
 	t.rename(cluster.Timeline().Name(t.Node))
 	if r.Run == "" {
 		t.chargeHolders(cluster)
+		t.leaveOutShelved()
 		return t
 	}
 	defer t.updateHeadline()
@@ -134,6 +141,7 @@ func (t *tracked) chargeHolders(cluster Cluster) {
 	t.runs = cluster.Timeline().Holders(nil, t.Node, gpu, t.Onset, event.Later(lasted, t.Onset))
 	if gpu != "" {
 		t.possible = cluster.Timeline().PossibleHolders(t.Node, gpu, t.Onset, event.Later(lasted, t.Onset), t.runs)
+		slices.SortFunc(t.possible, byJobID)
 	}
 	if t.Needs != "" && t.Family == event.FamilyGPU && gpu == "" {
 		// What is wrong with all of a node's GPUs does not concern the later jobs that use none.

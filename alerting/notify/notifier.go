@@ -42,6 +42,8 @@ type entry struct {
 	Published incident.Incident `cbor:"published"`
 	Marks     []incident.Mark   `cbor:"marks,omitzero"`
 	Threads   []*thread         `cbor:"threads,omitzero"`
+	// Past has the jobs that are stored with the incident, and no longer routed.
+	Past *incident.Past `cbor:"past,omitzero"`
 	// Actions include those whose outcome is still to come.
 	Actions []event.ActRecord `cbor:"actions,omitzero"`
 	// Began, Changed and Due are on the service's clock. A zero Due means that nothing is left to say.
@@ -90,11 +92,11 @@ func (n *Notifier) Update(s *route.Settings, cluster string, changes incident.Ch
 				merged = append(merged, e)
 			}
 		}
-		e.Retired, inc.Cluster = false, cluster
+		e.Retired, e.Past, inc.Cluster = false, changes.Pasts[inc.ID], cluster
 		if inc.MergedInto == "" {
 			linkRunbooks(&inc, s.Site)
 		}
-		if !reflect.DeepEqual(&inc, &e.Incident) {
+		if len(inc.Jobs) != len(e.Incident.Jobs) || inc.Title != e.Incident.Title || !reflect.DeepEqual(&inc, &e.Incident) {
 			e.Incident, e.Changed, e.Due, e.Unsaved = inc, now, now, true
 		}
 		e.reconsider(now)
@@ -205,7 +207,7 @@ func (n *Notifier) Changed() (incidents []incident.Incident) {
 			continue
 		}
 		e.Unsaved = false
-		inc, spares := e.marked(), e.openSpares()
+		inc, spares := e.Past.ListIn(e.marked()), e.openSpares()
 		for _, t := range e.Threads {
 			// A direct message is listed only once it has arrived.
 			if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {

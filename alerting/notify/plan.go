@@ -118,6 +118,9 @@ func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 		if t == nil {
 			t = e.startThread(l.Recipient)
 		}
+		if e.Past != nil {
+			t.Jobs = max(0, t.Jobs-lost(t.Viewer.Runs, l.Viewer.Runs))
+		}
 		t.Why, t.Viewer, t.Optional, t.Subscriber = l.Why, l.Viewer, l.Optional, l.Subscriber
 	}
 	for _, t := range e.Threads {
@@ -135,6 +138,20 @@ func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 		drafts = append(drafts, d)
 	}
 	return drafts
+}
+
+// lost counts the runs that a recipient no longer sees. Shelved jobs must not hide that new ones have met the fault.
+func lost(before, now []string) (n int) {
+	if slices.Equal(before, now) {
+		return 0
+	}
+	now = slices.Sorted(slices.Values(now))
+	for _, run := range before {
+		if _, kept := slices.BinarySearch(now, run); !kept {
+			n++
+		}
+	}
+	return n
 }
 
 // silence takes back what a recipient is not to hear. A muted person hears nothing, but a program always hears the ending.

@@ -42,6 +42,7 @@ func TestBench(t *testing.T) {
 		{"job", watchedBesideUnwatched},
 		{"month", month},
 		{"summary", summary},
+		{"trouble", trouble},
 		{"processes", processes},
 		{"readers", readers},
 	} {

@@ -70,8 +70,9 @@ func (t *Timeline) Holders(found []*Run, node, gpu string, from, to time.Time) [
 		if !r.heldDuring(node, from, to) {
 			continue
 		}
-		held := r.GPUsOn(node)
-		if gpu == "" || t.covers(node, held, gpu) {
+		if gpu == "" {
+			found = append(found, r)
+		} else if held := r.GPUsOn(node); t.covers(node, held, gpu) {
 			found = append(found, r)
 		} else if len(held) < len(r.Nodes[node]) && t.covers(node, r.Nodes[node], gpu) || len(held) == 0 && r.GPUCount > 0 {
 			candidates = append(candidates, r)

@@ -71,7 +71,15 @@ func TasksOf(array string) string { return array + "_*" }
 
 // NodeNames lists the run's nodes in order.
 func (r *Run) NodeNames() []string {
-	return union(slices.Collect(maps.Keys(r.Nodes)), slices.Collect(maps.Keys(r.Held)))
+	var names []string
+	for _, nodes := range [...]map[string][]string{r.Nodes, r.Held} {
+		names = slices.Grow(names, len(nodes))
+		for name := range nodes {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // union returns a new, sorted list of the names that are in either.
@@ -92,8 +100,13 @@ func (r *Run) GPUsOn(node string) []string {
 // TotalGPUs counts the run's GPUs on all nodes.
 func (r *Run) TotalGPUs() int {
 	known := 0
-	for _, node := range r.NodeNames() {
-		known += len(r.GPUsOn(node))
+	for _, held := range r.Held {
+		known += len(held)
+	}
+	for node, listed := range r.Nodes {
+		if len(r.Held[node]) == 0 {
+			known += len(listed)
+		}
 	}
 	return max(known, r.GPUCount)
 }
