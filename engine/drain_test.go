@@ -148,7 +148,7 @@ func TestOnlyKindsThatCanBlameANodeMayDrain(t *testing.T) {
 			allowed = append(allowed, name)
 		}
 	}
-	want := "[gpu_fault gpu_throttling link_degraded retransmit_spike fabric_congestion metadata_stall storage_slow storage_full node_hardware node_down node_suspect]"
+	want := "[gpu_fault gpu_throttling link_degraded retransmit_spike fabric_congestion metadata_stall storage_slow storage_full node_hardware node_down node_suspect site_alert]"
 	if fmt.Sprint(allowed) != want {
 		t.Error(allowed)
 	}
