@@ -231,6 +231,8 @@ func (*siteRule) SetDefaults() {}
 // Kind implements detect.Definition.
 func (s *siteRule) Kind() (kind.Spec, []detect.Maker) {
 	spec := kind.Spec{Name: s.Name, Severity: s.Severity, Groups: kind.OfRules, ShowsCluster: s.source.Blame == event.BlameCluster}
+	// No node is drained for what a job says of itself, or does to its device.
+	spec.OnlyOfJobs = s.subject.events != event.TypeDevice || s.subject.scope == detect.Clusters || s.source.Blame == event.BlameJob
 	spec.Charts = kind.Only(slices.DeleteFunc(slices.Clone(s.signals), isNotice)...)
 	switch {
 	case s.subject.events != event.TypeDevice:

@@ -55,3 +55,17 @@ func TestABadRuleIsRefusedWithItsLine(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyARuleThatBlamesANodeMayDrainIt(t *testing.T) {
+	for keys, allowed := range map[string]bool{
+		"when: gpu_power_watts > 1":             true,
+		"when: gpu_power_watts > 1, blame: job": false,
+		"when: loss > 1, blame: cluster":        false,
+		"when: queue_pending_jobs > 1":          false,
+	} {
+		_, err := Read(strings.NewReader("rules: [{name: mine, "+keys+"}]\nactions: {drain: {kinds: [mine]}}\n"), "site.yaml")
+		if (err == nil) != allowed {
+			t.Errorf("%s: %v", keys, err)
+		}
+	}
+}
