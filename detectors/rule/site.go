@@ -231,8 +231,11 @@ func (*siteRule) SetDefaults() {}
 // Kind implements detect.Definition.
 func (s *siteRule) Kind() (kind.Spec, []detect.Maker) {
 	spec := kind.Spec{Name: s.Name, Severity: s.Severity, Groups: kind.OfRules, ShowsCluster: s.source.Blame == event.BlameCluster}
-	// No node is drained for what a job says of itself, or does to its device.
-	spec.OnlyOfJobs = s.subject.events != event.TypeDevice || s.subject.scope == detect.Clusters || s.source.Blame == event.BlameJob
+	if s.source.Blame != "" {
+		spec.Blame = kind.Always(s.source.Blame)
+	} else if s.subject.scope == detect.Clusters {
+		spec.Blame = kind.Always(event.BlameQueue)
+	}
 	spec.Charts = kind.Only(slices.DeleteFunc(slices.Clone(s.signals), isNotice)...)
 	switch {
 	case s.subject.events != event.TypeDevice:
