@@ -9,7 +9,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/internal/sim/load"
+	scenes "github.com/jobwatch-hpc/jobwatch/internal/sim/load"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 )
 
@@ -17,16 +17,16 @@ import (
 func trouble(t *testing.T) {
 	for _, c := range []struct {
 		name  string
-		scene func(jobs int) load.Scene
+		scene func(jobs int) scenes.Scene
 		jobs  int
 		// hurt is how many of every four jobs the scene's cause must list.
 		cause string
 		hurt  int
 	}{
-		{"a stalled file system", func(jobs int) load.Scene { return load.Storm(jobs / 2) }, 2000, "metadata_stall", 4},
-		{"short jobs on a failed fan", load.ShortJobs, 500, "node_hardware", 1},
-		{"jobs that have waited a day", load.Pending, 5000, "queue_wait", 4},
-		{"separate hangs", load.Hangs, 200, "training_stalled", 4},
+		{"a stalled file system", func(jobs int) scenes.Scene { return scenes.Storm(jobs / 2) }, 2000, "metadata_stall", 4},
+		{"short jobs on a failed fan", scenes.ShortJobs, 500, "node_hardware", 1},
+		{"jobs that have waited a day", scenes.Pending, 5000, "queue_wait", 4},
+		{"separate hangs", scenes.Hangs, 200, "training_stalled", 4},
 	} {
 		var costs []float64
 		for _, jobs := range []int{c.jobs, 10 * c.jobs} {
