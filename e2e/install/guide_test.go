@@ -84,7 +84,7 @@ func TestTheOperatorsGuide(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"a first alert", o.firstAlert}, {"agents", o.agents}, {"Apptainer", o.apptainer}, {"shadow mode", o.shadowMode},
-		{"login nodes", o.loginNodes}, {"Prometheus", o.prometheus}, {"backups and upgrades", o.backups},
+		{"a pilot", o.pilot}, {"everyone", o.everyone}, {"login nodes", o.loginNodes}, {"Prometheus", o.prometheus}, {"backups and upgrades", o.backups},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -130,9 +130,35 @@ func (o operator) apptainer(t *testing.T) {
 }
 
 func (o operator) shadowMode(t *testing.T) {
-	o.follow(t, "Shadow mode")
+	o.reloaded(t, "Shadow mode")
 	want(t, o.run(t, "jobwatch doctor"), "users are told nothing")
-	lab.Await(t, "the reload", func() bool { return strings.Contains(read(t, "/run/jobwatch.log"), "reloaded the settings") })
+}
+
+// reloaded follows a section that ends in a reload, and waits for that.
+func (o operator) reloaded(t *testing.T, heading string) {
+	reloads := func() int { return strings.Count(read(t, "/run/jobwatch.log"), "reloaded the settings") }
+	before := reloads()
+	o.follow(t, heading)
+	lab.Await(t, "the reload", func() bool { return reloads() > before })
+}
+
+func (o operator) pilot(t *testing.T) {
+	o.reloaded(t, "A pilot")
+	const diverge = `for step in $(seq 1 30); do echo "step $step loss 2.$((90 - step))"; done; for step in $(seq 31 40); do echo "step $step loss nan"; done; sleep 300`
+	outside := o.slurm.Submit(t, lab.User3, "-A", lab.Account3, "--wrap", diverge)
+	inside := o.slurm.Submit(t, lab.User1, "-A", lab.Account1, "--wrap", diverge)
+	awaitMail(t, o.mail, lab.User1+"@example.org", "Job "+inside)
+	lab.Await(t, "the held message", func() bool { return strings.Contains(o.run(t, "jobwatch incidents --json --job "+outside), `"status":"shadow"`) })
+	if mails := o.mail.MailsTo(t, lab.User3+"@example.org"); len(mails) > 0 {
+		t.Errorf("an account outside the pilot was told %q", mails[0].Subject)
+	}
+	want(t, o.run(t, "jobwatch route "+inside), "policy 1")
+}
+
+func (o operator) everyone(t *testing.T) {
+	o.reloaded(t, "Everyone")
+	awaitMail(t, o.mail, lab.User3+"@example.org", "NaN")
+	o.slurm.Run(t, "scancel", "--state=RUNNING")
 }
 
 func (o operator) loginNodes(t *testing.T) {
