@@ -44,7 +44,7 @@ func (e *Engine) takeChoices(ev *event.Event) {
 	for i := range added {
 		added[i].By = c.By
 	}
-	if run.State != event.StatePending {
+	if run.State != event.StatePending && len(added) > 0 {
 		e.job(run).Arrived = ev.Arrived
 	}
 	e.choose(run, added)
@@ -75,6 +75,7 @@ func (e *Engine) applyPolicy(run *jobs.Run) {
 		return
 	}
 	e.revise(run)
+	e.noteRefused(run)
 }
 
 // applyPolicies is applyPolicy for every run, after a change of settings.
@@ -95,14 +96,7 @@ func (e *Engine) takePolicy(run *jobs.Run) {
 
 // inherit gives a requeued job the options of its last attempt, under any that it has given since.
 func (e *Engine) inherit(run *jobs.Run) {
-	earlier := e.Timeline.Before(run)
-	if earlier == nil || len(earlier.Chosen) == 0 {
-		return
+	if earlier := e.Timeline.Before(run); earlier != nil && len(earlier.Chosen) > 0 {
+		run.Chosen = policy.Add(earlier.Chosen, run.Chosen)
 	}
-	var chosen []event.Option
-	for _, from := range event.Origins() {
-		other := func(o event.Option) bool { return o.From != from }
-		chosen = append(chosen, policy.Add(slices.DeleteFunc(slices.Clone(earlier.Chosen), other), slices.DeleteFunc(slices.Clone(run.Chosen), other))...)
-	}
-	run.Chosen = chosen
 }

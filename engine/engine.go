@@ -72,6 +72,9 @@ type state struct {
 	Book     book                `cbor:"book,omitzero"`
 	// Preferences are by user.
 	Preferences map[string][]event.Preference `cbor:"preferences,omitzero"`
+	// Untold says since when each run has had refused options of which its owner may not know.
+	Untold   map[string]time.Time `cbor:"untold,omitzero"`
+	Refusals notify.Refusals      `cbor:"refusals,omitzero"`
 	// Unreviewed is set when findings or the timeline have changed since the last tick.
 	Unreviewed bool `cbor:"stale,omitzero"`
 }
@@ -147,6 +150,7 @@ func (e *Engine) Flush() Output {
 		w.Detectors.End(e.checkFor(w))
 	}
 	e.alert(true)
+	e.tellRefused(true)
 	return e.output()
 }
 

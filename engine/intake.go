@@ -98,6 +98,7 @@ func (e *Engine) takeProcesses(ev *event.Event) {
 	}
 	if node := run.NodeFor(e.Timeline.Name(ev.Node)); node != "" || len(run.Nodes) == 0 {
 		ev.Node = cmp.Or(node, ev.Node)
+		e.takeEnvironment(ev, run)
 		e.dropImpossible(ev)
 		job := e.job(run)
 		job.Arrived = ev.Arrived
@@ -206,6 +207,8 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		job := e.job(e.Timeline.Note(ev))
 		job.Arrived, e.changedRuns[job.Run] = ev.Arrived, true
 		job.Detectors.Observe(e.checkFor(job), ev)
+	case event.ActionPrefer:
+		e.takePreferences(ev.Command)
 	case event.ActionChoose:
 		e.takeChoices(ev)
 		e.planner().Watch(e.Timeline.Note(ev))

@@ -22,6 +22,8 @@ type Output struct {
 	Jobs      []Job
 	// Silences are those that were made or ended. An ended one has an Until that has passed.
 	Silences []route.Silence
+	// Preferences are those of the users who changed theirs, in order.
+	Preferences []Preferences
 	// Amendments are marks for stored incidents that the engine no longer holds.
 	Amendments []notify.Amendment
 	// Looks are requests for stacks. One that is lost does no harm: it is made again while it is of use.

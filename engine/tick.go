@@ -71,6 +71,7 @@ func (e *Engine) tick(ev *event.Event) {
 	if swept {
 		e.sweep()
 		e.publishProgress()
+		e.tellRefused(false)
 	}
 	if swept || e.Unreviewed {
 		e.review(false) // What a new finding says of a node must be in its first message.

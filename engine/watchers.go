@@ -51,6 +51,8 @@ type jobWatcher struct {
 	Clock      time.Time `cbor:"clock,omitzero"`
 	Arrived    time.Time `cbor:"arrived,omitzero"`
 	LogProblem string    `cbor:"log_problem,omitzero"`
+	// EnvironmentRead is set once a node has given the options in the run's environment.
+	EnvironmentRead bool `cbor:"environment_read,omitzero"`
 	// Over is when, on the service's clock, the run was learnt to have ended.
 	Over time.Time `cbor:"over,omitzero"`
 	// Flushed is the last step that was stamped after the run's end, as a log's last lines are. The detectors pass over those.

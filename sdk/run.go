@@ -71,6 +71,7 @@ func Start(o Options) *Run {
 		r.onError(fmt.Errorf("nothing is reported: %w", r.unusable))
 		return r
 	}
+	r.sendEnvironment()
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
 	r.workers.Go(func() { (&sender{Run: r, began: time.Now(), told: map[string]bool{}}).work(ctx) })

@@ -24,6 +24,8 @@ func (c Composer) notice(d notify.Delivery) Message {
 		m = c.finished(d)
 	case notify.ReasonWeekly:
 		m = c.weekly(d)
+	case notify.ReasonRefused:
+		m = refused(d.Refused)
 	case notify.ReasonTest:
 		m = Message{
 			Title: "Test message from jobwatch", Status: "Test", Tone: ToneGood,

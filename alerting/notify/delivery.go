@@ -36,6 +36,8 @@ const (
 	ReasonDigest Reason = "digest"
 	// ReasonFinished tells someone who asked that the jobs in Finished have ended.
 	ReasonFinished Reason = "finished"
+	// ReasonRefused tells an owner of the options in Refused, which have no effect.
+	ReasonRefused Reason = "refused"
 	// ReasonTest shows a recipient that alerts reach them.
 	ReasonTest Reason = "test"
 )
@@ -59,6 +61,7 @@ type Delivery struct {
 	Unlisted    Unlisted            `json:"unlisted,omitzero" cbor:"unlisted,omitzero"`
 	Undelivered []incident.Told     `json:"undelivered,omitempty" cbor:"undelivered,omitempty"`
 	Finished    *Finished           `json:"finished,omitempty" cbor:"finished,omitempty"`
+	Refused     *Refused            `json:"refused,omitempty" cbor:"refused,omitempty"`
 	Weekly      *Weekly             `json:"weekly,omitempty" cbor:"weekly,omitempty"`
 }
 

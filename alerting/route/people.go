@@ -14,7 +14,7 @@ import (
 
 // Questions lists what must be looked up to know who hears of a job of this user and account.
 func (s *Settings) Questions(user, account string) (questions []event.Question) {
-	if s.Site.Directory && user != "" && len(s.Users[user].Email) == 0 {
+	if s.Site.Directory && user != "" && len(s.userContact(user).Email) == 0 {
 		questions = append(questions, event.Question{User: user})
 	}
 	if s.TellsCoordinators() && account != "" && slices.ContainsFunc(s.accountEntries(account), func(name string) bool { return s.Accounts[name].Coordinators }) {
@@ -43,8 +43,8 @@ func (s *Settings) Unanswered(run *jobs.Run) bool {
 
 // addressesOf returns a user's mail addresses from the first place that has any, and names that place.
 func (s *Settings) addressesOf(user, mailUser string, people event.Answers) (addresses List, from string) {
-	if listed := s.Users[user].Email; len(listed) > 0 {
-		return listed, "users." + user + ".email"
+	if listed := s.userContact(user).Email; len(listed) > 0 {
+		return listed, "users." + s.UserEntry(user) + ".email"
 	}
 	own, from := List{s.complete(user)}, "email.domain"
 	if s.Site.Directory {

@@ -1,7 +1,9 @@
 package route
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -68,3 +70,22 @@ func subscribersOf(p *event.Policy) (subscribers []Subscription) {
 	}
 	return subscribers
 }
+
+// OwnerRoutes lists the addresses of a run's owner.
+func (s *Settings) OwnerRoutes(run *jobs.Run) []Route { return s.ownerRoutes(run, false) }
+
+// UserEntry returns the key of Users that holds for a user: their own name, or else the longest pattern that matches it.
+func (s *Settings) UserEntry(user string) (key string) {
+	if _, listed := s.Users[user]; listed {
+		return user
+	}
+	for pattern := range s.Users {
+		if strings.ContainsAny(pattern, "*?[") && policy.Fits(pattern, user) && cmp.Or(len(pattern)-len(key), strings.Compare(key, pattern)) > 0 {
+			key = pattern
+		}
+	}
+	return key
+}
+
+// userContact is a user's entry. What their own leaves unset, a pattern's does not fill in.
+func (s *Settings) userContact(user string) Contact { return s.Users[s.UserEntry(user)] }

@@ -89,7 +89,7 @@ func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 	}
 	addresses, from := s.addressesOf(run.User, run.MailUser, run.People)
 	why := "owner of job " + run.Job + s.addressFrom(from)
-	owner := s.Users[run.User]
+	owner := s.userContact(run.User)
 	owner.Finished = owner.Finished || finished
 	owner.Email = addresses
 	routes := owner.routes(why)
@@ -202,6 +202,9 @@ func (s *Settings) Validate() error {
 		problems = append(problems, s.Accounts[name].check("accounts."+name))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Users)) {
+		if _, err := path.Match(name, ""); err != nil {
+			problems = append(problems, fmt.Errorf("users: %q is not a valid pattern", name))
+		}
 		problems = append(problems, s.Users[name].check("users."+name))
 	}
 	if p := s.Alerts; p.Wait < 0 || p.RemindEvery < 0 || p.EscalateAfter < 0 || p.StormMessages < 0 || p.StormWindow < 0 {

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -111,7 +112,7 @@ func (j *jobFiles) keepSearching(ctx context.Context, pids func() []int) {
 	for ctx.Err() == nil {
 		began := time.Now()
 		overdue := began.Sub(*j.due.Load())
-		s := &search{Proc: j.proc, PIDs: pids(), Loss: j.settings.Loss, Step: j.settings.Step, For: j.searchEvery}
+		s := &search{Proc: j.proc, PIDs: pids(), Loss: cmp.Or(j.job.Loss, j.settings.Loss), Step: j.settings.Step, For: j.searchEvery}
 		switch {
 		case overdue < 0 || len(s.PIDs) == 0:
 		case !began.Before(next):

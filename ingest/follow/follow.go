@@ -37,12 +37,22 @@ type Job struct {
 	Stdout, Stderr string
 	// Comment is the job's own, which may name a metrics file.
 	Comment string
+	// Loss and MetricsFile are the names of its loss and of its metrics file, where its options give them.
+	Loss, MetricsFile string
 	// Metrics are those that its rules read.
 	Metrics []string
 	// Nodes help to choose among the files that match a *.
 	Nodes []string
 	// Started tells this run's output from what the file held before.
 	Started time.Time
+}
+
+// Under returns the job with what its policy says of its output.
+func (j Job) Under(p *event.Policy) Job {
+	if p != nil {
+		j.Loss, j.MetricsFile = p.Loss, p.Metrics
+	}
+	return j
 }
 
 type jobKey struct{ cluster, id string }
@@ -138,6 +148,7 @@ func (f *Follower) start(job Job) *run {
 func merged(known, job Job) Job {
 	job.User, job.UID, job.Comment = cmp.Or(job.User, known.User), cmp.Or(job.UID, known.UID), cmp.Or(job.Comment, known.Comment)
 	job.Stdout, job.Stderr, job.Started = cmp.Or(job.Stdout, known.Stdout), cmp.Or(job.Stderr, known.Stderr), cmp.Or(job.Started, known.Started)
+	job.Loss, job.MetricsFile = cmp.Or(job.Loss, known.Loss), cmp.Or(job.MetricsFile, known.MetricsFile)
 	if len(job.Nodes) == 0 {
 		job.Nodes = known.Nodes
 	}

@@ -4,23 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/scalars"
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
 
-var metricsWish = regexp.MustCompile(`(?i)(?:^|[\s;,])jobwatch[:\s](?:.*?[\s;,])?metrics=([^\s;,]+)`)
-
-// metricsPath is the file that a comment such as "jobwatch:metrics=/runs/7/events.out.*" names.
-func metricsPath(comment string) string {
-	if match := metricsWish.FindStringSubmatch(comment); match != nil {
-		return match[1]
+// metricsPath is the file that the job names, as in "jobwatch:metrics=/runs/7/events.out.*".
+func (j Job) metricsPath() (path string) {
+	for _, o := range policy.ParseComment(j.Comment) {
+		if o.Key == "metrics" {
+			path = o.Value
+		}
 	}
-	return ""
+	return cmp.Or(j.MetricsFile, path)
 }
 
 // metrics follows the file of scalars that a job names. Of several that match, the first to give a loss is the job's.
@@ -54,9 +54,17 @@ type metricsFile struct {
 
 // advance returns the steps that the file has gained. It fails only once the job's steps depend on the file.
 func (m *metrics) advance(readers readers, job Job, unseen bool, now time.Time) (steps []event.Event, err error) {
+	if job.Loss != "" && job.Loss != m.settings.Loss {
+		// The files are read again from their start, and only the steps after the last are news.
+		m.settings.Loss = job.Loss
+		for path, f := range m.files {
+			f.reader = nil
+			delete(m.cursors, path)
+		}
+	}
 	caughtUp, err := m.pace.catchUp(readers, job, now, func() request {
 		return request{
-			Paths: []string{cmp.Or(m.chosen, metricsPath(job.Comment))}, Cursors: m.cursors, Started: job.Started,
+			Paths: []string{cmp.Or(m.chosen, job.metricsPath())}, Cursors: m.cursors, Started: job.Started,
 			First: !m.looked, Unseen: unseen, Whole: true, Exact: m.chosen != "",
 		}
 	}, func(answer answer) (more bool, err error) {
@@ -117,7 +125,7 @@ func (m *metrics) take(c chunk) []event.Event {
 
 // advanceMetrics reads the job's metrics file. From its first loss on, its steps stand in for the log's.
 func (t *tail) advanceMetrics(readers readers, job Job, now time.Time) error {
-	if metricsPath(job.Comment) == "" {
+	if job.metricsPath() == "" {
 		return nil
 	}
 	before := t.metrics.bytes

@@ -2,6 +2,7 @@ package follow
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -88,5 +89,47 @@ func TestMetricsFileMustBeTheUsersOwn(t *testing.T) {
 	}
 	if a := serve(request{UID: os.Geteuid() + 1, Paths: []string{path}, Whole: true}); len(a.Chunks) > 0 || a.Problem == "" {
 		t.Errorf("got %+v", a)
+	}
+}
+
+func TestALossThatIsNamedWhileTheJobRuns(t *testing.T) {
+	for _, file := range []string{"out", "metrics.csv"} {
+		b := newBench(t)
+		row, comment := "step %d loss 9.5 elbo 1.5\n", ""
+		b.write("out", os.O_APPEND, "")
+		if file != "out" {
+			row, comment = "%d,9.5,1.5\n", "jobwatch:metrics="+filepath.Join(b.dir, file)
+		}
+		job := Job{ID: "7", UID: new(os.Geteuid()), Stdout: filepath.Join(b.dir, "out"), Comment: comment, Started: time.Now()}
+		step := 0
+		for _, c := range []struct {
+			name string
+			want float64
+		}{{"", 9.5}, {"elbo", 1.5}} {
+			b.SetJobs([]Job{job.Under(&event.Policy{Loss: c.name})})
+			if step == 0 && file != "out" {
+				b.wantSteps()
+				b.write(file, os.O_APPEND, "step,loss,elbo\n")
+			}
+			got, first := 0.0, int64(step+1)
+			for range 5 {
+				step++
+				b.write(file, os.O_APPEND, fmt.Sprintf(row, step))
+				b.now = b.now.Add(time.Second)
+				for _, reading := range b.begin(b.now) {
+					<-reading.done
+				}
+				for _, e := range b.collect(b.now) {
+					if loss, ok := e.Values.Get(event.Loss); ok {
+						if got = loss; e.Step < first {
+							t.Errorf("%s: step %d comes again", file, e.Step)
+						}
+					}
+				}
+			}
+			if got != c.want {
+				t.Errorf("%s, with the name %q: the loss is %v, want %v", file, c.name, got, c.want)
+			}
+		}
 	}
 }

@@ -57,6 +57,7 @@ func (r *run) begin(f *Follower, paths []string, now time.Time) *reading {
 		case len(paths) == 0:
 			reading.err = errors.New("another running job writes to the same file")
 		default:
+			tail.log.NameLoss(job.Loss)
 			unread := tail.advanceMetrics(f.readers, job, now)
 			reading.err = cmp.Or(tail.advance(f.readers, job, paths, now, reading.last), unread)
 			tail.advanceDumps(f.readers, job, now)

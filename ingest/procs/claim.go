@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
 
 // Claim is the job that a process says it belongs to. A user can claim any job, so the engine compares UID with the job's owner.
@@ -92,6 +95,8 @@ func parseEnvironment(text string) environment {
 	for entry := range strings.SplitSeq(text, "\x00") {
 		if name, value, _ := strings.Cut(entry, "="); keptVariables[name] && len(value) <= 256 && env[name] == "" {
 			env[strings.Clone(name)] = strings.Clone(value)
+		} else if name == policy.Variable && len(value) <= event.MaxTextBytes {
+			env[policy.Variable] = strings.Clone(strings.ToValidUTF8(value, ""))
 		}
 	}
 	return env

@@ -5,6 +5,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
 
 // jobKey keeps one user's processes out of another's job, whatever they claim.
@@ -91,4 +92,14 @@ func (p *process) inside() *process {
 		return p.parent
 	}
 	return nil
+}
+
+// options are those in the environment of the owner's first process that has any.
+func (j *job) options() string {
+	for _, p := range j.members {
+		if options := p.env[policy.Variable]; options != "" && p.owned && p.owner.uid == j.uid {
+			return options
+		}
+	}
+	return ""
 }

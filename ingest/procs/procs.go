@@ -142,7 +142,7 @@ func (w *Watcher) event(t event.Type, j *job, groups []event.RankGroup) event.Ev
 	return event.Event{
 		Type: t, Source: event.SourceProcesses, Node: w.host.Node, Job: j.id, Attempt: j.attempt,
 		Spec: &event.JobSpec{UID: new(j.uid), User: j.user}, Values: slices.Clone(j.totals),
-		Processes: &event.Processes{Size: j.size, Groups: group(groups), Scripted: !slices.ContainsFunc(j.members, func(p *process) bool {
+		Processes: &event.Processes{Size: j.size, Options: j.options(), Groups: group(groups), Scripted: !slices.ContainsFunc(j.members, func(p *process) bool {
 			return (p.role == roleWork || p.role == roleLauncher && p.name != stepDaemon) && !p.side()
 		})},
 	}
@@ -180,6 +180,8 @@ type Members struct {
 	PIDs []int
 	// HasFirstRank is set if rank 0 is among them.
 	HasFirstRank bool
+	// Options is the value of JOBWATCH_OPTIONS among them.
+	Options string
 }
 
 // Jobs lists the claims of the last poll.
@@ -188,7 +190,7 @@ func (w *Watcher) Jobs() map[Claim]Members {
 	defer w.mu.Unlock()
 	all := map[Claim]Members{}
 	for _, j := range w.jobs {
-		all[Claim{j.id, j.attempt, j.uid}] = Members{pidsOf(j.members), len(j.ranks) > 0 && j.ranks[0].rank == 0}
+		all[Claim{j.id, j.attempt, j.uid}] = Members{pidsOf(j.members), len(j.ranks) > 0 && j.ranks[0].rank == 0, j.options()}
 	}
 	return all
 }

@@ -79,6 +79,16 @@ func New(s Settings, options Options, emit func(event.Event)) *Log {
 	return l
 }
 
+// NameLoss has the lines from now on read with a job's own name for its loss. An empty name changes nothing.
+func (l *Log) NameLoss(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s := l.reader.settings; name != "" && name != s.Loss {
+		s.Loss = name
+		l.reader = reader{settings: s, meanings: map[string]*meaning{}}
+	}
+}
+
 // Flush emits the step that is held back in case more is said of it. A live log needs it about once a second.
 func (l *Log) Flush() {
 	l.mu.Lock()

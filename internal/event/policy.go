@@ -1,6 +1,9 @@
 package event
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 // Origin says where an owner's option was given.
 type Origin string
@@ -110,6 +113,14 @@ type Address struct {
 
 // IsZero reports whether nothing was said of the run.
 func (p *Policy) IsZero() bool { return p == nil || len(p.Decisions)+len(p.Refused) == 0 }
+
+// From returns the decisions of one origin.
+func (p *Policy) From(origin Origin) []Option {
+	if p == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.Decisions), func(o Option) bool { return o.From != origin })
+}
 
 // Volume is which kinds are muted, and how severe each is.
 type Volume struct {

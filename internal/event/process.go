@@ -21,6 +21,8 @@ type Processes struct {
 	Scripted bool `json:"scripted,omitempty"`
 	// Problem says why frames are missing, as when py-spy is not installed or not allowed.
 	Problem string `json:"problem,omitempty"`
+	// Options is the value of JOBWATCH_OPTIONS in the first process that has one.
+	Options string `json:"options,omitempty"`
 }
 
 // RankGroup is some ranks that are all in one state and one place. A rank stands for its process and all that descend from it.
@@ -96,6 +98,9 @@ func (p *Processes) validate() error {
 	}
 	if len(p.Groups) > MaxRankGroups || ranks > MaxNodeRanks || p.Size < 0 || p.Size > MaxRank+1 {
 		return fmt.Errorf(`"processes" takes at most %d groups, %d ranks and a size of %d`, MaxRankGroups, MaxNodeRanks, MaxRank+1)
+	}
+	if len(p.Options) > MaxTextBytes {
+		return fmt.Errorf(`"options" must be at most %d bytes`, MaxTextBytes)
 	}
 	if slices.ContainsFunc(texts, func(s string) bool { return len(s) > MaxNameBytes || strings.ContainsFunc(s, unicode.IsControl) }) {
 		return fmt.Errorf(`each text in "processes" must be at most %d bytes, with no control characters`, MaxNameBytes)

@@ -231,5 +231,13 @@ func (r *Run) Opening() []event.Event {
 	for _, node := range slices.Sorted(maps.Keys(r.Held)) {
 		events = append(events, event.Event{Type: event.TypeHolding, Time: at, Job: r.Job, Attempt: r.Attempt, Node: node, GPUs: r.Held[node]})
 	}
+	if len(r.Chosen) > 0 {
+		events = append(events, r.Choosing(r.Chosen))
+	}
 	return events
+}
+
+// Choosing returns the event in which the run's owner gives it some options.
+func (r *Run) Choosing(options []event.Option) event.Event {
+	return event.Event{Type: event.TypeCommand, Job: r.Job, Attempt: r.Attempt, Command: &event.Command{Action: event.ActionChoose, By: r.User, Options: options}}
 }

@@ -196,7 +196,7 @@ func (d *draft) rule(name, value string) (err error) {
 	case part == "" && at < 0 && len(d.Choices.Rules) >= MaxRules:
 		return fmt.Errorf("a job has at most %d rules", MaxRules)
 	case part == "":
-		rule.When = value
+		rule = event.Rule{Name: rule.Name, When: value}
 	case at < 0:
 		return fmt.Errorf("there is no such rule: write rule.%.40s=CONDITION before this", name)
 	case part == "severity":

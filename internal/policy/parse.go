@@ -20,6 +20,8 @@ const Variable = "JOBWATCH_OPTIONS"
 const (
 	MaxOptions     = 64
 	MaxOptionBytes = 1 << 10
+	// MaxChosen bounds all that has come with a run, but for its comment.
+	MaxChosen = 2 * MaxOptions
 )
 
 // Parse splits each key=value, and gives it the origin of like. A list of kinds, as in mute=a+b, becomes an option for each.

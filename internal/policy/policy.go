@@ -52,16 +52,24 @@ func (s *Site) Decide(run *jobs.Run, preferences []event.Preference) *event.Poli
 	return s.resolve(options)
 }
 
-// Check says why some options cannot be added to those in force.
+// Refuses returns those of some options that cannot be added to the ones in force.
+func (s *Site) Refuses(inForce, added []event.Option) []event.Option {
+	return slices.DeleteFunc(slices.Clone(s.resolve(slices.Concat(inForce, added)).Refused), func(o event.Option) bool {
+		return !slices.ContainsFunc(added, func(a event.Option) bool { return a.Key == o.Key && a.Value == o.Value && a.From == o.From })
+	})
+}
+
+// Check is Refuses as an error.
 func (s *Site) Check(inForce, added []event.Option) error {
 	var problems []error
-	for _, o := range s.resolve(slices.Concat(inForce, added)).Refused {
-		problem := o.Problem
-		if o.Problem = ""; slices.ContainsFunc(added, func(a event.Option) bool { return a.Key == o.Key && a.Value == o.Value && a.From == o.From }) {
-			problems = append(problems, fmt.Errorf("%.80s: %s", o, problem))
-		}
+	for _, o := range s.Refuses(inForce, added) {
+		problems = append(problems, fmt.Errorf("%.80s: %s", o, o.Problem))
 	}
 	return errors.Join(problems...)
+}
+
+func byOrigin(a, b event.Option) int {
+	return slices.Index(event.Origins(), a.From) - slices.Index(event.Origins(), b.From)
 }
 
 // draft is a policy while its options are being read.
@@ -78,9 +86,7 @@ func (s *Site) resolve(options []event.Option) *event.Policy {
 	if len(options) == 0 {
 		return none
 	}
-	slices.SortStableFunc(options, func(a, b event.Option) int {
-		return slices.Index(event.Origins(), a.From) - slices.Index(event.Origins(), b.From)
-	})
+	slices.SortStableFunc(options, byOrigin)
 	d := &draft{site: s, all: options, detectors: map[string]string{}}
 	// Rules come first, since their names are kinds to the rest.
 	for _, rules := range []bool{true, false} {
@@ -127,13 +133,14 @@ func (d *draft) volume() *event.Volume {
 // Add returns a run's own options after later ones, less those that are overruled. The environment is always given whole.
 func Add(chosen, later []event.Option) []event.Option {
 	chosen = slices.Clone(chosen)
-	if len(later) > 0 && later[0].From == event.FromEnvironment {
+	if slices.ContainsFunc(later, func(o event.Option) bool { return o.From == event.FromEnvironment }) {
 		chosen = slices.DeleteFunc(chosen, func(old event.Option) bool { return old.From == event.FromEnvironment })
 	}
 	for _, o := range later {
 		chosen = append(slices.DeleteFunc(chosen, func(old event.Option) bool { return old.From == o.From && old.By == o.By && overrules(o, old) }), o)
 	}
-	return chosen[:min(len(chosen), 3*MaxOptions)]
+	slices.SortStableFunc(chosen, byOrigin)
+	return chosen[:min(len(chosen), MaxChosen)]
 }
 
 // overrules reports whether an option leaves nothing of an earlier one.
@@ -143,7 +150,7 @@ func overrules(o, old event.Option) bool {
 		return o.Value == string(event.AllKinds) || o.Value == old.Value
 	case o.Key == "email", o.Key == "slack", o.Key == "kinds":
 		return o.Key == old.Key && o.Value == old.Value
-	case strings.HasPrefix(o.Key, rulePrefix) && o.Value == nothing && strings.HasPrefix(old.Key, o.Key+"."):
+	case strings.HasPrefix(o.Key, rulePrefix) && strings.HasPrefix(old.Key, o.Key+"."):
 		return true
 	}
 	return o.Key == old.Key

@@ -105,7 +105,7 @@ func contactsOf(runs []jobs.Run, whole route.Settings) route.Settings {
 	s.Policies = policy.Narrow(whole.Policies, runs)
 	s.Users, s.Accounts = maps.Clone(whole.Users), maps.Clone(whole.Accounts)
 	maps.DeleteFunc(s.Users, func(user string, _ route.Contact) bool {
-		return !slices.ContainsFunc(runs, func(run jobs.Run) bool { return run.User == user })
+		return !slices.ContainsFunc(runs, func(run jobs.Run) bool { return whole.UserEntry(run.User) == user })
 	})
 	maps.DeleteFunc(s.Accounts, func(name string, contact route.Contact) bool {
 		alone := route.Settings{Accounts: map[string]route.Contact{name: contact}}

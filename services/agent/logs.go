@@ -53,7 +53,7 @@ func localJobs(runs []jobs.Run, node string, folders []string) []follow.Job {
 			local = append(local, follow.Job{
 				ID: run.Job, Attempt: run.Attempt, User: run.User, UID: run.UID,
 				Stdout: run.Stdout, Stderr: run.Stderr, Nodes: nodes, Started: run.Started, Comment: run.Comment, Metrics: follow.MetricsOf(&run),
-			})
+			}.Under(run.Policy))
 		}
 	}
 	return local

@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
@@ -46,7 +47,13 @@ func (a *agent) followMetrics(ctx context.Context, finder *follow.Finder, claim 
 	if run == nil {
 		return
 	}
-	job := follow.Job{ID: run.Job, Attempt: run.Attempt, User: run.User, UID: &claim.UID, Started: cmp.Or(run.Started, seen), Metrics: follow.MetricsOf(run)}
+	job := follow.Job{ID: run.Job, Attempt: run.Attempt, User: run.User, UID: &claim.UID, Started: cmp.Or(run.Started, seen), Metrics: follow.MetricsOf(run)}.Under(run.Policy)
+	// The server may not yet have heard of the job's environment.
+	for _, o := range policy.ParseEnvironment(a.processes.Jobs()[claim].Options) {
+		if o.Key == "loss" {
+			job.Loss = o.Value
+		}
+	}
 	finder.Follow(ctx, job, func() []int { return a.processes.Jobs()[claim].PIDs }, func(events ...event.Event) {
 		for i := range events {
 			events[i].Node = a.credential.Node

@@ -20,6 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 	"github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1/jobwatchv1connect"
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 	"github.com/jobwatch-hpc/jobwatch/services/server/recorder"
@@ -90,6 +91,7 @@ func open(ctx context.Context, service *server.Service, version string) (a *API,
 	}
 	a.Gate = access.New(access.Options{
 		Cluster: a.cluster, Routing: func() route.Settings { return service.Settings().Routing() },
+		Policy:    func() *policy.Site { return service.Settings().Engine().Policy() },
 		Diagnoses: func() diagnosis.Rows { return service.Settings().Diagnoses },
 		Recorders: recorders, Settings: service.Settings().API, Version: version, Log: service.Log,
 	})

@@ -58,7 +58,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 	}{
 		{"Watch:", []*cobra.Command{a.run(), a.serve(), a.agent()}},
 		{"Jobs and incidents:", []*cobra.Command{
-			a.incidents(), a.jobs(), a.nodes(), a.stacks(), a.open(), a.subscribe(), a.unsubscribe(), a.ack(), a.repaired(), a.silence(), a.route(), a.runbook(), a.send(),
+			a.incidents(), a.jobs(), a.nodes(), a.stacks(), a.open(), a.subscribe(), a.unsubscribe(), a.ack(), a.repaired(), a.silence(), a.route(), a.preferences(), a.runbook(), a.send(),
 		}},
 		{"Operate:", []*cobra.Command{a.initialise(), a.token(), a.doctor(), a.backup(), a.restore(), a.version()}},
 		{"Files and the past:", []*cobra.Command{a.explain(), a.inspect(), a.replay(), a.export(), a.report()}},

@@ -3,49 +3,76 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
 func (a *app) route() *cobra.Command {
-	imagined := jobs.Run{Job: "JOB"}
+	var asJSON bool
+	var nodes []string
+	imagined := jobs.Run{Job: "JOB", JobSpec: event.JobSpec{State: event.StateRunning}}
 	cmd := online(&cobra.Command{
 		Use:   "route [JOB]",
 		Short: "Say who would be told about a job, and why",
-		Long: `Say who would be told about a job, and why. Nothing is sent.
-With --user or --account in place of a job, it reads only the settings and needs no server.`,
+		Long: `Say who would be told about a job, and why, and which entry decided each of its options. Nothing is sent.
+With --user, --account or another description in place of a job, it reads only the settings and needs no server.`,
 		Example: `  jobwatch route 4242
   jobwatch route --config new.yaml --user u1001 --account vision`,
 		Args: needs("one job's id, or --user and --account", 0, 1),
 	}, func(ctx context.Context, c *connection, ids []string) error {
-		if offline := imagined.User != "" || imagined.Account != ""; offline == (len(ids) == 1) {
+		if offline := imagined.User+imagined.Account+imagined.Partition+imagined.QOS+imagined.Name+imagined.Comment != "" || imagined.Interactive || nodes != nil; offline == (len(ids) == 1) {
 			return usagef("route takes one job's id, or else --user and --account")
 		}
 		if len(ids) == 0 {
 			routing := a.settings.Routing()
 			imagined.People = a.newAsker(a.settings).about(ctx, imagined.User, imagined.Account)
-			return a.listRoutes(&v1.RouteResponse{Routes: access.RouteMessages(routing.Routes(&imagined, nil)), Shadow: routing.Shadow})
+			imagined.Nodes = map[string][]string{}
+			for _, node := range nodes {
+				imagined.Nodes[node] = nil
+			}
+			imagined.Policy = a.settings.Engine().Policy().Decide(&imagined, nil)
+			var response v1.RouteResponse
+			access.DescribeRouting(&response, routing, &engine.Job{Run: imagined})
+			return a.listRoutes(&response, asJSON)
 		}
 		response, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: ids[0]})
 		if err != nil {
 			return err
 		}
-		return a.listRoutes(response)
+		return a.listRoutes(response, asJSON)
 	})
 	cmd.Flags().StringVar(&imagined.User, "user", "", "imagine a job of this `USER`")
 	cmd.Flags().StringVar(&imagined.Account, "account", "", "imagine a job of this `ACCOUNT`")
+	cmd.Flags().StringVar(&imagined.Partition, "partition", "", "imagine a job in this `PARTITION`")
+	cmd.Flags().StringVar(&imagined.QOS, "qos", "", "imagine a job with this `QOS`")
+	cmd.Flags().StringVar(&imagined.Name, "name", "", "imagine a job with this `NAME`")
+	cmd.Flags().StringVar(&imagined.Comment, "comment", "", "imagine a job with this `COMMENT`")
+	cmd.Flags().StringSliceVar(&nodes, "node", nil, "imagine a job on this `NODE` (repeatable)")
+	cmd.Flags().BoolVar(&imagined.Interactive, "interactive", false, "imagine an interactive job")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }
 
 const shadowNote = "Shadow mode is on: for now only the operators are told."
 
-func (a *app) listRoutes(response *v1.RouteResponse) error {
+func (a *app) listRoutes(response *v1.RouteResponse, asJSON bool) error {
+	if asJSON {
+		return a.printMessage(response)
+	}
 	if response.Shadow {
 		fmt.Fprintln(a.stderr, shadowNote)
 	}
@@ -57,5 +84,24 @@ func (a *app) listRoutes(response *v1.RouteResponse) error {
 		}
 		rows = append(rows, []string{r.Recipient.GetChannel(), r.Recipient.GetTo(), r.Why, r.Severity, kinds})
 	}
-	return a.list(rows, "Nobody would be told. Set email.domain, accounts or operators in the settings.")
+	err := a.list(rows, "Nobody would be told. Set email.domain, accounts or operators in the settings.")
+	rows = [][]string{{"OPTION", "DECIDED BY", ""}}
+	for _, d := range slices.Concat(response.Decisions, response.Refused) {
+		o := event.Option{Key: d.Key, Value: d.Value, From: event.Origin(d.From), Entry: int(d.Entry), Line: int(d.Line)}
+		rows = append(rows, []string{o.String(), policy.Source(o), words.If(d.Problem != "", "refused: %s", d.Problem)})
+	}
+	if err != nil || len(rows) == 1 {
+		return err
+	}
+	fmt.Fprintln(a.stdout)
+	return writeTable(a.stdout, rows)
+}
+
+// printMessage prints an answer of the API on one line.
+func (a *app) printMessage(m proto.Message) error {
+	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(a.stdout).Encode(json.RawMessage(text))
 }

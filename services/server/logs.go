@@ -111,7 +111,7 @@ func (l *logShare) update(key string, run *engine.Job) {
 		l.running[key] = follow.Job{
 			ID: run.Job, Attempt: run.Attempt, User: run.User, UID: run.UID, Stdout: run.Stdout, Stderr: run.Stderr,
 			Nodes: slices.Sorted(maps.Keys(run.Nodes)), Started: run.Started, Comment: run.Comment, Metrics: follow.MetricsOf(&run.Run),
-		}
+		}.Under(run.Policy)
 	} else if run.State.Ended() && l.mine(run.User) {
 		l.Observe(event.Event{Type: event.TypeJob, Job: run.Job, Attempt: run.Attempt, Spec: &run.JobSpec})
 	}

@@ -23,13 +23,17 @@ func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 		stored++
 		return i.State == incident.StateOpen || slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Stands() || f.Repair.Evidence != "" })
 	})
-	if err := cmp.Or(jobsErr, silencesErr, incidentsErr); err != nil {
+	preferences, preferencesErr := r.cluster.Preferred.List(ctx)
+	if err := cmp.Or(jobsErr, preferencesErr, silencesErr, incidentsErr); err != nil {
 		return err
 	}
 	if len(jobs)+len(silences)+stored > 0 {
 		r.log.Warn("there is no usable snapshot, so the engine is rebuilt from the buckets and the streams")
 	}
 	var events []event.Event
+	for _, p := range preferences {
+		events = append(events, p.Value.Event())
+	}
 	for _, job := range jobs {
 		events = append(events, jobEvents(&job.Value)...)
 	}

@@ -25,13 +25,14 @@ type writer struct {
 	lease   *bus.Lease
 	log     *zap.Logger
 
-	deliveries courier.Backlog
-	amendments []notify.Amendment
-	looks      []engine.Look
-	actions    []actionEntry
-	incidents  map[string]incident.Incident
-	jobs       map[string]engine.Job
-	silences   map[string]route.Silence
+	deliveries  courier.Backlog
+	amendments  []notify.Amendment
+	looks       []engine.Look
+	actions     []actionEntry
+	incidents   map[string]incident.Incident
+	jobs        map[string]engine.Job
+	silences    map[string]route.Silence
+	preferences map[string]engine.Preferences
 	// sentThrough is set when the engine is rebuilt: its messages up to then went out under other ids.
 	sentThrough time.Time
 	// repeat is set while the engine repeats work.
@@ -43,6 +44,7 @@ func newWriter(c *Cluster, lease *bus.Lease, log *zap.Logger) *writer {
 	return &writer{
 		cluster: c, lease: lease, log: log, pace: incidentPace{stored: map[string]written{}},
 		incidents: map[string]incident.Incident{}, jobs: map[string]engine.Job{}, silences: map[string]route.Silence{},
+		preferences: map[string]engine.Preferences{},
 	}
 }
 
@@ -61,13 +63,16 @@ func (w *writer) note(out engine.Output) {
 	for _, job := range out.Jobs {
 		w.jobs[job.Key] = job
 	}
+	for _, p := range out.Preferences {
+		w.preferences[p.User] = p
+	}
 	for _, silence := range out.Silences {
 		w.silences[silence.ID] = silence
 	}
 }
 
 func (w *writer) settled() bool {
-	return w.deliveries.Len()+len(w.actions)+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences) == 0 && w.sentThrough.IsZero()
+	return w.deliveries.Len()+len(w.actions)+len(w.amendments)+len(w.incidents)+len(w.jobs)+len(w.silences)+len(w.preferences) == 0 && w.sentThrough.IsZero()
 }
 
 // ask sends the looks to the nodes if they are of the present, and otherwise forgets them.
@@ -138,6 +143,11 @@ func (w *writer) storeChanges(ctx context.Context, s shift) error {
 			return w.cluster.Silences.Put(ctx, silence.ID, silence)
 		}
 		return w.cluster.Silences.Delete(ctx, silence.ID)
+	}); err != nil {
+		return err
+	}
+	if err := flush(w, s, "preference", w.preferences, slices.Sorted(maps.Keys(w.preferences)), func(p engine.Preferences) error {
+		return w.cluster.PutPreferences(ctx, p)
 	}); err != nil {
 		return err
 	}

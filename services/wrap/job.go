@@ -18,7 +18,7 @@ import (
 // job is what the environment says of the command.
 type job struct {
 	id, name, user, account string
-	cluster                 string
+	cluster, partition, qos string
 	attempt                 int
 	host                    ingest.Host
 	gpus                    []string
@@ -57,10 +57,11 @@ func describe(command []string, node settings.Agent, lookup func(string) (string
 	pbsID, _, _ := strings.Cut(first("PBS_JOBID"), ".")
 	scheduled := cmp.Or(first("SLURM_JOB_ID", "SLURM_JOBID"), pbsID)
 	j := job{
-		id:      cmp.Or(scheduled, first("JOBWATCH_JOB"), "local-"+strconv.Itoa(os.Getpid())),
-		name:    cmp.Or(first("SLURM_JOB_NAME", "PBS_JOBNAME"), filepath.Base(command[0])),
-		user:    first("SLURM_JOB_USER", "PBS_O_LOGNAME", "USER", "LOGNAME"),
-		account: first("SLURM_JOB_ACCOUNT", "PBS_ACCOUNT", "PBS_PROJECT"),
+		id:        cmp.Or(scheduled, first("JOBWATCH_JOB"), "local-"+strconv.Itoa(os.Getpid())),
+		name:      cmp.Or(first("SLURM_JOB_NAME", "PBS_JOBNAME"), filepath.Base(command[0])),
+		user:      first("SLURM_JOB_USER", "PBS_O_LOGNAME", "USER", "LOGNAME"),
+		account:   first("SLURM_JOB_ACCOUNT", "PBS_ACCOUNT", "PBS_PROJECT"),
+		partition: first("SLURM_JOB_PARTITION", "PBS_QUEUE"), qos: first("SLURM_JOB_QOS"),
 		host:    node.Host(first("SLURMD_NODENAME")),
 		cluster: first("JOBWATCH_CLUSTER"), scheduled: scheduled != "",
 	}

@@ -41,7 +41,7 @@ func (w *watcher) followMetrics(ctx context.Context) {
 	defer survive(w.options.Log, func() {})
 	finder := follow.NewFinder(w.options.Settings.Sources.Model.Logs, w.processes.Proc(), w.started)
 	defer finder.Close()
-	job := follow.Job{ID: w.job.id, Attempt: w.job.attempt, UID: new(os.Geteuid()), Started: w.started, Metrics: w.metrics()}
+	job := follow.Job{ID: w.job.id, Attempt: w.job.attempt, UID: new(os.Geteuid()), Started: w.started, Metrics: w.metrics()}.Under(w.policy())
 	pids := func() (pids []int) {
 		for _, members := range w.processes.Jobs() {
 			pids = append(pids, members.PIDs...)

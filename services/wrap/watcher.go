@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/gpu"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 
 	"go.uber.org/zap"
 
@@ -40,17 +41,18 @@ import (
 
 // watcher feeds one job's output, devices and reports to an engine, and sends what comes of them.
 type watcher struct {
-	options   *Options
-	job       job
-	routing   route.Settings
-	engine    *local
-	courier   *courier.Courier
-	output    *trainlog.Log
-	bytes     atomic.Int64
-	listener  net.Listener
-	started   time.Time
-	processes *procs.Watcher
-	actor     *actor
+	options    *Options
+	job        job
+	routing    route.Settings
+	vocabulary *policy.Site
+	engine     *local
+	courier    *courier.Courier
+	output     *trainlog.Log
+	bytes      atomic.Int64
+	listener   net.Listener
+	started    time.Time
+	processes  *procs.Watcher
+	actor      *actor
 	// requeuing is set from when the scheduler is asked to requeue the job, unless it refuses.
 	requeuing atomic.Bool
 	// looks has room for one request for stacks. Another that comes meanwhile would get the same answer.
@@ -69,7 +71,7 @@ func newWatcher(o *Options, j job) *watcher {
 	s.PublicURL, s.Cluster = "", "" // No server knows of these incidents, so there is nothing to link to.
 	settings := s.Engine()
 	settings.Alerting.Site.Alone = true
-	w.routing = settings.Alerting
+	w.routing, w.vocabulary = settings.Alerting, settings.Policy()
 	channels := channel.Set{}
 	for name, open := range o.Channels {
 		channels[name] = open
@@ -90,7 +92,7 @@ func newWatcher(o *Options, j job) *watcher {
 	now := time.Now()
 	w.started = now
 	w.tick(now)
-	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Started: now, Nodes: w.nodes()})
+	w.report(event.JobSpec{State: event.StateRunning, Name: j.name, User: w.job.user, Account: j.account, Partition: j.partition, QOS: j.qos, Started: now, Nodes: w.nodes()})
 	if j.anyGPU {
 		// Nobody asked for the GPUs that it leaves unused.
 		w.command(event.Command{Action: event.ActionLimit, Limits: event.Limits{Ignore: []event.Kind{gpu.IdleName}}})
@@ -99,6 +101,8 @@ func newWatcher(o *Options, j job) *watcher {
 		w.command(route.Subscription{Finished: true}.Command())
 	}
 	w.command(event.Command{Action: event.ActionChoose, Choices: o.Choices})
+	w.takeEnvironment()
+	w.output.NameLoss(w.policy().Loss)
 	w.engine.use(func(e *engine.Engine) engine.Output {
 		e.Planner.SetTries(j.id, j.tries)
 		return engine.Output{}
@@ -122,14 +126,7 @@ func (w *watcher) tries() action.Tries {
 }
 
 // choices are those in force, which the command's SDK may have added to.
-func (w *watcher) choices() event.Choices {
-	for _, job := range w.engine.Jobs() {
-		if job.Attempt == w.job.attempt && job.Policy != nil {
-			return job.Policy.Choices
-		}
-	}
-	return w.options.Choices
-}
+func (w *watcher) choices() event.Choices { return w.policy().Choices }
 
 // privateSocket is in a folder that only this user can enter. TMPDIR may be too deep for a socket's path.
 func privateSocket() (listener net.Listener, err error) {
@@ -195,6 +192,7 @@ func (w *watcher) start(ctx context.Context) {
 	gate := access.New(access.Options{
 		Cluster:   func(string) (access.Cluster, bool) { return served{w.engine, w}, true },
 		Routing:   func() route.Settings { return w.routing },
+		Policy:    func() *policy.Site { return w.vocabulary },
 		Diagnoses: func() diagnosis.Rows { return s.Diagnoses },
 		Settings:  s.API, Log: w.options.Log,
 	})
@@ -216,6 +214,7 @@ func (w *watcher) keepTime(ctx context.Context) {
 		}
 		w.output.Want(w.metrics())
 		w.output.Flush()
+		w.output.NameLoss(w.policy().Loss)
 		now := time.Now()
 		w.engine.apply(event.Event{
 			Type: event.TypeHeartbeat, Time: now, Source: event.SourceLog, Job: w.job.id, Attempt: w.job.attempt,

@@ -65,7 +65,7 @@ func Run(ctx context.Context, o Options) (int, error) {
 	defer cancel()
 	// A try's last alerts are sent while the next one runs.
 	var tries sync.WaitGroup
-	for j.tries = j.loadTries(o.Choices.On); ; j.restarts++ {
+	for j.tries = j.loadTries(o.reactions()); ; j.restarts++ {
 		w := newWatcher(&r.Options, j)
 		status, err := r.try(ctx, w)
 		tries.Go(func() { w.close(sending) })

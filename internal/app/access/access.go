@@ -25,6 +25,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 )
 
@@ -61,6 +62,8 @@ type Options struct {
 	// Routing and Diagnoses return the settings in force.
 	Routing   func() route.Settings
 	Diagnoses func() diagnosis.Rows
+	// Policy returns what options are read against.
+	Policy func() *policy.Site
 	// Recorders are by cluster. Only a server has them.
 	Recorders map[string]Recorder
 	Settings  settings.API

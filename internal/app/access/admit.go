@@ -45,6 +45,9 @@ func (s *Session) admitProgress(ctx context.Context, e *event.Event, deadline ti
 	if err != nil {
 		return err
 	}
+	if err := s.mayInfluence(&job.Run); err != nil {
+		return err
+	}
 	if e.Source != event.SourceSDK && e.Source != event.SourceLog {
 		return Denied(`the "source" of a job's progress is sdk or log`)
 	}

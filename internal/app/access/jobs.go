@@ -257,7 +257,7 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 		// PBS does not tell a job its attempt, so the limits go to the newest one.
 		var newest engine.Job
 		newest, err = s.findJob(ctx, job, attempt, s.patience())
-		attempt = newest.Attempt
+		attempt, err = newest.Attempt, cmp.Or(err, s.mayInfluence(&newest.Run))
 	}
 	if err != nil {
 		return err
@@ -265,19 +265,6 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 	command := s.command(job, event.Command{Action: event.ActionLimit, Limits: limits})
 	command.Attempt = attempt
 	return s.publish(ctx, s.cluster.Store, []event.Event{command})
-}
-
-// Routes says who would be told about a job, and why.
-func (s *Session) Routes(ctx context.Context, id string) ([]route.Route, error) {
-	if err := s.needPerson(); err != nil {
-		return nil, err
-	}
-	job, err := s.Job(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	routing := s.gate.options.Routing()
-	return routing.Routes(&job.Run, job.Subscribers), nil
 }
 
 // Overview describes every node, source and queue, to an operator.

@@ -123,8 +123,10 @@ func (v siteService) Explain(ctx context.Context, r *connect.Request[v1.ExplainR
 
 func (v siteService) Route(ctx context.Context, r *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.RouteResponse) error {
-		routes, err := s.Routes(ctx, r.Msg.Job)
-		response.Routes, response.Shadow = RouteMessages(routes), v.gate.options.Routing().Shadow
+		job, err := s.routedJob(ctx, r.Msg.Job)
+		if err == nil {
+			DescribeRouting(response, v.gate.options.Routing(), &job)
+		}
 		return err
 	})
 }

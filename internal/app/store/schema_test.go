@@ -11,6 +11,6 @@ import (
 
 func TestWhatIsStoredHasItsPinnedSchema(t *testing.T) {
 	storedtest.Pin(t, "testdata/buckets-1.schema", map[string]any{
-		"incidents": incident.Incident{}, "silences": route.Silence{}, "jobs": engine.Job{}, "overview": engine.Overview{},
+		"incidents": incident.Incident{}, "silences": route.Silence{}, "jobs": engine.Job{}, "preferences": engine.Preferences{}, "overview": engine.Overview{},
 	})
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -37,6 +38,8 @@ type Store struct {
 	// Incidents and Silences are keyed by id.
 	Incidents *bus.KV[incident.Incident]
 	Silences  *bus.KV[route.Silence]
+	// Preferred is keyed by user.
+	Preferred *bus.KV[engine.Preferences]
 	// Jobs holds every run, and Active those that have not ended, by the run's key.
 	Jobs, Active *bus.KV[engine.Job]
 
@@ -54,7 +57,23 @@ func Open(ctx context.Context, b *bus.Bus, cluster string, keep time.Duration) (
 	s.Active, errs[3] = bus.OpenKV[engine.Job](ctx, b, bus.Bucket{Name: "active-" + cluster, TTL: max(keep, 90*24*time.Hour), Relaxed: true})
 	s.runKeys, errs[4] = bus.OpenKV[[]string](ctx, b, bus.Bucket{Name: "runs-" + cluster, TTL: keep, MaxBytes: jobsBytes / 4, Relaxed: true})
 	s.overview, errs[5] = b.Objects(ctx, "overview-"+cluster, 0)
-	return s, cmp.Or(errs[:]...)
+	var err error
+	s.Preferred, err = bus.OpenKV[engine.Preferences](ctx, b, bus.Bucket{Name: "preferences-" + cluster})
+	return s, cmp.Or(cmp.Or(errs[:]...), err)
+}
+
+// Preferences returns a user's, of which there may be none.
+func (s *Store) Preferences(ctx context.Context, user string) ([]event.Preference, error) {
+	entry, err := s.Preferred.Get(ctx, user)
+	return entry.Value.Entries, ignoreNotFound(err)
+}
+
+// PutPreferences replaces a user's.
+func (s *Store) PutPreferences(ctx context.Context, p engine.Preferences) error {
+	if len(p.Entries) == 0 {
+		return s.Preferred.Delete(ctx, p.User)
+	}
+	return s.Preferred.Put(ctx, p.User, p)
 }
 
 // Incident returns the incident with the id, or the one that it was merged into, or bus.ErrNotFound.

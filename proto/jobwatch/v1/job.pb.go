@@ -917,6 +917,129 @@ func (*SetLimitsResponse) Descriptor() ([]byte, []int) {
 	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
+type ChooseRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Job     string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Attempt int32                  `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Each is one key=value, such as "on.training_stalled=requeue". If one is wrong, the request is refused.
+	Options []string `protobuf:"bytes,4,rep,name=options,proto3" json:"options,omitempty"`
+	// The value of JOBWATCH_OPTIONS. What is right in it is taken, whatever is wrong.
+	Environment   string `protobuf:"bytes,5,opt,name=environment,proto3" json:"environment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChooseRequest) Reset() {
+	*x = ChooseRequest{}
+	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChooseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChooseRequest) ProtoMessage() {}
+
+func (x *ChooseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChooseRequest.ProtoReflect.Descriptor instead.
+func (*ChooseRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ChooseRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ChooseRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ChooseRequest) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *ChooseRequest) GetOptions() []string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *ChooseRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+type ChooseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Says what is wrong in the environment.
+	Refused       []string `protobuf:"bytes,1,rep,name=refused,proto3" json:"refused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChooseResponse) Reset() {
+	*x = ChooseResponse{}
+	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChooseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChooseResponse) ProtoMessage() {}
+
+func (x *ChooseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChooseResponse.ProtoReflect.Descriptor instead.
+func (*ChooseResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ChooseResponse) GetRefused() []string {
+	if x != nil {
+		return x.Refused
+	}
+	return nil
+}
+
 type ListIncidentsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -936,7 +1059,7 @@ type ListIncidentsRequest struct {
 
 func (x *ListIncidentsRequest) Reset() {
 	*x = ListIncidentsRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1071,7 @@ func (x *ListIncidentsRequest) String() string {
 func (*ListIncidentsRequest) ProtoMessage() {}
 
 func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1084,7 @@ func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListIncidentsRequest) GetCluster() string {
@@ -1025,7 +1148,7 @@ type ListIncidentsResponse struct {
 
 func (x *ListIncidentsResponse) Reset() {
 	*x = ListIncidentsResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1160,7 @@ func (x *ListIncidentsResponse) String() string {
 func (*ListIncidentsResponse) ProtoMessage() {}
 
 func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1173,7 @@ func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListIncidentsResponse) GetIncidents() []*Incident {
@@ -1077,7 +1200,7 @@ type WatchIncidentsRequest struct {
 
 func (x *WatchIncidentsRequest) Reset() {
 	*x = WatchIncidentsRequest{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1212,7 @@ func (x *WatchIncidentsRequest) String() string {
 func (*WatchIncidentsRequest) ProtoMessage() {}
 
 func (x *WatchIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1225,7 @@ func (x *WatchIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*WatchIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchIncidentsRequest) GetCluster() string {
@@ -1129,7 +1252,7 @@ type WatchIncidentsResponse struct {
 
 func (x *WatchIncidentsResponse) Reset() {
 	*x = WatchIncidentsResponse{}
-	mi := &file_jobwatch_v1_job_proto_msgTypes[16]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1264,7 @@ func (x *WatchIncidentsResponse) String() string {
 func (*WatchIncidentsResponse) ProtoMessage() {}
 
 func (x *WatchIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_job_proto_msgTypes[16]
+	mi := &file_jobwatch_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1277,7 @@ func (x *WatchIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*WatchIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_jobwatch_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchIncidentsResponse) GetIncident() *Incident {
@@ -1243,7 +1366,15 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"ownActions\x12\x1f\n" +
 	"\vown_warning\x18\x15 \x01(\bR\n" +
 	"ownWarning\"\x13\n" +
-	"\x11SetLimitsResponse\"\x91\x02\n" +
+	"\x11SetLimitsResponse\"\x91\x01\n" +
+	"\rChooseRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\x05R\aattempt\x12\x18\n" +
+	"\aoptions\x18\x04 \x03(\tR\aoptions\x12 \n" +
+	"\venvironment\x18\x05 \x01(\tR\venvironment\"*\n" +
+	"\x0eChooseResponse\x12\x18\n" +
+	"\arefused\x18\x01 \x03(\tR\arefused\"\x91\x02\n" +
 	"\x14ListIncidentsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x1b\n" +
@@ -1261,13 +1392,14 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\"K\n" +
 	"\x16WatchIncidentsResponse\x121\n" +
-	"\bincident\x18\x01 \x01(\v2\x15.jobwatch.v1.IncidentR\bincident2\xee\x03\n" +
+	"\bincident\x18\x01 \x01(\v2\x15.jobwatch.v1.IncidentR\bincident2\xb1\x04\n" +
 	"\n" +
 	"JobService\x12A\n" +
 	"\x06Report\x12\x1a.jobwatch.v1.ReportRequest\x1a\x1b.jobwatch.v1.ReportResponse\x12J\n" +
 	"\tSubscribe\x12\x1d.jobwatch.v1.SubscribeRequest\x1a\x1e.jobwatch.v1.SubscribeResponse\x12P\n" +
 	"\vUnsubscribe\x12\x1f.jobwatch.v1.UnsubscribeRequest\x1a .jobwatch.v1.UnsubscribeResponse\x12J\n" +
-	"\tSetLimits\x12\x1d.jobwatch.v1.SetLimitsRequest\x1a\x1e.jobwatch.v1.SetLimitsResponse\x12V\n" +
+	"\tSetLimits\x12\x1d.jobwatch.v1.SetLimitsRequest\x1a\x1e.jobwatch.v1.SetLimitsResponse\x12A\n" +
+	"\x06Choose\x12\x1a.jobwatch.v1.ChooseRequest\x1a\x1b.jobwatch.v1.ChooseResponse\x12V\n" +
 	"\rListIncidents\x12!.jobwatch.v1.ListIncidentsRequest\x1a\".jobwatch.v1.ListIncidentsResponse\x12[\n" +
 	"\x0eWatchIncidents\x12\".jobwatch.v1.WatchIncidentsRequest\x1a#.jobwatch.v1.WatchIncidentsResponse0\x01B?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
@@ -1283,7 +1415,7 @@ func file_jobwatch_v1_job_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_job_proto_rawDescData
 }
 
-var file_jobwatch_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_jobwatch_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_jobwatch_v1_job_proto_goTypes = []any{
 	(*ReportRequest)(nil),          // 0: jobwatch.v1.ReportRequest
 	(*Progress)(nil),               // 1: jobwatch.v1.Progress
@@ -1298,51 +1430,55 @@ var file_jobwatch_v1_job_proto_goTypes = []any{
 	(*UnsubscribeResponse)(nil),    // 10: jobwatch.v1.UnsubscribeResponse
 	(*SetLimitsRequest)(nil),       // 11: jobwatch.v1.SetLimitsRequest
 	(*SetLimitsResponse)(nil),      // 12: jobwatch.v1.SetLimitsResponse
-	(*ListIncidentsRequest)(nil),   // 13: jobwatch.v1.ListIncidentsRequest
-	(*ListIncidentsResponse)(nil),  // 14: jobwatch.v1.ListIncidentsResponse
-	(*WatchIncidentsRequest)(nil),  // 15: jobwatch.v1.WatchIncidentsRequest
-	(*WatchIncidentsResponse)(nil), // 16: jobwatch.v1.WatchIncidentsResponse
-	nil,                            // 17: jobwatch.v1.Step.ValuesEntry
-	nil,                            // 18: jobwatch.v1.Metrics.ValuesEntry
-	(*timestamppb.Timestamp)(nil),  // 19: google.protobuf.Timestamp
-	(*Recipient)(nil),              // 20: jobwatch.v1.Recipient
-	(*durationpb.Duration)(nil),    // 21: google.protobuf.Duration
-	(*Incident)(nil),               // 22: jobwatch.v1.Incident
+	(*ChooseRequest)(nil),          // 13: jobwatch.v1.ChooseRequest
+	(*ChooseResponse)(nil),         // 14: jobwatch.v1.ChooseResponse
+	(*ListIncidentsRequest)(nil),   // 15: jobwatch.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil),  // 16: jobwatch.v1.ListIncidentsResponse
+	(*WatchIncidentsRequest)(nil),  // 17: jobwatch.v1.WatchIncidentsRequest
+	(*WatchIncidentsResponse)(nil), // 18: jobwatch.v1.WatchIncidentsResponse
+	nil,                            // 19: jobwatch.v1.Step.ValuesEntry
+	nil,                            // 20: jobwatch.v1.Metrics.ValuesEntry
+	(*timestamppb.Timestamp)(nil),  // 21: google.protobuf.Timestamp
+	(*Recipient)(nil),              // 22: jobwatch.v1.Recipient
+	(*durationpb.Duration)(nil),    // 23: google.protobuf.Duration
+	(*Incident)(nil),               // 24: jobwatch.v1.Incident
 }
 var file_jobwatch_v1_job_proto_depIdxs = []int32{
-	19, // 0: jobwatch.v1.ReportRequest.sent:type_name -> google.protobuf.Timestamp
+	21, // 0: jobwatch.v1.ReportRequest.sent:type_name -> google.protobuf.Timestamp
 	1,  // 1: jobwatch.v1.ReportRequest.progress:type_name -> jobwatch.v1.Progress
-	19, // 2: jobwatch.v1.Progress.time:type_name -> google.protobuf.Timestamp
+	21, // 2: jobwatch.v1.Progress.time:type_name -> google.protobuf.Timestamp
 	2,  // 3: jobwatch.v1.Progress.step:type_name -> jobwatch.v1.Step
 	4,  // 4: jobwatch.v1.Progress.heartbeat:type_name -> jobwatch.v1.Heartbeat
 	5,  // 5: jobwatch.v1.Progress.error:type_name -> jobwatch.v1.Failure
 	3,  // 6: jobwatch.v1.Progress.metrics:type_name -> jobwatch.v1.Metrics
-	17, // 7: jobwatch.v1.Step.values:type_name -> jobwatch.v1.Step.ValuesEntry
-	18, // 8: jobwatch.v1.Metrics.values:type_name -> jobwatch.v1.Metrics.ValuesEntry
-	20, // 9: jobwatch.v1.SubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
-	20, // 10: jobwatch.v1.UnsubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
-	21, // 11: jobwatch.v1.SetLimitsRequest.min_silence:type_name -> google.protobuf.Duration
-	21, // 12: jobwatch.v1.SetLimitsRequest.startup:type_name -> google.protobuf.Duration
-	21, // 13: jobwatch.v1.SetLimitsRequest.eval:type_name -> google.protobuf.Duration
-	21, // 14: jobwatch.v1.SetLimitsRequest.checkpoint:type_name -> google.protobuf.Duration
-	19, // 15: jobwatch.v1.ListIncidentsRequest.opened_from:type_name -> google.protobuf.Timestamp
-	19, // 16: jobwatch.v1.ListIncidentsRequest.opened_to:type_name -> google.protobuf.Timestamp
-	22, // 17: jobwatch.v1.ListIncidentsResponse.incidents:type_name -> jobwatch.v1.Incident
-	22, // 18: jobwatch.v1.WatchIncidentsResponse.incident:type_name -> jobwatch.v1.Incident
+	19, // 7: jobwatch.v1.Step.values:type_name -> jobwatch.v1.Step.ValuesEntry
+	20, // 8: jobwatch.v1.Metrics.values:type_name -> jobwatch.v1.Metrics.ValuesEntry
+	22, // 9: jobwatch.v1.SubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
+	22, // 10: jobwatch.v1.UnsubscribeRequest.recipients:type_name -> jobwatch.v1.Recipient
+	23, // 11: jobwatch.v1.SetLimitsRequest.min_silence:type_name -> google.protobuf.Duration
+	23, // 12: jobwatch.v1.SetLimitsRequest.startup:type_name -> google.protobuf.Duration
+	23, // 13: jobwatch.v1.SetLimitsRequest.eval:type_name -> google.protobuf.Duration
+	23, // 14: jobwatch.v1.SetLimitsRequest.checkpoint:type_name -> google.protobuf.Duration
+	21, // 15: jobwatch.v1.ListIncidentsRequest.opened_from:type_name -> google.protobuf.Timestamp
+	21, // 16: jobwatch.v1.ListIncidentsRequest.opened_to:type_name -> google.protobuf.Timestamp
+	24, // 17: jobwatch.v1.ListIncidentsResponse.incidents:type_name -> jobwatch.v1.Incident
+	24, // 18: jobwatch.v1.WatchIncidentsResponse.incident:type_name -> jobwatch.v1.Incident
 	0,  // 19: jobwatch.v1.JobService.Report:input_type -> jobwatch.v1.ReportRequest
 	7,  // 20: jobwatch.v1.JobService.Subscribe:input_type -> jobwatch.v1.SubscribeRequest
 	9,  // 21: jobwatch.v1.JobService.Unsubscribe:input_type -> jobwatch.v1.UnsubscribeRequest
 	11, // 22: jobwatch.v1.JobService.SetLimits:input_type -> jobwatch.v1.SetLimitsRequest
-	13, // 23: jobwatch.v1.JobService.ListIncidents:input_type -> jobwatch.v1.ListIncidentsRequest
-	15, // 24: jobwatch.v1.JobService.WatchIncidents:input_type -> jobwatch.v1.WatchIncidentsRequest
-	6,  // 25: jobwatch.v1.JobService.Report:output_type -> jobwatch.v1.ReportResponse
-	8,  // 26: jobwatch.v1.JobService.Subscribe:output_type -> jobwatch.v1.SubscribeResponse
-	10, // 27: jobwatch.v1.JobService.Unsubscribe:output_type -> jobwatch.v1.UnsubscribeResponse
-	12, // 28: jobwatch.v1.JobService.SetLimits:output_type -> jobwatch.v1.SetLimitsResponse
-	14, // 29: jobwatch.v1.JobService.ListIncidents:output_type -> jobwatch.v1.ListIncidentsResponse
-	16, // 30: jobwatch.v1.JobService.WatchIncidents:output_type -> jobwatch.v1.WatchIncidentsResponse
-	25, // [25:31] is the sub-list for method output_type
-	19, // [19:25] is the sub-list for method input_type
+	13, // 23: jobwatch.v1.JobService.Choose:input_type -> jobwatch.v1.ChooseRequest
+	15, // 24: jobwatch.v1.JobService.ListIncidents:input_type -> jobwatch.v1.ListIncidentsRequest
+	17, // 25: jobwatch.v1.JobService.WatchIncidents:input_type -> jobwatch.v1.WatchIncidentsRequest
+	6,  // 26: jobwatch.v1.JobService.Report:output_type -> jobwatch.v1.ReportResponse
+	8,  // 27: jobwatch.v1.JobService.Subscribe:output_type -> jobwatch.v1.SubscribeResponse
+	10, // 28: jobwatch.v1.JobService.Unsubscribe:output_type -> jobwatch.v1.UnsubscribeResponse
+	12, // 29: jobwatch.v1.JobService.SetLimits:output_type -> jobwatch.v1.SetLimitsResponse
+	14, // 30: jobwatch.v1.JobService.Choose:output_type -> jobwatch.v1.ChooseResponse
+	16, // 31: jobwatch.v1.JobService.ListIncidents:output_type -> jobwatch.v1.ListIncidentsResponse
+	18, // 32: jobwatch.v1.JobService.WatchIncidents:output_type -> jobwatch.v1.WatchIncidentsResponse
+	26, // [26:33] is the sub-list for method output_type
+	19, // [19:26] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
 	19, // [19:19] is the sub-list for extension extendee
 	0,  // [0:19] is the sub-list for field type_name
@@ -1367,7 +1503,7 @@ func file_jobwatch_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_job_proto_rawDesc), len(file_jobwatch_v1_job_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

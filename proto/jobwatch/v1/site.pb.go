@@ -1732,7 +1732,10 @@ type RouteResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Routes []*Route               `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
 	// In shadow mode only the operators are told.
-	Shadow        bool `protobuf:"varint,2,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	Shadow bool `protobuf:"varint,2,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// The options in force for the job, and those that cannot be.
+	Decisions     []*Decision `protobuf:"bytes,3,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	Refused       []*Decision `protobuf:"bytes,4,rep,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1781,6 +1784,380 @@ func (x *RouteResponse) GetShadow() bool {
 	return false
 }
 
+func (x *RouteResponse) GetDecisions() []*Decision {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+func (x *RouteResponse) GetRefused() []*Decision {
+	if x != nil {
+		return x.Refused
+	}
+	return nil
+}
+
+// Decision is one option of a job, with where it was given.
+type Decision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// One of policy, preference, comment, environment, sdk and run.
+	From string `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
+	// The number of the policy or the preference, from 1, and a policy's line in the settings.
+	Entry int32 `protobuf:"varint,4,opt,name=entry,proto3" json:"entry,omitempty"`
+	Line  int32 `protobuf:"varint,5,opt,name=line,proto3" json:"line,omitempty"`
+	// Why it is refused.
+	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Decision) Reset() {
+	*x = Decision{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Decision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Decision) ProtoMessage() {}
+
+func (x *Decision) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Decision.ProtoReflect.Descriptor instead.
+func (*Decision) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Decision) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Decision) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Decision) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Decision) GetEntry() int32 {
+	if x != nil {
+		return x.Entry
+	}
+	return 0
+}
+
+func (x *Decision) GetLine() int32 {
+	if x != nil {
+		return x.Line
+	}
+	return 0
+}
+
+func (x *Decision) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// Preference is some options for those of a user's jobs that fit every list that is not empty.
+type Preference struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is one key=value.
+	Options []string `protobuf:"bytes,1,rep,name=options,proto3" json:"options,omitempty"`
+	// Names and shell patterns. A node may also be a host list.
+	Partition     []string `protobuf:"bytes,2,rep,name=partition,proto3" json:"partition,omitempty"`
+	Account       []string `protobuf:"bytes,3,rep,name=account,proto3" json:"account,omitempty"`
+	Qos           []string `protobuf:"bytes,4,rep,name=qos,proto3" json:"qos,omitempty"`
+	Name          []string `protobuf:"bytes,5,rep,name=name,proto3" json:"name,omitempty"`
+	Node          []string `protobuf:"bytes,6,rep,name=node,proto3" json:"node,omitempty"`
+	Interactive   *bool    `protobuf:"varint,7,opt,name=interactive,proto3,oneof" json:"interactive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Preference) Reset() {
+	*x = Preference{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Preference) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Preference) ProtoMessage() {}
+
+func (x *Preference) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Preference.ProtoReflect.Descriptor instead.
+func (*Preference) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Preference) GetOptions() []string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *Preference) GetPartition() []string {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *Preference) GetAccount() []string {
+	if x != nil {
+		return x.Account
+	}
+	return nil
+}
+
+func (x *Preference) GetQos() []string {
+	if x != nil {
+		return x.Qos
+	}
+	return nil
+}
+
+func (x *Preference) GetName() []string {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Preference) GetNode() []string {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *Preference) GetInteractive() bool {
+	if x != nil && x.Interactive != nil {
+		return *x.Interactive
+	}
+	return false
+}
+
+type GetPreferencesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPreferencesRequest) Reset() {
+	*x = GetPreferencesRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPreferencesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPreferencesRequest) ProtoMessage() {}
+
+func (x *GetPreferencesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPreferencesRequest.ProtoReflect.Descriptor instead.
+func (*GetPreferencesRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *GetPreferencesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+type GetPreferencesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Preferences   []*Preference          `protobuf:"bytes,1,rep,name=preferences,proto3" json:"preferences,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPreferencesResponse) Reset() {
+	*x = GetPreferencesResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPreferencesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPreferencesResponse) ProtoMessage() {}
+
+func (x *GetPreferencesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPreferencesResponse.ProtoReflect.Descriptor instead.
+func (*GetPreferencesResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *GetPreferencesResponse) GetPreferences() []*Preference {
+	if x != nil {
+		return x.Preferences
+	}
+	return nil
+}
+
+type SetPreferencesRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// At most 20. A later one overrules an earlier one.
+	Preferences   []*Preference `protobuf:"bytes,2,rep,name=preferences,proto3" json:"preferences,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetPreferencesRequest) Reset() {
+	*x = SetPreferencesRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetPreferencesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetPreferencesRequest) ProtoMessage() {}
+
+func (x *SetPreferencesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetPreferencesRequest.ProtoReflect.Descriptor instead.
+func (*SetPreferencesRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *SetPreferencesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *SetPreferencesRequest) GetPreferences() []*Preference {
+	if x != nil {
+		return x.Preferences
+	}
+	return nil
+}
+
+type SetPreferencesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetPreferencesResponse) Reset() {
+	*x = SetPreferencesResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetPreferencesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetPreferencesResponse) ProtoMessage() {}
+
+func (x *SetPreferencesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetPreferencesResponse.ProtoReflect.Descriptor instead.
+func (*SetPreferencesResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{35}
+}
+
 type Route struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Recipient *Recipient             `protobuf:"bytes,1,opt,name=recipient,proto3" json:"recipient,omitempty"`
@@ -1796,7 +2173,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +2185,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +2198,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Route) GetRecipient() *Recipient {
@@ -1868,7 +2245,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +2257,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2270,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetStatusRequest) GetCluster() string {
@@ -1916,7 +2293,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2305,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2318,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -1988,7 +2365,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2377,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2390,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{33}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SourceStatus) GetNode() string {
@@ -2068,7 +2445,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2080,7 +2457,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2093,7 +2470,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{34}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ExportRequest) GetCluster() string {
@@ -2148,7 +2525,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2537,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2550,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{35}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ExportResponse) GetRecording() []byte {
@@ -2300,10 +2677,37 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04line\x18\x03 \x01(\tR\x04line\":\n" +
 	"\fRouteRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
-	"\x03job\x18\x02 \x01(\tR\x03job\"S\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\"\xb9\x01\n" +
 	"\rRouteResponse\x12*\n" +
 	"\x06routes\x18\x01 \x03(\v2\x12.jobwatch.v1.RouteR\x06routes\x12\x16\n" +
-	"\x06shadow\x18\x02 \x01(\bR\x06shadow\"\x9d\x01\n" +
+	"\x06shadow\x18\x02 \x01(\bR\x06shadow\x123\n" +
+	"\tdecisions\x18\x03 \x03(\v2\x15.jobwatch.v1.DecisionR\tdecisions\x12/\n" +
+	"\arefused\x18\x04 \x03(\v2\x15.jobwatch.v1.DecisionR\arefused\"\x8a\x01\n" +
+	"\bDecision\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\tR\x04from\x12\x14\n" +
+	"\x05entry\x18\x04 \x01(\x05R\x05entry\x12\x12\n" +
+	"\x04line\x18\x05 \x01(\x05R\x04line\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"\xcf\x01\n" +
+	"\n" +
+	"Preference\x12\x18\n" +
+	"\aoptions\x18\x01 \x03(\tR\aoptions\x12\x1c\n" +
+	"\tpartition\x18\x02 \x03(\tR\tpartition\x12\x18\n" +
+	"\aaccount\x18\x03 \x03(\tR\aaccount\x12\x10\n" +
+	"\x03qos\x18\x04 \x03(\tR\x03qos\x12\x12\n" +
+	"\x04name\x18\x05 \x03(\tR\x04name\x12\x12\n" +
+	"\x04node\x18\x06 \x03(\tR\x04node\x12%\n" +
+	"\vinteractive\x18\a \x01(\bH\x00R\vinteractive\x88\x01\x01B\x0e\n" +
+	"\f_interactive\"1\n" +
+	"\x15GetPreferencesRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\"S\n" +
+	"\x16GetPreferencesResponse\x129\n" +
+	"\vpreferences\x18\x01 \x03(\v2\x17.jobwatch.v1.PreferenceR\vpreferences\"l\n" +
+	"\x15SetPreferencesRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x129\n" +
+	"\vpreferences\x18\x02 \x03(\v2\x17.jobwatch.v1.PreferenceR\vpreferences\"\x18\n" +
+	"\x16SetPreferencesResponse\"\x9d\x01\n" +
 	"\x05Route\x124\n" +
 	"\trecipient\x18\x01 \x01(\v2\x16.jobwatch.v1.RecipientR\trecipient\x12\x10\n" +
 	"\x03why\x18\x02 \x01(\tR\x03why\x12\x1a\n" +
@@ -2331,7 +2735,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
 	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
 	"\x0eExportResponse\x12\x1c\n" +
-	"\trecording\x18\x01 \x01(\fR\trecording2\x87\t\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\xbd\n" +
+	"\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
@@ -2346,7 +2751,9 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\tListNodes\x12\x1d.jobwatch.v1.ListNodesRequest\x1a\x1e.jobwatch.v1.ListNodesResponse\x12D\n" +
 	"\aExplain\x12\x1b.jobwatch.v1.ExplainRequest\x1a\x1c.jobwatch.v1.ExplainResponse\x12A\n" +
 	"\x06Stacks\x12\x1a.jobwatch.v1.StacksRequest\x1a\x1b.jobwatch.v1.StacksResponse\x12>\n" +
-	"\x05Route\x12\x19.jobwatch.v1.RouteRequest\x1a\x1a.jobwatch.v1.RouteResponse\x12J\n" +
+	"\x05Route\x12\x19.jobwatch.v1.RouteRequest\x1a\x1a.jobwatch.v1.RouteResponse\x12Y\n" +
+	"\x0eGetPreferences\x12\".jobwatch.v1.GetPreferencesRequest\x1a#.jobwatch.v1.GetPreferencesResponse\x12Y\n" +
+	"\x0eSetPreferences\x12\".jobwatch.v1.SetPreferencesRequest\x1a#.jobwatch.v1.SetPreferencesResponse\x12J\n" +
 	"\tGetStatus\x12\x1d.jobwatch.v1.GetStatusRequest\x1a\x1e.jobwatch.v1.GetStatusResponse\x12A\n" +
 	"\x06Export\x12\x1a.jobwatch.v1.ExportRequest\x1a\x1b.jobwatch.v1.ExportResponseB?Z=github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1;jobwatchv1b\x06proto3"
 
@@ -2362,7 +2769,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -2394,75 +2801,89 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*StacksResponse)(nil),         // 27: jobwatch.v1.StacksResponse
 	(*RouteRequest)(nil),           // 28: jobwatch.v1.RouteRequest
 	(*RouteResponse)(nil),          // 29: jobwatch.v1.RouteResponse
-	(*Route)(nil),                  // 30: jobwatch.v1.Route
-	(*GetStatusRequest)(nil),       // 31: jobwatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 32: jobwatch.v1.GetStatusResponse
-	(*SourceStatus)(nil),           // 33: jobwatch.v1.SourceStatus
-	(*ExportRequest)(nil),          // 34: jobwatch.v1.ExportRequest
-	(*ExportResponse)(nil),         // 35: jobwatch.v1.ExportResponse
-	(*Incident)(nil),               // 36: jobwatch.v1.Incident
-	(*Finding)(nil),                // 37: jobwatch.v1.Finding
-	(*timestamppb.Timestamp)(nil),  // 38: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
-	(*RankGroup)(nil),              // 40: jobwatch.v1.RankGroup
-	(*Recipient)(nil),              // 41: jobwatch.v1.Recipient
+	(*Decision)(nil),               // 30: jobwatch.v1.Decision
+	(*Preference)(nil),             // 31: jobwatch.v1.Preference
+	(*GetPreferencesRequest)(nil),  // 32: jobwatch.v1.GetPreferencesRequest
+	(*GetPreferencesResponse)(nil), // 33: jobwatch.v1.GetPreferencesResponse
+	(*SetPreferencesRequest)(nil),  // 34: jobwatch.v1.SetPreferencesRequest
+	(*SetPreferencesResponse)(nil), // 35: jobwatch.v1.SetPreferencesResponse
+	(*Route)(nil),                  // 36: jobwatch.v1.Route
+	(*GetStatusRequest)(nil),       // 37: jobwatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 38: jobwatch.v1.GetStatusResponse
+	(*SourceStatus)(nil),           // 39: jobwatch.v1.SourceStatus
+	(*ExportRequest)(nil),          // 40: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 41: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 42: jobwatch.v1.Incident
+	(*Finding)(nil),                // 43: jobwatch.v1.Finding
+	(*timestamppb.Timestamp)(nil),  // 44: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
+	(*RankGroup)(nil),              // 46: jobwatch.v1.RankGroup
+	(*Recipient)(nil),              // 47: jobwatch.v1.Recipient
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	36, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	37, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
-	38, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	38, // 4: jobwatch.v1.Silence.from:type_name -> google.protobuf.Timestamp
-	39, // 5: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
-	38, // 6: jobwatch.v1.CreateSilenceRequest.from:type_name -> google.protobuf.Timestamp
+	42, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	43, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
+	44, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	44, // 4: jobwatch.v1.Silence.from:type_name -> google.protobuf.Timestamp
+	45, // 5: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	44, // 6: jobwatch.v1.CreateSilenceRequest.from:type_name -> google.protobuf.Timestamp
 	11, // 7: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
 	11, // 8: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
 	20, // 9: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	38, // 10: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
-	38, // 11: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	44, // 10: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	44, // 11: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
 	23, // 12: jobwatch.v1.ListNodesResponse.nodes:type_name -> jobwatch.v1.NodeReport
-	40, // 13: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
-	30, // 14: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	41, // 15: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	33, // 16: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	38, // 17: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	38, // 18: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	38, // 19: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 20: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 21: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 22: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 23: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	9,  // 24: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
-	12, // 25: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	14, // 26: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	16, // 27: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	18, // 28: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	21, // 29: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
-	24, // 30: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	26, // 31: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
-	28, // 32: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	31, // 33: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	34, // 34: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 35: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 36: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 37: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 38: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	10, // 39: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
-	13, // 40: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	15, // 41: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	17, // 42: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	19, // 43: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	22, // 44: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
-	25, // 45: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	27, // 46: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
-	29, // 47: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	32, // 48: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	35, // 49: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	35, // [35:50] is the sub-list for method output_type
-	20, // [20:35] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	46, // 13: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
+	36, // 14: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	30, // 15: jobwatch.v1.RouteResponse.decisions:type_name -> jobwatch.v1.Decision
+	30, // 16: jobwatch.v1.RouteResponse.refused:type_name -> jobwatch.v1.Decision
+	31, // 17: jobwatch.v1.GetPreferencesResponse.preferences:type_name -> jobwatch.v1.Preference
+	31, // 18: jobwatch.v1.SetPreferencesRequest.preferences:type_name -> jobwatch.v1.Preference
+	47, // 19: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	39, // 20: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	44, // 21: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	44, // 22: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	44, // 23: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 24: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 25: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 26: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 27: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	9,  // 28: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
+	12, // 29: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	14, // 30: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	16, // 31: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	18, // 32: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	21, // 33: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
+	24, // 34: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	26, // 35: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
+	28, // 36: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	32, // 37: jobwatch.v1.SiteService.GetPreferences:input_type -> jobwatch.v1.GetPreferencesRequest
+	34, // 38: jobwatch.v1.SiteService.SetPreferences:input_type -> jobwatch.v1.SetPreferencesRequest
+	37, // 39: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	40, // 40: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 41: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 42: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 43: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 44: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	10, // 45: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
+	13, // 46: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	15, // 47: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	17, // 48: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	19, // 49: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	22, // 50: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
+	25, // 51: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	27, // 52: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
+	29, // 53: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	33, // 54: jobwatch.v1.SiteService.GetPreferences:output_type -> jobwatch.v1.GetPreferencesResponse
+	35, // 55: jobwatch.v1.SiteService.SetPreferences:output_type -> jobwatch.v1.SetPreferencesResponse
+	38, // 56: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	41, // 57: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	41, // [41:58] is the sub-list for method output_type
+	24, // [24:41] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -2472,13 +2893,14 @@ func file_jobwatch_v1_site_proto_init() {
 	}
 	file_jobwatch_v1_incident_proto_init()
 	file_jobwatch_v1_site_proto_msgTypes[20].OneofWrappers = []any{}
+	file_jobwatch_v1_site_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

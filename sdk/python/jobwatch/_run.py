@@ -17,7 +17,7 @@ from typing import Any, Generic, Literal, SupportsFloat, SupportsInt, TypeVar, c
 from . import _failures
 from ._client import Message
 from ._job import Job
-from ._place import Place
+from ._place import Place, setting
 from ._process import Process, is_awaiting_ranks, is_importing_worker
 from ._sender import INTERVAL, Sender
 from ._steps import DATA, Steps
@@ -198,6 +198,15 @@ class Run(Job):
             growth = float(slowdown or 0)
             self._request("SetLimits", attempt=self._place.attempt, slowdown=growth, ignore=_texts(ignore), **limits)
 
+    def choose(self, *options: str) -> None:
+        """Gives the job options, for this attempt and those after it.
+
+        Each is one key=value, as in a job's comment: "mute=gpu_idle", "on.training_stalled=requeue".
+        If one is wrong, a warning says why and none is taken.
+        """
+        with self._warner.shield("choose"):
+            self._request("Choose", attempt=self._place.attempt, options=_texts(options))
+
     def finish(self, timeout: float = _FINISH_SECONDS) -> None:
         """Says that this rank is done, and waits at most timeout seconds for what is left to be sent."""
         self._finished = True
@@ -213,6 +222,8 @@ class Run(Job):
         with self._warner.shield("start"):
             self._sender.start()
             self._active = True
+            if self._place.rank == 0 and setting("JOBWATCH_OPTIONS"):
+                self._request("Choose", attempt=self._place.attempt, environment=setting("JOBWATCH_OPTIONS"))
             threading.Thread(target=self._beat, name="jobwatch-heartbeat", daemon=True).start()
 
     def _disown(self) -> None:

@@ -111,13 +111,15 @@ class Sender:
 
     def _call(self, method: str, body: Message) -> bool:
         try:
-            self._client.call(method, body)
+            answer = self._client.call(method, body)
         except Error as error:
             if error.code not in _REJECTED:
                 raise
             self._warner.once(str(error), f"{method} was refused: {error}")
             return False
         self._reached = True
+        for refusal in answer.get("refused", ()):
+            self._warner.once(refusal, refusal)
         return True
 
 

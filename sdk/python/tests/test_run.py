@@ -199,6 +199,15 @@ def test_finished_is_for_those_named_or_else_the_owner(service):
     assert asked == [(None, True), ([{"channel": "slack", "to": "#runs"}], True), (None, True)]
 
 
+def test_the_environment_and_then_the_scripts_choices_are_sent(service, monkeypatch):
+    monkeypatch.setenv("JOBWATCH_OPTIONS", "loss=elbo,finished")
+    run = jobwatch.init()
+    run.choose("mute=gpu_idle", "max_restarts=2")
+    run.finish()
+    first, second = (body for method, body in service.calls if method == "Choose")
+    assert (first["environment"], second["options"]) == ("loss=elbo,finished", ["mute=gpu_idle", "max_restarts=2"])
+
+
 def test_requests_keep_their_order_and_a_wrong_one_costs_no_other(service, warnings):
     run = jobwatch.init()
     run.subscribe(email=["nobody", "me@example.org"], severity="info", kinds="straggler")

@@ -244,6 +244,9 @@ func (t *capture) opening(ctx context.Context) (events []event.Event, err error)
 				events = append(events, answer.Event(time.Time{}))
 			}
 		}
+		if preferred := run.Policy.From(event.FromPreference); len(preferred) > 0 {
+			events = append(events, run.Choosing(preferred))
+		}
 		for _, s := range run.Subscribers {
 			if !t.captured[fact{job: run.Job, name: s.To}] {
 				events = append(events, event.Event{Type: event.TypeCommand, Job: run.Job, Command: new(s.Command())})

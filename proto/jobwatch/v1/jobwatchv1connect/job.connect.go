@@ -41,6 +41,8 @@ const (
 	JobServiceUnsubscribeProcedure = "/jobwatch.v1.JobService/Unsubscribe"
 	// JobServiceSetLimitsProcedure is the fully-qualified name of the JobService's SetLimits RPC.
 	JobServiceSetLimitsProcedure = "/jobwatch.v1.JobService/SetLimits"
+	// JobServiceChooseProcedure is the fully-qualified name of the JobService's Choose RPC.
+	JobServiceChooseProcedure = "/jobwatch.v1.JobService/Choose"
 	// JobServiceListIncidentsProcedure is the fully-qualified name of the JobService's ListIncidents
 	// RPC.
 	JobServiceListIncidentsProcedure = "/jobwatch.v1.JobService/ListIncidents"
@@ -59,6 +61,8 @@ type JobServiceClient interface {
 	Unsubscribe(context.Context, *connect.Request[v1.UnsubscribeRequest]) (*connect.Response[v1.UnsubscribeResponse], error)
 	// SetLimits sets a job's own thresholds.
 	SetLimits(context.Context, *connect.Request[v1.SetLimitsRequest]) (*connect.Response[v1.SetLimitsResponse], error)
+	// Choose adds options to a job, in this attempt and those after it. Only the job's owner may call it.
+	Choose(context.Context, *connect.Request[v1.ChooseRequest]) (*connect.Response[v1.ChooseResponse], error)
 	// ListIncidents lists the incidents that the caller may see, in the order opened.
 	ListIncidents(context.Context, *connect.Request[v1.ListIncidentsRequest]) (*connect.Response[v1.ListIncidentsResponse], error)
 	// WatchIncidents sends a job's incidents, and each again when it changes.
@@ -100,6 +104,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("SetLimits")),
 			connect.WithClientOptions(opts...),
 		),
+		choose: connect.NewClient[v1.ChooseRequest, v1.ChooseResponse](
+			httpClient,
+			baseURL+JobServiceChooseProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("Choose")),
+			connect.WithClientOptions(opts...),
+		),
 		listIncidents: connect.NewClient[v1.ListIncidentsRequest, v1.ListIncidentsResponse](
 			httpClient,
 			baseURL+JobServiceListIncidentsProcedure,
@@ -121,6 +131,7 @@ type jobServiceClient struct {
 	subscribe      *connect.Client[v1.SubscribeRequest, v1.SubscribeResponse]
 	unsubscribe    *connect.Client[v1.UnsubscribeRequest, v1.UnsubscribeResponse]
 	setLimits      *connect.Client[v1.SetLimitsRequest, v1.SetLimitsResponse]
+	choose         *connect.Client[v1.ChooseRequest, v1.ChooseResponse]
 	listIncidents  *connect.Client[v1.ListIncidentsRequest, v1.ListIncidentsResponse]
 	watchIncidents *connect.Client[v1.WatchIncidentsRequest, v1.WatchIncidentsResponse]
 }
@@ -145,6 +156,11 @@ func (c *jobServiceClient) SetLimits(ctx context.Context, req *connect.Request[v
 	return c.setLimits.CallUnary(ctx, req)
 }
 
+// Choose calls jobwatch.v1.JobService.Choose.
+func (c *jobServiceClient) Choose(ctx context.Context, req *connect.Request[v1.ChooseRequest]) (*connect.Response[v1.ChooseResponse], error) {
+	return c.choose.CallUnary(ctx, req)
+}
+
 // ListIncidents calls jobwatch.v1.JobService.ListIncidents.
 func (c *jobServiceClient) ListIncidents(ctx context.Context, req *connect.Request[v1.ListIncidentsRequest]) (*connect.Response[v1.ListIncidentsResponse], error) {
 	return c.listIncidents.CallUnary(ctx, req)
@@ -165,6 +181,8 @@ type JobServiceHandler interface {
 	Unsubscribe(context.Context, *connect.Request[v1.UnsubscribeRequest]) (*connect.Response[v1.UnsubscribeResponse], error)
 	// SetLimits sets a job's own thresholds.
 	SetLimits(context.Context, *connect.Request[v1.SetLimitsRequest]) (*connect.Response[v1.SetLimitsResponse], error)
+	// Choose adds options to a job, in this attempt and those after it. Only the job's owner may call it.
+	Choose(context.Context, *connect.Request[v1.ChooseRequest]) (*connect.Response[v1.ChooseResponse], error)
 	// ListIncidents lists the incidents that the caller may see, in the order opened.
 	ListIncidents(context.Context, *connect.Request[v1.ListIncidentsRequest]) (*connect.Response[v1.ListIncidentsResponse], error)
 	// WatchIncidents sends a job's incidents, and each again when it changes.
@@ -202,6 +220,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("SetLimits")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceChooseHandler := connect.NewUnaryHandler(
+		JobServiceChooseProcedure,
+		svc.Choose,
+		connect.WithSchema(jobServiceMethods.ByName("Choose")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceListIncidentsHandler := connect.NewUnaryHandler(
 		JobServiceListIncidentsProcedure,
 		svc.ListIncidents,
@@ -224,6 +248,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceUnsubscribeHandler.ServeHTTP(w, r)
 		case JobServiceSetLimitsProcedure:
 			jobServiceSetLimitsHandler.ServeHTTP(w, r)
+		case JobServiceChooseProcedure:
+			jobServiceChooseHandler.ServeHTTP(w, r)
 		case JobServiceListIncidentsProcedure:
 			jobServiceListIncidentsHandler.ServeHTTP(w, r)
 		case JobServiceWatchIncidentsProcedure:
@@ -251,6 +277,10 @@ func (UnimplementedJobServiceHandler) Unsubscribe(context.Context, *connect.Requ
 
 func (UnimplementedJobServiceHandler) SetLimits(context.Context, *connect.Request[v1.SetLimitsRequest]) (*connect.Response[v1.SetLimitsResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.JobService.SetLimits is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) Choose(context.Context, *connect.Request[v1.ChooseRequest]) (*connect.Response[v1.ChooseResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.JobService.Choose is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) ListIncidents(context.Context, *connect.Request[v1.ListIncidentsRequest]) (*connect.Response[v1.ListIncidentsResponse], error) {

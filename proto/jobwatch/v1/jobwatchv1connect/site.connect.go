@@ -63,6 +63,12 @@ const (
 	SiteServiceStacksProcedure = "/jobwatch.v1.SiteService/Stacks"
 	// SiteServiceRouteProcedure is the fully-qualified name of the SiteService's Route RPC.
 	SiteServiceRouteProcedure = "/jobwatch.v1.SiteService/Route"
+	// SiteServiceGetPreferencesProcedure is the fully-qualified name of the SiteService's
+	// GetPreferences RPC.
+	SiteServiceGetPreferencesProcedure = "/jobwatch.v1.SiteService/GetPreferences"
+	// SiteServiceSetPreferencesProcedure is the fully-qualified name of the SiteService's
+	// SetPreferences RPC.
+	SiteServiceSetPreferencesProcedure = "/jobwatch.v1.SiteService/SetPreferences"
 	// SiteServiceGetStatusProcedure is the fully-qualified name of the SiteService's GetStatus RPC.
 	SiteServiceGetStatusProcedure = "/jobwatch.v1.SiteService/GetStatus"
 	// SiteServiceExportProcedure is the fully-qualified name of the SiteService's Export RPC.
@@ -98,6 +104,10 @@ type SiteServiceClient interface {
 	Stacks(context.Context, *connect.Request[v1.StacksRequest]) (*connect.Response[v1.StacksResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
+	// GetPreferences returns the caller's lasting options for their own jobs.
+	GetPreferences(context.Context, *connect.Request[v1.GetPreferencesRequest]) (*connect.Response[v1.GetPreferencesResponse], error)
+	// SetPreferences replaces them.
+	SetPreferences(context.Context, *connect.Request[v1.SetPreferencesRequest]) (*connect.Response[v1.SetPreferencesResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
 	GetStatus(context.Context, *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error)
 	// Export returns a recording of an incident, of a job or, for an operator, of a time range.
@@ -193,6 +203,18 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(siteServiceMethods.ByName("Route")),
 			connect.WithClientOptions(opts...),
 		),
+		getPreferences: connect.NewClient[v1.GetPreferencesRequest, v1.GetPreferencesResponse](
+			httpClient,
+			baseURL+SiteServiceGetPreferencesProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("GetPreferences")),
+			connect.WithClientOptions(opts...),
+		),
+		setPreferences: connect.NewClient[v1.SetPreferencesRequest, v1.SetPreferencesResponse](
+			httpClient,
+			baseURL+SiteServiceSetPreferencesProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("SetPreferences")),
+			connect.WithClientOptions(opts...),
+		),
 		getStatus: connect.NewClient[v1.GetStatusRequest, v1.GetStatusResponse](
 			httpClient,
 			baseURL+SiteServiceGetStatusProcedure,
@@ -223,6 +245,8 @@ type siteServiceClient struct {
 	explain        *connect.Client[v1.ExplainRequest, v1.ExplainResponse]
 	stacks         *connect.Client[v1.StacksRequest, v1.StacksResponse]
 	route          *connect.Client[v1.RouteRequest, v1.RouteResponse]
+	getPreferences *connect.Client[v1.GetPreferencesRequest, v1.GetPreferencesResponse]
+	setPreferences *connect.Client[v1.SetPreferencesRequest, v1.SetPreferencesResponse]
 	getStatus      *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
 	export         *connect.Client[v1.ExportRequest, v1.ExportResponse]
 }
@@ -292,6 +316,16 @@ func (c *siteServiceClient) Route(ctx context.Context, req *connect.Request[v1.R
 	return c.route.CallUnary(ctx, req)
 }
 
+// GetPreferences calls jobwatch.v1.SiteService.GetPreferences.
+func (c *siteServiceClient) GetPreferences(ctx context.Context, req *connect.Request[v1.GetPreferencesRequest]) (*connect.Response[v1.GetPreferencesResponse], error) {
+	return c.getPreferences.CallUnary(ctx, req)
+}
+
+// SetPreferences calls jobwatch.v1.SiteService.SetPreferences.
+func (c *siteServiceClient) SetPreferences(ctx context.Context, req *connect.Request[v1.SetPreferencesRequest]) (*connect.Response[v1.SetPreferencesResponse], error) {
+	return c.setPreferences.CallUnary(ctx, req)
+}
+
 // GetStatus calls jobwatch.v1.SiteService.GetStatus.
 func (c *siteServiceClient) GetStatus(ctx context.Context, req *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error) {
 	return c.getStatus.CallUnary(ctx, req)
@@ -331,6 +365,10 @@ type SiteServiceHandler interface {
 	Stacks(context.Context, *connect.Request[v1.StacksRequest]) (*connect.Response[v1.StacksResponse], error)
 	// Route says who would be told about a job, and why.
 	Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error)
+	// GetPreferences returns the caller's lasting options for their own jobs.
+	GetPreferences(context.Context, *connect.Request[v1.GetPreferencesRequest]) (*connect.Response[v1.GetPreferencesResponse], error)
+	// SetPreferences replaces them.
+	SetPreferences(context.Context, *connect.Request[v1.SetPreferencesRequest]) (*connect.Response[v1.SetPreferencesResponse], error)
 	// GetStatus says who the caller is and, to an operator, how each source is doing.
 	GetStatus(context.Context, *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error)
 	// Export returns a recording of an incident, of a job or, for an operator, of a time range.
@@ -422,6 +460,18 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(siteServiceMethods.ByName("Route")),
 		connect.WithHandlerOptions(opts...),
 	)
+	siteServiceGetPreferencesHandler := connect.NewUnaryHandler(
+		SiteServiceGetPreferencesProcedure,
+		svc.GetPreferences,
+		connect.WithSchema(siteServiceMethods.ByName("GetPreferences")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteServiceSetPreferencesHandler := connect.NewUnaryHandler(
+		SiteServiceSetPreferencesProcedure,
+		svc.SetPreferences,
+		connect.WithSchema(siteServiceMethods.ByName("SetPreferences")),
+		connect.WithHandlerOptions(opts...),
+	)
 	siteServiceGetStatusHandler := connect.NewUnaryHandler(
 		SiteServiceGetStatusProcedure,
 		svc.GetStatus,
@@ -462,6 +512,10 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceStacksHandler.ServeHTTP(w, r)
 		case SiteServiceRouteProcedure:
 			siteServiceRouteHandler.ServeHTTP(w, r)
+		case SiteServiceGetPreferencesProcedure:
+			siteServiceGetPreferencesHandler.ServeHTTP(w, r)
+		case SiteServiceSetPreferencesProcedure:
+			siteServiceSetPreferencesHandler.ServeHTTP(w, r)
 		case SiteServiceGetStatusProcedure:
 			siteServiceGetStatusHandler.ServeHTTP(w, r)
 		case SiteServiceExportProcedure:
@@ -525,6 +579,14 @@ func (UnimplementedSiteServiceHandler) Stacks(context.Context, *connect.Request[
 
 func (UnimplementedSiteServiceHandler) Route(context.Context, *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.Route is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) GetPreferences(context.Context, *connect.Request[v1.GetPreferencesRequest]) (*connect.Response[v1.GetPreferencesResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.GetPreferences is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) SetPreferences(context.Context, *connect.Request[v1.SetPreferencesRequest]) (*connect.Response[v1.SetPreferencesResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.SetPreferences is not implemented"))
 }
 
 func (UnimplementedSiteServiceHandler) GetStatus(context.Context, *connect.Request[v1.GetStatusRequest]) (*connect.Response[v1.GetStatusResponse], error) {
