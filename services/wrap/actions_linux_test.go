@@ -183,3 +183,11 @@ func TestTheCommandIsSignalledAheadOfItsLimit(t *testing.T) {
 		t.Errorf("status %d: %s", status, stderr)
 	}
 }
+
+func TestTheEnvironmentNamesTheLossAndAsksForAnAction(t *testing.T) {
+	t.Setenv("JOBWATCH_OPTIONS", "loss=elbo,on.loss_nonfinite=stop,colour=red")
+	o, _, stderr := shell(t, "", strings.ReplaceAll(diverges, " loss ", " loss 2.$i elbo ")+`sleep 100 & wait`)
+	if status, _ := Run(t.Context(), o); status != 143 || said(stderr, "colour=red (environment) has no effect") != 1 || said(stderr, "was stopped, as its owner asked") != 1 {
+		t.Errorf("status %d: %s", status, stderr)
+	}
+}
