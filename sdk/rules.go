@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"time"
 
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -19,4 +20,21 @@ func (r *Run) Metrics(values ...Value) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.add(time.Now(), &v1.Progress{What: &v1.Progress_Metrics{Metrics: &v1.Metrics{Values: numbers}}})
+}
+
+// Rule is a condition over the job's steps and metrics, such as "isnan(val_loss)". Its findings have its name.
+type Rule struct {
+	Name, When string
+	// For is how long the condition must hold. Without it, one value is enough.
+	For time.Duration
+	// Severity is info, warning (the default) or critical.
+	Severity string
+	// Summary is a sentence for the message, in which {NAME} stands for a value.
+	Summary string
+}
+
+// Rule adds a rule to the job, or replaces the one of that name. The service checks it, and OnError hears of a refusal.
+func (r *Run) Rule(rule Rule) {
+	key := "rule." + rule.Name
+	r.Choose(key+"="+rule.When, key+".for="+rule.For.String(), key+".severity="+cmp.Or(rule.Severity, "warning"), key+".summary="+rule.Summary)
 }

@@ -1,2 +1,2 @@
-// Package alerts tests that the alerts of a real Prometheus and Alertmanager reach the jobs on a node.
+// Package alerts tests what people add themselves: the alerts of a real Prometheus and Alertmanager, and a user's rules.
 package alerts

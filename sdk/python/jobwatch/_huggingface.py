@@ -77,5 +77,8 @@ class JobwatchCallback(TrainerCallback):  # type: ignore[misc]
         self._run.log(state.global_step, loss=self._loss, grad_norm=self._grad_norm, step_skipped=skipped)
         self._loss = self._grad_norm = None
 
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        self._run._forward(logs)
+
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._run._rest("done")

@@ -30,6 +30,7 @@ class _Hooks:
     _step = 0
     _evaluating = False
     _loss: Any = None
+    _logged: Mapping[str, Any] = {}
     _batch_ended: float | None = None
 
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
@@ -59,6 +60,7 @@ class _Hooks:
         if trainer.global_step != self._step:
             self._run.log(trainer.global_step, loss=self._loss)
             self._step, self._loss = trainer.global_step, None
+            self._forward(trainer)
         self._batch_ended = self._run._steps.clock()
 
     def on_train_epoch_end(self, *_: Any) -> None:
@@ -68,10 +70,20 @@ class _Hooks:
         self._evaluating = True
         self._run._enter("eval")
 
-    def on_validation_end(self, *_: Any) -> None:
+    def on_validation_end(self, trainer: Any, *_: Any) -> None:
         if self._evaluating:
             self._evaluating = False
             self._run._leave()
+            self._forward(trainer)
+
+    def _forward(self, trainer: Any) -> None:
+        """Lightning keeps each metric's last tensor, so only those that it has replaced are news."""
+        if not self._run._steps.wanted or trainer.sanity_checking:
+            return
+        with self._run._warner.shield("read the metrics"):
+            logged = dict(trainer.callback_metrics)
+            self._run._forward({name: value for name, value in logged.items() if self._logged.get(name) is not value})
+            self._logged = logged
 
     on_test_start = on_predict_start = on_validation_start
     on_test_end = on_predict_end = on_exception = on_validation_end

@@ -6,11 +6,12 @@ import contextlib
 import importlib
 import math
 import operator
+import re
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from datetime import timedelta
 from typing import Any, Generic, Literal, SupportsFloat, SupportsInt, TypeVar, cast
 
@@ -20,7 +21,7 @@ from ._job import Job
 from ._place import Place, setting
 from ._process import Process, is_awaiting_ranks, is_importing_worker
 from ._sender import INTERVAL, Sender
-from ._steps import DATA, Steps
+from ._steps import DATA, Steps, is_signal, metric_name
 from ._warn import Warner
 
 _T = TypeVar("_T")
@@ -97,8 +98,8 @@ class Run(Job):
         """Reports a step, counted over all epochs. Values are numbers, or scalars of PyTorch, JAX or NumPy.
 
         The other values are step_seconds, compute_seconds, allreduce_seconds, data_wait_seconds, batch_size
-        and step_skipped. Any other name is ignored, with one warning. Unless it is given, step_seconds is the
-        time since the last call, per step, less the time in phases.
+        and step_skipped. Any other name is ignored, with one warning, unless a rule given to this run reads it.
+        Unless it is given, step_seconds is the time since the last call, per step, less the time in phases.
         """
         if not self._active:
             if self._disowned:
@@ -113,6 +114,38 @@ class Run(Job):
             self._steps.add(step, values)
         except Exception as error:
             self._warner.failed("log a step", error)
+
+    def metrics(self, named: Mapping[str, SupportsFloat | None] | None = None, /, **more: SupportsFloat | None) -> None:
+        """Reports up to 32 of the job's own metrics for its rules, such as a validation loss. It counts as no step."""
+        if self._active:
+            with self._warner.shield("report metrics"):
+                self._steps.add_metrics({**(named or {}), **more})
+
+    def rule(
+        self,
+        name: str,
+        when: str,
+        *,
+        lasting: float | timedelta | None = None,
+        severity: Literal["info", "warning", "critical"] = "warning",
+        summary: str | None = None,
+    ) -> None:
+        """Tells the job's people when a condition, such as "isnan(val_loss)", has held for lasting seconds.
+
+        It reads what log and metrics report, what an instrumented Trainer logs, and what the job prints.
+        The service checks it, and its refusal is a warning.
+        """
+        with self._warner.shield("add a rule"):
+            options = [f"rule.{name}={when}", f"rule.{name}.severity={severity}"]
+            options.append(f"rule.{name}.for={_duration(lasting) if lasting else '0s'}")
+            options.append(f"rule.{name}.summary={summary or ''}")
+            self._steps.wanted |= {metric_name(word) for word in re.findall(r"\w+", when)}
+            self.choose(*options)
+
+    def _forward(self, logged: Mapping[str, Any] | None) -> None:
+        """Reports those of a Trainer's metrics that the run's rules read."""
+        if self._steps.wanted and logged:
+            self.metrics({n: v for n, v in logged.items() if self._steps.wants(n) and not is_signal(n)})
 
     @contextlib.contextmanager
     def phase(self, name: Literal["startup", "eval", "checkpoint"]) -> Iterator[None]:

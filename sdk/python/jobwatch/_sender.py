@@ -45,7 +45,7 @@ class Sender:
         self._thread.start()
 
     def add(self, when: float, what: str, body: Message) -> None:
-        """Queues a "step", "heartbeat" or "error". A full buffer loses its oldest."""
+        """Queues a "step", "heartbeat", "error" or "metrics". A full buffer loses its oldest."""
         if len(self._progress) == CAPACITY:
             self.dropped += 1
         self._progress.append((when, what, body))

@@ -225,3 +225,18 @@ def test_requests_keep_their_order_and_a_wrong_one_costs_no_other(service, warni
     assert "eval" not in limits
     assert (last, unsubscribe["recipients"]) == ("Unsubscribe", [{"channel": "slack", "to": "#runs"}])
     assert warnings() == ["jobwatch: Subscribe was refused: it is invalid_argument"]
+
+
+def test_a_rule_lets_its_metrics_through(service, warnings):
+    run = jobwatch.init()
+    run.rule("collapse", "mean(reward, 5) < 0 or isnan(val_loss)", lasting=60)
+    run.log(1, loss=1.0, reward=2, lr=0.1)
+    run.metrics({"val/loss": float("nan")}, accuracy=0.5)
+    run.metrics({f"m{n}": 1.0 for n in range(33)})
+    run.finish()
+    assert service.progress("step") == [{"number": 1, "values": {"loss": 1, "reward": 2}}]
+    first, second = service.progress("metrics")
+    assert first == {"values": {"val/loss": "NaN", "accuracy": 0.5}}
+    assert len(second["values"]) == 32
+    assert "rule.collapse.for=60.000000s" in service.bodies("Choose")[0]["options"]
+    assert [text.split(": ")[1] for text in warnings()] == ["run.log ignores 'lr'", "run.metrics ignores 'm32'"]

@@ -44,8 +44,10 @@ def test_hugging_face_gives_each_steps_loss_with_nan_unfiltered(service, tmp_pat
     )
     data = [{"labels": torch.zeros(1)}] * 8
     run = jobwatch.init()
+    run.rule("overfit", "eval_loss > 2 * loss")
     run.instrument(transformers.Trainer(Model(), arguments, train_dataset=data, eval_dataset=data)).train()
     run.finish()
+    assert service.progress("metrics") == [{"values": {"eval_loss": 100}}] * 3
     assert service.values("loss") == [2, 2, 2, 2, 2, "NaN"]
     assert service.values("grad_norm")[:5] == [1] * 5
     assert all(service.values("data_wait_seconds")[1:])
@@ -95,7 +97,8 @@ def test_lightning_gives_each_optimizer_steps_loss(service, tmp_path, warnings, 
         def training_step(self, batch):
             return self.model(batch)["loss"]
 
-        validation_step = training_step
+        def validation_step(self, batch):
+            self.log("val/loss", self.training_step(batch), batch_size=1)
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
@@ -113,8 +116,10 @@ def test_lightning_gives_each_optimizer_steps_loss(service, tmp_path, warnings, 
     run.instrument(trainer)
     assert type(pickle.loads(pickle.dumps(trainer.callbacks[-1]))).__name__ == "JobwatchCallback"
     loader = torch.utils.data.DataLoader(range(6))
+    run.rule("val_nan", "isnan(val_loss)")
     trainer.fit(Module(), loader, loader)
     run.finish()
+    assert service.progress("metrics") == [{"values": {"val/loss": 100}}] * 2
     assert service.values("loss") == [2, 2, 2, 2, 2, "NaN"]
     assert all(service.values("data_wait_seconds")[1:])
     assert all(service.values("allreduce_seconds")[1:]) == distributed
