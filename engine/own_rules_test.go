@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -65,12 +66,16 @@ func TestAJobsRuleJudgesItsOwnMetrics(t *testing.T) {
 
 func TestAJobsRuleReachesOnlyItsOwnPeople(t *testing.T) {
 	events := scene(300, jobState(0, "1", event.StateRunning, "0"), jobState(0, "2", event.StateRunning, "1"),
-		givesRule(1, "low", "reward < 1", 0), givesRule(1, "gpu_fault", "reward < 1", 0), givesRule(1, "hot_hbm", "reward < 1", 0),
+		givesRule(60, "low", "reward < 1", 0), givesRule(1, "gpu_fault", "reward < 1", 0), givesRule(1, "hot_hbm", "reward < 1", 0),
 		measures(event.SourceSDK, 0, "reward", between(0, 0, 0, 0)), givesRule(200, "low", "reward < -1", 0))
 	site := siteRule(hotHBM, 0)
 	site.Name = "hot_hbm"
 	s := withRules(t, site)
 	o := playWith(s, events)
+	if refusal := o.deliveries[0]; refusal.Reason != notify.ReasonRefused || addressee(refusal) != "u1" {
+		t.Fatalf("the names that are taken were not refused: %+v", refusal)
+	}
+	o.deliveries = o.deliveries[1:]
 	o.expect(t, "u1 opened low", "u1 resolved low unknown")
 	if inc := o.deliveries[0].Incident; inc.Title != "Job 1 trips the rule low" || inc.Runbook != "jobwatch runbook job_rule" || inc.Infrastructure {
 		t.Errorf("it is %+v", inc)

@@ -154,6 +154,10 @@ func (s *service) Unsubscribe(ctx context.Context, r *connect.Request[v1.Unsubsc
 	return take[v1.UnsubscribeResponse](ctx, s, r.Msg)
 }
 
+func (s *service) Choose(ctx context.Context, r *connect.Request[v1.ChooseRequest]) (*connect.Response[v1.ChooseResponse], error) {
+	return take[v1.ChooseResponse](ctx, s, r.Msg)
+}
+
 func (s *service) SetLimits(ctx context.Context, r *connect.Request[v1.SetLimitsRequest]) (*connect.Response[v1.SetLimitsResponse], error) {
 	return take[v1.SetLimitsResponse](ctx, s, r.Msg)
 }
