@@ -142,8 +142,10 @@ var errColumns = errors.New("its columns do not agree")
 // Decode appends a batch's events to dst. They share no memory with data, and are not validated.
 // After an error dst is returned as it was.
 func Decode(dst []event.Event, data []byte) ([]event.Event, error) {
-	b := &pb.Batch{}
-	if err := proto.Unmarshal(data, b); err != nil {
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	b := &s.batch
+	if err := s.unmarshal(data); err != nil {
 		return dst, fmt.Errorf("not a batch of events: %w", err)
 	}
 	if b.Version != formatVersion {
