@@ -71,6 +71,8 @@ type Bus struct {
 	authenticator atomic.Pointer[Authenticator]
 	nodeSlots     chan struct{}
 	listeners     listeners
+	// bundlers has a []*bundler for each cluster of an embedded server.
+	bundlers sync.Map
 	// defaultCluster is the process's own cluster.
 	defaultCluster atomic.Pointer[string]
 	// life ends when the bus is closed.

@@ -53,6 +53,9 @@ func (b *Bus) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !b.external() {
+		b.bundlers.LoadOrStore(name, b.newBundlers(name, shards))
+	}
 	b.defaultCluster.CompareAndSwap(nil, &name)
 	return c, nil
 }
@@ -109,6 +112,7 @@ func (c *Cluster) Consume(ctx context.Context, name string, start func() Handler
 //	jw.CLUSTER.facts.SENDER
 //	jw.CLUSTER.samples.PARTITION.SENDER.devices
 //	jw.CLUSTER.samples.PARTITION.SENDER.steps
+//	jw.CLUSTER.samples.SHARD.service.bundle
 //
 // SENDER is "node-NAME", or "service" for whatever a server has already authorised.
 const (

@@ -25,6 +25,8 @@ type stored struct {
 	Position
 	subject string
 	data    []byte
+	// senders, unless nil, are the nodes whose parts of a bundle are wanted.
+	senders map[string]bool
 }
 
 // Position is the last message that was read from a stream.
@@ -39,6 +41,8 @@ type cursor struct {
 	bus    *Bus
 	stream string
 	filter string
+	// senders is passed on to each message.
+	senders map[string]bool
 	// The next fetch starts at the sequence next or, while that is zero, at the time from.
 	next uint64
 	from time.Time
@@ -194,6 +198,7 @@ func (c *cursor) seek(ctx context.Context, p Position) error {
 
 func (c *cursor) pop() stored {
 	m := c.buffer[0]
+	m.senders = c.senders
 	c.buffer[0], c.buffer = stored{}, c.buffer[1:]
 	return m
 }

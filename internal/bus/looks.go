@@ -52,6 +52,9 @@ func (c *Cluster) Gather(ctx context.Context, look Look, nodes []string, aliases
 	wanted, nodes := len(nodes), slices.Concat(nodes, aliases)
 	heard := make(chan *nats.Msg, 8*len(nodes))
 	for _, node := range nodes {
+		if bundler := c.bus.bundlerOf(NodeIdentity{c.name, node}); bundler != nil {
+			defer bundler.overhear(node)()
+		}
 		sub, err := c.bus.conn.ChanSubscribe(samplesSubject(c.name, partition(node), sender(node), stepsClass), heard)
 		if err != nil {
 			return nil, err

@@ -76,9 +76,12 @@ func (c *Cluster) cursorsFor(q Query) []*cursor {
 		}
 	}
 	var cursors []*cursor
+	senders := set(names)
 	for shard, ofShard := range filters {
 		if len(names) == 0 || len(ofShard) > maxFilters {
 			ofShard = []string{everySubject}
+		} else if len(ofShard) > 0 && !slices.Contains(ofShard, samplesSubject(c.name, shard, "*", "*")) {
+			ofShard = append(ofShard, bundleSubject(c.name, shard))
 		}
 		for _, filter := range ofShard {
 			cursors = append(cursors, c.cursor(c.samplesStream(shard), filter))
@@ -86,7 +89,9 @@ func (c *Cluster) cursorsFor(q Query) []*cursor {
 	}
 	cursors = append(cursors, c.cursor(c.factsStream(), everySubject))
 	for _, cursor := range cursors {
-		cursor.from = q.From
+		if cursor.from = q.From; cursor.filtered() {
+			cursor.senders = senders
+		}
 		if q.From.IsZero() {
 			cursor.next = 1
 		}

@@ -197,15 +197,22 @@ func (r *Reader) take(from *cursor) {
 // add appends those of a message's events that are valid and within their sender's rights.
 // It counts the others, and returns why the last of them was left out.
 func (b *Batch) add(cluster string, m stored) (problem error) {
-	all, err := wire.Decode(b.Events, m.data)
+	for node, data := range m.parts() {
+		problem = cmp.Or(b.addFrom(cluster, node, data, m.Stored), problem)
+	}
+	return problem
+}
+
+func (b *Batch) addFrom(cluster, node string, data []byte, arrived time.Time) (problem error) {
+	all, err := wire.Decode(b.Events, data)
 	if err != nil {
 		b.Dropped.Malformed++
 		return err
 	}
-	node, kept := senderNode(m.subject), len(b.Events)
+	kept := len(b.Events)
 	for i := kept; i < len(all); i++ {
 		e := &all[i]
-		e.Cluster, e.Arrived = cluster, m.Stored
+		e.Cluster, e.Arrived = cluster, arrived
 		// A newer agent may know more signals.
 		e.Values = slices.DeleteFunc(e.Values, func(v event.Value) bool { return !v.Signal.Known() })
 		if err := authorise(e, node); err != nil {
@@ -255,6 +262,9 @@ const (
 	// backlogGap is the gap under which a node's next message shows that it has a backlog.
 	backlogGap = 100 * time.Millisecond
 )
+
+// QuickestTick is the shortest period of ticks that brings samples to the engine any sooner.
+const QuickestTick = batchPeriod
 
 // UntilTick is how long to wait before storing the next tick, so that it lands just after the nodes' samples.
 func UntilTick(now time.Time, period time.Duration) time.Duration {

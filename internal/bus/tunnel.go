@@ -2,7 +2,6 @@ package bus
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -15,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -96,7 +96,7 @@ func (b *Bus) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	recheck := 3 * b.leaseTTL
 	from, checked := sender(who.Node), time.Now().Add(-rand.N(recheck))
 	s := &session{
-		in: bufio.NewReaderSize(conn, maxLineBytes), out: conn, store: b.forward,
+		in: bufio.NewReaderSize(conn, maxLineBytes), out: conn, store: b.forward, node: who.Node, bundler: b.bundlerOf(who),
 		limit: rate.NewLimiter(nodeBytesPerSecond, 4*nodeBytesPerSecond),
 		subjects: []string{
 			samplesSubject(who.Cluster, partition(who.Node), from, devicesClass),
@@ -163,6 +163,9 @@ type session struct {
 	// tokenValid reports whether the node's token is still good.
 	tokenValid func() bool
 	store      func(subject, id string, payload []byte) (answer []byte)
+	// bundler, if there is one, takes the node's steps.
+	bundler *bundler
+	node    string
 	// inbox is the number of the subscription on which the node expects answers.
 	inbox string
 	// looks is the number of its subscription to looks. An older agent has none.
@@ -182,9 +185,6 @@ func (s *session) serve(ctx context.Context) {
 		if line, err = s.in.ReadSlice('\n'); err != nil {
 			return
 		}
-		if s.canWait(line) {
-			time.Sleep(untilNext(time.Now(), batchPeriod))
-		}
 		if !s.tokenValid() {
 			return
 		}
@@ -192,9 +192,24 @@ func (s *session) serve(ctx context.Context) {
 	}
 }
 
-// canWait reports whether a line starts a message of samples, from a node that is not working off a backlog.
-func (s *session) canWait(line []byte) bool {
-	return bytes.Contains(line, []byte(".samples.")) && time.Since(s.answered) > backlogGap
+// keep stores a message. Samples wait for the period's end, unless the node is working off a backlog.
+func (s *session) keep(subject, id string, payload []byte) (answer []byte) {
+	canWait := strings.Contains(subject, ".samples.") && time.Since(s.answered) > backlogGap
+	if s.bundler != nil && strings.HasSuffix(subject, "."+stepsClass) && strings.Contains(subject, ".samples.") {
+		if s.bundler.holds(s.node, id) {
+			return []byte(`{"stream":"bundled","duplicate":true}`)
+		}
+		if canWait {
+			answer = s.bundler.add(s.node, id, payload)
+		}
+		if answer != nil {
+			return answer
+		}
+	}
+	if canWait {
+		time.Sleep(untilNext(time.Now(), batchPeriod))
+	}
+	return s.store(subject, id, payload)
 }
 
 func (s *session) handle(ctx context.Context, words []string) (err error) {
@@ -241,6 +256,9 @@ func (s *session) refuse(what, subject string) error {
 	return err
 }
 
+// messageBuffers are free again once a message is answered, since NATS's client and a bundle both copy it.
+var messageBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // publish reads a message that goes to a subject and, if there is a second, is answered on that.
 func (s *session) publish(ctx context.Context, subjects []string, headerSize, totalSize string) error {
 	head, headErr := strconv.Atoi(headerSize)
@@ -251,7 +269,10 @@ func (s *session) publish(ctx context.Context, subjects []string, headerSize, to
 	if err := s.limit.WaitN(ctx, total); err != nil {
 		return err
 	}
-	message := make([]byte, total+len("\r\n"))
+	buffer := messageBuffers.Get().(*[]byte)
+	defer messageBuffers.Put(buffer)
+	*buffer = slices.Grow((*buffer)[:0], total+len("\r\n"))
+	message := (*buffer)[:total+len("\r\n")]
 	if _, err := io.ReadFull(s.in, message); err != nil {
 		return err
 	}
@@ -260,7 +281,7 @@ func (s *session) publish(ctx context.Context, subjects []string, headerSize, to
 	}
 	_, id, _ := strings.Cut(string(message[:head]), "\r\n"+jetstream.MsgIDHeader+": ")
 	id, _, _ = strings.Cut(id, "\r")
-	answer := s.store(subjects[0], id, message[head:total])
+	answer := s.keep(subjects[0], id, message[head:total])
 	s.answered = time.Now()
 	if len(subjects) < 2 {
 		return nil
