@@ -44,8 +44,8 @@ func (s *Service) runEngine(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	ctx = lease.Guard(ctx)
 	r := &runner{
 		service: s, cluster: c, lease: lease, log: s.Log.With(zap.String("cluster", c.Name())), config: s.config.Load(),
-		snapshots: chore{period: s.options.pace.snapshot, due: time.Now().Add(s.options.pace.snapshot)},
-		overviews: chore{period: s.options.pace.overview},
+		snapshots: chore{period: s.options.pace.snapshot, rest: 1000, due: time.Now().Add(s.options.pace.snapshot)},
+		overviews: chore{period: s.options.pace.overview, rest: 200},
 		losses:    chore{period: s.options.pace.overview},
 		complain:  rate.Sometimes{First: 10, Interval: time.Minute},
 	}
@@ -95,10 +95,18 @@ func (r *runner) tick(ctx context.Context) {
 			}
 		}
 		select {
-		case <-time.After(bus.UntilTick(time.Now(), r.service.options.pace.tick)):
+		case <-time.After(bus.UntilTick(time.Now(), r.service.tickPeriod())):
 		case <-ctx.Done():
 		}
 	}
+}
+
+// tickPeriod is short at a site that wants its messages at once. Each tick costs a sync, and is little beside the usual wait.
+func (s *Service) tickPeriod() time.Duration {
+	if s.config.Load().Alerting.Alerts.Wait < time.Second {
+		return min(s.options.pace.tick, bus.QuickestTick)
+	}
+	return s.options.pace.tick
 }
 
 // take applies a batch, and stores what came of it: deliveries, then the rest, then perhaps a snapshot.
@@ -147,12 +155,12 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 // shift lets the writer work until the next tick, before which the engine decides nothing. A snapshot needs
 // everything written, so nothing is held back while one is due, and the engine waits for one that is long overdue.
 func (r *runner) shift(now time.Time) shift {
-	tick := r.service.options.pace.tick
+	tick := r.service.tickPeriod()
 	if now.Sub(r.snapshots.due) > r.snapshots.period {
 		return shift{}
 	}
 	length := max(bus.UntilTick(now, tick), tick/4)
-	if r.load.latest > 2*tick {
+	if r.load.latest > 2*r.service.options.pace.tick {
 		length = tick / 20 // Batches are waiting, and each is followed by a shift.
 	}
 	return shift{until: now.Add(length), paced: now.Before(r.snapshots.due)}
@@ -186,7 +194,9 @@ func (r *runner) apply(batch *bus.Batch) {
 // chore is periodic work whose cost grows with the cluster. It is done less often where it takes long.
 type chore struct {
 	period time.Duration
-	due    time.Time
+	// rest is how many times as long as the work took it may then wait.
+	rest time.Duration
+	due  time.Time
 }
 
 func (c *chore) run(work func() error) error {
@@ -195,6 +205,6 @@ func (c *chore) run(work func() error) error {
 		return nil
 	}
 	err := work()
-	c.due = time.Now().Add(min(max(c.period, 200*time.Since(began)), 2*time.Minute, 10*c.period))
+	c.due = time.Now().Add(min(max(c.period, c.rest*time.Since(began)), 2*time.Minute, 10*c.period))
 	return err
 }
