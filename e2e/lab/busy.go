@@ -174,7 +174,7 @@ func (c *BusyCluster) answer(pipe io.Writer) (err error) {
 			state, end = "COMPLETED", now
 		}
 		if id > ended {
-			out.WriteByte(',')
+			fmt.Fprint(out, ",")
 		}
 		n, _ := fmt.Fprintf(out, jobRecord, id, c.uid(id), state, reason, nodes, gres, resources, c.born.Unix(), start, end, c.dir, now%9973, id%40)
 		size += n

@@ -83,9 +83,10 @@ func skim(dst, data []byte) (kept []byte, length int) {
 // stringEnd finds the quote that closes the one at start, or gives -1.
 func stringEnd(data []byte, start int) int {
 	for i := start + 1; i < len(data); i++ {
-		if data[i] == '"' {
+		switch data[i] {
+		case '"':
 			return i
-		} else if data[i] == '\\' {
+		case '\\':
 			i++
 		}
 	}
