@@ -42,13 +42,13 @@ func (t *Timeline) learn(node string, news namesakes) {
 	if short != node {
 		news.full, t.domains = node, true
 	}
-	was := t.names[short]
+	was, known := t.names[short]
 	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
 	now := namesakes{
 		cmp.Or(was.full, news.full), cmp.Or(was.scheduled, news.scheduled),
 		was.twins || news.twins || differ(was.full, news.full) || differ(was.scheduled, news.scheduled),
 	}
-	if now == was {
+	if known && now == was {
 		return
 	}
 	if t.names == nil {
