@@ -51,7 +51,10 @@ func TestOnlyTheNodesOwnFaultDrainsIt(t *testing.T) {
 	full := every(10, 10, 200, func(_ int, add func(event.Event)) {
 		add(event.Event{Type: event.TypeDevice, Node: "n01", Device: "/scratch", Values: event.Values{{Signal: event.FSSize, Number: 1e12}, {Signal: event.FSFree}}})
 	})
-	for name, fault := range map[string]actor{"an application's Xid": xid(20, "n01", 13), "a harmless Xid": xid(20, "n01", 92), "a shared file system": full} {
+	for name, fault := range map[string]actor{
+		"an application's Xid": xid(20, "n01", 13), "a harmless Xid": xid(20, "n01", 92), "a shared file system": full,
+		"a video that cannot be decoded": xid(20, "n01", 68), "a contained error": xid(20, "n01", 94), "an unknown Xid": xid(20, "n01", 999),
+	} {
 		if s := drainingSite(draining(), 8).play(1, 200, jobOn(1, "1", event.StateRunning, "n01"), fault).want(t); len(s.incidents) == 0 {
 			t.Errorf("%s was not even found", name)
 		}
@@ -86,6 +89,17 @@ func TestDrainsKeepToTheirLimits(t *testing.T) {
 	dry := draining()
 	dry.Actions.Drain.DryRun = true
 	drainingSite(dry, 4).play(1, 700, faults...).want(t, "drain n01 dry_run", "drain n02 held")
+}
+
+func TestAClusterThatOnlySamplesShowHasItsSize(t *testing.T) {
+	samples := every(30, 0, 200, func(_ int, add func(event.Event)) {
+		for n := range 20 {
+			add(event.Event{Type: event.TypeDevice, Node: nodeName(n + 1), Device: "0", Values: event.Values{{Signal: event.GPUTemperature, Number: 50}}})
+		}
+	})
+	s := newSite(draining()).play(0, 10, samples)
+	s.Engine = restart(t, s.Engine, draining())
+	s.play(10, 200, samples, xid(20, "n01", 79), xid(25, "n02", 79)).want(t, "drain n01 done", "drain n02 done")
 }
 
 func TestAFailedDrainReachesTheOperatorsAlone(t *testing.T) {

@@ -31,9 +31,14 @@ func blamesNode(inc *incident.Incident, f *event.Finding) bool {
 	return ofNode(f) && f.Severity != event.Info && !f.Ending.Withdraws() && ofNode(cause) && (f.Node == cause.Node || f.Kind == cause.Kind)
 }
 
+// leavesUsable reports whether a finding is of an Xid that calls for no reset. A program can cause many of those, as with a damaged video.
+func leavesUsable(f *event.Finding) bool {
+	return (f.Signal == event.GPUXid || f.Signal == event.GPUSXid) && f.Needs == ""
+}
+
 func (r *Round) drains(inc *incident.Incident) (findings []*event.Finding) {
 	for n := range inc.Findings {
-		if f := &inc.Findings[n]; !f.Closed && slices.Contains(r.Settings.Drain.Kinds, f.Kind) && blamesNode(inc, f) {
+		if f := &inc.Findings[n]; !f.Closed && slices.Contains(r.Settings.Drain.Kinds, f.Kind) && blamesNode(inc, f) && !leavesUsable(f) {
 			findings = append(findings, f)
 		}
 	}
