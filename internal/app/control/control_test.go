@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -116,6 +117,43 @@ func TestSlurm(t *testing.T) {
 		expect(t, controller.Do(t.Context(), draining("n1")), p, "done", "own <--now> <n1> <"+reason+">")
 		controller, p = slurm{node: "State=IDLE+DRAIN"}.install(t, "own")
 		expect(t, controller.Do(t.Context(), draining("n1")), p, "held: already drained", "")
+	})
+}
+
+func TestOnlyAScriptThatSurvivesASignalGetsIt(t *testing.T) {
+	for script, survives := range map[string]bool{
+		"trap : USR1":                            true,
+		"trap -- save sigusr1 # at the limit":    true,
+		"trap 'a' EXIT; trap \"b \\\"\" 'USR1'":  true,
+		"trap 'kill -USR1 $pid' \\\n  TERM USR1": true,
+		"[ $# = 0 ] && trap save USR1":           true,
+		"cd x; exec python x.py":                 true,
+		"trap 'kill -USR1 $pid' TERM":            false,
+		"trap '\n  kill -s USR1 $pid\n' TERM":    false,
+		"trap save EXIT # and not USR1":          false,
+		"trap save EXIT; echo USR1":              false,
+		"trap - USR1":                            false,
+		"# do exec it, and trap : USR1":          false,
+
+		fmt.Sprintf("trap save %d", syscall.SIGUSR1): true,
+	} {
+		controller, _ := slurm{script: "#!/bin/bash\n" + script + "\npython x.py"}.install(t)
+		if got := controller.Do(t.Context(), about(event.ActSignal, "USR1")); (got.Status == event.ActDone) != survives {
+			t.Errorf("%q: %+v", script, got)
+		}
+	}
+}
+
+func FuzzScriptsAndReasons(f *testing.F) {
+	f.Add("#!/bin/sh\ntrap 'kill -USR1 $pid' TERM SIGUSR2 # x\nexec y")
+	f.Add("--jobwatch k3v7: $(x) `y` \"z\";\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if traps(text, "USR1") && !strings.Contains(text, "trap") {
+			t.Errorf("%q has no trap", text)
+		}
+		if reason := reasonOf(&action.Request{Reason: text}); strings.HasPrefix(reason, "-") || strings.ContainsAny(reason, "$`'\"\\;&|<>()*?\n\x00") {
+			t.Errorf("%q gives the reason %q", text, reason)
+		}
 	})
 }
 

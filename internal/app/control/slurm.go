@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/ingest/scheduler"
 	"github.com/jobwatch-hpc/jobwatch/ingest/tool"
@@ -46,16 +48,30 @@ func (s slurmOrders) forJob(ctx context.Context, r *action.Request, job *target)
 var (
 	shellScript = regexp.MustCompile(`^#!.*\b(ba|da|z|k|c|tc)?sh\b`)
 	// execs finds a shell that becomes its program, and not one that only redirects its output.
-	execs    = regexp.MustCompile(`(?m)(^|[;&|]|\bthen|\bdo)\s*exec\s+[^\s\d<>&{]`)
+	execs = regexp.MustCompile(`(?m)^([^#\n]*([;&|]|\bthen|\bdo))?\s*exec\s+[^\s\d<>&{]`)
+	// trap passes over comments, and captures a handler, which is one word of the shell's, and its signals.
+	trap     = regexp.MustCompile(`(?:^|\s)#.*|\btrap[ \t]+(?:--[ \t]+)?((?:'[^']*'|"(?:\\[\s\S]|[^"\\])*"|\\.|[^\s'";\\])+)((?:[ \t]+['"]?\w+['"]?)+)`)
 	srunStep = regexp.MustCompile(`(?m)\.\d+$`)
 )
+
+// traps reports whether a script sets a handler for a signal. One that a handler only sends on, as with kill -USR1, has none.
+func traps(script, signal string) bool {
+	names := []string{signal, strconv.Itoa(int(unix.SignalNum("SIG" + signal)))}
+	for _, found := range trap.FindAllStringSubmatch(strings.ReplaceAll(script, "\\\n", " "), -1) {
+		for name := range strings.FieldsSeq(strings.ToUpper(found[2])) {
+			if found[1] != "-" && slices.Contains(names, strings.TrimPrefix(strings.Trim(name, `'"`), "SIG")) {
+				return true
+			}
+		}
+	}
+	return false
+}
 
 // signal spares a batch script that would die of the signal, because its death ends the job before anything is saved.
 func (s slurmOrders) signal(ctx context.Context, job *target, signal string) (Step, error) {
 	id, flag := slurmID(job), "--signal="+signal
 	script, err := runAs(ctx, s, job.owner, "scontrol", "write", "batch_script", job.ID, "-")
-	traps := regexp.MustCompile(`(?im)^[^#\n]*\btrap\b(.|\\\n)*\b(SIG)?` + signal + `\b|^\}?['"]\s+(\w+ +)*(SIG)?` + signal + `\b`)
-	if err == nil && traps.MatchString(script) {
+	if err == nil && traps(script, signal) {
 		return stepAs(s, job.owner, "", "scancel", flag, "--full", id), nil
 	}
 	steps, err := runAs(ctx, s, job.owner, "squeue", "--noheader", "--steps", "--jobs="+id, "--format=%i")
