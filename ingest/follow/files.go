@@ -71,6 +71,8 @@ type cursor struct {
 	Inode  uint64
 	Offset int64
 	Mark   uint32
+	// Modified is when the file had last been written, in nanoseconds.
+	Modified int64
 }
 
 type chunk struct {
@@ -188,19 +190,21 @@ func openOwned(path string, uid int) (*os.File, fs.FileInfo, error) {
 func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget int64) (chunk, error) {
 	c := chunk{Path: file.Name()}
 	size, inode := info.Size(), info.Sys().(*syscall.Stat_t).Ino
+	before := func(t time.Time) bool { return t.Before(q.Started.Add(-clockSlack)) }
 	from, known := q.Cursors[c.Path]
 	if known {
 		mark, err := markAt(file, from.Offset)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return c, err
 		}
+		// An attempt that crashes as the last did may have written the very same log before its first look.
+		again := q.First && q.Requeued && size == from.Offset && info.ModTime().UnixNano() != from.Modified && !before(info.ModTime())
 		// A file that was copied into place, or remounted, has a new inode and the same past.
-		c.Rewound = err != nil || mark != from.Mark || inode != from.Inode && from.Offset < markBytes
+		c.Rewound = again || err != nil || mark != from.Mark || inode != from.Inode && from.Offset < markBytes
 		if c.Rewound {
 			from.Offset = 0
 		}
 	}
-	before := func(t time.Time) bool { return t.Before(q.Started.Add(-clockSlack)) }
 	appeared := slices.Contains(q.Missed, pattern)
 	switch {
 	case q.Whole:
@@ -235,7 +239,7 @@ func (q request) read(file *os.File, info fs.FileInfo, pattern string, budget in
 		// NFS can show zeros in place of data that is still on its way.
 		c.Data = bytes.TrimRight(c.Data, "\x00")
 	}
-	c.Cursor = cursor{Inode: inode, Offset: from.Offset + int64(len(c.Data))}
+	c.Cursor = cursor{Inode: inode, Offset: from.Offset + int64(len(c.Data)), Modified: info.ModTime().UnixNano()}
 	if c.Cursor.Mark, err = markAt(file, c.Cursor.Offset); errors.Is(err, io.EOF) {
 		err = nil // emptied just now, which the next read finds
 	}

@@ -136,6 +136,21 @@ func TestRequeue(t *testing.T) {
 	}
 }
 
+func TestAnAttemptThatWritesTheSameLogAgainIsRead(t *testing.T) {
+	for rewritten, want := range map[bool]string{true: "1' 2' exception' beat' ok'", false: "beat' ok'"} {
+		b := newBench(t)
+		b.job("7", 0, event.StateRunning, b.now, "out")
+		b.write("out", 0, steps(1, 2)+crash)
+		b.want("1 2 exception beat ok")
+		b.job("7", 1, event.StateRunning, b.now.Add(-time.Minute))
+		b.poll()
+		if rewritten {
+			b.must(os.Chtimes(filepath.Join(b.dir, "out"), b.now, b.now.Add(time.Second)))
+		}
+		b.want(want)
+	}
+}
+
 func TestEarlierOutputIsNotNewsButForItsOwnLastError(t *testing.T) {
 	for name, started := range map[string]time.Duration{"of an earlier job": time.Minute, "before a restart": -time.Hour} {
 		t.Run(name, func(t *testing.T) {
