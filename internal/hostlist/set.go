@@ -22,6 +22,9 @@ type Set struct {
 // ParseSet reads names, host lists and shell patterns, with commas or spaces between them.
 // Brackets that hold only numbers are a host list's, so gpu[12] is gpu12.
 func ParseSet(list string) (*Set, error) {
+	if strings.ContainsAny(list, "{}") {
+		return nil, fmt.Errorf("%.60q has braces: write a host list, such as gpu[01,02]", list)
+	}
 	s := &Set{byShort: map[string][]string{}}
 	for _, item := range Split(list) {
 		names, err := expandOne(item, maxHosts-len(s.Names))

@@ -29,7 +29,7 @@ func TestASetTakesNamesListsAndPatterns(t *testing.T) {
 }
 
 func TestASetRefusesWhatNamesNothingClearly(t *testing.T) {
-	for _, list := range []string{"", " , ", "gpu[03-", "gpu[04-03]", "gpu]", "gpu[]", "n[1-999999]", "n[1-2000]*"} {
+	for _, list := range []string{"", " , ", "gpu[03-", "gpu[04-03]", "gpu]", "gpu[]", "gpu{01,02}", "n[1-999999]", "n[1-2000]*"} {
 		if _, err := ParseSet(list); err == nil {
 			t.Errorf("%q was taken", list)
 		}

@@ -41,6 +41,7 @@ func TestWrongUsageAndSettingsExitWith2(t *testing.T) {
 		"token":                         "create, list or revoke",
 		"token frob":                    "unknown command",
 		"subscribe 1":                   "email slack",
+		"silence --job 1 --job 2":       "one --job",
 		"silence --job 1 --for soon":    "30m, 4h or 7d",
 		"runbook frob":                  "training_stalled",
 		"route":                         "one job's id",
@@ -156,6 +157,7 @@ func TestCommandsAgainstAServer(t *testing.T) {
 	expect(t, "silence end "+strings.Fields(row)[0]+asLead, "", exitFailed, "", "only an operator")
 	expect(t, "silence end "+strings.Fields(row)[0], "", 0, "ended", "")
 	expect(t, "silence list", "", 0, "", "No silences")
+	expect(t, "silence --node n98 --node n99 --from 1h", "", 0, "n98,n99", "no known node")
 
 	backup := filepath.Join(t.TempDir(), "backup")
 	expect(t, "backup --data-dir "+s.Settings.Server.DataDir+" "+backup, "", 0, "", "")

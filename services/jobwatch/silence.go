@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -16,20 +17,27 @@ import (
 
 func (a *app) silence() *cobra.Command {
 	var request v1.CreateSilenceRequest
+	var jobs, nodes, incidents []string
 	from := moment{ahead: true}
 	length := days(2 * time.Hour)
 	cmd := online(&cobra.Command{
 		Use:   "silence",
 		Short: "Mute a job, node, kind or incident for a time",
-		Long: `Mute the messages that match all that you name. Incidents are still recorded.
+		Long: `Mute the messages that match all that you name, and hold their actions. Incidents are still recorded.
 A user names one of their jobs or incidents, and never mutes the operators.`,
 		Example: `  jobwatch silence --job 4242 --kind loss_spike --for 8h
   jobwatch silence --node n07 --for 2d --note "waiting for a fan"
   jobwatch silence --node 'gpu[03-04]' --from 2026-03-02T08:00 --for 4h
   jobwatch silence list
   jobwatch silence end k3v7q2m4xa`,
-		Args: cobra.NoArgs,
+		Args: cobra.MatchAll(cobra.NoArgs, func(*cobra.Command, []string) error {
+			if len(jobs) > 1 || len(incidents) > 1 {
+				return errors.New("a silence takes one --job and one --incident: make one for each")
+			}
+			return nil
+		}),
 	}, func(ctx context.Context, c *connection, _ []string) error {
+		request.Job, request.Node, request.Incident = strings.Join(jobs, ""), strings.Join(nodes, ","), strings.Join(incidents, "")
 		request.Cluster, request.Duration = c.cluster, durationpb.New(time.Duration(length))
 		if !from.IsZero() {
 			request.From = timestamppb.New(from.Time)
@@ -43,10 +51,10 @@ A user names one of their jobs or incidents, and never mutes the operators.`,
 		}
 		return a.listSilences(response.Silences)
 	})
-	cmd.Flags().StringVar(&request.Job, "job", "", "the `JOB` to mute")
-	cmd.Flags().StringVar(&request.Node, "node", "", "the `NODES` to mute: a name, a list, a host list or a shell pattern")
+	cmd.Flags().StringArrayVar(&jobs, "job", nil, "the `JOB` to mute")
+	cmd.Flags().StringArrayVar(&nodes, "node", nil, "the `NODES` to mute: a name, a list, a host list or a shell pattern (repeatable)")
 	cmd.Flags().Var(&from, "from", "when it starts: a date and time, or how long from now, such as 2h (default now)")
-	cmd.Flags().StringVar(&request.Incident, "incident", "", "the `INCIDENT` to mute")
+	cmd.Flags().StringArrayVar(&incidents, "incident", nil, "the `INCIDENT` to mute")
 	cmd.Flags().StringSliceVar(&request.Kinds, "kind", nil, "a `KIND` to mute (repeatable)")
 	cmd.Flags().Var(&length, "for", "how long, such as 30m, 4h or 7d")
 	cmd.Flags().StringVar(&request.Note, "note", "", "`TEXT` that says why")
