@@ -57,7 +57,7 @@ func (s *Settings) addressesOf(user, mailUser string, people event.Answers) (add
 			from += ", as the directory has not answered"
 		}
 	}
-	own = slices.DeleteFunc(slices.Clone(own), func(address string) bool { return checkAddress(address) != nil })
+	own = slices.DeleteFunc(slices.Clone(own), func(address string) bool { return strings.HasSuffix(address, "@") || checkAddress(address) != nil })
 	// Slurm makes the owner's own name the mail user of a job that asks for mail and names nobody.
 	for name := range strings.SplitSeq(mailUser, ",") {
 		switch name = strings.TrimSpace(name); {

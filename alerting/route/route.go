@@ -185,7 +185,22 @@ func (s *Settings) CheckRecipient(r recipient.Recipient) error {
 	return nil
 }
 
+// plainAddress reports whether an address is valid at a glance, as nearly all are. Each of a storm's jobs has its own checked.
+func plainAddress(address string) bool {
+	local, domain, _ := strings.Cut(address, "@")
+	plain := func(part string) bool {
+		return part != "" && part[0] != '.' && part[len(part)-1] != '.' && !strings.Contains(part, "..") &&
+			!strings.ContainsFunc(part, func(r rune) bool {
+				return (r|0x20 < 'a' || r|0x20 > 'z') && (r < '0' || r > '9') && r != '.' && r != '-' && r != '_'
+			})
+	}
+	return plain(local) && plain(domain) && len(address) <= 254
+}
+
 func checkAddress(address string) error {
+	if plainAddress(address) {
+		return nil
+	}
 	if parsed, err := mail.ParseAddress(address); err != nil || parsed.Address != address || len(address) > 254 {
 		return fmt.Errorf("%.80q is not a mail address", address)
 	}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"net/mail"
 	"strings"
 	"testing"
 
@@ -49,4 +50,15 @@ func TestBadContactsAreNamed(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func FuzzAPlainAddressIsValid(f *testing.F) {
+	for _, address := range []string{"u1@example.org", "a..b@x", "a@b.", "a b@c", "@x", "A_b-c@x-y.z", "a@b@c"} {
+		f.Add(address)
+	}
+	f.Fuzz(func(t *testing.T, address string) {
+		if parsed, err := mail.ParseAddress(address); plainAddress(address) && (err != nil || parsed.Address != address) {
+			t.Errorf("%q is not valid", address)
+		}
+	})
 }

@@ -146,6 +146,16 @@ func (f *fates) workedBetween(user string, from, to int64) bool {
 // weigh works out the chance of so many failures, and reports whether they are far more than usual. Each is held to
 // the highest of four rates elsewhere: the cluster's, its peers', its user's, and the cluster's at that time.
 func (f *fates) weigh(found *evidence, there []end) bool {
+	// Bare exit codes are held to at least leastBare, which rules out most cases without a pass over the cluster's record.
+	bare := 0.0
+	for _, e := range found.failures {
+		if e.Doubt == anyBug {
+			bare++
+		}
+	}
+	if failed := float64(len(found.failures)); failed*failed < 2*leastBare*bare*(failed+float64(found.worked)) {
+		return false
+	}
 	var lately tally
 	peers, users := map[string]*tally{}, map[string]*tally{}
 	for _, e := range found.failures {

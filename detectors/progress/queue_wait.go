@@ -69,6 +69,7 @@ const (
 	recentStarts = 64
 	leastStarts  = 3
 	sweepEvery   = 5 * time.Second
+	reviewEvery  = time.Minute
 	// A job that has left the queue is remembered for a while, so that a late word does not put it back.
 	leftKept    = 5 * time.Minute
 	waitingKept = 90 * 24 * time.Hour
@@ -82,6 +83,10 @@ type queue struct {
 	Waiting    map[string]*waiter       `cbor:"waiting,omitzero"`
 	Left       map[string]stats.Instant `cbor:"left,omitzero"`
 	Partitions map[string]*partition    `cbor:"partitions,omitzero"`
+
+	// untold are the waiters without a finding, and told counts the others by array. Both are nil until the first sweep.
+	untold map[string]*waiter
+	told   map[string]int
 }
 
 type waiter struct {
@@ -137,6 +142,9 @@ func (q *queue) Observe(c *detect.Check) {
 	}
 	q.Now = max(q.Now, c.At)
 	if q.Now.Since(q.Swept) >= sweepEvery {
+		if q.Now.Time().Truncate(reviewEvery).After(q.Swept.Time()) {
+			q.review(c)
+		}
 		q.Swept = q.Now
 		q.sweep(c)
 	}
@@ -156,10 +164,16 @@ func (q *queue) wait(c *detect.Check, e *event.Event, at stats.Instant) {
 		if q.Waiting == nil {
 			q.Waiting = map[string]*waiter{}
 		}
-		q.Waiting[strings.Clone(e.Job)] = w
+		id := strings.Clone(e.Job)
+		if q.Waiting[id] = w; q.untold != nil {
+			q.untold[id] = w
+		}
 	}
 	if at < w.Told {
 		return
+	}
+	if spec.Array != "" && spec.Array != w.Array && c.IsOpen(e.Job) {
+		q.untold = nil
 	}
 	w.Partition, w.Array, w.Attempt = cmp.Or(spec.Partition, w.Partition), cmp.Or(spec.Array, w.Array), e.Attempt
 	if spec.Reason == "" || spec.Reason == w.Reason {
@@ -167,7 +181,7 @@ func (q *queue) wait(c *detect.Check, e *event.Event, at stats.Instant) {
 	}
 	w.Reason = spec.Reason
 	if class := classifyWait(w.Reason); class != w.Class {
-		c.End(e.Job, at)
+		q.end(c, e.Job, at, "")
 		w.Class, w.Since, w.Told = class, at, at
 	}
 }
@@ -192,8 +206,9 @@ func (q *queue) leave(c *detect.Check, e *event.Event, at stats.Instant) {
 		}
 		return
 	}
+	q.end(c, e.Job, at, "")
 	delete(q.Waiting, e.Job)
-	c.End(e.Job, at)
+	delete(q.untold, e.Job)
 	if running && w.Class == waitForTurn {
 		q.learn(cmp.Or(e.Spec.Partition, w.Partition), started.Since(w.Since))
 	}
@@ -227,22 +242,55 @@ func (q *queue) usualWait(name string) (seconds float64, known bool) {
 	return sorted[(len(sorted)-1)*9/10], true
 }
 
-func (q *queue) sweep(c *detect.Check) {
+// end ends a waiter's finding, if it has one.
+func (q *queue) end(c *detect.Check, id string, at stats.Instant, why event.Ending) {
+	if w := q.Waiting[id]; c.IsOpen(id) && q.untold != nil {
+		q.untold[strings.Clone(id)] = w
+		q.told[w.Array]--
+	}
+	c.Close(id, at, why)
+}
+
+func (q *queue) settingsOf(c *detect.Check, id string, w *waiter) *QueueWait {
+	own, _ := c.SettingsOf(id, w.Attempt).(*QueueWait)
+	return cmp.Or(own, q.settings)
+}
+
+// review does what need not be done at each sweep.
+func (q *queue) review(c *detect.Check) {
 	maps.DeleteFunc(q.Left, func(_ string, at stats.Instant) bool { return q.Now.Since(at) > leftKept })
-	usualWaits, toldArrays := map[string]float64{}, map[string]bool{}
-	var due []string
+	var off []string
 	for id, w := range q.Waiting {
-		waited, s := q.Now.Since(w.Since), q.settings
-		if own, ok := c.SettingsOf(id, w.Attempt).(*QueueWait); ok {
-			s = own
+		if q.settingsOf(c, id, w).Disabled {
+			off = append(off, id)
 		}
+	}
+	slices.Sort(off)
+	for _, id := range off {
+		q.end(c, id, q.Now, event.EndingTurnedOff)
+	}
+}
+
+func (q *queue) sweep(c *detect.Check) {
+	if q.untold == nil {
+		q.untold, q.told = map[string]*waiter{}, map[string]int{}
+		for id, w := range q.Waiting {
+			if c.IsOpen(id) {
+				q.told[w.Array]++
+			} else {
+				q.untold[id] = w
+			}
+		}
+	}
+	usualWaits := map[string]float64{}
+	var due []string
+	for id, w := range q.untold {
+		waited, s := q.Now.Since(w.Since), q.settingsOf(c, id, w)
 		switch {
-		case s.Disabled && c.IsOpen(id):
-			c.Close(id, q.Now, event.EndingTurnedOff)
-		case c.IsOpen(id):
-			toldArrays[w.Array] = true
 		case waited > waitingKept:
 			delete(q.Waiting, id)
+			delete(q.untold, id)
+		case w.Array != "" && q.told[w.Array] > 0:
 		case s.Disabled, q.Now.Since(w.Told) < sweepEvery: // One poll is not enough.
 		case w.Class == waitForEver:
 			due = append(due, id)
@@ -261,8 +309,9 @@ func (q *queue) sweep(c *detect.Check) {
 	slices.Sort(due)
 	for _, id := range due {
 		// An array gets one finding, on one of its tasks.
-		if w := q.Waiting[id]; w.Array == "" || !toldArrays[w.Array] {
-			toldArrays[w.Array] = true
+		if w := q.Waiting[id]; w.Array == "" || q.told[w.Array] == 0 {
+			q.told[w.Array]++
+			delete(q.untold, id)
 			c.Open(id, q.finding(id, w), stats.Moment{At: w.Since}, stats.Moment{At: max(q.Now, w.Since)})
 		}
 	}

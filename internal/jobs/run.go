@@ -113,6 +113,9 @@ func (r *Run) TotalGPUs() int {
 
 // heldDuring reports whether the run held the node at any moment from from to to, both included.
 func (r *Run) heldDuring(node string, from, to time.Time) bool {
+	if r.Released == nil && !r.Ended.IsZero() && !r.Ended.After(from) {
+		return false // Most of a node's runs are long over.
+	}
 	if r.State == event.StatePending || r.Started.IsZero() && r.State.Ended() || r.Started.After(to) {
 		return false
 	}
