@@ -73,7 +73,9 @@ func (c Command) Stream(ctx context.Context, read func(io.Reader) error) (stderr
 	cmd.Env = append(cmd.Env, c.Set...)
 	output, input := io.Pipe()
 	var errorOutput head
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(c.Stdin), input, &errorOutput, time.Second
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(c.Stdin), input, &errorOutput
+	// On a busy host, the end of a long answer may still be unread a second after its program has ended.
+	cmd.WaitDelay = max(time.Second, c.Timeout/20)
 
 	readErr := make(chan error, 1)
 	go func() {

@@ -156,7 +156,11 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 // everything written, so nothing is held back while one is due, and the engine waits for one that is long overdue.
 func (r *runner) shift(now time.Time) shift {
 	tick := r.service.tickPeriod()
-	if now.Sub(r.snapshots.due) > r.snapshots.period {
+	patience := r.snapshots.period
+	if len(r.writer.jobs) > 8*jobsAtOnce {
+		patience *= 10 // A long queue that is seen for the first time must not stop detection.
+	}
+	if now.Sub(r.snapshots.due) > patience {
 		return shift{}
 	}
 	length := max(bus.UntilTick(now, tick), tick/4)
