@@ -38,7 +38,7 @@ func (s *TelemetryLost) Validate() error {
 // Kind implements detect.Definition.
 func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
 	sameLoss := func(f *event.Finding, _ []*jobs.Run) []string {
-		return []string{words.If(f.Variant == lostClock || strings.HasPrefix(f.Variant, event.SourceLostData), f.Variant)}
+		return []string{words.If(f.Variant == lostClock || strings.HasPrefix(f.Variant, event.SourceLostData), "%s", f.Variant)}
 	}
 	spec := kind.Spec{
 		Name: telemetryLost, Effect: event.Unwatched, Blame: telemetryBlame, Words: telemetryWords,

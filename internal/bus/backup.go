@@ -216,6 +216,12 @@ func Restore(ctx context.Context, o Options, r io.Reader) error {
 // restore returns the streams that it began.
 func (b *Bus) restore(ctx context.Context, backup *gob.Decoder) (begun []string, err error) {
 	var upload string
+	defer func() {
+		// An upload that is left open may still become a stream, after the caller has deleted the rest.
+		if err != nil && upload != "" {
+			_, _ = b.apiRequest(ctx, upload, nil) // It fails if the upload is not whole.
+		}
+	}()
 	for {
 		var r record
 		if err := backup.Decode(&r); err != nil {

@@ -119,6 +119,9 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{jobs + "Subscribe", subscription, "", ok, ok, missing, denied},
 		{jobs + "Unsubscribe", subscription, "", ok, ok, missing, denied},
 		{jobs + "SetLimits", `{"job":"4242","minSilence":"90s"}`, "", ok, ok, missing, denied},
+		{jobs + "Choose", `{"job":"4242","options":["mute=gpu_idle"]}`, "", denied, ok, missing, denied},
+		{sites + "SetPreferences", `{"preferences":[{"options":["mute=straggler"]}]}`, "", ok, ok, ok, denied},
+		{sites + "GetPreferences", `{}`, "", ok, ok, ok, denied},
 		{sites + "Explain", job, "running", ok, ok, missing, denied},
 		{sites + "Stacks", job, "n01", ok, ok, missing, denied},
 		{jobs + "ListIncidents", `{}`, s.incident, ok, ok, blind, denied},
@@ -145,10 +148,11 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{tokens + "RevokeToken", spareToken, "", ok, ok, missing, denied},
 		{tokens + "Join", `{"node":"n09"}`, "jw_", ok, denied, denied, blind},
 		{"/api/v1/write", "not snappy", "", "400", "403", "403", "403"},
+		{"/api/v1/alertmanager", "not JSON", "", "400", "403", "403", "403"},
 	}
 	for _, r := range table {
 		joinWants, prometheusWants := r.other, r.operator
-		if r.path != "/api/v1/write" {
+		if !strings.HasPrefix(r.path, "/api/v1/") {
 			joinWants, prometheusWants = denied, denied
 		}
 		if r.path == tokens+"Join" {
