@@ -134,7 +134,8 @@ func (d Directory) address(ctx context.Context, user string) (found []string, er
 	})
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && slices.Contains(d.NotFound, exit.ExitCode()) {
 		return nil, nil
-	} else if err != nil {
+	} else if err != nil && (address == "" || !errors.Is(err, exec.ErrWaitDelay)) {
+		// With ErrWaitDelay it succeeded, and left a process that holds its output, as ssh's ControlPersist does.
 		return nil, fmt.Errorf("looking up %s: %w", user, err)
 	} else if address == "" {
 		return nil, nil

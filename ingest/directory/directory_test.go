@@ -15,6 +15,10 @@ var outputs = []struct{ name, output, address, problem string }{
 	{"plain", "ann@example.org\n", "ann@example.org", ""},
 	{"plain, with a name", "Ann A <ann@example.org>", "ann@example.org", ""},
 	{"getent", "ann:x:1001:100:Ann,,,ann@example.org:/home/ann:/bin/sh\n", "ann@example.org", ""},
+	{"a key and a value", "mail=ann@example.org\n", "ann@example.org", ""},
+	{"in quotes", "mail = 'ann.o'neil@example.org'\n", "ann.o'neil@example.org", ""},
+	{"a Python list", "['ann@example.org', 'a@example.org']\n", "ann@example.org", ""},
+	{"in brackets", "Ann A (ann@example.org)\n", "ann@example.org", ""},
 	{"nothing", "", "", ""},
 	{"words", "no such user\n", "", ""},
 	{"aliases", "dn: uid=ann\nmail: ann@example.org\nmail: a@example.org\n", "ann@example.org", ""},
@@ -67,6 +71,13 @@ func TestOnlyAPlainNameReachesTheCommand(t *testing.T) {
 		if answers, err := d.Ask(t.Context(), event.Question{User: user}); err != nil || !slices.Equal(answers[0].Values, want) {
 			t.Errorf("%q gave %v, %v", user, answers, err)
 		}
+	}
+}
+
+func TestAnAnswerCountsThoughTheCommandLeavesAProcess(t *testing.T) {
+	answers, err := with("sh", "-c", `sleep 2 & echo "$0@example.org"`, "{user}").Ask(t.Context(), event.Question{User: "ann"})
+	if err != nil || !slices.Equal(answers[0].Values, []string{"ann@example.org"}) {
+		t.Errorf("got %v, %v", answers, err)
 	}
 }
 

@@ -21,7 +21,7 @@ func readAddress(output, attribute string) (string, error) {
 	output = comment.ReplaceAllString(output, "")
 	switch len(entryStart.FindAllStringIndex(output, 2)) {
 	case 0:
-		return firstAddress(output), nil
+		return firstAddress(strings.ReplaceAll(output, "=", " ")), nil
 	case 1:
 		return readEntry(output, attribute)
 	}
@@ -54,7 +54,8 @@ func readEntry(ldif, attribute string) (string, error) {
 
 // firstAddress also finds one among other words, as in "Name <address>" or a line of getent passwd.
 func firstAddress(text string) string {
-	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,;:<>"|`, r) }) {
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,;:<>"|()[]`, r) }) {
+		word = strings.Trim(word, "'") // One inside it is part of a name.
 		if !strings.Contains(word, "@") || len(word) > 254 {
 			continue
 		}
