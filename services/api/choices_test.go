@@ -1,10 +1,13 @@
 package api_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -76,5 +79,28 @@ func TestPreferencesAreOneUsersAndOutliveARestart(t *testing.T) {
 	apitest.Must(t, err)
 	if hers, his := decisionsOf(t, ann, "2"), decisionsOf(t, s.Client(t, s.Admin), "3"); hers != "preference:mute" || his != "" || len(kept.Msg.Preferences) != 2 {
 		t.Errorf("got %q, %q and %v", hers, his, kept.Msg)
+	}
+}
+
+func TestAJobsOwnRuleIsAKindForItsSilencesAndSubscribers(t *testing.T) {
+	s := apitest.Start(t, "email: {smtp: 'smtp://127.0.0.1:1', domain: example.org}\n")
+	s.StartJob(t, "1", "ann", "vision", "n01")
+	s.StartJob(t, "2", "ann", "vision", "n02")
+	ann := s.Client(t, s.Token(t, &v1.CreateTokenRequest{Role: "user", User: "ann"}))
+	_, err := ann.Choose(t.Context(), connect.NewRequest(&v1.ChooseRequest{Job: "1", Options: []string{"rule.low=reward < 1"}}))
+	apitest.Must(t, err)
+	apitest.Await(t, "the rule", func() bool { return decisionsOf(t, ann, "1") == "sdk:rule.low" })
+	for _, c := range []struct {
+		job, kind string
+		taken     bool
+	}{{"1", "low", true}, {"1", "lo", false}, {"2", "low", false}} {
+		kinds := []string{"gpu_idle", c.kind}
+		_, silencing := ann.CreateSilence(t.Context(), connect.NewRequest(&v1.CreateSilenceRequest{Job: c.job, Kinds: kinds, Duration: durationpb.New(time.Hour)}))
+		_, subscribing := ann.Subscribe(t.Context(), connect.NewRequest(&v1.SubscribeRequest{Job: c.job, Kinds: kinds, Recipients: []*v1.Recipient{{Channel: "email", To: "bob@example.org"}}}))
+		for _, err := range []error{silencing, subscribing} {
+			if c.taken && err != nil || !c.taken && !strings.Contains(fmt.Sprint(err), "unknown kind") {
+				t.Errorf("%s of job %s: %v", c.kind, c.job, err)
+			}
+		}
 	}
 }

@@ -174,7 +174,7 @@ func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Reci
 	if least != "" && least.Level() == 0 {
 		return Invalid("unknown severity %.40q: use info, warning or critical", least)
 	}
-	if err := s.checkKinds(kinds); err != nil {
+	if err := s.checkKindsOf(ctx, kinds, job); err != nil {
 		return err
 	}
 	routing := s.gate.options.Routing()
@@ -285,8 +285,33 @@ func (s *Session) overview(ctx context.Context) (engine.Overview, error) {
 	return overview, nil
 }
 
-func (s *Session) checkKinds(kinds []event.Kind) error {
-	known := s.gate.options.Routing().Site.Kinds
+// checkKindsOf also takes the names of the jobs' own rules, where the caller may see those jobs.
+func (s *Session) checkKindsOf(ctx context.Context, kinds []event.Kind, ids ...string) error {
+	if s.checkKinds(kinds) == nil {
+		return nil
+	}
+	var own []event.Kind
+	for _, id := range ids {
+		job, err := s.Job(ctx, id)
+		if connect.CodeOf(err) == connect.CodeUnavailable {
+			return err
+		}
+		own = append(own, ownKinds(job)...)
+	}
+	return s.checkKinds(kinds, own...)
+}
+
+func ownKinds(job engine.Job) (names []event.Kind) {
+	if job.Policy != nil {
+		for _, rule := range job.Policy.Choices.Rules {
+			names = append(names, rule.Name)
+		}
+	}
+	return names
+}
+
+func (s *Session) checkKinds(kinds []event.Kind, own ...event.Kind) error {
+	known := slices.Concat(s.gate.options.Routing().Site.Kinds, own)
 	if len(kinds) > len(known) {
 		return Invalid("there are only %d kinds", len(known))
 	}

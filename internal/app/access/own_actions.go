@@ -2,7 +2,6 @@ package access
 
 import (
 	"context"
-	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/policy"
@@ -28,8 +27,7 @@ func (s *Session) leaveActions(ctx context.Context, r *v1.SetLimitsRequest) erro
 	var written []string
 	for _, kind := range each(r.OwnActions, kindOf) {
 		// The server cannot act on a rule that only the caller knows.
-		itsRule := job.Policy != nil && slices.ContainsFunc(job.Policy.Choices.Rules, func(rule event.Rule) bool { return rule.Name == kind })
-		if itsRule || s.checkKinds([]event.Kind{kind}) == nil {
+		if s.checkKinds([]event.Kind{kind}, ownKinds(job)...) == nil {
 			written = append(written, "on."+string(kind)+"="+string(event.ActNone))
 		}
 	}

@@ -35,6 +35,9 @@ func (s *Session) Silence(ctx context.Context, want route.Silence, length time.D
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkKindsOf(ctx, want.Kinds, jobs...); err != nil {
+		return nil, err
+	}
 	now := time.Now()
 	want.Until, want.By, want.Operator = cmp.Or(want.From, now).Add(length), s.caller.User, s.caller.Operator()
 	all := slices.Clip(s.cluster.Silences())
@@ -93,9 +96,6 @@ func (s *Session) checkSilence(want route.Silence, length time.Duration) error {
 		return Invalid("the nodes to silence: %w", err)
 	} else if err == nil && len(nodes.Names)+len(nodes.Patterns) > maxUserNodes && !s.caller.Operator() {
 		return Invalid("a user's silence names at most %d nodes or patterns", maxUserNodes)
-	}
-	if err := s.checkKinds(want.Kinds); err != nil {
-		return err
 	}
 	return checkNote(want.Note)
 }
