@@ -107,6 +107,10 @@ func (s *Site) resolve(options []event.Option) *event.Policy {
 // take puts an option in force in place of those that it overrules, or records why it cannot be.
 func (d *draft) take(o event.Option) {
 	d.option = o
+	// A rule that is refused is one mistake, however many keys follow it.
+	if slices.ContainsFunc(d.Refused, func(rule event.Option) bool { return isPartOf(o, rule) && o.From == rule.From && o.Entry == rule.Entry }) {
+		return
+	}
 	if o.Problem == "" {
 		if err := d.apply(o); err != nil {
 			o.Problem = event.Printable(err.Error())
@@ -150,10 +154,15 @@ func overrules(o, old event.Option) bool {
 		return o.Value == string(event.AllKinds) || o.Value == old.Value
 	case o.Key == "email", o.Key == "slack", o.Key == "kinds":
 		return o.Key == old.Key && o.Value == old.Value
-	case strings.HasPrefix(o.Key, rulePrefix) && strings.HasPrefix(old.Key, o.Key+"."):
+	case isPartOf(old, o):
 		return true
 	}
 	return o.Key == old.Key
+}
+
+// isPartOf reports whether an option is a further key of a rule, as rule.a.for is of rule.a.
+func isPartOf(o, rule event.Option) bool {
+	return strings.HasPrefix(rule.Key, rulePrefix) && strings.HasPrefix(o.Key, rule.Key+".")
 }
 
 // Source says where an option came from, as "policy 2 (line 14)" or "comment".

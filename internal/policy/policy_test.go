@@ -34,6 +34,7 @@ func TestACommentsOptionsAreTakenOrRefusedAndItsProseIsLeftAlone(t *testing.T) {
 		"jobwatch:mute=gpu_idle+gpu_idel":                               "[mute=gpu_idle] [mute=gpu_idel]",
 		"jobwatch:on.gpu_idle=restart,on.gpu_idle=exec:x,on.gpu_idle=x": "[] [on.gpu_idle=restart on.gpu_idle=exec:x on.gpu_idle=x]",
 		"jobwatch:severity=info,finished=maybe,shadow=off,warn=USR1":    "[] [severity=info finished=maybe shadow=off warn=USR1]",
+		"jobwatch:rule.a=x>,rule.a.for=1m,rule.ab=x>1,rule.ab.for=1m":   "[rule.ab=x>1 rule.ab.for=1m] [rule.a=x>]",
 		"jobwatch:rule.gpu_idle=x>1,rule.a=x>,rule.b.for=1m":            "[] [rule.gpu_idle=x>1 rule.a=x> rule.b.for=1m]",
 	} {
 		if p := site.Decide(commented(comment), nil); fmt.Sprint(p.Decisions, p.Refused) != want {

@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/internal/condition"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
+	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 )
 
@@ -24,37 +24,19 @@ func (f *ruleFlags) flags(cmd *cobra.Command) {
 		"a rule over the job's own metrics, as `NAME=CONDITION`, and then NAME.for=5m, NAME.severity or NAME.summary (repeatable)")
 }
 
-func (f ruleFlags) rules(taken kind.Names) (rules []event.Rule, err error) {
+// rules reads the flags as the options rule.NAME.
+func (f ruleFlags) rules(taken kind.Names) ([]event.Rule, error) {
+	var options []event.Option
 	for _, text := range f {
-		key, value, _ := strings.Cut(text, "=")
-		name, part, _ := strings.Cut(strings.TrimSpace(key), ".")
-		at := slices.IndexFunc(rules, func(r event.Rule) bool { return string(r.Name) == name })
-		switch {
-		case part == "" && (at >= 0 || slices.Contains(taken, event.Kind(name))):
-			err = fmt.Errorf("the name %s is taken", name)
-		case part == "" && len(rules) == condition.MaxOwnRules:
-			err = fmt.Errorf("a job has at most %d rules", condition.MaxOwnRules)
-		case part == "":
-			at, rules = len(rules), append(rules, event.Rule{Name: event.Kind(name), When: value})
-		case at < 0:
-			err = fmt.Errorf("write %.40s=CONDITION before this", name)
-		case part == "for":
-			rules[at].For, err = time.ParseDuration(value)
-		case part == "severity":
-			rules[at].Severity = event.Severity(value)
-		case part == "summary":
-			rules[at].Summary = value
-		default:
-			err = fmt.Errorf("a rule has for, severity and summary, and no %.40q", part)
+		o := policy.Parse([]string{"rule." + strings.TrimSpace(text)}, event.Option{From: event.FromRun})[0]
+		// As options, the later would silently replace the earlier.
+		if slices.ContainsFunc(options, func(earlier event.Option) bool { return earlier.Key == o.Key }) {
+			return nil, fmt.Errorf("--rule gives %.80s twice", o.Key)
 		}
-		if err == nil {
-			_, err = condition.OfOwnRule(rules[at])
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--rule %.60q: %w", text, err)
-		}
+		options = append(options, o)
 	}
-	return rules, nil
+	site := policy.Site{Kinds: taken}
+	return site.Decide(&jobs.Run{Chosen: options}, nil).Choices.Rules, site.Check(nil, options)
 }
 
 // withRules has an input give the rules to each job, just before its first step or metric.

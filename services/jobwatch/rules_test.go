@@ -18,11 +18,13 @@ func TestARuleIsGivenToReplayAndToRun(t *testing.T) {
 	}
 	expect(t, "run --rule val_nan=isnan(val_loss) -- cat "+log, "", 0, "step 30", "trips the rule val_nan")
 	for flags, cause := range map[string]string{
-		"--rule gpu_fault=loss>1":           "the name gpu_fault is taken",
+		"--rule gpu_fault=loss>1":           "gpu_fault is already a kind",
 		"--rule a=loss":                     "not a condition",
 		"--rule a=gpu_power_watts>1":        "is for a site's rules",
-		"--rule a.for=5m":                   "write a=CONDITION before",
-		"--rule a=loss>1 --rule a.for=soon": "invalid duration",
+		"--rule a.for=5m":                   "write rule.a=CONDITION before",
+		"--rule a=loss>1 --rule a.for=soon": "a time with its unit",
+		"--rule a=loss>1 --rule a=loss>2":   "gives rule.a twice",
+		"--rule all=loss>1":                 "all is already a kind",
 	} {
 		expect(t, "run "+flags+" -- true", "", exitUsage, "", cause)
 		expect(t, "replay "+flags+" "+log, "", exitUsage, "", cause)
