@@ -66,6 +66,8 @@ func (l List) CheckNames(builtIn kind.Names) (int, error) {
 			return i, fmt.Errorf("a site has at most %d rules", MaxRules)
 		case slices.Contains(builtIn, r.Name):
 			return i, fmt.Errorf("name %q is taken by a built-in kind", r.Name)
+		case r.Name == event.AllKinds:
+			return i, fmt.Errorf("name %q is taken: in a policy it stands for every kind", r.Name)
 		case r.Name != "" && slices.ContainsFunc(l[:i], func(earlier Rule) bool { return earlier.Name == r.Name }):
 			return i, fmt.Errorf("name %.50q is taken by an earlier rule", r.Name)
 		}
@@ -172,12 +174,30 @@ func (r Rule) prepare() (*siteRule, error) {
 			return nil, fmt.Errorf("when: %s describes %s and %s %s, and a rule is about one thing", s.signals[0], s.subject.noun, signal, other.noun)
 		}
 	}
+	if s.subject.scope == detect.Sensors && !slices.ContainsFunc(s.signals, s.mayHoldBeside) {
+		return nil, errors.New("when: it needs the signals of different sensors at once, and each sensor is judged alone: join them with or, or write a rule for each")
+	}
 	if len(r.Nodes) > 0 {
 		if s.nodes, err = hostlist.ParseSet(strings.Join(r.Nodes, ",")); err != nil {
 			return nil, fmt.Errorf("nodes: %w", err)
 		}
 	}
 	return s, cmp.Or(s.checkKeys(), r.checkRunbook())
+}
+
+// mayHoldBeside reports whether the rule can be met on the sensor that gives a signal.
+func (s *siteRule) mayHoldBeside(signal event.Signal) bool {
+	return s.MayHold(func(other event.Signal) bool { return sensorOf(other) == sensorOf(signal) })
+}
+
+// sensorOf names the sort of device that gives one of a node's signals.
+func sensorOf(s event.Signal) string {
+	for _, sort := range []string{"fan", "inlet", "temperature", "power_supply", "ram", "raid"} {
+		if strings.HasPrefix(s.String(), "node_"+sort+"_") {
+			return sort
+		}
+	}
+	return "host"
 }
 
 func isNotice(s event.Signal) bool { return detect.IsNotice(event.Value{Signal: s}) }

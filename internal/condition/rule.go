@@ -118,3 +118,25 @@ func (r Reading) String() string {
 	}
 	return words.Figure(r.Number)
 }
+
+// MayHold reports whether the condition could be true with only some of its signals known.
+func (c *Condition) MayHold(known func(event.Signal) bool) bool {
+	var mayBe func(*clause, bool) bool
+	mayBe = func(part *clause, truth bool) bool {
+		switch {
+		case part.operator == "not":
+			return mayBe(part.left, !truth)
+		case part.left == nil:
+			return !slices.ContainsFunc(part.terms, func(i int) bool {
+				for c.Terms[i].Function != "" {
+					i = c.Terms[i].Of
+				}
+				return !known(c.Terms[i].Signal)
+			})
+		case (part.operator == "and") == truth:
+			return mayBe(part.left, truth) && mayBe(part.right, truth)
+		}
+		return mayBe(part.left, truth) || mayBe(part.right, truth)
+	}
+	return mayBe(c.root, true)
+}
