@@ -185,6 +185,11 @@ func (d *own) judge(c *detect.Check, r *rule, in *input, now stats.Moment) {
 	case held && d.Opened < maxFindings:
 		f := r.finding(all)
 		f.Kind, f.OwnRule, f.Advice = r.Name, true, "This is one of the job's own rules. Look at its metrics, and decide whether to let it run."
+		for _, t := range r.Terms {
+			if t.Function == "" {
+				f.Reads = append(f.Reads, t.Text)
+			}
+		}
 		d.Opened++
 		c.Open(r.version, f, s.Since, now)
 	case held && d.Opened == maxFindings && !c.IsOpen(unjudged+r.version):

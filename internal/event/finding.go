@@ -74,6 +74,8 @@ type Finding struct {
 	Signal Signal  `json:"signal,omitempty"`
 	Value  float64 `json:"value,omitempty"`
 	Usual  float64 `json:"usual,omitempty"`
+	// Reads are the signals and metrics to chart for a job's own rule.
+	Reads []string `json:"reads,omitempty"`
 	// Waste is the share of GPU time lost while the finding lasts, from 0 to 1.
 	Waste float64 `json:"waste,omitempty"`
 	// Count is how many times a repeated fault occurred.

@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"fmt"
 	"math"
 	"strings"
 	"testing"
@@ -43,6 +44,32 @@ func TestCounterIsShownAsARatioThroughAReset(t *testing.T) {
 	}
 	if got, want := c.Figure(6).Panels[0].Caption(), "eth0 on n01: up to 5 · usually 0.1 (band)"; got != want {
 		t.Errorf("the caption is %q, want %q", got, want)
+	}
+}
+
+func TestARuleShowsWhatItReads(t *testing.T) {
+	own := event.Finding{Kind: "collapse", OwnRule: true, Job: "1", Reads: []string{"reward", "val_loss", "loss"}}
+	for want, f := range map[string]event.Finding{
+		"[reward: job 1: down to 2 · usually 8 (band) val_loss: job 1: down to 2 · usually 8 (band) Loss: job 1: down to 2 · usually 8 (band)]": own,
+		"[" + event.ProcessCores.Help() + ": job 1 on n01: down to 2 · usually 8 (band)]":                                                       {Kind: "few_cores", Job: "1", Signal: event.ProcessCores},
+	} {
+		c := OfIncident(incidentOf(f), detectors.DefaultSettings().Catalog())
+		for second := 0; second < 200; second += 10 {
+			v := float64(8 - second/100*6)
+			_ = c.Add([]event.Event{
+				{Type: event.TypeStep, Time: at(second), Job: "1", Values: event.Values{value(event.Loss, v)}, Metrics: event.Metrics{{Name: "reward", Number: v}}},
+				{Type: event.TypeMetrics, Time: at(second), Job: "1", Metrics: event.Metrics{{Name: "val_loss", Number: v}}},
+				{Type: event.TypeMetrics, Time: at(second), Job: "2", Metrics: event.Metrics{{Name: "val_loss", Number: 99}}},
+				{Type: event.TypeProcesses, Time: at(second), Job: "1", Node: "n01", Values: event.Values{value(event.ProcessCores, v)}},
+			})
+		}
+		var got []string
+		for _, p := range c.Figure(6).Panels {
+			got = append(got, p.Title+": "+p.Caption())
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("the panels are %s, want %s", got, want)
+		}
 	}
 }
 

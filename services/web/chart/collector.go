@@ -33,7 +33,9 @@ type picker func(*event.Event) (name string, focus, ok bool)
 
 // gatherer is a panel in the making.
 type gatherer struct {
-	signal  event.Signal
+	signal event.Signal
+	// metric is one of a job's own, which is shown in place of a signal.
+	metric  string
 	measure measure
 	// role says what the panel shows: the cause, a symptom, or a part of a job.
 	role string
@@ -67,9 +69,9 @@ func (c *Collector) Add(events []event.Event) error {
 			c.learn(e)
 		}
 		x := seconds(e.Time)
-		if c.bySteps && e.Type == event.TypeStep {
+		if c.bySteps && reportsMetrics(e) {
 			x = float64(e.Step)
-		} else if c.bySteps || e.Type != event.TypeStep && e.Type != event.TypeDevice {
+		} else if c.bySteps || e.Type != event.TypeStep && len(e.Values)+len(e.Metrics) == 0 {
 			continue
 		}
 		if !(x >= c.from && x <= c.to) {
@@ -85,15 +87,24 @@ func (c *Collector) Add(events []event.Event) error {
 	return nil
 }
 
+func (g *gatherer) countsSteps() bool { return g.signal == kind.Steps && g.metric == "" }
+
+func reportsMetrics(e *event.Event) bool {
+	return e.Type == event.TypeStep || e.Type == event.TypeMetrics
+}
+
 func (g *gatherer) take(e *event.Event, x float64) {
 	value, ok := e.Values.Get(g.signal)
-	if g.signal == kind.Steps {
+	switch {
+	case g.metric != "":
+		value, ok = e.Metrics.Get(g.metric)
+	case g.countsSteps():
 		value, ok = float64(e.Step), e.Type == event.TypeStep
-	} else {
+	default:
 		ok = ok && g.signal.Possible(value)
 	}
 	byFiles, logTrains := e.Source == event.SourceMetrics, e.Source == event.SourceLog && e.Stage.Trains()
-	bySDK := e.Type == event.TypeStep && e.Source != event.SourceLog && !byFiles
+	bySDK := reportsMetrics(e) && e.Source != event.SourceLog && !byFiles
 	if !ok || g.bySDK && !bySDK || byFiles && g.logTrains {
 		return
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 )
 
 // maxLines is how many series of each sort, in focus and not, a panel draws.
@@ -162,10 +161,10 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 			before, after = append(before, l.points[:split]...), append(after, l.points[split:]...)
 		}
 	}
-	if g.signal != kind.Steps && !math.IsNaN(onset) {
+	if !g.countsSteps() && !math.IsNaN(onset) {
 		p.compare(finite(before), finite(after), g.usual)
 	}
-	p.scale(g.signal == kind.Steps)
+	p.scale(g.countsSteps())
 	return p, true
 }
 

@@ -32,8 +32,20 @@ func OfIncident(view *incident.Incident, kinds kind.Catalog) *Collector {
 		if f.Job != "" {
 			c.held[f.Job] = map[device]bool{}
 		}
-		for _, signal := range kinds.Of(f.Kind).Signals(f) {
-			if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.signal == signal }) {
+		signals := kinds.Of(f.Kind).Signals(f)
+		if len(f.Reads) > 0 {
+			signals = nil
+		}
+		for _, name := range f.Reads {
+			if signal, ok := event.LookupSignal(name); ok {
+				signals = append(signals, signal)
+			} else if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.metric == name }) {
+				g := c.want(0, roleOf(view, f), "jobs", pickJobs(view, f))
+				g.metric, g.measure = name, measure{title: name, scale: 1}
+			}
+		}
+		for _, signal := range signals {
+			if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.signal == signal && g.metric == "" }) {
 				c.wantFinding(view, f, signal)
 			}
 		}
@@ -68,13 +80,18 @@ func (c *Collector) span(view *incident.Incident) {
 	}
 }
 
-func (c *Collector) wantFinding(view *incident.Incident, f *event.Finding, signal event.Signal) {
-	role := "Symptom"
-	if len(view.Findings) == 1 {
-		role = ""
-	} else if f.Kind == view.Cause.Kind {
-		role = "Cause"
+func roleOf(view *incident.Incident, f *event.Finding) string {
+	switch {
+	case len(view.Findings) == 1:
+		return ""
+	case f.Kind == view.Cause.Kind:
+		return "Cause"
 	}
+	return "Symptom"
+}
+
+func (c *Collector) wantFinding(view *incident.Incident, f *event.Finding, signal event.Signal) {
+	role := roleOf(view, f)
 	var g *gatherer
 	switch {
 	case signal != kind.Steps && signal.Family() != event.FamilyModel:
@@ -140,6 +157,9 @@ func pickJobs(view *incident.Incident, f *event.Finding) picker {
 	}
 	return func(e *event.Event) (string, bool, bool) {
 		attempt, ok := attempts[e.Job]
+		if e.Type == event.TypeProcesses {
+			return joined(" on ", "job "+e.Job, e.Node), true, ok && attempt == e.Attempt
+		}
 		return "job " + e.Job, true, ok && attempt == e.Attempt
 	}
 }
