@@ -16,7 +16,7 @@ type ownMetrics struct {
 	names map[string]string
 	// last has each metric's latest value. One that no rule reads is told once, to show what the job does report.
 	last map[string]uint64
-	// held waits for its line's step, which is held back too.
+	// held waits for its line's step, if that is held back.
 	held event.Event
 }
 
@@ -86,6 +86,9 @@ func (l *Log) takeMetrics(ln line, r *record) {
 	}
 	if found != nil {
 		l.holdMetrics(event.Event{Rank: max(ln.rank, 0), Metrics: found})
+		if l.series.pending == nil && l.series.doubtful == nil {
+			l.releaseMetrics()
+		}
 	}
 }
 

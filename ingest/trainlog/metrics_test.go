@@ -56,6 +56,22 @@ func TestAWantedMetricIsReadByItsWholeName(t *testing.T) {
 	}
 }
 
+func TestAMetricComesBetweenItsStepAndTheNext(t *testing.T) {
+	var order []string
+	out := New(Settings{Metrics: []string{"reward"}}, Options{Job: "1"}, func(e event.Event) {
+		if reward, ok := e.Metrics.Get("reward"); ok {
+			order = append(order, fmt.Sprint("reward=", reward))
+		} else if e.Type == event.TypeStep {
+			order = append(order, fmt.Sprint(e.Step))
+		}
+	}).Stream()
+	_, _ = out.Write([]byte("step 1 loss 2 reward 10\nstep 2 loss 2\nreward: 20\nstep 3 loss 2 reward 30\nstep 4 loss 2\n"))
+	out.Close()
+	if got, want := strings.Join(order, " "), "1 reward=10 2 reward=20 3 reward=30 4"; got != want {
+		t.Errorf("the order is %s, want %s", got, want)
+	}
+}
+
 func FuzzMetricsChangeNothingElse(f *testing.F) {
 	for _, c := range metricLines {
 		f.Add(c.text)
