@@ -73,6 +73,20 @@ func TestARuleShowsWhatItReads(t *testing.T) {
 	}
 }
 
+func TestAMetricWithNoClockStandsAtTheLastStep(t *testing.T) {
+	f := event.Finding{Kind: "low", OwnRule: true, Job: "1", Reads: []string{"reward"}, DetectedStep: new(int64(20))}
+	c := OfIncident(&incident.Incident{Findings: []event.Finding{f}}, detectors.DefaultSettings().Catalog())
+	for _, step := range []int64{10, 20} {
+		_ = c.Add([]event.Event{
+			{Type: event.TypeStep, Job: "1", Step: step}, {Type: event.TypeStep, Job: "2", Step: 900},
+			{Type: event.TypeMetrics, Job: "1", Metrics: event.Metrics{{Name: "reward", Number: 1}}},
+		})
+	}
+	if got := fmt.Sprint(c.Figure(6).Panels[0].lines[0].points); got != "[{10 1} {20 1}]" {
+		t.Errorf("the points are %s", got)
+	}
+}
+
 func TestGapsAndNaNBreakTheLine(t *testing.T) {
 	var points []point
 	for x := range 30 {

@@ -20,6 +20,8 @@ type Collector struct {
 	panels []*gatherer
 	// bySteps puts steps on the axis, for a log with no clock.
 	bySteps bool
+	// steps has each job's latest, on such an axis.
+	steps map[string]int64
 	// from and to bound what is gathered. onset, detected and ended are NaN where they do not apply.
 	from, to, onset, detected, ended float64
 	// held are the GPUs of the jobs that an incident's panels are about.
@@ -52,7 +54,7 @@ type gatherer struct {
 }
 
 func newCollector() *Collector {
-	return &Collector{held: map[string]map[device]bool{}, from: math.Inf(-1), to: math.Inf(1), onset: math.NaN(), detected: math.NaN(), ended: math.NaN()}
+	return &Collector{steps: map[string]int64{}, held: map[string]map[device]bool{}, from: math.Inf(-1), to: math.Inf(1), onset: math.NaN(), detected: math.NaN(), ended: math.NaN()}
 }
 
 func (c *Collector) want(signal event.Signal, role, noun string, pick picker) *gatherer {
@@ -70,7 +72,11 @@ func (c *Collector) Add(events []event.Event) error {
 		}
 		x := seconds(e.Time)
 		if c.bySteps && reportsMetrics(e) {
-			x = float64(e.Step)
+			// A log's metrics have no step of their own.
+			if e.Type == event.TypeStep || e.Step > 0 {
+				c.steps[e.Job] = e.Step
+			}
+			x = float64(c.steps[e.Job])
 		} else if c.bySteps || e.Type != event.TypeStep && len(e.Values)+len(e.Metrics) == 0 {
 			continue
 		}
