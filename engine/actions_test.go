@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -203,6 +204,7 @@ func TestRestartsStopAtTheCapOrWithoutProgress(t *testing.T) {
 	}{
 		{on("training_stalled", "requeue"), 50, 3, "3 restarts, which is its limit"},
 		{two, 50, 2, "2 restarts"},
+		{event.Choices{On: two.On, MaxRestarts: new(0)}, 50, 0, "allows no restart"},
 		{on("training_stalled", "requeue"), 0, 1, "no progress since its last restart: it got to step 59, and had been at step 59 before"},
 	} {
 		s := newSite(siteSettings())
@@ -213,6 +215,25 @@ func TestRestartsStopAtTheCapOrWithoutProgress(t *testing.T) {
 		}
 		s.play(0, 900, hangs(c.choices)...).want(t, append(want, fmt.Sprintf("requeue 1/%d held", c.restarts))...).because(t, c.why)
 	}
+}
+
+func TestStepsAfterTheLossTurnedNaNAreNoProgress(t *testing.T) {
+	// Each attempt is faster, and so gets further before it is ended.
+	diverges := func(r try) []actor {
+		r.choices = on("loss_nonfinite", "requeue")
+		return append(r.actors(), every(1, r.start, r.start+50, func(second int, add func(event.Event)) {
+			step, loss := int64((second-r.start)*(r.attempt+1)), 2.0
+			if step >= 30 {
+				loss = math.NaN()
+			}
+			add(event.Event{Type: event.TypeStep, Source: event.SourceSDK, Job: "1", Attempt: r.attempt, Step: step, Values: event.Values{{Signal: event.Loss, Number: loss}}})
+		}))
+	}
+	s := newSite(siteSettings())
+	s.scheduler = func(second int, r action.Request) []actor {
+		return append(diverges(try{attempt: r.Job.Attempt + 1, start: second + 40}), try{attempt: r.Job.Attempt}.state(second+20, event.StateRequeued))
+	}
+	s.play(0, 200, diverges(try{})...).want(t, "requeue 1/0 done", "requeue 1/1 held").because(t, "got to step 30, and had been at step 30")
 }
 
 func TestARequeueAvoidsOnlyTheNodeAtFault(t *testing.T) {

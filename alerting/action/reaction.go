@@ -94,7 +94,7 @@ func (r *Round) decideReaction(a *act, request *Request) bool {
 	all := inc.FindingsOf(job)
 	a.Why = cmp.Or(r.unfit(run, a.Act), a.backlog(settle), r.Forbids(inc, []event.Kind{a.Kind, all[0].Kind}, run, ""))
 	if a.Why == "" && a.Act.Repeats() {
-		r.countTry(a, run, *cmp.Or(choices.MaxRestarts, new(DefaultMaxRestarts)))
+		r.countTry(a, run, r.Reached(run).until(findings[0]), *cmp.Or(choices.MaxRestarts, new(DefaultMaxRestarts)))
 	}
 	if a.Why != "" {
 		return true

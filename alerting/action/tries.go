@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
@@ -29,6 +30,14 @@ func (r Reached) beyond(earlier Reached) bool {
 	// checkpoint is often saved as a file and loaded as its folder.
 	within := func(a, b string) bool { return slices.Contains(strings.Split(b, "/"), path.Base(a)) }
 	return stepped || r.Checkpoint != "" && !within(r.Checkpoint, earlier.Checkpoint) && !within(earlier.Checkpoint, r.Checkpoint)
+}
+
+// until leaves out the steps that a run made with a fault, as after its loss turned NaN. How many those are is chance.
+func (r Reached) until(f *event.Finding) Reached {
+	if f.Effect != event.Crashed && f.Effect != event.Stalled && r.Step != nil && f.OnsetStep != nil {
+		r.Step = new(min(*r.Step, *f.OnsetStep))
+	}
+	return r
 }
 
 // Tries is what a job's restarts and requeues have come to.
@@ -58,9 +67,10 @@ func (p *Planner) Forget(gone func(job string) bool) {
 }
 
 // countTry counts a restart or a requeue, or says in the act why there is to be none.
-func (r *Round) countTry(a *act, run *jobs.Run, most int) {
-	tries, reached := r.Tries[run.Job], r.Reached(run)
-	switch {
+func (r *Round) countTry(a *act, run *jobs.Run, reached Reached, most int) {
+	switch tries := r.Tries[run.Job]; {
+	case most == 0:
+		a.Why = "its limit allows no restart"
 	case tries.Count >= most:
 		a.Why = "it has had " + words.Count(tries.Count, "restart") + ", which is its limit"
 	case tries.Count == 0 || reached.beyond(tries.Furthest):

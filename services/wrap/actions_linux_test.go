@@ -87,7 +87,7 @@ func TestCrashesRestartWhileTheyMakeProgress(t *testing.T) {
 	}{
 		{`first=$((20*JOBWATCH_RESTARTS)); ` + steps + `exit 7`, "3 restarts, which is its limit", nil, 4},
 		{`first=$((20*JOBWATCH_RESTARTS)); ` + steps + `exit 7`, "1 restart, which is its limit", new(1), 2},
-		{steps + `exit 7`, "0 restarts", new(0), 1},
+		{steps + `exit 7`, "allows no restart", new(0), 1},
 		{steps + `exit 7`, "no progress since its last restart", nil, 2},
 		{`exit 7`, "no step, and no new checkpoint", nil, 2},
 	} {
