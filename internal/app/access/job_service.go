@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"crypto/sha256"
 	"time"
 
 	"connectrpc.com/connect"
@@ -69,10 +70,10 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 		return err
 	}
 	ctx.Value(entryKey{}).(*Entry).decoding() // The stream outlasts its request.
-	sent := map[string]string{}
+	w := &watch{filter: Filter{Job: job}, sent: map[string][sha256.Size]byte{}}
 	var lastSent time.Time
 	for end := time.Now().Add(watchLength); time.Now().Before(end); {
-		changed, err := s.changedIncidents(ctx, job, sent)
+		changed, err := s.changedIncidents(ctx, w)
 		if err != nil {
 			return err
 		}
@@ -92,18 +93,30 @@ func (j jobService) WatchIncidents(ctx context.Context, r *connect.Request[v1.Wa
 	return Errorf(connect.CodeUnavailable, "the stream has reached its length: open another")
 }
 
-// changedIncidents returns the job's incidents that have changed since they were last sent, and records them in sent.
-func (s *Session) changedIncidents(ctx context.Context, job string, sent map[string]string) ([]*v1.Incident, error) {
+// watch is how far one stream has got.
+type watch struct {
+	filter Filter
+	mark   uint64
+	// sent has the hash of each incident's line, which in a storm is megabytes long.
+	sent map[string][sha256.Size]byte
+}
+
+// changedIncidents returns the job's incidents that have changed since they were last sent, and records them as sent.
+func (s *Session) changedIncidents(ctx context.Context, w *watch) ([]*v1.Incident, error) {
+	var news bool
+	if news, w.mark = s.cluster.Incidents().Changed(s.viewer(), w.filter, w.mark); !news {
+		return nil, nil
+	}
 	release, err := s.gate.Turn(ctx, s.caller, budget.Watches)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	views, err := s.Incidents(ctx, Filter{Job: job})
+	views, err := s.Incidents(ctx, w.filter)
 	var changed []*v1.Incident
 	for _, incident := range each(views, incidentMessage) {
-		if sent[incident.Id] != incident.Line {
-			sent[incident.Id] = incident.Line
+		if hash := sha256.Sum256([]byte(incident.Line)); w.sent[incident.Id] != hash {
+			w.sent[incident.Id] = hash
 			changed = append(changed, incident)
 		}
 	}

@@ -39,6 +39,8 @@ type card struct {
 	Summary
 	number   int64
 	revision uint64
+	// put grows with each card that is made.
+	put uint64
 	// terms are the sorted hashes of the names in it.
 	terms []uint64
 	// lastOpened is the latest second in which a view of it can have opened.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -36,7 +37,12 @@ type Index struct {
 	// A card never changes. listed has those that were not merged into another, in the order opened.
 	byID   map[string]*card
 	listed []*card
+	// lastPut is the newest card's put.
+	lastPut uint64
 }
+
+// puts numbers the cards of every index, so that a mark still holds for an index that is built again, as jobwatch run does.
+var puts atomic.Uint64
 
 // NewIndex returns an empty index of a bucket, or of none.
 func NewIndex(bucket *bus.KV[incident.Incident]) *Index {
@@ -51,6 +57,8 @@ func (x *Index) Put(i incident.Incident, revision uint64) {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	c.put = puts.Add(1)
+	x.lastPut = c.put
 	old := x.byID[c.ID]
 	x.byID[c.ID] = c
 	if old != nil {
@@ -160,6 +168,18 @@ func (x *Index) walk(ctx context.Context, s *search, after *Position, needed fun
 		}
 	}
 	return nil
+}
+
+// Changed reports whether Views may now give an incident that is new or different. It reads none.
+// mark is 0 at first, and then the one that the last call returned.
+func (x *Index) Changed(v incident.Viewer, f Filter, mark uint64) (changed bool, next uint64) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	if mark == x.lastPut {
+		return false, mark
+	}
+	s := newSearch(x.seed, v, f)
+	return slices.ContainsFunc(x.listed, func(c *card) bool { return c.put > mark && s.mayMatch(c) }), x.lastPut
 }
 
 // Views visits the viewer's view of each incident that matches, in the order opened, until visit returns false.

@@ -111,3 +111,34 @@ func TestTheIndexListsWhatFilteringEveryIncidentWould(t *testing.T) {
 		t.Errorf("only %d were listed, which shows little", listed)
 	}
 }
+
+func TestAWatcherIsWokenOnlyByItsOwnJobsIncidents(t *testing.T) {
+	index, mark := NewIndex(nil), uint64(0)
+	put := func(id, job, user string) func() {
+		return func() {
+			index.Put(incident.Incident{
+				ID: id, State: incident.StateOpen, Jobs: []incident.Job{{Job: job, Run: job, User: user, Findings: []int{0}}}, Findings: []event.Finding{{Job: job}},
+			}, 0)
+		}
+	}
+	for _, step := range []struct {
+		name string
+		do   func()
+		want bool
+	}{
+		{"an empty index", func() {}, false},
+		{"its incident opens", put("a", "1", "ann"), true},
+		{"nothing happens", func() {}, false},
+		{"another job's opens", put("b", "2", "ann"), false},
+		{"a stranger reuses the id", put("c", "1", "bob"), false},
+		{"the index is built again", func() { index = NewIndex(nil); put("a", "1", "ann")(); put("b", "2", "ann")(); put("c", "1", "bob")() }, true},
+		{"its incident is stored again", put("a", "1", "ann"), true},
+		{"its incident and then another are stored", func() { put("a", "1", "ann")(); put("b", "2", "ann")() }, true},
+	} {
+		step.do()
+		var changed bool
+		if changed, mark = index.Changed(incident.Viewer{User: "ann"}, Filter{Job: "1"}, mark); changed != step.want {
+			t.Errorf("%s: changed is %v", step.name, changed)
+		}
+	}
+}
