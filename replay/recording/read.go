@@ -31,9 +31,14 @@ type Reader struct {
 	last         time.Time
 }
 
+func newReader(in io.Reader) *Reader {
+	unpacker, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxFrame)) // These options are valid.
+	return &Reader{in: bufio.NewReader(in), unpacker: unpacker}
+}
+
 // Open reads a recording's header. Settings that the file does not have keep their defaults.
 func Open(in io.Reader) (*Reader, error) {
-	r := &Reader{in: bufio.NewReader(in)}
+	r := newReader(in)
 	line, err := r.in.ReadSlice('\n')
 	if !recognise(line) {
 		return nil, errors.New("not a recording")
@@ -46,9 +51,6 @@ func Open(in io.Reader) (*Reader, error) {
 		return nil, fmt.Errorf("the recording has format %d, and this version of jobwatch reads 1 to %d", version, formatVersion)
 	}
 	r.next = int64(len(line))
-	if r.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxFrame)); err != nil {
-		return nil, err
-	}
 	kind, err := r.frame()
 	if err == nil && kind != frameHeader {
 		err = errors.New("it has no header")
@@ -145,7 +147,11 @@ func each(in io.Reader, take func(*event.Event)) (Header, error) {
 	if err != nil {
 		return Header{}, err
 	}
-	return r.Header, r.Events(func(events []event.Event) error {
+	return r.Header, r.each(take)
+}
+
+func (r *Reader) each(take func(*event.Event)) error {
+	return r.Events(func(events []event.Event) error {
 		for i := range events {
 			take(&events[i])
 		}

@@ -39,8 +39,10 @@ const (
 	frameEnd    = 'Z'
 
 	framePrefix = 9
-	// maxFrame bounds a frame, both packed and unpacked.
-	maxFrame = 16 << 20
+	// maxFrame bounds a frame, both packed and unpacked. A header takes about 1.3 KB for each job of its incident.
+	maxFrame = 64 << 20
+	// maxBatch bounds the events of one frame, so that earlier releases, whose maxFrame is 16 MiB, can read them.
+	maxBatch = 8 << 20
 )
 
 // Header says what a recording is of.
@@ -117,7 +119,7 @@ func (b *Builder) Finish(h Header, first ...event.Event) ([]byte, error) {
 }
 
 func (b *Builder) appendEvents(file []byte, events []event.Event) []byte {
-	batches, err := wire.Split(events, maxFrame/2)
+	batches, err := wire.Split(events, maxBatch)
 	if err != nil {
 		b.err = err
 	}

@@ -191,3 +191,13 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestAStormOf20000JobsHasARecording(t *testing.T) {
+	h := Header{Incident: &incident.Incident{ID: "storm"}}
+	for range 20_000 {
+		h.Incident.Findings = append(h.Incident.Findings, event.Finding{Summary: strings.Repeat("x", 1300)})
+	}
+	if got, _, err := read(build(t, h, []event.Event{{Type: event.TypeTick, Time: start}})); err != nil || len(got.Incident.Findings) != 20_000 {
+		t.Errorf("it cannot be read whole: %v", err)
+	}
+}

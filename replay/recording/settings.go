@@ -68,8 +68,12 @@ func emptyAsNull(tree any) any {
 // readSettings reads a header's settings over the defaults.
 func readSettings(header []byte, version int) (engine.Settings, error) {
 	s := engine.DefaultSettings()
-	whole, err := stored.ReadJSON(header)
-	tree := stored.Take(whole, "settings")
+	var tree any
+	var part struct{ Settings json.RawMessage }
+	err := json.Unmarshal(header, &part)
+	if err == nil && part.Settings != nil {
+		tree, err = stored.ReadJSON(part.Settings)
+	}
 	if err == nil && version == 1 {
 		tree, err = migrateSettings(tree)
 	}

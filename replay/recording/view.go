@@ -1,6 +1,7 @@
 package recording
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"slices"
@@ -24,9 +25,48 @@ func For(file []byte, viewer incident.Viewer) ([]byte, error) {
 	if viewer.Operator {
 		return file, nil
 	}
+	whole, err := Load(file)
+	if err != nil {
+		return nil, err
+	}
+	return whole.For(viewer)
+}
+
+// Loaded is a recording whose header has been read, which in a storm is most of the work of cutting it.
+// Any number of viewers may use it at once.
+type Loaded struct {
+	file   []byte
+	header Header
+	// events is where the first frame after the header begins.
+	events int64
+}
+
+// Load reads the header of a recording that is in memory.
+func Load(file []byte) (*Loaded, error) {
+	r, err := Open(bytes.NewReader(file))
+	if err != nil {
+		return nil, err
+	}
+	return &Loaded{file, r.Header, r.next}, nil
+}
+
+// Runs is how many runs it has.
+func (l *Loaded) Runs() int { return len(l.header.Runs) }
+
+func (l *Loaded) each(take func(*event.Event)) error {
+	r := newReader(bytes.NewReader(l.file[l.events:]))
+	r.next = l.events
+	return r.each(take)
+}
+
+// For does what the function of that name does.
+func (l *Loaded) For(viewer incident.Viewer) ([]byte, error) {
+	if viewer.Operator {
+		return l.file, nil
+	}
 	v := &view{viewer: viewer, flowing: map[device]bool{}}
 	// Who held a GPU can depend on how many the node has, so all are learnt first.
-	h, err := Each(file, func(e *event.Event) {
+	err := l.each(func(e *event.Event) {
 		if _, onSwitch := e.Values.Get(event.GPUSXid); e.Family() == event.FamilyGPU && !onSwitch {
 			v.timeline.SeeGPU(e)
 		}
@@ -34,10 +74,11 @@ func For(file []byte, viewer incident.Viewer) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if h, err = v.header(h); err != nil {
+	h, err := v.header(l.header)
+	if err != nil {
 		return nil, err
 	}
-	if _, err := Each(file, v.take); err != nil {
+	if err := l.each(v.take); err != nil {
 		return nil, err
 	}
 	return v.out.Finish(h)
@@ -63,10 +104,13 @@ func (v *view) sees(run *jobs.Run) bool {
 	return run != nil && v.viewer.Sees(run.Key, run.User, run.Account)
 }
 
+// header leaves whole as it was, for other viewers.
 func (v *view) header(whole Header) (Header, error) {
+	whole.Runs, whole.Nodes, whole.Omitted = slices.Clone(whole.Runs), slices.Clone(whole.Nodes), slices.Clip(whole.Omitted)
 	h := Header{Through: whole.Through, Omitted: append(whole.Omitted, "other accounts' jobs, devices and contacts, so a replay has fewer peers to compare with")}
 	for i := range whole.Runs {
 		run := &whole.Runs[i]
+		run.Twins = slices.Clone(run.Twins) // The timeline adds to them.
 		v.timeline.Runs = append(v.timeline.Runs, run)
 		if v.sees(run) {
 			h.Runs, h.Nodes = append(h.Runs, *run), append(h.Nodes, run.NodeNames()...)

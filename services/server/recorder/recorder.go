@@ -43,6 +43,7 @@ type Recorder struct {
 	files   *bus.Objects
 	saves   *bus.KV[save]
 	turns   chan struct{}
+	crowded crowded
 	// limit, room and settle are incidentBytes, roundBytes and settleTime, except in tests.
 	limit, room int
 	settle      time.Duration
@@ -63,24 +64,26 @@ func Open(ctx context.Context, o Options) (*Recorder, error) {
 
 // Incident returns what a viewer may see of an incident's recording. An open incident gives what there is so far.
 func (r *Recorder) Incident(ctx context.Context, id string, viewer incident.Viewer) ([]byte, error) {
-	return r.inTurn(ctx, viewer, func() ([]byte, error) {
-		incident, err := r.options.Store.Incident(ctx, id)
-		if err != nil {
-			return nil, err
+	return r.inTurn(ctx, viewer, func() ([]byte, error) { return r.whole(ctx, id) })
+}
+
+func (r *Recorder) whole(ctx context.Context, id string) ([]byte, error) {
+	incident, err := r.options.Store.Incident(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(outlineOf(&incident).wanted()) { // With no record of a save, the recording is made again.
+		if file, err := r.files.Get(ctx, incident.ID); err == nil {
+			return file, nil
 		}
-		if last, _ := r.saves.Get(ctx, incident.ID); last.Value.covers(outlineOf(&incident).wanted()) { // With no record of a save, the recording is made again.
-			if file, err := r.files.Get(ctx, incident.ID); err == nil {
-				return file, nil
-			}
-		}
-		return r.newRound(ctx, 1).record(ctx, &incident)
-	})
+	}
+	return r.newRound(ctx, 1).record(ctx, &incident)
 }
 
 // Events hands over the events of an incident's recording that a viewer may see, in the order stored.
-// The slice is reused between calls.
+// The slice is reused between calls. Those of an incident of many jobs may be up to crowdedLife old.
 func (r *Recorder) Events(ctx context.Context, id string, viewer incident.Viewer, each func([]event.Event) error) error {
-	file, err := r.Incident(ctx, id, viewer)
+	file, err := r.lately(ctx, id, viewer)
 	if err != nil {
 		return err
 	}
@@ -108,17 +111,25 @@ func (r *Recorder) Range(ctx context.Context, job string, from, to time.Time, vi
 }
 
 func (r *Recorder) inTurn(ctx context.Context, viewer incident.Viewer, read func() ([]byte, error)) ([]byte, error) {
-	select {
-	case r.turns <- struct{}{}:
-		defer func() { <-r.turns }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	release, err := r.turn(ctx)
+	if err != nil {
+		return nil, err
 	}
+	defer release()
 	file, err := read()
 	if err != nil {
 		return nil, err
 	}
 	return recording.For(file, viewer)
+}
+
+func (r *Recorder) turn(ctx context.Context) (release func(), err error) {
+	select {
+	case r.turns <- struct{}{}:
+		return func() { <-r.turns }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // record makes an incident's recording up to now. It extends the saved one, whose first events may have left
