@@ -32,6 +32,7 @@ type Index struct {
 	// bucket is nil where there is none, and every incident is then kept whole.
 	bucket *bus.KV[incident.Incident]
 	seed   maphash.Seed
+	large  largeReads
 
 	mu sync.RWMutex
 	// A card never changes. listed has those that were not merged into another, in the order opened.
@@ -114,6 +115,14 @@ func (x *Index) read(ctx context.Context, c *card) (*incident.Incident, error) {
 	if c.whole != nil {
 		return c.whole, nil
 	}
+	if len(c.terms) >= largeTerms {
+		// Others may wait for the same read, so this caller's leaving must not end it.
+		return x.large.share(c, func() (*incident.Incident, error) { return x.fetch(context.WithoutCancel(ctx), c) })
+	}
+	return x.fetch(ctx, c)
+}
+
+func (x *Index) fetch(ctx context.Context, c *card) (*incident.Incident, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	entry, err := x.bucket.GetAgain(ctx, c.ID, c.revision)

@@ -142,3 +142,45 @@ func TestAWatcherIsWokenOnlyByItsOwnJobsIncidents(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeResolvedIncidentIsReadOnceForAllItsOwners(t *testing.T) {
+	ctx := t.Context()
+	b, err := bus.Open(ctx, bus.Options{Dir: t.TempDir()})
+	check(t, err)
+	defer b.Close()
+	bucket, err := bus.OpenKV[incident.Incident](ctx, b, bus.Bucket{Name: "incidents", Relaxed: true})
+	check(t, err)
+	index := NewIndex(bucket)
+	get := func(id string) *incident.Incident {
+		whole, err := index.Get(ctx, id)
+		check(t, err)
+		return whole
+	}
+	putAndGet := func(id, title string, jobs int) *incident.Incident {
+		i := incident.Incident{ID: id, Title: title, State: incident.StateResolved}
+		for n := range jobs {
+			i.Jobs = append(i.Jobs, incident.Job{Job: fmt.Sprint(n)})
+		}
+		check(t, bucket.Put(ctx, id, i))
+		entry, err := bucket.Get(ctx, id)
+		check(t, err)
+		index.Put(entry.Value, entry.Revision)
+		return get(id)
+	}
+	if putAndGet("small", "", 2) == get("small") {
+		t.Error("a small one was kept")
+	}
+	if putAndGet("storm", "first", largeTerms) != get("storm") {
+		t.Error("a large one was read again")
+	}
+	corrected := putAndGet("storm", "corrected", largeTerms)
+	if corrected.Title != "corrected" {
+		t.Errorf("after a correction its title is %q", corrected.Title)
+	}
+	for n := range maxLarge {
+		putAndGet(fmt.Sprint("later", n), "", largeTerms)
+	}
+	if corrected == get("storm") {
+		t.Errorf("more than %d were kept", maxLarge)
+	}
+}
