@@ -30,12 +30,17 @@ func Decode(r io.Reader) io.Reader {
 // Lines calls each with every line of r, without its line ending. The bytes are valid until each returns.
 // A line over MaxLineBytes is a problem, and is skipped without being held.
 func Lines(r io.Reader, file File, sink Sink, each func(number int, line []byte)) error {
+	return LinesUpTo(MaxLineBytes, r, file, sink, each)
+}
+
+// LinesUpTo is Lines with another limit.
+func LinesUpTo(limit int, r io.Reader, file File, sink Sink, each func(number int, line []byte)) error {
 	reader := bufio.NewReaderSize(r, 16<<10)
 	var long []byte
 	for number := 1; ; number++ {
 		line, err := reader.ReadSlice('\n')
 		for long = long[:0]; errors.Is(err, bufio.ErrBufferFull); line, err = reader.ReadSlice('\n') {
-			if len(long) <= MaxLineBytes {
+			if len(long) <= limit {
 				long = append(long, line...)
 			}
 		}
@@ -43,8 +48,8 @@ func Lines(r io.Reader, file File, sink Sink, each func(number int, line []byte)
 			long = append(long, line...)
 			line = long
 		}
-		if len(line) > MaxLineBytes {
-			sink.Problem(file.Errorf(number, "the line is over the limit of %d bytes", MaxLineBytes))
+		if len(line) > limit {
+			sink.Problem(file.Errorf(number, "the line is over the limit of %d bytes", limit))
 		} else if number == 1 && err != nil {
 			// A file without a single line feed may end its lines with carriage returns.
 			for i, part := range bytes.FieldsFunc(line, func(r rune) bool { return r == '\r' }) {

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -75,6 +76,36 @@ func TestIncidentsComeInPagesOrAllAtOnce(t *testing.T) {
 	for _, bad := range []*v1.ListIncidentsRequest{{PageSize: -1}, {PageToken: "?"}, {PageToken: "bnVsbA"}, {PageToken: "e30"}} {
 		if _, _, err := list(bad); connect.CodeOf(err) != connect.CodeInvalidArgument {
 			t.Errorf("%v gave %v", bad, err)
+		}
+	}
+}
+
+func TestAStormsLineFitsWhatEarlierClientsRead(t *testing.T) {
+	t.Parallel()
+	const jobs = 4000
+	s := apitest.Start(t, "", apitest.Storing(1, func(int) incident.Incident {
+		i := incident.Incident{ID: "storm", State: incident.StateResolved, Opened: time.Now(), GPUHoursLost: jobs}
+		for n := range jobs {
+			i.Jobs = append(i.Jobs, incident.Job{Job: fmt.Sprint(n), Findings: []int{n}, GPUHoursLost: 1})
+			i.Findings = append(i.Findings, event.Finding{Job: fmt.Sprint(n), Summary: strings.Repeat("x", 300)})
+		}
+		return i
+	}))
+	for _, size := range []int32{0, 10} {
+		var listed []*v1.Incident
+		apitest.Await(t, "the incident", func() bool {
+			page, err := s.Client(t, s.Admin).ListIncidents(t.Context(), connect.NewRequest(&v1.ListIncidentsRequest{PageSize: size}))
+			apitest.Must(t, err)
+			listed = page.Msg.Incidents
+			return len(listed) == 1
+		})
+		var line incident.Incident
+		apitest.Must(t, json.Unmarshal([]byte(listed[0].Line), &line))
+		if len(listed[0].Jobs) != jobs || len(line.Jobs)+line.MoreJobs != jobs || line.GPUHoursLost != jobs {
+			t.Errorf("page_size %d: %d jobs, and its line has %d, %d more and %v GPU-hours", size, len(listed[0].Jobs), len(line.Jobs), line.MoreJobs, line.GPUHoursLost)
+		}
+		if fits := len(listed[0].Line) < 1<<20; fits != (size == 0) {
+			t.Errorf("page_size %d: a line of %d bytes", size, len(listed[0].Line))
 		}
 	}
 }

@@ -94,7 +94,8 @@ func (a *app) incidentsToSum(paths []string) ([]incident.Incident, error) {
 // readIncidents names each line that is no incident, and fails only when none is.
 func (a *app) readIncidents(r io.Reader, name string) (incidents []incident.Incident, err error) {
 	file, problems := ingest.File{Name: name}, &fileSink{stderr: a.stderr}
-	err = ingest.Lines(ingest.Decode(r), file, problems, func(number int, line []byte) {
+	// The line of a storm's incident is megabytes long.
+	err = ingest.LinesUpTo(ingest.MaxDocumentBytes, ingest.Decode(r), file, problems, func(number int, line []byte) {
 		var incident incident.Incident
 		if json.Unmarshal(line, &incident) == nil && incident.ID != "" && incident.Cause.Kind != "" {
 			incident.Recipients = nil

@@ -21,6 +21,8 @@ const (
 	MaxPage = 1000
 	// pageBytes ends a page early, counting the incidents' lines.
 	pageBytes = 1 << 20
+	// unpagedLineBytes is the longest line that the report of an earlier release reads. It leaves a longer one out of its sums.
+	unpagedLineBytes = 1 << 20
 )
 
 // listIncidents answers with one page or, where the request gives no size, with everything.
@@ -55,6 +57,9 @@ func (s *Session) listIncidents(ctx context.Context, request *v1.ListIncidentsRe
 			response.Incidents, bytes = nil, 0
 		}
 		message := incidentMessage(view)
+		if size == 0 && len(message.Line) >= unpagedLineBytes {
+			message.Line = shortLine(view)
+		}
 		response.Incidents, bytes, after = append(response.Incidents, message), bytes+len(message.Line), &at
 		return true
 	})
@@ -62,6 +67,16 @@ func (s *Session) listIncidents(ctx context.Context, request *v1.ListIncidentsRe
 		long.finish(response.Incidents, err)
 	}
 	return err
+}
+
+// shortLine has the whole view's totals, and the lists of one message.
+func shortLine(view incident.Incident) string {
+	view = view.Shortened()
+	if line := lineOf(view); len(line) < unpagedLineBytes {
+		return line
+	}
+	view.Recipients = nil
+	return lineOf(view)
 }
 
 // longAnswer sends a list of incidents a part at a time, as one answer in Connect's protocol. A caller that asks for
