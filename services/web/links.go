@@ -20,9 +20,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
-	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
-	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
 // The keys that pages hand on in their queries.
@@ -103,7 +101,7 @@ func (v *visit) followLink(clusterName, signature string) error {
 	if err != nil {
 		return connect.NewError(connect.CodeUnauthenticated, err)
 	}
-	told, err := v.toldOf(cluster, id, tag)
+	told, err := v.toldOf(cluster.Name(), id, tag)
 	if err != nil {
 		return err
 	}
@@ -116,17 +114,17 @@ func (v *visit) followLink(clusterName, signature string) error {
 	return nil
 }
 
-func (v *visit) toldOf(cluster *server.Cluster, id string, tag []byte) (incident.Told, error) {
+func (v *visit) toldOf(cluster, id string, tag []byte) (incident.Told, error) {
 	ctx, cancel := context.WithTimeout(v.ctx, linkPatience)
 	defer cancel()
 	for {
-		inc, err := cluster.Incident(ctx, id)
-		for _, told := range inc.Recipients {
+		recipients, err := v.api.Recipients(ctx, cluster, id)
+		for _, told := range recipients {
 			if hmac.Equal(tag, v.key.tag(told.Recipient)) {
 				return told, nil
 			}
 		}
-		if err != nil && !errors.Is(err, bus.ErrNotFound) {
+		if err != nil {
 			return incident.Told{}, err
 		}
 		if !wait.Sleep(ctx, linkPatience/7) {

@@ -64,6 +64,20 @@ func (s *Session) Incident(id string) (incident.Incident, error) {
 	return incident.Incident{}, Errorf(connect.CodeNotFound, "there is no incident %.80q among those that you may see", id)
 }
 
+// Recipients lists all who were told of an incident, or of the one that it was merged into. It checks no caller,
+// because a link's caller is found among them.
+func (g *Gate) Recipients(ctx context.Context, cluster, id string) ([]incident.Told, error) {
+	found, ok := g.options.Cluster(cluster)
+	if !ok {
+		return nil, nil
+	}
+	whole, err := found.Incidents().Get(ctx, id)
+	if whole == nil {
+		return nil, err
+	}
+	return whole.Recipients, nil
+}
+
 // Acknowledge records that the caller is handling an incident.
 func (s *Session) Acknowledge(ctx context.Context, id, note string) error {
 	return s.mark(ctx, event.ActionAcknowledge, id, note, func(i incident.Incident) bool { return i.Acknowledged != nil })
