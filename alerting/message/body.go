@@ -253,7 +253,8 @@ func (w wording) next(library *runbooks.Library) string {
 		return "Check the job's output, and read the runbook before you resubmit."
 	case w.Outcome == incident.OutcomeUnknown && w.OutOfService():
 		return ""
-	case w.cause.Advice != "" && (!operator || !w.Infrastructure):
+	// Advice on a fault of the cluster is for its users, unless the fault is jobwatch's own, which has no node or job.
+	case w.cause.Advice != "" && (!operator || !w.Infrastructure || w.cause.Node == "" && w.cause.Job == ""):
 		lingers := w.crashed() && !w.resolved() && w.cause.Severity == event.Warning && len(w.Jobs) == 1 && w.Jobs[0].GPUs > 0
 		return line(w.cause.Advice, incident.MaxSummaryBytes) + words.If(lingers, " The job still held its GPUs when this was sent: end it if it does not exit.")
 	case library == nil:

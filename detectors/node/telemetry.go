@@ -129,6 +129,7 @@ func telemetryWords(f *event.Finding) (w kind.Words) {
 	case strings.HasPrefix(f.Variant, event.SourceLostData):
 		w.Predicate = "jobwatch has lost stored data"
 		w.Summary = "Files in its data directory were damaged or missing when it started. It goes on with what could be read."
+		w.Advice = "Check the server's disk, and run jobwatch doctor there. It says what was lost, and how to go on."
 	case f.Variant == event.SourceService:
 		w.Predicate, w.Summary = "jobwatch itself is in trouble", "The service reports a problem of its own, and may miss faults until that is mended."
 	default:

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,6 +26,9 @@ func TestOperatorsAreToldOnceOfEachLossOfStoredData(t *testing.T) {
 	check(t, os.Truncate(filepath.Join(streams, "KV_jw_incidents-", "msgs", "1.blk"), 100))
 	p = s.start()
 	s.told("#oncall", "jobwatch has lost stored data")
+	if posts := fmt.Sprint(s.slack.MessagesTo("#oncall")); !strings.Contains(posts, "run jobwatch doctor there") {
+		t.Errorf("the operators are not sent to the server's disk: %s", posts)
+	}
 	first := p.awaitIncident("of the loss", func(i incident.Incident) bool { return i.Cause.Kind == "telemetry_lost" })
 	if quote := first.Findings[0].Quote; !strings.Contains(quote, "Incidents (KV_jw_incidents-): at least 1 of 1 entries lost") || !strings.Contains(quote, "restore a backup") {
 		t.Errorf("the operators read %q", quote)
