@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 const fromPolicy event.Origin = "policy"
@@ -80,6 +81,9 @@ type Compiled struct {
 	options []event.Option
 }
 
+// Matches reports whether the entry is for a run.
+func (c *Compiled) Matches(run *jobs.Run) bool { return c.matcher.matches(run) }
+
 // Compile prepares entries that have been checked.
 func Compile(entries []Entry) []Compiled {
 	compiled := make([]Compiled, len(entries))
@@ -113,4 +117,9 @@ func (s *Site) CheckEntry(e Entry) (faults []Fault) {
 		}
 	}
 	return faults
+}
+
+// DetectorsOf returns the detectors' settings that an entry gives by itself.
+func (s *Site) DetectorsOf(e Entry) string {
+	return s.resolve(Parse(e.written(), event.Option{From: fromPolicy})).Detectors
 }

@@ -60,6 +60,9 @@ func (d *draft) apply(o event.Option) error {
 		forms = append(forms, k.form)
 	}
 	if slices.Contains(d.site.Kinds, event.Kind(head)) {
+		if !dotted && o.Value == "" {
+			return fmt.Errorf("a kind is no option: join kinds with +, as in mute=gpu_idle+%s", head)
+		}
 		return fmt.Errorf("unknown key: for a detector's setting write detectors.%.80s", o.Key)
 	}
 	form, _ := nearestKey(head)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -38,7 +39,7 @@ func Parse(written []string, like event.Option) (options []event.Option) {
 			value = cmp.Or(value, string(event.AllKinds))
 		}
 		if isMute(o) || o.Key == "kinds" {
-			values = strings.Split(strings.ToLower(value), "+")
+			values = strings.Split(strings.ToLower(strings.ReplaceAll(value, ",", "+")), "+")
 		}
 		for _, o.Value = range values {
 			if len(options) == MaxOptions && like.From != fromPolicy {
@@ -49,6 +50,25 @@ func Parse(written []string, like event.Option) (options []event.Option) {
 		}
 	}
 	return options
+}
+
+// ParseArguments reads options that are given one by one, as to a command or a function, so that a value needs no quotes.
+// One that is written as in a comment, with quotes or with commas between several, means what it does there.
+func ParseArguments(arguments []string, like event.Option) []event.Option {
+	var written []string
+	for _, argument := range arguments {
+		argument = strings.TrimPrefix(argument, "jobwatch:")
+		parts := split(argument)
+		// A bare condition may have commas of its own.
+		whole := len(parts) == 0 || strings.HasPrefix(argument, rulePrefix) && !strings.ContainsAny(argument, `"'`)
+		if whole || slices.ContainsFunc(parts[1:], func(w word) bool { return !w.joined || !w.isOption() }) {
+			parts = []word{{text: argument}}
+		}
+		for _, w := range parts {
+			written = append(written, w.text)
+		}
+	}
+	return Parse(written, like)
 }
 
 func clean(text string) string {
@@ -65,6 +85,14 @@ var (
 type word struct {
 	text   string
 	joined bool
+}
+
+// isOption reports whether the word is a key with its value, a slip for one, or a key that stands alone.
+func (w word) isOption() bool {
+	key, _, hasValue := strings.Cut(strings.ToLower(w.text), "=")
+	head, _, _ := strings.Cut(key, ".")
+	_, edits := nearestKey(head)
+	return hasValue && (edits == 0 || edits <= 2 && len(head) > 3) || key == "mute" || key == "finished"
 }
 
 func split(text string) (all []word) {
@@ -94,11 +122,9 @@ func ParseComment(comment string) []event.Option {
 	prose := false
 	for _, w := range split(strings.TrimPrefix(match[1], ":")) {
 		key, _, hasValue := strings.Cut(strings.ToLower(w.text), "=")
-		head, _, dotted := strings.Cut(key, ".")
-		_, edits := nearestKey(head)
 		switch {
 		case prose && (key != "metrics" || !hasValue): // A file of metrics may be named anywhere after.
-		case w.joined, hasValue && (edits == 0 || edits <= 2 && len(head) > 3), edits == 0 && !dotted && (head == "mute" || head == "finished"):
+		case w.joined, w.isOption():
 			written = append(written, w.text)
 		default:
 			prose = true

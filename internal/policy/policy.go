@@ -33,13 +33,13 @@ var none = &event.Policy{}
 func (s *Site) Decide(run *jobs.Run, preferences []event.Preference) *event.Policy {
 	var options []event.Option
 	for i := range s.Policies {
-		if s.Policies[i].matcher.matches(run) {
+		if s.Policies[i].Matches(run) {
 			options = append(options, s.Policies[i].options...)
 		}
 	}
 	for i, p := range preferences {
 		if m, _ := compile(p.Match); m.matches(run) {
-			options = append(options, Parse(p.Options, event.Option{From: event.FromPreference, Entry: i + 1})...)
+			options = append(options, ParseArguments(p.Options, event.Option{From: event.FromPreference, Entry: i + 1})...)
 		}
 	}
 	options = append(options, ParseComment(run.Comment)...)

@@ -103,3 +103,24 @@ func FuzzParseComment(f *testing.F) {
 		}
 	})
 }
+
+func TestAnArgumentMayBeWrittenAsInAComment(t *testing.T) {
+	for argument, want := range map[string][]string{
+		"loss=elbo,mute=gpu_idle":          {"loss", "elbo", "mute", "gpu_idle"},
+		"jobwatch:loss=elbo,finished":      {"loss", "elbo", "finished", ""},
+		"mute=gpu_idle,training_stalled":   {"mute", "gpu_idle", "mute", "training_stalled"},
+		`rule.low="reward < 0.1"`:          {"rule.low", "reward < 0.1"},
+		"rule.low=max(a,loss==3) > 1":      {"rule.low", "max(a,loss==3) > 1"},
+		"rule.low.summary=low,loss={loss}": {"rule.low.summary", "low,loss={loss}"},
+		"loss=train loss":                  {"loss", "train loss"},
+		"metrics=/runs/lr=1,bs=2/m.csv":    {"metrics", "/runs/lr=1,bs=2/m.csv"},
+	} {
+		var got []string
+		for _, o := range ParseArguments([]string{argument}, event.Option{}) {
+			got = append(got, o.Key, o.Value)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", argument, got, want)
+		}
+	}
+}

@@ -28,7 +28,7 @@ func (s *Site) CheckPreferences(preferences []event.Preference) error {
 		if size += len(strings.Join(slices.Concat(p.Options, m.Partition, m.Account, m.QOS, m.Name, m.Node), " ")); size > maxPreferenceBytes {
 			return fmt.Errorf("a user's preferences take at most %d KiB", maxPreferenceBytes>>10)
 		}
-		options := Parse(p.Options, event.Option{From: event.FromPreference})
+		options := ParseArguments(p.Options, event.Option{From: event.FromPreference})
 		if count += len(options); count > MaxOptions {
 			return fmt.Errorf("a user's preferences have at most %d options in all", MaxOptions)
 		}
