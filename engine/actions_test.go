@@ -324,3 +324,12 @@ func TestAJobIsSignalledAheadOfItsDeadlineWhereverThatMoves(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherMembersLimitsCauseNoAction(t *testing.T) {
+	limits := func(guest bool) []actor {
+		c := event.Command{Action: event.ActionLimit, Guest: guest, Limits: event.Limits{MinSilence: 10 * time.Second}}
+		return append(hangs(on("training_stalled", "stop")), tells(1, "1", c))
+	}
+	newSite(siteSettings()).play(0, 130, limits(false)...).want(t, "stop 1/0 done")
+	newSite(siteSettings()).play(0, 130, limits(true)...).want(t, "stop 1/0 held").because(t, "another member")
+}

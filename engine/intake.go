@@ -204,7 +204,9 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		e.Notifier.Subscribe(run.Job, ev.Command)
 		e.noteChange(run)
 	case event.ActionLimit:
-		job := e.job(e.Timeline.Note(ev))
+		run := e.Timeline.Note(ev)
+		run.Guest = run.Guest || ev.Command.Guest
+		job := e.job(run)
 		job.Arrived, e.changedRuns[job.Run] = ev.Arrived, true
 		job.Detectors.Observe(e.checkFor(job), ev)
 	case event.ActionPrefer:

@@ -9,6 +9,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 func (r *Round) considerJob(inc *incident.Incident, job incident.Job) {
@@ -92,7 +93,8 @@ func (r *Round) decideReaction(a *act, request *Request) bool {
 	a.Act, a.With = reaction.Act, recordOf(run, reaction).With
 	job, _ := inc.Job(run.Key)
 	all := inc.FindingsOf(job)
-	a.Why = cmp.Or(r.unfit(run, a.Act), a.backlog(settle), r.Forbids(inc, []event.Kind{a.Kind, all[0].Kind}, run, ""))
+	guest := words.If(run.Guest, "another member of its account has reported for it or set its limits")
+	a.Why = cmp.Or(r.unfit(run, a.Act), guest, a.backlog(settle), r.Forbids(inc, []event.Kind{a.Kind, all[0].Kind}, run, ""))
 	if a.Why == "" && a.Act.Repeats() {
 		r.countTry(a, run, r.Reached(run).until(findings[0]), *cmp.Or(choices.MaxRestarts, new(DefaultMaxRestarts)))
 	}

@@ -48,6 +48,8 @@ type Command struct {
 	// By is the user who asked, and Operator whether they are one. A user's silence never mutes the operators.
 	By       string `json:"by,omitempty"`
 	Operator bool   `json:"operator,omitempty"`
+	// Guest marks an ActionLimit from a member of the job's account other than its owner. Their first report comes with an empty one.
+	Guest bool `json:"guest,omitempty"`
 
 	ID       string    `json:"id,omitempty"`
 	Incident string    `json:"incident,omitempty"`

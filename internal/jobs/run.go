@@ -37,6 +37,8 @@ type Run struct {
 	People event.Answers `json:"people,omitempty"`
 	// Chosen are the options that came with the run, other than in its comment.
 	Chosen []event.Option `json:"chosen,omitempty"`
+	// Guest is set once a member of its account other than its owner has reported for it or set its limits.
+	Guest bool `json:"guest,omitempty"`
 	// Policy is what those, the comment, the owner's preferences and the site's policies come to. The engine sets it.
 	Policy *event.Policy `json:"policy,omitzero"`
 }

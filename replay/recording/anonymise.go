@@ -84,7 +84,7 @@ func (a *aliases) event(e *event.Event) event.Event {
 		out.Collective.Frame = ""
 	}
 	if e.Command != nil {
-		out.Command = &event.Command{Action: e.Command.Action, Limits: e.Command.Limits}
+		out.Command = &event.Command{Action: e.Command.Action, Limits: e.Command.Limits, Guest: e.Command.Guest}
 	}
 	if s := e.NodeStatus; s != nil {
 		out.NodeStatus = &event.NodeStatus{

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/services/api"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
+	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
 func decisionsOf(t *testing.T, c *apiclient.Client, job string) string {
@@ -102,5 +105,26 @@ func TestAJobsOwnRuleIsAKindForItsSilencesAndSubscribers(t *testing.T) {
 				t.Errorf("%s of job %s: %v", c.kind, c.job, err)
 			}
 		}
+	}
+}
+
+func TestAJobRemembersThatAnotherMemberSpokeForIt(t *testing.T) {
+	var home *server.Cluster
+	s := apitest.Start(t, "", func(_ context.Context, service *server.Service, _ *api.API) error {
+		home = service.Home
+		return nil
+	})
+	ann := s.Client(t, s.Token(t, &v1.CreateTokenRequest{Role: "user", User: "ann"}))
+	mate := s.Client(t, s.Token(t, &v1.CreateTokenRequest{Role: "user", User: "bob", Accounts: []string{"vision"}}))
+	for job, by := range map[string][2]*apiclient.Client{"1": {ann, ann}, "2": {mate, ann}, "3": {ann, mate}} {
+		s.StartJob(t, job, "ann", "vision", "n0"+job)
+		_, err := by[0].Report(t.Context(), connect.NewRequest(&v1.ReportRequest{Job: job, Progress: []*v1.Progress{{What: &v1.Progress_Step{Step: &v1.Step{Number: 1}}}}}))
+		apitest.Must(t, err)
+		_, err = by[1].SetLimits(t.Context(), connect.NewRequest(&v1.SetLimitsRequest{Job: job, Slowdown: 0.01}))
+		apitest.Must(t, err)
+		apitest.Await(t, "the limits and the mark of job "+job, func() bool {
+			runs, err := home.Runs(t.Context(), job)
+			return err == nil && runs[0].Limits.Slowdown > 0 && runs[0].Guest == (job != "1")
+		})
 	}
 }

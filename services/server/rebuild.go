@@ -115,8 +115,8 @@ func jobEvents(job *engine.Job) []event.Event {
 	for _, s := range job.Subscribers {
 		command(s.Command())
 	}
-	if !reflect.ValueOf(job.Limits).IsZero() {
-		command(event.Command{Action: event.ActionLimit, Limits: job.Limits})
+	if job.Guest || !reflect.ValueOf(job.Limits).IsZero() {
+		command(event.Command{Action: event.ActionLimit, Limits: job.Limits, Guest: job.Guest})
 	}
 	return events
 }

@@ -222,3 +222,28 @@ func TestARebuildEndsTheIncidentThatItLosesOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestARebuildKeepsPreferencesAndAJobsGuest(t *testing.T) {
+	s := newSite(t)
+	p := s.start()
+	began := time.Now().Add(-time.Minute)
+	prefer := engine.Preferences{User: "u1", Entries: []event.Preference{{Options: []string{"loss=elbo"}}}}
+	p.send(running("1", began), prefer.Event(), command("1", event.Command{Action: event.ActionLimit, Guest: true}))
+	await := func(id string, also func(engine.Job) bool) {
+		bustest.Await(t, "the preference on job "+id, func() bool {
+			runs := must(p.Home.Runs(t.Context(), id))
+			return len(runs) == 1 && runs[0].Policy != nil && runs[0].Policy.Loss == "elbo" && also(runs[0])
+		})
+	}
+	await("1", func(job engine.Job) bool { return job.Guest })
+	p.ageStreams()
+	p.stop()
+	s.replaceSnapshot("")
+
+	p = s.start()
+	later := running("2", began)
+	later.Spec.User = "u1"
+	p.send(later, command("1", event.Command{Action: event.ActionLimit, Limits: event.Limits{Slowdown: 1}}))
+	await("2", func(job engine.Job) bool { return !job.Guest })
+	await("1", func(job engine.Job) bool { return job.Guest && job.Limits.Slowdown == 1 })
+}

@@ -60,6 +60,9 @@ func (s *Session) admitProgress(ctx context.Context, e *event.Event, deadline ti
 			return Denied(`the "time" is before this job started`)
 		}
 	}
+	if err := s.noteGuest(ctx, &s.runs[e.Job][0].Run); err != nil {
+		return err
+	}
 	if s.caller.Node != "" {
 		e.Node = s.caller.Node
 	}

@@ -25,9 +25,26 @@ func (s *Session) owns(run *jobs.Run) bool {
 	return c.IsPerson() && len(c.Runs) == 0 && run.User != "" && s.sees(run) && run.OwnedBy(&event.JobSpec{User: c.User, UID: c.UID})
 }
 
+// isGuest reports whether the caller may see the run only as a member of its account.
+func (s *Session) isGuest(run *jobs.Run) bool {
+	return !s.caller.Operator() && !s.caller.IsNode() && !s.owns(run)
+}
+
+// noteGuest has the engine mark a run before a guest's first report, which then cannot set off an action that is asked for later.
+func (s *Session) noteGuest(ctx context.Context, run *jobs.Run) error {
+	if run.Guest || !s.isGuest(run) {
+		return nil
+	}
+	command := s.command(run.Job, event.Command{Action: event.ActionLimit, Guest: true})
+	command.Attempt = run.Attempt
+	err := s.publish(ctx, s.cluster.Store, []event.Event{command})
+	run.Guest = err == nil
+	return err
+}
+
 // mayInfluence refuses another member of the account whatever could set off an action that the owner has asked for.
 func (s *Session) mayInfluence(run *jobs.Run) error {
-	if run.Policy == nil || len(run.Policy.Choices.On) == 0 || s.caller.Operator() || s.caller.IsNode() || s.owns(run) {
+	if run.Policy == nil || len(run.Policy.Choices.On) == 0 || !s.isGuest(run) {
 		return nil
 	}
 	return Denied("this job acts on what is found, so only its owner may report for it or set its limits")
@@ -49,7 +66,7 @@ func (s *Session) Choose(ctx context.Context, id string, attempt int, written []
 		return nil, Denied("only a job's owner may choose its options")
 	}
 	site, routing := s.gate.options.Policy(), s.gate.options.Routing()
-	fromEnvironment, asked := policy.ParseEnvironment(environment), policy.Parse(written, event.Option{From: event.FromSDK})
+	fromEnvironment, asked := policy.ParseEnvironment(environment), policy.ParseArguments(written, event.Option{From: event.FromSDK})
 	inForce := routing.PolicyOf(&job.Run).Decisions
 	if err := site.Check(slices.Concat(inForce, fromEnvironment), asked); err != nil {
 		return nil, Invalid("%w", err)

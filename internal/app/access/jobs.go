@@ -253,16 +253,17 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 		return err
 	}
 	job, err := s.ownJob(ctx, job)
+	guest := false
 	if err == nil && !s.caller.Operator() {
 		// PBS does not tell a job its attempt, so the limits go to the newest one.
 		var newest engine.Job
 		newest, err = s.findJob(ctx, job, attempt, s.patience())
-		attempt, err = newest.Attempt, cmp.Or(err, s.mayInfluence(&newest.Run))
+		attempt, guest, err = newest.Attempt, s.isGuest(&newest.Run), cmp.Or(err, s.mayInfluence(&newest.Run))
 	}
 	if err != nil {
 		return err
 	}
-	command := s.command(job, event.Command{Action: event.ActionLimit, Limits: limits})
+	command := s.command(job, event.Command{Action: event.ActionLimit, Limits: limits, Guest: guest})
 	command.Attempt = attempt
 	return s.publish(ctx, s.cluster.Store, []event.Event{command})
 }
