@@ -4,7 +4,11 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // Require returns the message as an error, unless a setting meets its condition.
@@ -28,7 +32,7 @@ func Share(key string, v float64) error {
 // Growth checks the setting of that name.
 func Growth(v float64) error { return Require(v > 0, "growth must be over 0, such as 0.15 for 15%%") }
 
-// NodePattern is a shell pattern that chooses nodes.
+// NodePattern chooses nodes by a shell pattern, or by names and host lists.
 type NodePattern string
 
 // Check refuses a pattern that is empty or malformed.
@@ -39,9 +43,24 @@ func (p NodePattern) Check() error {
 
 // Matches reports whether the pattern chooses a node, by any of its names.
 func (p NodePattern) Matches(node *Node) bool {
+	set := p.set()
 	matches := func(name string) bool {
-		matched, _ := path.Match(string(p), name)
-		return matched
+		matched, _ := path.Match(strings.ReplaceAll(string(p), "[!", "[^"), name)
+		return matched || set != nil && set.Has(name)
 	}
 	return matches(node.Name) || slices.ContainsFunc(node.Aliases, matches)
+}
+
+// nodeSets saves expanding a host list for each sample. Its keys come only from settings.
+var nodeSets sync.Map
+
+// set is nil for a pattern that is no valid host list.
+func (p NodePattern) set() *hostlist.Set {
+	known, ok := nodeSets.Load(p)
+	if !ok {
+		known, _ = hostlist.ParseSet(string(p))
+		nodeSets.Store(p, known)
+	}
+	set, _ := known.(*hostlist.Set)
+	return set
 }

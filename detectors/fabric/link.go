@@ -39,7 +39,7 @@ func (s *Link) Kind() (kind.Spec, []detect.Maker) {
 
 // Expected is what a site says that some nodes have. They may have other, slower ports too.
 type Expected struct {
-	// Nodes is a shell pattern, such as "gpu*".
+	// Nodes is a shell pattern or a host list, such as "gpu*" or "gpu[01-04]".
 	Nodes detect.NodePattern `yaml:"nodes"`
 	// Ports is how many must be up.
 	Ports int `yaml:"ports"`

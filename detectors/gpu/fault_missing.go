@@ -66,7 +66,7 @@ func card(device string) string {
 
 // Expected is what a site says that some nodes have.
 type Expected struct {
-	// Nodes is a shell pattern, such as "gpu*".
+	// Nodes is a shell pattern or a host list, such as "gpu*" or "gpu[01-04]".
 	Nodes detect.NodePattern `yaml:"nodes"`
 	// GPUs is the number of cards.
 	GPUs int `yaml:"gpus"`
