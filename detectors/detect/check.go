@@ -116,7 +116,10 @@ func (c *Check) Shows(effect event.Effect) bool {
 // Suspects reports whether one of the subject's detectors holds evidence of that effect.
 func (c *Check) Suspects(effect event.Effect) bool {
 	return slices.ContainsFunc(c.subject.Detectors, func(d detector) bool {
+		if d.maker.effect != effect {
+			return false
+		}
 		s, ok := d.Detector.(Suspecter)
-		return ok && d.maker.effect == effect && s.Suspects()
+		return ok && s.Suspects()
 	})
 }

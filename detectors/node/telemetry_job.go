@@ -58,7 +58,7 @@ func (d *reporters) Tick(c *detect.Check) {
 		c.End(event.SourceLog, r.LastHeard())
 		return
 	}
-	if r.Cancelled || c.Shows(event.Stalled) || c.Suspects(event.Stalled) || c.Suspects(event.Crashed) {
+	if r.SDK.Arrived == 0 && r.Log.Arrived == 0 || r.Cancelled || c.Shows(event.Stalled) || c.Suspects(event.Stalled) || c.Suspects(event.Crashed) {
 		return
 	}
 	listening := max(stats.InstantOf(c.Tick.Since), r.Woken)
