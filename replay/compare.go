@@ -24,6 +24,8 @@ type Change struct {
 	// Seconds and Steps are how much later it was detected, where they are known.
 	Seconds float64 `json:"seconds,omitempty"`
 	Steps   int64   `json:"steps,omitempty"`
+	// Rerouted is set when its severity or its recipients differ.
+	Rerouted bool `json:"rerouted,omitempty"`
 	// Incident is as the other settings have it, unless it was lost.
 	Incident incident.Incident `json:"incident"`
 }
@@ -52,6 +54,7 @@ func Compare(before, after []incident.Incident) []Change {
 			continue
 		}
 		change := Change{Change: Same, Incident: after[at], Seconds: after[at].Opened.Sub(old.Opened).Seconds()}
+		change.Rerouted = old.Severity != after[at].Severity || !slices.EqualFunc(old.Recipients, after[at].Recipients, sameAddress)
 		if a, b := old.Findings[0].DetectedStep, after[at].Findings[0].DetectedStep; a != nil && b != nil && old.Opened.IsZero() {
 			change.Steps = *b - *a
 		}
@@ -70,6 +73,8 @@ func Compare(before, after []incident.Incident) []Change {
 	slices.SortStableFunc(changes, func(a, b Change) int { return a.Incident.Opened.Compare(b.Incident.Opened) })
 	return changes
 }
+
+func sameAddress(a, b incident.Told) bool { return a.Recipient == b.Recipient }
 
 // subject is what a finding is about: a kind, in a run or on a device.
 type subject struct {

@@ -175,3 +175,8 @@ func (j *Job) unjudged(set *Set) []event.Kind {
 func (j *Job) Ignores(c *Check, f *event.Finding) bool {
 	return slices.Contains(j.Run.Limits.Ignore, f.Kind) && c.set.Catalog.Of(f.Kind).ShowsCluster && c.Classified(f).Blame != event.BlameCluster
 }
+
+// Off reports whether one of the set's kinds is turned off.
+func (s *Set) Off(name event.Kind) bool {
+	return s.definitions[slices.Index(s.Catalog.Names(), name)].Off()
+}

@@ -101,6 +101,9 @@ func (c *checklist) result(subject, detail string, err error, advice string) {
 
 func (a *app) checkSettings(c *checklist) {
 	c.say("ok", "settings", cmp.Or(a.config, "no file, so the defaults hold; name one with --config"))
+	for _, key := range a.settings.Idle {
+		c.say("note", "settings", key)
+	}
 	if ops := a.settings.Alerting.Operators; len(ops.Email)+len(ops.Slack)+len(ops.Webhook) == 0 {
 		c.say("note", "operators", "nobody hears of hardware faults: set operators.email or operators.slack")
 	}

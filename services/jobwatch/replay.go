@@ -85,7 +85,25 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if err != nil {
 				return err
 			}
-			failed := a.play(cmd.Context(), m, players, page.keep)
+			var unmatched []*replay.Unmatched
+			if summarise || compare != "" {
+				a.sayIdle(a.settings)
+				a.sayIdle(other)
+				for i, s := range all {
+					unmatched = append(unmatched, replay.NewUnmatched([]string{"the settings", compare}[i], s.Alerting.Policies))
+				}
+			}
+			failed := a.play(cmd.Context(), m, players, func(e event.Event) {
+				page.keep(e)
+				for _, u := range unmatched {
+					u.Note(&e)
+				}
+			})
+			for _, u := range unmatched {
+				for _, remark := range u.Remarks() {
+					fmt.Fprintln(a.stderr, "jobwatch:", remark)
+				}
+			}
 			incidents := m.finish(players[0])
 			if m.incident != nil && len(m.inputs) == 1 && len(incidents) > 1 {
 				fmt.Fprintf(a.stderr, "jobwatch: the recording is of incident %s, and may hold only part of the others' evidence\n", event.Printable(m.incident.ID))
@@ -95,7 +113,11 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			}
 			switch {
 			case compare != "" && !summarise:
-				return cmp.Or(writeItems(a.stdout, replay.Compare(incidents, m.finish(players[1])), asJSON, replay.WriteChanges), failed)
+				changes := replay.Compare(incidents, m.finish(players[1]))
+				if slices.ContainsFunc(changes, func(c replay.Change) bool { return c.Rerouted }) {
+					fmt.Fprintln(a.stderr, "jobwatch: some incidents also have another severity or other recipients: add --summary to count the messages")
+				}
+				return cmp.Or(writeItems(a.stdout, changes, asJSON, replay.WriteChanges), failed)
 			case failed != nil && len(incidents) == 0:
 				return failed
 			case compare != "":

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -90,6 +91,13 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	}
 	a.started = true
 	return nil
+}
+
+// sayIdle is for the commands with which settings are tried out. The others' users cannot mend the file.
+func (a *app) sayIdle(s settings.Settings) {
+	for _, key := range s.Idle {
+		fmt.Fprintln(a.stderr, "jobwatch:", key)
+	}
 }
 
 // logger writes to standard error, from the level in the settings or else from usual.

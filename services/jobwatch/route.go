@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
@@ -38,10 +39,15 @@ With --user, --account or another description in place of a job, it reads only t
 			return usagef("route takes one job's id, or else --user and --account")
 		}
 		if len(ids) == 0 {
+			a.sayIdle(a.settings)
 			routing := a.settings.Routing()
 			imagined.People = a.newAsker(a.settings).about(ctx, imagined.User, imagined.Account)
 			imagined.Nodes = map[string][]string{}
-			for _, node := range nodes {
+			names, err := hostlist.Expand(strings.Join(nodes, ","))
+			if err != nil {
+				return usagef("--node: %w", err)
+			}
+			for _, node := range names {
 				imagined.Nodes[node] = nil
 			}
 			imagined.Policy = a.settings.Engine().Policy().Decide(&imagined, nil)
@@ -61,7 +67,7 @@ With --user, --account or another description in place of a job, it reads only t
 	cmd.Flags().StringVar(&imagined.QOS, "qos", "", "imagine a job with this `QOS`")
 	cmd.Flags().StringVar(&imagined.Name, "name", "", "imagine a job with this `NAME`")
 	cmd.Flags().StringVar(&imagined.Comment, "comment", "", "imagine a job with this `COMMENT`")
-	cmd.Flags().StringSliceVar(&nodes, "node", nil, "imagine a job on this `NODE` (repeatable)")
+	cmd.Flags().StringArrayVar(&nodes, "node", nil, "imagine a job on these `NODES`: a name or a host list (repeatable)")
 	cmd.Flags().BoolVar(&imagined.Interactive, "interactive", false, "imagine an interactive job")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd

@@ -51,10 +51,12 @@ and keeps its data in ./` + demo.DataDir + `.`,
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
 			log := a.logger(zap.InfoLevel)
+			warnIdle(log, s)
 			err := server.Run(ctx, server.Options{
 				Settings: s, ConfigFile: a.config, Log: log, Terminal: a.stdout, Isolated: flags.demo,
 				Reload: func() (settings.Settings, error) {
 					s, err := settings.Load(a.config)
+					warnIdle(log, s)
 					return flags.over(s), err
 				},
 				Mount: func(ctx context.Context, service *server.Service) error {
@@ -119,4 +121,10 @@ func (f serveFlags) over(s settings.Settings) settings.Settings {
 
 func dataDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "data-dir", "", "the `DIR` that holds the server's data (default ./"+defaultDataDir+")")
+}
+
+func warnIdle(log *zap.Logger, s settings.Settings) {
+	for _, key := range s.Idle {
+		log.Warn(key)
+	}
 }

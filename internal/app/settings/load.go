@@ -54,6 +54,7 @@ func Read(r io.Reader, name string) (Settings, error) {
 	c.validate(reflect.ValueOf(&s).Elem(), "")
 	if len(c.faults) == 0 {
 		c.checkPolicies(s.Engine())
+		s.Idle = c.idle(s)
 	}
 	return s, errors.Join(c.faults...)
 }

@@ -43,6 +43,9 @@ type Settings struct {
 	Agent     Agent            `yaml:"agent"`
 	Log       Log              `yaml:"log"`
 	InfluxDB  history.Settings `yaml:"influxdb"`
+
+	// Idle names the keys of the file that are valid but can have no effect.
+	Idle []string `yaml:"-"`
 }
 
 // Log says what goes to standard error.
