@@ -85,11 +85,11 @@ func (r *Round) keepsOut(a *act, now time.Time) bool {
 		_, open := r.findings(a, r.drains)
 		return len(open) > 0
 	}
-	switch status := r.Timeline().History(a.Node).Now(); {
-	case status.State == "":
+	switch status := r.Timeline().History(a.Node).Now(); status.State {
+	case "":
 		_, open := r.findings(a, r.drains)
 		return len(open) > 0 || a.Status == ""
-	case status.State == event.NodeUp:
+	case event.NodeUp:
 		return status.At.Before(a.At) && now.Sub(a.At) < schedulerLag
 	}
 	return true

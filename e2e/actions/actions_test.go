@@ -158,7 +158,9 @@ func TestANodeIsDrainedOnceThoughTheServerIsKilledInTheMiddle(t *testing.T) {
 		!strings.Contains(s.slurm.Run(t, "sinfo", "--noheader", "--nodes=gpu02", "--format=%E"), id) {
 		t.Errorf("the actions are %+v, and Slurm shows %s", acts, s.slurm.Run(t, "sinfo", "-R"))
 	}
-	lab.Await(t, "the operators' mail", func() bool { return strings.Contains(fmt.Sprint(s.mail.MailsTo(t, "oncall@example.org")), "gpu02 was drained") })
+	lab.Await(t, "the operators' mail", func() bool {
+		return strings.Contains(fmt.Sprint(s.mail.MailsTo(t, "oncall@example.org")), "gpu02 was drained")
+	})
 
 	// The fault still stands when an operator puts the node back.
 	s.slurm.Run(t, "scontrol", "update", "nodename=gpu02", "state=resume")

@@ -148,7 +148,9 @@ func (o operator) pilot(t *testing.T) {
 	outside := o.slurm.Submit(t, lab.User3, "-A", lab.Account3, "--wrap", diverge)
 	inside := o.slurm.Submit(t, lab.User1, "-A", lab.Account1, "--wrap", diverge)
 	awaitMail(t, o.mail, lab.User1+"@example.org", "Job "+inside)
-	lab.Await(t, "the held message", func() bool { return strings.Contains(o.run(t, "jobwatch incidents --json --job "+outside), `"status":"shadow"`) })
+	lab.Await(t, "the held message", func() bool {
+		return strings.Contains(o.run(t, "jobwatch incidents --json --job "+outside), `"status":"shadow"`)
+	})
 	if mails := o.mail.MailsTo(t, lab.User3+"@example.org"); len(mails) > 0 {
 		t.Errorf("an account outside the pilot was told %q", mails[0].Subject)
 	}

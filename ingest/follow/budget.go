@@ -91,9 +91,10 @@ func trim(events []event.Event) (kept []event.Event, lost bool) {
 	}
 	steps, metrics, others := 0, 0, 0
 	for i := range events {
-		if events[i].Type == event.TypeStep {
+		switch events[i].Type {
+		case event.TypeStep:
 			steps++
-		} else if events[i].Type == event.TypeMetrics {
+		case event.TypeMetrics:
 			metrics++
 		}
 	}

@@ -11,10 +11,11 @@ import (
 func (a *Account) TellActions(run string, acts []event.ActRecord) {
 	a.Actions = acts
 	if at := slices.IndexFunc(acts, func(r event.ActRecord) bool { return r.Run == run && r.Ended() }); at >= 0 {
-		if a.Outcome == Cancelled {
+		switch a.Outcome {
+		case Cancelled:
 			// Nobody else cancelled it, so the usual advice would mislead.
 			a.Summary, a.Advice, a.Quote = "was "+acts[at].Act.Past()+" by jobwatch, on "+string(acts[at].Kind), "", ""
-		} else if a.Outcome == Hung || a.Outcome == Crashed {
+		case Hung, Crashed:
 			a.Summary += ", and was " + acts[at].Act.Past()
 			a.Advice = strings.Replace(a.Advice, ", and end the job if it still runs", "", 1)
 		}

@@ -126,13 +126,6 @@ func (m *mirror[T]) follow(ctx context.Context, kv *bus.KV[T], caughtUp func()) 
 	})
 }
 
-func (m *mirror[T]) get(key string) (T, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	value, ok := m.values[key]
-	return value, ok
-}
-
 func (m *mirror[T]) list() []T {
 	m.mu.Lock()
 	defer m.mu.Unlock()
