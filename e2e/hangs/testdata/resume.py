@@ -1,4 +1,4 @@
-"""A job for torchrun that resumes from its checkpoint, and whose rank 1 stops for good the first time that it passes step 50."""
+"""A job for torchrun that resumes from its checkpoint, and whose rank 1 stops the first time it passes step 50."""
 
 import os
 import signal
