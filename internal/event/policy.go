@@ -47,12 +47,16 @@ func (o Option) String() string {
 
 // Match chooses jobs. A job must fit every key that is set, by one of its names or shell patterns.
 type Match struct {
-	// Partition, Account, User, QOS and Name are names or patterns, such as "bio-*".
+	// Partition lists names or patterns, such as "gpu-*".
 	Partition List `json:"partition,omitempty" yaml:"partition,omitempty"`
-	Account   List `json:"account,omitempty" yaml:"account,omitempty"`
-	User      List `json:"user,omitempty" yaml:"user,omitempty"`
-	QOS       List `json:"qos,omitempty" yaml:"qos,omitempty"`
-	Name      List `json:"name,omitempty" yaml:"name,omitempty"`
+	// Account lists names or patterns.
+	Account List `json:"account,omitempty" yaml:"account,omitempty"`
+	// User lists names or patterns.
+	User List `json:"user,omitempty" yaml:"user,omitempty"`
+	// QOS lists names or patterns.
+	QOS List `json:"qos,omitempty" yaml:"qos,omitempty"`
+	// Name lists jobs' names, or patterns.
+	Name List `json:"name,omitempty" yaml:"name,omitempty"`
 	// Node also takes host lists, such as "gpu[01-04]". One of the job's nodes is enough.
 	Node List `json:"node,omitempty" yaml:"node,omitempty"`
 	// Interactive chooses the jobs at which someone sits or, if false, the others.

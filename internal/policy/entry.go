@@ -25,7 +25,7 @@ type Entry struct {
 	Unmute event.List `yaml:"unmute,omitempty"`
 	// Severity gives kinds another: info, warning or critical.
 	Severity map[event.Kind]event.Severity `yaml:"severity,omitempty"`
-	// Detectors has, for a kind that judges jobs, off or its keys as under detectors.
+	// Detectors gives a kind that judges jobs other settings, or turns it off.
 	Detectors map[event.Kind]Tuning `yaml:"detectors,omitempty"`
 	// Shadow turns shadow mode on or off for these jobs.
 	Shadow *bool `yaml:"shadow,omitempty"`
