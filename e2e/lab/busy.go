@@ -95,9 +95,8 @@ func (c *BusyCluster) Check(t testing.TB, j *Jobwatch) {
 	t.Helper()
 	c.mu.Lock()
 	victim := c.oldest + c.running/2
-	c.frozen, c.crashed[victim] = true, true
+	c.frozen = true
 	c.mu.Unlock()
-	must(t, c.write(victim, "Traceback (most recent call last):\n  File \"train.py\", line 9, in <module>\ntorch.OutOfMemoryError: CUDA out of memory.\n"))
 	Await(t, "each job in its state, and a step of each that runs", func() bool {
 		time.Sleep(time.Second)
 		states := map[string]int{}
@@ -108,6 +107,11 @@ func (c *BusyCluster) Check(t testing.TB, j *Jobwatch) {
 		}
 		return states["running"] == c.running && states["pending"] == c.waiting
 	})
+	// Only now, since a job that has crashed makes no more steps.
+	c.mu.Lock()
+	c.crashed[victim] = true
+	c.mu.Unlock()
+	must(t, c.write(victim, "Traceback (most recent call last):\n  File \"train.py\", line 9, in <module>\ntorch.OutOfMemoryError: CUDA out of memory.\n"))
 	Await(t, "the crash", func() bool { return len(j.Incidents(t)) > 0 })
 	if all := j.Incidents(t); len(all) != 1 || all[0].Findings[0].Job != strconv.Itoa(victim) {
 		t.Errorf("job %d crashed, and the incidents are:\n%.2000s", victim, j.Run(t, "incidents"))
