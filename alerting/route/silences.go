@@ -122,8 +122,6 @@ func (r *Router) silenced(to recipient.Recipient, incident string, ids []string,
 // covers reports whether a node is among a silence's. A short name that two nodes share stands for neither.
 func (r *Router) covers(s *filed, node string) bool {
 	short := hostlist.Short(node)
-	if s.nodes.Has(node) && short != node && r.Timeline.Name(short) != node {
-		return slices.Contains(s.nodes.Names, node) || len(s.nodes.Patterns) > 0
-	}
-	return s.nodes.Has(node)
+	return s.nodes.Has(node) &&
+		(short == node || r.Timeline.Name(short) == node || slices.Contains(s.nodes.Names, node) || len(s.nodes.Patterns) > 0)
 }

@@ -151,12 +151,11 @@ func (q *Queue) associations(ctx context.Context, name string) ([]string, error)
 	if q.settings.Disabled || !userName.MatchString(name) {
 		return nil, errors.ErrUnsupported
 	}
-	squeue, err := q.findSqueue()
+	command, err := q.Program("sacctmgr", "--noheader", "--parsable2", "show", "associations", "where", "users="+name, "format=user,account")
 	if err != nil {
 		return nil, err
 	}
-	output, _, err := q.command(filepath.Join(filepath.Dir(squeue), "sacctmgr"),
-		"--noheader", "--parsable2", "show", "associations", "where", "users="+name, "format=user,account").Output(ctx)
+	output, _, err := command.Output(ctx)
 	var accounts []string
 	for line := range strings.Lines(string(output)) {
 		// sacctmgr prints names in lower case.

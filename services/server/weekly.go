@@ -12,6 +12,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/wait"
 	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
@@ -25,12 +26,7 @@ const (
 // mailWeekly owes the accounts their weekly mails, until ctx ends. It runs beside the engine, under its lease.
 func (r *runner) mailWeekly(ctx context.Context) {
 	var through time.Time
-	for {
-		select {
-		case <-time.After(weeklyTicks * r.service.options.pace.tick):
-		case <-ctx.Done():
-			return
-		}
+	for wait.Sleep(ctx, weeklyTicks*r.service.options.pace.tick) {
 		config := r.service.config.Load()
 		end := config.Alerting.Alerts.WeeklyAt.Last(time.Now())
 		if !end.After(through) {

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,19 +95,19 @@ func (s slurmOrders) requeue(ctx context.Context, job *target, avoid []string) (
 		} else if err != nil || exclude == "" {
 			return note, err
 		}
-		if _, err := runAs(ctx, s, job.owner, "scontrol", "update", "JobId="+cmp.Or(taskID(job), job.ID), "ExcNodeList="+exclude); err != nil {
+		if _, err := runAs(ctx, s, job.owner, "scontrol", "update", "JobId="+partID(job), "ExcNodeList="+exclude); err != nil {
 			return fmt.Sprintf("it may run on %s again: %v", strings.Join(avoid, ", "), err), nil
 		}
 		return note, nil
 	}, nil
 }
 
-// taskID is empty for a job that is no array's task.
-func taskID(job *target) string {
+// partID is slurmID, but names only its own part of a heterogeneous job.
+func partID(job *target) string {
 	if id := slurmID(job); strings.Contains(id, "_") {
 		return id
 	}
-	return ""
+	return job.ID
 }
 
 // exclusion adds nodes to those that the job excludes already, unless it could then never start.
@@ -118,7 +117,7 @@ func (s slurmOrders) exclusion(ctx context.Context, job *target, avoid []string)
 		return "", ""
 	}
 	again := "it may run on " + strings.Join(avoid, ", ") + " again, "
-	asked, err := runAs(ctx, s, job.owner, "squeue", "--noheader", "--states=all", "--jobs="+cmp.Or(taskID(job), job.ID), "--format=%x|%n|%D")
+	asked, err := runAs(ctx, s, job.owner, "squeue", "--noheader", "--states=all", "--jobs="+partID(job), "--format=%x|%n|%D")
 	fields := strings.Split(strings.ReplaceAll(strings.SplitN(asked, "\n", 2)[0], "(null)", ""), "|")
 	if err != nil || len(fields) != 3 {
 		return "", again + "since squeue did not say what the job asks for"
