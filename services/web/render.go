@@ -7,8 +7,10 @@ import (
 	"encoding/base64"
 	"fmt"
 	"html/template"
+	"io/fs"
 	"maps"
 	"net/url"
+	"path"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -39,9 +41,10 @@ func parseTemplates() templates {
 		"style":  func() template.CSS { return template.CSS(style) },
 		"script": func() template.JS { return template.JS(script) },
 		"policy": func() string { return t.policy },
-	}).ParseFS(files, "templates/layout.html", "templates/parts.html"))
-	for _, name := range []string{"confirm", "history", "incident", "job", "messages", "overview", "problem", "report", "runbook", "signin"} {
-		t.pages[name] = template.Must(template.Must(shared.Clone()).ParseFS(files, "templates/"+name+".html"))
+	}).ParseFS(files, "templates/parts/*.html"))
+	pages, _ := fs.Glob(files, "templates/*.html") // The pattern is well formed.
+	for _, page := range pages {
+		t.pages[strings.TrimSuffix(path.Base(page), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(files, page))
 	}
 	return t
 }

@@ -1,0 +1,28 @@
+package web
+
+import (
+	"strings"
+
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+func (*site) subscribe(v *visit) error {
+	to := recipient.Recipient{Channel: recipient.ChannelEmail, To: strings.TrimSpace(v.r.PostFormValue("to"))}
+	if !strings.Contains(to.To, "@") {
+		to.Channel = recipient.ChannelSlack
+	}
+	return v.backToJob(v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(v.r.PostFormValue("severity")), nil, false))
+}
+
+func (*site) unsubscribe(v *visit) error {
+	to := recipient.Recipient{Channel: v.r.PostFormValue("channel"), To: v.r.PostFormValue("to")}
+	return v.backToJob(v.session.Unsubscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}))
+}
+
+func (v *visit) backToJob(err error) error {
+	if err != nil {
+		return err
+	}
+	return v.redirect(v.frame("", "").To("jobs", v.r.PathValue("id")) + "#told")
+}
