@@ -8,6 +8,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/policy"
 )
@@ -80,7 +81,7 @@ func (s *Settings) UserEntry(user string) (key string) {
 		return user
 	}
 	for pattern := range s.Users {
-		if strings.ContainsAny(pattern, "*?[") && policy.Fits(pattern, user) && cmp.Or(len(pattern)-len(key), strings.Compare(key, pattern)) > 0 {
+		if strings.ContainsAny(pattern, "*?[") && hostlist.Fits(pattern, user) && cmp.Or(len(pattern)-len(key), strings.Compare(key, pattern)) > 0 {
 			key = pattern
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
@@ -114,7 +115,7 @@ func (s *Settings) accountEntries(account string) (names []string) {
 	for _, name := range slices.Sorted(maps.Keys(s.Accounts)) {
 		if strings.EqualFold(name, account) {
 			names = slices.Insert(names, 0, name)
-		} else if matched, _ := path.Match(strings.ToLower(name), strings.ToLower(account)); matched && account != "" {
+		} else if hostlist.Fits(strings.ToLower(name), strings.ToLower(account)) {
 			names = append(names, name)
 		}
 	}

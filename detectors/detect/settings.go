@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -44,10 +43,7 @@ func (p NodePattern) Check() error {
 // Matches reports whether the pattern chooses a node, by any of its names.
 func (p NodePattern) Matches(node *Node) bool {
 	set := p.set()
-	matches := func(name string) bool {
-		matched, _ := path.Match(strings.ReplaceAll(string(p), "[!", "[^"), name)
-		return matched || set != nil && set.Has(name)
-	}
+	matches := func(name string) bool { return hostlist.Fits(string(p), name) || set != nil && set.Has(name) }
 	return matches(node.Name) || slices.ContainsFunc(node.Aliases, matches)
 }
 

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 
@@ -204,9 +203,10 @@ func isNotice(s event.Signal) bool { return detect.IsNotice(event.Value{Signal: 
 
 func (s *siteRule) checkKeys() error {
 	r, ofJob := s.source, s.subject.events != event.TypeDevice
-	malformed := func(pattern string) bool {
-		_, err := path.Match(pattern, "")
-		return err != nil || pattern == ""
+	for _, pattern := range r.Devices {
+		if err := hostlist.CheckPattern(pattern); err != nil {
+			return fmt.Errorf("devices: %w", err)
+		}
 	}
 	switch {
 	case r.Blame != "" && r.Blame != event.BlameCluster && r.Blame != event.BlameJob:
@@ -217,8 +217,8 @@ func (s *siteRule) checkKeys() error {
 		return fmt.Errorf("nodes does not apply to a rule about %s", s.subject.noun)
 	case len(r.Devices) > 0 && ofJob:
 		return fmt.Errorf("devices does not apply to a rule about %s", s.subject.noun)
-	case slices.ContainsFunc(r.Devices, malformed):
-		return errors.New(`devices must be names, or patterns such as "mlx5_*"`)
+	case !ofJob && s.AsksForNaN():
+		return fmt.Errorf("when: isnan, isinf and isfinite do not apply to %s, whose impossible values are dropped: telemetry_lost tells of missing ones", s.subject.noun)
 	case s.ofNotices && r.For > 0:
 		return errors.New("for does not apply to a line of the kernel's log, which has no duration")
 	}
@@ -273,12 +273,7 @@ func (s *siteRule) concerns(e *event.Event) bool {
 
 // selects reports whether the rule's nodes and devices take in a device.
 func (s *siteRule) selects(node *detect.Node, device string) bool {
-	// A pattern's star does not cross a slash, which ports and mounts have in their names.
-	flat := func(name string) string { return strings.ReplaceAll(name, "/", "\x00") }
-	matches := func(pattern string) bool {
-		matched, _ := path.Match(flat(pattern), flat(device))
-		return matched
-	}
+	matches := func(pattern string) bool { return hostlist.Fits(pattern, device) }
 	r := &s.source
 	return (len(r.Nodes) == 0 || s.nodes.Has(node.Name) || slices.ContainsFunc(node.Aliases, s.nodes.Has)) &&
 		(len(r.Devices) == 0 || slices.ContainsFunc(r.Devices, matches))

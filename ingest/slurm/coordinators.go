@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -14,12 +13,11 @@ func (q *Queue) Coordinators(ctx context.Context, account string) (users []strin
 	if !userName.MatchString(account) {
 		return nil, nil
 	}
-	squeue, err := q.findSqueue()
-	if err != nil || q.settings.Disabled {
+	command, err := q.Program("sacctmgr", "--noheader", "--parsable2", "show", "accounts", "withcoord", "where", "names="+account, "format=account,coordinators")
+	if err != nil {
 		return nil, errors.New("coordinators are read with Slurm's sacctmgr, and Slurm's commands are absent or turned off")
 	}
-	output, _, err := q.command(filepath.Join(filepath.Dir(squeue), "sacctmgr"),
-		"--noheader", "--parsable2", "show", "accounts", "withcoord", "where", "names="+account, "format=account,coordinators").Output(ctx)
+	output, _, err := command.Output(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the coordinators of %s: %w", account, err)
 	}

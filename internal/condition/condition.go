@@ -53,6 +53,13 @@ type clause struct {
 // Holds evaluates the condition, given a reading for each of its Terms.
 func (c *Condition) Holds(readings []Reading) Truth { return c.root.holds(readings) }
 
+// AsksForNaN reports whether any comparison calls isnan, isinf or isfinite.
+func (c *Condition) AsksForNaN() bool { return c.root.anyAsksForNaN() }
+
+func (c *clause) anyAsksForNaN() bool {
+	return c != nil && (c.asksForNaN || c.left.anyAsksForNaN() || c.right.anyAsksForNaN())
+}
+
 func (c *clause) holds(readings []Reading) Truth {
 	switch c.operator {
 	case "not":

@@ -63,7 +63,7 @@ func hasClass(item string) bool {
 func (s *Set) Has(host string) bool {
 	short := Short(host)
 	return host != "" && (slices.ContainsFunc(s.byShort[short], func(name string) bool { return Alike(name, host) }) ||
-		slices.ContainsFunc(s.Patterns, func(pattern string) bool { return matches(pattern, host) || matches(pattern, short) }))
+		slices.ContainsFunc(s.Patterns, func(pattern string) bool { return Fits(pattern, host) || Fits(pattern, short) }))
 }
 
 // Unmatched lists the set's names and patterns that fit none of the hosts.
@@ -75,9 +75,4 @@ func (s *Set) Unmatched(hosts []string) []string {
 	return append(slices.DeleteFunc(slices.Clone(s.Names), known.Has), slices.DeleteFunc(slices.Clone(s.Patterns), func(pattern string) bool {
 		return slices.ContainsFunc(hosts, (&Set{Patterns: []string{pattern}}).Has)
 	})...)
-}
-
-func matches(pattern, name string) bool {
-	matched, _ := path.Match(pattern, name)
-	return matched
 }

@@ -2,8 +2,6 @@ package policy
 
 import (
 	"errors"
-	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -35,8 +33,7 @@ func (f field) names(text string) []string {
 		text = strings.ToLower(text)
 	}
 	if f.free && text != "" {
-		// A * would stop at a slash.
-		return []string{strings.ReplaceAll(text, "/", "\x00")}
+		return []string{text}
 	}
 	return hostlist.Split(text)
 }
@@ -58,8 +55,8 @@ func compile(m event.Match) (matcher, *Fault) {
 		list := *f.list(&m)
 		for _, item := range list {
 			for _, pattern := range f.names(item) {
-				if _, err := path.Match(pattern, ""); err != nil {
-					return matcher{broken: true}, &Fault{f.key, fmt.Errorf("%.60q is not a valid pattern", item)}
+				if err := hostlist.CheckPattern(pattern); err != nil {
+					return matcher{broken: true}, &Fault{f.key, err}
 				}
 				c.patterns[i] = append(c.patterns[i], pattern)
 			}
@@ -84,19 +81,13 @@ func (m matcher) matches(run *jobs.Run) bool {
 	}
 	for i, patterns := range m.patterns {
 		fits := func(name string) bool {
-			return slices.ContainsFunc(patterns, func(pattern string) bool { return Fits(pattern, name) })
+			return slices.ContainsFunc(patterns, func(pattern string) bool { return hostlist.Fits(pattern, name) })
 		}
 		if patterns != nil && !slices.ContainsFunc(fields[i].names(fields[i].of(run)), fits) {
 			return false
 		}
 	}
 	return m.nodes == nil || slices.ContainsFunc(run.NodeNames(), m.nodes.Has)
-}
-
-// Fits reports whether a name is the pattern itself, or matches it as in a shell.
-func Fits(pattern, name string) bool {
-	matched, _ := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), name)
-	return name != "" && (matched || pattern == name)
 }
 
 // Narrow returns the entries that match some runs, each asking only for those runs' own names, so that it gives away nobody else's.
