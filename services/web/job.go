@@ -47,7 +47,7 @@ func (s *site) job(v *visit) error {
 	if err != nil {
 		return err
 	}
-	page := jobPage{frame: v.frame("Job "+job.Job, ""), Job: &job}
+	page := jobPage{frame: v.frame("Job "+job.KnownAs(), "jobs"), Job: &job}
 	if page.Routes, err = v.session.Routes(v.ctx, job.Job); err != nil {
 		return err
 	}
