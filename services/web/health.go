@@ -1,6 +1,7 @@
 package web
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -8,24 +9,40 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// worstByRun gives the severity of each run's worst open incident.
-func worstByRun(views []incident.Incident) map[string]event.Severity {
-	worst := map[string]event.Severity{}
+// trouble sums up a run's open incidents.
+type trouble struct {
+	// Severity is that of the worst.
+	event.Severity
+	// hurt is set if one says more than that jobwatch has lost sight of something.
+	hurt bool
+}
+
+// worstByRun gives each run's trouble, by its key.
+func worstByRun(views []incident.Incident) map[string]trouble {
+	worst := map[string]trouble{}
+	hurts := func(f event.Finding) bool { return f.Effect != event.Unwatched && f.Severity != event.Info }
 	for i := range views {
-		for _, job := range views[i].Jobs {
-			if views[i].State == incident.StateOpen && views[i].Severity.Level() > worst[job.Run].Level() {
-				worst[job.Run] = views[i].Severity
+		view := &views[i]
+		if view.State != incident.StateOpen {
+			continue
+		}
+		hurt := slices.ContainsFunc(view.Findings, hurts)
+		for _, job := range view.Jobs {
+			t := worst[job.Run]
+			if t.hurt = t.hurt || hurt; view.Severity.Level() > t.Level() {
+				t.Severity = view.Severity
 			}
+			worst[job.Run] = t
 		}
 	}
 	return worst
 }
 
 // healthOf calls a job well only when something has been heard from it.
-func healthOf(job *engine.Job, worst map[string]event.Severity) badge {
+func (v *visit) healthOf(job *engine.Job, worst map[string]trouble) badge {
 	switch p := job.Progress; {
 	case worst[job.Key].Level() > event.Info.Level():
-		return severityBadge(worst[job.Key])
+		return severityBadge(worst[job.Key].Severity)
 	case job.State != "" && job.State != event.StateRunning:
 		return badge{neutral, strings.TrimSuffix(sentence(strings.ReplaceAll(string(job.State), "_", " ")), ".")}
 	case !p.SDK && !p.Log && !p.GPUs:
@@ -44,7 +61,7 @@ type witness struct {
 	Text string
 }
 
-func witnessesOf(job *engine.Job, charts drawing) []witness {
+func (v *visit) witnessesOf(job *engine.Job, charts drawing) []witness {
 	const agent = "Ask the operators to run jobwatch agent on this job's nodes, or to point jobwatch at their exporters."
 	of := func(name string, heard bool, gives, advice string) witness {
 		if heard {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
@@ -35,7 +34,7 @@ type jobPage struct {
 	Devices   []plot
 	Ranks     some[chart.Rank]
 	Witnesses []witness
-	Routes    []route.Route
+	Told      told
 }
 
 func (s *site) job(v *visit) error {
@@ -48,13 +47,13 @@ func (s *site) job(v *visit) error {
 		return err
 	}
 	page := jobPage{frame: v.frame("Job "+job.KnownAs(), "jobs"), Job: &job}
-	if page.Routes, err = v.session.Routes(v.ctx, job.Job); err != nil {
+	if page.Told, err = v.whoIsTold(&job); err != nil {
 		return err
 	}
 	slices.Reverse(views)
 	listed := first(maxRows, views)
 	page.Incidents = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
-	page.Health = healthOf(&job, worstByRun(views))
+	page.Health = v.healthOf(&job, worstByRun(views))
 
 	var findings []event.Finding
 	for _, view := range listed.Shown {
@@ -73,7 +72,7 @@ func (s *site) job(v *visit) error {
 		return collector.Figure(jobPanels), err
 	})
 	page.Model, page.Devices = page.Charts.Of(chart.RoleModel), page.Charts.Of(chart.RoleDevices)
-	page.Ranks, page.Witnesses, page.Live = first(maxRanks, page.Charts.Ranks), witnessesOf(&job, page.Charts), true
+	page.Ranks, page.Witnesses, page.Live = first(maxRanks, page.Charts.Ranks), v.witnessesOf(&job, page.Charts), true
 	return v.show("job", page)
 }
 

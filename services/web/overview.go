@@ -61,7 +61,7 @@ func (s *site) overview(v *visit) error {
 	slices.SortStableFunc(open, func(a, b incident.Incident) int { return b.Severity.Level() - a.Severity.Level() })
 	listed, jobs := first(maxOpen, open), v.session.Jobs()
 	page.Open = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
-	page.Jobs = first(maxJobRows, jobRows(jobs, worstByRun(open), page.Search))
+	page.Jobs = first(maxJobRows, v.jobRows(jobs, worstByRun(open), page.Search))
 	for _, c := range s.service.Clusters {
 		if c != v.cluster && v.caller.Cluster == "" {
 			page.Clusters = append(page.Clusters, c.Name())
@@ -85,11 +85,11 @@ func (s *site) overview(v *visit) error {
 }
 
 // jobRows lists the jobs that match a search: those in trouble first, and those that wait last.
-func jobRows(jobs []engine.Job, worst map[string]event.Severity, search string) []jobRow {
+func (v *visit) jobRows(jobs []engine.Job, worst map[string]trouble, search string) []jobRow {
 	var rows []jobRow
 	for i := range jobs {
 		if j := &jobs[i]; search == "" || containsFold(search, j.Job, j.Name, j.User, j.Account) || j.Named(search) {
-			rows = append(rows, jobRow{j, healthOf(j, worst)})
+			rows = append(rows, jobRow{j, v.healthOf(j, worst)})
 		}
 	}
 	order := map[string]int{critical: -2, warning: -1, neutral: 1}

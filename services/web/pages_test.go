@@ -160,7 +160,7 @@ func TestUnknownNeverLooksHealthy(t *testing.T) {
 	if strings.Join(got, " ") != want {
 		t.Errorf("the map is %v, want %s", got, want)
 	}
-	if health := healthOf(&job, nil); health.Tone != unknown {
+	if health := new(visit).healthOf(&job, nil); health.Tone != unknown {
 		t.Errorf("a job that nothing watches is %v", health)
 	}
 	stale := engine.Overview{Sources: []engine.Source{{Name: "scheduler", Status: event.StatusOK, At: now.Add(-time.Hour)}}}

@@ -4,8 +4,20 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
+
+// told is the part of a job's page that says who hears of it.
+type told struct {
+	Routes []route.Route
+}
+
+func (v *visit) whoIsTold(job *engine.Job) (t told, err error) {
+	t.Routes, err = v.session.Routes(v.ctx, job.Job)
+	return t, err
+}
 
 func (*site) subscribe(v *visit) error {
 	to := recipient.Recipient{Channel: recipient.ChannelEmail, To: strings.TrimSpace(v.r.PostFormValue("to"))}
