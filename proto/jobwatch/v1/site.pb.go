@@ -1142,7 +1142,9 @@ type Job struct {
 	ExpectedEnd *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=expected_end,json=expectedEnd,proto3" json:"expected_end,omitempty"`
 	Deadline    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Whether anything has been heard from its log, its SDK or its GPUs.
-	Watched       bool `protobuf:"varint,13,opt,name=watched,proto3" json:"watched,omitempty"`
+	Watched bool `protobuf:"varint,13,opt,name=watched,proto3" json:"watched,omitempty"`
+	// Set while its health is unknown because something has fallen silent. It says what, and when that was last heard.
+	Unheard       string `protobuf:"bytes,20,opt,name=unheard,proto3" json:"unheard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1266,6 +1268,13 @@ func (x *Job) GetWatched() bool {
 		return x.Watched
 	}
 	return false
+}
+
+func (x *Job) GetUnheard() string {
+	if x != nil {
+		return x.Unheard
+	}
+	return ""
 }
 
 type ListNodesRequest struct {
@@ -2166,7 +2175,13 @@ type Route struct {
 	Severity string   `protobuf:"bytes,3,opt,name=severity,proto3" json:"severity,omitempty"`
 	Kinds    []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
 	// They are also told when the job ends.
-	Finished      bool `protobuf:"varint,5,opt,name=finished,proto3" json:"finished,omitempty"`
+	Finished bool `protobuf:"varint,5,opt,name=finished,proto3" json:"finished,omitempty"`
+	// Set if nothing would reach them now: shadow, muted, refused, unconfigured or failing.
+	Held string `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
+	// Say why not, and which kinds or nodes are muted for them.
+	Notes []string `protobuf:"bytes,7,rep,name=notes,proto3" json:"notes,omitempty"`
+	// The notice of the job's end would not reach them now, though finished is set.
+	FinishedHeld  bool `protobuf:"varint,8,opt,name=finished_held,json=finishedHeld,proto3" json:"finished_held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2232,6 +2247,27 @@ func (x *Route) GetKinds() []string {
 func (x *Route) GetFinished() bool {
 	if x != nil {
 		return x.Finished
+	}
+	return false
+}
+
+func (x *Route) GetHeld() string {
+	if x != nil {
+		return x.Held
+	}
+	return ""
+}
+
+func (x *Route) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *Route) GetFinishedHeld() bool {
+	if x != nil {
+		return x.FinishedHeld
 	}
 	return false
 }
@@ -2630,7 +2666,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12!\n" +
 	"\fonly_running\x18\x03 \x01(\bR\vonlyRunning\"8\n" +
 	"\x10ListJobsResponse\x12$\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x10.jobwatch.v1.JobR\x04jobs\"\xa5\x03\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x10.jobwatch.v1.JobR\x04jobs\"\xbf\x03\n" +
 	"\x03Job\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x14\n" +
@@ -2645,7 +2681,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	" \x01(\x01H\x01R\x04loss\x88\x01\x01\x12=\n" +
 	"\fexpected_end\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\vexpectedEnd\x126\n" +
 	"\bdeadline\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x18\n" +
-	"\awatched\x18\r \x01(\bR\awatchedB\f\n" +
+	"\awatched\x18\r \x01(\bR\awatched\x12\x18\n" +
+	"\aunheard\x18\x14 \x01(\tR\aunheardB\f\n" +
 	"\n" +
 	"_last_stepB\a\n" +
 	"\x05_loss\"@\n" +
@@ -2707,13 +2744,16 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x15SetPreferencesRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x129\n" +
 	"\vpreferences\x18\x02 \x03(\v2\x17.jobwatch.v1.PreferenceR\vpreferences\"\x18\n" +
-	"\x16SetPreferencesResponse\"\x9d\x01\n" +
+	"\x16SetPreferencesResponse\"\xec\x01\n" +
 	"\x05Route\x124\n" +
 	"\trecipient\x18\x01 \x01(\v2\x16.jobwatch.v1.RecipientR\trecipient\x12\x10\n" +
 	"\x03why\x18\x02 \x01(\tR\x03why\x12\x1a\n" +
 	"\bseverity\x18\x03 \x01(\tR\bseverity\x12\x14\n" +
 	"\x05kinds\x18\x04 \x03(\tR\x05kinds\x12\x1a\n" +
-	"\bfinished\x18\x05 \x01(\bR\bfinished\",\n" +
+	"\bfinished\x18\x05 \x01(\bR\bfinished\x12\x12\n" +
+	"\x04held\x18\x06 \x01(\tR\x04held\x12\x14\n" +
+	"\x05notes\x18\a \x03(\tR\x05notes\x12#\n" +
+	"\rfinished_held\x18\b \x01(\bR\ffinishedHeld\",\n" +
 	"\x10GetStatusRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"\x94\x01\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
