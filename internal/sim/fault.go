@@ -69,19 +69,29 @@ func Scenarios() []Scenario {
 // Inject begins the named fault now, on a victim that no other fault touches. A size or length
 // of zero is drawn. It fails when nothing suitable is running, which may be different later.
 func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Fault, error) {
-	all := Scenarios()
-	place := slices.IndexFunc(all, func(s Scenario) bool { return s.Name == name })
-	if place < 0 {
-		return nil, fmt.Errorf("no scenario is named %q", name)
+	s, err := scenarioNamed(name)
+	if err != nil {
+		return nil, err
 	}
-	s := all[place]
 	victims := c.victims(s)
 	if len(victims) == 0 {
 		return nil, fmt.Errorf("no running job suits %q", name)
 	}
-	victim := pick(c.random, victims)
+	return c.inject(s, pick(c.random, victims), size, length), nil
+}
+
+func scenarioNamed(name string) (Scenario, error) {
+	all := Scenarios()
+	place := slices.IndexFunc(all, func(s Scenario) bool { return s.Name == name })
+	if place < 0 {
+		return Scenario{}, fmt.Errorf("no scenario is named %q", name)
+	}
+	return all[place], nil
+}
+
+func (c *Cluster) inject(s Scenario, victim *rank, size float64, length time.Duration) *Fault {
 	j := victim.job
-	f := &Fault{Scenario: name, Expected: s.Expected, Size: size, Onset: c.Now(), lasts: length.Seconds()}
+	f := &Fault{Scenario: s.Name, Expected: s.Expected, Size: size, Onset: c.Now(), lasts: length.Seconds()}
 	if size == 0 && s.Most > 0 {
 		f.Size = c.logUniform(s.Least, s.Most)
 	}
@@ -107,7 +117,7 @@ func (c *Cluster) Inject(name string, size float64, length time.Duration) (*Faul
 		})
 	})
 	c.active = append(c.active, f)
-	return f, nil
+	return f
 }
 
 // victims are the ranks that suit a scenario, away from every other fault.
@@ -116,7 +126,7 @@ func (c *Cluster) victims(s Scenario) (victims []*rank) {
 		return nil
 	}
 	for _, j := range c.running {
-		if j.faults > 0 || !c.ripe(j, s) {
+		if j.faults > 0 || j.plan != nil && j.plan.Spared || !c.ripe(j, s) {
 			continue
 		}
 		for _, r := range j.ranks {

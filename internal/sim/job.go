@@ -46,6 +46,12 @@ type job struct {
 	files     *fileSystem
 	style     style
 	sight     sight
+	// plan is nil for a job that was drawn.
+	plan *Plan
+	// The attempt after a resumable one has it as earlier, and goes on from its lastSave.
+	resumable bool
+	earlier   *job
+	lastSave  save
 	// program is the present stage, and later are those to come.
 	*program
 	later []*program
@@ -76,6 +82,12 @@ type job struct {
 	culprit      *rank
 	culpritState event.ProcessState
 	culpritPlace place
+}
+
+// save is what a checkpoint holds.
+type save struct {
+	record   int
+	learning learning
 }
 
 // profile is how a healthy stage behaves, which its code and data decide.
@@ -120,6 +132,11 @@ func (c *Cluster) launch(j *job) {
 			j.style = withheld
 		}
 		c.uniformRanks += len(j.ranks)
+	case j.plan != nil:
+		if j.later = j.plan.programs(); j.later[0] != instrumented {
+			j.style = withLog
+			c.follow(j)
+		}
 	case c.chance(0.65):
 		j.style, j.later = withLog, c.drawPrograms(len(j.ranks))
 		c.follow(j)
@@ -134,6 +151,9 @@ func (c *Cluster) launch(j *job) {
 	}
 	if c.config.Processes {
 		j.sight = pick(c.random, []sight{unseen, kernelOnly, withStacks, withStacks})
+	}
+	if c.config.AllStacks {
+		j.sight = withStacks
 	}
 	if j.attempt > 0 {
 		c.tally.Runs[j.id] += "; requeued as "
@@ -203,7 +223,10 @@ func (c *Cluster) nextStage(j *job, at float64) {
 	}
 	j.profile, j.learning, j.phase, j.record = h, c.newLearning(), starting, 0
 	j.next, j.pauseDue = at+startup, at+startup+bit(!h.sleeps)*h.pauseEvery
-	j.lastUse, j.step, j.smoothed = at, step, step
+	j.lastUse, j.step, j.smoothed, j.lastSave = at, step, step, save{0, j.learning}
+	if j.plan != nil {
+		j.followPlan(at)
+	}
 }
 
 func (c *Cluster) addQuirks(h *profile, j *job) {

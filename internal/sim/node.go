@@ -23,6 +23,8 @@ type node struct {
 	samples int
 	// off is a node that runs nothing, and mute one whose agent has died.
 	off, mute bool
+	// drained takes no new jobs.
+	drained bool
 	// blind and frozen are faults of the GPU collector, and wasBlind says that it has yet to report its return.
 	blind, wasBlind, frozen bool
 	faults                  int

@@ -25,6 +25,8 @@ type program struct {
 	begin, bar, line, end string
 	// evaluated is always printed, and the other three only by a job that announces its pauses.
 	evaluating, evaluated, saving, saved string
+	// resumed is printed by an attempt that begins from a checkpoint.
+	resumed string
 	// mishap is an error that the program outlives.
 	mishap string
 }
@@ -64,7 +66,8 @@ var (
 				" number of nan iterations:   0 |\n",
 			evaluating: "Evaluating on 2560 samples\n", evaluated: " validation loss at iteration $step | lm loss value: $held | lm loss PPL: 1.2E+01 |\n",
 			saving: "saving checkpoint at iteration $step to /scratch/gpt\n", saved: "  successfully saved checkpoint from iteration $step to /scratch/gpt\n",
-			end: "[after training is done] datetime: $time\n", mishap: finaliser,
+			resumed: "  successfully loaded checkpoint from /scratch/gpt at iteration $step\n",
+			end:     "[after training is done] datetime: $time\n", mishap: finaliser,
 		},
 		{
 			name:       "logging",

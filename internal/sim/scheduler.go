@@ -20,8 +20,11 @@ type scheduler struct {
 	nextID, uniformRanks int
 	// parked jobs wait for something other than GPUs.
 	queue, parked, running []*job
-	unpolled               []event.Event
-	pollDue                float64
+	// plans are yet to be submitted, and planned jobs wait for their own nodes.
+	plans    []Plan
+	planned  []*job
+	unpolled []event.Event
+	pollDue  float64
 	// Nobody has yet heard that the unreported jobs have ended, and nobody will while the scheduler is unreachable.
 	unreachable *Fault
 	unreported  []*job
@@ -60,11 +63,12 @@ func (c *Cluster) park(reason string) (*job, func()) {
 
 func (c *Cluster) schedule() {
 	c.running = slices.DeleteFunc(c.running, func(j *job) bool { return j.phase == over })
+	c.startPlanned()
 	for {
 		for len(c.queue) < 2 {
 			c.queue = append(c.queue, c.submit("Priority"))
 		}
-		gpus := c.place(c.queue[0].shape)
+		gpus := c.place(c.queue[0].shape, c.unreserved)
 		if gpus == nil {
 			break
 		}
@@ -79,9 +83,12 @@ func (c *Cluster) schedule() {
 	}
 }
 
-// place finds free GPUs of one model, or nil.
-func (c *Cluster) place(shape Shape) (found []*gpu) {
+// place finds free GPUs of one model on the nodes that are allowed, or nil.
+func (c *Cluster) place(shape Shape, allowed func(*node) bool) (found []*gpu) {
 	for _, n := range c.nodes {
+		if n.drained || !allowed(n) {
+			continue
+		}
 		if len(found) > 0 && found[0].model != n.gpus[0].model {
 			found = found[:0]
 		}
@@ -108,7 +115,14 @@ func (c *Cluster) start(j *job, gpus []*gpu) {
 		j.ranks = append(j.ranks, g.rank)
 		j.spec.Nodes[g.node.name] = append(j.spec.Nodes[g.node.name], g.index)
 	}
-	c.launch(j)
+	if j.earlier != nil {
+		c.resumeFrom(j, j.earlier)
+	} else {
+		c.launch(j)
+	}
+	if c.config.Managed {
+		c.limit(j)
+	}
 	c.running = append(c.running, j)
 	c.tally.Jobs++
 	c.tally.Waits[j.id] = max(c.tally.Waits[j.id], c.Now().Sub(c.at(j.submitted)))
@@ -141,9 +155,17 @@ func (c *Cluster) end(j *job, state event.State, reason string) {
 		c.unreachable.touch(j)
 	}
 	if state == event.StateRequeued {
-		again := &job{id: j.id, attempt: j.attempt + 1, shape: j.shape, spec: j.spec, submitted: c.now}
+		again := &job{id: j.id, attempt: j.attempt + 1, plan: j.plan, shape: j.shape, spec: j.spec, submitted: c.now}
 		again.spec.Nodes, again.spec.Started, again.spec.Ended = nil, time.Time{}, time.Time{}
-		c.queue = append(c.queue, again)
+		again.spec.Deadline = time.Time{}
+		if j.resumable {
+			again.earlier = j
+		}
+		if j.plan != nil {
+			c.planned = append(c.planned, again)
+		} else {
+			c.queue = append(c.queue, again)
+		}
 		c.announce(again, event.StatePending, "Priority")
 	}
 }
@@ -170,7 +192,7 @@ func (c *Cluster) poll() {
 	}
 	c.unpolled, c.unreported = c.unpolled[:0], nil
 	c.emit(event.TypeDevice, event.SourceScheduler, now).Device = partition
-	c.put(event.QueuePending, float64(len(c.queue)+len(c.parked)))
+	c.put(event.QueuePending, float64(len(c.queue)+len(c.parked)+len(c.planned)))
 	c.put(event.QueueRunning, float64(len(c.running)))
 	c.put(event.QueueMedianWait, c.now-c.queue[len(c.queue)/2].submitted)
 	c.put(event.QueueLongestWait, c.now-c.queue[0].submitted)

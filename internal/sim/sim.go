@@ -41,6 +41,12 @@ type Config struct {
 	Sensors bool
 	// Processes lets the agents see most jobs' processes. Their stacks come when Look is called.
 	Processes bool
+	// AllStacks lets them see every job's, stacks included.
+	AllStacks bool
+	// Managed has the scheduler give each job a time limit, and list its nodes at the start.
+	Managed bool
+	// Plans are jobs that run among the drawn ones.
+	Plans []Plan
 	// Quirks adds all that is odd but healthy: long checkpoints, counter resets, notebooks and so on.
 	Quirks bool
 	// Uniform makes every job report a step a second from each rank through the SDK, for ever.
@@ -101,6 +107,12 @@ func New(config Config) *Cluster {
 	for i := range config.Nodes {
 		c.nodes = append(c.nodes, c.newNode(i))
 	}
+	if config.Managed {
+		for _, n := range c.nodes {
+			c.announceNode(n, event.NodeStatus{State: event.NodeUp})
+		}
+	}
+	c.plans = slices.Clone(config.Plans)
 	c.schedule()
 	return c
 }

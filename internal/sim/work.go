@@ -42,11 +42,11 @@ func (c *Cluster) proceed(j *job) {
 	case evaluating:
 		j.stdout(c.fill(j, j.evaluated, at))
 	case saving:
-		j.hasSaved = true
+		j.hasSaved, j.lastSave = true, save{j.record, j.learning}
 		c.mention(j, j.saved, at)
 	}
 	pause, length := evaluating, j.evalTime
-	if at >= j.pauseDue && !j.sleeps && c.chance(0.5) {
+	if at >= j.pauseDue && !j.sleeps && (j.plan != nil || c.chance(0.5)) {
 		pause, length = saving, j.saveTime
 	}
 	switch {
