@@ -25,6 +25,12 @@ const (
 	actingUsers = 8
 )
 
+// Scheduler is what actions are carried out against. Its methods are those of control.Controller.
+type Scheduler interface {
+	Check(context.Context, *action.Request) (control.Step, error)
+	Shows(context.Context, *action.Request) bool
+}
+
 // actionEntry is stored under its request's id, and goes through its fields in order. It is kept
 // once it is answered, so that an engine which repeats work after a crash does not ask again.
 type actionEntry struct {
@@ -169,7 +175,10 @@ func (a *actor) settle(ctx context.Context, id string) error {
 // try returns an error only if the entry could not be marked as tried.
 func (a *actor) try(ctx, finishing context.Context, entry *actionEntry, save func() error) (control.Outcome, error) {
 	r, settings := &entry.Request, a.service.Settings()
-	scheduler, drain := control.New(settings.Sources, settings.Actions), settings.Actions.Drain
+	scheduler, drain := a.service.Scheduler, settings.Actions.Drain
+	if scheduler == nil {
+		scheduler = control.New(settings.Sources, settings.Actions)
+	}
 	switch {
 	case a.cluster != a.service.Home:
 		wait.Sleep(ctx, time.Until(r.Decided.Add(2*staleAfter)))

@@ -81,6 +81,8 @@ type Service struct {
 	Chart func(context.Context, notify.Delivery) ([]byte, error)
 	// Sent is told of each delivery that has ended, however it did. Mount may set it.
 	Sent func(notify.Delivery)
+	// Scheduler stands in for the host's own, which an isolated service never reaches. Mount may set it.
+	Scheduler Scheduler
 
 	options Options
 	metrics *metrics
@@ -253,8 +255,10 @@ func (s *Service) start() error {
 	}
 	if !s.options.Isolated {
 		s.startSources()
-		s.startActing()
 		s.Go(s.beat)
+	}
+	if !s.options.Isolated || s.Scheduler != nil {
+		s.startActing()
 	}
 	return nil
 }

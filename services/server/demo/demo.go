@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
+	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/sim"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
@@ -49,10 +49,17 @@ The messages that would have been sent appear below, within half a minute. To lo
   export JOBWATCH_SERVER=%s JOBWATCH_TOKEN=$(cat %s)
   jobwatch incidents
   jobwatch jobs
+  jobwatch nodes
 
 `, service.URL, filepath.Join(service.DataDir, "admin.token"))
+	c := &cluster{dir: service.DataDir}
+	service.Scheduler = c
+	// Actions wait until the simulation stands where it stopped.
+	c.mu.Lock()
 	service.Go(func(ctx context.Context) {
-		if err := feed(ctx, service, at); err != nil && ctx.Err() == nil {
+		fresh := c.begin(at, time.Now())
+		c.mu.Unlock()
+		if err := feed(ctx, service, c, fresh); err != nil && ctx.Err() == nil {
 			service.Log.Error("the simulated cluster has stopped", zap.Error(err))
 		}
 	})
@@ -60,63 +67,75 @@ The messages that would have been sent appear below, within half a minute. To lo
 }
 
 // feed publishes what has happened since the position, and then keeps up with the clock.
-func feed(ctx context.Context, service *server.Service, at position) error {
-	if time.Since(at.Start) > longestRun {
-		if err := endJobs(ctx, service.Home); err != nil {
+func feed(ctx context.Context, service *server.Service, c *cluster, fresh bool) error {
+	if fresh {
+		if err := clearAway(ctx, service.Home, c.script.Nodes(), c.now()); err != nil {
 			return err
 		}
-		at = at.next(time.Now())
 	}
-	script := newScript(at)
+	service.Go(func(ctx context.Context) { answerLooks(ctx, service, c) })
 	for {
-		// A backlog is stored in order, so that each sample finds the job that held its device.
-		publisher := service.Home.Relay()
-		if time.Since(script.Now()) > sim.Interval {
-			publisher = service.Home.Ordered()
-		}
-		for time.Since(script.Now()) >= time.Second {
-			if err := publisher.Publish(ctx, script.catchUp(time.Now())); err != nil {
+		for time.Since(c.now()) >= time.Second {
+			// A backlog is stored in order, so that each sample finds the job that held its device.
+			publisher := service.Home.Relay()
+			if time.Since(c.now()) > sim.Interval {
+				publisher = service.Home.Ordered()
+			}
+			if err := publisher.Publish(ctx, c.catchUp(time.Now())); err != nil {
 				return err
 			}
-			at.Fed = script.Now()
-			if err := at.save(service.DataDir); err != nil {
+			if err := c.markFed(); err != nil {
 				return err
 			}
 		}
-		if !wait.Sleep(ctx, time.Until(script.Now().Add(time.Second))) {
+		if !wait.Sleep(ctx, time.Until(c.now().Add(time.Second))) {
 			return nil
 		}
 	}
 }
 
-// catchUp returns up to a minute of events. Of what is older than the history, only the jobs' states are kept.
-func (s *script) catchUp(now time.Time) (events []event.Event) {
-	for range time.Minute / time.Second {
-		if now.Sub(s.Now()) < time.Second {
-			break
-		}
-		for _, e := range s.next() {
-			if e.Type == event.TypeJob || now.Sub(e.Time) <= history+time.Minute {
-				e.Values = slices.Clone(e.Values)
-				events = append(events, e)
+// answerLooks plays the nodes' agents, which take stacks when the engine or a person asks.
+func answerLooks(ctx context.Context, service *server.Service, c *cluster) {
+	type request struct {
+		bus.Look
+		node string
+	}
+	requests := make(chan request, 256)
+	for _, node := range c.script.Nodes() {
+		defer service.Home.OnLook(node, func(look bus.Look) {
+			select {
+			case requests <- request{look, node}:
+			default: // A request that is lost is made again.
+			}
+		})()
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case r := <-requests:
+			if err := service.Home.Local(r.node).Publish(ctx, c.stacks(r.Look, r.node, time.Now())); err != nil && ctx.Err() == nil {
+				service.Log.Warn("cannot store a simulated node's stacks", zap.Error(err))
 			}
 		}
 	}
-	return events
 }
 
-// endJobs cancels what an earlier simulation left in the queue.
-func endJobs(ctx context.Context, cluster *server.Cluster) error {
-	runs, err := cluster.Active.List(ctx)
-	if err != nil {
+// clearAway ends the jobs and the standing faults that an earlier simulation left.
+func clearAway(ctx context.Context, home *server.Cluster, nodes []string, at time.Time) error {
+	runs, err := home.Active.List(ctx)
+	if err != nil || len(runs) == 0 {
 		return err
 	}
 	var ends []event.Event
 	for _, run := range runs {
 		ends = append(ends, event.Event{
-			Type: event.TypeJob, Source: event.SourceScheduler, Time: time.Now().Add(-history),
+			Type: event.TypeJob, Source: event.SourceScheduler, Time: at,
 			Job: run.Value.Job, Attempt: run.Value.Attempt, Spec: &event.JobSpec{State: event.StateCancelled},
 		})
 	}
-	return cluster.Ordered().Publish(ctx, ends)
+	for _, node := range nodes {
+		ends = append(ends, event.Event{Type: event.TypeCommand, Time: at, Node: node, Command: &event.Command{Action: event.ActionRepaired, Operator: true}})
+	}
+	return home.Ordered().Publish(ctx, ends)
 }

@@ -8,11 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 const (
-	positionFile    = "demo.json"
-	positionVersion = 1
+	positionFile = "demo.json"
+	// positionVersion rises when the script changes, since a position in another script cannot be resumed.
+	positionVersion = 2
 	// longestRun is the age beyond which a restart begins a new simulation, because re-running the old one would be slow.
 	longestRun = 12 * time.Hour
 )
@@ -23,6 +26,16 @@ type position struct {
 	Start    time.Time `json:"start"`
 	Fed      time.Time `json:"fed"`
 	FirstJob int       `json:"first_job"`
+	// Orders are all that reached the simulation from outside.
+	Orders []order `json:"orders,omitempty"`
+}
+
+// order is an action that the simulated scheduler was given.
+type order struct {
+	At      time.Time `json:"at"`
+	Act     event.Act `json:"action"`
+	Job     string    `json:"job"`
+	Attempt int       `json:"attempt"`
 }
 
 func loadPosition(dir string) (position, error) {
@@ -34,15 +47,19 @@ func loadPosition(dir string) (position, error) {
 		return at, nil
 	case err != nil:
 		return at, err
-	case json.Unmarshal(text, &at) != nil || at.Version != positionVersion || at.Fed.After(time.Now().Add(time.Hour)):
+	case json.Unmarshal(text, &at) != nil || at.Version < 1 || at.Version > positionVersion || at.Fed.After(time.Now().Add(time.Hour)):
 		return at, fmt.Errorf("%s cannot be resumed: remove %s to start the demo afresh", path, dir)
 	}
 	return at, nil
 }
 
-// next is the start of another simulation, whose job ids are clear of this one's.
+func (p position) resumable(now time.Time) bool {
+	return p.Version == positionVersion && now.Sub(p.Start) <= longestRun
+}
+
+// next is the start of another simulation, whose times and job ids are clear of this one's.
 func (p position) next(now time.Time) position {
-	start := now.Add(-history).Truncate(time.Second).UTC()
+	start := event.Later(now.Add(-history), p.Fed).Truncate(time.Second).UTC()
 	next := position{Version: positionVersion, Start: start, Fed: start, FirstJob: 4200}
 	if !p.Start.IsZero() {
 		next.FirstJob = p.FirstJob + 1000 + int(p.Fed.Sub(p.Start).Minutes())

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/ingest/trainlog"
@@ -15,41 +16,29 @@ const (
 	faultEvery = 3 * time.Minute
 )
 
-// scriptedFault is a fault that begins some minutes before the first start. A size of zero is drawn.
-type scriptedFault struct {
-	before   time.Duration
-	scenario string
-	size     float64
-	lasts    time.Duration
-}
-
 // script is the simulated cluster, and what is yet to happen to it.
 type script struct {
 	*sim.Cluster
 	opening time.Time
-	faults  []scriptedFault
-	later   int
+	cues    []cue
+	orders  []order
+	// later is the place of the last fault that followed the story, and nextFault when the next is due.
+	later     int
+	nextFault time.Time
 }
 
 // newScript re-runs the simulation up to the position, and discards the events, which were already published.
 func newScript(at position) *script {
 	s := &script{
 		Cluster: sim.New(sim.Config{
-			Seed: 3, Start: at.Start, FirstJob: at.FirstJob, Nodes: 16, GPUs: 4, Detailed: true, Sensors: true,
+			Seed: 3, Start: at.Start, FirstJob: at.FirstJob, Nodes: 16, GPUs: 4, Plans: plans(),
+			Detailed: true, Sensors: true, Processes: true, AllStacks: true, Managed: true,
 			Follow: func(emit func(event.Event)) sim.Log {
 				return trainlog.New(trainlog.Settings{}, trainlog.Options{Now: func() time.Time { return time.Time{} }}, emit)
 			},
 			Shapes: []sim.Shape{{Nodes: 2, GPUs: 4}, {Nodes: 2, GPUs: 2}, {Nodes: 1, GPUs: 4}, {Nodes: 1, GPUs: 2}},
 		}),
-		opening: at.Start.Add(history),
-		faults: []scriptedFault{
-			{30 * time.Minute, "metadata server overloaded", 0.9, 4 * time.Minute},
-			{19 * time.Minute, "RDMA loses packets", 0.05, 7 * time.Minute},
-			{14 * time.Minute, "out of GPU memory", 0, time.Minute},
-			{11 * time.Minute, "cooling fails under a parallel job", 0.4, 30 * time.Minute},
-			{6 * time.Minute, "collective hangs", 0, 25 * time.Minute},
-			{3 * time.Minute, "loss becomes NaN", 0, 15 * time.Minute},
-		},
+		opening: at.Start.Add(history), nextFault: at.Start.Add(history + faultEvery), cues: story(), orders: slices.Clone(at.Orders),
 	}
 	for s.Now().Before(at.Fed) {
 		s.next()
@@ -57,15 +46,19 @@ func newScript(at position) *script {
 	return s
 }
 
-// next simulates a second. A fault that finds no victim waits for one.
+// next simulates a second.
 func (s *script) next() []event.Event {
 	since := s.Now().Sub(s.opening)
-	if len(s.faults) > 0 && since >= -s.faults[0].before {
-		if _, err := s.Inject(s.faults[0].scenario, s.faults[0].size, s.faults[0].lasts); err == nil {
-			s.faults = s.faults[1:]
+	s.cues = slices.DeleteFunc(s.cues, func(c cue) bool { return since >= -c.before && c.happen(s.Cluster) == nil })
+	for ; len(s.orders) > 0 && !s.orders[0].At.After(s.Now()); s.orders = s.orders[1:] {
+		if o := s.orders[0]; o.Act == event.ActRequeue {
+			s.Requeue(o.Job, o.Attempt)
+		} else {
+			s.Cancel(o.Job, o.Attempt)
 		}
 	}
-	if since > 0 && since%faultEvery == 0 {
+	if !s.Now().Before(s.nextFault) {
+		s.nextFault = s.nextFault.Add(faultEvery)
 		s.injectNext()
 	}
 	return s.Advance(time.Second)
