@@ -46,6 +46,7 @@ func describe(findings []*tracked) Incident {
 	incident.Jobs = slices.Grow(incident.Jobs, len(runs))
 	for _, run := range runs {
 		incident.Jobs = append(incident.Jobs, describeJob(run, hurt[run]))
+		incident.giveNodes(&incident.Jobs[len(incident.Jobs)-1], run.NodeNames())
 	}
 	incident.listPossible(findings, hurt)
 	incident.grade(runs)
@@ -118,9 +119,6 @@ func describeJob(run *jobs.Run, findings []*tracked) Job {
 	}
 	if id := run.KnownAs(); id != run.Job {
 		job.Alias = id
-	}
-	if nodes := run.NodeNames(); len(nodes) > 0 {
-		job.Nodes, job.NodeCount = nodes[:min(len(nodes), maxNodes)], len(nodes)
 	}
 	for _, path := range slices.Compact([]string{run.Stdout, run.Stderr}) {
 		if path != "" {

@@ -133,6 +133,8 @@ type Job struct {
 	// Nodes are its first few, of NodeCount.
 	Nodes     []string `json:"nodes,omitempty"`
 	NodeCount int      `json:"node_count,omitempty"`
+	// NodeList is all of them as a host list, where they are more and its trouble could be on any.
+	NodeList string `json:"node_list,omitempty"`
 	// Logs are the paths of its output and errors.
 	Logs       []string `json:"logs,omitempty"`
 	Checkpoint string   `json:"last_checkpoint,omitempty"`

@@ -26,6 +26,7 @@ func (i Incident) Shortened() Incident {
 		i.shortenJobs()
 		i.shortenFindings()
 	}
+	i.Jobs = withoutNodeLists(i.Jobs)
 	if len(i.Actions) > maxActions {
 		i.Actions = slices.Clone(i.Actions)
 		slices.SortStableFunc(i.Actions, func(a, b event.ActRecord) int {

@@ -46,6 +46,7 @@ func (a *app) incidents() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
 	cmd.Flags().BoolVar(&request.OnlyOpen, "open", false, "leave out those that are resolved")
 	cmd.Flags().StringVar(&request.Job, "job", "", "only those that hurt the `JOB`")
+	cmd.Flags().StringVar(&request.Node, "node", "", "only those that concern the `NODE`")
 	return cmd
 }
 

@@ -37,7 +37,7 @@ func (s *Session) listIncidents(ctx context.Context, request *v1.ListIncidentsRe
 			return Invalid("page_token is not the next_page_token of an earlier answer")
 		}
 	}
-	filter := Filter{Job: request.Job, OnlyOpen: request.OnlyOpen}
+	filter := Filter{Job: request.Job, Node: request.Node, OnlyOpen: request.OnlyOpen}
 	if request.OpenedFrom != nil {
 		filter.From = request.OpenedFrom.AsTime()
 	}

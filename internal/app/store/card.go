@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 )
 
 // Summary is what a count or a total needs of an incident.
@@ -21,6 +22,8 @@ type Summary struct {
 	// Level is that of its severity.
 	Level            int8
 	Open, FalseAlarm bool
+	// Infrastructure marks a cause in the cluster.
+	Infrastructure bool
 }
 
 // Device is the device of the cluster that caused the incident. It is empty if none did.
@@ -31,7 +34,7 @@ func summaryOf(i *incident.Incident) Summary {
 	if i.Infrastructure && i.Cause.Device != "" {
 		device = [2]string{i.Cause.Node, i.Cause.Device}
 	}
-	return Summary{i.ID, i.Opened, i.GPUHoursLost, unique.Make(device), int8(i.Severity.Level()), i.State == incident.StateOpen, i.FalseAlarm != nil}
+	return Summary{i.ID, i.Opened, i.GPUHoursLost, unique.Make(device), int8(i.Severity.Level()), i.State == incident.StateOpen, i.FalseAlarm != nil, i.Infrastructure}
 }
 
 // card is all that an Index keeps of a resolved incident: enough to tell whether it is worth reading.
@@ -59,6 +62,8 @@ const (
 	termAccount
 	termNode
 	termKind
+	// termShortName is a node's name less its domain, where it has one.
+	termShortName
 )
 
 func term(seed maphash.Seed, sort uint64, name string) uint64 {
@@ -81,10 +86,11 @@ func termsOf(seed maphash.Seed, i *incident.Incident) []uint64 {
 		add(termAccount, job.Account)
 	}
 	for n := range i.Findings {
-		f := &i.Findings[n]
-		add(termKind, string(f.Kind))
-		if add(termNode, f.Node); f.Node == "" {
-			add(termNode, f.Nodes...)
+		add(termKind, string(i.Findings[n].Kind))
+	}
+	for node := range i.Concerned {
+		if add(termNode, node); hostlist.Short(node) != node {
+			add(termShortName, hostlist.Short(node))
 		}
 	}
 	slices.Sort(terms)
@@ -127,16 +133,20 @@ func (c *card) compare(p Position) int {
 type search struct {
 	viewer incident.Viewer
 	filter Filter
-	// A card must have all of needed and, except for an operator, one of theirs.
-	needed, theirs []uint64
+	// A card must have all of needed and, except for an operator, one of theirs. It must have one of node, if there are any.
+	needed, theirs, node []uint64
 }
 
 func newSearch(seed maphash.Seed, v incident.Viewer, f Filter) *search {
 	s := &search{viewer: v, filter: f, theirs: []uint64{term(seed, termUser, v.User)}}
-	for sort, name := range map[uint64]string{termJob: f.Job, termNode: f.Node, termAccount: f.Account, termKind: string(f.Kind)} {
+	for sort, name := range map[uint64]string{termJob: f.Job, termAccount: f.Account, termKind: string(f.Kind)} {
 		if name != "" {
 			s.needed = append(s.needed, term(seed, sort, name))
 		}
+	}
+	if f.Node != "" {
+		// These are the names that hostlist.Alike accepts.
+		s.node = []uint64{term(seed, termNode, f.Node), term(seed, termNode, hostlist.Short(f.Node)), term(seed, termShortName, f.Node)}
 	}
 	for sort, names := range map[uint64][]string{termAccount: v.Accounts, termRun: v.Runs} {
 		for _, name := range names {
@@ -161,7 +171,7 @@ func (s *search) mayMatch(c *card) bool {
 			return false
 		}
 	}
-	return s.viewer.Operator || slices.ContainsFunc(s.theirs, c.has)
+	return (s.node == nil || slices.ContainsFunc(s.node, c.has)) && (s.viewer.Operator || slices.ContainsFunc(s.theirs, c.has))
 }
 
 // view filters the viewer's view and never the whole incident, or a filter would tell who else shares a fault.

@@ -28,11 +28,8 @@ func (f *Filter) Matches(i *incident.Incident) bool {
 	hasText := func(texts ...string) bool {
 		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), strings.ToLower(f.Text)) })
 	}
-	onNode := func(found event.Finding) bool {
-		return found.Node == f.Node || found.Node == "" && slices.Contains(found.Nodes, f.Node)
-	}
 	return f.matchesSummary(summaryOf(i)) && (f.Job == "" || i.Hurts(f.Job)) &&
-		(f.Node == "" || slices.ContainsFunc(i.Findings, onNode)) &&
+		(f.Node == "" || i.Concerns(f.Node)) &&
 		(f.Kind == "" || slices.ContainsFunc(i.Findings, func(found event.Finding) bool { return found.Kind == f.Kind })) &&
 		(f.Account == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Account == f.Account })) &&
 		(f.Text == "" || hasText(i.ID, i.Title, i.Cause.Device) || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return hasText(j.Name, j.User) }))

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 )
 
@@ -31,8 +32,10 @@ const (
 type Index struct {
 	// bucket is nil where there is none, and every incident is then kept whole.
 	bucket *bus.KV[incident.Incident]
-	seed   maphash.Seed
-	large  largeReads
+	// runs, if set, has the nodes of the jobs in incidents that were stored without them.
+	runs  *bus.KV[engine.Job]
+	seed  maphash.Seed
+	large largeReads
 
 	mu sync.RWMutex
 	// A card never changes. listed has those that were not merged into another, in the order opened.
@@ -50,8 +53,29 @@ func NewIndex(bucket *bus.KV[incident.Incident]) *Index {
 	return &Index{bucket: bucket, seed: maphash.MakeSeed(), byID: map[string]*card{}}
 }
 
+// NewIndex returns an empty index of the store's incidents.
+func (s *Store) NewIndex() *Index {
+	x := NewIndex(s.Incidents)
+	x.runs = s.Jobs
+	return x
+}
+
+// recallNodes leaves a job without nodes if its run has expired or cannot be read.
+func (x *Index) recallNodes(ctx context.Context, i *incident.Incident) {
+	if x.runs == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	i.RecallNodes(func(run string) []string {
+		entry, _ := x.runs.Get(ctx, run)
+		return entry.Value.NodeNames()
+	})
+}
+
 // Put notes an incident as it was stored at a revision.
 func (x *Index) Put(i incident.Incident, revision uint64) {
+	x.recallNodes(context.Background(), &i)
 	c := newCard(x.seed, &i, revision)
 	if x.bucket == nil || c.Open && i.MergedInto == "" {
 		c.whole = &i
@@ -131,6 +155,7 @@ func (x *Index) fetch(ctx context.Context, c *card) (*incident.Incident, error) 
 	} else if err != nil {
 		return nil, err
 	}
+	x.recallNodes(ctx, &entry.Value)
 	return &entry.Value, nil
 }
 

@@ -34,7 +34,7 @@ func someIncident(r *rand.Rand, id string) incident.Incident {
 		i.Jobs = append(i.Jobs, incident.Job{Job: job, Run: job, User: pick(r, "ann", "bob"), Account: pick(r, "vision", "speech"), Findings: []int{n}, GPUHoursLost: 1})
 		i.Findings = append(i.Findings, event.Finding{
 			Kind: pick[event.Kind](r, "gpu_fault", "gpu_idle"), Severity: pick(r, event.Warning, event.Critical), Job: job,
-			Node: pick(r, "n1", "n2", ""), Nodes: []string{"n3"}, Detected: someTime(r), Closed: r.IntN(4) > 0,
+			Node: pick(r, "n1", "n1.east", "n1.west", "n2", ""), Nodes: []string{"n3"}, Detected: someTime(r), Closed: r.IntN(4) > 0,
 		})
 	}
 	i, _ = i.For(incident.Viewer{Accounts: []string{"vision", "speech"}}) // That sums it up.
@@ -84,7 +84,7 @@ func TestTheIndexListsWhatFilteringEveryIncidentWould(t *testing.T) {
 			incident.Viewer{User: "bob", Accounts: []string{"vision"}}, incident.Viewer{Runs: []string{"10", "21"}})
 		var f Filter
 		for range r.IntN(3) {
-			pick(r, func() { f.Job = "10" }, func() { f.Node = pick(r, "n1", "n3") }, func() { f.Account = "speech" }, func() { f.Kind = "gpu_idle" },
+			pick(r, func() { f.Job = "10" }, func() { f.Node = pick(r, "n1", "n1.east", "n2.east", "n3") }, func() { f.Account = "speech" }, func() { f.Kind = "gpu_idle" },
 				func() { f.Severity = event.Warning }, func() { f.Text = "BOB" }, func() { f.OnlyOpen = true }, func() { f.OnlyResolved = true },
 				func() { f.OnlyFalseAlarms = true }, func() { f.From = someTime(r) }, func() { f.To = someTime(r) })()
 		}

@@ -1051,8 +1051,10 @@ type ListIncidentsRequest struct {
 	// The next_page_token of the page before.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only those that opened from opened_from until opened_to. One that is not set leaves that end open.
-	OpenedFrom    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=opened_from,json=openedFrom,proto3" json:"opened_from,omitempty"`
-	OpenedTo      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=opened_to,json=openedTo,proto3" json:"opened_to,omitempty"`
+	OpenedFrom *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=opened_from,json=openedFrom,proto3" json:"opened_from,omitempty"`
+	OpenedTo   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=opened_to,json=openedTo,proto3" json:"opened_to,omitempty"`
+	// Only those that concern this node, which may be named with or without its domain.
+	Node          string `protobuf:"bytes,8,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1134,6 +1136,13 @@ func (x *ListIncidentsRequest) GetOpenedTo() *timestamppb.Timestamp {
 		return x.OpenedTo
 	}
 	return nil
+}
+
+func (x *ListIncidentsRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
 }
 
 type ListIncidentsResponse struct {
@@ -1374,7 +1383,7 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"\aoptions\x18\x04 \x03(\tR\aoptions\x12 \n" +
 	"\venvironment\x18\x05 \x01(\tR\venvironment\"*\n" +
 	"\x0eChooseResponse\x12\x18\n" +
-	"\arefused\x18\x01 \x03(\tR\arefused\"\x91\x02\n" +
+	"\arefused\x18\x01 \x03(\tR\arefused\"\xa5\x02\n" +
 	"\x14ListIncidentsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x1b\n" +
@@ -1384,7 +1393,8 @@ const file_jobwatch_v1_job_proto_rawDesc = "" +
 	"page_token\x18\x05 \x01(\tR\tpageToken\x12;\n" +
 	"\vopened_from\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"openedFrom\x127\n" +
-	"\topened_to\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bopenedTo\"t\n" +
+	"\topened_to\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bopenedTo\x12\x12\n" +
+	"\x04node\x18\b \x01(\tR\x04node\"t\n" +
 	"\x15ListIncidentsResponse\x123\n" +
 	"\tincidents\x18\x01 \x03(\v2\x15.jobwatch.v1.IncidentR\tincidents\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"C\n" +
