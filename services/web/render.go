@@ -67,6 +67,8 @@ type frame struct {
 	// Who is empty when nobody is signed in.
 	Who                        string
 	Operator, CanSignOut, Demo bool
+	// Next is where signing in leads.
+	Next string
 	// Live pages update by themselves. A Standalone one is a file, with no server behind it.
 	Live, Standalone bool
 
