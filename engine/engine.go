@@ -65,6 +65,8 @@ type state struct {
 	Sources    []Source            `cbor:"sources,omitzero"`
 	Queues     []Queue             `cbor:"queues,omitzero"`
 	Leads      leads               `cbor:"leads,omitzero"`
+	// Worked says when each of Sources last worked.
+	Worked map[string]heard `cbor:"worked,omitzero"`
 	// Flapping is what each user has spent of their budget of findings.
 	Flapping map[string]budget.Balance `cbor:"flapping,omitzero"`
 	// Finished has the last progress of each run whose end has been dealt with.

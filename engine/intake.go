@@ -128,6 +128,7 @@ func (e *Engine) takeHealth(ev *event.Event) {
 		e.work = append(e.work, task{event: ev, node: node})
 	default:
 		e.Sources = noteSource(e.Sources, ev)
+		e.noteWorking(ev)
 		e.work = append(e.work, task{event: ev})
 	}
 }

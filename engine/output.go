@@ -83,6 +83,7 @@ type Overview struct {
 	// Sources are those that belong to no node.
 	Sources []Source `json:"sources,omitempty"`
 	Queues  []Queue  `json:"queues,omitempty"`
+	Hearing Hearing  `json:"hearing,omitzero"`
 }
 
 // Node is a node that has reported, or that a running job holds.

@@ -41,6 +41,7 @@ func (e *Engine) Overview() Overview {
 	}
 	delete(nodes, "")
 	overview := Overview{Now: e.Clock.Now, Aliases: aliases, Histories: maps.Clone(e.Timeline.Nodes), Sources: slices.Clone(e.Sources), Queues: slices.Clone(e.Queues)}
+	overview.Hearing = e.hearing()
 	for _, name := range slices.SortedFunc(maps.Keys(nodes), byNumber) {
 		overview.Nodes = append(overview.Nodes, *nodes[name])
 	}

@@ -37,6 +37,8 @@ type clock struct {
 	Pruned    time.Time `cbor:"pruned,omitzero"`
 	Forgot    time.Time `cbor:"forgot,omitzero"`
 	Watched   time.Time `cbor:"watched,omitzero"`
+	// Left is the last tick before the outage that ended at Since.
+	Left time.Time `cbor:"left,omitzero"`
 	// Gone says when each ended run's detectors were dropped.
 	Gone map[string]time.Time `cbor:"gone,omitzero"`
 }
@@ -64,6 +66,10 @@ func (e *Engine) tick(ev *event.Event) {
 	case gap <= 0:
 		return
 	case gap > outage:
+		// Outages with too little time between them to hear anything count as one.
+		if c.Left.IsZero() || c.Now.Sub(c.Since) > e.listener().least {
+			c.Left = c.Now
+		}
 		c.Since = now
 	}
 	c.Now = now

@@ -40,8 +40,24 @@ type nodeWatcher struct {
 }
 
 type heard struct {
-	Family event.Family `cbor:"family,omitzero"`
-	At     time.Time    `cbor:"at,omitzero"`
+	Family event.Family  `cbor:"family,omitzero"`
+	At     time.Time     `cbor:"at,omitzero"`
+	Every  stats.Cadence `cbor:"every,omitzero"`
+}
+
+func (h *heard) hear(at time.Time) {
+	if !at.Equal(h.At) && !h.At.IsZero() {
+		h.Every.Add(at.Sub(h.At))
+	}
+	h.At = at
+}
+
+// interval is zero while it is unknown. A lone long pause may have been an outage.
+func (h *heard) interval() time.Duration {
+	if !h.Every.Settled() {
+		return min(h.Every.Interval(), time.Minute)
+	}
+	return h.Every.Interval()
 }
 
 type jobWatcher struct {
@@ -110,11 +126,20 @@ func (w *watchers) job(run *jobs.Run) *jobWatcher {
 func (n *nodeWatcher) hear(family event.Family, at time.Time) {
 	for i := range n.Heard {
 		if n.Heard[i].Family == family {
-			n.Heard[i].At = at
+			n.Heard[i].hear(at)
 			return
 		}
 	}
-	n.Heard = append(n.Heard, heard{family, at})
+	n.Heard = append(n.Heard, heard{Family: family, At: at})
+}
+
+func (n *nodeWatcher) heardOf(family event.Family) heard {
+	for _, h := range n.Heard {
+		if h.Family == family {
+			return h
+		}
+	}
+	return heard{}
 }
 
 // view is the engine as the correlator sees it.

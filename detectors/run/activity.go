@@ -67,6 +67,8 @@ type GPU struct {
 	Device string `cbor:"device,omitzero"`
 	Watch  Watch  `cbor:"watch,omitzero"`
 	Use    Use    `cbor:"use,omitzero"`
+	// Arrived is when its last sample did, on the service's clock.
+	Arrived stats.Instant `cbor:"arrived,omitzero"`
 	// Full is set while it is fully used.
 	Full bool `cbor:"full,omitzero"`
 	// IdleSince is zero unless the GPU is idle while the job runs.
@@ -96,7 +98,7 @@ func (a *Activity) Count() (n int) {
 	return n
 }
 
-func (a *Activity) read(u *Update, e *event.Event, at stats.Instant) {
+func (a *Activity) read(u *Update, e *event.Event, at, now stats.Instant) {
 	utilization, known := e.Values.Get(event.GPUUtilization)
 	if !known {
 		utilization, known = e.Values.Get(event.GPUSMActive)
@@ -113,6 +115,7 @@ func (a *Activity) read(u *Update, e *event.Event, at stats.Instant) {
 	}
 	u.GPU, u.PreviousSample, u.utilization = g, g.Watch.Seen, utilization
 	g.Watch.beat(at, time.Minute)
+	g.Arrived = now
 	g.Use, g.Full = g.classify(utilization, e.Values), utilization >= spinUtilization
 	a.Seen, a.WasUsed = max(a.Seen, at), a.WasUsed || g.Samples >= workSamples
 }

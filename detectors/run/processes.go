@@ -59,6 +59,8 @@ type nodeProcesses struct {
 	Stacked stats.Instant   `cbor:"stacked,omitzero"`
 	Memory  float64         `cbor:"memory,omitzero"`
 	Limit   float64         `cbor:"limit,omitzero"`
+	// Arrived is when its last sample did, on the service's clock.
+	Arrived stats.Instant `cbor:"arrived,omitzero"`
 }
 
 // The least that counts as work. Heartbeats, polls and a retry's log lines stay under these.
@@ -71,10 +73,19 @@ const (
 // Fresh reports whether the processes were being watched at a time.
 func (p *Processes) Fresh(at stats.Instant) bool { return p.Seen != 0 && at.Since(p.Seen) <= p.lapse() }
 
+// EachNode gives, for each node that still has processes of the job, when its last sample arrived and how often they come.
+func (p *Processes) EachNode(visit func(node string, arrived stats.Instant, every time.Duration)) {
+	for name, node := range p.Nodes {
+		if node.Watch.Beat != 0 && !node.left() {
+			visit(name, cmp.Or(node.Arrived, node.Watch.Beat), node.Watch.Every)
+		}
+	}
+}
+
 // lapse is how long a node can go unheard before what it last said no longer holds.
 func (p *Processes) lapse() time.Duration { return max(5*p.Every/2, 5*time.Second) }
 
-func (r *Run) countProcesses(e *event.Event, at stats.Instant) {
+func (r *Run) countProcesses(e *event.Event, at, now stats.Instant) {
 	p := &r.Processes
 	node := entryOf(&p.Nodes, e.Node)
 	from := at
@@ -90,6 +101,7 @@ func (r *Run) countProcesses(e *event.Event, at stats.Instant) {
 		from = cmp.Or(node.Watch.Beat, at)
 		node.Watch.beat(at, r.Patience.Tolerance())
 		node.takeSample(e.Processes)
+		node.Arrived = now
 		p.Every = cmp.Or(node.Watch.Every, 10*time.Second)
 		from = max(from, node.Watch.Since)
 	}

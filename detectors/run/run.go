@@ -70,7 +70,7 @@ func (r *Run) Read(u *Update, e *event.Event, at, now stats.Instant) bool {
 	case e.Type == event.TypeHeartbeat:
 		return r.readHeartbeat(u, e, at, now)
 	case e.Type == event.TypeDevice && at != 0 && e.Family() == event.FamilyGPU:
-		r.GPUs.read(u, e, at)
+		r.GPUs.read(u, e, at, now)
 	}
 	return true
 }
@@ -84,7 +84,7 @@ func (r *Run) Count(u *Update, e *event.Event, at, now stats.Instant, stalled bo
 		r.countDevice(u, e, at)
 	case event.TypeProcesses, event.TypeStacks:
 		if at != 0 && e.Processes != nil {
-			r.countProcesses(e, at)
+			r.countProcesses(e, at, now)
 		}
 	case event.TypeJob:
 		r.observe(e.Spec, at, now)

@@ -10,6 +10,13 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
+func TestJobsSaysWhatIsUnheard(t *testing.T) {
+	job := &v1.Job{Watched: true, Unheard: "the SDK last heard 9 min ago"}
+	if health := progressCells(job, nil, false)[2]; health != "unknown: the SDK last heard 9 min ago" {
+		t.Errorf("its health is %q", health)
+	}
+}
+
 func TestJobsShowsStepLossHealthAndExpectedEnd(t *testing.T) {
 	site := apitest.Start(t, "alerts: {wait: 1s}")
 	for _, job := range []string{"1", "2", "3"} {

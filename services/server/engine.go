@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,6 +33,8 @@ type runner struct {
 	lost []incident.Incident
 
 	lookups lookups
+	// ticked is set from the first tick, whose overview is written at once: an earlier one shows the engine as behind.
+	ticked bool
 
 	// toldLosses are the sources of the reports of damage that stand.
 	toldLosses []string
@@ -120,6 +123,9 @@ func (r *runner) take(ctx context.Context, batch *bus.Batch) error {
 		r.engine.Reconfigure(config.engine(r.cluster.Name()))
 	}
 	before := r.engine.Stats()
+	if !r.ticked && !batch.Repeat && slices.ContainsFunc(batch.Events, func(e event.Event) bool { return e.Type == event.TypeTick }) {
+		r.ticked, r.overviews.due = true, time.Time{}
+	}
 	r.apply(batch)
 	if !batch.Repeat && r.lost != nil {
 		r.finishRebuild()

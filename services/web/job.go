@@ -33,7 +33,7 @@ type jobPage struct {
 	Model     []plot
 	Devices   []plot
 	Ranks     some[chart.Rank]
-	Witnesses []witness
+	Witnesses witnesses
 	Told      told
 }
 

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
@@ -31,13 +30,13 @@ type overviewPage struct {
 	Open   some[summary]
 	Jobs   some[jobRow]
 	Search string
+	// Unheard counts the visitor's jobs whose health is unknown because something has fallen silent.
+	Unheard int
 	// Clusters are the others that the visitor may switch to.
 	Clusters []string
 
 	// The rest is for operators.
 	Shadow    bool
-	Heard     time.Time
-	Behind    bool
 	Map       nodeMap
 	Queues    []queueRow
 	Offenders []offender
@@ -57,11 +56,11 @@ func (s *site) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	slices.Reverse(open)
-	slices.SortStableFunc(open, func(a, b incident.Incident) int { return b.Severity.Level() - a.Severity.Level() })
+	byUrgency(open)
 	listed, jobs := first(maxOpen, open), v.session.Jobs()
 	page.Open = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
 	page.Jobs = first(maxJobRows, v.jobRows(jobs, worstByRun(open), page.Search))
+	page.Unheard = v.countUnheard(jobs)
 	for _, c := range s.service.Clusters {
 		if c != v.cluster && v.caller.Cluster == "" {
 			page.Clusters = append(page.Clusters, c.Name())
@@ -74,7 +73,7 @@ func (s *site) overview(v *visit) error {
 		}
 		now := time.Now()
 		row, _ := strconv.Atoi(v.r.FormValue("row")) // With no number, no row is opened.
-		page.Shadow, page.Heard, page.Behind = s.service.Settings().Alerting.Shadow, cluster.Now, now.Sub(cluster.Now) > time.Minute
+		page.Shadow = s.service.Settings().Alerting.Shadow
 		page.Map, page.Queues = mapNodes(cluster.Nodes, jobs, open, row, now), queueRows(cluster.Queues, now)
 		page.Sources, page.Channels = sourceRows(&cluster, now), v.channelRows()
 		if page.Offenders, err = v.offenders(now); err != nil {

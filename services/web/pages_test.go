@@ -17,6 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
@@ -160,7 +161,7 @@ func TestUnknownNeverLooksHealthy(t *testing.T) {
 	if strings.Join(got, " ") != want {
 		t.Errorf("the map is %v, want %s", got, want)
 	}
-	if health := new(visit).healthOf(&job, nil); health.Tone != unknown {
+	if health := (&visit{heard: new(access.HearingOf(&engine.Overview{Now: now}))}).healthOf(&job, nil); health.Tone != unknown {
 		t.Errorf("a job that nothing watches is %v", health)
 	}
 	stale := engine.Overview{Sources: []engine.Source{{Name: "scheduler", Status: event.StatusOK, At: now.Add(-time.Hour)}}}

@@ -13,6 +13,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -76,6 +77,8 @@ type frame struct {
 	// kept is the query that every address carries. signature is added to addresses within the incident that a link opened.
 	kept      url.Values
 	signature string
+	// hearing is nil on a page that is about no cluster.
+	hearing func() access.Hearing
 }
 
 // To is the address of a page.

@@ -38,3 +38,5 @@ func (v *visit) backToJob(err error) error {
 	}
 	return v.redirect(v.frame("", "").To("jobs", v.r.PathValue("id")) + "#told")
 }
+
+type typedSubscription struct{ To, Severity, Problem string }

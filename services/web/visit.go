@@ -31,6 +31,12 @@ type visit struct {
 	recipient recipient.Recipient
 	cluster   *server.Cluster
 	session   *access.Session
+	// heard is nil until hearing has been called.
+	heard *access.Hearing
+	// status is that of the page shown, where it is not 200.
+	status int
+	// typed is a subscription that was refused, to be shown in its form again.
+	typed typedSubscription
 }
 
 var errSignIn = errors.New("sign in to see this page")
@@ -120,6 +126,9 @@ func (v *visit) frame(title, section string) frame {
 	if v.cluster != nil && v.cluster != v.service.Home {
 		f.kept.Set(clusterKey, v.cluster.Name())
 	}
+	if v.session != nil {
+		f.hearing = v.hearing
+	}
 	if v.byLink() {
 		f.signature = v.r.URL.Query().Get(signatureKey)
 	}
@@ -133,7 +142,9 @@ func (v *visit) redirect(to string) error {
 	return nil
 }
 
-func (v *visit) show(name string, page any) error { return v.answer(http.StatusOK, name, page) }
+func (v *visit) show(name string, page any) error {
+	return v.answer(cmp.Or(v.status, http.StatusOK), name, page)
+}
 
 func (v *visit) answer(status int, name string, page any) error {
 	html, err := v.templates.render(name, page)

@@ -119,4 +119,6 @@ func (l *local) Runs(_ context.Context, id string) ([]engine.Job, error) {
 
 func (l *local) Silences() []route.Silence { return nil }
 
-func (l *local) Overview(context.Context) (engine.Overview, error) { return engine.Overview{}, nil }
+func (l *local) Overview(context.Context) (engine.Overview, error) {
+	return engine.Overview{Now: time.Now()}, nil
+}

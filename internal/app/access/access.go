@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"connectrpc.com/connect"
@@ -73,10 +74,12 @@ type Options struct {
 
 // Gate serves any number of callers at once.
 type Gate struct {
-	options         Options
-	ledger          budget.Ledger
-	missed          missed
-	subscribed      subscribed
+	options    Options
+	ledger     budget.Ledger
+	missed     missed
+	subscribed subscribed
+	// hearings has each cluster's lastHearing, by its name.
+	hearings        sync.Map
 	refused, strays prometheus.Counter
 	overBudget      *prometheus.CounterVec
 }

@@ -85,7 +85,7 @@ func (v siteService) ListJobs(ctx context.Context, r *connect.Request[v1.ListJob
 			seen[0], err = s.Job(ctx, r.Msg.Job)
 		}
 		seen = slices.DeleteFunc(seen, func(j engine.Job) bool { return r.Msg.OnlyRunning && j.State != event.StateRunning })
-		response.Jobs = each(seen, jobMessage)
+		response.Jobs = each(seen, s.Hearing(ctx).describe)
 		return err
 	})
 }
