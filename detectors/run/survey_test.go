@@ -17,7 +17,7 @@ func round(r *Run, from time.Time, apart time.Duration, state event.ProcessState
 		r.countProcesses(&event.Event{
 			Type: event.TypeProcesses, Node: fmt.Sprint(node),
 			Processes: &event.Processes{Size: r.Nodes, Groups: []event.RankGroup{{Ranks: []int{node}, State: state}}},
-		}, last)
+		}, last, last)
 	}
 	return last
 }
