@@ -219,7 +219,7 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		e.planner().Answer(ev.Command)
 	case event.ActionSilence, event.ActionUnsilence:
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now)...)
-	case event.ActionAcknowledge, event.ActionFalseAlarm:
+	case event.ActionAcknowledge, event.ActionFalseAlarm, event.ActionUndoFalseAlarm:
 		e.out.Amendments = append(e.out.Amendments, e.Notifier.Mark(ev, now)...)
 	case event.ActionAnswer:
 		if ev.Command.Answer != nil {

@@ -73,7 +73,7 @@ func (p *Player) keep(out engine.Output) {
 	}
 	for _, amendment := range out.Amendments {
 		if incident, ok := p.incidents[amendment.Incident]; ok {
-			incident.AddMark(amendment.Mark)
+			amendment.Apply(&incident)
 			p.incidents[incident.ID] = incident
 		}
 	}

@@ -68,7 +68,7 @@ type Incident struct {
 	Runbook string `json:"runbook"`
 	// Runbooks are for the jobs that see another kind as the cause.
 	Runbooks map[event.Kind]string `json:"runbooks,omitempty"`
-	// Acknowledged and FalseAlarm are the Marks that count for the viewer.
+	// Marks are all that the viewer may see. Acknowledged and FalseAlarm are set when those count for the whole of the view.
 	Acknowledged *Mark  `json:"acknowledged,omitempty"`
 	FalseAlarm   *Mark  `json:"false_alarm,omitempty"`
 	Marks        []Mark `json:"marks,omitempty"`
@@ -170,17 +170,6 @@ type Cause struct {
 	Device string     `json:"device,omitempty"`
 	Job    string     `json:"job,omitempty"`
 	Rank   *int       `json:"rank,omitempty"`
-}
-
-// Mark records who did something to an incident, and when.
-type Mark struct {
-	Action   event.Action `json:"action,omitempty"`
-	Operator bool         `json:"operator,omitempty"`
-	By       string       `json:"by,omitempty"`
-	At       time.Time    `json:"at"`
-	Note     string       `json:"note,omitempty"`
-	// Job is one that they speak for, when they came by a link and By is no user's name.
-	Job string `json:"job,omitempty"`
 }
 
 // The statuses of what was sent to a recipient.

@@ -12,6 +12,7 @@ const (
 	maxJobs       = 1500
 	maxFindings   = 500
 	maxActions    = 100
+	maxMarks      = 20
 	maxQuoteBytes = 100 << 10
 	maxStackBytes = 256 << 10
 	// maxWholeBytes bounds the quotes of a whole incident, and its stacks.
@@ -34,6 +35,7 @@ func (i Incident) Shortened() Incident {
 		})
 		i.Actions = i.Actions[:maxActions]
 	}
+	i.Marks = i.Marks[max(0, len(i.Marks)-maxMarks):]
 	if i.Findings = trimmed(i.Findings, maxQuoteBytes, maxStackBytes); !sameSlice(i.Findings, whole.Findings) {
 		i.MoreNodes += len(whole.Nodes()) - len(i.Nodes())
 	}

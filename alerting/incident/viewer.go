@@ -29,7 +29,7 @@ func (v Viewer) seesJob(job Job) bool { return v.Sees(job.Run, job.User, job.Acc
 // Every message, page and export goes through here.
 func (i Incident) For(v Viewer) (Incident, bool) {
 	view := i
-	view.Jobs, view.Recipients, view.Marks, view.index = nil, nil, nil, nil
+	view.Jobs, view.Recipients, view.index = nil, nil, nil
 	if v.Operator {
 		view.Jobs, view.Recipients = i.Jobs, slices.Clone(i.Recipients)
 	} else if view.cutTo(v, &i) {
@@ -44,7 +44,7 @@ func (i Incident) For(v Viewer) (Incident, bool) {
 		}
 		told.Viewer, told.Threads = Viewer{}, nil
 	}
-	view.Acknowledged, view.FalseAlarm = view.markFor(v, &i, event.ActionAcknowledge), view.markFor(v, &i, event.ActionFalseAlarm)
+	view.cutMarks(v, &i)
 	return view, true
 }
 
@@ -104,37 +104,4 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 		}
 	}
 	return true
-}
-
-// markFor returns the first mark of a kind that counts for the viewer. An operator's counts for all. A user's
-// counts for their own account, and a user cannot take a fault of the cluster off the operators' hands.
-func (i *Incident) markFor(v Viewer, whole *Incident, action event.Action) *Mark {
-	for _, mark := range whole.Marks {
-		if mark.Action != action {
-			continue
-		}
-		mine := slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.Job == mark.Job || whole.SpeaksFor(mark.By, job) })
-		switch {
-		case mark.Operator, v.Operator && (action == event.ActionFalseAlarm || !whole.Infrastructure), !v.Operator && (mine || v.User != "" && mark.By == v.User):
-			return &mark
-		}
-	}
-	return nil
-}
-
-// maxMarks bounds what people can add to one incident.
-const maxMarks = 50
-
-// AddMark records an acknowledgement or a false alarm, once for each person.
-func (i *Incident) AddMark(mark Mark) {
-	repeated := slices.ContainsFunc(i.Marks, func(m Mark) bool { return m.Action == mark.Action && m.By == mark.By })
-	if !repeated && (len(i.Marks) < maxMarks || mark.Operator) {
-		i.Marks = append(slices.Clip(i.Marks), mark)
-	}
-	i.showMarks()
-}
-
-func (i *Incident) showMarks() {
-	operator := Viewer{Operator: true}
-	i.Acknowledged, i.FalseAlarm = i.markFor(operator, i, event.ActionAcknowledge), i.markFor(operator, i, event.ActionFalseAlarm)
 }

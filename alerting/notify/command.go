@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -73,25 +74,37 @@ func (n *Notifier) Forget(gone func(job string) bool, now time.Time) (ended []ro
 	return ended
 }
 
-// Amendment is a mark for an incident so old that only the store still has it. Apply it with Incident.AddMark.
+// Amendment is a change to an incident's marks.
 type Amendment struct {
 	Incident string
-	Mark     incident.Mark
+	// Mark is the one to add or, for an undoing, says who asks.
+	Mark  incident.Mark
+	Whose string
 }
 
-// Mark records an acknowledgement or a false alarm. It returns an amendment if the incident is no longer held.
+// Apply makes the change to a whole incident.
+func (a Amendment) Apply(inc *incident.Incident) {
+	if a.Mark.Action == event.ActionUndoFalseAlarm {
+		inc.UndoFalseAlarm(a.Mark, a.Whose)
+	} else {
+		inc.AddMark(a.Mark)
+	}
+}
+
+// Mark records an acknowledgement or a false alarm, or undoes one. It returns the amendment if only the store still has the incident.
 func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	c := e.Command
-	mark := incident.Mark{Action: c.Action, By: c.By, Job: e.Job, Operator: c.Operator, At: e.Time.UTC(), Note: incident.Plain(c.Note, incident.MaxSummaryBytes)}
-	if mark.At.IsZero() {
-		mark.At = now
-	}
+	change := Amendment{Incident: c.Incident, Whose: c.Whose, Mark: incident.Mark{
+		Action: c.Action, By: c.By, Job: e.Job, Operator: c.Operator, For: slices.Clone(c.For),
+		At: cmp.Or(e.Time.UTC(), now), Note: incident.Plain(c.Note, incident.MaxSummaryBytes),
+	}}
 	held := n.entry(n.resolve(c.Incident))
 	if held == nil {
-		return []Amendment{{c.Incident, mark}}
+		return []Amendment{change}
 	}
-	marked := incident.Incident{Marks: held.Marks}
-	marked.AddMark(mark)
+	marked := held.Past.ListIn(held.Incident)
+	marked.Marks = held.Marks
+	change.Apply(&marked)
 	held.Marks, held.Due, held.Unsaved = marked.Marks, now, true
 	return nil
 }

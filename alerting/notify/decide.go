@@ -29,10 +29,16 @@ func (p *planner) decide(d *draft) {
 	if !news {
 		d.NewsSince = time.Time{}
 	}
+	marked := d.view.Acknowledged != nil || d.view.FalseAlarm != nil
+	if d.Marked && !marked {
+		d.Unmarked = p.now
+	}
+	d.Marked = marked
+	quietSince := event.Later(d.Notified, d.Unmarked)
 	switch {
 	case d.Sent == 0 && d.listener.Escalation:
 		if d.unattended() {
-			p.notifyAt(d, ReasonEscalated, d.entry.firstTold(p.now).Add(pacing.EscalateAfter))
+			p.notifyAt(d, ReasonEscalated, event.Later(d.entry.firstTold(p.now), d.Unmarked).Add(pacing.EscalateAfter))
 		}
 	case d.Sent == 0 && (!d.Closed || !d.resolved()):
 		d.reason = ReasonOpened
@@ -57,9 +63,9 @@ func (p *planner) decide(d *draft) {
 		// A crash that comes back is the same failure again, which has had its one message.
 		p.notifyAt(d, ReasonUpdated, d.Notified.Add(reopenQuiet))
 	case !d.Closed && d.unattended() && pacing.RemindEvery > 0:
-		p.notifyAt(d, ReasonReminder, d.Notified.Add(pacing.RemindEvery))
-	case !d.Closed && d.Viewer.Operator && d.view.Needs() != "" && !d.marked() && pacing.RemindEvery > 0:
-		p.notifyAt(d, ReasonReminder, d.Notified.Add(max(pacing.RemindEvery, leastStandingReminder)))
+		p.notifyAt(d, ReasonReminder, quietSince.Add(pacing.RemindEvery))
+	case !d.Closed && d.Viewer.Operator && d.view.Needs() != "" && !d.Marked && pacing.RemindEvery > 0:
+		p.notifyAt(d, ReasonReminder, quietSince.Add(max(pacing.RemindEvery, leastStandingReminder)))
 	}
 }
 
@@ -75,10 +81,8 @@ func (p *planner) notifyAt(d *draft, reason Reason, at time.Time) {
 func (d *draft) resolved() bool { return d.view.State == incident.StateResolved }
 
 func (d *draft) unattended() bool {
-	return !d.resolved() && d.view.Severity == event.Critical && !d.marked()
+	return !d.resolved() && d.view.Severity == event.Critical && !d.Marked
 }
-
-func (d *draft) marked() bool { return d.view.Acknowledged != nil || d.view.FalseAlarm != nil }
 
 // metAgain reports whether another of the recipient's jobs has met a standing fault since they last heard of it.
 func (d *draft) metAgain() bool {

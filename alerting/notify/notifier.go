@@ -130,7 +130,11 @@ func (n *Notifier) merge(merged []*entry) {
 	hosts := map[*entry]bool{}
 	for _, e := range merged {
 		host := n.entry(e.Incident.MergedInto)
-		host.Threads, host.Marks = append(host.Threads, e.Threads...), append(host.Marks, e.Marks...)
+		marked := incident.Incident{Marks: host.Marks}
+		for _, mark := range e.Marks {
+			marked.AddMark(mark)
+		}
+		host.Threads, host.Marks = append(host.Threads, e.Threads...), marked.Marks
 		for _, a := range e.Actions {
 			host.noteAction(a)
 		}
@@ -194,9 +198,7 @@ func (e *entry) planBy(at time.Time) {
 func (e *entry) marked() incident.Incident {
 	inc := e.Incident
 	inc.Actions = e.settledActions()
-	for _, mark := range e.Marks {
-		inc.AddMark(mark)
-	}
+	inc.SetMarks(e.Marks)
 	return inc
 }
 

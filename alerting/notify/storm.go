@@ -72,7 +72,7 @@ func brief(inc *incident.Incident) *incident.Incident {
 	b := *inc
 	b.MoreFindings, b.Findings = b.MoreFindings+len(b.Findings)-1, slices.Clone(b.Findings[:1])
 	b.Findings[0].Quote, b.Findings[0].Stacks = "", nil
-	b.Actions = b.Actions[:min(len(b.Actions), 5)]
+	b.Actions, b.Marks = b.Actions[:min(len(b.Actions), 5)], nil
 	listed := min(len(b.Jobs), 5)
 	b.MoreJobs, b.Jobs = b.MoreJobs+len(b.Jobs)-listed, slices.Clone(b.Jobs[:listed])
 	for i := range b.Jobs {

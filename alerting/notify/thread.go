@@ -48,6 +48,9 @@ type thread struct {
 	Written  time.Time `cbor:"written,omitzero"`
 	// NewsSince is when an update began to wait for more news.
 	NewsSince time.Time `cbor:"news_since,omitzero"`
+	// Marked is set while a mark holds back their reminders. Those, and escalation, count anew from Unmarked, when it last ceased to.
+	Marked   bool      `cbor:"marked,omitzero"`
+	Unmarked time.Time `cbor:"unmarked,omitzero"`
 	// Digested is set while they have heard only through a digest, and so have no message to edit.
 	Digested bool `cbor:"digested,omitzero"`
 	// Spare marks a recipient's second thread after a merge. It gets no news, but is kept current and ended.

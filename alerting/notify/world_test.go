@@ -75,7 +75,7 @@ func (w *world) command(job string, c event.Command) {
 		w.notifier.Subscribe(job, &c)
 	case event.ActionSilence, event.ActionUnsilence:
 		w.notifier.Silence(e, w.Now)
-	case event.ActionAcknowledge, event.ActionFalseAlarm:
+	case event.ActionAcknowledge, event.ActionFalseAlarm, event.ActionUndoFalseAlarm:
 		w.notifier.Mark(e, w.Now)
 	default:
 		w.notifier.Settle(&c, w.Now)

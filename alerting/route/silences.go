@@ -31,6 +31,8 @@ type Silence struct {
 	// Operator is set when an operator made it. A user's silence never mutes the operators.
 	Operator bool   `json:"operator,omitempty" cbor:"operator,omitempty"`
 	Note     string `json:"note,omitempty" cbor:"note,omitempty"`
+	// Personal is set when it mutes only the addresses of By.
+	Personal bool `json:"personal,omitempty" cbor:"personal,omitempty"`
 }
 
 // SilenceOf is the silence that a command makes.
@@ -38,7 +40,7 @@ func SilenceOf(e *event.Event) Silence {
 	c := e.Command
 	return Silence{
 		ID: c.ID, Job: e.Job, Node: cmp.Or(c.Nodes, e.Node), Incident: c.Incident, Kinds: slices.Clone(c.Kinds), Recipient: recipient.Recipient{Channel: c.Channel, To: c.To},
-		From: c.From, Until: c.Until, By: c.By, Operator: c.Operator, Note: incident.Plain(c.Note, incident.MaxSummaryBytes),
+		From: c.From, Until: c.Until, By: c.By, Operator: c.Operator, Personal: c.Personal, Note: incident.Plain(c.Note, incident.MaxSummaryBytes),
 	}
 }
 
@@ -46,7 +48,7 @@ func SilenceOf(e *event.Event) Silence {
 func (s *Silence) Event() event.Event {
 	return event.Event{Type: event.TypeCommand, Job: s.Job, Command: &event.Command{
 		Action: event.ActionSilence, ID: s.ID, Nodes: s.Node, Incident: s.Incident, Kinds: s.Kinds, Channel: s.Recipient.Channel, To: s.Recipient.To,
-		From: s.From, Until: s.Until, By: s.By, Operator: s.Operator, Note: s.Note,
+		From: s.From, Until: s.Until, By: s.By, Operator: s.Operator, Personal: s.Personal, Note: s.Note,
 	}}
 }
 

@@ -24,12 +24,14 @@ const (
 	ActionPrefer Action = "prefer"
 	// ActionActed records how the act ID turned out, in Status, with what was done or why not in Note.
 	ActionActed Action = "acted"
-	// ActionAcknowledge takes Incident.
+	// ActionAcknowledge takes Incident. A user's counts for the tenants in For.
 	ActionAcknowledge Action = "acknowledge"
-	// ActionFalseAlarm marks Incident as a false alarm.
+	// ActionFalseAlarm marks Incident as a false alarm, likewise.
 	ActionFalseAlarm Action = "false_alarm"
+	// ActionUndoFalseAlarm takes back such marks, likewise. With Whose, it takes back only that person's.
+	ActionUndoFalseAlarm Action = "undo_false_alarm"
 	// ActionSilence mutes whatever matches all of Incident, Kinds, the event's Job, and Nodes or else its Node, between From and Until.
-	// With Channel and To it mutes that recipient alone. ID names the silence.
+	// With Channel and To it mutes that recipient alone, and with Personal the addresses of By alone. ID names the silence.
 	ActionSilence Action = "silence"
 	// ActionUnsilence ends the silence ID.
 	ActionUnsilence Action = "unsilence"
@@ -69,7 +71,18 @@ type Command struct {
 	// Preferences are all of one user's.
 	Preferences []Preference `json:"preferences,omitempty"`
 	Status      ActStatus    `json:"status,omitempty"`
+	For         []Tenant     `json:"for,omitempty"`
+	Whose       string       `json:"whose,omitempty"`
+	Personal    bool         `json:"personal,omitempty"`
 }
+
+// Tenant is an account or, for a job with none, its user.
+type Tenant struct {
+	Account string `json:"account,omitempty"`
+	User    string `json:"user,omitempty"`
+}
+
+func (t Tenant) String() string { return cmp.Or(t.Account, t.User, "jobs with no owner") }
 
 // Limits are a job's own thresholds. Zero leaves the site's value in force.
 type Limits struct {

@@ -59,21 +59,22 @@ func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
 		if i.MergedInto != "" || i.Severity == event.Info || i.Opened.Before(from) || !to.IsZero() && !i.Opened.Before(to) {
 			continue
 		}
-		total.add("", i, i.GPUHoursLost)
-		kinds.add(string(i.Cause.Kind), i, i.GPUHoursLost)
+		lost, mistaken := i.CountedLoss(), i.FalseAlarm != nil
+		total.add("", mistaken, lost)
+		kinds.add(string(i.Cause.Kind), mistaken, lost)
 		names := i.Nodes()
 		if len(names) == 0 {
 			names = []string{unnamedRow}
 		}
 		for _, node := range names {
-			nodes.add(node, i, i.GPUHoursLost/float64(len(names)))
+			nodes.add(node, mistaken, lost/float64(len(names)))
 		}
 		accounts.share(i, func(job *incident.Job) string { return job.Account })
 		users.share(i, func(job *incident.Job) string { return job.User })
 		for _, act := range i.Actions {
 			method = event.SavingMethod
 			// Several incidents may list one act.
-			if job, _ := i.Job(act.Run); act.Status == event.ActDone && act.GPUHoursSaved > 0 && i.FalseAlarm == nil && !counted[act.ID] {
+			if job, _ := i.Job(act.Run); act.Status == event.ActDone && act.GPUHoursSaved > 0 && !i.FalseAlarmFor(job) && !counted[act.ID] {
 				counted[act.ID] = act.ID != ""
 				total.save(act.GPUHoursSaved, "")
 				kinds.save(act.GPUHoursSaved, string(i.Cause.Kind))
@@ -91,10 +92,10 @@ func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
 
 type table map[string]Row
 
-func (t table) add(name string, i *incident.Incident, lost float64) {
+func (t table) add(name string, falseAlarm bool, lost float64) {
 	row := t[name]
 	row.Name, row.Incidents = name, row.Incidents+1
-	if i.FalseAlarm != nil {
+	if falseAlarm {
 		row.FalseAlarms++
 	} else {
 		row.GPUHoursLost += lost
@@ -104,15 +105,19 @@ func (t table) add(name string, i *incident.Incident, lost float64) {
 
 // share adds an incident under each name that its jobs have, with those jobs' own loss.
 func (t table) share(i *incident.Incident, nameOf func(*incident.Job) string) {
-	lost := map[string]float64{}
+	lost, genuine := map[string]float64{}, map[string]bool{}
 	for n := range i.Jobs {
-		lost[cmp.Or(nameOf(&i.Jobs[n]), unnamedRow)] += i.Jobs[n].GPUHoursLost
+		name, hours := cmp.Or(nameOf(&i.Jobs[n]), unnamedRow), 0.0
+		if !i.FalseAlarmFor(i.Jobs[n]) {
+			hours, genuine[name] = i.Jobs[n].GPUHoursLost, true
+		}
+		lost[name] += hours
 	}
 	if len(lost) == 0 {
-		lost[unnamedRow] = i.GPUHoursLost
+		t.add(unnamedRow, i.FalseAlarm != nil, i.GPUHoursLost)
 	}
 	for name, hours := range lost {
-		t.add(name, i, hours)
+		t.add(name, !genuine[name], hours)
 	}
 }
 

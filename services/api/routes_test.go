@@ -104,6 +104,14 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		})
 		return fmt.Sprintf(`{"id":%q}`, response.Silences[0].ID)
 	}
+	marked := func() string {
+		s.post(t, sites+"MarkFalseAlarm", s.owner, incident)
+		apitest.Await(t, "the mark", func() bool {
+			_, shown := s.post(t, sites+"GetIncident", s.owner, incident)
+			return strings.Contains(shown, `\"action\":\"false_alarm\",\"by\":\"ann\"`)
+		})
+		return fmt.Sprintf(`{"id":%q,"by":"ann"}`, s.incident)
+	}
 	spareToken := func() string {
 		return fmt.Sprintf(`{"id":%q}`, strings.Split(s.Token(t, &v1.CreateTokenRequest{User: "ann"}), "_")[1])
 	}
@@ -130,6 +138,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		{sites + "GetIncident", incident, s.incident, ok, ok, missing, denied},
 		{sites + "Acknowledge", incident, "", ok, ok, missing, denied},
 		{sites + "MarkFalseAlarm", incident, "", ok, ok, missing, denied},
+		{sites + "UndoFalseAlarm", marked, "", ok, ok, missing, denied},
 		{sites + "CreateSilence", `{"job":"4242","duration":"600s"}`, "4242", ok, ok, missing, denied},
 		{sites + "EndSilence", silence, "", ok, ok, missing, denied},
 		{sites + "ListSilences", `{}`, "4242", ok, ok, blind, denied},

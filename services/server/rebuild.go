@@ -94,7 +94,7 @@ func (r *runner) finishRebuild() {
 func markEvents(marks []incident.Mark, id string) (events []event.Event) {
 	for _, m := range marks {
 		events = append(events, event.Event{Type: event.TypeCommand, Time: m.At, Job: m.Job, Command: &event.Command{
-			Action: m.Action, Incident: id, By: m.By, Operator: m.Operator, Note: m.Note,
+			Action: m.Action, Incident: id, By: m.By, Operator: m.Operator, Note: m.Note, For: m.For,
 		}})
 	}
 	return events

@@ -117,7 +117,7 @@ func (w *writer) amend(ctx context.Context, amendment notify.Amendment) error {
 	}
 	// A change that is yet to be written would wipe the mark out.
 	if inc, unwritten := w.incidents[inc.ID]; unwritten {
-		inc.AddMark(amendment.Mark)
+		amendment.Apply(&inc)
 		w.incidents[inc.ID] = inc
 		return nil
 	}
@@ -126,7 +126,7 @@ func (w *writer) amend(ctx context.Context, amendment notify.Amendment) error {
 		if err != nil {
 			stored.Value = inc
 		}
-		stored.Value.AddMark(amendment.Mark)
+		amendment.Apply(&stored.Value)
 		return stored.Value, stored.Revision
 	})
 }

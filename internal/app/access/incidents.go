@@ -7,7 +7,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // Filter narrows a list of incidents. Its Job may be an alias.
@@ -76,39 +75,4 @@ func (g *Gate) Recipients(ctx context.Context, cluster, id string) ([]incident.T
 		return nil, err
 	}
 	return whole.Recipients, nil
-}
-
-// Acknowledge records that the caller is handling an incident.
-func (s *Session) Acknowledge(ctx context.Context, id, note string) error {
-	return s.mark(ctx, event.ActionAcknowledge, id, note, func(i incident.Incident) bool { return i.Acknowledged != nil })
-}
-
-// MarkFalseAlarm records that an incident was no fault.
-func (s *Session) MarkFalseAlarm(ctx context.Context, id, note string) error {
-	return s.mark(ctx, event.ActionFalseAlarm, id, note, func(i incident.Incident) bool { return i.FalseAlarm != nil })
-}
-
-func (s *Session) mark(ctx context.Context, action event.Action, id, note string, marked func(incident.Incident) bool) error {
-	if err := checkNote(note); err != nil {
-		return err
-	}
-	view, err := s.Incident(id)
-	if err != nil {
-		return err
-	}
-	var job string
-	if len(s.caller.Runs) > 0 {
-		job = view.Jobs[0].Job
-	}
-	return s.change(ctx, func() bool {
-		current, _ := s.Incident(view.ID)
-		return marked(current)
-	}, s.command(job, event.Command{Action: action, Incident: view.ID, Note: note}))
-}
-
-func checkNote(note string) error {
-	if len(note) > maxNoteBytes {
-		return Invalid("a note is at most %d bytes", maxNoteBytes)
-	}
-	return nil
 }

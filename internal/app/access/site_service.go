@@ -43,6 +43,12 @@ func (v siteService) MarkFalseAlarm(ctx context.Context, r *connect.Request[v1.M
 	})
 }
 
+func (v siteService) UndoFalseAlarm(ctx context.Context, r *connect.Request[v1.UndoFalseAlarmRequest]) (*connect.Response[v1.UndoFalseAlarmResponse], error) {
+	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, _ *v1.UndoFalseAlarmResponse) error {
+		return s.UndoFalseAlarm(ctx, r.Msg.Id, r.Msg.By)
+	})
+}
+
 func (v siteService) MarkRepaired(ctx context.Context, r *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.MarkRepairedResponse) error {
 		ended, err := s.MarkRepaired(ctx, r.Msg.Node, r.Msg.Note)

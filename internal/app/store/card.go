@@ -15,8 +15,9 @@ import (
 
 // Summary is what a count or a total needs of an incident.
 type Summary struct {
-	ID           string
-	Opened       time.Time
+	ID     string
+	Opened time.Time
+	// GPUHoursLost leaves out the share that was marked a false alarm.
 	GPUHoursLost float64
 	device       unique.Handle[[2]string]
 	// Level is that of its severity.
@@ -34,7 +35,7 @@ func summaryOf(i *incident.Incident) Summary {
 	if i.Infrastructure && i.Cause.Device != "" {
 		device = [2]string{i.Cause.Node, i.Cause.Device}
 	}
-	return Summary{i.ID, i.Opened, i.GPUHoursLost, unique.Make(device), int8(i.Severity.Level()), i.State == incident.StateOpen, i.FalseAlarm != nil, i.Infrastructure}
+	return Summary{i.ID, i.Opened, i.CountedLoss(), unique.Make(device), int8(i.Severity.Level()), i.State == incident.StateOpen, i.FalseAlarm != nil, i.Infrastructure}
 }
 
 // card is all that an Index keeps of a resolved incident: enough to tell whether it is worth reading.

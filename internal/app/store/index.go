@@ -76,6 +76,9 @@ func (x *Index) recallNodes(ctx context.Context, i *incident.Incident) {
 // Put notes an incident as it was stored at a revision.
 func (x *Index) Put(i incident.Incident, revision uint64) {
 	x.recallNodes(context.Background(), &i)
+	if len(i.Marks) > 0 {
+		i.SetMarks(i.Marks) // An earlier release let an owner's false alarm count for all.
+	}
 	c := newCard(x.seed, &i, revision)
 	if x.bucket == nil || c.Open && i.MergedInto == "" {
 		c.whole = &i

@@ -470,6 +470,103 @@ func (*MarkFalseAlarmResponse) Descriptor() ([]byte, []int) {
 	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{8}
 }
 
+type UndoFalseAlarmRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Id      string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Whose marks to undo. Unset, it is all that the caller may.
+	By            string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoFalseAlarmRequest) Reset() {
+	*x = UndoFalseAlarmRequest{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoFalseAlarmRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoFalseAlarmRequest) ProtoMessage() {}
+
+func (x *UndoFalseAlarmRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoFalseAlarmRequest.ProtoReflect.Descriptor instead.
+func (*UndoFalseAlarmRequest) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *UndoFalseAlarmRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *UndoFalseAlarmRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *UndoFalseAlarmRequest) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+type UndoFalseAlarmResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoFalseAlarmResponse) Reset() {
+	*x = UndoFalseAlarmResponse{}
+	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoFalseAlarmResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoFalseAlarmResponse) ProtoMessage() {}
+
+func (x *UndoFalseAlarmResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoFalseAlarmResponse.ProtoReflect.Descriptor instead.
+func (*UndoFalseAlarmResponse) Descriptor() ([]byte, []int) {
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{10}
+}
+
 type MarkRepairedRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -481,7 +578,7 @@ type MarkRepairedRequest struct {
 
 func (x *MarkRepairedRequest) Reset() {
 	*x = MarkRepairedRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +590,7 @@ func (x *MarkRepairedRequest) String() string {
 func (*MarkRepairedRequest) ProtoMessage() {}
 
 func (x *MarkRepairedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[9]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +603,7 @@ func (x *MarkRepairedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkRepairedRequest.ProtoReflect.Descriptor instead.
 func (*MarkRepairedRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{9}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MarkRepairedRequest) GetCluster() string {
@@ -540,7 +637,7 @@ type MarkRepairedResponse struct {
 
 func (x *MarkRepairedResponse) Reset() {
 	*x = MarkRepairedResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +649,7 @@ func (x *MarkRepairedResponse) String() string {
 func (*MarkRepairedResponse) ProtoMessage() {}
 
 func (x *MarkRepairedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[10]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +662,7 @@ func (x *MarkRepairedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkRepairedResponse.ProtoReflect.Descriptor instead.
 func (*MarkRepairedResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{10}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MarkRepairedResponse) GetFindings() []*Finding {
@@ -587,14 +684,20 @@ type Silence struct {
 	By       string                 `protobuf:"bytes,7,opt,name=by,proto3" json:"by,omitempty"`
 	Note     string                 `protobuf:"bytes,8,opt,name=note,proto3" json:"note,omitempty"`
 	// Set if it was made to start later.
-	From          *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=from,proto3" json:"from,omitempty"`
+	From *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=from,proto3" json:"from,omitempty"`
+	// Set if it mutes one recipient alone, as one made through a message's link does.
+	Recipient *Recipient `protobuf:"bytes,10,opt,name=recipient,proto3" json:"recipient,omitempty"`
+	// Set if it mutes only the addresses of the person in by.
+	Personal bool `protobuf:"varint,11,opt,name=personal,proto3" json:"personal,omitempty"`
+	// Set if an operator made it. Nobody else's mutes the operators.
+	Operator      bool `protobuf:"varint,12,opt,name=operator,proto3" json:"operator,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Silence) Reset() {
 	*x = Silence{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +709,7 @@ func (x *Silence) String() string {
 func (*Silence) ProtoMessage() {}
 
 func (x *Silence) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[11]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +722,7 @@ func (x *Silence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Silence.ProtoReflect.Descriptor instead.
 func (*Silence) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{11}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Silence) GetId() string {
@@ -685,6 +788,27 @@ func (x *Silence) GetFrom() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Silence) GetRecipient() *Recipient {
+	if x != nil {
+		return x.Recipient
+	}
+	return nil
+}
+
+func (x *Silence) GetPersonal() bool {
+	if x != nil {
+		return x.Personal
+	}
+	return false
+}
+
+func (x *Silence) GetOperator() bool {
+	if x != nil {
+		return x.Operator
+	}
+	return false
+}
+
 type CreateSilenceRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -697,14 +821,16 @@ type CreateSilenceRequest struct {
 	Duration *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
 	Note     string               `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
 	// When the duration starts. Unset, it is now.
-	From          *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=from,proto3" json:"from,omitempty"`
+	From *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=from,proto3" json:"from,omitempty"`
+	// Mutes only the caller's own addresses, and holds no action.
+	Personal      bool `protobuf:"varint,9,opt,name=personal,proto3" json:"personal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateSilenceRequest) Reset() {
 	*x = CreateSilenceRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +842,7 @@ func (x *CreateSilenceRequest) String() string {
 func (*CreateSilenceRequest) ProtoMessage() {}
 
 func (x *CreateSilenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[12]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +855,7 @@ func (x *CreateSilenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSilenceRequest.ProtoReflect.Descriptor instead.
 func (*CreateSilenceRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{12}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CreateSilenceRequest) GetCluster() string {
@@ -788,6 +914,13 @@ func (x *CreateSilenceRequest) GetFrom() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *CreateSilenceRequest) GetPersonal() bool {
+	if x != nil {
+		return x.Personal
+	}
+	return false
+}
+
 type CreateSilenceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A user's silence of an incident is one silence for each of their jobs in it, or one for all if those are over 100.
@@ -800,7 +933,7 @@ type CreateSilenceResponse struct {
 
 func (x *CreateSilenceResponse) Reset() {
 	*x = CreateSilenceResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +945,7 @@ func (x *CreateSilenceResponse) String() string {
 func (*CreateSilenceResponse) ProtoMessage() {}
 
 func (x *CreateSilenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[13]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +958,7 @@ func (x *CreateSilenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSilenceResponse.ProtoReflect.Descriptor instead.
 func (*CreateSilenceResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{13}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CreateSilenceResponse) GetSilences() []*Silence {
@@ -851,7 +984,7 @@ type ListSilencesRequest struct {
 
 func (x *ListSilencesRequest) Reset() {
 	*x = ListSilencesRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +996,7 @@ func (x *ListSilencesRequest) String() string {
 func (*ListSilencesRequest) ProtoMessage() {}
 
 func (x *ListSilencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[14]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1009,7 @@ func (x *ListSilencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSilencesRequest.ProtoReflect.Descriptor instead.
 func (*ListSilencesRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{14}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListSilencesRequest) GetCluster() string {
@@ -895,7 +1028,7 @@ type ListSilencesResponse struct {
 
 func (x *ListSilencesResponse) Reset() {
 	*x = ListSilencesResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1040,7 @@ func (x *ListSilencesResponse) String() string {
 func (*ListSilencesResponse) ProtoMessage() {}
 
 func (x *ListSilencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[15]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1053,7 @@ func (x *ListSilencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSilencesResponse.ProtoReflect.Descriptor instead.
 func (*ListSilencesResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{15}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListSilencesResponse) GetSilences() []*Silence {
@@ -940,7 +1073,7 @@ type EndSilenceRequest struct {
 
 func (x *EndSilenceRequest) Reset() {
 	*x = EndSilenceRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1085,7 @@ func (x *EndSilenceRequest) String() string {
 func (*EndSilenceRequest) ProtoMessage() {}
 
 func (x *EndSilenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[16]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1098,7 @@ func (x *EndSilenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSilenceRequest.ProtoReflect.Descriptor instead.
 func (*EndSilenceRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{16}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *EndSilenceRequest) GetCluster() string {
@@ -990,7 +1123,7 @@ type EndSilenceResponse struct {
 
 func (x *EndSilenceResponse) Reset() {
 	*x = EndSilenceResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1135,7 @@ func (x *EndSilenceResponse) String() string {
 func (*EndSilenceResponse) ProtoMessage() {}
 
 func (x *EndSilenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[17]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1148,7 @@ func (x *EndSilenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSilenceResponse.ProtoReflect.Descriptor instead.
 func (*EndSilenceResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{17}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{19}
 }
 
 type ListJobsRequest struct {
@@ -1030,7 +1163,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1042,7 +1175,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[18]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1055,7 +1188,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{18}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListJobsRequest) GetCluster() string {
@@ -1088,7 +1221,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1233,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[19]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1246,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{19}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1151,7 +1284,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +1296,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[20]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1309,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{20}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Job) GetJob() string {
@@ -1288,7 +1421,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1433,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[21]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1446,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{21}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListNodesRequest) GetCluster() string {
@@ -1342,7 +1475,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1487,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[22]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1500,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{22}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeReport {
@@ -1399,7 +1532,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1544,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[23]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1557,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{23}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *NodeReport) GetNode() string {
@@ -1473,7 +1606,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1618,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[24]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1631,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{24}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ExplainRequest) GetCluster() string {
@@ -1527,7 +1660,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1672,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[25]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1685,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{25}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ExplainResponse) GetOutcome() string {
@@ -1580,7 +1713,7 @@ type StacksRequest struct {
 
 func (x *StacksRequest) Reset() {
 	*x = StacksRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1725,7 @@ func (x *StacksRequest) String() string {
 func (*StacksRequest) ProtoMessage() {}
 
 func (x *StacksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[26]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1738,7 @@ func (x *StacksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StacksRequest.ProtoReflect.Descriptor instead.
 func (*StacksRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{26}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *StacksRequest) GetCluster() string {
@@ -1636,7 +1769,7 @@ type StacksResponse struct {
 
 func (x *StacksResponse) Reset() {
 	*x = StacksResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +1781,7 @@ func (x *StacksResponse) String() string {
 func (*StacksResponse) ProtoMessage() {}
 
 func (x *StacksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[27]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1794,7 @@ func (x *StacksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StacksResponse.ProtoReflect.Descriptor instead.
 func (*StacksResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{27}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *StacksResponse) GetSummary() string {
@@ -1695,7 +1828,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1840,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[28]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1853,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{28}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RouteRequest) GetCluster() string {
@@ -1751,7 +1884,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +1896,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[29]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +1909,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{29}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RouteResponse) GetRoutes() []*Route {
@@ -1825,7 +1958,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +1970,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[30]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +1983,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{30}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Decision) GetKey() string {
@@ -1913,7 +2046,7 @@ type Preference struct {
 
 func (x *Preference) Reset() {
 	*x = Preference{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1925,7 +2058,7 @@ func (x *Preference) String() string {
 func (*Preference) ProtoMessage() {}
 
 func (x *Preference) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[31]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1938,7 +2071,7 @@ func (x *Preference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Preference.ProtoReflect.Descriptor instead.
 func (*Preference) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{31}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Preference) GetOptions() []string {
@@ -1999,7 +2132,7 @@ type GetPreferencesRequest struct {
 
 func (x *GetPreferencesRequest) Reset() {
 	*x = GetPreferencesRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2144,7 @@ func (x *GetPreferencesRequest) String() string {
 func (*GetPreferencesRequest) ProtoMessage() {}
 
 func (x *GetPreferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[32]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2157,7 @@ func (x *GetPreferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPreferencesRequest.ProtoReflect.Descriptor instead.
 func (*GetPreferencesRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{32}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetPreferencesRequest) GetCluster() string {
@@ -2043,7 +2176,7 @@ type GetPreferencesResponse struct {
 
 func (x *GetPreferencesResponse) Reset() {
 	*x = GetPreferencesResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2188,7 @@ func (x *GetPreferencesResponse) String() string {
 func (*GetPreferencesResponse) ProtoMessage() {}
 
 func (x *GetPreferencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[33]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2201,7 @@ func (x *GetPreferencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPreferencesResponse.ProtoReflect.Descriptor instead.
 func (*GetPreferencesResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{33}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetPreferencesResponse) GetPreferences() []*Preference {
@@ -2089,7 +2222,7 @@ type SetPreferencesRequest struct {
 
 func (x *SetPreferencesRequest) Reset() {
 	*x = SetPreferencesRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2234,7 @@ func (x *SetPreferencesRequest) String() string {
 func (*SetPreferencesRequest) ProtoMessage() {}
 
 func (x *SetPreferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[34]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2247,7 @@ func (x *SetPreferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPreferencesRequest.ProtoReflect.Descriptor instead.
 func (*SetPreferencesRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{34}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SetPreferencesRequest) GetCluster() string {
@@ -2139,7 +2272,7 @@ type SetPreferencesResponse struct {
 
 func (x *SetPreferencesResponse) Reset() {
 	*x = SetPreferencesResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2284,7 @@ func (x *SetPreferencesResponse) String() string {
 func (*SetPreferencesResponse) ProtoMessage() {}
 
 func (x *SetPreferencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[35]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2297,7 @@ func (x *SetPreferencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPreferencesResponse.ProtoReflect.Descriptor instead.
 func (*SetPreferencesResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{35}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{37}
 }
 
 type Route struct {
@@ -2188,7 +2321,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[36]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2200,7 +2333,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[36]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2213,7 +2346,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{36}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Route) GetRecipient() *Recipient {
@@ -2281,7 +2414,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[37]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2426,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[37]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2306,7 +2439,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{37}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetStatusRequest) GetCluster() string {
@@ -2329,7 +2462,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[38]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2341,7 +2474,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[38]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2354,7 +2487,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{38}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -2401,7 +2534,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[39]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2413,7 +2546,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[39]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2426,7 +2559,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{39}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SourceStatus) GetNode() string {
@@ -2481,7 +2614,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[40]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2493,7 +2626,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[40]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2506,7 +2639,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{40}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExportRequest) GetCluster() string {
@@ -2561,7 +2694,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_jobwatch_v1_site_proto_msgTypes[41]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2706,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobwatch_v1_site_proto_msgTypes[41]
+	mi := &file_jobwatch_v1_site_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2719,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{41}
+	return file_jobwatch_v1_site_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExportResponse) GetRecording() []byte {
@@ -2624,13 +2757,18 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\"\x18\n" +
-	"\x16MarkFalseAlarmResponse\"W\n" +
+	"\x16MarkFalseAlarmResponse\"Q\n" +
+	"\x15UndoFalseAlarmRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x0e\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\"\x18\n" +
+	"\x16UndoFalseAlarmResponse\"W\n" +
 	"\x13MarkRepairedRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\"H\n" +
 	"\x14MarkRepairedResponse\x120\n" +
-	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\xf7\x01\n" +
+	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\xe5\x02\n" +
 	"\aSilence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
@@ -2640,7 +2778,11 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x05until\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x0e\n" +
 	"\x02by\x18\a \x01(\tR\x02by\x12\x12\n" +
 	"\x04note\x18\b \x01(\tR\x04note\x12.\n" +
-	"\x04from\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04from\"\x83\x02\n" +
+	"\x04from\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x124\n" +
+	"\trecipient\x18\n" +
+	" \x01(\v2\x16.jobwatch.v1.RecipientR\trecipient\x12\x1a\n" +
+	"\bpersonal\x18\v \x01(\bR\bpersonal\x12\x1a\n" +
+	"\boperator\x18\f \x01(\bR\boperator\"\x9f\x02\n" +
 	"\x14CreateSilenceRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
@@ -2649,7 +2791,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x05kinds\x18\x05 \x03(\tR\x05kinds\x125\n" +
 	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x12\n" +
 	"\x04note\x18\a \x01(\tR\x04note\x12.\n" +
-	"\x04from\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04from\"n\n" +
+	"\x04from\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12\x1a\n" +
+	"\bpersonal\x18\t \x01(\bR\bpersonal\"n\n" +
 	"\x15CreateSilenceResponse\x120\n" +
 	"\bsilences\x18\x01 \x03(\v2\x14.jobwatch.v1.SilenceR\bsilences\x12#\n" +
 	"\runknown_nodes\x18\x02 \x03(\tR\funknownNodes\"/\n" +
@@ -2775,13 +2918,13 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x02to\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x1c\n" +
 	"\tanonymous\x18\x06 \x01(\bR\tanonymous\".\n" +
 	"\x0eExportResponse\x12\x1c\n" +
-	"\trecording\x18\x01 \x01(\fR\trecording2\xbd\n" +
-	"\n" +
+	"\trecording\x18\x01 \x01(\fR\trecording2\x98\v\n" +
 	"\vSiteService\x12;\n" +
 	"\x04Send\x12\x18.jobwatch.v1.SendRequest\x1a\x19.jobwatch.v1.SendResponse\x12P\n" +
 	"\vGetIncident\x12\x1f.jobwatch.v1.GetIncidentRequest\x1a .jobwatch.v1.GetIncidentResponse\x12P\n" +
 	"\vAcknowledge\x12\x1f.jobwatch.v1.AcknowledgeRequest\x1a .jobwatch.v1.AcknowledgeResponse\x12Y\n" +
-	"\x0eMarkFalseAlarm\x12\".jobwatch.v1.MarkFalseAlarmRequest\x1a#.jobwatch.v1.MarkFalseAlarmResponse\x12S\n" +
+	"\x0eMarkFalseAlarm\x12\".jobwatch.v1.MarkFalseAlarmRequest\x1a#.jobwatch.v1.MarkFalseAlarmResponse\x12Y\n" +
+	"\x0eUndoFalseAlarm\x12\".jobwatch.v1.UndoFalseAlarmRequest\x1a#.jobwatch.v1.UndoFalseAlarmResponse\x12S\n" +
 	"\fMarkRepaired\x12 .jobwatch.v1.MarkRepairedRequest\x1a!.jobwatch.v1.MarkRepairedResponse\x12V\n" +
 	"\rCreateSilence\x12!.jobwatch.v1.CreateSilenceRequest\x1a\".jobwatch.v1.CreateSilenceResponse\x12S\n" +
 	"\fListSilences\x12 .jobwatch.v1.ListSilencesRequest\x1a!.jobwatch.v1.ListSilencesResponse\x12M\n" +
@@ -2809,7 +2952,7 @@ func file_jobwatch_v1_site_proto_rawDescGZIP() []byte {
 	return file_jobwatch_v1_site_proto_rawDescData
 }
 
-var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_jobwatch_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*SendRequest)(nil),            // 0: jobwatch.v1.SendRequest
 	(*SendResponse)(nil),           // 1: jobwatch.v1.SendResponse
@@ -2820,110 +2963,115 @@ var file_jobwatch_v1_site_proto_goTypes = []any{
 	(*AcknowledgeResponse)(nil),    // 6: jobwatch.v1.AcknowledgeResponse
 	(*MarkFalseAlarmRequest)(nil),  // 7: jobwatch.v1.MarkFalseAlarmRequest
 	(*MarkFalseAlarmResponse)(nil), // 8: jobwatch.v1.MarkFalseAlarmResponse
-	(*MarkRepairedRequest)(nil),    // 9: jobwatch.v1.MarkRepairedRequest
-	(*MarkRepairedResponse)(nil),   // 10: jobwatch.v1.MarkRepairedResponse
-	(*Silence)(nil),                // 11: jobwatch.v1.Silence
-	(*CreateSilenceRequest)(nil),   // 12: jobwatch.v1.CreateSilenceRequest
-	(*CreateSilenceResponse)(nil),  // 13: jobwatch.v1.CreateSilenceResponse
-	(*ListSilencesRequest)(nil),    // 14: jobwatch.v1.ListSilencesRequest
-	(*ListSilencesResponse)(nil),   // 15: jobwatch.v1.ListSilencesResponse
-	(*EndSilenceRequest)(nil),      // 16: jobwatch.v1.EndSilenceRequest
-	(*EndSilenceResponse)(nil),     // 17: jobwatch.v1.EndSilenceResponse
-	(*ListJobsRequest)(nil),        // 18: jobwatch.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),       // 19: jobwatch.v1.ListJobsResponse
-	(*Job)(nil),                    // 20: jobwatch.v1.Job
-	(*ListNodesRequest)(nil),       // 21: jobwatch.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 22: jobwatch.v1.ListNodesResponse
-	(*NodeReport)(nil),             // 23: jobwatch.v1.NodeReport
-	(*ExplainRequest)(nil),         // 24: jobwatch.v1.ExplainRequest
-	(*ExplainResponse)(nil),        // 25: jobwatch.v1.ExplainResponse
-	(*StacksRequest)(nil),          // 26: jobwatch.v1.StacksRequest
-	(*StacksResponse)(nil),         // 27: jobwatch.v1.StacksResponse
-	(*RouteRequest)(nil),           // 28: jobwatch.v1.RouteRequest
-	(*RouteResponse)(nil),          // 29: jobwatch.v1.RouteResponse
-	(*Decision)(nil),               // 30: jobwatch.v1.Decision
-	(*Preference)(nil),             // 31: jobwatch.v1.Preference
-	(*GetPreferencesRequest)(nil),  // 32: jobwatch.v1.GetPreferencesRequest
-	(*GetPreferencesResponse)(nil), // 33: jobwatch.v1.GetPreferencesResponse
-	(*SetPreferencesRequest)(nil),  // 34: jobwatch.v1.SetPreferencesRequest
-	(*SetPreferencesResponse)(nil), // 35: jobwatch.v1.SetPreferencesResponse
-	(*Route)(nil),                  // 36: jobwatch.v1.Route
-	(*GetStatusRequest)(nil),       // 37: jobwatch.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 38: jobwatch.v1.GetStatusResponse
-	(*SourceStatus)(nil),           // 39: jobwatch.v1.SourceStatus
-	(*ExportRequest)(nil),          // 40: jobwatch.v1.ExportRequest
-	(*ExportResponse)(nil),         // 41: jobwatch.v1.ExportResponse
-	(*Incident)(nil),               // 42: jobwatch.v1.Incident
-	(*Finding)(nil),                // 43: jobwatch.v1.Finding
-	(*timestamppb.Timestamp)(nil),  // 44: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
-	(*RankGroup)(nil),              // 46: jobwatch.v1.RankGroup
+	(*UndoFalseAlarmRequest)(nil),  // 9: jobwatch.v1.UndoFalseAlarmRequest
+	(*UndoFalseAlarmResponse)(nil), // 10: jobwatch.v1.UndoFalseAlarmResponse
+	(*MarkRepairedRequest)(nil),    // 11: jobwatch.v1.MarkRepairedRequest
+	(*MarkRepairedResponse)(nil),   // 12: jobwatch.v1.MarkRepairedResponse
+	(*Silence)(nil),                // 13: jobwatch.v1.Silence
+	(*CreateSilenceRequest)(nil),   // 14: jobwatch.v1.CreateSilenceRequest
+	(*CreateSilenceResponse)(nil),  // 15: jobwatch.v1.CreateSilenceResponse
+	(*ListSilencesRequest)(nil),    // 16: jobwatch.v1.ListSilencesRequest
+	(*ListSilencesResponse)(nil),   // 17: jobwatch.v1.ListSilencesResponse
+	(*EndSilenceRequest)(nil),      // 18: jobwatch.v1.EndSilenceRequest
+	(*EndSilenceResponse)(nil),     // 19: jobwatch.v1.EndSilenceResponse
+	(*ListJobsRequest)(nil),        // 20: jobwatch.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),       // 21: jobwatch.v1.ListJobsResponse
+	(*Job)(nil),                    // 22: jobwatch.v1.Job
+	(*ListNodesRequest)(nil),       // 23: jobwatch.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 24: jobwatch.v1.ListNodesResponse
+	(*NodeReport)(nil),             // 25: jobwatch.v1.NodeReport
+	(*ExplainRequest)(nil),         // 26: jobwatch.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 27: jobwatch.v1.ExplainResponse
+	(*StacksRequest)(nil),          // 28: jobwatch.v1.StacksRequest
+	(*StacksResponse)(nil),         // 29: jobwatch.v1.StacksResponse
+	(*RouteRequest)(nil),           // 30: jobwatch.v1.RouteRequest
+	(*RouteResponse)(nil),          // 31: jobwatch.v1.RouteResponse
+	(*Decision)(nil),               // 32: jobwatch.v1.Decision
+	(*Preference)(nil),             // 33: jobwatch.v1.Preference
+	(*GetPreferencesRequest)(nil),  // 34: jobwatch.v1.GetPreferencesRequest
+	(*GetPreferencesResponse)(nil), // 35: jobwatch.v1.GetPreferencesResponse
+	(*SetPreferencesRequest)(nil),  // 36: jobwatch.v1.SetPreferencesRequest
+	(*SetPreferencesResponse)(nil), // 37: jobwatch.v1.SetPreferencesResponse
+	(*Route)(nil),                  // 38: jobwatch.v1.Route
+	(*GetStatusRequest)(nil),       // 39: jobwatch.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 40: jobwatch.v1.GetStatusResponse
+	(*SourceStatus)(nil),           // 41: jobwatch.v1.SourceStatus
+	(*ExportRequest)(nil),          // 42: jobwatch.v1.ExportRequest
+	(*ExportResponse)(nil),         // 43: jobwatch.v1.ExportResponse
+	(*Incident)(nil),               // 44: jobwatch.v1.Incident
+	(*Finding)(nil),                // 45: jobwatch.v1.Finding
+	(*timestamppb.Timestamp)(nil),  // 46: google.protobuf.Timestamp
 	(*Recipient)(nil),              // 47: jobwatch.v1.Recipient
+	(*durationpb.Duration)(nil),    // 48: google.protobuf.Duration
+	(*RankGroup)(nil),              // 49: jobwatch.v1.RankGroup
 }
 var file_jobwatch_v1_site_proto_depIdxs = []int32{
 	2,  // 0: jobwatch.v1.SendResponse.problems:type_name -> jobwatch.v1.LineProblem
-	42, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
-	43, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
-	44, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
-	44, // 4: jobwatch.v1.Silence.from:type_name -> google.protobuf.Timestamp
-	45, // 5: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
-	44, // 6: jobwatch.v1.CreateSilenceRequest.from:type_name -> google.protobuf.Timestamp
-	11, // 7: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
-	11, // 8: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
-	20, // 9: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
-	44, // 10: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
-	44, // 11: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	23, // 12: jobwatch.v1.ListNodesResponse.nodes:type_name -> jobwatch.v1.NodeReport
-	46, // 13: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
-	36, // 14: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
-	30, // 15: jobwatch.v1.RouteResponse.decisions:type_name -> jobwatch.v1.Decision
-	30, // 16: jobwatch.v1.RouteResponse.refused:type_name -> jobwatch.v1.Decision
-	31, // 17: jobwatch.v1.GetPreferencesResponse.preferences:type_name -> jobwatch.v1.Preference
-	31, // 18: jobwatch.v1.SetPreferencesRequest.preferences:type_name -> jobwatch.v1.Preference
-	47, // 19: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
-	39, // 20: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
-	44, // 21: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
-	44, // 22: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
-	44, // 23: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
-	0,  // 24: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
-	3,  // 25: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
-	5,  // 26: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
-	7,  // 27: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
-	9,  // 28: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
-	12, // 29: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
-	14, // 30: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
-	16, // 31: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
-	18, // 32: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
-	21, // 33: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
-	24, // 34: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
-	26, // 35: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
-	28, // 36: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
-	32, // 37: jobwatch.v1.SiteService.GetPreferences:input_type -> jobwatch.v1.GetPreferencesRequest
-	34, // 38: jobwatch.v1.SiteService.SetPreferences:input_type -> jobwatch.v1.SetPreferencesRequest
-	37, // 39: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
-	40, // 40: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
-	1,  // 41: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
-	4,  // 42: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
-	6,  // 43: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
-	8,  // 44: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
-	10, // 45: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
-	13, // 46: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
-	15, // 47: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
-	17, // 48: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
-	19, // 49: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
-	22, // 50: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
-	25, // 51: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
-	27, // 52: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
-	29, // 53: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
-	33, // 54: jobwatch.v1.SiteService.GetPreferences:output_type -> jobwatch.v1.GetPreferencesResponse
-	35, // 55: jobwatch.v1.SiteService.SetPreferences:output_type -> jobwatch.v1.SetPreferencesResponse
-	38, // 56: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
-	41, // 57: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
-	41, // [41:58] is the sub-list for method output_type
-	24, // [24:41] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	44, // 1: jobwatch.v1.GetIncidentResponse.incident:type_name -> jobwatch.v1.Incident
+	45, // 2: jobwatch.v1.MarkRepairedResponse.findings:type_name -> jobwatch.v1.Finding
+	46, // 3: jobwatch.v1.Silence.until:type_name -> google.protobuf.Timestamp
+	46, // 4: jobwatch.v1.Silence.from:type_name -> google.protobuf.Timestamp
+	47, // 5: jobwatch.v1.Silence.recipient:type_name -> jobwatch.v1.Recipient
+	48, // 6: jobwatch.v1.CreateSilenceRequest.duration:type_name -> google.protobuf.Duration
+	46, // 7: jobwatch.v1.CreateSilenceRequest.from:type_name -> google.protobuf.Timestamp
+	13, // 8: jobwatch.v1.CreateSilenceResponse.silences:type_name -> jobwatch.v1.Silence
+	13, // 9: jobwatch.v1.ListSilencesResponse.silences:type_name -> jobwatch.v1.Silence
+	22, // 10: jobwatch.v1.ListJobsResponse.jobs:type_name -> jobwatch.v1.Job
+	46, // 11: jobwatch.v1.Job.expected_end:type_name -> google.protobuf.Timestamp
+	46, // 12: jobwatch.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	25, // 13: jobwatch.v1.ListNodesResponse.nodes:type_name -> jobwatch.v1.NodeReport
+	49, // 14: jobwatch.v1.StacksResponse.stacks:type_name -> jobwatch.v1.RankGroup
+	38, // 15: jobwatch.v1.RouteResponse.routes:type_name -> jobwatch.v1.Route
+	32, // 16: jobwatch.v1.RouteResponse.decisions:type_name -> jobwatch.v1.Decision
+	32, // 17: jobwatch.v1.RouteResponse.refused:type_name -> jobwatch.v1.Decision
+	33, // 18: jobwatch.v1.GetPreferencesResponse.preferences:type_name -> jobwatch.v1.Preference
+	33, // 19: jobwatch.v1.SetPreferencesRequest.preferences:type_name -> jobwatch.v1.Preference
+	47, // 20: jobwatch.v1.Route.recipient:type_name -> jobwatch.v1.Recipient
+	41, // 21: jobwatch.v1.GetStatusResponse.sources:type_name -> jobwatch.v1.SourceStatus
+	46, // 22: jobwatch.v1.SourceStatus.at:type_name -> google.protobuf.Timestamp
+	46, // 23: jobwatch.v1.ExportRequest.from:type_name -> google.protobuf.Timestamp
+	46, // 24: jobwatch.v1.ExportRequest.to:type_name -> google.protobuf.Timestamp
+	0,  // 25: jobwatch.v1.SiteService.Send:input_type -> jobwatch.v1.SendRequest
+	3,  // 26: jobwatch.v1.SiteService.GetIncident:input_type -> jobwatch.v1.GetIncidentRequest
+	5,  // 27: jobwatch.v1.SiteService.Acknowledge:input_type -> jobwatch.v1.AcknowledgeRequest
+	7,  // 28: jobwatch.v1.SiteService.MarkFalseAlarm:input_type -> jobwatch.v1.MarkFalseAlarmRequest
+	9,  // 29: jobwatch.v1.SiteService.UndoFalseAlarm:input_type -> jobwatch.v1.UndoFalseAlarmRequest
+	11, // 30: jobwatch.v1.SiteService.MarkRepaired:input_type -> jobwatch.v1.MarkRepairedRequest
+	14, // 31: jobwatch.v1.SiteService.CreateSilence:input_type -> jobwatch.v1.CreateSilenceRequest
+	16, // 32: jobwatch.v1.SiteService.ListSilences:input_type -> jobwatch.v1.ListSilencesRequest
+	18, // 33: jobwatch.v1.SiteService.EndSilence:input_type -> jobwatch.v1.EndSilenceRequest
+	20, // 34: jobwatch.v1.SiteService.ListJobs:input_type -> jobwatch.v1.ListJobsRequest
+	23, // 35: jobwatch.v1.SiteService.ListNodes:input_type -> jobwatch.v1.ListNodesRequest
+	26, // 36: jobwatch.v1.SiteService.Explain:input_type -> jobwatch.v1.ExplainRequest
+	28, // 37: jobwatch.v1.SiteService.Stacks:input_type -> jobwatch.v1.StacksRequest
+	30, // 38: jobwatch.v1.SiteService.Route:input_type -> jobwatch.v1.RouteRequest
+	34, // 39: jobwatch.v1.SiteService.GetPreferences:input_type -> jobwatch.v1.GetPreferencesRequest
+	36, // 40: jobwatch.v1.SiteService.SetPreferences:input_type -> jobwatch.v1.SetPreferencesRequest
+	39, // 41: jobwatch.v1.SiteService.GetStatus:input_type -> jobwatch.v1.GetStatusRequest
+	42, // 42: jobwatch.v1.SiteService.Export:input_type -> jobwatch.v1.ExportRequest
+	1,  // 43: jobwatch.v1.SiteService.Send:output_type -> jobwatch.v1.SendResponse
+	4,  // 44: jobwatch.v1.SiteService.GetIncident:output_type -> jobwatch.v1.GetIncidentResponse
+	6,  // 45: jobwatch.v1.SiteService.Acknowledge:output_type -> jobwatch.v1.AcknowledgeResponse
+	8,  // 46: jobwatch.v1.SiteService.MarkFalseAlarm:output_type -> jobwatch.v1.MarkFalseAlarmResponse
+	10, // 47: jobwatch.v1.SiteService.UndoFalseAlarm:output_type -> jobwatch.v1.UndoFalseAlarmResponse
+	12, // 48: jobwatch.v1.SiteService.MarkRepaired:output_type -> jobwatch.v1.MarkRepairedResponse
+	15, // 49: jobwatch.v1.SiteService.CreateSilence:output_type -> jobwatch.v1.CreateSilenceResponse
+	17, // 50: jobwatch.v1.SiteService.ListSilences:output_type -> jobwatch.v1.ListSilencesResponse
+	19, // 51: jobwatch.v1.SiteService.EndSilence:output_type -> jobwatch.v1.EndSilenceResponse
+	21, // 52: jobwatch.v1.SiteService.ListJobs:output_type -> jobwatch.v1.ListJobsResponse
+	24, // 53: jobwatch.v1.SiteService.ListNodes:output_type -> jobwatch.v1.ListNodesResponse
+	27, // 54: jobwatch.v1.SiteService.Explain:output_type -> jobwatch.v1.ExplainResponse
+	29, // 55: jobwatch.v1.SiteService.Stacks:output_type -> jobwatch.v1.StacksResponse
+	31, // 56: jobwatch.v1.SiteService.Route:output_type -> jobwatch.v1.RouteResponse
+	35, // 57: jobwatch.v1.SiteService.GetPreferences:output_type -> jobwatch.v1.GetPreferencesResponse
+	37, // 58: jobwatch.v1.SiteService.SetPreferences:output_type -> jobwatch.v1.SetPreferencesResponse
+	40, // 59: jobwatch.v1.SiteService.GetStatus:output_type -> jobwatch.v1.GetStatusResponse
+	43, // 60: jobwatch.v1.SiteService.Export:output_type -> jobwatch.v1.ExportResponse
+	43, // [43:61] is the sub-list for method output_type
+	25, // [25:43] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_jobwatch_v1_site_proto_init() }
@@ -2932,15 +3080,15 @@ func file_jobwatch_v1_site_proto_init() {
 		return
 	}
 	file_jobwatch_v1_incident_proto_init()
-	file_jobwatch_v1_site_proto_msgTypes[20].OneofWrappers = []any{}
-	file_jobwatch_v1_site_proto_msgTypes[31].OneofWrappers = []any{}
+	file_jobwatch_v1_site_proto_msgTypes[22].OneofWrappers = []any{}
+	file_jobwatch_v1_site_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobwatch_v1_site_proto_rawDesc), len(file_jobwatch_v1_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -171,7 +171,7 @@ func (t *capture) wantsCommand(e *event.Event) bool {
 	switch c := e.Command; c.Action {
 	case event.ActionDelivered, event.ActionUndeliverable:
 		return false
-	case event.ActionAcknowledge, event.ActionFalseAlarm:
+	case event.ActionAcknowledge, event.ActionFalseAlarm, event.ActionUndoFalseAlarm:
 		return t.everything || t.incident != nil && c.Incident == t.incident.ID
 	case event.ActionAnswer:
 		return t.everything || slices.ContainsFunc(t.runs, func(run engine.Job) bool { return run.People.Include(c.Answer) })

@@ -42,6 +42,9 @@ const (
 	// SiteServiceMarkFalseAlarmProcedure is the fully-qualified name of the SiteService's
 	// MarkFalseAlarm RPC.
 	SiteServiceMarkFalseAlarmProcedure = "/jobwatch.v1.SiteService/MarkFalseAlarm"
+	// SiteServiceUndoFalseAlarmProcedure is the fully-qualified name of the SiteService's
+	// UndoFalseAlarm RPC.
+	SiteServiceUndoFalseAlarmProcedure = "/jobwatch.v1.SiteService/UndoFalseAlarm"
 	// SiteServiceMarkRepairedProcedure is the fully-qualified name of the SiteService's MarkRepaired
 	// RPC.
 	SiteServiceMarkRepairedProcedure = "/jobwatch.v1.SiteService/MarkRepaired"
@@ -83,8 +86,10 @@ type SiteServiceClient interface {
 	GetIncident(context.Context, *connect.Request[v1.GetIncidentRequest]) (*connect.Response[v1.GetIncidentResponse], error)
 	// Acknowledge takes an incident, which stops its reminders and its escalation.
 	Acknowledge(context.Context, *connect.Request[v1.AcknowledgeRequest]) (*connect.Response[v1.AcknowledgeResponse], error)
-	// MarkFalseAlarm records that an incident was no fault.
+	// MarkFalseAlarm records that an incident was no fault. A user's mark counts for their own accounts, and an operator's for all.
 	MarkFalseAlarm(context.Context, *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error)
+	// UndoFalseAlarm takes such marks back. Only an operator may undo an operator's. With none to undo, it gives failed_precondition.
+	UndoFalseAlarm(context.Context, *connect.Request[v1.UndoFalseAlarmRequest]) (*connect.Response[v1.UndoFalseAlarmResponse], error)
 	// MarkRepaired ends a node's standing faults, for an operator. With none to end, it gives failed_precondition.
 	MarkRepaired(context.Context, *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error)
 	// CreateSilence mutes messages for a time. A user must name a job or an incident.
@@ -147,6 +152,12 @@ func NewSiteServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			httpClient,
 			baseURL+SiteServiceMarkFalseAlarmProcedure,
 			connect.WithSchema(siteServiceMethods.ByName("MarkFalseAlarm")),
+			connect.WithClientOptions(opts...),
+		),
+		undoFalseAlarm: connect.NewClient[v1.UndoFalseAlarmRequest, v1.UndoFalseAlarmResponse](
+			httpClient,
+			baseURL+SiteServiceUndoFalseAlarmProcedure,
+			connect.WithSchema(siteServiceMethods.ByName("UndoFalseAlarm")),
 			connect.WithClientOptions(opts...),
 		),
 		markRepaired: connect.NewClient[v1.MarkRepairedRequest, v1.MarkRepairedResponse](
@@ -236,6 +247,7 @@ type siteServiceClient struct {
 	getIncident    *connect.Client[v1.GetIncidentRequest, v1.GetIncidentResponse]
 	acknowledge    *connect.Client[v1.AcknowledgeRequest, v1.AcknowledgeResponse]
 	markFalseAlarm *connect.Client[v1.MarkFalseAlarmRequest, v1.MarkFalseAlarmResponse]
+	undoFalseAlarm *connect.Client[v1.UndoFalseAlarmRequest, v1.UndoFalseAlarmResponse]
 	markRepaired   *connect.Client[v1.MarkRepairedRequest, v1.MarkRepairedResponse]
 	createSilence  *connect.Client[v1.CreateSilenceRequest, v1.CreateSilenceResponse]
 	listSilences   *connect.Client[v1.ListSilencesRequest, v1.ListSilencesResponse]
@@ -269,6 +281,11 @@ func (c *siteServiceClient) Acknowledge(ctx context.Context, req *connect.Reques
 // MarkFalseAlarm calls jobwatch.v1.SiteService.MarkFalseAlarm.
 func (c *siteServiceClient) MarkFalseAlarm(ctx context.Context, req *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error) {
 	return c.markFalseAlarm.CallUnary(ctx, req)
+}
+
+// UndoFalseAlarm calls jobwatch.v1.SiteService.UndoFalseAlarm.
+func (c *siteServiceClient) UndoFalseAlarm(ctx context.Context, req *connect.Request[v1.UndoFalseAlarmRequest]) (*connect.Response[v1.UndoFalseAlarmResponse], error) {
+	return c.undoFalseAlarm.CallUnary(ctx, req)
 }
 
 // MarkRepaired calls jobwatch.v1.SiteService.MarkRepaired.
@@ -344,8 +361,10 @@ type SiteServiceHandler interface {
 	GetIncident(context.Context, *connect.Request[v1.GetIncidentRequest]) (*connect.Response[v1.GetIncidentResponse], error)
 	// Acknowledge takes an incident, which stops its reminders and its escalation.
 	Acknowledge(context.Context, *connect.Request[v1.AcknowledgeRequest]) (*connect.Response[v1.AcknowledgeResponse], error)
-	// MarkFalseAlarm records that an incident was no fault.
+	// MarkFalseAlarm records that an incident was no fault. A user's mark counts for their own accounts, and an operator's for all.
 	MarkFalseAlarm(context.Context, *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error)
+	// UndoFalseAlarm takes such marks back. Only an operator may undo an operator's. With none to undo, it gives failed_precondition.
+	UndoFalseAlarm(context.Context, *connect.Request[v1.UndoFalseAlarmRequest]) (*connect.Response[v1.UndoFalseAlarmResponse], error)
 	// MarkRepaired ends a node's standing faults, for an operator. With none to end, it gives failed_precondition.
 	MarkRepaired(context.Context, *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error)
 	// CreateSilence mutes messages for a time. A user must name a job or an incident.
@@ -404,6 +423,12 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 		SiteServiceMarkFalseAlarmProcedure,
 		svc.MarkFalseAlarm,
 		connect.WithSchema(siteServiceMethods.ByName("MarkFalseAlarm")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteServiceUndoFalseAlarmHandler := connect.NewUnaryHandler(
+		SiteServiceUndoFalseAlarmProcedure,
+		svc.UndoFalseAlarm,
+		connect.WithSchema(siteServiceMethods.ByName("UndoFalseAlarm")),
 		connect.WithHandlerOptions(opts...),
 	)
 	siteServiceMarkRepairedHandler := connect.NewUnaryHandler(
@@ -494,6 +519,8 @@ func NewSiteServiceHandler(svc SiteServiceHandler, opts ...connect.HandlerOption
 			siteServiceAcknowledgeHandler.ServeHTTP(w, r)
 		case SiteServiceMarkFalseAlarmProcedure:
 			siteServiceMarkFalseAlarmHandler.ServeHTTP(w, r)
+		case SiteServiceUndoFalseAlarmProcedure:
+			siteServiceUndoFalseAlarmHandler.ServeHTTP(w, r)
 		case SiteServiceMarkRepairedProcedure:
 			siteServiceMarkRepairedHandler.ServeHTTP(w, r)
 		case SiteServiceCreateSilenceProcedure:
@@ -543,6 +570,10 @@ func (UnimplementedSiteServiceHandler) Acknowledge(context.Context, *connect.Req
 
 func (UnimplementedSiteServiceHandler) MarkFalseAlarm(context.Context, *connect.Request[v1.MarkFalseAlarmRequest]) (*connect.Response[v1.MarkFalseAlarmResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.MarkFalseAlarm is not implemented"))
+}
+
+func (UnimplementedSiteServiceHandler) UndoFalseAlarm(context.Context, *connect.Request[v1.UndoFalseAlarmRequest]) (*connect.Response[v1.UndoFalseAlarmResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobwatch.v1.SiteService.UndoFalseAlarm is not implemented"))
 }
 
 func (UnimplementedSiteServiceHandler) MarkRepaired(context.Context, *connect.Request[v1.MarkRepairedRequest]) (*connect.Response[v1.MarkRepairedResponse], error) {
