@@ -26,6 +26,9 @@ import (
 // snapshot of it in chunks. A last record shows that nothing is missing.
 const backupMagic = "jobwatch backup 1\n"
 
+// IsBackup reports whether a file that starts so is a backup.
+func IsBackup(head []byte) bool { return bytes.HasPrefix(head, []byte(backupMagic)) }
+
 // record is stored by gob, which goes by the names of its fields, so they never change.
 type record struct {
 	Stream []byte

@@ -1,10 +1,9 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -25,18 +24,13 @@ func (a *app) backup() *cobra.Command {
 			if entries, _ := os.ReadDir(o.Dir); len(entries) == 0 && len(o.Settings.URLs) == 0 {
 				return fmt.Errorf("%s holds no data: name the server's with --data-dir", o.Dir)
 			}
-			// An earlier backup of the same name stays until this one is whole.
-			f, err := os.CreateTemp(filepath.Dir(paths[0]), ".jobwatch-backup")
-			if err != nil {
-				return err
+			file := output{
+				path: paths[0], sort: "a backup", example: "jobwatch backup jobwatch.backup", earlier: bus.IsBackup,
+				mode: 0o600, fixedMode: true, inputs: append(a.filesOf(cmd), o.Dir),
 			}
-			defer os.Remove(f.Name())
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
-			if err := errors.Join(bus.Backup(ctx, o, f), f.Sync(), f.Close()); err != nil {
-				return err
-			}
-			return os.Rename(f.Name(), paths[0])
+			return file.write(func(w io.Writer) error { return bus.Backup(ctx, o, w) })
 		},
 	}
 	dataDirFlag(cmd, &flags.dataDir)

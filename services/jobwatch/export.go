@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -18,7 +17,7 @@ import (
 )
 
 func (a *app) export() *cobra.Command {
-	var output string
+	out := output{sort: "a recording", example: "jobwatch export INCIDENT -o incident.jwr", earlier: recording.Format().Recognise, mode: 0o600}
 	var anonymous bool
 	var part selection
 	cmd := online(&cobra.Command{
@@ -45,15 +44,20 @@ With --job, or for an operator --from, it saves what the server's buffer still h
 			return err
 		}
 		if r, err := recording.Open(bytes.NewReader(file)); err == nil {
-			a.sayOmitted(output, r.Header)
+			a.sayOmitted(out.path, r.Header)
 		}
-		if output == "-" {
-			_, err = untouched(a.stdout).Write(file)
-			return err
+		if out.path == "-" {
+			return content(file)(untouched(a.stdout))
 		}
-		return os.WriteFile(output, file, 0o600)
+		return out.write(content(file))
 	})
-	cmd.Flags().StringVarP(&output, "output", "o", "", "the `FILE` to write, or - for standard output")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if out.inputs = a.filesOf(cmd); out.path == "-" {
+			return nil
+		}
+		return out.check()
+	}
+	cmd.Flags().StringVarP(&out.path, "output", "o", "", "the `FILE` to write, or - for standard output")
 	_ = cmd.MarkFlagRequired("output") // The flag exists.
 	cmd.Flags().BoolVar(&anonymous, "anonymous", false, "replace names, and drop addresses, paths and free text")
 	part.flags(cmd)

@@ -7,9 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/survey"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -35,18 +37,20 @@ settings file. It is the one that --config names, or else ` + siteConfig + `.`,
 			if _, err := survey.File(survey.Site{}, answers); err != nil {
 				return usagef("%w", err)
 			}
+			file := settingsFile(path)
+			if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), file.check()); err != nil {
+				return explainPermission(err)
+			}
 			site := survey.Look(cmd.Context(), survey.Usual())
 			for _, line := range site.Summary() {
 				fmt.Fprintln(a.stdout, event.Printable(line))
 			}
-			content, err := survey.File(site, answers)
+			text, err := survey.File(site, answers)
 			if err == nil {
-				err = writeSettings(path, content, force)
+				err = file.write(content([]byte(text)))
 			}
-			if errors.Is(err, fs.ErrPermission) {
-				return fmt.Errorf("%w: run it as root, or name another file with --config", err)
-			} else if err != nil {
-				return err
+			if err != nil {
+				return explainPermission(err)
 			}
 			fmt.Fprintf(a.stdout, "Wrote %s. Check it with: jobwatch doctor --config %[1]s\n", path)
 			return nil
@@ -57,23 +61,26 @@ settings file. It is the one that --config names, or else ` + siteConfig + `.`,
 	flags.StringVar(&answers.Domain, "domain", "", "a job's owner is mailed at USER@`DOMAIN`")
 	flags.StringSliceVar(&answers.Operators, "operators", nil, "an operator's mail `ADDRESS` (repeatable)")
 	flags.BoolVar(&answers.Shadow, "shadow", false, "start in shadow mode, which tells only the operators")
-	flags.BoolVar(&force, "force", false, "replace a file that exists")
+	flags.BoolVar(&force, "force", false, "replace a settings file that exists")
 	return cmd
 }
 
-// writeSettings lets everyone read the file, whatever the umask: it holds no secret, and the service and `jobwatch run` need it.
-func writeSettings(path, content string, replace bool) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
+// settingsFile lets everyone read the file, whatever the umask: it holds no secret, and the service and `jobwatch run` need it.
+func settingsFile(path string) *output {
+	// Settings that no longer load are a reason to start again, so the name counts too.
+	earlier := func([]byte) bool {
+		if slices.Contains([]string{".yaml", ".yml"}, filepath.Ext(resolved(path))) {
+			return true
+		}
+		_, err := settings.Load(path)
+		return err == nil
 	}
-	how := os.O_EXCL
-	if replace {
-		how = os.O_TRUNC
+	return &output{path: path, sort: "a settings file", example: "jobwatch init --config jobwatch.yaml", earlier: earlier, mode: 0o644, fixedMode: true}
+}
+
+func explainPermission(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w: run it as root, or name another file with --config", err)
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|how, 0o644)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(content)
-	return errors.Join(err, f.Chmod(0o644), f.Close())
+	return err
 }

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"slices"
@@ -15,6 +16,11 @@ import (
 
 // maxStories is how many incidents a file tells in full. The rest, which are the least severe, get a line each.
 const maxStories = 25
+
+// IsReport reports whether a file that starts so is one that WriteReport wrote, in this release or an earlier one.
+func IsReport(head []byte) bool {
+	return bytes.HasPrefix(head, []byte("<!doctype html>")) && bytes.Contains(head, []byte(" · jobwatch</title>"))
+}
 
 // WriteReport writes the pages of some incidents as one file that needs nothing else.
 // Events hands over, once, the events that they were found in.
