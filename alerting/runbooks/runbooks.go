@@ -135,13 +135,27 @@ func parse(name, text string, replaced page) (page, error) {
 	if err := goldmark.New(goldmark.WithExtensions(extension.Table)).Convert([]byte(text), &html); err != nil {
 		return page{}, err
 	}
-	p := page{title: name, markdown: text, html: template.HTML(html.String())}
+	p := page{title: name, markdown: text, html: template.HTML(markCommands(html.String()))}
 	first, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
 	if title, ok := strings.CutPrefix(first, "# "); ok {
 		p.title = title
 	}
 	p.owner, p.operator = steps(text, ownerHeading, replaced.owner), steps(text, operatorHeading, replaced.operator)
 	return p, nil
+}
+
+var codeBlock = regexp.MustCompile(`(?s)(<pre><code[^>]*>)(.*?)</code></pre>`)
+
+// markCommands puts each line of code in a span, so that a page which has to wrap it can show where the next begins.
+func markCommands(html string) string {
+	return codeBlock.ReplaceAllStringFunc(html, func(block string) string {
+		parts := codeBlock.FindStringSubmatch(block)
+		var lines strings.Builder
+		for line := range strings.Lines(parts[2]) {
+			lines.WriteString("<span>" + line + "</span>")
+		}
+		return parts[1] + lines.String() + "</code></pre>"
+	})
 }
 
 var variantStep = regexp.MustCompile("(?m)^- `([a-z0-9_]+)`: (.+)$")
