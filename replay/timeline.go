@@ -85,7 +85,11 @@ func (p *page) incident(i *incident.Incident) {
 	case incident.OutcomeJobEnded:
 		p.line("  %-10s %s", "job ended", ended)
 	case incident.OutcomeUnknown:
-		p.line("  %-10s never heard from again", "unknown")
+		if i.StageEnded() {
+			p.line("  %-10s its stage ended before it was seen to clear", "unknown")
+		} else {
+			p.line("  %-10s never heard from again", "unknown")
+		}
 	default:
 		p.line("  %-10s when the input ends", "still open")
 	}

@@ -191,9 +191,9 @@ func (i *Incident) summarise() {
 		i.State, i.Outcome = StateResolved, OutcomeWithdrawn
 	case i.Repair().Evidence != "":
 		i.State, i.Outcome = StateResolved, OutcomeRecovered
-	case i.jobsEnded():
+	case i.jobsEnded(), i.endedUnwell():
 		i.State, i.Outcome = StateResolved, OutcomeJobEnded
-	case i.TurnedOff(), i.OutOfService():
+	case i.TurnedOff(), i.OutOfService(), i.StageEnded():
 		i.State, i.Outcome = StateResolved, OutcomeUnknown
 	case i.State == StateOpen:
 		i.State, i.Outcome = StateResolved, OutcomeRecovered
@@ -207,6 +207,13 @@ func (i *Incident) summarise() {
 // TurnedOff reports whether a finding was closed only because nothing judges it any longer.
 func (i *Incident) TurnedOff() bool {
 	return slices.ContainsFunc(i.Findings, func(f event.Finding) bool { return f.Ending.Unjudged() })
+}
+
+// StageEnded reports whether a job's own fault lasted to the end of its stage.
+func (i *Incident) StageEnded() bool {
+	return i.Cause.Job != "" && slices.ContainsFunc(i.Findings, func(f event.Finding) bool {
+		return f.Ending == event.EndingStageEnded && (f.Severity != event.Info || i.Severity == event.Info)
+	})
 }
 
 // Needs is the remedy that the incident's standing faults are waiting for, the most thorough of them. It is empty if it has none.
@@ -242,6 +249,11 @@ func (i *Incident) Shows(effect event.Effect) bool {
 // CausedBy reports whether the cause has that effect.
 func (i *Incident) CausedBy(effect event.Effect) bool {
 	return len(i.Findings) > 0 && i.Findings[0].Effect == effect
+}
+
+// endedUnwell reports whether one of several jobs ended with a fault of its own, whatever became of the others.
+func (i *Incident) endedUnwell() bool {
+	return i.Cause.Job != "" && !i.Infrastructure && slices.ContainsFunc(i.Jobs, func(job Job) bool { return job.State.Ended() })
 }
 
 func (i *Incident) jobsEnded() bool {

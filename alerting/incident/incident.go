@@ -23,7 +23,7 @@ const (
 	OutcomeRecovered = "recovered"
 	// OutcomeJobEnded means that the job ended while the fault lasted.
 	OutcomeJobEnded = "job_ended"
-	// OutcomeUnknown means that the device was never heard from again, or that the kind was turned off.
+	// OutcomeUnknown means that the device was never heard from again, that the kind was turned off, or that the job's stage ended.
 	OutcomeUnknown = "unknown"
 	// OutcomeWithdrawn means that later news showed that there was no fault, or that it did not touch the recipient's jobs.
 	OutcomeWithdrawn = "withdrawn"

@@ -37,6 +37,9 @@ func status(i *incident.Incident) (string, Tone) {
 		if i.OutOfService() {
 			return "Out of service", ToneNeutral
 		}
+		if i.StageEnded() {
+			return "Stage ended", ToneNeutral
+		}
 		return "Outcome unknown", ToneNeutral
 	}
 	return severity(i)
@@ -194,7 +197,9 @@ func (w wording) ending() string {
 		return "Withdrawn: later information shows that this did not affect the job."
 	case incident.OutcomeJobEnded:
 		ended := "The job ended" + at
-		if len(w.Jobs) > 1 {
+		if len(w.Jobs) > 1 && slices.ContainsFunc(w.Jobs, func(job incident.Job) bool { return !job.State.Ended() }) {
+			ended = "Some of the jobs ended" + at
+		} else if len(w.Jobs) > 1 {
 			ended = "The jobs ended" + at
 		} else if len(w.Jobs) == 1 && w.Jobs[0].State.Ended() {
 			ended += " (" + line(strings.ReplaceAll(string(w.Jobs[0].State), "_", " "), maxName) + ")"
@@ -206,6 +211,9 @@ func (w wording) ending() string {
 	}
 	if w.OutOfService() {
 		return "Closed" + at + " because the node is out of service. It stays in the list of jobwatch nodes."
+	}
+	if w.StageEnded() {
+		return "That stage of the job ended" + at + ". The fault was not seen to clear."
 	}
 	if w.cause.Ending == event.EndingRuleChanged {
 		return "Closed" + at + " because its rule was changed or removed. The fault may still be there."

@@ -183,10 +183,10 @@ func (f *Findings) Withdraw(name string, why event.Ending) {
 	}
 }
 
-// Note puts on record a brief fault that is already over.
-func (f *Findings) Note(finding event.Finding, onset, over stats.Moment) {
+// Note puts on record a brief fault that is already over. It has an ending if it was not seen to stop.
+func (f *Findings) Note(finding event.Finding, onset, over stats.Moment, why event.Ending) {
 	const name = "note"
 	finding.Severity = event.Info
 	f.Open(name, finding, onset, over)
-	f.End(name, over.At)
+	f.Close(name, over.At, why)
 }

@@ -103,7 +103,7 @@ func (j *Job) endStage(c *Check) {
 		if ender, ok := d.Detector.(Ender); ok {
 			ender.End(c)
 		}
-		c.endAll(j.Run.LastStep().At, "")
+		c.endAll(j.Run.LastStep().At, event.EndingStageEnded)
 		j.Detectors[i].Detector = d.maker.create()
 		d.maker.configure(j.Detectors[i].Detector)
 	}

@@ -95,11 +95,12 @@ func (d *divergence) Observe(c *detect.Check) {
 	if d.Records < 2 {
 		return
 	}
-	level, rise, margin := d.smooth(now.Step)
+	level, rise, margin := d.smooth(now.Step, open)
 	switch {
 	case open:
 		d.Over, d.Far, d.Peak = 0, 0, 0
-		c.Follow("", !d.Off && rise > margin/2, now.At)
+		// The median lags, and can still be low when the loss has begun to climb again.
+		c.Follow("", !d.Off && (rise > margin/2 || d.Losses.Last(5).Median()-d.Best > margin), now.At)
 	case d.Off || d.Best <= 0 || rise <= margin:
 		if d.Over > 0 && d.Best > 0 {
 			d.Swing = max(d.Swing, min(d.Peak/d.Best, 1))
@@ -112,7 +113,7 @@ func (d *divergence) Observe(c *detect.Check) {
 }
 
 // smooth returns the smoothed loss, its rise over the best so far, and how far it may rise.
-func (d *divergence) smooth(step int64) (level, rise, margin float64) {
+func (d *divergence) smooth(step int64, diverged bool) (level, rise, margin float64) {
 	level = d.Losses.Last(smoothRecords).Median()
 	if d.Records == 2 {
 		d.Start, d.Best, d.BestStep, d.Guessed = max(d.Start, level), level, step, true
@@ -124,8 +125,8 @@ func (d *divergence) smooth(step int64) (level, rise, margin float64) {
 	if d.Guessed {
 		margin = max(margin, 4*d.Noise)
 	}
-	// A whole window that agrees with a guess replaces it.
-	if rise < 0 || d.Guessed && d.Records >= smoothRecords && rise <= margin {
+	// A whole window that agrees with a guess replaces it, unless the window is of a loss that has diverged.
+	if rise < 0 || d.Guessed && !diverged && d.Records >= smoothRecords && rise <= margin {
 		d.Best, d.BestStep, d.Guessed = level, step, d.Records < guessRecords
 	}
 	return level, rise, margin

@@ -48,9 +48,13 @@ func (f *followed) next(c *detect.Check) (loss float64, judge, again, other bool
 	}
 	stage := &c.From.Stage
 	if stage.LossRises || f.Name != stage.Loss {
-		c.End("", c.At)
+		c.Close("", c.At, event.EndingStageEnded)
 	}
 	judge, again = f.Series.Take(&c.Step)
+	// A checkpoint from after the fault began has the fault in it, and its loss must not become the usual one.
+	if open := c.Finding(""); again && open != nil && open.OnsetStep != nil && c.Step.Step > *open.OnsetStep {
+		again = false
+	}
 	other, f.Name = f.Name != stage.Loss, stage.Loss
 	return loss, judge && !stage.LossRises && stats.Finite(loss), again, other
 }

@@ -37,7 +37,9 @@ func (s *NonFinite) Kind() (kind.Spec, []detect.Maker) {
 func nonFiniteWords(f *event.Finding) kind.Words {
 	loss, value, state := lossOf(f), f.Facts.Text("loss"), "NaN or infinite"
 	w := kind.Words{Predicate: "briefly had a " + loss + " that was not finite"}
-	if value != "" {
+	if f.Facts.Is("last") {
+		w.Predicate = "ended with a " + loss + " that was not finite"
+	} else if value != "" {
 		w.Predicate = "has a " + loss + " of " + value
 	}
 	if value == "0" {
@@ -95,7 +97,7 @@ func (n *nonFinite) Observe(c *detect.Check) {
 		return
 	}
 	if own.Count > 0 && own.From == n.Blip.From {
-		n.End(c)
+		n.note(c, "")
 	}
 	*own, n.Last = streak{}, loss
 	if inSeries && c.IsOpen("") && step.After(n.Bad) {
@@ -134,11 +136,15 @@ func (n *nonFinite) observeBad(c *detect.Check, own *streak, loss float64) {
 	c.Open("", f, own.From, step.Moment)
 }
 
-// End puts on record a streak of bad losses that stayed too short for a warning.
-func (n *nonFinite) End(c *detect.Check) {
-	if n.Blip.Count > 0 && n.Hush == 0 {
+func (n *nonFinite) End(c *detect.Check) { n.note(c, event.EndingStageEnded) }
+
+// note puts on record a streak of bad losses that stayed too short for a warning.
+func (n *nonFinite) note(c *detect.Check, why event.Ending) {
+	if n.Blip.Count > 0 && (n.Hush == 0 || why != "") {
 		n.Hush = noteEvery
-		c.Note(n.finding(c, &n.Blip), n.Blip.From, n.Blip.To)
+		f := n.finding(c, &n.Blip)
+		f.Facts["last"] = why != ""
+		c.Note(f, n.Blip.From, n.Blip.To, why)
 	}
 	n.Blip = streak{}
 }

@@ -35,7 +35,9 @@ func (s *Spike) Kind() (kind.Spec, []detect.Maker) {
 
 func spikeWords(f *event.Finding) kind.Words {
 	level, peak, high, what := words.Figure(f.Usual), words.Figure(f.Value), f.Facts.Int("high"), "has a"
-	if high == 0 {
+	if f.Facts.Is("last") {
+		what = "ended with a"
+	} else if high == 0 {
 		what = "had a brief"
 	}
 	return kind.Words{
@@ -114,7 +116,7 @@ func (s *spike) Observe(c *detect.Check) {
 	case count >= spikeRecords:
 		c.Open("", s.finding(level, count), s.High.Times[0], now)
 	case count == 0:
-		s.End(c)
+		s.note(c, "")
 	}
 	if !high {
 		s.learn(loss)
@@ -151,12 +153,23 @@ func (s *spike) gradual(level float64) bool {
 	return s.Peak < 2.2*level && s.Climb[:min(2, len(s.Climb))].Median()-s.Normal.Last(3).Median() < (s.Climb.Median()-level)*0.6
 }
 
-// End notes a jump that did not last, if it was large and the first for a while.
+// End does not take a jump to be over if the last loss was part of it.
 func (s *spike) End(c *detect.Check) {
+	if s.To == s.Series.Last {
+		s.note(c, event.EndingStageEnded)
+	} else {
+		s.note(c, "")
+	}
+}
+
+// note puts on record a jump that did not last, if it was large and the first for a while.
+func (s *spike) note(c *detect.Check, why event.Ending) {
 	if s.From.Stepped && !c.IsOpen("") && !s.Off && s.Hush == 0 {
 		if level, margin := s.limit(); s.Peak > level+2*margin {
 			s.Hush = noteEvery
-			c.Note(s.finding(level, 0), s.From, s.To)
+			f := s.finding(level, 0)
+			f.Facts["last"] = why != ""
+			c.Note(f, s.From, s.To, why)
 		}
 	}
 	s.From, s.Peak = stats.Moment{}, 0

@@ -33,7 +33,7 @@ func (s *Crashed) Validate() error { return detect.MoreThan("wait", s.Wait, 0) }
 // Kind implements detect.Definition.
 func (s *Crashed) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
-		Name: "training_crashed", Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.GPUPower),
+		Name: "training_crashed", Effect: event.Crashed, Words: crashWords, Charts: kind.Only(kind.Steps, event.Loss, event.GPUPower),
 		Blame: crashBlame, ShowsCluster: true,
 		Groups: []*kind.Group{
 			{Places: kind.SameJob, Within: kind.Recent},

@@ -30,7 +30,7 @@ func (s *Slowdown) Validate() error { return detect.Growth(s.Growth) }
 
 // Kind implements detect.Definition.
 func (s *Slowdown) Kind() (kind.Spec, []detect.Maker) {
-	return kind.Spec{Name: "step_slowdown", Effect: event.SlowSteps, Words: slowdownWords},
+	return kind.Spec{Name: "step_slowdown", Effect: event.SlowSteps, Words: slowdownWords, Charts: kind.Beside(event.Loss)},
 		[]detect.Maker{detect.On(detect.Steps, func(d *slowdown) { d.growth = s.Growth })}
 }
 

@@ -35,7 +35,7 @@ func (s *Stalled) Validate() error {
 func (s *Stalled) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
 		Name: "training_stalled", Severity: event.Critical, Effect: event.Stalled,
-		Words: stallWords, Lasting: stallHeadline, Charts: kind.Only(kind.Steps, event.GPUPower),
+		Words: stallWords, Lasting: stallHeadline, Charts: kind.Only(kind.Steps, event.GPUPower, event.Loss),
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Crashed), When: timedOut, Tier: kind.InJob},
 			{Effects: kind.Effects(event.IdleGPUs, event.Unwatched), Tier: kind.Aftermath},

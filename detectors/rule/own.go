@@ -125,7 +125,7 @@ func (d *own) Observe(c *detect.Check) {
 		r := &d.rules[i]
 		if c.Step.NewStage && c.From == c.Run.Lead() {
 			// The best of one model says nothing of the next.
-			c.End(r.version, c.At)
+			c.Close(r.version, c.At, event.EndingStageEnded)
 			d.Series[r.version] = &series{Past: make(past, len(r.Terms))}
 		}
 		if slices.ContainsFunc(r.Terms, func(t condition.Term) bool { _, has := in.get(&t); return has }) {

@@ -18,25 +18,32 @@ type Finding struct {
 	Summary  string `json:"summary,omitempty"`
 	// Recovered says that it ended while the job ran.
 	Recovered bool `json:"recovered,omitempty"`
+
+	// past says that it no longer harms the job. A bad loss at a stage's end still does, since it leaves a bad model.
+	past bool
 }
 
 // AddFinding takes one of the job's own findings, oldest first, and keeps the latest of each kind.
 // Crashes and stalls are left out, because the outcome tells of them.
 func (ev *Evidence) AddFinding(f *event.Finding, recovered bool) {
-	if f.Severity == event.Info || f.Ending != "" || f.Effect == event.Crashed || f.Effect == event.Stalled || f.Effect == event.Unwatched {
+	if f.Severity == event.Info || !f.Ending.Counts() || f.Effect == event.Crashed || f.Effect == event.Stalled || f.Effect == event.Unwatched {
 		return
 	}
 	ev.findings = slices.DeleteFunc(ev.findings, func(old Finding) bool { return old.Kind == f.Kind })
-	ev.findings = append(ev.findings, Finding{f.Kind, f.Severity, f.Headline, f.Summary, recovered})
+	told := Finding{Kind: f.Kind, Severity: f.Severity, Headline: f.Headline, Summary: f.Summary, Recovered: recovered, past: recovered}
+	if f.Ending == event.EndingStageEnded {
+		told.Recovered, told.past = false, f.Signal != event.Loss && f.Signal != event.GradNorm
+	}
+	ev.findings = append(ev.findings, told)
 }
 
 // worstFindings puts those that last first, and among them the most severe.
 func (ev Evidence) worstFindings() []Finding {
 	sorted := slices.SortedStableFunc(slices.Values(ev.findings), func(a, b Finding) int {
 		switch {
-		case a.Recovered == b.Recovered:
+		case a.past == b.past:
 			return b.Severity.Level() - a.Severity.Level()
-		case a.Recovered:
+		case a.past:
 			return 1
 		}
 		return -1
@@ -46,7 +53,7 @@ func (ev Evidence) worstFindings() []Finding {
 
 // summaryWithoutError leads with a finding that lasts, so that a dead run does not read as a healthy one.
 func (a *Account) summaryWithoutError() string {
-	if len(a.Findings) == 0 || a.Findings[0].Recovered {
+	if len(a.Findings) == 0 || a.Findings[0].past {
 		return summaries[a.Outcome]
 	}
 	switch worst := a.Findings[0].Headline; a.Outcome {

@@ -107,7 +107,7 @@ func (s Stored) last(fits func(*event.Finding) bool) (found, cause *event.Findin
 
 // shows reports whether a finding is the run's own, has the effect, and was not withdrawn.
 func (s Stored) shows(f *event.Finding, effect event.Effect) bool {
-	return f.Effect == effect && s.Run.Named(f.Job) && f.Attempt == s.Run.Attempt && f.Ending == ""
+	return f.Effect == effect && s.Run.Named(f.Job) && f.Attempt == s.Run.Attempt && f.Ending.Counts()
 }
 
 // lasts reports whether a finding is still open, or was until the run ended.

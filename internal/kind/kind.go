@@ -116,6 +116,7 @@ func EndingWords(ending event.Ending) string {
 		event.EndingRuleChanged:  "Its rule was changed or removed.",
 		event.EndingLapsed:       "Alertmanager neither repeated nor resolved it.",
 		event.EndingOutOfService: "The node is out of service.",
+		event.EndingStageEnded:   "Its stage of the job ended before it was seen to clear.",
 		event.EndingNodeWorks:    "Jobs have since gone on there, so only its reports are lost.",
 		event.EndingEverywhere:   "Jobs have since failed in the same way on other nodes.",
 		event.EndingJobsWork:     "Jobs have since kept succeeding there.",
