@@ -7,7 +7,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
-	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -29,7 +28,7 @@ func (j *Job) Explain(incidents []incident.Incident, site diagnosis.Rows) accoun
 	p := j.Progress
 	stored := account.Stored{Run: &j.Run, LastStep: p.LastStep, PlannedSteps: p.PlannedSteps, Stage: p.Stage, Phase: p.Phase}
 	for i := range incidents {
-		if job, hurt := incidents[i].Job(j.Key); hurt {
+		if job, hurt := j.HurtBy(&incidents[i]); hurt {
 			stored.Incidents = append(stored.Incidents, incidents[i].FindingsOf(job))
 		}
 	}
@@ -37,6 +36,21 @@ func (j *Job) Explain(incidents []incident.Incident, site diagnosis.Rows) accoun
 	a.Name, a.Log = incident.Plain(a.Name, incident.MaxHeadlineBytes), incident.Plain(a.Log, incident.MaxSummaryBytes)
 	a.TellActions(j.Key, j.Actions)
 	return a
+}
+
+// HurtBy returns the incident's entry for the run. An incident that lists the key may be of an earlier or later job.
+func (j *Job) HurtBy(inc *incident.Incident) (incident.Job, bool) {
+	job, listed := inc.Job(j.Key)
+	if !listed || job.User != "" && j.User != "" && job.User != j.User {
+		return incident.Job{}, false
+	}
+	var onset time.Time
+	for _, f := range inc.FindingsOf(job) {
+		if onset.IsZero() || f.Onset.Before(onset) {
+			onset = f.Onset
+		}
+	}
+	return job, j.Overlaps(onset, cmp.Or(job.Ended, inc.Resolved))
 }
 
 // progress is how far a run has come. It falls back on what was saved at the run's end, since a late event starts new, empty detectors.
@@ -63,12 +77,12 @@ func (w *jobWatcher) progress() Progress {
 	}
 }
 
-// noteFlushed records a step stamped after the run's end, which the detectors ignore. A log's is left out if the SDK has stepped.
+// noteFlushed records a step stamped after the run's end, which the detectors ignore.
 func (w *jobWatcher) noteFlushed(step *event.Event) {
-	known, p := &w.Detectors.Run, w.progress()
-	if !known.Over(stats.InstantOf(step.Time)) || step.Source == event.SourceLog && known.SDK.Stepped() || known.Ignores(step) {
+	if !flushed(&w.Detectors.Run, step) {
 		return
 	}
+	p := w.progress()
 	if step.Stage.Number != p.Stage.Number {
 		p.LastStep, p.PlannedSteps = nil, 0
 	}

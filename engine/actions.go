@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/jobwatch-hpc/jobwatch/alerting/action"
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -41,12 +43,15 @@ func (e *Engine) act(flush bool) {
 
 // actsOn lists what was done to a run, after what ended the job's earlier attempts.
 func (e *Engine) actsOn(run *jobs.Run) (acts []event.ActRecord) {
-	for _, attempt := range e.Timeline.Attempts(run.Job) {
-		if attempt == run {
-			break
-		}
+	runs := e.Timeline.Attempts(run.Job)
+	at := max(slices.Index(runs, run), 0)
+	first := at
+	for first > 0 && runs[first].Continues(runs[first-1]) {
+		first--
+	}
+	for _, attempt := range runs[first:at] {
 		for _, act := range e.Planner.Records(attempt.Key) {
-			if act.Ended() && !e.Timeline.Superseded(attempt) {
+			if act.Ended() {
 				acts = append(acts, act)
 			}
 		}

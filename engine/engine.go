@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/detectors"
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/internal/budget"
+	"github.com/jobwatch-hpc/jobwatch/internal/curves"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/policy"
@@ -47,6 +48,8 @@ type Engine struct {
 	// out and changedRuns gather what the current call has changed.
 	out         Output
 	changedRuns map[string]bool
+	// lastCurves are those of the changed runs whose detectors have been dropped since.
+	lastCurves map[string]curves.Packed
 	// check reports for the run that is being checked. It, work and holders are kept between calls to save allocating them.
 	check   *detect.Check
 	checked *jobWatcher
@@ -196,12 +199,15 @@ func (e *Engine) output() Output {
 			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key), Actions: e.actsOn(run)}
 			if w := e.jobs[key]; w != nil {
 				job.LogProblem, job.Refusal, job.Limits = w.LogProblem, w.Refusal, w.Detectors.Run.Limits
+				job.Curves = w.Curves.Pack()
 			}
+			job.KeepCurves(&Job{Run: *run, Curves: e.lastCurves[key]})
 			out.Jobs = append(out.Jobs, job)
 		}
 	}
 	slices.SortFunc(out.Jobs, func(a, b Job) int { return strings.Compare(a.Key, b.Key) })
 	e.out = Output{}
 	clear(e.changedRuns)
+	clear(e.lastCurves)
 	return out
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
+	"github.com/jobwatch-hpc/jobwatch/internal/curves"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
@@ -48,6 +49,8 @@ type Job struct {
 	Limits      event.Limits         `json:"limits,omitzero"`
 	// Progress may be up to three minutes behind a run that makes steps.
 	Progress Progress `json:"progress"`
+	// Curves are as far behind. They are absent where the engine has none, which KeepCurves makes up for.
+	Curves curves.Packed `json:"curves,omitempty"`
 	// Actions say what was done to the run or why not, and what ended the attempts before it.
 	Actions []event.ActRecord `json:"actions,omitempty"`
 	// LogProblem says why the job's log cannot be read.

@@ -23,6 +23,8 @@ type task struct {
 	// step is the run's last after the event. newWitness is set if the event is the first from its SDK, log or GPUs, or its first step.
 	step                          stats.Moment
 	late, newWitness, wantsStacks bool
+	// newCurves is set if the run's curves have grown by enough to be published.
+	newCurves bool
 }
 
 // leastToShard is the least work that repays waking other goroutines.
@@ -72,7 +74,7 @@ func (e *Engine) runShard(shard, shards int) {
 			witnesses, stepped := run.Witnesses(), run.Lead().Stepped()
 			t.late = !t.job.Detectors.Observe(check, t.event)
 			t.step, t.wantsStacks, run.Processes.Wanted = run.LastStep(), run.Processes.Wanted, false
-			t.held = run.Held()
+			t.held, t.newCurves = run.Held(), t.job.summarise(&check.Update, t.event)
 			t.newWitness = run.Witnesses() != witnesses || t.step.Stepped != stepped
 		}
 	}
@@ -87,6 +89,9 @@ func (e *Engine) conclude(t *task) {
 	case t.job != nil:
 		t.job.Clock, t.job.step = event.Later(t.job.Clock, ev.Time), t.step
 		t.job.hold(t.held)
+		if t.newCurves && t.job.Unpublished.IsZero() {
+			t.job.Unpublished = ev.Arrived
+		}
 		if ev.Type == event.TypeStep && !t.job.Over.IsZero() {
 			t.job.noteFlushed(ev)
 		}

@@ -160,6 +160,9 @@ func (e *Engine) prune(now time.Time) {
 		gone := unclaimed || run.Over() && quiet > keepDetectors
 		if gone {
 			e.Clock.Gone[run.Key] = now
+			if e.changedRuns[run.Key] && e.lastCurves[run.Key] == nil {
+				e.lastCurves[run.Key] = job.Curves.Pack()
+			}
 			if _, finished := e.Finished[run.Key]; finished {
 				e.Finished[run.Key] = e.progress(run.Key)
 			}

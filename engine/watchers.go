@@ -5,6 +5,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/stats"
+	"github.com/jobwatch-hpc/jobwatch/internal/curves"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
@@ -73,6 +74,8 @@ type jobWatcher struct {
 	Over time.Time `cbor:"over,omitzero"`
 	// Flushed is the last step that was stamped after the run's end, as a log's last lines are. The detectors pass over those.
 	Flushed *Progress `cbor:"flushed,omitzero"`
+	// Curves sum up the whole run.
+	Curves curves.Summary `cbor:"curves,omitzero"`
 	usage
 	// Unpublished is when the first progress arrived that no Output has had yet.
 	Unpublished time.Time `cbor:"unpublished,omitzero"`
@@ -86,7 +89,7 @@ type jobWatcher struct {
 
 func (e *Engine) index() {
 	e.indexNames()
-	e.changedRuns = map[string]bool{}
+	e.changedRuns, e.lastCurves = map[string]bool{}, map[string]curves.Packed{}
 	e.indexWatchers()
 	e.Correlator.Index(view{e})
 }

@@ -113,7 +113,7 @@ func (a *Activity) read(u *Update, e *event.Event, at, now stats.Instant) {
 	if g.Watch.Seen == 0 {
 		g.Node, g.Device = strings.Clone(e.Node), strings.Clone(e.Device)
 	}
-	u.GPU, u.PreviousSample, u.utilization = g, g.Watch.Seen, utilization
+	u.GPU, u.PreviousSample, u.Utilization = g, g.Watch.Seen, utilization
 	g.Watch.beat(at, time.Minute)
 	g.Arrived = now
 	g.Use, g.Full = g.classify(utilization, e.Values), utilization >= spinUtilization
@@ -122,7 +122,7 @@ func (a *Activity) read(u *Update, e *event.Event, at, now stats.Instant) {
 
 func (r *Run) countGPU(u *Update, e *event.Event, at stats.Instant) {
 	a, g := &r.GPUs, u.GPU
-	if r.Lead().Stepped() || !lowDraw(u.utilization, e.Values) {
+	if r.Lead().Stepped() || !lowDraw(u.Utilization, e.Values) {
 		a.LowSince = 0
 	} else if a.LowSince == 0 {
 		a.LowSince = at
@@ -134,7 +134,7 @@ func (r *Run) countGPU(u *Update, e *event.Event, at stats.Instant) {
 			a.Powered = max(a.Powered, at)
 		}
 		// A GPU that waits in a collective is fully used, so partial use is work, if lighter than training.
-		if g.Use == UseWorking || u.utilization >= lightUtilization && u.utilization < spinUtilization {
+		if g.Use == UseWorking || u.Utilization >= lightUtilization && u.Utilization < spinUtilization {
 			a.Worked = max(a.Worked, at)
 		}
 	case UseIdle:

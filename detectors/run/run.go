@@ -49,8 +49,8 @@ type Update struct {
 	PreviousSample stats.Instant
 	// WokeAfter is how long the GPU had been idle, if this sample ends that.
 	WokeAfter time.Duration
-
-	utilization float64
+	// Utilization is the sample's, from 0 to 1.
+	Utilization float64
 }
 
 // Reset readies the update for another event. Most are samples, which leave little to clear.

@@ -15,7 +15,7 @@ import (
 // Run is one attempt of one job. It holds its nodes and GPUs from Started until, and not including, Ended.
 // Its maps and slices are replaced, never changed, so a copy of a Run stays as it was.
 type Run struct {
-	// Key is unique in a cluster, even when ids are reused.
+	// Key is unique in a timeline, even when ids are reused. Hours after the run's end it is forgotten, and free for another.
 	Key     string `json:"key"`
 	Job     string `json:"job"`
 	Attempt int    `json:"attempt"`
@@ -45,6 +45,19 @@ type Run struct {
 
 // Over reports whether the run has ended.
 func (r *Run) Over() bool { return r.State.Ended() || !r.Ended.IsZero() }
+
+// Overlaps reports whether the run was in the queue or running near a span of time, of which a zero end is open.
+// That tells it from another run that had its key.
+func (r *Run) Overlaps(from, to time.Time) bool {
+	const near = time.Hour
+	began := cmp.Or(r.Submitted, r.Started, r.Updated)
+	return (to.IsZero() || began.Sub(to) < near) && (r.Ended.IsZero() || from.Sub(r.Ended) < near)
+}
+
+// Displaces reports whether the run is another job's than an earlier one with the same key.
+func (r *Run) Displaces(old *Run) bool {
+	return old.State.Ended() && (r.State == "" || !r.Overlaps(time.Time{}, old.Ended) || r.User != "" && old.User != "" && r.User != old.User)
+}
 
 // Named reports whether id is the run's job id or one of its aliases.
 func (r *Run) Named(id string) bool { return id == r.Job || slices.Contains(r.Aliases, id) }

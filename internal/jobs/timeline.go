@@ -92,15 +92,16 @@ func (t *Timeline) Reuses(r *Run) bool {
 func (t *Timeline) Before(r *Run) *Run {
 	runs := t.byID[r.Job]
 	at := slices.Index(runs, r)
-	if at < 1 || r.State == "" {
+	if at < 1 || r.State == "" || !r.Continues(runs[at-1]) {
 		return nil
 	}
-	old := runs[at-1]
+	return runs[at-1]
+}
+
+// Continues reports whether the run is a later attempt of the same job as the run before it.
+func (r *Run) Continues(old *Run) bool {
 	rerun := r.Attempt == old.Attempt && slices.Contains([]event.State{event.StateRequeued, event.StatePreempted, event.StateNodeFail}, old.State)
-	if r.Job != old.Job || r.reuses(old) || r.Attempt <= old.Attempt && !rerun {
-		return nil
-	}
-	return old
+	return r.Job == old.Job && !r.reuses(old) && (r.Attempt > old.Attempt || rerun)
 }
 
 func (r *Run) reuses(old *Run) bool {

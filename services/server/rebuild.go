@@ -43,6 +43,12 @@ func (r *runner) rebuild(ctx context.Context, saved time.Time) error {
 	r.engine = engine.New(r.config.engine(r.cluster.Name()))
 	r.engine.Recall(incidents)
 	r.writer.note(r.engine.Apply(events))
+	for _, job := range jobs {
+		// A run whose curves cannot be read begins them again from the streams.
+		if whole, err := r.cluster.Jobs.Get(ctx, job.Key); err == nil {
+			r.engine.RecallCurves(&whole.Value)
+		}
+	}
 
 	// The first snapshot is taken at once, so that a crash is followed by a repeat and not by another rebuild.
 	r.writer.sentThrough, r.snapshots.due = cmp.Or(saved, now), time.Time{}

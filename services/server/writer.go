@@ -61,6 +61,9 @@ func (w *writer) note(out engine.Output) {
 		w.incidents[incident.ID] = incident
 	}
 	for _, job := range out.Jobs {
+		if unstored, ok := w.jobs[job.Key]; ok && !job.Displaces(&unstored.Run) {
+			job.KeepCurves(&unstored)
+		}
 		w.jobs[job.Key] = job
 	}
 	for _, p := range out.Preferences {

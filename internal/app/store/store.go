@@ -40,7 +40,7 @@ type Store struct {
 	Silences  *bus.KV[route.Silence]
 	// Preferred is keyed by user.
 	Preferred *bus.KV[engine.Preferences]
-	// Jobs holds every run, and Active those that have not ended, by the run's key.
+	// Jobs holds every run, and Active those that have not ended, by the run's key. Only Jobs has their curves.
 	Jobs, Active *bus.KV[engine.Job]
 
 	// runKeys leads from a job's id or alias to its runs, newest first.
@@ -127,7 +127,8 @@ func (s *Store) Runs(ctx context.Context, id string) ([]engine.Job, error) {
 	}
 	var runs []engine.Job
 	for _, key := range keys.Value {
-		if entry, err := s.Jobs.Get(ctx, key); err == nil {
+		// The key may have passed to another job since it was filed.
+		if entry, err := s.Jobs.Get(ctx, key); err == nil && slices.Contains(idsOf(&entry.Value), id) {
 			runs = append(runs, entry.Value)
 		} else if ignoreNotFound(err) != nil {
 			return nil, err
@@ -140,7 +141,8 @@ func (s *Store) Runs(ctx context.Context, id string) ([]engine.Job, error) {
 		}
 		return cmp.Or(b.Updated.Compare(a.Updated), b.Attempt-a.Attempt)
 	})
-	return runs, nil
+	// Events that are applied again can make a run seem to displace itself.
+	return slices.CompactFunc(runs, func(a, b engine.Job) bool { return a.Key == b.Key && a.Ended.Equal(b.Ended) }), nil
 }
 
 // rank puts a run that has not ended above any that has.
@@ -156,23 +158,15 @@ func rank(run engine.Job) int {
 func (s *Store) PutJobs(ctx context.Context, runs ...engine.Job) error {
 	filed := map[string][]string{}
 	for i := range runs {
-		job := &runs[i]
-		ids := append([]string{job.Job}, job.Aliases...)
-		if job.Array != "" {
-			ids = append(ids, jobs.TasksOf(job.Array))
-		}
-		if job.State.Ended() {
-			ids = append(ids, job.EndedUnder()...)
-		}
-		for _, id := range ids {
-			filed[id] = append(filed[id], job.Key)
+		for _, id := range idsOf(&runs[i]) {
+			filed[id] = append(filed[id], runs[i].Key)
 		}
 	}
 	// Whoever learns of a run from Active must find it in the other buckets.
 	var skipped error
 	for _, step := range []func() error{
 		func() error {
-			return bus.Each(runs, func(job engine.Job) error { return s.Jobs.Put(ctx, job.Key, job) })
+			return bus.Each(runs, func(job engine.Job) error { return s.putJob(ctx, job) })
 		},
 		func() error {
 			return bus.Each(slices.Collect(maps.Keys(filed)), func(id string) error { return s.file(ctx, id, filed[id]) })
@@ -182,6 +176,7 @@ func (s *Store) PutJobs(ctx context.Context, runs ...engine.Job) error {
 				if job.State.Ended() {
 					return s.Active.Delete(ctx, job.Key)
 				}
+				job.Curves = nil
 				return s.Active.Put(ctx, job.Key, job)
 			})
 		},
@@ -193,6 +188,40 @@ func (s *Store) PutJobs(ctx context.Context, runs ...engine.Job) error {
 		skipped = cmp.Or(skipped, err)
 	}
 	return skipped
+}
+
+// idsOf lists all that a run is filed under.
+func idsOf(job *engine.Job) []string {
+	ids := append([]string{job.Job}, job.Aliases...)
+	if job.Array != "" {
+		ids = append(ids, jobs.TasksOf(job.Array))
+	}
+	if job.State.Ended() {
+		ids = append(ids, job.EndedUnder()...)
+	}
+	return ids
+}
+
+// putJob keeps what the engine no longer has: the run's curves or, under another name, an earlier job that had the same key.
+func (s *Store) putJob(ctx context.Context, job engine.Job) error {
+	entry, err := s.Jobs.Get(ctx, job.Key)
+	switch old := &entry.Value; {
+	case errors.Is(err, bus.ErrNotFound) || errors.Is(err, bus.ErrDamaged):
+	case err != nil:
+		return err
+	case job.Displaces(&old.Run):
+		moved := fmt.Sprintf("%s/ended/%d", old.Key, old.Ended.Unix())
+		err := s.Jobs.Put(ctx, moved, *old)
+		for _, id := range append([]string{old.Job}, old.Aliases...) {
+			err = cmp.Or(err, s.file(ctx, id, []string{moved}))
+		}
+		if err != nil && !bus.IsOfOneKey(err) {
+			return err
+		}
+	default:
+		job.KeepCurves(old)
+	}
+	return s.Jobs.Put(ctx, job.Key, job)
 }
 
 func (s *Store) file(ctx context.Context, id string, runs []string) error {

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"bytes"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/jobwatch-hpc/jobwatch/internal/curves"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+)
+
+// published keeps each run as a store does.
+type published map[string]Job
+
+func (p published) take(out Output) {
+	for _, job := range out.Jobs {
+		earlier := p[job.Key]
+		job.KeepCurves(&earlier)
+		p[job.Key] = job
+	}
+}
+
+func (p published) curves(t *testing.T, key string) curves.Summary {
+	t.Helper()
+	s, err := p[key].Curves.Unpack()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestCurvesAreTheSameHoweverEventsAreCutAndOutlastLateOnes(t *testing.T) {
+	flush := event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: "1", Step: 500}
+	late := event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: "1", Step: 3, Time: at(6)}
+	events := scene(2600,
+		jobState(0, "1", event.StateRunning, "0"), logSteps("1", 2, 0, 900), healthyGPU("0", forever), jobState(900, "1", event.StateCompleted),
+		once(903, flush), once(2500, late), jobState(0, "2", event.StateRunning, "1"), healthyGPU("1", 2000), jobState(0, "3", event.StateRunning, "2"))
+	var first published
+	for _, size := range []int{len(events), 1, 7, 1000} {
+		e, got := New(siteSettings()), published{}
+		for batch := range slices.Chunk(slices.Clone(events), size) {
+			if got.take(e.Apply(batch)); size == 1000 {
+				e = restart(t, e, siteSettings())
+			}
+		}
+		if first == nil {
+			first = got
+		} else if !bytes.Equal(got["1/0"].Curves, first["1/0"].Curves) {
+			t.Errorf("in batches of %d: %+v", size, got.curves(t, "1/0"))
+		}
+		// A job with no steps is published as its curve grows, and one with nothing to show has none.
+		if gpus := got.curves(t, "2/0").GPUs.Points; len(gpus) == 0 || gpus[len(gpus)-1].To < at(1950).Unix() || got["3/0"].Curves != nil {
+			t.Errorf("in batches of %d: %+v and %v", size, gpus, got["3/0"].Curves)
+		}
+	}
+	s := first.curves(t, "1/0")
+	if len(s.Stages) != 1 || s.Stages[0].From != at(0).Unix() || s.Stages[0].To != at(900).Unix() || s.Stages[0].LastStep != 500 {
+		t.Errorf("stages %+v", s.Stages)
+	}
+	if p := s.Steps.Points[5]; p.Values[curves.Loss].Mean() != 2 || p.Values[curves.StepSeconds].Mean() != 2 {
+		t.Errorf("%+v", p)
+	}
+	if last := s.GPUs.Points[len(s.GPUs.Points)-1]; last.To != at(900).Unix() {
+		t.Errorf("the GPU was the job's until second 900: %+v", last)
+	}
+}
+
+func TestCurvesDoNotDependOnShards(t *testing.T) {
+	var actors []actor
+	for _, job := range []string{"1", "2", "3"} {
+		actors = append(actors, jobState(0, job, event.StateRunning, job), healthyGPU(job, forever), logSteps(job, 1, 0, forever))
+	}
+	// With no ticks, the events are judged together.
+	events := slices.DeleteFunc(scene(4000, actors...), func(e event.Event) bool { return e.Type == event.TypeTick })
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	one := New(siteSettings()).Apply(slices.Clone(events)).Jobs
+	runtime.GOMAXPROCS(4)
+	same := func(a, b Job) bool { return a.Curves != nil && bytes.Equal(a.Curves, b.Curves) }
+	if four := New(siteSettings()).Apply(events).Jobs; len(four) != 3 || !slices.EqualFunc(one, four, same) {
+		t.Error("they differ")
+	}
+}
+
+func TestARebuiltEngineGoesOnWithTheStoredCurves(t *testing.T) {
+	events := scene(600, jobState(0, "1", event.StateRunning, "0"), logSteps("1", 2, 0, 590), jobState(590, "1", event.StateCompleted))
+	before, _ := cut(events, 400)
+	_, buffered := cut(events, 300)
+	got := published{}
+	got.take(New(siteSettings()).Apply(slices.Clone(before)))
+	stored, e := got["1/0"], New(siteSettings())
+	e.Apply(stored.Opening())
+	e.RecallCurves(&stored)
+	got.take(e.Apply(buffered))
+	if s := got.curves(t, "1/0"); len(s.Stages) != 1 || s.Steps.Points[0].From != at(0).Unix() || s.Stages[0].LastStep != 294 {
+		t.Errorf("stages %+v, from %+v", s.Stages, s.Steps.Points[0])
+	}
+}
