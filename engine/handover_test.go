@@ -91,7 +91,7 @@ func TestTitlesAndMailsOfAwkwardScenes(t *testing.T) {
 		},
 		"a long stall says how long": {
 			scene(800, jobState(0, "1", event.StateRunning), sdkSteps("1", 0, 100), sdkBeats("1", 800)),
-			"Job 1 has made no step for 10 min", []string{"u1 opened training_stalled"},
+			"Job 1 has made no step for 12 min", []string{"u1 opened training_stalled"},
 		},
 		"only their ids show that tasks are an array": {
 			scene(200, tasks...), "Job 88_0 ran out of GPU memory, like 29 more tasks of array 88", []string{"u1 opened training_crashed"},

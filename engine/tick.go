@@ -82,8 +82,8 @@ func (e *Engine) tick(ev *event.Event) {
 	if swept || e.Unreviewed {
 		e.review(false) // What a new finding says of a node must be in its first message.
 	}
-	if due(&c.Refreshed, now, incident.RefreshEvery) {
-		e.Correlator.Refresh(now, view{e})
+	if last := c.Refreshed; due(&c.Refreshed, now, incident.RefreshEvery) {
+		e.Correlator.Refresh(last, now, view{e})
 	}
 	e.alert(false)
 	if due(&c.Pruned, now, pruneEvery) {

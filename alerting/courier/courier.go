@@ -27,6 +27,8 @@ import (
 type Config struct {
 	Channels channel.Set
 	Composer message.Composer
+	// Present gives a delivery as it is to be sent at this attempt, which may be long after it was made.
+	Present func(context.Context, notify.Delivery) notify.Delivery
 	// Terminal shows the messages of channels that are not configured.
 	Terminal io.Writer
 	// Threads outlive a restart if the store does. By default they are kept in memory.
@@ -86,6 +88,7 @@ type Courier struct {
 	workers sync.WaitGroup
 	threads ThreadStore
 	done    func(Result)
+	present func(context.Context, notify.Delivery) notify.Delivery
 	log     *zap.Logger
 	screen  *terminal
 
@@ -101,7 +104,7 @@ type Courier struct {
 // New returns a courier that is ready for deliveries.
 func New(config Config) *Courier {
 	c := &Courier{
-		threads: config.Threads, done: config.Done, log: cmp.Or(config.Log, zap.NewNop()), screen: &terminal{out: config.Terminal},
+		threads: config.Threads, done: config.Done, present: config.Present, log: cmp.Or(config.Log, zap.NewNop()), screen: &terminal{out: config.Terminal},
 		queues: map[recipient.Recipient]*queue{}, lanes: map[string]*lane{}, idle: make(chan struct{}),
 	}
 	if c.threads == nil {

@@ -95,7 +95,11 @@ func (c *Courier) send(q *queue, p *item) error {
 		// It was sent just before a crash, so it is not sent again.
 		return nil
 	}
-	m := composer.Compose(p.Delivery)
+	d := p.Delivery
+	if c.present != nil {
+		d = c.present(ctx, d)
+	}
+	m := composer.Compose(d)
 	m.Hurry, m.Crowded = hurry, crowded
 	thread, err := ch.Send(ctx, m, known.Thread)
 	if err == nil || errors.Is(err, channel.ErrStale) {

@@ -10,9 +10,6 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
-// RefreshEvery is how often Refresh is to be called, on the clock's whole minutes.
-const RefreshEvery = time.Minute
-
 // A storm changes every second, and is worked out whole. So a component rests for restPerItem for each of its findings and their places,
 // in whole seconds, which bounds its share of the engine's time.
 const (
@@ -76,16 +73,6 @@ func (c *Correlator) NodeHeard(node string) {
 
 // AllChanged must follow any other change to the cluster, such as of its kinds or of its nodes' names.
 func (c *Correlator) AllChanged() { c.AllStale = true }
-
-// Refresh has the incidents worked out again that only time has changed: those whose cost has grown, and those due to retire.
-func (c *Correlator) Refresh(now time.Time, cluster Cluster) {
-	c.ensureIndex(cluster)
-	for _, r := range c.Records {
-		if !r.Finding.Closed && !r.clock(cluster).Equal(r.AsOf) || r.expired(now) {
-			c.touch(r)
-		}
-	}
-}
 
 // Changes works out the incidents that may have changed. With flush, it works out all, and none rests.
 func (c *Correlator) Changes(now time.Time, cluster Cluster, flush bool) (changes Changes) {
@@ -212,8 +199,7 @@ func (c *Correlator) takeStale(now time.Time, cluster Cluster, flush bool) (all 
 		}
 		for len(all) < len(queue) {
 			r := queue[len(all)]
-			r.AsOf = r.clock(cluster)
-			t := r.track(cluster)
+			t := r.trackNow(now, cluster)
 			all = append(all, t)
 			s.linkable(t, take)
 		}

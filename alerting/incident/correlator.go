@@ -40,7 +40,7 @@ type record struct {
 	// Opened and Closed count reports, which orders the findings of a log with no clock.
 	Opened int64 `cbor:"opened,omitzero"`
 	Closed int64 `cbor:"closed,omitzero"`
-	// Steps are how far each job had come.
+	// Steps are how far each job has come or, once the finding is closed, had come by then.
 	Steps map[string]int64 `cbor:"steps,omitzero"`
 	// Abandoned is set when it was closed because its source is gone for good.
 	Abandoned bool `cbor:"abandoned,omitzero"`
@@ -48,6 +48,9 @@ type record struct {
 	Settled time.Time `cbor:"settled,omitzero"`
 	// AsOf is the time of its source up to which it has been worked out, while it is open.
 	AsOf time.Time `cbor:"as_of,omitzero"`
+	// WaitingSince is when, on the service's clock, a wait was first worked out, and Waited how much later the last Refresh was.
+	WaitingSince time.Time     `cbor:"waiting_since,omitzero"`
+	Waited       time.Duration `cbor:"waited,omitzero"`
 	// Placed is its placement when it was last worked out, and zero before the first time.
 	Placed uint64 `cbor:"placed,omitzero"`
 	// Stale is set when its component must be worked out again, which is not before Rests.
@@ -114,17 +117,7 @@ func (c *Correlator) Report(name string, f event.Finding, run string, cluster Cl
 		r.Closed = c.Reports
 		delete(c.open, r.key())
 	}
-	if r == fresh || !f.Closed {
-		r.Steps = map[string]int64{}
-		for _, touched := range r.trackAt(r.clock(cluster), cluster).runs {
-			if step, ok := cluster.LastStep(touched.Key); ok {
-				if f.Effect == event.Stalled && f.OnsetStep != nil {
-					step = *f.OnsetStep // In a backlog, the step that ends a stall may be the one that shows it.
-				}
-				r.Steps[touched.Key] = step
-			}
-		}
-	}
+	r.noteSteps(r.trackAt(r.clock(cluster), cluster).runs, cluster)
 }
 
 func (r *record) key() string { return keyOf(r.Finding, r.Run) }
@@ -168,6 +161,9 @@ func (c *Correlator) Abandon(node, run string) {
 		if f := &r.Finding; !f.Closed && r.Run == run && (run != "" || f.Node == node) {
 			c.Reports++
 			f.Closed, f.Ended, r.Closed, r.Abandoned = true, f.Detected, c.Reports, true
+			if run != "" {
+				f.Ended = event.Later(f.Detected, r.AsOf) // It was seen to last until the job was last heard from.
+			}
 			delete(c.open, r.key())
 			c.touch(r)
 		}
@@ -208,9 +204,9 @@ func settle(findings []*tracked, resolved bool, now time.Time) bool {
 	return findings[0].record.expired(now)
 }
 
-// expired goes by the last Refresh, so that an incident retires at the same time whatever else is worked out.
+// expired goes by whole minutes, at which every Refresh looks, so that an incident retires at the same time whatever else is worked out.
 func (r *record) expired(now time.Time) bool {
-	return !r.Settled.IsZero() && now.Truncate(RefreshEvery).Sub(r.Settled) > retention
+	return !r.Settled.IsZero() && now.Truncate(slowRefresh).Sub(r.Settled) > retention
 }
 
 // RunsInUse lists the runs that the timeline must keep for the incidents' sake.

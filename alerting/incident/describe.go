@@ -116,6 +116,7 @@ func describeJob(run *jobs.Run, findings []*tracked) Job {
 	job := Job{
 		Job: run.Job, Attempt: run.Attempt, User: run.User, Account: run.Account,
 		Name: Plain(run.Name, maxNameBytes), Array: run.Array, Run: run.Key, GPUs: run.TotalGPUs(), Checkpoint: run.Checkpoint,
+		LastStep: lastStep(run.Key, findings),
 	}
 	if id := run.KnownAs(); id != run.Job {
 		job.Alias = id
@@ -129,9 +130,6 @@ func describeJob(run *jobs.Run, findings []*tracked) Job {
 	var ownHours, deviceHours float64
 	for _, t := range findings {
 		job.Findings = append(job.Findings, t.place)
-		if step, ok := t.record.Steps[run.Key]; ok && (job.LastStep == nil || step > *job.LastStep) {
-			job.LastStep = &step
-		}
 		if t.cut || t.Job == "" && run.Over() && (!t.Closed || !run.Ended.After(t.Ended.Add(sampleGap))) {
 			job.State, job.Ended = cmp.Or(run.State, event.StateCompleted), run.Ended.UTC()
 		}

@@ -189,16 +189,3 @@ func (t *tracked) findAloneOn(run *jobs.Run, timeline *jobs.Timeline) {
 
 // ofSilence are the effects that a job's end also has.
 var ofSilence = []event.Effect{event.Stalled, event.Unwatched, event.IdleGPUs}
-
-// updateHeadline says how long the finding has lasted by now, if its kind's headline tells that.
-// While it is open the length moves in strides, because each change edits the Slack posts.
-func (t *tracked) updateHeadline() {
-	if t.spec.Lasting == nil || t.Onset.IsZero() || t.Facts == nil {
-		return
-	}
-	length := t.until.Sub(t.Onset)
-	if !t.Closed {
-		length = length.Truncate(max(5*time.Minute, length.Truncate(time.Hour)))
-	}
-	t.Headline = shorten(event.Printable(t.spec.Lasting(&t.Finding, max(length, t.Detected.Sub(t.Onset)))), MaxHeadlineBytes)
-}

@@ -125,7 +125,7 @@ func (w wording) facts() []Fact {
 	if len(w.Jobs) == 1 {
 		job := w.Jobs[0]
 		add("Nodes", strings.Join(job.Nodes, ", ")+words.If(job.NodeCount > len(job.Nodes), " and %d more", job.NodeCount-len(job.Nodes)))
-		add("Last step", w.lastStep(job))
+		add("Last step"+words.If(w.delivery.Late() && w.resolved() && job.State == "", " then"), w.lastStep(job))
 		add("Last checkpoint", job.Checkpoint)
 	}
 	if n := slices.IndexFunc(w.Jobs, func(j incident.Job) bool { return len(w.Jobs) == 1 || j.Job == w.cause.Job }); n >= 0 {

@@ -137,7 +137,22 @@ func (w wording) news() string {
 	case notify.ReasonFallback:
 		reason = "This alert could not be delivered to " + undelivered(w.delivery) + ". Please pass it on."
 	}
-	return words.Sentences(reason, w.actions(), w.ending())
+	// The incident may have been taken up, or have ended, while a reminder waited.
+	if w.delivery.Late() && (w.resolved() || w.Acknowledged != nil) && (w.delivery.Reason == notify.ReasonReminder || w.delivery.Reason == notify.ReasonEscalated) {
+		reason = ""
+	}
+	return words.Sentences(reason, w.actions(), w.ending(), delay(w.delivery, w.clock))
+}
+
+// delay says from when the figures of a late message are.
+func delay(d notify.Delivery, c clock) string {
+	switch {
+	case !d.Late() || Quiet(d):
+		return ""
+	case d.Renewed:
+		return "This message was due at " + c.at(d.Created) + ", and was delayed."
+	}
+	return "This message was delayed, and its figures are from " + c.at(d.Created) + "."
 }
 
 func undelivered(d notify.Delivery) string {

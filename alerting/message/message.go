@@ -3,6 +3,7 @@
 package message
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -88,7 +89,7 @@ func (c Composer) Compose(d notify.Delivery) Message {
 	if d.Incident == nil {
 		return c.notice(d)
 	}
-	w := wording{Incident: d.Incident, delivery: d, clock: newClock(c.Zone, d.Created), cause: causeOf(d.Incident)}
+	w := wording{Incident: d.Incident, delivery: d, clock: newClock(c.Zone, cmp.Or(d.SentLate, d.Created)), cause: causeOf(d.Incident)}
 	m := Message{
 		Delivery: d, Subject: w.subject(), News: w.news(), Title: w.title(), When: w.period(), Verdict: w.verdict(), Blame: w.blame(),
 		Evidence: w.evidence(), Quote: w.quote(), Facts: w.facts(), Items: w.jobList(), Next: w.next(c.Runbooks),

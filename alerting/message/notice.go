@@ -54,6 +54,8 @@ func (c Composer) digest(d notify.Delivery) Message {
 	if len(d.Undelivered) > 0 {
 		m.News += " Some could not be delivered to " + undelivered(d) + ". Please pass them on."
 	}
+	today := newClock(c.Zone, cmp.Or(d.SentLate, d.Created))
+	m.News = words.Sentences(m.News, delay(d, today))
 	all, open, worst := len(incidents)+d.Unlisted.Incidents, d.Unlisted.Open, ""
 	for i := range incidents {
 		inc := &incidents[i]
@@ -63,7 +65,7 @@ func (c Composer) digest(d notify.Delivery) Message {
 		if i >= maxDigestItems {
 			continue
 		}
-		w := wording{Incident: inc, clock: newClock(c.Zone, d.Created), cause: causeOf(inc)}
+		w := wording{Incident: inc, clock: today, cause: causeOf(inc)}
 		m.Items = append(m.Items, Item{Text: w.subject(), Link: c.links(d, inc).Incident})
 		if i == 0 {
 			_, m.Tone = w.status()

@@ -63,6 +63,9 @@ type Delivery struct {
 	Finished    *Finished           `json:"finished,omitempty" cbor:"finished,omitempty"`
 	Refused     *Refused            `json:"refused,omitempty" cbor:"refused,omitempty"`
 	Weekly      *Weekly             `json:"weekly,omitempty" cbor:"weekly,omitempty"`
+	// SentLate is set by At on one that has waited, and Renewed if its figures are nevertheless the present ones.
+	SentLate time.Time `json:"-" cbor:"-"`
+	Renewed  bool      `json:"-" cbor:"-"`
 }
 
 // Unlisted counts the incidents that a digest has no room for, and those of them that are open.

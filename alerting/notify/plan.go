@@ -206,7 +206,7 @@ func (p *planner) keepCurrent(d *draft) {
 
 // shown is a hash of all that a first message displays and that is worth an edit.
 func shown(i *incident.Incident) string {
-	hash := incident.Hash(i.Title, i.State, i.Outcome, i.Severity, len(i.Jobs), len(i.Findings), i.Acknowledged != nil, i.FalseAlarm != nil)
+	hash := incident.Hash(i.SteadyTitle(), i.State, i.Outcome, i.Severity, len(i.Jobs), len(i.Findings), i.Acknowledged != nil, i.FalseAlarm != nil)
 	// That covers a lone mark which counts, so a message that an earlier release posted needs no edit.
 	if len(i.Marks) > 1 || len(i.Marks) == 1 && i.Acknowledged == nil && i.FalseAlarm == nil {
 		return incident.Hash(hash, len(i.Marks), i.Marks[len(i.Marks)-1].At.Unix())

@@ -88,7 +88,7 @@ func faultWords(f *event.Finding) kind.Words {
 		w.Summary = fmt.Sprintf("The settings expect %.0f GPUs on this node, and %.0f have reported.", f.Usual, f.Value)
 	case absent > 0:
 		w.Predicate = "has disappeared"
-		w.Summary = fmt.Sprintf("It has been absent for %s, while the node's other GPUs still report.", words.Span(absent))
+		w.Summary = fmt.Sprintf(kind.AtDetection+"it had been absent for %s, while the node's other GPUs still reported.", words.Span(absent))
 	default:
 		w.Predicate, w.Summary = "has disappeared", "The driver has lost the GPU."
 	}

@@ -31,22 +31,38 @@ func (s *Idle) Validate() error { return detect.MoreThan("after", s.After, 0) }
 
 // Kind implements detect.Definition.
 func (s *Idle) Kind() (kind.Spec, []detect.Maker) {
-	return kind.Spec{Name: IdleName, Effect: event.IdleGPUs, Words: idleWords, Charts: kind.Beside(event.GPUUtilization, event.GPUPower)},
+	return kind.Spec{Name: IdleName, Effect: event.IdleGPUs, Words: idleWords, Lasting: idleHeadline, Charts: kind.Beside(event.GPUUtilization, event.GPUPower)},
 		[]detect.Maker{detect.On(detect.Runs, func(d *idleness) { d.after = s.After })}
 }
 
-func idleWords(f *event.Finding) kind.Words {
-	held, length := f.Facts.Int("held"), words.Span(f.Facts.Number("idle"))
-	which := fmt.Sprintf("%d of its %d GPUs", f.Count, held)
+func idleGPUs(f *event.Finding) string {
+	held := f.Facts.Int("held")
 	switch int(f.Count) {
 	case 1:
-		which = words.On("GPU "+f.Device, f.Node)
+		return words.On("GPU "+f.Device, f.Node)
 	case held:
-		which = fmt.Sprintf("its %d GPUs", held)
+		return fmt.Sprintf("its %d GPUs", held)
 	}
+	return fmt.Sprintf("%d of its %d GPUs", f.Count, held)
+}
+
+// idleHeadline counts from the finding's onset, unless the GPUs that were idle then have since been put to use.
+func idleHeadline(f *event.Finding, lasted time.Duration) string {
+	if f.Facts == nil {
+		return "" // An earlier release found it, and kept only the words.
+	}
+	return idleFor(f, lasted.Seconds()-f.Facts.Number("after_onset"))
+}
+
+func idleFor(f *event.Finding, seconds float64) string {
+	return fmt.Sprintf("%s %s unused for %s", kind.Tense(f, "has left", "left"), idleGPUs(f), words.Span(max(seconds, f.Facts.Number("idle"))))
+}
+
+func idleWords(f *event.Finding) kind.Words {
 	return kind.Words{
-		Predicate: fmt.Sprintf("has left %s unused for %s", which, length),
-		Summary:   fmt.Sprintf("The utilisation of %s has been under %.0f%% in every sample for %s.", which, 100*run.IdleUtilization, length),
+		Predicate: idleFor(f, 0),
+		Summary: fmt.Sprintf("The utilisation of %s %s under %.0f%% in every sample of that time.",
+			idleGPUs(f), kind.Tense(f, "has been", "was"), 100*run.IdleUtilization),
 	}
 }
 
@@ -80,6 +96,7 @@ func (d *idleness) Observe(c *detect.Check) {
 	case open == nil:
 		c.Open("", f, stats.Moment{At: since}, stats.Moment{At: c.At})
 	case steady && f.Count != open.Count:
+		f.Facts["after_onset"] = since.Since(stats.InstantOf(open.Onset))
 		c.Change("", f)
 	}
 }

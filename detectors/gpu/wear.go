@@ -85,7 +85,7 @@ func wearWords(f *event.Finding) kind.Words {
 		w.Summary = fmt.Sprintf("It corrects %.0f errors a minute. Results are still right, but its memory is probably failing.", f.Value)
 	case wearUnheld:
 		w.Predicate = "is busy, and no job holds it"
-		w.Summary = fmt.Sprintf("It has been in use for %s, probably by a process that a job has left behind.", words.Span(f.Facts.Number("busy")))
+		w.Summary = fmt.Sprintf(kind.AtDetection+"it had been in use for %s, probably by a process that a job has left behind.", words.Span(f.Facts.Number("busy")))
 	case wearHotMemory:
 		w.Predicate = "has hot memory"
 		w.Summary = fmt.Sprintf("Its memory is at %.0f °C, against a limit of %.0f °C", f.Value, f.Usual) +

@@ -34,7 +34,7 @@ func divergenceWords(f *event.Finding) kind.Words {
 	best, level := words.Figure(f.Usual), words.Figure(f.Value)
 	return kind.Words{
 		Predicate: fmt.Sprintf("is diverging: its %s has risen from %s to %s", lossOf(f), best, level),
-		Summary: fmt.Sprintf("The smoothed loss is %s, %s over its best of %s at step %d, and has stayed high for %d logged steps.",
+		Summary: fmt.Sprintf(kind.AtDetection+"the smoothed loss was %s, %s over its best of %s at step %d, and had stayed high for %d logged steps.",
 			level, words.PercentOver(f.Value, f.Usual), best, f.Facts.Int("best_step"), f.Facts.Int("high")),
 	}
 }

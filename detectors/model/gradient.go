@@ -43,7 +43,7 @@ func gradientWords(f *event.Finding) kind.Words {
 	} else if f.Value == 0 {
 		predicate, norm = "has gradients of zero", "zero"
 	}
-	return kind.Words{Predicate: predicate, Summary: fmt.Sprintf("The gradient norm is %s, and has been out of bounds for %d logged steps in a row.%s",
+	return kind.Words{Predicate: predicate, Summary: fmt.Sprintf(kind.AtDetection+"the gradient norm was %s, and had been out of bounds for %d logged steps in a row.%s",
 		norm, f.Facts.Int("bad"), words.If(f.Usual > 0, " Its usual level is %s.", words.Figure(f.Usual)))}
 }
 

@@ -47,7 +47,7 @@ func nonFiniteWords(f *event.Finding) kind.Words {
 	}
 	w.Summary = fmt.Sprintf("The %s was %s at step %d.", loss, state, *f.OnsetStep)
 	if f.Count > 1 {
-		w.Summary = fmt.Sprintf("The %s was %s in %d logged steps in a row, from step %d.", loss, state, f.Count, *f.OnsetStep)
+		w.Summary = fmt.Sprintf(kind.AtDetection+"the %s had been %s in %d logged steps in a row, from step %d.", loss, state, f.Count, *f.OnsetStep)
 	}
 	w.Summary += words.If(f.Usual != 0, " The last finite loss was %s.", words.Figure(f.Usual))
 	return w

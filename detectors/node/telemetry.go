@@ -41,7 +41,7 @@ func (s *TelemetryLost) Kind() (kind.Spec, []detect.Maker) {
 		return []string{words.If(f.Variant == lostClock || strings.HasPrefix(f.Variant, event.SourceLostData), "%s", f.Variant)}
 	}
 	spec := kind.Spec{
-		Name: telemetryLost, Effect: event.Unwatched, Blame: telemetryBlame, Words: telemetryWords,
+		Name: telemetryLost, Effect: event.Unwatched, Blame: telemetryBlame, Words: telemetryWords, Lasting: reporterHeadline, Waits: true,
 		Groups: []*kind.Group{{Places: sameLoss, Within: sameMoment}, oneOutage},
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Stalled, event.IdleGPUs), When: kind.Both(kind.Together, silentBefore), Tier: kind.Indirect},
@@ -117,14 +117,15 @@ func telemetryWords(f *event.Finding) (w kind.Words) {
 		w.Summary = fmt.Sprintf("It is steadily %s %s the service's. jobwatch corrects the node's times by that much.", words.Span(math.Abs(f.Value)), direction)
 	case f.Variant == lostFrozen:
 		w.Subject, w.Predicate = "GPU readings", "are frozen"
-		w.Summary = fmt.Sprintf("Every reading of GPU %s, even its energy counter, has stood still for %s. "+
+		w.Summary = fmt.Sprintf(kind.AtDetection+"every reading of GPU %s, even its energy counter, had stood still for %s. "+
 			"The source is serving old values, so the state of the GPUs is unknown.", f.Facts.Text("gpu"), quiet)
 	case f.Facts.Is(mayBeDown):
 		w = source("has stopped answering and may be down")
-		w.Summary = fmt.Sprintf("It had work, and nothing has arrived from it for %s, where a report is usual every %s.", quiet, words.Span(f.Facts.Number("interval")))
+		w.Summary = fmt.Sprintf("It had work. "+kind.AtDetection+"nothing had arrived from it for %s, where a report is usual every %s.",
+			quiet, words.Span(f.Facts.Number("interval")))
 	case f.Quote == "":
 		w = source("has stopped reporting")
-		w.Summary = fmt.Sprintf("Nothing has arrived for %s, where a report is usual every %s. What it watches is unknown until it returns.",
+		w.Summary = fmt.Sprintf(kind.AtDetection+"nothing had arrived for %s, where a report is usual every %s. What it watches is unknown until it returns.",
 			quiet, words.Span(f.Facts.Number("interval")))
 	case strings.HasPrefix(f.Variant, event.SourceLostData):
 		w.Predicate = "jobwatch has lost stored data"

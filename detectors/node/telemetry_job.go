@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/detect"
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
@@ -25,16 +26,25 @@ func reporterWords(f *event.Finding) kind.Words {
 			Summary:   words.Capital(run.SilentWords(f)) + " while the job goes on making steps.",
 		}
 	}
-	what, quiet, phase := "log follower", words.Span(f.Value), run.Phase(f.Facts.Int("phase"))
-	if f.Variant == event.SourceSDK {
-		what = "SDK"
-	}
+	phase := run.Phase(f.Facts.Int("phase"))
 	return kind.Words{
-		Predicate: fmt.Sprintf("cannot be watched: its %s has been silent for %s", what, quiet),
-		Summary: words.Sentences(fmt.Sprintf("Nothing has arrived from the job's %s for %s.", what, quiet),
+		Predicate: reporterHeadline(f, time.Duration(f.Value*float64(time.Second))),
+		Summary: words.Sentences(fmt.Sprintf(kind.AtDetection+"nothing had arrived from the job's %s for %s.", reporterName(f), words.Span(f.Value)),
 			words.If(phase.Long(), "It was in %s, whose limit is %s.", phase.Words(), words.Span(f.Facts.Number("limit"))),
 			"Whether the job still makes progress is unknown."),
 	}
+}
+
+func reporterName(f *event.Finding) string {
+	if f.Variant == event.SourceSDK {
+		return "SDK"
+	}
+	return "log follower"
+}
+
+func reporterHeadline(f *event.Finding, quiet time.Duration) string {
+	return words.If(f.Facts.Is("reporter") && f.Count == 0,
+		kind.Tense(f, "cannot be watched: its %s has been silent for %s", "could not be watched: its %s was silent for %s"), reporterName(f), words.Duration(quiet))
 }
 
 func (*reporters) Observe(c *detect.Check) {

@@ -40,7 +40,8 @@ func (s *QueueWait) PerJob() {}
 // Kind implements detect.Definition.
 func (s *QueueWait) Kind() (kind.Spec, []detect.Maker) {
 	return kind.Spec{
-		Name: "queue_wait", Effect: event.Waiting, Blame: kind.Always(event.BlameQueue), Words: queueWords, Groups: []*kind.Group{{Places: sameOwner}},
+		Name: "queue_wait", Effect: event.Waiting, Blame: kind.Always(event.BlameQueue), Groups: []*kind.Group{{Places: sameOwner}},
+		Words: queueWords, Lasting: queueHeadline, Waits: true,
 	}, []detect.Maker{detect.On(detect.Clusters, func(d *queue) { d.settings = s })}
 }
 
@@ -59,7 +60,14 @@ func queueWords(f *event.Finding) kind.Words {
 		}
 	}
 	usual := words.If(f.Facts.Is("usual_known"), " Nine in ten recent jobs of its partition started within %s.", words.Span(f.Usual))
-	return kind.Words{Predicate: "has waited " + words.Span(f.Value) + " to start", Summary: "It has been in the queue for " + words.Span(f.Value) + "." + usual}
+	return kind.Words{
+		Predicate: queueHeadline(f, time.Duration(f.Value*float64(time.Second))),
+		Summary:   kind.AtDetection + "it had been in the queue for " + words.Span(f.Value) + "." + usual,
+	}
+}
+
+func queueHeadline(f *event.Finding, waited time.Duration) string {
+	return words.If(f.Variant != "never", "%s %s to start", kind.Tense(f, "has waited", "waited"), words.Duration(waited))
 }
 
 const (

@@ -105,6 +105,9 @@ func whereWords(f *event.Finding) string {
 
 // stallHeadline is in the past tense once the stall is over.
 func stallHeadline(f *event.Finding, lasted time.Duration) string {
+	if f.Facts == nil {
+		return "" // An earlier release found it, and kept only the words.
+	}
 	open, closed := "has made no step", "made no step"
 	phase, where := run.Phase(f.Facts.Int("phase")), whereWords(f)
 	if f.Facts.Is("rests") {
@@ -118,22 +121,19 @@ func stallHeadline(f *event.Finding, lasted time.Duration) string {
 	} else if f.Signal == event.GPUPower {
 		open, closed = "has probably hung: its GPUs have been spinning", "probably hung: its GPUs spun"
 	}
-	if f.Closed {
-		open = closed
-	}
 	culprit := run.SilentWords(f)
 	if f.Facts.Text("culprit") == culpritLags {
 		culprit = words.Rank(*f.Rank, f.Node) + " stopped first"
 	} else if culprit == "" && where != "" && f.Rank != nil {
 		culprit = words.Rank(*f.Rank, f.Node) + " held it up"
 	}
-	return open + " for " + words.Duration(lasted) + words.If(culprit != "", "; %s", culprit)
+	return kind.Tense(f, open, closed) + " for " + words.Duration(lasted) + words.If(culprit != "", "; %s", culprit)
 }
 
 func stallWords(f *event.Finding) kind.Words {
 	var lastStep, usual string
 	if f.OnsetStep != nil {
-		lastStep = fmt.Sprintf("The last step was %d.", *f.OnsetStep)
+		lastStep = fmt.Sprintf("The last step %s %d.", kind.Tense(f, "was", "before it was"), *f.OnsetStep)
 		usual = words.If(f.Signal != event.GPUPower && f.Usual > 0, "Its longest normal gap between steps is %s.", words.Span(f.Usual))
 	}
 	phase, length := run.Phase(f.Facts.Int("phase")), words.Span(f.Facts.Number("length"))
@@ -144,7 +144,7 @@ func stallWords(f *event.Finding) kind.Words {
 	}
 	alive := map[witnessKind]string{
 		bySDK: "Its heartbeats go on.", byBystander: "Its heartbeats go on.", byLog: "Its log is still being read, and shows no new step.",
-		byProcesses: fmt.Sprintf("Its processes had done no work for %s.", length),
+		byProcesses: fmt.Sprintf(kind.AtDetection+"its processes had done no work for %s.", length),
 	}[witnessKind(f.Facts.Int("witness"))]
 	gpus := map[string]string{
 		"idle": "Its GPUs are idle.",

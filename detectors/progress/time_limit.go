@@ -42,7 +42,7 @@ func timeLimitWords(f *event.Finding) kind.Words {
 	}
 	return kind.Words{
 		Predicate: "will not finish before its time limit: it needs about " + short + " more",
-		Summary: fmt.Sprintf("It is at step %d of %d. At its pace so far the rest takes %s, and %s is left, so it will stop near step %d.",
+		Summary: fmt.Sprintf(kind.AtDetection+"it was at step %d of %d, with %s of work to do and %s left. At that pace it stops near step %d.",
 			*f.DetectedStep, f.Facts.Int("planned"), words.Span(f.Value), words.Span(f.Usual), f.Facts.Int("reaches")),
 		Advice: advice,
 	}

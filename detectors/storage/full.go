@@ -47,7 +47,7 @@ func fullWords(f *event.Finding) kind.Words {
 		noun = "inodes"
 	}
 	if lasts := f.Facts.Number("lasts"); lasts > 0 {
-		return mountWords(f, "is running out of "+noun, "%.0f%% of its %s is free, which lasts %s at the present pace.", f.Value, noun, words.Span(lasts))
+		return mountWords(f, "is running out of "+noun, kind.AtDetection+"%.0f%% of its %s was free, enough for %s at that pace.", f.Value, noun, words.Span(lasts))
 	}
 	return mountWords(f, "is almost out of "+noun, "%.2g%% of its %s is free.", f.Value, noun)
 }

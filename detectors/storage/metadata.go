@@ -58,7 +58,7 @@ func metadataWords(f *event.Finding) kind.Words {
 	case f.Signal.Logged():
 		return kernelWords(f)
 	case f.Severity == event.Critical:
-		return mountWords(f, "is not answering", "A probe has had no answer for %s.", words.Span(f.Value))
+		return mountWords(f, "is not answering", "A probe has had no answer for at least %s.", words.Span(f.Value))
 	case f.Signal == event.FSProbe:
 		return latencyWords(f, "is stalling on metadata", "probe")
 	}

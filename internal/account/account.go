@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 // Outcome is what became of a job.
@@ -87,7 +88,7 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	a.Outcome, cause = r.outcome()
 	if s := ev.Stall; s != nil && a.Outcome != Crashed && r.spec.State != event.StateCompleted && (r.last == nil || !r.last.time.After(s.Detected)) {
 		a.Outcome, a.Summary, a.Blame, a.Stacks = Hung, "hung", event.BlameUnknown, s.Stacks
-		a.Quote, a.Rank, a.Node, a.Advice = s.Quote, s.Rank, s.Node, strings.TrimSpace(s.Summary+" "+hangAdvice)
+		a.Quote, a.Rank, a.Node, a.Advice = s.Quote, s.Rank, s.Node, words.Sentences(words.If(s.Headline != "", "It %s.", s.Headline), s.Summary, hangAdvice)
 		return a
 	}
 	verdict := r.arrivals.Judge()

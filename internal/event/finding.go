@@ -56,6 +56,8 @@ type Finding struct {
 	// Headline is a short clause for a subject line. A device's is whole: "GPU 1 on n01 is thermally
 	// throttled". A job's follows the words "Job 4242": "is 38% slower".
 	Headline string `json:"headline"`
+	// SteadyHeadline is set if Headline tells a length that is still growing, and tells it in long strides.
+	SteadyHeadline string `json:"-" cbor:"steady_headline,omitzero"`
 	// Subject and Predicate are a device's headline without its node: "GPU 1", "is thermally throttled".
 	Subject   string `json:"subject,omitempty"`
 	Predicate string `json:"predicate,omitempty"`

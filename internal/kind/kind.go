@@ -40,8 +40,11 @@ type Spec struct {
 
 	// Words writes a finding's facts.
 	Words func(*event.Finding) Words
-	// Lasting, if set, writes the headline again for a finding that has gone on since it was detected.
+	// Lasting, if set, writes the headline again for a finding that has gone on since it was detected. It is empty for one whose headline tells no length.
+	// Other words are written once, so a figure in them that ages must say that it is from the detection.
 	Lasting func(f *event.Finding, lasted time.Duration) string
+	// Waits marks a kind whose findings on a job last while nothing is heard of it, so that the service's clock gives their length.
+	Waits bool
 	// Charts lists the signals that show a finding best, the most telling first. Unset, it is the finding's own.
 	Charts func(*event.Finding) []event.Signal
 }
@@ -55,6 +58,17 @@ type Words struct {
 	Summary   string
 	// Advice, if set, stands in for the runbook's next step.
 	Advice string
+}
+
+// AtDetection begins a sentence whose figure ages.
+const AtDetection = "When this was detected, "
+
+// Tense picks the words for a finding that is open, or for one that is over.
+func Tense(f *event.Finding, open, closed string) string {
+	if f.Closed {
+		return closed
+	}
+	return open
 }
 
 // Catalog is the kinds that an engine knows. Where two could explain one symptom, the earlier does.

@@ -31,6 +31,7 @@ type stored struct {
 // openStored returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
 func openStored(ctx context.Context, s *server.Cluster, start func(func(context.Context))) (access.Cluster, error) {
 	c := &stored{Cluster: s, incidents: s.NewIndex()}
+	s.Index = c.incidents
 	c.jobs.order = func(a, b engine.Job) int {
 		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/courier"
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
@@ -18,6 +19,8 @@ import (
 const (
 	// outboxAge must be longer than events are kept, or replaying them could send a delivery again.
 	outboxAge = 30 * 24 * time.Hour
+	// renewTime is how long a late message waits for its present figures.
+	renewTime = 2 * time.Second
 	// drainTime lets the messages in flight finish at a shutdown, so that none is cut short and repeated.
 	drainTime = 2 * time.Second
 )
@@ -48,7 +51,7 @@ func (s *Service) runOutbox(ctx context.Context, c *Cluster, lease *bus.Lease) e
 	defer release()
 	config, fates := s.config.Load(), &receipts{publish: c.Ordered().Publish}
 	sender := courier.New(courier.Config{
-		Channels: fence(config.channels, lease), Composer: s.composer(config), Terminal: s.options.Terminal,
+		Channels: fence(config.channels, lease), Composer: s.composer(config), Terminal: s.options.Terminal, Present: s.present(c),
 		Threads: threadStore{threads}, Log: s.Log, Done: func(result courier.Result) { s.record(finishing, c, fates, result) },
 	})
 	c.courier.Store(sender)
@@ -84,6 +87,24 @@ func (s *Service) runOutbox(ctx context.Context, c *Cluster, lease *bus.Lease) e
 
 func (s *Service) composer(c *config) message.Composer {
 	return message.Composer{Runbooks: c.runbooks, Links: s.Links, Chart: s.Chart}
+}
+
+// present renews the figures of a message that has waited. A program gets each state as it was, in order.
+func (s *Service) present(c *Cluster) func(context.Context, notify.Delivery) notify.Delivery {
+	return func(ctx context.Context, d notify.Delivery) notify.Delivery {
+		if d.Can().Program && s.Settings().Engine().Alerting.Site.Can(d.Recipient).Program {
+			return d
+		}
+		ctx, cancel := context.WithTimeout(ctx, renewTime)
+		defer cancel()
+		return d.At(time.Now(), func(id string) *incident.Incident {
+			if c.Index == nil {
+				return nil
+			}
+			whole, _ := c.Index.Get(ctx, id) // Without it, the message says how old its figures are.
+			return whole
+		})
+	}
 }
 
 // record tells the engine how a delivery ended, and only then takes it out of what is owed.

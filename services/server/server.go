@@ -96,6 +96,8 @@ type Service struct {
 type Cluster struct {
 	*bus.Cluster
 	*store.Store
+	// Index has the incidents at hand, for messages that are sent late. Mount may set it.
+	Index *store.Index
 
 	outbox    *bus.KV[outboxEntry]
 	actions   *bus.KV[actionEntry]

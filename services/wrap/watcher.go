@@ -79,7 +79,7 @@ func newWatcher(o *Options, j job) *watcher {
 			channels[name] = unlessSiteSends{open, o.Site, j}
 		}
 	}
-	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Terminal: o.Stderr, Log: o.Log})
+	w.courier = courier.New(courier.Config{Channels: channels, Composer: message.Composer{Runbooks: o.Runbooks}, Present: w.present, Terminal: o.Stderr, Log: o.Log})
 	w.actor = newActor(w)
 	w.engine = newLocal(settings, w.deliver, w.askForStacks, w.actor.take, o.Log)
 	w.output = trainlog.New(s.Sources.Model.Logs, trainlog.Options{Job: j.id, Attempt: j.attempt, Zone: time.Local, Now: time.Now, OneProcess: j.python},
@@ -109,6 +109,19 @@ func newWatcher(o *Options, j job) *watcher {
 	})
 	w.output.Want(w.metrics())
 	return w
+}
+
+// present renews the figures of a message that has waited for its channel.
+func (w *watcher) present(_ context.Context, d notify.Delivery) notify.Delivery {
+	if w.routing.Site.Can(d.Recipient).Program {
+		return d
+	}
+	return d.At(time.Now(), func(id string) *incident.Incident {
+		if whole := w.engine.incident(id); len(whole.Findings) > 0 {
+			return &whole
+		}
+		return nil
+	})
 }
 
 func (w *watcher) command(c event.Command) {

@@ -114,10 +114,11 @@ func (s *Session) changedIncidents(ctx context.Context, w *watch) ([]*v1.Inciden
 	defer release()
 	views, err := s.Incidents(ctx, w.filter)
 	var changed []*v1.Incident
-	for _, incident := range each(views, incidentMessage) {
-		if hash := sha256.Sum256([]byte(incident.Line)); w.sent[incident.Id] != hash {
-			w.sent[incident.Id] = hash
-			changed = append(changed, incident)
+	for _, view := range views {
+		// A job may save a checkpoint at each change, so it is not told that time has passed.
+		if hash := sha256.Sum256([]byte(lineOf(view.Ageless()))); w.sent[view.ID] != hash {
+			w.sent[view.ID] = hash
+			changed = append(changed, incidentMessage(view))
 		}
 	}
 	return changed, err
