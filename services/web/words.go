@@ -52,11 +52,25 @@ func severityBadge(s event.Severity) badge {
 // compose words a view as its messages do.
 func compose(composer message.Composer, view *incident.Incident, viewer incident.Viewer) (message.Message, badge) {
 	m := composer.Compose(notify.Delivery{Incident: view, Viewer: viewer, Reason: notify.ReasonEdited, Created: time.Now()})
-	status := badge{string(m.Tone), m.Status}
-	if view.Outcome == incident.OutcomeUnknown {
-		status.Tone = unknown
+	return m, statusBadge(view, badge{string(m.Tone), m.Status})
+}
+
+// statusBadge keeps red and amber for what is open, and green for a fault that was seen to clear.
+// A message about a crash keeps its colour, because it is read once, when the crash is news.
+func statusBadge(view *incident.Incident, inMessages badge) badge {
+	switch {
+	case view.State == incident.StateOpen:
+		return inMessages
+	case view.FalseAlarm != nil:
+		return badge{neutral, "False alarm"}
+	case view.Outcome == incident.OutcomeJobEnded && view.Shows(event.Crashed):
+		return badge{neutral, "Crashed"}
+	case view.Outcome == incident.OutcomeJobEnded:
+		return badge{neutral, "Job ended"}
+	case view.Outcome == incident.OutcomeRecovered, view.Outcome == incident.OutcomeWithdrawn:
+		return inMessages
 	}
-	return m, status
+	return badge{unknown, inMessages.Text}
 }
 
 func deliveryBadge(status string, unconfigured bool) badge {
