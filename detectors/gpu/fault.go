@@ -40,6 +40,7 @@ func (s *Fault) Kind() (kind.Spec, []detect.Maker) {
 		event.ClassException, event.ClassSignal, event.ClassNodeFailure)
 	spec := kind.Spec{
 		Name: "gpu_fault", CauseAtInfo: true, Words: faultWords, Charts: kind.Beside(event.GPUUtilization, event.GPUPower),
+		UsualIsNoLevel: func(f *event.Finding) bool { return f.Variant == wearHotMemory },
 		Explains: []kind.Link{
 			{Effects: kind.Effects(event.Stalled, event.IdleGPUs, event.SlowSteps, event.SlowCollective, event.SlowRank), When: kind.Acute},
 			{Effects: kind.Effects(event.Crashed), When: kind.Both(kind.Acute, causes)},

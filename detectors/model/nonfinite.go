@@ -30,7 +30,8 @@ func (s *NonFinite) Validate() error { return checkSteps(s.Steps) }
 func (s *NonFinite) Kind() (kind.Spec, []detect.Maker) {
 	return describe(kind.Spec{
 		Name: "loss_nonfinite", Severity: event.Critical, Effect: event.DeadLoss, Leads: true, Words: nonFiniteWords,
-		Explains: []kind.Link{{Effects: kind.Effects(event.Crashed), When: kind.Both(kind.Together, kind.CrashOf(event.ClassException)), Tier: kind.InJob}},
+		UsualIsNoLevel: func(*event.Finding) bool { return true },
+		Explains:       []kind.Link{{Effects: kind.Effects(event.Crashed), When: kind.Both(kind.Together, kind.CrashOf(event.ClassException)), Tier: kind.InJob}},
 	}), []detect.Maker{detect.On(detect.Steps, func(d *nonFinite) { d.steps = s.Steps })}
 }
 

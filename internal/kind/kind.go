@@ -47,6 +47,8 @@ type Spec struct {
 	Waits bool
 	// Charts lists the signals that show a finding best, the most telling first. Unset, it is the finding's own.
 	Charts func(*event.Finding) []event.Signal
+	// UsualIsNoLevel says that a finding's Usual is a limit or a single value, which its chart must not show as the usual one.
+	UsualIsNoLevel func(*event.Finding) bool
 }
 
 // Words are a finding as people read it.

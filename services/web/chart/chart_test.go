@@ -123,7 +123,7 @@ func TestLongSeriesKeepsItsSpikeInBoundedMemory(t *testing.T) {
 		}
 		s.add(float64(x*7919%100_000), y)
 	}
-	if values := finite(s.points(true)); len(values) > maxBuckets || values[len(values)-1] != 90 || values[len(values)-2] != 2 {
+	if values := finite(s.points(peak)); len(values) > maxBuckets || values[len(values)-1] != 90 || values[len(values)-2] != 2 {
 		t.Errorf("%d points, up to %v", len(values), values[len(values)-1])
 	}
 }

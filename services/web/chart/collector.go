@@ -44,8 +44,9 @@ type gatherer struct {
 	// noun is what each series is of, in the plural.
 	noun string
 	pick picker
-	// usual is the detector's own figure, for when the evidence begins too late to show one.
-	usual float64
+	// claims are the text's figures. ofJob is set when the series are one job's devices, of which its text speaks together.
+	claims []claim
+	ofJob  bool
 	// bySDK is set once the SDK has reported, whose steps win over the log's.
 	bySDK bool
 	// byFiles is set while the steps are a found file's, which give way to those of a log that shows training.
@@ -130,6 +131,9 @@ func (g *gatherer) take(e *event.Event, x float64) {
 			return
 		}
 		s = &series{name: name, focus: focus}
+		if g.measure.keep == least {
+			s.width = rankSpread
+		}
 		g.series[name] = s
 	}
 	s.take(&g.measure, x, value, e.Values)
@@ -158,6 +162,9 @@ func nounOf(family event.Family) string {
 // maxBuckets bounds a series. Beyond it, neighbouring buckets are joined.
 const maxBuckets = 600
 
+// rankSpread is how many seconds wide a bucket must be for the ranks of one step to fall together.
+const rankSpread = 2
+
 // huge is the size beyond which a value is shown as not finite, so that no scale overflows.
 const huge = 1e200
 
@@ -165,8 +172,8 @@ const huge = 1e200
 type point struct{ x, y float64 }
 
 type bucket struct {
-	index                  int64
-	count, x, sum, highest float64
+	index                          int64
+	count, x, sum, lowest, highest float64
 }
 
 // series takes any number of samples, in any order, in bounded memory.
@@ -206,7 +213,7 @@ func (s *series) add(x, y float64) {
 		y = math.NaN()
 	}
 	s.width = cmp.Or(s.width, 0.25)
-	s.put(bucket{int64(math.Floor(x / s.width)), 1, x, y, y})
+	s.put(bucket{int64(math.Floor(x / s.width)), 1, x, y, y, y})
 	for len(s.buckets) > maxBuckets {
 		finer := s.buckets
 		s.width, s.buckets = 2*s.width, make([]bucket, 0, len(finer))
@@ -224,16 +231,14 @@ func (s *series) put(b bucket) {
 		return
 	}
 	old := &s.buckets[at]
-	old.count, old.x, old.sum, old.highest = old.count+b.count, old.x+b.x, old.sum+b.sum, max(old.highest, b.highest)
+	old.count, old.x, old.sum = old.count+b.count, old.x+b.x, old.sum+b.sum
+	old.lowest, old.highest = min(old.lowest, b.lowest), max(old.highest, b.highest)
 }
 
-func (s *series) points(peak bool) []point {
+func (s *series) points(keep statistic) []point {
 	points := make([]point, len(s.buckets))
 	for i, b := range s.buckets {
-		points[i] = point{b.x / b.count, b.sum / b.count}
-		if peak {
-			points[i].y = b.highest
-		}
+		points[i] = point{b.x / b.count, [...]float64{mean: b.sum / b.count, peak: b.highest, least: b.lowest}[keep]}
 	}
 	return points
 }

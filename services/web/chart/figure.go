@@ -110,7 +110,7 @@ func (c *Collector) window() (from, to float64) {
 	from, to = math.Inf(1), math.Inf(-1)
 	for _, g := range c.panels {
 		for _, s := range g.series {
-			if points := s.points(false); len(points) > 0 {
+			if points := s.points(mean); len(points) > 0 {
 				from, to = min(from, points[0].x), max(to, points[len(points)-1].x)
 			}
 		}
@@ -129,10 +129,9 @@ func (c *Collector) window() (from, to float64) {
 func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 	p := Panel{Role: g.role, Title: g.measure.title, Unit: g.measure.unit}
 	var focused, others []line
-	var before, after []point
 	for _, name := range slices.Sorted(maps.Keys(g.series)) {
 		s := g.series[name]
-		points := slices.DeleteFunc(s.points(g.measure.peak), func(p point) bool { return p.x < from })
+		points := slices.DeleteFunc(s.points(g.measure.keep), func(p point) bool { return p.x < from })
 		if l := (line{name, s.focus, points, quantile(finite(points), 0.5)}); len(points) > 0 && s.focus {
 			focused = append(focused, l)
 		} else if len(points) > 0 {
@@ -146,7 +145,7 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 		return p, false
 	}
 	p.Subject, p.Others = g.name(focused, ""), g.name(others, "other ")
-	p.lines = append(extremes(others), extremes(focused)...)
+	p.lines = append(extremes(slices.Clone(others)), extremes(slices.Clone(focused))...)
 	p.low, p.high = math.Inf(1), math.Inf(-1)
 	for i := range p.lines {
 		l := &p.lines[i]
@@ -156,13 +155,12 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 		if len(values) > 0 {
 			p.low, p.high = min(p.low, values[0]), max(p.high, values[len(values)-1])
 		}
-		if l.focus {
-			split, _ := slices.BinarySearchFunc(l.points, onset, func(p point, x float64) int { return cmp.Compare(p.x, x) })
-			before, after = append(before, l.points[:split]...), append(after, l.points[split:]...)
-		}
 	}
 	if !g.countsSteps() && !math.IsNaN(onset) {
-		p.compare(finite(before), finite(after), g.usual)
+		if !g.ofJob {
+			others = nil
+		}
+		p.compare(focused, others, onset, g.claims)
 	}
 	p.scale(g.countsSteps())
 	return p, true
@@ -187,31 +185,6 @@ func extremes(lines []line) []line {
 	}
 	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.middle, b.middle) })
 	return slices.Delete(lines, maxLines/2, len(lines)-maxLines/2)
-}
-
-// compare sets the usual range from the values before the onset, or else from the detector's figure.
-func (p *Panel) compare(before, after []float64, usual float64) {
-	switch {
-	case len(before) >= 3:
-		p.usualLow, p.usualUp = quantile(before, 0.05), quantile(before, 0.95)
-	case usual != 0 && math.Abs(usual) < huge:
-		p.usualLow, p.usualUp = usual, usual
-		p.low, p.high = min(p.low, usual), max(p.high, usual)
-	default:
-		return
-	}
-	p.Usual = Number(p.usualLow)
-	if p.Usual != Number(p.usualUp) {
-		p.Usual += "–" + Number(p.usualUp)
-	}
-	lowest, highest := quantile(after, 0), quantile(after, 1)
-	switch under, over, noise := p.usualLow-lowest, highest-p.usualUp, p.usualUp-p.usualLow; {
-	case len(after) == 0 || max(under, over) <= noise:
-	case under > over:
-		p.Reading = "down to " + Number(lowest)
-	default:
-		p.Reading = "up to " + Number(highest)
-	}
 }
 
 // scale widens the range to round numbers. A small change is not blown up to look like a large one.

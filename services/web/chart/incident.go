@@ -40,13 +40,13 @@ func OfIncident(view *incident.Incident, kinds kind.Catalog) *Collector {
 			if signal, ok := event.LookupSignal(name); ok {
 				signals = append(signals, signal)
 			} else if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.metric == name }) {
-				g := c.want(0, roleOf(view, f), "jobs", pickJobs(view, f))
+				g := c.want(0, roleOf(view, f), "jobs", pickJobs(charting(view, kinds, f, 0)))
 				g.metric, g.measure = name, measure{title: name, scale: 1}
 			}
 		}
 		for _, signal := range signals {
 			if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.signal == signal && g.metric == "" }) {
-				c.wantFinding(view, f, signal)
+				c.wantFinding(view, kinds, f, signal)
 			}
 		}
 	}
@@ -90,22 +90,36 @@ func roleOf(view *incident.Incident, f *event.Finding) string {
 	return "Symptom"
 }
 
-func (c *Collector) wantFinding(view *incident.Incident, f *event.Finding, signal event.Signal) {
-	role := roleOf(view, f)
+// charting lists the findings that share f's panel of a signal: those of its kind, and those that are about that very signal.
+func charting(view *incident.Incident, kinds kind.Catalog, f *event.Finding, signal event.Signal) (findings []*event.Finding) {
+	for i := range view.Findings {
+		other := &view.Findings[i]
+		if other.Kind == f.Kind || signal != 0 && other.Signal == signal && slices.Contains(kinds.Of(other.Kind).Signals(other), signal) {
+			findings = append(findings, other)
+		}
+	}
+	return findings
+}
+
+func (c *Collector) wantFinding(view *incident.Incident, kinds kind.Catalog, f *event.Finding, signal event.Signal) {
+	role, shown := roleOf(view, f), charting(view, kinds, f, signal)
 	var g *gatherer
 	switch {
 	case signal != kind.Steps && signal.Family() != event.FamilyModel:
-		g = c.want(signal, role, nounOf(signal.Family()), c.pickDevices(view, f))
+		g = c.want(signal, role, nounOf(signal.Family()), c.pickDevices(shown, f))
+		g.ofJob = f.Job != "" && signal.Family() == event.FamilyGPU
 	case f.Effect == event.SlowRank && signal == f.Signal && f.Rank != nil:
+		shown = slices.DeleteFunc(shown, func(other *event.Finding) bool {
+			return other.Job != f.Job || other.Rank == nil || other.Signal != signal
+		})
 		g = c.want(signal, role, "ranks", func(e *event.Event) (string, bool, bool) {
-			return "rank " + strconv.Itoa(e.Rank), e.Rank == *f.Rank, e.Job == f.Job && e.Attempt == f.Attempt
+			slow := slices.ContainsFunc(shown, func(other *event.Finding) bool { return *other.Rank == e.Rank })
+			return "rank " + strconv.Itoa(e.Rank), slow, e.Job == f.Job && e.Attempt == f.Attempt
 		})
 	default:
-		g = c.want(signal, role, "jobs", pickJobs(view, f))
+		g = c.want(signal, role, "jobs", pickJobs(shown))
 	}
-	if signal == f.Signal && !g.measure.rate && g.measure.scale == 1 {
-		g.usual = f.Usual
-	}
+	g.claims = g.claimsOf(shown, kinds)
 }
 
 type device struct{ node, name string }
@@ -126,11 +140,11 @@ func (c *Collector) learn(e *event.Event) {
 	}
 }
 
-// pickDevices picks the devices that have a fault like f's, with their neighbours for comparison.
-func (c *Collector) pickDevices(view *incident.Incident, f *event.Finding) picker {
+// pickDevices picks the devices of the findings, with their neighbours for comparison.
+func (c *Collector) pickDevices(findings []*event.Finding, f *event.Finding) picker {
 	faulty, nodes := map[device]bool{}, map[string]bool{}
-	for _, other := range view.Findings {
-		if other.Kind == f.Kind && other.Node != "" {
+	for _, other := range findings {
+		if other.Node != "" {
 			faulty[device{other.Node, other.Device}], nodes[other.Node] = true, true
 		}
 	}
@@ -147,13 +161,11 @@ func (c *Collector) pickDevices(view *incident.Incident, f *event.Finding) picke
 	}
 }
 
-// pickJobs picks the jobs that have a finding like f, each as one series.
-func pickJobs(view *incident.Incident, f *event.Finding) picker {
+// pickJobs picks the jobs of the findings, each as one series.
+func pickJobs(findings []*event.Finding) picker {
 	attempts := map[string]int{}
-	for _, other := range view.Findings {
-		if other.Kind == f.Kind {
-			attempts[other.Job] = other.Attempt
-		}
+	for _, f := range findings {
+		attempts[f.Job] = f.Attempt
 	}
 	return func(e *event.Event) (string, bool, bool) {
 		attempt, ok := attempts[e.Job]
