@@ -96,6 +96,12 @@ type Node struct {
 	Heard   map[event.Family]time.Time `json:"heard,omitempty"`
 	GPUs    []string                   `json:"gpus,omitempty"`
 	Sources []Source                   `json:"sources,omitempty"`
+	Ports   []string                   `json:"ports,omitempty"`
+	Mounts  []string                   `json:"mounts,omitempty"`
+	// Quiet has the last arrival of only those devices that lag behind their family. Read it with DeviceHeard.
+	Quiet map[string]time.Time `json:"quiet,omitempty"`
+	// Indices are those of the GPUs that running jobs hold by UUID or by device file.
+	Indices map[string]string `json:"indices,omitempty"`
 }
 
 // Source is the last word of one collector.

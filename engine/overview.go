@@ -30,12 +30,14 @@ func (e *Engine) Overview() Overview {
 			node.Heard[h.Family] = event.Later(node.Heard[h.Family], h.At)
 		}
 		node.GPUs = slices.SortedFunc(maps.Keys(e.Timeline.GPUsOf(name)), byNumber)
+		node.addDevices(&w.Detectors)
 		nodes[name] = node
 	}
 	for _, run := range e.Timeline.Runs {
 		for name := range run.Nodes {
-			if nodes[name] == nil && !run.Over() {
-				nodes[name] = &Node{Name: name}
+			if !run.Over() {
+				nodes[name] = cmp.Or(nodes[name], &Node{Name: name})
+				nodes[name].addIndices(run.GPUsOn(name), e.Timeline.Indices(run, name))
 			}
 		}
 	}

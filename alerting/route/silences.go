@@ -123,7 +123,19 @@ func (r *Router) silenced(to recipient.Recipient, incident string, ids []string,
 
 // covers reports whether a node is among a silence's. A short name that two nodes share stands for neither.
 func (r *Router) covers(s *filed, node string) bool {
+	return inSet(s.nodes, node, r.Timeline.Name)
+}
+
+func inSet(nodes *hostlist.Set, node string, fullName func(string) string) bool {
 	short := hostlist.Short(node)
-	return s.nodes.Has(node) &&
-		(short == node || r.Timeline.Name(short) == node || slices.Contains(s.nodes.Names, node) || len(s.nodes.Patterns) > 0)
+	return nodes.Has(node) && (short == node || fullName(short) == node || slices.Contains(nodes.Names, node) || len(nodes.Patterns) > 0)
+}
+
+// CoversNode reports whether the silence names a node, or mutes some kinds everywhere. fullName gives a short name's node.
+func (s *Silence) CoversNode(node string, fullName func(string) string) bool {
+	if s.Node == "" {
+		return s.Job == "" && s.Incident == ""
+	}
+	nodes, err := hostlist.ParseSet(s.Node)
+	return err == nil && inSet(nodes, node, fullName)
 }

@@ -89,12 +89,9 @@ func (a *app) tellNode(node *access.Node, operator bool) error {
 	var faults, changes, incidents, ran, steps [][]string
 	for _, f := range node.Faults {
 		faults = append(faults, []string{"", stamp(f.Onset), faultLine(&f)}, []string{"", "", f.Summary})
-		steps = append(steps, []string{"", strings.Replace(library.Next(f.Finding, operator), "the node", node.Name, 1)})
 	}
-	if operator && slices.ContainsFunc(node.Faults, func(f access.NodeFault) bool { return f.Stands() }) {
-		steps = append(steps, []string{"", "Once it is repaired, run: jobwatch repaired " + node.Name})
-	} else if operator && node.Attention && len(steps) == 0 {
-		steps = [][]string{{"", "jobwatch finds no fault of its own. See to the scheduler's reason, and then return " + node.Name + " to service."}}
+	for _, step := range node.Steps(library, operator) {
+		steps = append(steps, []string{"", step})
 	}
 	for _, change := range node.Changes {
 		changes = append(changes, []string{"", stamp(change.At), change.String() + words.If(change.By != "", " (by %s)", change.By)})
@@ -102,6 +99,9 @@ func (a *app) tellNode(node *access.Node, operator bool) error {
 	for _, i := range node.Incidents {
 		repair := words.If(i.Repair.Evidence != "", "repaired (%s)", cmp.Or(i.Repair.Note, i.Repair.By, string(i.Repair.Evidence)))
 		incidents = append(incidents, []string{"", stamp(i.Opened), i.ID, cmp.Or(repair, i.Outcome, i.State), i.Title})
+	}
+	if node.MoreIncidents > 0 {
+		incidents = append(incidents, []string{"", "", "", "", fmt.Sprintf("And %d more: jobwatch incidents --node %s", node.MoreIncidents, node.Name)})
 	}
 	for _, job := range node.Jobs {
 		gpus := words.If(len(job.GPUs) > 0, "GPU %s", strings.Join(job.GPUs, ","))
@@ -111,11 +111,12 @@ func (a *app) tellNode(node *access.Node, operator bool) error {
 	if len(node.Changes) > 0 {
 		state = fmt.Sprintf("%s is %s, since %s", node.Name, node.NodeStatus, stamp(node.Since))
 	}
-	fmt.Fprintln(a.stdout, event.Printable(state)+words.If(!node.Attention, ". No fault is open."))
+	fmt.Fprintln(a.stdout, event.Printable(state)+words.If(!node.Attention, ". No fault is open.")+
+		words.If(!node.Attention && node.Condition == access.Unknown, " %s.", event.Printable(node.Why)))
 	for _, part := range []struct {
 		title string
 		rows  [][]string
-	}{{"Faults", faults}, {"States", changes}, {"Incidents", incidents}, {"Jobs", ran}, {"What to do", slices.CompactFunc(steps, slices.Equal)}} {
+	}{{"Faults", faults}, {"States", changes}, {"Incidents", incidents}, {"Jobs", ran}, {"What to do", steps}} {
 		if len(part.rows) > 0 {
 			fmt.Fprintf(a.stdout, "\n%s:\n", part.title)
 			err = cmp.Or(err, writeTable(a.stdout, part.rows))

@@ -2,19 +2,20 @@ package web
 
 import (
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
-// rowLength is how many nodes make a row of the map. A cluster of one row is shown node by node.
-const rowLength = 32
-
-// The states of a node or a GPU that has no fault, beside the tones.
-const busy, idle = "busy", "idle"
+const (
+	// rowLength is how many nodes make a row of the map. A cluster of one row is shown node by node.
+	rowLength = 32
+	// maxTiles is how many nodes in trouble get a tile. The list of nodes has them all.
+	maxTiles = 2 * rowLength
+	// shortLabel is the longest name that fits beside a row. Longer ones go above theirs.
+	shortLabel = 7
+)
 
 // nodeMap gives every node a cell, and gives a tile, with its name and GPUs, to those worth a look.
 type nodeMap struct {
@@ -24,6 +25,8 @@ type nodeMap struct {
 	Opened *nodeRow
 	Legend []legendEntry
 	Total  int
+	// Long is set if a name does not fit beside its row.
+	Long bool
 }
 
 type nodeRow struct {
@@ -34,119 +37,82 @@ type nodeRow struct {
 }
 
 type nodeTile struct {
-	Name, State, Why string
-	GPUs             []gpuCell
+	*access.Node
+	// Label is the name less its domain, unless another node would then have the same.
+	Label string
 }
-
-type gpuCell struct{ Name, State string }
 
 type legendEntry struct {
-	State, Text string
-	Nodes       int
+	Condition access.Condition
+	Nodes     int
 }
 
-// faults holds the worst open finding of each node, and of each GPU.
-type faults map[[2]string]*event.Finding
+// conditionBadge puts a node's or a device's condition into words.
+func conditionBadge(c access.Condition) badge {
+	switch c {
+	case access.Busy:
+		return badge{good, "In use"}
+	case access.Free:
+		return badge{good, "Free"}
+	case access.Working:
+		return badge{good, "Working"}
+	}
+	return badge{string(c), words.Capital(string(c))}
+}
 
-func faultsOf(open []incident.Incident) faults {
-	worst := faults{}
-	for i := range open {
-		for n := range open[i].Findings {
-			f := &open[i].Findings[n]
-			if f.Closed || f.Job != "" || f.Severity == event.Info {
-				continue
-			}
-			for _, key := range [][2]string{{f.Node, ""}, {f.Node, f.Device}} {
-				if worst[key] == nil || f.Severity.Level() > worst[key].Severity.Level() {
-					worst[key] = f
-				}
-			}
+// troubled leaves out the nodes that are powered down, or that nothing has ever watched.
+func troubled(n *access.Node) bool { return n.Attention || n.Silent }
+
+func legendOf(nodes []access.Node) (legend []legendEntry) {
+	counts := map[access.Condition]int{}
+	for i := range nodes {
+		counts[nodes[i].Condition]++
+	}
+	for _, condition := range access.Conditions() {
+		if counts[condition] > 0 {
+			legend = append(legend, legendEntry{condition, counts[condition]})
 		}
 	}
-	return worst
+	return legend
 }
 
-func stateOf(fault *event.Finding, heard, held bool) string {
-	switch {
-	case fault != nil && fault.Effect != event.Unwatched:
-		return severityBadge(fault.Severity).Tone
-	case fault != nil || !heard:
-		return unknown
-	case held:
-		return busy
+func tilesOf(nodes []access.Node) []nodeTile {
+	namesakes := map[string]int{}
+	for i := range nodes {
+		namesakes[hostlist.Short(nodes[i].Name)]++
 	}
-	return idle
-}
-
-func mapNodes(nodes []engine.Node, jobs []engine.Job, open []incident.Incident, openedRow int, now time.Time) nodeMap {
-	worst, held := faultsOf(open), map[[2]string]bool{}
-	for i := range jobs {
-		for _, node := range jobs[i].NodeNames() {
-			held[[2]string{node, ""}] = true
-			for _, gpu := range jobs[i].GPUsOn(node) {
-				held[[2]string{node, gpu}] = true
-			}
-		}
-	}
-	m := nodeMap{Total: len(nodes), Legend: []legendEntry{
-		{State: critical, Text: "critical"}, {State: warning, Text: "warning"}, {State: unknown, Text: "unknown"},
-		{State: busy, Text: "in use"}, {State: idle, Text: "free"},
-	}}
 	tiles := make([]nodeTile, len(nodes))
 	for i := range nodes {
-		tiles[i] = tileOf(&nodes[i], worst, held, now)
-	}
-	var troubled []nodeTile
-	for i, entry := range m.Legend {
-		for _, tile := range tiles {
-			if tile.State != entry.State {
-				continue
-			}
-			m.Legend[i].Nodes++
-			if tile.Why != "" {
-				troubled = append(troubled, tile)
-			}
+		if tiles[i] = (nodeTile{&nodes[i], hostlist.Short(nodes[i].Name)}); namesakes[tiles[i].Label] > 1 || tiles[i].Label == "" {
+			tiles[i].Label = nodes[i].Name
 		}
 	}
+	return tiles
+}
+
+func mapNodes(nodes []access.Node, openedRow int) nodeMap {
+	m, tiles := nodeMap{Total: len(nodes), Legend: legendOf(nodes)}, tilesOf(nodes)
 	if len(tiles) <= rowLength {
 		m.Tiles.Shown = tiles
 		return m
 	}
 	for row := range slices.Chunk(tiles, rowLength) {
-		m.Rows = append(m.Rows, nodeRow{len(m.Rows) + 1, row[0].Name, row[len(row)-1].Name, row})
+		m.Rows = append(m.Rows, nodeRow{len(m.Rows) + 1, row[0].Label, row[len(row)-1].Label, row})
+		m.Long = m.Long || len(row[0].Label) > shortLabel
 	}
-	m.Tiles = first(rowLength/2, troubled)
 	if openedRow >= 1 && openedRow <= len(m.Rows) {
 		m.Opened = &m.Rows[openedRow-1]
-		m.Tiles = some[nodeTile]{Shown: m.Opened.Nodes}
+		m.Tiles.Shown = m.Opened.Nodes
+		return m
 	}
-	return m
-}
-
-func tileOf(node *engine.Node, worst faults, held map[[2]string]bool, now time.Time) nodeTile {
-	var silent []string
-	for family, at := range node.Heard {
-		if now.Sub(at) > staleAfter {
-			silent = append(silent, string(family))
+	var worstFirst []nodeTile
+	for _, entry := range m.Legend {
+		for _, tile := range tiles {
+			if tile.Condition == entry.Condition && troubled(tile.Node) {
+				worstFirst = append(worstFirst, tile)
+			}
 		}
 	}
-	slices.Sort(silent)
-	failed := slices.IndexFunc(node.Sources, func(s engine.Source) bool { return s.Status == event.StatusFailed })
-	tile, whole := nodeTile{Name: node.Name}, [2]string{node.Name, ""}
-	switch {
-	case worst[whole] != nil:
-		tile.Why = worst[whole].Headline
-	case len(node.Heard) == 0:
-		tile.Why = "Never heard from"
-	case len(silent) > 0:
-		tile.Why = "No recent samples: " + strings.Join(silent, ", ")
-	case failed >= 0:
-		tile.Why = "The source " + node.Sources[failed].Name + " is failing"
-	}
-	tile.State = stateOf(worst[whole], tile.Why == "", held[whole])
-	for _, gpu := range node.GPUs {
-		key := [2]string{node.Name, gpu}
-		tile.GPUs = append(tile.GPUs, gpuCell{gpu, stateOf(worst[key], now.Sub(node.Heard[event.FamilyGPU]) <= staleAfter, held[key])})
-	}
-	return tile
+	m.Tiles = first(maxTiles, worstFirst)
+	return m
 }

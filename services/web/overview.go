@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	// staleAfter is how old the last word of a node, a source or a queue may be before its state is unknown.
-	staleAfter   = 5 * time.Minute
+	staleAfter   = access.StaleAfter
 	offenderSpan = 90 * 24 * time.Hour
 	maxOpen      = 20
 	maxOffenders = 8
@@ -74,7 +73,7 @@ func (s *site) overview(v *visit) error {
 		now := time.Now()
 		row, _ := strconv.Atoi(v.r.FormValue("row")) // With no number, no row is opened.
 		page.Shadow = s.service.Settings().Alerting.Shadow
-		page.Map, page.Queues = mapNodes(cluster.Nodes, jobs, open, row, now), queueRows(cluster.Queues, now)
+		page.Map, page.Queues = mapNodes(v.session.NodesIn(&cluster, jobs, open), row), queueRows(cluster.Queues, now)
 		page.Sources, page.Channels = sourceRows(&cluster, now), v.channelRows()
 		if page.Offenders, err = v.offenders(now); err != nil {
 			return err

@@ -142,25 +142,8 @@ func TestHistoryKeepsItsFiltersInTheAddress(t *testing.T) {
 
 func TestUnknownNeverLooksHealthy(t *testing.T) {
 	now := time.Now()
-	heard := func(gpu, network time.Duration) map[event.Family]time.Time {
-		return map[event.Family]time.Time{event.FamilyGPU: now.Add(-gpu), event.FamilyNetwork: now.Add(-network)}
-	}
-	gpus := []string{"0", "1"}
-	nodes := []engine.Node{
-		{Name: "n01", GPUs: gpus, Heard: heard(0, 0)}, {Name: "n02", GPUs: gpus, Heard: heard(0, 0)}, {Name: "n03"},
-		{Name: "n04", GPUs: gpus, Heard: heard(time.Hour, 0)},
-		{Name: "n05", Heard: heard(0, 0), Sources: []engine.Source{{Name: "ipmi", Status: event.StatusFailed}}},
-	}
 	var job engine.Job
-	job.State, job.Nodes = event.StateRunning, map[string][]string{"n02": {"0"}, "n03": {"0"}}
-	var got []string
-	for _, tile := range mapNodes(nodes, []engine.Job{job}, []incident.Incident{ongoing(0, now)}, 0, now).Tiles.Shown {
-		got = append(got, fmt.Sprint(tile.State, tile.GPUs))
-	}
-	const want = "warning[{0 idle} {1 warning}] busy[{0 busy} {1 idle}] unknown[] unknown[{0 unknown} {1 unknown}] unknown[]"
-	if strings.Join(got, " ") != want {
-		t.Errorf("the map is %v, want %s", got, want)
-	}
+	job.State = event.StateRunning
 	if health := (&visit{heard: new(access.HearingOf(&engine.Overview{Now: now}))}).healthOf(&job, nil); health.Tone != unknown {
 		t.Errorf("a job that nothing watches is %v", health)
 	}

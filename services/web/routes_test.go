@@ -53,6 +53,11 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 		"GET /jobs/{id}":                   {"", [5]int{200, 200, 404, 401, 401}},
 		"POST /jobs/{id}/subscribe":        {"to=a@example.org", [5]int{303, 303, 404, 401, 401}},
 		"POST /jobs/{id}/unsubscribe":      {"channel=email&to=a@example.org", [5]int{303, 303, 404, 401, 401}},
+		"GET /nodes":                       {"", everybody},
+		"GET /nodes/{node}":                {"", everybody},
+		"POST /nodes/{node}/silence":       {"for=1h", [5]int{303, 403, 403, 401, 401}},
+		"POST /nodes/{node}/unsilence":     {"id=none", [5]int{400, 400, 400, 401, 401}},
+		"POST /nodes/{node}/repaired":      {"note=" + strings.Repeat("long", 300), [5]int{400, 403, 403, 401, 401}},
 		"GET /messages":                    {"", [5]int{200, 403, 403, 401, 401}},
 		"GET /runbooks/{$}":                {"", open},
 		"GET /runbooks/{name}":             {"", open},
@@ -60,7 +65,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 		"POST /signin":                     {"ticket=guess", [5]int{401, 401, 401, 401, 401}},
 		"POST /signout":                    {"", [5]int{303, 303, 303, 303, 303}},
 	}
-	fill := strings.NewReplacer("incidents/{id}", "incidents/"+id, "{id}", "101", "{name}", "gpu_fault", "{$}", "")
+	fill := strings.NewReplacer("incidents/{id}", "incidents/"+id, "{id}", "101", "{name}", "gpu_fault", "{node}", "n01", "{$}", "")
 	node := bearer(r.Token(t, &v1.CreateTokenRequest{Role: "node", Node: "n01"}))
 	for _, route := range new(site).routes() {
 		c, listed := routes[route.pattern]

@@ -20,6 +20,7 @@ import (
 func wording() template.FuncMap {
 	return template.FuncMap{
 		"moment": moment, "count": words.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge, "stacks": stacks.Text,
+		"condition": conditionBadge, "severity": severityBadge,
 		"ago":     func(t time.Time) string { return words.Duration(max(time.Since(t), 0).Round(time.Second)) + " ago" },
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },

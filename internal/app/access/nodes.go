@@ -7,32 +7,40 @@ import (
 	"slices"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/internal/account"
-	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
-
-// storyLength is how many incidents, and how many ended jobs, a node's story tells.
-const storyLength = 20
 
 // Node is what a caller may know of one node. Its JSON is a line of jobwatch nodes --json.
 type Node struct {
 	Name string `json:"node"`
 	// NodeStatus is the scheduler's word. Its State is "unknown" without one.
 	event.NodeStatus
+	// Condition is the verdict, and Why its reason.
+	Condition Condition `json:"condition"`
+	Why       string    `json:"why,omitempty"`
 	// Attention is set if the node has faults, or is out of service and not just powered down.
 	Attention bool `json:"attention"`
+	// Silent is set if all that is wrong is that something on it is no longer heard.
+	Silent bool `json:"-"`
 	// Faults are those that are open, the gravest first.
 	Faults []NodeFault `json:"faults,omitempty"`
-	// The rest is only in one node's story, oldest first.
+	// The rest is only in one node's story, oldest first. The map has its GPUs too.
+	Devices   []NodeDevice     `json:"devices,omitempty"`
 	Changes   jobs.NodeHistory `json:"changes,omitempty"`
 	Incidents []NodeIncident   `json:"incidents,omitempty"`
-	Jobs      []NodeJob        `json:"jobs,omitempty"`
+	// MoreIncidents counts those that are not listed.
+	MoreIncidents int               `json:"more_incidents,omitempty"`
+	Jobs          []NodeJob         `json:"jobs,omitempty"`
+	Drains        []event.ActRecord `json:"drains,omitempty"`
+	Silences      []route.Silence   `json:"silences,omitempty"`
+	// Aliases are what its sources call it.
+	Aliases []string `json:"aliases,omitempty"`
+	// SchedulerHeard is set while the scheduler is failing or silent, so that its word may be out of date.
+	SchedulerHeard time.Time `json:"-"`
 }
 
 // NodeFault is an open finding on a node or one of its devices.
@@ -42,61 +50,47 @@ type NodeFault struct {
 	Acknowledged bool   `json:"acknowledged,omitempty"`
 }
 
-// NodeIncident is an incident that was on a node, in brief.
-type NodeIncident struct {
-	ID       string         `json:"id"`
-	Kind     event.Kind     `json:"kind"`
-	Severity event.Severity `json:"severity"`
-	State    string         `json:"state"`
-	Outcome  string         `json:"outcome,omitempty"`
-	Opened   time.Time      `json:"opened,omitzero"`
-	Resolved time.Time      `json:"resolved,omitzero"`
-	Title    string         `json:"title"`
-	Repair   event.Repair   `json:"repair,omitzero"`
-}
-
-// NodeJob is a run that held a node, and what became of it.
-type NodeJob struct {
-	Job     string          `json:"job"`
-	Attempt int             `json:"attempt"`
-	User    string          `json:"user,omitempty"`
-	GPUs    []string        `json:"gpus,omitempty"`
-	State   event.State     `json:"state,omitempty"`
-	Started time.Time       `json:"started,omitzero"`
-	Ended   time.Time       `json:"ended,omitzero"`
-	Outcome account.Outcome `json:"outcome"`
-	Summary string          `json:"summary"`
-}
-
-// Nodes lists those that need attention, the gravest first. Anyone but an operator gets only the nodes of their running jobs and open incidents.
+// Nodes lists those that need attention, the gravest first.
 func (s *Session) Nodes(ctx context.Context) ([]Node, error) {
-	incidents, err := s.Incidents(ctx, Filter{OnlyOpen: true})
+	nodes, err := s.AllNodes(ctx)
+	nodes = slices.DeleteFunc(nodes, func(n Node) bool { return !n.Attention })
+	for i := range nodes {
+		nodes[i].Devices = nil
+	}
+	ByGravity(nodes)
+	return nodes, err
+}
+
+// AllNodes lists nodes by name. Anyone but an operator gets only those of their running jobs and open incidents.
+func (s *Session) AllNodes(ctx context.Context) ([]Node, error) {
+	open, err := s.Incidents(ctx, Filter{OnlyOpen: true})
 	if err != nil {
 		return nil, err
 	}
 	overview, err := s.overview(ctx)
-	if err != nil {
-		return nil, err
-	}
-	faults := faultsByNode(incidents)
-	names := slices.Collect(maps.Keys(faults))
+	return s.NodesIn(&overview, s.Jobs(), open), err
+}
+
+// NodesIn is AllNodes for a caller who has read the overview, their jobs and their open incidents already.
+func (s *Session) NodesIn(overview *engine.Overview, running []engine.Job, open []incident.Incident) []Node {
+	survey := s.surveyNodes(overview, running, open)
+	names := slices.AppendSeq(slices.Collect(maps.Keys(survey.faults)), maps.Keys(survey.running))
 	if s.caller.Operator() {
-		names = slices.AppendSeq(names, maps.Keys(overview.Histories))
-	} else {
-		for _, job := range s.Jobs() {
-			names = append(names, job.NodeNames()...)
-		}
+		names = slices.AppendSeq(slices.AppendSeq(names, maps.Keys(overview.Histories)), maps.Keys(survey.heard))
 	}
-	slices.Sort(names)
-	var nodes []Node
-	for _, name := range slices.Compact(names) {
-		if node := s.node(name, overview.Histories[name], faults[name]); node.Attention {
-			node.Changes = nil
-			nodes = append(nodes, node)
-		}
+	// The shorter name goes first, which puts n9 before n10.
+	slices.SortFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
+	names = slices.Compact(names)
+	nodes := make([]Node, len(names))
+	for i, name := range names {
+		nodes[i] = survey.facts(name).node()
 	}
-	slices.SortStableFunc(nodes, func(a, b Node) int { return cmp.Or(b.gravity()-a.gravity(), len(a.Name)-len(b.Name)) })
-	return nodes, nil
+	return nodes
+}
+
+// ByGravity sorts nodes that are in the order of their names.
+func ByGravity(nodes []Node) {
+	slices.SortStableFunc(nodes, func(a, b Node) int { return b.gravity() - a.gravity() })
 }
 
 // gravity puts faults before states, and planned work last.
@@ -108,19 +102,67 @@ func (n *Node) gravity() int {
 	return 4*n.Faults[0].Severity.Level() + byState
 }
 
-func (s *Session) node(name string, history jobs.NodeHistory, faults []NodeFault) Node {
-	history = slices.Clone(history)
-	for i := range history {
-		change := &history[i]
-		change.Reason = incident.Plain(change.Reason, incident.MaxSummaryBytes)
-		if !s.caller.Operator() {
-			change.Reason, change.By = "", "" // A reason may name another account's job.
+// nodeSurvey files what a caller may see under each node.
+type nodeSurvey struct {
+	session  *Session
+	overview *engine.Overview
+	heard    map[string]engine.Node
+	faults   map[string][]NodeFault
+	running  map[string][]*engine.Job
+}
+
+func (s *Session) surveyNodes(overview *engine.Overview, running []engine.Job, open []incident.Incident) *nodeSurvey {
+	survey := &nodeSurvey{s, overview, make(map[string]engine.Node, len(overview.Nodes)), faultsByNode(open), map[string][]*engine.Job{}}
+	for _, node := range overview.Nodes {
+		survey.heard[node.Name] = node
+	}
+	named := map[string]string{}
+	for name, aliases := range overview.Aliases {
+		for _, alias := range aliases {
+			named[alias] = name
 		}
 	}
-	now := history.Now().NodeStatus
-	away := now.State != "" && now.State != event.NodeUp && !now.Off
-	now.State = cmp.Or(now.State, "unknown")
-	return Node{Name: name, NodeStatus: now, Attention: len(faults) > 0 || away || now.Unresponsive, Faults: faults, Changes: history}
+	for i := range running {
+		for _, node := range running[i].NodeNames() {
+			if _, released := running[i].Released[node]; !released {
+				node = cmp.Or(named[node], node)
+				survey.running[node] = append(survey.running[node], &running[i])
+			}
+		}
+	}
+	return survey
+}
+
+func (v *nodeSurvey) facts(name string) *nodeFacts {
+	f := &nodeFacts{
+		Node: v.heard[name], status: v.session.status(v.overview.Histories[name].Now().NodeStatus),
+		faults: v.faults[name], running: v.running[name], operator: v.session.caller.Operator(), now: time.Now(),
+	}
+	f.Name = name
+	return f
+}
+
+func (f *nodeFacts) node() Node {
+	n := Node{Name: f.Name, NodeStatus: f.status, Faults: f.faults, Attention: len(f.faults) > 0 || f.away() != "" && !f.status.Off || f.status.Unresponsive}
+	n.State = cmp.Or(n.State, "unknown")
+	f.judge(&n)
+	return n
+}
+
+// status is the scheduler's word as the caller may see it.
+func (s *Session) status(said event.NodeStatus) event.NodeStatus {
+	if said.Reason = incident.Plain(said.Reason, incident.MaxSummaryBytes); !s.caller.Operator() {
+		said.Reason, said.By = "", "" // A reason may name another account's job.
+	}
+	return said
+}
+
+func (s *Session) history(overview *engine.Overview, node string) jobs.NodeHistory {
+	history := slices.Clone(overview.Histories[node])
+	for i := range history {
+		history[i].NodeStatus = s.status(history[i].NodeStatus)
+	}
+	return history
 }
 
 func faultsByNode(incidents []incident.Incident) map[string][]NodeFault {
@@ -138,77 +180,4 @@ func faultsByNode(incidents []incident.Incident) map[string][]NodeFault {
 		slices.SortStableFunc(list, func(a, b NodeFault) int { return b.Severity.Level() - a.Severity.Level() })
 	}
 	return faults
-}
-
-// Node tells one node's story. Anyone but an operator gets only their own jobs and incidents, and only of a node that has had some.
-func (s *Session) Node(ctx context.Context, name string) (Node, error) {
-	if err := s.needPerson(); err != nil {
-		return Node{}, err
-	}
-	overview, err := s.overview(ctx)
-	if err != nil {
-		return Node{}, err
-	}
-	name = overview.Name(name)
-	runs, err := s.runsOn(ctx, name)
-	if err != nil {
-		return Node{}, err
-	}
-	open, err := s.Incidents(ctx, Filter{Node: name, OnlyOpen: true})
-	if err != nil {
-		return Node{}, err
-	}
-	node := s.node(name, overview.Histories[name], faultsByNode(open)[name])
-	for i := range runs {
-		run := &runs[i]
-		incidents, err := s.Incidents(ctx, Filter{Job: run.Job})
-		if err != nil {
-			return Node{}, err
-		}
-		told := run.Explain(incidents, s.gate.options.Diagnoses())
-		node.Jobs = append(node.Jobs, NodeJob{
-			run.KnownAs(), run.Attempt, run.User, run.GPUsOn(name), run.State, run.Started, run.Ended, told.Outcome, told.Summary,
-		})
-	}
-	if node.Incidents, err = s.incidentsOn(ctx, name); err != nil {
-		return Node{}, err
-	}
-	if len(node.Jobs)+len(node.Incidents) == 0 && (!s.caller.Operator() || !overview.Knows(name)) {
-		return Node{}, Errorf(connect.CodeNotFound, "there is no node %.80q among those that you may see", name)
-	}
-	return node, nil
-}
-
-// incidentsOn lists a node's latest incidents. Of too many, those of the cluster are kept before the users' own crashes.
-func (s *Session) incidentsOn(ctx context.Context, node string) (told []NodeIncident, err error) {
-	var ofCluster []bool
-	err = s.eachIncident(ctx, Filter{Node: node}, nil, func(i incident.Incident, _ store.Position) bool {
-		told = append(told, NodeIncident{i.ID, i.Cause.Kind, i.Severity, i.State, i.Outcome, i.Opened, i.Resolved, i.Title, i.Repair()})
-		if ofCluster = append(ofCluster, i.Infrastructure); len(told) > storyLength {
-			at := max(slices.Index(ofCluster, false), 0)
-			told, ofCluster = slices.Delete(told, at, at+1), slices.Delete(ofCluster, at, at+1)
-		}
-		return true
-	})
-	return told, err
-}
-
-// runsOn lists the latest runs that ended on a node and then those that hold it, as far as the caller may see them.
-func (s *Session) runsOn(ctx context.Context, node string) ([]engine.Job, error) {
-	if (&event.Event{Type: event.TypeTick, Time: time.Now(), Node: node}).Validate() != nil {
-		return nil, Invalid("%.80q is not a node's name", node)
-	}
-	var ended []engine.Job
-	for _, id := range []string{jobs.EndedOn(node), jobs.EndedOnMany} {
-		if err := s.lookUp(ctx, id); err != nil {
-			return nil, err
-		}
-		ended = append(ended, s.runs[id]...)
-	}
-	elsewhere := func(run engine.Job) bool { return !s.sees(&run.Run) || !slices.Contains(run.NodeNames(), node) }
-	ended = slices.DeleteFunc(ended, elsewhere)
-	slices.SortStableFunc(ended, func(a, b engine.Job) int { return a.Ended.Compare(b.Ended) })
-	running := slices.DeleteFunc(s.Jobs(), elsewhere)
-	slices.SortStableFunc(running, func(a, b engine.Job) int { return a.Started.Compare(b.Started) })
-	return append(ended[max(0, len(ended)-storyLength):], running...), nil
 }

@@ -1,0 +1,108 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
+	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
+)
+
+func TestANodesPageTellsEachVisitorTheirPart(t *testing.T) {
+	t.Parallel()
+	r := start(t, "actions: {drain: {kinds: [gpu_fault], dry_run: true}}", Options{})
+	const job = `"job":"303","state":%q,"name":"lost-one","user":"bob","account":"speech","nodes":{"n01":[],"n02":[]}`
+	r.Send(t, apitest.Line("node", -time.Hour, `"node":"n01","state":"up"`),
+		apitest.Line("job", -50*time.Minute, job, "running"), apitest.Line("job", -40*time.Minute, job, "node_fail"),
+		apitest.Line("device", -72*time.Hour, `"node":"n01.example.org","device":"mlx5_1/1","values":{"net_link_up":1}`),
+		apitest.Line("device", -time.Second, `"node":"n01.example.org","device":"mlx5_0/1","values":{"net_link_up":1}`))
+	r.shareNode(t)
+	admin := bearer(r.Admin)
+	r.await(t, "/nodes/n01", admin, "would have been drained")
+	r.Send(t, apitest.Line("node", 0, `"node":"n01","state":"drained","reason":"secret-model broke <it>"`))
+	for _, text := range []string{"Job 303 lost a node", "secret-model broke &lt;it&gt;", "mlx5_1/1", "grey: GPU 1"} {
+		r.await(t, "/nodes/n01", admin, text)
+	}
+	for _, path := range []string{"/nodes/n01", "/nodes/n01.example.org"} {
+		mt.Contains(t, r.expect(t, http.StatusOK, "GET "+path, "", admin), "verdict critical", "<h1>n01</h1>", "jobwatch repaired n01", "<b>standing</b>",
+			"also called n01.example.org", "Node fail", "lost-one", `href="../jobs/202"`, "heard 3 days ago", "Mark repaired")
+	}
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /", "", admin), `<li class="critical">`, `href="./nodes/n01"`, "<b>drained</b>")
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /nodes", "", admin), "1 node to look at", "secret-model broke")
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /incidents?node=n02.example.org", "", admin), "Job 303 lost a node")
+
+	page := r.await(t, "/nodes/n01", bearer(r.ann), "GPU power")
+	mt.Contains(t, page, "verdict critical", "<b>drained</b>", "GPU 0")
+	mt.Lacks(t, page, "secret-model", "bob", "Job 303", "jobs/202", "GPU 1", "2 GPUs", "grey:", "would have been", "Silence…", "Mark repaired", "Sources")
+	page = r.await(t, "/nodes/n01", bearer(r.bob), "GPU power")
+	mt.Contains(t, page, "verdict drained", "Job 303 lost a node")
+	mt.Lacks(t, page, "broke", "GPU 0", "2 GPUs", "Xid", "jobs/101")
+
+	eve := bearer(r.Token(t, &v1.CreateTokenRequest{User: "eve"}))
+	r.expect(t, http.StatusNotFound, "GET /nodes/n01", "", eve)
+	r.expect(t, http.StatusNotFound, "POST /nodes/n01/silence", "for=1h", eve)
+	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /nodes", "", eve), "n01")
+	for _, name := range []string{"n99", "n0*", "%00", strings.Repeat("n", 5000)} {
+		r.expect(t, http.StatusNotFound, "GET /nodes/"+name, "", admin)
+	}
+	r.expect(t, http.StatusBadRequest, "GET /nodes?condition=sick", "", admin)
+}
+
+func TestAnOperatorSilencesAndRepairsANode(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	r.shareNode(t)
+	admin := bearer(r.Admin)
+	mt.Contains(t, r.expect(t, http.StatusBadRequest, "POST /nodes/n01/silence", "for=soon&note=new+fans", admin),
+		"<h1>n01</h1>", `id="mute" open`, "A silence needs a length", `value="new fans"`)
+	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/silence", "for=4h&note=new+fans", admin)
+	page := r.await(t, "/nodes/n01", admin, "“new fans”")
+	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /nodes/n01", "", bearer(r.ann)), "new fans")
+	end := "id=" + regexp.MustCompile(`name="id" value="(\w+)"`).FindStringSubmatch(page)[1]
+	r.expect(t, http.StatusBadRequest, "POST /nodes/n01/unsilence", end, bearer(r.ann))
+	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/unsilence", end, admin)
+	apitest.Await(t, "the silence to end", func() bool {
+		return !strings.Contains(r.expect(t, http.StatusOK, "GET /nodes/n01", "", admin), "new fans")
+	})
+	mt.Contains(t, r.expect(t, http.StatusBadRequest, "POST /nodes/n01/unsilence", end, admin), "has ended already")
+
+	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/repaired", "note=swapped+the+card", admin)
+	r.await(t, "/nodes/n01", admin, "“swapped the card”")
+	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /nodes/n01", "", admin), "Open faults", "Mark repaired…", "verdict critical")
+	mt.Contains(t, r.expect(t, http.StatusBadRequest, "POST /nodes/n01/repaired", "note=again", admin), "<h1>n01</h1>", "has no standing fault", `value="again"`)
+}
+
+func TestEveryTroubledNodeIsOnTheMapOrOneClickAway(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	var lines []string
+	for n := 1; n <= 200; n++ {
+		state := "up"
+		if n%5 == 0 {
+			state = "drained"
+		}
+		lines = append(lines, apitest.Line("node", 0, `"node":"hpc-gpu-%04d.cluster.example.org","state":%q`, n, state))
+	}
+	r.Send(t, lines...)
+	page := r.await(t, "/", bearer(r.Admin), "200 nodes")
+	mt.Contains(t, page, "<span>hpc-gpu-0033 to hpc-gpu-0064</span>", "40 drained", "160 unknown", `href="./nodes/hpc-gpu-0200.cluster.example.org">hpc-gpu-0200<`)
+	if tiles := strings.Count(page, `<li class="drained">`); tiles != 40 || strings.Contains(page, `class="free"`) {
+		t.Errorf("%d of 40 have a tile, or one is free", tiles)
+	}
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /nodes?condition=unknown", "", bearer(r.Admin)), "160 nodes", "hpc-gpu-0199")
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /nodes/hpc-gpu-0199", "", bearer(r.Admin)), "verdict unknown", "never sent a sample")
+
+	nodes := make([]access.Node, 1024)
+	for n := range nodes {
+		nodes[n] = access.Node{Name: fmt.Sprintf("n%d.%s", n/2, []string{"east", "west"}[n%2]), Condition: access.Critical, Attention: true}
+	}
+	if m := mapNodes(nodes, 0); len(m.Tiles.Shown)+m.Tiles.More != 1024 || m.Tiles.Shown[1].Label != "n0.west" {
+		t.Errorf("%d tiles and %d more, the second of them %s", len(m.Tiles.Shown), m.Tiles.More, m.Tiles.Shown[1].Label)
+	}
+}
