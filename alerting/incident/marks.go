@@ -209,7 +209,7 @@ func (i *Incident) placed(m Mark) Mark {
 	if !m.unplaced() {
 		return m
 	}
-	m.For = tenantsOf(i.Jobs, func(job *Job) bool { return job.Job == m.Job || job.User == m.By })
+	m.For = tenantsOf(i.Jobs, func(job *Job) bool { return m.Job != "" && job.Job == m.Job || job.User == m.By })
 	if len(m.For) == 0 && i.MoreJobs == 0 {
 		if all := i.Tenants(); len(all) == 1 {
 			m.For = all

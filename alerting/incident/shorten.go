@@ -12,7 +12,7 @@ const (
 	maxJobs       = 1500
 	maxFindings   = 500
 	maxActions    = 100
-	maxMarks      = 20
+	maxMarks      = 10
 	maxQuoteBytes = 100 << 10
 	maxStackBytes = 256 << 10
 	// maxWholeBytes bounds the quotes of a whole incident, and its stacks.
@@ -35,7 +35,10 @@ func (i Incident) Shortened() Incident {
 		})
 		i.Actions = i.Actions[:maxActions]
 	}
-	i.Marks = i.Marks[max(0, len(i.Marks)-maxMarks):]
+	if len(i.Marks) > 2*maxMarks {
+		taken, mistaken := i.MarksOf(event.ActionAcknowledge), i.MarksOf(event.ActionFalseAlarm)
+		i.Marks = slices.Concat(taken[max(0, len(taken)-maxMarks):], mistaken[max(0, len(mistaken)-maxMarks):])
+	}
 	if i.Findings = trimmed(i.Findings, maxQuoteBytes, maxStackBytes); !sameSlice(i.Findings, whole.Findings) {
 		i.MoreNodes += len(whole.Nodes()) - len(i.Nodes())
 	}

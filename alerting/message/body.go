@@ -137,8 +137,12 @@ func (w wording) facts() []Fact {
 		add("In the code", symptom.Place)
 	}
 	add("GPU-hours lost", w.lost())
-	add("Acknowledged", w.mark(w.Acknowledged))
-	add("Marked a false alarm", w.mark(w.FalseAlarm))
+	for _, text := range w.marks(event.ActionAcknowledge) {
+		add("Acknowledged", text)
+	}
+	for _, text := range w.marks(event.ActionFalseAlarm) {
+		add("Marked a false alarm", text)
+	}
 	add("Cluster", cmp.Or(w.Cluster, w.delivery.Cluster))
 	return facts
 }
@@ -202,13 +206,6 @@ func (w wording) lost() string {
 		lost += " so far"
 	}
 	return lost
-}
-
-func (w wording) mark(m *incident.Mark) string {
-	if m == nil {
-		return ""
-	}
-	return strings.TrimSuffix("by "+cmp.Or(m.By, "somebody")+" at "+w.clock.at(m.At)+": "+m.Note, ": ")
 }
 
 // jobList puts the jobs that lost most first.

@@ -131,9 +131,9 @@ func (w wording) news() string {
 	case notify.ReasonUpdated:
 		reason = "This incident has changed since the last message."
 	case notify.ReasonReminder:
-		reason = "This is still going on, and nobody has acknowledged it."
+		reason = w.unattended("This is still going on, and nobody has acknowledged it.", "This is still going on. It was acknowledged %s.")
 	case notify.ReasonEscalated:
-		reason = "Nobody has acknowledged this, so it has been escalated to you."
+		reason = w.unattended("Nobody has acknowledged this, so it has been escalated to you.", "This was acknowledged %s, so it has been escalated to you.")
 	case notify.ReasonFallback:
 		reason = "This alert could not be delivered to " + undelivered(w.delivery) + ". Please pass it on."
 	}

@@ -66,3 +66,36 @@ func TestAnIncidentThatIsNoLongerHeldIsAmended(t *testing.T) {
 		equal(t, "being a false alarm after "+string(action), stored.FalseAlarm != nil, action == event.ActionFalseAlarm)
 	}
 }
+
+func TestAPersonalSilenceMutesItsAuthorAlone(t *testing.T) {
+	w := newWorld(t)
+	w.Start("1", "vision", on("n01:0"))
+	w.command("1", event.Command{Action: event.ActionSilence, ID: "a", By: "u1", Personal: true, Until: w.Now.Add(time.Hour)})
+	w.Report(w.InJob("training_stalled", "1", "has stalled"))
+	w.expect(soon, "#vision opened")
+	w.restart()
+	w.expect(time.Hour, "u1 opened")
+}
+
+func TestAMarkKeepsItsTenantWhenItsIncidentIsMerged(t *testing.T) {
+	w := newWorld(t)
+	w.Start("1", "vision", on("n01:0"))
+	w.Start("2", "speech", on("n01:1"))
+	down := w.OnDevice("link_degraded", event.FamilyNetwork, "n01", "mlx5_0/1")
+	down.Severity = event.Critical
+	w.Report(w.InJob("training_stalled", "2", "has stalled"))
+	w.Pass(soon)
+	w.Report(w.InJob("training_stalled", "1", "has stalled"))
+	w.Pass(soon)
+	merged := w.Incidents(2)[1].ID
+	w.command("", event.Command{Action: event.ActionFalseAlarm, Incident: merged, By: "lead", For: forVision})
+	w.Report(down)
+	w.Pass(time.Minute)
+	whole := w.Incidents(1)[0]
+	if whole.FalseAlarm != nil || !whole.FalseAlarmFor(whole.Jobs[0]) || whole.FalseAlarmFor(whole.Jobs[1]) {
+		t.Errorf("the marks are %+v, and the operators have %+v", whole.Marks, whole.FalseAlarm)
+	}
+	w.command("", event.Command{Action: event.ActionUndoFalseAlarm, Incident: merged, By: "u1", For: forVision})
+	w.Pass(soon)
+	equal(t, "the number of marks", len(w.Incidents(1)[0].Marks), 0)
+}

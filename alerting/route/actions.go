@@ -10,7 +10,7 @@ import (
 )
 
 // SilencesAct reports whether a silence forbids acting on a run, or with none on a node. It errs toward doing nothing: it is
-// enough that the silence names one of the kinds, and one of the nodes. One that mutes a single recipient forbids nothing.
+// enough that the silence names one of the kinds, and one of the nodes. One that mutes a single recipient or person forbids nothing.
 // inc is nil for an act that no incident calls for.
 func (r *Router) SilencesAct(inc *incident.Incident, kinds []event.Kind, run *jobs.Run, node string) bool {
 	var id string
@@ -28,7 +28,7 @@ func (r *Router) SilencesAct(inc *incident.Incident, kinds []event.Kind, run *jo
 	}
 	return r.silenced(recipient.Recipient{}, id, ids, func(s *filed) bool {
 		entitled := s.Operator || run != nil && (s.Job != "" || s.By == run.User || s.Incident != "" && inc != nil && inc.SpeaksFor(s.By, job))
-		return entitled && (len(s.Kinds) == 0 || slices.ContainsFunc(kinds, func(k event.Kind) bool { return slices.Contains(s.Kinds, k) })) &&
+		return entitled && !s.Personal && (len(s.Kinds) == 0 || slices.ContainsFunc(kinds, func(k event.Kind) bool { return slices.Contains(s.Kinds, k) })) &&
 			(s.nodes == nil || slices.ContainsFunc(nodes, func(node string) bool { return r.covers(s, node) }))
 	})
 }

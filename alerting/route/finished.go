@@ -49,7 +49,7 @@ func (r *Router) mutedForFinish(run *jobs.Run, to *Route) bool {
 	return r.silenced(to.Recipient, "", idsOf(run), func(s *filed) bool {
 		outside := func(node string) bool { return !r.covers(s, node) }
 		switch {
-		case s.Incident != "", len(s.Kinds) > 0, to.Operator && !s.Operator:
+		case s.Incident != "", len(s.Kinds) > 0, to.Operator && !s.Operator, r.Settings.Spares(&s.Silence, run, to.Recipient):
 			return false
 		case s.nodes != nil && (len(run.NodeNames()) == 0 || slices.ContainsFunc(run.NodeNames(), outside)):
 			return false

@@ -12,17 +12,29 @@ import (
 // mutedForJob reports whether the job's policy or a silence mutes one of the job's recipients.
 func (r *Router) mutedForJob(inc *incident.Incident, findings []*event.Finding, job incident.Job, run *jobs.Run, to recipient.Recipient) bool {
 	return mutes(findings, r.Settings.PolicyOf(run).Mutes) || r.silenced(to, inc.ID, idsOf(run), func(s *filed) bool {
-		return r.matches(s, inc, findings) &&
-			(s.Job != "" || s.Operator || s.Recipient == to || s.By == job.User || s.Incident != "" && inc.SpeaksFor(s.By, job))
+		return r.silencesJob(s, inc, findings, job, run, to)
 	})
 }
 
+func (r *Router) silencesJob(s *filed, inc *incident.Incident, findings []*event.Finding, job incident.Job, run *jobs.Run, to recipient.Recipient) bool {
+	return r.matches(s, inc, findings) && !r.Settings.Spares(&s.Silence, run, to) &&
+		(s.Job != "" || s.Operator || s.Recipient == to && s.Recipient != recipient.Recipient{} || s.By == job.User || s.Incident != "" && inc.SpeaksFor(s.By, job))
+}
+
 func (r *Router) mutedForOperator(inc *incident.Incident, findings []*event.Finding, to recipient.Recipient) bool {
-	var only []string
+	return r.silenced(to, inc.ID, onlyJob(inc), func(s *filed) bool { return r.silencesOperator(s, inc, findings, to) })
+}
+
+func (r *Router) silencesOperator(s *filed, inc *incident.Incident, findings []*event.Finding, to recipient.Recipient) bool {
+	return s.Operator && r.matches(s, inc, findings) && !r.Settings.Spares(&s.Silence, nil, to)
+}
+
+// onlyJob is the id by which a silence of a job mutes the operators, which it does only if no other job is hurt.
+func onlyJob(inc *incident.Incident) []string {
 	if len(inc.Jobs) == 1 {
-		only = []string{inc.Jobs[0].Job}
+		return []string{inc.Jobs[0].Job}
 	}
-	return r.silenced(to, inc.ID, only, func(s *filed) bool { return s.Operator && r.matches(s, inc, findings) })
+	return nil
 }
 
 // matches tests a silence's kinds and nodes.

@@ -146,6 +146,14 @@ func TestCommandsAgainstAServer(t *testing.T) {
 	if listed := expect(t, "incidents"+asLead, "", 0, id, ""); !strings.Contains(listed, "taken by lead") && !strings.Contains(listed, "false alarm") {
 		t.Errorf("the list shows no mark: %s", listed)
 	}
+	expect(t, "incidents", "", 0, "false alarm by lead, for vision only", "")
+	expect(t, "ack --note cable "+id, "", 0, "by lead, for vision", "")
+	expect(t, "incidents "+id+asLead, "", 0, ": cable", "")
+	expect(t, "ack --undo --note why "+id+asLead, "", exitUsage, "", "takes no --note")
+	expect(t, "ack --undo --by nobody "+id, "", exitFailed, "", "no such mark")
+	if left := expect(t, "ack --false-alarm --undo "+id+asLead, "", 0, "undone", ""); strings.Contains(left, "by lead") {
+		t.Errorf("the marks are still there: %s", left)
+	}
 	expect(t, "subscribe 4242 --email nonsense"+asLead, "", exitUsage, "", "not a mail address")
 	expect(t, "subscribe 4242 --email x@example.org"+asLead, "", 0, "", "")
 	expect(t, "route 4242"+asLead, "", 0, "x@example.org", "")

@@ -9,7 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -71,13 +74,13 @@ func markedState(i *incident.Incident) string {
 	} else if deed := i.Deed(false); deed != "" {
 		state += ", " + deed
 	}
-	switch {
-	case i.FalseAlarm != nil:
+	mistaken, taken := message.MarkedBy(i, event.ActionFalseAlarm), message.MarkedBy(i, event.ActionAcknowledge)
+	if i.FalseAlarm != nil {
 		return state + ", false alarm"
-	case i.Acknowledged != nil:
-		return state + ", taken by " + i.Acknowledged.By
+	} else if mistaken != "" && mistaken == taken {
+		taken = ""
 	}
-	return state
+	return state + words.If(mistaken != "", ", false alarm by %s", mistaken) + words.If(taken != "", ", taken by %s", taken)
 }
 
 func (a *app) printLines(incidents ...*v1.Incident) error {
@@ -106,6 +109,7 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	if i.Resolved != nil {
 		rows = append(rows, []string{"resolved", stampOf(i.Resolved)})
 	}
+	rows = append(rows, markRows(&whole)...)
 	for _, job := range i.Jobs {
 		rows = append(rows, []string{"job", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
 	}

@@ -24,7 +24,7 @@ func (a *app) silence() *cobra.Command {
 		Use:   "silence",
 		Short: "Mute a job, node, kind or incident for a time",
 		Long: `Mute the messages that match all that you name, and hold their actions. Incidents are still recorded.
-A user names one of their jobs or incidents, and never mutes the operators.`,
+A user names one of their jobs or incidents. That mutes all who hear of those jobs but the operators, unless --only-me is given.`,
 		Example: `  jobwatch silence --job 4242 --kind loss_spike --for 8h
   jobwatch silence --node n07 --for 2d --note "waiting for a fan"
   jobwatch silence --node 'gpu[03-04]' --from 2026-03-02T08:00 --for 4h
@@ -58,6 +58,7 @@ A user names one of their jobs or incidents, and never mutes the operators.`,
 	cmd.Flags().StringSliceVar(&request.Kinds, "kind", nil, "a `KIND` to mute (repeatable)")
 	cmd.Flags().Var(&length, "for", "how long, such as 30m, 4h or 7d")
 	cmd.Flags().StringVar(&request.Note, "note", "", "`TEXT` that says why")
+	cmd.Flags().BoolVar(&request.Personal, "only-me", false, "mute only your own addresses, and hold no action")
 	cmd.MarkFlagsOneRequired("job", "node", "incident", "kind")
 	cmd.AddCommand(a.silenceList(), a.silenceEnd())
 	return cmd
@@ -86,13 +87,26 @@ func (a *app) silenceEnd() *cobra.Command {
 }
 
 func (a *app) listSilences(silences []*v1.Silence) error {
-	rows := [][]string{{"ID", "UNTIL", "JOB", "NODE", "INCIDENT", "KINDS", "BY", "NOTE"}}
+	rows := [][]string{{"ID", "UNTIL", "JOB", "NODE", "INCIDENT", "KINDS", "MUTES", "BY", "NOTE"}}
 	for _, s := range silences {
 		note := s.Note
 		if s.From.AsTime().After(time.Now()) {
 			note = strings.TrimSpace("(starts " + stampOf(s.From) + ") " + note)
 		}
-		rows = append(rows, []string{s.Id, stampOf(s.Until), s.Job, s.Node, s.Incident, strings.Join(s.Kinds, ","), s.By, note})
+		rows = append(rows, []string{s.Id, stampOf(s.Until), s.Job, s.Node, s.Incident, strings.Join(s.Kinds, ","), mutedBy(s), s.By, note})
 	}
 	return a.list(rows, "No silences.")
+}
+
+// mutedBy says whom a silence mutes.
+func mutedBy(s *v1.Silence) string {
+	switch {
+	case s.Recipient != nil:
+		return s.Recipient.To + " alone"
+	case s.Personal:
+		return s.By + " alone"
+	case s.Operator && s.Job == "":
+		return "everybody"
+	}
+	return "the job's people"
 }

@@ -4,28 +4,24 @@ import (
 	"context"
 	"fmt"
 	"mime"
-	"slices"
-	"time"
 
-	"connectrpc.com/connect"
-
-	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
-func (v *visit) story() (story, error) {
+// story tells the incident in the address. With listeners, it also finds who hears of one that is not muted.
+func (v *visit) story(listeners bool) (story, access.Muting, error) {
 	view, err := v.session.Incident(v.r.PathValue("id"))
 	if err != nil {
-		return story{}, err
+		return story{}, access.Muting{}, err
 	}
 	s := tell(v.frame("", ""), &view, v.caller.Viewer(), v.service.Runbooks())
 	s.ID, s.Unconfigured = v.r.PathValue("id"), v.unconfigured()
-	s.Silences, err = v.silencesOf(&view)
-	return s, err
+	muting, err := v.session.Muting(v.ctx, &view, listeners)
+	v.handle(&s, muting)
+	return s, muting, err
 }
 
 // unconfigured has the channels whose messages go to the server's terminal instead.
@@ -38,7 +34,7 @@ func (s *site) unconfigured() map[string]bool {
 }
 
 func (s *site) incident(v *visit) error {
-	page, err := v.story()
+	page, _, err := v.story(false)
 	if err != nil {
 		return err
 	}
@@ -68,63 +64,4 @@ func (*site) recording(v *visit) error {
 	v.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": view.ID + recording.Ending}))
 	_, _ = v.w.Write(file) // It fails only when the visitor has gone.
 	return nil
-}
-
-// confirm shows an action's form, which is where the links in a message lead.
-func (*site) confirm(action string) func(*visit) error {
-	return func(v *visit) error {
-		s, err := v.story()
-		if err != nil {
-			return err
-		}
-		return v.show("confirm", struct {
-			story
-			Action, Recipient string
-		}{s, action, v.recipient.To})
-	}
-}
-
-func (v *visit) backToIncident(err error) error {
-	if err != nil {
-		return err
-	}
-	return v.redirect(v.frame("", "").Within(v.r.PathValue("id")))
-}
-
-func (*site) mark(action func(s *access.Session, ctx context.Context, id, note string) error) func(*visit) error {
-	return func(v *visit) error {
-		return v.backToIncident(action(v.session, v.ctx, v.r.PathValue("id"), v.r.PostFormValue("note")))
-	}
-}
-
-// mute silences an incident: for a link, for its recipient alone; for a signed-in person, for all that they may mute.
-func (*site) mute(v *visit) error {
-	length, err := time.ParseDuration(v.r.PostFormValue("for"))
-	if err != nil {
-		return access.Errorf(connect.CodeInvalidArgument, "choose for how long to mute it")
-	}
-	_, err = v.session.Silence(v.ctx, route.Silence{Incident: v.r.PathValue("id"), Recipient: v.recipient, Note: v.r.PostFormValue("note")}, length)
-	return v.backToIncident(err)
-}
-
-func (*site) unmute(v *visit) error {
-	s, err := v.story()
-	for _, silence := range s.Silences {
-		if err == nil {
-			err = v.session.EndSilence(v.ctx, silence.ID)
-		}
-	}
-	return v.backToIncident(err)
-}
-
-// silencesOf lists the silences of an incident that the visitor could have made, the longest first.
-func (v *visit) silencesOf(view *incident.Incident) ([]route.Silence, error) {
-	if view.State != incident.StateOpen {
-		return nil, nil
-	}
-	silences, err := v.session.Silences(v.ctx)
-	slices.Reverse(silences)
-	return slices.DeleteFunc(silences, func(s route.Silence) bool {
-		return s.Incident != view.ID || s.Recipient != v.recipient || s.Operator != v.caller.Operator()
-	}), err
 }

@@ -106,7 +106,7 @@ func (v *visit) followLink(clusterName, signature string) error {
 		return err
 	}
 	// The name has the channel in it, so it matches no real user's jobs.
-	v.caller = auth.Caller{Role: auth.RoleUser, User: told.To + " (" + told.Channel + ")", Accounts: told.Viewer.Accounts, Runs: told.Viewer.Runs}
+	v.caller = auth.Caller{Role: auth.RoleUser, User: told.To + " (" + told.Channel + ")", Accounts: told.Viewer.Accounts, Runs: told.Viewer.Runs, Link: told.Recipient}
 	v.recipient = told.Recipient
 	if told.Viewer.Operator {
 		v.caller.Role = auth.RoleOperator

@@ -75,11 +75,11 @@ func TestLinkActsForItsRecipientAlone(t *testing.T) {
 	mt.Contains(t, r.await(t, path, bearer(r.ann), "Acknowledged"), "ann@example.org (email)", "probably not your code")
 	for _, other := range []recipient.Recipient{bobMail, onCall} {
 		r.expect(t, http.StatusSeeOther, "POST "+path+"/unmute", "", as(other))
-		mt.Lacks(t, r.expect(t, http.StatusOK, "GET "+path, "", as(other)), "Acknowledged", "Muted")
 	}
+	mt.Lacks(t, r.expect(t, http.StatusOK, "GET "+path, "", as(bobMail)), "Acknowledged", "Muted")
 	mt.Contains(t, r.expect(t, http.StatusOK, "GET "+path, "", as(annMail)), "Muted")
 	r.expect(t, http.StatusSeeOther, "POST "+path+"/unmute", "", as(annMail))
-	r.await(t, path, as(annMail), "Mute…")
+	r.awaitGone(t, path, as(annMail), "Muted")
 
 	apitest.Must(t, r.service.Home.Incidents.Put(t.Context(), "old", incident.Incident{ID: "old", MergedInto: inc.ID}))
 	r.await(t, "/incidents/old", signed(r.signature(t, "old", annMail, time.Hour)), "Incident old became part of it")

@@ -48,6 +48,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 		"GET /incidents/{id}/false-alarm":  {"", seen},
 		"POST /incidents/{id}/acknowledge": {"note=mine", changed},
 		"POST /incidents/{id}/false-alarm": {"", changed},
+		"POST /incidents/{id}/unmark":      {"by=ann", changed},
 		"POST /incidents/{id}/mute":        {"for=1h", changed},
 		"POST /incidents/{id}/unmute":      {"", changed},
 		"GET /jobs/{id}":                   {"", [5]int{200, 200, 404, 401, 401}},

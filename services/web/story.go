@@ -8,7 +8,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -33,14 +32,14 @@ type story struct {
 	// Wiki is the site's own page on the cause.
 	Wiki string
 	// ID is that in the address, which a link is signed for. After a merge it is not the view's.
-	ID       string
-	Silences []route.Silence
+	ID string
+	handling
 }
 
 func tell(f frame, view *incident.Incident, viewer incident.Viewer, library *runbooks.Library) story {
 	s := story{frame: f, View: view, ID: view.ID, Findings: folded(varied(view.Findings), 4, view.MoreFindings), Told: folded(failedFirst(view.Recipients), 5, 0)}
 	s.Message, s.Status = compose(message.Composer{Runbooks: library}, view, viewer)
-	s.Title = s.Message.Title
+	s.Title, s.Marks = s.Message.Title, markLines(view, nil)
 	cause := event.Finding{Kind: view.Cause.Kind}
 	if len(view.Findings) > 0 {
 		cause = view.Findings[0]

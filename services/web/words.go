@@ -20,7 +20,7 @@ import (
 func wording() template.FuncMap {
 	return template.FuncMap{
 		"moment": moment, "count": words.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge, "stacks": stacks.Text,
-		"condition": conditionBadge, "severity": severityBadge,
+		"condition": conditionBadge, "severity": severityBadge, "marked": marked,
 		"ago":     func(t time.Time) string { return words.Duration(max(time.Since(t), 0).Round(time.Second)) + " ago" },
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },
@@ -85,6 +85,8 @@ func deliveryBadge(status string, unconfigured bool) badge {
 		return badge{critical, "Failed"}
 	case incident.StatusRefused:
 		return badge{warning, "Refused"}
+	case statusMuted:
+		return badge{neutral, "Muted"}
 	case incident.StatusShadow:
 		return badge{neutral, "Held by shadow mode"}
 	}

@@ -95,10 +95,14 @@ func kindOf(name string) event.Kind { return event.Kind(name) }
 func kindName(kind event.Kind) string { return string(kind) }
 
 func silenceMessage(s route.Silence) *v1.Silence {
-	return &v1.Silence{
+	message := &v1.Silence{
 		Id: s.ID, Job: s.Job, Node: s.Node, Incident: s.Incident, Until: Timestamp(s.Until), By: s.By, Note: s.Note,
-		Kinds: each(s.Kinds, kindName), From: Timestamp(s.From),
+		Kinds: each(s.Kinds, kindName), From: Timestamp(s.From), Personal: s.Personal, Operator: s.Operator,
 	}
+	if s.Recipient != (recipient.Recipient{}) {
+		message.Recipient = recipientMessage(s.Recipient)
+	}
+	return message
 }
 
 func jobMessage(j engine.Job) *v1.Job {

@@ -26,7 +26,7 @@ const (
 	maxUserNodes = 64
 )
 
-// Silence mutes what matches want's Job, Node, Incident, Kinds and Recipient for a time after its From, and returns what it made.
+// Silence mutes what matches want's Job, Node, Incident, Kinds, Recipient and Personal for a time after its From, and returns what it made.
 func (s *Session) Silence(ctx context.Context, want route.Silence, length time.Duration) ([]route.Silence, error) {
 	if err := s.checkSilence(want, length); err != nil {
 		return nil, err
@@ -37,6 +37,9 @@ func (s *Session) Silence(ctx context.Context, want route.Silence, length time.D
 	}
 	if err := s.checkKindsOf(ctx, want.Kinds, jobs...); err != nil {
 		return nil, err
+	}
+	if want.Personal && !s.hasAddress(ctx, jobs) {
+		return nil, Invalid("the site knows no address of %s's to mute", s.caller.User)
 	}
 	now := time.Now()
 	want.Until, want.By, want.Operator = cmp.Or(want.From, now).Add(length), s.caller.User, s.caller.Operator()
@@ -56,6 +59,17 @@ func (s *Session) Silence(ctx context.Context, want route.Silence, length time.D
 	}
 	return all[len(all)-len(jobs):], err
 }
+
+// hasAddress reports whether the caller has one of their own: in the settings, or for one of some jobs.
+func (s *Session) hasAddress(ctx context.Context, ids []string) bool {
+	routing := s.gate.options.Routing()
+	return slices.ContainsFunc(ids, func(id string) bool {
+		job, _ := s.knownJob(ctx, id) // With none, only the settings count.
+		return len(routing.AddressesOf(s.caller.User, &job.Run)) > 0
+	})
+}
+
+var errOperatorsSilence = Denied("only an operator may end an operator's silence")
 
 var errNoRoom = Errorf(connect.CodeResourceExhausted,
 	"a user may have %d silences, and %d on one job: end some with jobwatch silence end", route.MaxSilences, route.MaxSilencesOfJob)
@@ -125,17 +139,23 @@ func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]stri
 	return slices.Compact(jobs), nil
 }
 
-// Silences lists those that have not ended: all to an operator, and to a user those of their jobs.
-func (s *Session) Silences(ctx context.Context) ([]route.Silence, error) {
+// Silences lists those that have not ended: all to an operator, and to a user those of their jobs and any that mute their open incidents.
+func (s *Session) Silences(ctx context.Context) (seen []route.Silence, err error) {
 	if err := s.needPerson(); err != nil {
 		return nil, err
 	}
-	var seen []route.Silence
+	var applying map[string]bool
 	for _, silence := range s.cluster.Silences() {
 		if !time.Now().Before(silence.Until) {
 			continue
 		}
-		if s.seesSilence(ctx, &silence) {
+		sees := s.seesSilence(ctx, &silence)
+		if !sees && applying == nil {
+			if applying, err = s.applyingSilences(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if sees || applying[silence.ID] {
 			seen = append(seen, silence)
 		}
 	}
@@ -161,9 +181,16 @@ func (s *Session) EndSilence(ctx context.Context, id string) error {
 		return Errorf(connect.CodeNotFound, "there is no silence %.80q among those that you may see", id)
 	}
 	if seen[i].Operator && !s.caller.Operator() {
-		return Denied("only an operator may end an operator's silence")
+		return errOperatorsSilence
 	}
-	return s.change(ctx, func() bool { return !s.inForce(id) }, s.command("", event.Command{Action: event.ActionUnsilence, ID: id}))
+	return s.endSilences(ctx, id)
+}
+
+func (s *Session) endSilences(ctx context.Context, ids ...string) error {
+	commands := each(ids, func(id string) event.Event {
+		return s.command("", event.Command{Action: event.ActionUnsilence, ID: id})
+	})
+	return s.change(ctx, func() bool { return !slices.ContainsFunc(ids, s.inForce) }, commands...)
 }
 
 func (s *Session) inForce(id string) bool {

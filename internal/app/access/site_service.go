@@ -59,7 +59,7 @@ func (v siteService) MarkRepaired(ctx context.Context, r *connect.Request[v1.Mar
 
 func (v siteService) CreateSilence(ctx context.Context, r *connect.Request[v1.CreateSilenceRequest]) (*connect.Response[v1.CreateSilenceResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.CreateSilenceResponse) error {
-		want := route.Silence{Job: r.Msg.Job, Node: r.Msg.Node, Incident: r.Msg.Incident, Kinds: each(r.Msg.Kinds, kindOf), Note: r.Msg.Note}
+		want := route.Silence{Job: r.Msg.Job, Node: r.Msg.Node, Incident: r.Msg.Incident, Kinds: each(r.Msg.Kinds, kindOf), Note: r.Msg.Note, Personal: r.Msg.Personal}
 		if r.Msg.From != nil {
 			want.From = r.Msg.From.AsTime()
 		}

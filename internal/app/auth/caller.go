@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -47,6 +48,8 @@ type Caller struct {
 	UID *int `json:"-"`
 	// Runs are the keys of single runs that the caller may see, as the holder of a signed link does.
 	Runs []string `json:"-"`
+	// Link is the recipient of the signed link that the caller holds, if any.
+	Link recipient.Recipient `json:"-"`
 }
 
 // Operator reports whether the caller may do everything.
