@@ -28,7 +28,7 @@ func (w wording) blame() Blame {
 	}
 	switch {
 	case suspect != "" && (operator || slices.Contains(w.jobIDs(), w.KnownAs(suspect))):
-		return Blame{sentence("Probably job " + suspect), sentence("The load probably comes from job " + suspect), true}
+		return Blame{sentence("Probably job " + w.KnownAs(suspect)), sentence("The load probably comes from job " + w.KnownAs(suspect)), true}
 	case w.cause.Blame == event.BlameMonitoring && operator:
 		return Blame{"A gap in monitoring.", "Nothing is known of what is not heard from.", false}
 	case w.cause.Blame == event.BlameMonitoring:

@@ -76,7 +76,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
 		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
 			routes = append(routes, Route{
-				Recipient: sub.Recipient, Why: "subscribed to job " + run.Job, Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
+				Recipient: sub.Recipient, Why: "subscribed to job " + run.KnownAs(), Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
 				Finished: sub.Finished, subscriber: true, chooser: ChooserOf(run, sub),
 			})
 		}
@@ -89,7 +89,7 @@ func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 		return nil
 	}
 	addresses, from := s.addressesOf(run.User, run.MailUser, run.People)
-	why := "owner of job " + run.Job + s.addressFrom(from)
+	why := "owner of job " + run.KnownAs() + s.addressFrom(from)
 	owner := s.userContact(run.User)
 	owner.Finished = owner.Finished || finished
 	owner.Email = addresses

@@ -111,10 +111,10 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 	}
 	rows = append(rows, markRows(&whole)...)
 	for _, job := range i.Jobs {
-		rows = append(rows, []string{"job", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
+		rows = append(rows, []string{"job", fmt.Sprintf("%s of %s (%s)", whole.KnownAs(job.Job), job.User, job.Account)})
 	}
 	for _, job := range whole.PossiblyHurt {
-		rows = append(rows, []string{"possibly hurt", fmt.Sprintf("%s of %s (%s)", job.Job, job.User, job.Account)})
+		rows = append(rows, []string{"possibly hurt", fmt.Sprintf("%s of %s (%s)", job.AsJob().KnownAs(), job.User, job.Account)})
 	}
 	for _, finding := range whole.Findings {
 		rows = append(rows, []string{string(finding.Kind), finding.Summary})

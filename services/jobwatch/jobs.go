@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strconv"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
@@ -35,7 +37,11 @@ func (a *app) jobs() *cobra.Command {
 		faults := worstByJob(open.GetIncidents())
 		rows := [][]string{{"JOB", "ATTEMPT", "STATE", "USER", "ACCOUNT", "NAME", "STEP", "LOSS", "HEALTH", "EXPECTED END"}}
 		for _, j := range response.Jobs {
-			rows = append(rows, append([]string{j.Job, strconv.Itoa(int(j.Attempt)), j.State, j.User, j.Account, j.Name}, progressCells(j, faults[j.Job], hidden)...))
+			var run jobs.Run
+			if err := json.Unmarshal([]byte(j.Line), &run); err != nil {
+				return err
+			}
+			rows = append(rows, append([]string{run.KnownAs(), strconv.Itoa(int(j.Attempt)), j.State, j.User, j.Account, j.Name}, progressCells(j, faults[j.Job], hidden)...))
 		}
 		return a.list(rows, "No jobs.")
 	})
