@@ -20,22 +20,23 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/server"
 )
 
-// stored is an access.Cluster whose engine may run in any process. It keeps copies of the jobs and silences, and an index of the incidents.
+// stored is an access.Cluster whose engine may run in any process. It keeps copies of the jobs and silences, and indexes of the incidents and the ended jobs.
 type stored struct {
 	*server.Cluster
 	incidents *store.Index
+	ended     *store.EndedJobs
 	jobs      mirror[engine.Job]
 	silences  mirror[route.Silence]
 }
 
 // openStored returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
 func openStored(ctx context.Context, s *server.Cluster, start func(func(context.Context))) (access.Cluster, error) {
-	c := &stored{Cluster: s, incidents: s.NewIndex()}
+	c := &stored{Cluster: s, incidents: s.NewIndex(), ended: store.NewEndedJobs(s.Jobs)}
 	s.Index = c.incidents
-	c.jobs.order = func(a, b engine.Job) int {
+	c.jobs.order = func(a, b *engine.Job) int {
 		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
 	}
-	c.silences.order = func(a, b route.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
+	c.silences.order = func(a, b *route.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
 	for _, ready := range []<-chan struct{}{
 		c.startIndex(start), c.jobs.start(s.Active, start), c.silences.start(s.Silences, start),
 	} {
@@ -45,6 +46,11 @@ func openStored(ctx context.Context, s *server.Cluster, start func(func(context.
 			return nil, ctx.Err()
 		}
 	}
+	// There may be a million ended jobs, so the server does not wait for them.
+	start(func(ctx context.Context) {
+		wait.Every(ctx, time.Second, func() { _ = c.ended.Follow(ctx) }) // The bus logs what broke a watch.
+	})
+	start(func(ctx context.Context) { wait.Every(ctx, rereadEvery, func() { c.ended.Expire(ctx) }) })
 	return c, nil
 }
 
@@ -83,6 +89,8 @@ func (c *stored) startIndex(start func(func(context.Context))) <-chan struct{} {
 
 func (c *stored) Jobs() []engine.Job { return c.jobs.list() }
 
+func (c *stored) Ended() *store.EndedJobs { return c.ended }
+
 func (c *stored) Silences() []route.Silence { return c.silences.list() }
 
 // rereadEvery is how often a mirror starts afresh, because a watch does not report what has expired.
@@ -90,10 +98,10 @@ const rereadEvery = time.Hour
 
 // mirror is a bucket's content, in memory.
 type mirror[T any] struct {
-	order func(a, b T) int
+	order func(a, b *T) int
 
 	mu     sync.Mutex
-	values map[string]T
+	values map[string]*T
 	// sorted is nil after a change. A slice that was handed out never changes.
 	sorted []T
 }
@@ -111,11 +119,11 @@ func (m *mirror[T]) start(kv *bus.KV[T], start func(func(context.Context))) <-ch
 func (m *mirror[T]) follow(ctx context.Context, kv *bus.KV[T], caughtUp func()) {
 	ctx, cancel := context.WithTimeout(ctx, rereadEvery)
 	defer cancel()
-	values := map[string]T{}
+	values := map[string]*T{}
 	_ = kv.Watch(ctx, func(entry bus.Entry[T]) { // The bus logs what broke a watch, and the caller starts another.
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		values[entry.Key], m.sorted = entry.Value, nil
+		values[entry.Key], m.sorted = &entry.Value, nil
 		if entry.Deleted {
 			delete(values, entry.Key)
 		}
@@ -131,7 +139,10 @@ func (m *mirror[T]) list() []T {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.sorted == nil {
-		m.sorted = slices.SortedFunc(maps.Values(m.values), m.order)
+		m.sorted = make([]T, 0, len(m.values))
+		for _, value := range slices.SortedFunc(maps.Values(m.values), m.order) {
+			m.sorted = append(m.sorted, *value)
+		}
 	}
 	return m.sorted
 }

@@ -62,6 +62,9 @@ func (s *site) history(v *visit) error {
 	if err != nil {
 		return err
 	}
+	if filter.Array = v.session.Array(v.ctx, filter.Job); filter.Array != "" {
+		filter.Job = ""
+	}
 	number, _ := strconv.Atoi(v.r.FormValue("page")) // With no number, it is the first.
 	number = min(max(number, 1), math.MaxInt32/pageLength)
 	// They come oldest first, so the ids are kept from the newest back to this page's.

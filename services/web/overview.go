@@ -26,9 +26,8 @@ const (
 
 type overviewPage struct {
 	frame
-	Open   some[summary]
-	Jobs   some[jobRow]
-	Search string
+	Open some[summary]
+	Jobs jobTable
 	// Unheard counts the visitor's jobs whose health is unknown because something has fallen silent.
 	Unheard int
 	// Clusters are the others that the visitor may switch to.
@@ -43,13 +42,11 @@ type overviewPage struct {
 	Channels  []healthRow
 }
 
-type jobRow struct {
-	*engine.Job
-	Health badge
-}
-
 func (s *site) overview(v *visit) error {
-	page := overviewPage{frame: v.frame("Overview", "overview"), Search: strings.TrimSpace(v.r.FormValue("job"))}
+	page := overviewPage{frame: v.frame("Overview", "overview")}
+	if search := v.r.FormValue("job"); search != "" {
+		return v.redirect(page.Query("jobs", "q", search))
+	}
 	page.Live = true
 	open, err := v.session.Incidents(v.ctx, access.Filter{OnlyOpen: true})
 	if err != nil {
@@ -58,7 +55,9 @@ func (s *site) overview(v *visit) error {
 	byUrgency(open)
 	listed, jobs := first(maxOpen, open), v.session.Jobs()
 	page.Open = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
-	page.Jobs = first(maxJobRows, v.jobRows(jobs, worstByRun(open), page.Search))
+	if page.Jobs, err = v.jobTable(page.frame, store.JobQuery{OnlyCurrent: true, Limit: maxJobRows}, open); err != nil {
+		return err
+	}
 	page.Unheard = v.countUnheard(jobs)
 	for _, c := range s.service.Clusters {
 		if c != v.cluster && v.caller.Cluster == "" {
@@ -80,24 +79,6 @@ func (s *site) overview(v *visit) error {
 		}
 	}
 	return v.show("overview", page)
-}
-
-// jobRows lists the jobs that match a search: those in trouble first, and those that wait last.
-func (v *visit) jobRows(jobs []engine.Job, worst map[string]trouble, search string) []jobRow {
-	var rows []jobRow
-	for i := range jobs {
-		if j := &jobs[i]; search == "" || containsFold(search, j.Job, j.Name, j.User, j.Account) || j.Named(search) {
-			rows = append(rows, jobRow{j, v.healthOf(j, worst)})
-		}
-	}
-	order := map[string]int{critical: -2, warning: -1, neutral: 1}
-	slices.SortStableFunc(rows, func(a, b jobRow) int { return order[a.Health.Tone] - order[b.Health.Tone] })
-	return rows
-}
-
-func containsFold(part string, texts ...string) bool {
-	part = strings.ToLower(part)
-	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), part) })
 }
 
 type queueRow struct{ Name, Running, Pending, Median, Longest string }

@@ -51,6 +51,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 		"POST /incidents/{id}/unmark":      {"by=ann", changed},
 		"POST /incidents/{id}/mute":        {"for=1h", changed},
 		"POST /incidents/{id}/unmute":      {"", changed},
+		"GET /jobs":                        {"", everybody},
 		"GET /jobs/{id}":                   {"", [5]int{200, 200, 404, 401, 401}},
 		"POST /jobs/{id}/subscribe":        {"to=a@example.org", [5]int{303, 303, 404, 401, 401}},
 		"POST /jobs/{id}/unsubscribe":      {"channel=email&to=a@example.org", [5]int{303, 303, 404, 401, 401}},

@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
+	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
 
 // Summary is what a count or a total needs of an incident.
@@ -58,6 +59,7 @@ type card struct {
 // The sorts of term.
 const (
 	termJob = iota
+	termArray
 	termRun
 	termUser
 	termAccount
@@ -81,7 +83,8 @@ func termsOf(seed maphash.Seed, i *incident.Incident) []uint64 {
 		}
 	}
 	for _, job := range i.Jobs {
-		add(termJob, job.Job)
+		add(termJob, job.Job, job.Alias)
+		add(termArray, jobs.ArrayName(job.Array))
 		add(termRun, job.Run)
 		add(termUser, job.User)
 		add(termAccount, job.Account)
@@ -140,7 +143,7 @@ type search struct {
 
 func newSearch(seed maphash.Seed, v incident.Viewer, f Filter) *search {
 	s := &search{viewer: v, filter: f, theirs: []uint64{term(seed, termUser, v.User)}}
-	for sort, name := range map[uint64]string{termJob: f.Job, termAccount: f.Account, termKind: string(f.Kind)} {
+	for sort, name := range map[uint64]string{termJob: f.Job, termArray: f.Array, termAccount: f.Account, termKind: string(f.Kind)} {
 		if name != "" {
 			s.needed = append(s.needed, term(seed, sort, name))
 		}
