@@ -68,6 +68,9 @@ func (e *Engine) takeProgress(ev *event.Event) {
 	ev.Node = e.Timeline.Name(ev.Node)
 	e.Timeline.NameGPU(ev)
 	run := e.Timeline.Note(ev)
+	if ev.Type == event.TypeStep && run.State == event.StatePending && e.Timeline.Attempts(run.Job)[0] != run && e.Timeline.Before(run) == nil {
+		return // It may be a late step of the job that had this id before.
+	}
 	if ev.Checkpoint != "" {
 		if checkpoint := incident.Plain(ev.Checkpoint, incident.MaxSummaryBytes); checkpoint != run.Checkpoint {
 			run.Checkpoint = checkpoint

@@ -101,7 +101,13 @@ func (t *Timeline) Before(r *Run) *Run {
 // Continues reports whether the run is a later attempt of the same job as the run before it.
 func (r *Run) Continues(old *Run) bool {
 	rerun := r.Attempt == old.Attempt && slices.Contains([]event.State{event.StateRequeued, event.StatePreempted, event.StateNodeFail}, old.State)
-	return r.Job == old.Job && !r.reuses(old) && (r.Attempt > old.Attempt || rerun)
+	// A requeue keeps the time of submission, or sets it to about the old run's end.
+	lag := time.Minute
+	if r.Attempt > old.Attempt {
+		lag = time.Hour
+	}
+	submittedSince := !old.Ended.IsZero() && r.Submitted.Sub(old.Ended) > lag
+	return r.Job == old.Job && !r.reuses(old) && !submittedSince && (r.Attempt > old.Attempt || rerun)
 }
 
 func (r *Run) reuses(old *Run) bool {

@@ -1,10 +1,12 @@
 package stacks
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
 // Report is where a running job's ranks are, for somebody who has asked.
@@ -58,6 +60,20 @@ func NewReport(job string, nodes []string, answers map[string]*event.Processes) 
 
 // Seen counts the ranks in the report.
 func (r *Report) Seen() int { return count(r.Stacks) }
+
+// Notes say what the report lacks, and why.
+func (r *Report) Notes() (notes []string) {
+	if r.Seen() < r.Size {
+		notes = append(notes, fmt.Sprintf("This shows %d of its %d ranks.", r.Seen(), r.Size))
+	}
+	if len(r.Unanswered) > 0 {
+		notes = append(notes, "No answer from "+words.Few(r.Unanswered)+": each node needs a running agent of this release.")
+	}
+	for _, p := range r.Problems {
+		notes = append(notes, "On "+words.Few(p.Nodes)+": "+p.Reason)
+	}
+	return notes
+}
 
 func (r *Report) addProblem(reason, node string) {
 	at := slices.IndexFunc(r.Problems, func(p Problem) bool { return p.Reason == reason })

@@ -93,3 +93,12 @@ func If(applies bool, format string, args ...any) string {
 	}
 	return fmt.Sprintf(format, args...)
 }
+
+// Few lists the first few names, and counts the rest.
+func Few(names []string) string {
+	const shown = 8
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

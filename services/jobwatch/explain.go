@@ -15,6 +15,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -125,7 +126,7 @@ func writeAccount(out io.Writer, a account.Account, asJSON bool) error {
 	if a.Rank != nil {
 		field("rank", fmt.Sprint(*a.Rank))
 	}
-	field("node", cmp.Or(a.Node, shortList(a.Nodes)))
+	field("node", cmp.Or(a.Node, words.Few(a.Nodes)))
 	if a.ExitCode != 0 {
 		field("exit code", fmt.Sprint(a.ExitCode))
 	}
@@ -137,12 +138,4 @@ func writeAccount(out io.Writer, a account.Account, asJSON bool) error {
 	field("log", a.Log)
 	_, err := io.WriteString(out, page.String())
 	return err
-}
-
-func shortList(names []string) string {
-	const shown = 8
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }

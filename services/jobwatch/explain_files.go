@@ -17,6 +17,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/ingest/sources"
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/replay"
 )
 
@@ -118,9 +119,9 @@ func (f *jobFiles) choose(wanted string) (string, error) {
 	}
 	switch {
 	case wanted != "":
-		return "", usagef("the files do not list job %.40q: they have %s", wanted, shortList(all))
+		return "", usagef("the files do not list job %.40q: they have %s", wanted, words.Few(all))
 	case len(all) > 1:
-		return "", usagef("the files list several jobs (%s): name one with --job", shortList(all))
+		return "", usagef("the files list several jobs (%s): name one with --job", words.Few(all))
 	}
 	for _, log := range f.logs {
 		if found := defaultLogName.FindStringSubmatch(filepath.Base(log.Log)); found != nil {

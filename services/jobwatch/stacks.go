@@ -55,18 +55,8 @@ The exit status is 1 if no rank was found.`,
 }
 
 func stacksText(r stacks.Report) string {
-	var notes []string
-	if r.Seen() < r.Size {
-		notes = append(notes, fmt.Sprintf("This shows %d of its %d ranks.", r.Seen(), r.Size))
-	}
-	if len(r.Unanswered) > 0 {
-		notes = append(notes, "No answer from "+shortList(r.Unanswered)+": each node needs a running agent of this release.")
-	}
-	for _, p := range r.Problems {
-		notes = append(notes, "On "+shortList(p.Nodes)+": "+p.Reason)
-	}
 	var paragraphs []string
-	for _, p := range []string{words.If(r.Summary != "", "Job %s: %s.", r.Job, r.Summary), stacks.Text(r.Stacks), strings.Join(notes, "\n")} {
+	for _, p := range []string{words.If(r.Summary != "", "Job %s: %s.", r.Job, r.Summary), stacks.Text(r.Stacks), strings.Join(r.Notes(), "\n")} {
 		if p != "" {
 			paragraphs = append(paragraphs, p+"\n")
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
@@ -65,7 +66,7 @@ func (a *app) listFinishRoutes(ctx context.Context, c *connection, job string) e
 	if routing.Shadow {
 		fmt.Fprintln(a.stderr, shadowNote)
 	}
-	fmt.Fprintf(a.stdout, "When job %s finishes, a notice goes to %s.\n", job, shortList(told))
+	fmt.Fprintf(a.stdout, "When job %s finishes, a notice goes to %s.\n", job, words.Few(told))
 	return nil
 }
 

@@ -5,13 +5,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
-	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
@@ -21,59 +22,87 @@ const (
 	jobNodes  = 8
 	jobPanels = 13
 	maxRanks  = 16
+	// jobRecent is how long after its end a job's page still says what is watched and who is told.
+	jobRecent = 6 * time.Hour
 )
 
 type jobPage struct {
 	frame
-	Job       *engine.Job
-	Health    badge
-	Nodes     some[string]
-	Incidents some[summary]
-	Charts    drawing
-	Model     []plot
-	Devices   []plot
-	Ranks     some[chart.Rank]
-	Witnesses witnesses
-	Told      told
+	Job     *engine.Job
+	Life    lifeStory
+	Outlook outlook
+	// Newest is set if the id alone leads to this run, and Recent if it also has not ended long ago.
+	Newest, Recent bool
+	Health         badge
+	Nodes          some[string]
+	Incidents      some[summary]
+	Charts         drawing
+	Model          []plot
+	Devices        []plot
+	Ranks          some[chart.Rank]
+	Witnesses      witnesses
+	Told           told
 }
 
 func (s *site) job(v *visit) error {
-	job, err := v.session.Job(v.ctx, v.r.PathValue("id"))
+	life, err := v.life()
 	if err != nil {
 		return err
 	}
-	views, err := v.session.Incidents(v.ctx, access.Filter{Job: job.Job})
-	if err != nil {
+	job, now := &life.Chosen.Job, time.Now()
+	page := jobPage{frame: v.frame("Job "+job.KnownAs(), "jobs"), Job: job, Newest: life.Newest}
+	if page.Life, err = tellLife(&life, now); err != nil {
 		return err
 	}
-	page := jobPage{frame: v.frame("Job "+job.KnownAs(), "jobs"), Job: &job}
-	if page.Told, err = v.whoIsTold(&job); err != nil {
-		return err
+	// An id that a later job has taken, or that the engine has forgotten, can have no subscribers.
+	if page.Recent = life.Newest && (job.Ended.IsZero() || now.Sub(job.Ended) < jobRecent); page.Recent {
+		if page.Told, err = v.whoIsTold(job); err != nil {
+			return err
+		}
 	}
+	views := life.Incidents
 	slices.Reverse(views)
 	listed := first(maxRows, views)
 	page.Incidents = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
-	page.Health = v.healthOf(&job, worstByRun(views))
+	page.Health, page.Outlook, page.Live = v.healthOf(job, worstByRun(views)), outlookOf(page.Life.This, views, now), true
+	if page.Life.This.Ran() {
+		page.addLastHour(v, listed.Shown)
+	}
+	page.Witnesses = v.witnessesOf(job, page.Charts)
+	return v.show("job", page)
+}
 
+// State says what the badge does not: the scheduler's word, and which attempt this is.
+func (p jobPage) State() string {
+	this, last := p.Life.This, p.Life.Last
+	parts := []string{
+		words.If(this.Status.Text != p.Health.Text, "%s", spaced(this.State)), words.If(!this.Waits() && this.Reason != "None", "%s", this.Reason),
+		words.If(last.Number > 1, "attempt %d of %d", this.Number, last.Number),
+	}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " · ")
+}
+
+// addLastHour charts the end of the run from the buffer.
+func (p *jobPage) addLastHour(v *visit, views []incident.Incident) {
+	job := p.Job
 	var findings []event.Finding
-	for _, view := range listed.Shown {
-		if slices.ContainsFunc(view.Jobs, func(j incident.Job) bool { return j.Run == job.Key }) {
-			findings = append(findings, view.Findings...)
+	for i := range views {
+		if _, hurt := job.HurtBy(&views[i]); hurt {
+			findings = append(findings, views[i].Findings...)
 		}
 	}
-	page.Nodes = first(jobNodes, nodesToChart(&job, findings))
+	p.Nodes = first(jobNodes, nodesToChart(job, findings))
 	// All who may see a run see the same of it.
-	cluster, nodes := v.cluster, page.Nodes.Shown
-	page.Charts = s.drawings.get(v.ctx, fmt.Sprintf("job %q %q", cluster.Name(), job.Key), func(ctx context.Context) (chart.Figure, error) {
+	cluster, nodes := v.cluster, p.Nodes.Shown
+	key := fmt.Sprintf("job %q %q %d", cluster.Name(), job.Key, job.Started.Unix())
+	p.Charts = v.drawings.get(v.ctx, key, func(ctx context.Context) (chart.Figure, error) {
 		collector := chart.OfJob(&job.Run, findings)
 		query := bus.Query{From: cmp.Or(job.Ended, time.Now()).Add(-jobWindow), Nodes: nodes, Jobs: append([]string{job.Job}, job.Aliases...)}
 		query.Aliases = cluster.Aliases(ctx, nodes)
 		err := cluster.Range(ctx, query, collector.Add)
 		return collector.Figure(jobPanels), err
 	})
-	page.Model, page.Devices = page.Charts.Of(chart.RoleModel), page.Charts.Of(chart.RoleDevices)
-	page.Ranks, page.Witnesses, page.Live = first(maxRanks, page.Charts.Ranks), v.witnessesOf(&job, page.Charts), true
-	return v.show("job", page)
+	p.Model, p.Devices, p.Ranks = p.Charts.Of(chart.RoleModel), p.Charts.Of(chart.RoleDevices), first(maxRanks, p.Charts.Ranks)
 }
 
 // nodesToChart lists a job's nodes: the first, which has rank 0, then those with a finding, then the rest.

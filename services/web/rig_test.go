@@ -32,7 +32,7 @@ type rig struct {
 func start(t testing.TB, settings string, o Options) *rig {
 	r := &rig{}
 	o.Terminal = &r.terminal
-	r.Server = apitest.Start(t, "api: {patience: 100ms}\nalerts: {wait: 100ms}\nemail: {domain: example.org}\noperators: {slack: '#oncall'}\n"+settings,
+	r.Server = apitest.Start(t, "api: {patience: 100ms, stacks_wait: 300ms}\nalerts: {wait: 100ms}\nemail: {domain: example.org}\noperators: {slack: '#oncall'}\n"+settings,
 		func(ctx context.Context, service *server.Service, a *api.API) error {
 			r.service = service
 			return Mount(ctx, service, a, o)

@@ -53,6 +53,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 		"POST /incidents/{id}/unmute":      {"", changed},
 		"GET /jobs":                        {"", everybody},
 		"GET /jobs/{id}":                   {"", [5]int{200, 200, 404, 401, 401}},
+		"POST /jobs/{id}/stacks":           {"", [5]int{200, 200, 404, 401, 401}},
 		"POST /jobs/{id}/subscribe":        {"to=a@example.org", [5]int{303, 303, 404, 401, 401}},
 		"POST /jobs/{id}/unsubscribe":      {"channel=email&to=a@example.org", [5]int{303, 303, 404, 401, 401}},
 		"GET /nodes":                       {"", everybody},

@@ -175,6 +175,8 @@ func (v *visit) fail(err error) {
 		status, title = http.StatusNotFound, "Not found"
 	case connect.CodeInvalidArgument:
 		status, title = http.StatusBadRequest, "That did not work"
+	case connect.CodeFailedPrecondition:
+		status, title = http.StatusConflict, "That cannot be done now"
 	case connect.CodeResourceExhausted:
 		status = http.StatusTooManyRequests
 	case connect.CodeUnknown:

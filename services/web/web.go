@@ -121,6 +121,7 @@ func (s *site) routes() []endpoint {
 		{"POST /incidents/{id}/unmute", linked, s.unmute},
 		{"GET /jobs", signedIn, s.jobs},
 		{"GET /jobs/{id}", signedIn, s.jobOrArray},
+		{"POST /jobs/{id}/stacks", signedIn, s.stacks},
 		{"POST /jobs/{id}/subscribe", signedIn, s.subscribe},
 		{"POST /jobs/{id}/unsubscribe", signedIn, s.unsubscribe},
 		{"GET /nodes", signedIn, s.nodes},

@@ -22,7 +22,7 @@ func wording() template.FuncMap {
 		"moment": moment, "count": words.Count, "sentence": sentence, "place": place, "delivery": deliveryBadge, "stacks": stacks.Text,
 		"condition": conditionBadge, "severity": severityBadge, "marked": marked,
 		"ago":     func(t time.Time) string { return words.Duration(max(time.Since(t), 0).Round(time.Second)) + " ago" },
-		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
+		"words":   spaced,
 		"percent": func(v float64) string { return fmt.Sprintf("%.2f%%", v) },
 		"signed":  func(share float64) string { return fmt.Sprintf("%+.0f%%", 100*share) },
 		"number": func(v float64) string {
@@ -103,6 +103,8 @@ func moment(t time.Time) string {
 	}
 	return t.Format("2 Jan 15:04:05 MST")
 }
+
+func spaced(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") }
 
 func sentence(text string) string {
 	if text == "" {

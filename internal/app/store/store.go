@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// jobsBytes caps a cluster's past jobs, at about a million.
+	// jobsBytes caps a cluster's past jobs, at about a million, or 300,000 that have full curves.
 	jobsBytes = 1 << 30
 	// runsPerID is how many attempts and reuses of one id can be looked up.
 	runsPerID = 32

@@ -26,6 +26,8 @@ var strokes = map[string]struct {
 	"onset":    {"b54708", 3, []float64{10, 8}},
 	"detected": {"b42318", 3, nil},
 	"ended":    {"475467", 3, []float64{3, 7}},
+	"attempt":  {"101828", 3, nil},
+	"stage":    {"475467", 3, []float64{3, 7}},
 	"nan":      {"b42318", 14, nil},
 }
 
@@ -62,6 +64,9 @@ func (f *Figure) plot(r chartdraw.Renderer, box chartdraw.Box, p *Panel) {
 	}
 	for _, m := range f.Marks {
 		draw(m.Name, point{m.x, p.low}, point{m.x, p.high})
+	}
+	for _, s := range p.strokes {
+		draw(s.class, s.points...)
 	}
 	// The lines in focus come last.
 	crowded := len(p.lines) > 2 && p.lines[len(p.lines)-3].focus

@@ -54,7 +54,9 @@ type Panel struct {
 	// Ticks are placed from the top.
 	Ticks []Tick
 
-	lines                        []line
+	lines []line
+	// strokes are drawn as they are, where lines are cut at their gaps.
+	strokes                      []stroke
 	low, high, usualLow, usualUp float64
 }
 
@@ -63,6 +65,11 @@ type line struct {
 	focus  bool
 	points []point
 	middle float64
+}
+
+type stroke struct {
+	class  string
+	points []point
 }
 
 // Figure lays out what has been gathered, in at most so many panels.
