@@ -6,7 +6,6 @@ import (
 	"encoding/csv"
 	"io"
 	"iter"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,34 +46,42 @@ type Report struct {
 
 // Sum reports on the incidents of warning and above that opened from from until to. A zero time leaves that end open.
 func Sum(incidents []incident.Incident, from, to time.Time) Report {
-	return SumEach(slices.Values(incidents), from, to)
+	return SumEach(slices.Values(incidents), from, to, Whose{})
 }
 
-// SumEach is Sum for incidents that are too many to hold.
-func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
+// SumEach is Sum for incidents that are too many to hold. It sums only some jobs' share of each.
+func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time, whose Whose) Report {
 	total, accounts, users, kinds, nodes := table{}, table{}, table{}, table{}, table{}
 	method, counted := "", map[string]bool{}
 	for next := range incidents {
-		i := &next
-		if i.MergedInto != "" || i.Severity == event.Info || i.Opened.Before(from) || !to.IsZero() && !i.Opened.Before(to) {
+		i, cost := &next, CostOf(&next)
+		share := cost.Share(Part{Whose: whose})
+		if !share.Counted || !Within(i.Opened, from, to) {
 			continue
 		}
-		lost, mistaken := i.CountedLoss(), i.FalseAlarm != nil
-		total.add("", mistaken, lost)
-		kinds.add(string(i.Cause.Kind), mistaken, lost)
-		names := i.Nodes()
+		total.add("", share)
+		kinds.add(string(cost.Kind), share)
+		names := cost.Nodes
 		if len(names) == 0 {
 			names = []string{unnamedRow}
 		}
 		for _, node := range names {
-			nodes.add(node, mistaken, lost/float64(len(names)))
+			nodes.add(node, share.on(1, len(names)))
 		}
-		accounts.share(i, func(job *incident.Job) string { return job.Account })
-		users.share(i, func(job *incident.Job) string { return job.User })
+		for name, share := range cost.sharesBy(whose, func(job *JobCost) string { return job.Account }) {
+			accounts.add(name, share)
+		}
+		for name, share := range cost.sharesBy(whose, func(job *JobCost) string { return job.User }) {
+			users.add(name, share)
+		}
 		for _, act := range i.Actions {
+			job, _ := i.Job(act.Run)
+			if !whose.Has(job) {
+				continue
+			}
 			method = event.SavingMethod
 			// Several incidents may list one act.
-			if job, _ := i.Job(act.Run); act.Status == event.ActDone && act.GPUHoursSaved > 0 && !i.FalseAlarmFor(job) && !counted[act.ID] {
+			if act.Status == event.ActDone && act.GPUHoursSaved > 0 && !i.FalseAlarmFor(job) && !counted[act.ID] {
 				counted[act.ID] = act.ID != ""
 				total.save(act.GPUHoursSaved, "")
 				kinds.save(act.GPUHoursSaved, string(i.Cause.Kind))
@@ -92,33 +99,11 @@ func SumEach(incidents iter.Seq[incident.Incident], from, to time.Time) Report {
 
 type table map[string]Row
 
-func (t table) add(name string, falseAlarm bool, lost float64) {
+func (t table) add(name string, s Share) {
 	row := t[name]
-	row.Name, row.Incidents = name, row.Incidents+1
-	if falseAlarm {
-		row.FalseAlarms++
-	} else {
-		row.GPUHoursLost += lost
-	}
+	row.Name = name
+	row.Add(s)
 	t[name] = row
-}
-
-// share adds an incident under each name that its jobs have, with those jobs' own loss.
-func (t table) share(i *incident.Incident, nameOf func(*incident.Job) string) {
-	lost, genuine := map[string]float64{}, map[string]bool{}
-	for n := range i.Jobs {
-		name, hours := cmp.Or(nameOf(&i.Jobs[n]), unnamedRow), 0.0
-		if !i.FalseAlarmFor(i.Jobs[n]) {
-			hours, genuine[name] = i.Jobs[n].GPUHoursLost, true
-		}
-		lost[name] += hours
-	}
-	if len(lost) == 0 {
-		t.add(unnamedRow, i.FalseAlarm != nil, i.GPUHoursLost)
-	}
-	for name, hours := range lost {
-		t.add(name, !genuine[name], hours)
-	}
 }
 
 // save shares hours between some rows.
@@ -133,8 +118,7 @@ func (t table) save(hours float64, names ...string) {
 func (t table) rows() []Row {
 	rows := []Row{}
 	for _, row := range t {
-		row.GPUHoursLost, row.GPUHoursSaved = math.Round(row.GPUHoursLost*1000)/1000, math.Round(row.GPUHoursSaved*1000)/1000
-		rows = append(rows, row)
+		rows = append(rows, row.Rounded())
 	}
 	slices.SortFunc(rows, func(a, b Row) int {
 		return cmp.Or(cmp.Compare(b.GPUHoursLost, a.GPUHoursLost), b.Incidents-a.Incidents, cmp.Compare(a.Name, b.Name))

@@ -67,21 +67,21 @@ With --job, or for an operator --from, it saves what the server's buffer still h
 // selection is a part of the past: an incident, a job or a time range.
 type selection struct {
 	incident, job string
-	period
+	timeRange
 }
 
 func (s *selection) flags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&s.job, "job", "", "take one `JOB`, with the nodes that it held")
-	s.period.flags(cmd)
+	s.timeRange.flags(cmd)
 }
 
-func (s *selection) given() bool { return s.incident != "" || s.job != "" || s.period.given() }
+func (s *selection) given() bool { return s.incident != "" || s.job != "" || s.timeRange.given() }
 
 func (s *selection) check() error {
 	if s.incident != "" && s.job != "" {
 		return usagef("name an incident or a job, not both")
 	}
-	return s.period.check()
+	return s.timeRange.check()
 }
 
 // fetch has no time limit of its own: the server has one.

@@ -19,6 +19,7 @@ import (
 func (a *app) incidents() *cobra.Command {
 	var asJSON bool
 	var request v1.ListIncidentsRequest
+	var filter incidentFilter
 	cmd := online(&cobra.Command{
 		Use:   "incidents [INCIDENT]",
 		Short: "List the incidents that you may see",
@@ -28,27 +29,29 @@ func (a *app) incidents() *cobra.Command {
   jobwatch incidents 7f3a9c21`,
 		Args: needs("at most one incident's id", 0, 1),
 	}, func(ctx context.Context, c *connection, ids []string) error {
-		if len(ids) == 1 {
+		if len(ids) == 1 && (filter.account != "" || filter.given() || request.Node != "") {
+			return usagef("an incident's id takes no filter")
+		} else if len(ids) == 1 {
 			return a.showIncident(ctx, c, ids[0], asJSON)
 		}
-		request.Cluster = c.cluster
-		if asJSON {
-			return eachIncident(ctx, c, &request, func(i *v1.Incident) error { return a.printLines(i) })
+		if err := filter.check(); err != nil {
+			return err
 		}
 		rows := [][]string{{"ID", "STATE", "SEVERITY", "OPENED", "TITLE"}}
-		if err := eachIncident(ctx, c, &request, func(i *v1.Incident) error {
-			var whole incident.Incident
-			err := json.Unmarshal([]byte(i.Line), &whole)
-			rows = append(rows, []string{i.Id, markedState(&whole), i.Severity, stampOf(i.Opened), i.Title})
-			return err
-		}); err != nil {
+		if err := filter.each(ctx, c, filter.resolve(ctx, c), &request, func(i *v1.Incident, view *incident.Incident) error {
+			if asJSON {
+				return a.printLines(i)
+			}
+			rows = append(rows, []string{i.Id, markedState(view), i.Severity, stampOf(i.Opened), i.Title})
+			return nil
+		}); err != nil || asJSON {
 			return err
 		}
 		return a.list(rows, "No incidents.")
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print incident lines")
 	cmd.Flags().BoolVar(&request.OnlyOpen, "open", false, "leave out those that are resolved")
-	cmd.Flags().StringVar(&request.Job, "job", "", "only those that hurt the `JOB`")
+	filter.flags(cmd)
 	cmd.Flags().StringVar(&request.Node, "node", "", "only those that concern the `NODE`")
 	return cmd
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/app/apiclient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/period"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/socket"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -156,16 +157,9 @@ func call[Request, Response any](
 type days time.Duration
 
 func (d *days) Set(text string) error {
-	unit := time.Duration(1)
-	if number, ok := strings.CutSuffix(text, "d"); ok {
-		text, unit = number+"h", 24
-	}
-	length, err := time.ParseDuration(text)
-	if err != nil || length <= 0 || length > 100*365*24*time.Hour/unit {
-		return errors.New("give a time such as 30m, 4h or 7d")
-	}
-	*d = days(length * unit)
-	return nil
+	length, err := period.Length(text)
+	*d = days(length)
+	return err
 }
 
 func (d *days) Type() string { return "TIME" }

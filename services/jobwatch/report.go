@@ -7,37 +7,37 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/ingest"
-	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
 func (a *app) report() *cobra.Command {
 	var asJSON, asCSV bool
-	var during period
+	var filter incidentFilter
 	cmd := online(&cobra.Command{
 		Use:   "report [FILE]",
 		Short: "Sum incidents and GPU-hours lost by account, kind and node",
 		Long: `Sum the incidents of warning and above that you may see, the false alarms among them, and the
 GPU-hours lost, by account, kind and node. An incident counts in the period in which it opened.
+With --account or --job it sums only their share. A time with no zone is in this host's.
 Where jobwatch has acted, it adds the GPU-hours that this probably saved, and the method.
 
 With a FILE (- is standard input), it sums the incident lines in that instead of a server's.`,
 		Example: `  jobwatch report --from 30d
-  jobwatch report --from 2026-03-01 --to 2026-04-01 --csv
+  jobwatch report --from 2026-03-01 --to 2026-04-01 --account vision --csv
   jobwatch replay events.jsonl --json | jobwatch report -`,
 		Args: needs("at most one file of incident lines", 0, 1),
 	}, func(ctx context.Context, c *connection, paths []string) error {
-		if err := during.check(); err != nil {
+		if err := filter.check(); err != nil {
 			return err
 		}
-		sums, err := a.sum(ctx, c, paths, during.from.Time, during.to.Time)
+		sums, err := a.sum(ctx, c, paths, &filter)
 		if err != nil {
 			return err
 		}
@@ -57,25 +57,23 @@ With a FILE (- is standard input), it sums the incident lines in that instead of
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	cmd.MarkFlagsMutuallyExclusive("json", "csv")
-	during.flags(cmd)
+	filter.flags(cmd)
 	return cmd
 }
 
-func (a *app) sum(ctx context.Context, c *connection, paths []string, from, to time.Time) (report.Report, error) {
+func (a *app) sum(ctx context.Context, c *connection, paths []string, f *incidentFilter) (report.Report, error) {
 	if len(paths) > 0 {
 		incidents, err := a.incidentsToSum(paths)
-		return report.Sum(incidents, from, to), err
+		return report.SumEach(slices.Values(incidents), f.from.Time, f.to.Time, f.whose()), err
 	}
-	request := &v1.ListIncidentsRequest{Cluster: c.cluster, OpenedFrom: access.Timestamp(from), OpenedTo: access.Timestamp(to)}
+	whose := f.resolve(ctx, c)
 	var err error
 	sums := report.SumEach(func(yield func(incident.Incident) bool) {
-		err = eachIncident(ctx, c, request, func(i *v1.Incident) error {
-			var whole incident.Incident
-			err := json.Unmarshal([]byte(i.Line), &whole)
-			yield(whole) // A sum never stops early.
-			return err
+		err = f.each(ctx, c, whose, &v1.ListIncidentsRequest{}, func(_ *v1.Incident, view *incident.Incident) error {
+			yield(*view) // A sum never stops early.
+			return nil
 		})
-	}, from, to)
+	}, f.from.Time, f.to.Time, whose)
 	return sums, err
 }
 

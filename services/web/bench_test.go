@@ -23,6 +23,12 @@ func BenchmarkPages(b *testing.B) {
 	writers.SetLimit(64)
 	for n := range 10_000 {
 		incident := past(n, time.Now())
+		if n%3 == 1 {
+			other := incident.Jobs[0]
+			other.Job, other.Run, other.User, other.Account = "9"+other.Job, "9"+other.Run, "w", "bio"
+			other.Findings, incident.GPUHoursLost = []int{0}, 2
+			incident.Jobs = append(incident.Jobs, other)
+		}
 		if n%250 == 0 {
 			incident = ongoing(n, time.Now())
 		}
@@ -52,6 +58,7 @@ func BenchmarkPages(b *testing.B) {
 	for _, c := range []struct{ name, path, token, want string }{
 		{"overview", "/", r.Admin, "1024 nodes"}, {"overview of a user", "/", r.ann, "Open incidents"},
 		{"history", "/incidents", r.Admin, "Older"}, {"history of a user", "/incidents?q=throttled&page=20", r.ann, "Older"},
+		{"history of an account", "/incidents?account=bio&q=throttled", r.Admin, "Older"},
 		{"incident", "/incidents/" + incident, r.Admin, "<figure>"}, {"job", "/jobs/" + job, r.Admin, "<figure>"},
 		{"runbook", "/runbooks/gpu_fault", "", "If it is your job"},
 	} {

@@ -114,7 +114,7 @@ type offender struct {
 func (v *visit) offenders(now time.Time) ([]offender, error) {
 	byDevice := map[[2]string]offender{}
 	err := v.session.Summaries(v.ctx, access.Filter{From: now.Add(-offenderSpan)}, func(found store.Summary) {
-		if node, device := found.Device(); device != "" && int(found.Level) > event.Info.Level() && !found.FalseAlarm {
+		if node, device := found.Device(); device != "" && found.Counted && !found.FalseAlarm {
 			o := byDevice[[2]string{node, device}]
 			byDevice[[2]string{node, device}] = offender{node, device, o.Incidents + 1, o.GPUHoursLost + found.GPUHoursLost, found.Opened}
 		}

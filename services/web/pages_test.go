@@ -128,15 +128,30 @@ func TestHistoryKeepsItsFiltersInTheAddress(t *testing.T) {
 	for query, want := range map[string]string{
 		"": "51 incidents", "account=speech": "0 incidents", "node=n03": "1 incident,", "node=n02": "0 incidents", "job=100004": "1 incident,",
 		"q=N05+IS": "1 incident,", "state=open": "Nothing matches", "severity=critical": "0 incidents", "kind=straggler": "0 incidents",
-		"from=2026-03-02": "3 incidents", "to=2026-03-01": "48 incidents",
-		"kind=step_slowdown": `href="./incidents?kind=step_slowdown&amp;page=2"`, "kind=step_slowdown&page=2": "past100", "page=9223372036854775807": "past100",
+		"from=2026-03-02": "3 incidents", "to=2026-03-02": "48 incidents",
+		"kind=step_slowdown": `href="./incidents?kind=step_slowdown&amp;page=2"`, "kind=step_slowdown&page=2": "past100",
+		"kind=step_slowdown&page=1": "51 whose cause is of another kind", "kind=gpu_throttling&page=": "51 incidents, about 51.00",
 	} {
 		if page := r.expect(t, http.StatusOK, "GET /incidents?"+query, "", bearer(r.ann)); !strings.Contains(page, want) {
 			t.Errorf("?%s does not say %q", query, want)
 		}
 	}
-	for _, query := range []string{"from=yesterday", "kind=hot", "q=%zz"} {
-		r.expect(t, http.StatusBadRequest, "GET /incidents?"+query, "", bearer(r.ann))
+	r.expect(t, http.StatusBadRequest, "GET /incidents?q=%zz", "", bearer(r.ann))
+	for query, want := range map[string]string{
+		"page=3": "the list ends on page 2", "page=99999999999999999999": "the list ends on page 2", "state=open&page=2": "the list ends on page 1",
+		"page=two": "must be a number", "page=0": "must be a number", "page=-99999999999999999999": "must be a number",
+		"from=2026-03-02&to=2026-03-01": "dates are reversed", "from=2026-03-02&to=2026-03-02": "end is not included", "from=2199-01-01": "in the future",
+		"from=yesterday": `type="text" name="from" value="yesterday"`, "kind=hot": "no kind", "state=shut": "no state",
+		"acount=speech": "no filter &#34;acount&#34;", "job=1&job=2": "more than once",
+	} {
+		status := http.StatusBadRequest
+		if strings.Contains(want, "list ends") {
+			status = http.StatusNotFound
+		}
+		page := r.expect(t, status, "GET /incidents?account=vision&"+query, "", bearer(r.ann))
+		if !strings.Contains(page, want) || !strings.Contains(page, `name="account" value="vision"`) || strings.Contains(page, `id="found"`) {
+			t.Errorf("?%s must say %q, keep its form and list nothing:\n%s", query, want, page)
+		}
 	}
 }
 

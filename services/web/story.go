@@ -10,6 +10,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
 // maxRows is the most rows of a table that has no pages.
@@ -96,13 +97,26 @@ type summary struct {
 	View        *incident.Incident
 	Status      badge
 	Title, Link string
+	// share is set in a list that has a total.
+	share *report.Share
 }
+
+// Share is what the line adds to a total.
+func (s summary) Share() report.Share {
+	if s.share != nil {
+		return *s.share
+	}
+	return new(report.CostOf(s.View)).Share(report.Part{})
+}
+
+// Uncounted reports whether the list has a total that leaves the line out.
+func (s summary) Uncounted() bool { return s.share != nil && !s.share.Counted }
 
 func (v *visit) summaries(f frame, views []incident.Incident) []summary {
 	lines := make([]summary, len(views))
 	for i := range views {
 		m, status := compose(message.Composer{}, &views[i], v.caller.Viewer())
-		lines[i] = summary{&views[i], status, m.Title, f.To("incidents", views[i].ID)}
+		lines[i] = summary{View: &views[i], Status: status, Title: m.Title, Link: f.To("incidents", views[i].ID)}
 	}
 	return lines
 }

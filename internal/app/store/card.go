@@ -12,18 +12,19 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
+	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
 // Summary is what a count or a total needs of an incident.
 type Summary struct {
 	ID     string
 	Opened time.Time
-	// GPUHoursLost leaves out the share that was marked a false alarm.
-	GPUHoursLost float64
-	device       unique.Handle[[2]string]
+	// Share is that of the filter's account, job, kind and node.
+	report.Share
+	device unique.Handle[[2]string]
 	// Level is that of its severity.
-	Level            int8
-	Open, FalseAlarm bool
+	Level int8
+	Open  bool
 	// Infrastructure marks a cause in the cluster.
 	Infrastructure bool
 }
@@ -36,22 +37,20 @@ func summaryOf(i *incident.Incident) Summary {
 	if i.Infrastructure && i.Cause.Device != "" {
 		device = [2]string{i.Cause.Node, i.Cause.Device}
 	}
-	return Summary{i.ID, i.Opened, i.CountedLoss(), unique.Make(device), int8(i.Severity.Level()), i.State == incident.StateOpen, i.FalseAlarm != nil, i.Infrastructure}
+	return Summary{ID: i.ID, Opened: i.Opened, device: unique.Make(device), Level: int8(i.Severity.Level()), Open: i.State == incident.StateOpen, Infrastructure: i.Infrastructure}
 }
 
 // card is all that an Index keeps of a resolved incident: enough to tell whether it is worth reading.
 type card struct {
-	Summary
-	number   int64
-	revision uint64
+	// face is that of the operators' view.
+	face
+	userFaces []userFace
+	number    int64
+	revision  uint64
 	// put grows with each card that is made.
 	put uint64
-	// terms are the sorted hashes of the names in it.
-	terms []uint64
 	// lastOpened is the latest second in which a view of it can have opened.
 	lastOpened int64
-	// alike is set if the summary and the terms are those of every view of it.
-	alike bool
 	// whole is kept of an open one.
 	whole *incident.Incident
 }
@@ -102,22 +101,13 @@ func termsOf(seed maphash.Seed, i *incident.Incident) []uint64 {
 }
 
 func newCard(seed maphash.Seed, i *incident.Incident, revision uint64) *card {
-	c := &card{Summary: summaryOf(i), number: i.Number, revision: revision, terms: termsOf(seed, i)}
+	c := &card{face: faceOf(seed, i), number: i.Number, revision: revision}
 	last := i.Opened
 	for n := range i.Findings {
 		last = event.Later(last, i.Findings[n].Detected)
 	}
 	c.lastOpened = last.Unix()
-	if len(i.Jobs) == 1 && len(i.Marks) == 0 {
-		view, ok := i.For(incident.Viewer{Runs: []string{i.Jobs[0].Run}})
-		c.alike = ok && summaryOf(&view) == c.Summary && slices.Equal(termsOf(seed, &view), c.terms)
-	}
 	return c
-}
-
-func (c *card) has(term uint64) bool {
-	_, found := slices.BinarySearch(c.terms, term)
-	return found
 }
 
 func (c *card) position() Position { return Position{c.Opened, c.number, c.ID} }
@@ -160,22 +150,26 @@ func newSearch(seed maphash.Seed, v incident.Viewer, f Filter) *search {
 	return s
 }
 
-// speaksFor reports whether the card's summary is that of the viewer's view.
-func (s *search) speaksFor(c *card) bool { return s.viewer.Operator || c.alike }
-
-// mayMatch is false only if the viewer's view of the incident cannot match.
+// mayMatch is false only if the viewer's view of the incident cannot match. It is exact where the card has that view's face.
 func (s *search) mayMatch(c *card) bool {
 	f := &s.filter
-	if s.speaksFor(c) && !f.matchesSummary(c.Summary) ||
-		f.OnlyOpen && !c.Open || c.lastOpened < f.From.Unix() || !f.To.IsZero() && !c.Opened.Before(f.To) {
+	if f.OnlyOpen && !c.Open || c.lastOpened < f.From.Unix() || !f.To.IsZero() && !c.Opened.Before(f.To) ||
+		!s.viewer.Operator && !slices.ContainsFunc(s.theirs, c.has) {
 		return false
 	}
+	if seen := c.faceFor(s.viewer); seen != nil {
+		return s.hasTerms(seen) && f.matchesSummary(seen.Summary) && f.matchesText(seen.text) && f.matchesMarks(&seen.cost)
+	}
+	return s.hasTerms(&c.face)
+}
+
+func (s *search) hasTerms(f *face) bool {
 	for _, needed := range s.needed {
-		if !c.has(needed) {
+		if !f.has(needed) {
 			return false
 		}
 	}
-	return (s.node == nil || slices.ContainsFunc(s.node, c.has)) && (s.viewer.Operator || slices.ContainsFunc(s.theirs, c.has))
+	return s.node == nil || slices.ContainsFunc(s.node, f.has)
 }
 
 // view filters the viewer's view and never the whole incident, or a filter would tell who else shares a fault.

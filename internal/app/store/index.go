@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
+	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
 const (
@@ -82,6 +83,8 @@ func (x *Index) Put(i incident.Incident, revision uint64) {
 	c := newCard(x.seed, &i, revision)
 	if x.bucket == nil || c.Open && i.MergedInto == "" {
 		c.whole = &i
+	} else if i.MergedInto == "" {
+		c.addUserFaces(x.seed, &i)
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -232,12 +235,12 @@ func (x *Index) Views(ctx context.Context, v incident.Viewer, f Filter, after *P
 // Summaries visits the summary of each view that Views would. It reads only the incidents whose cards cannot answer.
 func (x *Index) Summaries(ctx context.Context, v incident.Viewer, f Filter, visit func(Summary)) error {
 	s := newSearch(x.seed, v, f)
-	needed := func(c *card) bool { return f.Text != "" || !s.speaksFor(c) }
+	needed := func(c *card) bool { return c.faceFor(v) == nil }
 	return x.walk(ctx, s, nil, needed, func(c *card, whole *incident.Incident) bool {
-		if !needed(c) {
-			visit(c.Summary)
+		if seen := c.faceFor(v); seen != nil {
+			visit(f.summarise(seen.Summary, &seen.cost))
 		} else if view, ok := s.view(whole); ok {
-			visit(summaryOf(&view))
+			visit(f.summarise(summaryOf(&view), new(report.CostOf(&view))))
 		}
 		return true
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/replay/report"
 )
 
 func check(t *testing.T, err error) {
@@ -72,7 +73,7 @@ func TestTheIndexListsWhatFilteringEveryIncidentWould(t *testing.T) {
 	all, err := (&Store{Incidents: bucket}).ListIncidents(ctx)
 	check(t, err)
 	slices.SortStableFunc(all, func(a, b incident.Incident) int {
-		return (&card{Summary: summaryOf(&a), number: a.Number}).compare(Position{b.Opened, b.Number, b.ID})
+		return (&card{face: face{Summary: summaryOf(&a)}, number: a.Number}).compare(Position{b.Opened, b.Number, b.ID})
 	})
 	if kept := slices.ContainsFunc(index.listed, func(c *card) bool { return !c.Open && c.whole != nil }); kept || len(index.listed) != len(all) {
 		t.Fatalf("it lists %d of %d, and keeps resolved ones whole: %v", len(index.listed), len(all), kept)
@@ -91,14 +92,14 @@ func TestTheIndexListsWhatFilteringEveryIncidentWould(t *testing.T) {
 		var want, summaries, paged []Summary
 		for _, i := range all {
 			if view, ok := i.For(v); ok && f.Matches(&view) {
-				want = append(want, summaryOf(&view))
+				want = append(want, f.summarise(summaryOf(&view), new(report.CostOf(&view))))
 			}
 		}
 		check(t, index.Summaries(ctx, v, f, func(s Summary) { summaries = append(summaries, s) }))
 		for after, more := (*Position)(nil), true; more; {
 			more = false
 			check(t, index.Views(ctx, v, f, after, func(view incident.Incident, at Position) bool {
-				paged, after = append(paged, summaryOf(&view)), &at
+				paged, after = append(paged, f.summarise(summaryOf(&view), new(report.CostOf(&view)))), &at
 				more = len(paged)%40 == 0
 				return !more
 			}))
