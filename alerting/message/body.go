@@ -240,7 +240,7 @@ func (w wording) next(library *runbooks.Library) string {
 		return "If the node was drained for this, test it and return it to service."
 	case w.Outcome == incident.OutcomeRecovered, w.Outcome == incident.OutcomeWithdrawn:
 		return "There is nothing to do."
-	case w.endedBy().Repeats() && !operator:
+	case w.endedBy().Repeats() && (!operator || !w.Infrastructure):
 		return "The job goes on by itself. If this happens again, read the runbook."
 	case w.endedBy() != "" && !operator:
 		return "Check the job's output, and read the runbook before you resubmit."

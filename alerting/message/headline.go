@@ -109,6 +109,7 @@ func (w wording) onset() time.Time {
 }
 
 func (w wording) period() string {
+	crash := slices.IndexFunc(w.Findings, func(f event.Finding) bool { return f.Effect == event.Crashed })
 	switch onset := w.onset(); {
 	case onset.IsZero() && w.cause.OnsetStep != nil:
 		return fmt.Sprintf("since step %d", *w.cause.OnsetStep)
@@ -116,6 +117,9 @@ func (w wording) period() string {
 		return ""
 	case w.cause.Effect == event.Crashed:
 		return "at " + w.clock.at(onset)
+	case w.resolved() && !w.cause.Closed && len(w.Jobs) == 1 && crash >= 0 && !w.Findings[crash].Detected.IsZero():
+		// The fault goes on, so its length up to the crash says nothing.
+		return "at " + w.clock.at(w.Findings[crash].Detected)
 	case w.resolved() && w.Resolved.After(onset):
 		return "from " + w.clock.at(onset) + ", for " + words.Duration(w.Resolved.Sub(onset).Round(time.Second))
 	case w.resolved():

@@ -65,7 +65,7 @@ func suspectWords(f *event.Finding) kind.Words {
 			cmp.Or(words.If(failed == runs, "Its last %d jobs", runs), fmt.Sprintf("Of its last %d jobs, %d", runs, failed)), f.Facts.Int("users"),
 			cmp.Or(words.If(f.Facts.Is("of_device"), "with errors of a GPU, its driver or the node"), "with no sign of a bug of their own")),
 		cmp.Or(words.If(elsewhere > 0, "Elsewhere, %d of %d failed so.", f.Facts.Int("failed_elsewhere"), elsewhere), "No job is known to have failed so elsewhere."),
-		words.If(gpus != "" && f.Device == "", "All of them held GPU %s.", gpus),
+		words.If(gpus != "" && f.Device == "", "All of them held GPU%s %s.", words.If(strings.Contains(gpus, ","), "s"), gpus),
 		words.If(f.Facts.Is("tied"), "They shared other nodes too, and the fault may be in any one."),
 		words.If(later > 0, "%s failed there since.", words.Count(later, "more job")),
 	)
@@ -249,7 +249,7 @@ func (d *suspects) name(c *detect.Check, found *evidence, tied bool) {
 		findings.Open("", event.Finding{Needs: event.NeedsReboot, Count: int64(len(found.failures)), Facts: event.Facts{
 			"failed": len(found.victims), "runs": len(found.victims) + found.worked, "users": found.users, "of_device": found.level == deviceFailure,
 			"failed_elsewhere": found.elsewhere.failed, "runs_elsewhere": found.elsewhere.runs, kind.Victims: strings.Join(found.victims, "\n"),
-			"gpus": strings.Join(found.sharedGPUs(), " and "), "tied": tied, "jobs": fmt.Sprint(first.Serial, last.Serial),
+			"gpus": strings.Join(found.sharedGPUs(), ", "), "tied": tied, "jobs": fmt.Sprint(first.Serial, last.Serial),
 		}}, stats.Moment{At: first.At.Add(-time.Second)}, stats.Moment{At: max(last.At, min(c.Now, last.At.Add(time.Minute)))})
 		findings.Alarm("").Last = last.At
 		d.Named = slices.DeleteFunc(d.Named, func(n named) bool { return n.Node == found.node && n.GPU == gpu })
