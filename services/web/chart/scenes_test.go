@@ -251,3 +251,14 @@ func TestTheBandIsTheDetectorsOwnWhereItWentByOthersAndNeverALimit(t *testing.T)
 		}
 	}
 }
+
+func TestHeatBeforeTheOnsetIsNotUsual(t *testing.T) {
+	f := event.Finding{Kind: "gpu_throttling", Variant: "thermal", Node: "n01", Device: "0", Signal: event.GPUSMClock}
+	c := OfIncident(incidentOf(f), detectors.DefaultSettings().Catalog())
+	for second := -300; second < 200; second += 10 {
+		_ = c.Add([]event.Event{sample(second, "n01", "0", value(event.GPUTemperature, float64(min(90, max(50, 20+second)))))})
+	}
+	if got, want := c.Figure(6).Panels[0].Caption(), "GPU 0 on n01: up to 90 · usually 50 (band)"; got != want {
+		t.Errorf("the caption is %q, want %q", got, want)
+	}
+}

@@ -11,7 +11,11 @@ import (
 
 // The usual range is that of a line's last calmSeconds before the onset, or of its last calmPoints if those reach further back.
 // So it is what a detector had lately seen, and stays the same however long the incident lasts.
-const calmSeconds, calmPoints = 300, 10
+// Where the text claims nothing, the last leadSeconds are left out, since a cause such as heat comes before the onset.
+const calmSeconds, calmPoints, leadSeconds = 300, 10, 90
+
+// fewestCalm is how many values make a range.
+const fewestCalm = 3
 
 // claim is what an incident's text says of a panel's signal, in the panel's unit.
 type claim struct{ present, usual float64 }
@@ -38,7 +42,11 @@ func (p *Panel) compare(focused, alike []line, onset float64, claims []claim) {
 			return at
 		}
 		split := find(onset)
-		calm = append(calm, l.points[max(0, min(find(onset-calmSeconds), split-calmPoints)):split]...)
+		first, last := max(0, min(find(onset-calmSeconds), split-calmPoints)), split
+		if early := find(onset - leadSeconds); len(claims) == 0 && early-first >= fewestCalm {
+			last = early
+		}
+		calm = append(calm, l.points[first:last]...)
 		if i < len(focused) {
 			since = append(since, l.points[split:]...)
 		}
@@ -73,7 +81,7 @@ func (p *Panel) setUsual(calm []float64, claims []claim) bool {
 		usual = append(usual, c.usual)
 	}
 	near := func(v float64) bool { return v >= low-(up-low) && v <= up+(up-low) }
-	if len(calm) >= 3 && (len(usual) == 0 || slices.ContainsFunc(usual, near)) {
+	if len(calm) >= fewestCalm && (len(usual) == 0 || slices.ContainsFunc(usual, near)) {
 		usual = append(usual, low, up)
 	}
 	if len(usual) == 0 {
