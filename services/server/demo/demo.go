@@ -52,6 +52,9 @@ The messages that would have been sent appear below, within half a minute. To lo
   jobwatch nodes
 
 `, service.URL, filepath.Join(service.DataDir, "admin.token"))
+	if now := time.Now(); !at.resumable(now) && now.Sub(at.Fed) < history {
+		fmt.Fprintf(out, "A new simulation begins, and its first faults come as the clock goes. To see them at once, remove %s and start again.\n\n", service.DataDir)
+	}
 	c := &cluster{dir: service.DataDir}
 	service.Scheduler = c
 	// Actions wait until the simulation stands where it stopped.

@@ -114,6 +114,9 @@ func TestTheStoryIsToldInNinetySecondsAndNothingElseIsInHours(t *testing.T) {
 	if suspect := alarms[0]; len(suspect.Jobs) != 4 || r.engine.Overview().Histories["n07"].Now().State != event.NodeDrained {
 		t.Errorf("the suspect has failed %d jobs, or is not drained", len(suspect.Jobs))
 	}
+	if summary := alarms[0].Findings[0].Summary; !strings.Contains(summary, "All of them held GPUs 0, 1, 2, 3.") {
+		t.Errorf("of the suspect it is said: %s", summary)
+	}
 	if crash := alarms[3].Findings[0]; !strings.Contains(crash.Advice, "15.66 GiB") {
 		t.Errorf("the crash is not diagnosed: %+v", crash)
 	}
