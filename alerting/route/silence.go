@@ -32,7 +32,7 @@ func (r *Router) silencesOperator(s *filed, inc *incident.Incident, findings []*
 // onlyJob is the id by which a silence of a job mutes the operators, which it does only if no other job is hurt.
 func onlyJob(inc *incident.Incident) []string {
 	if len(inc.Jobs) == 1 {
-		return []string{inc.Jobs[0].Job}
+		return []string{inc.Jobs[0].Job, inc.Jobs[0].Alias}
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,4 +32,26 @@ func TestJobsShowsStepLossHealthAndExpectedEnd(t *testing.T) {
 	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
 	want := regexp.MustCompile(`(?m)^1 .* 20/3620 +2\.5 +no fault found +\w+ \d+ \d\d:\d\d\n2 .* 20 +NaN +critical: loss_nonfinite +-\n3 .* - +- +- +-$`)
 	apitest.Await(t, "the three jobs' progress", func() bool { return want.MatchString(expect(t, "jobs", "", 0, "", "")) })
+}
+
+func TestCommandsNameAnArraysTasksAsTheirOwnerDoes(t *testing.T) {
+	site := apitest.Start(t, "alerts: {wait: 100ms}\nemail: {domain: example.org}")
+	const task = `"job":%q,"array":"25","aliases":[%q],"state":"running","user":"ann","account":"vision","nodes":{%q:["0"]}`
+	site.Send(t, apitest.Line("job", -time.Minute, task, "26", "25_1", "n01"), apitest.Line("job", -time.Minute, task, "27", "25_2", "n02"),
+		apitest.Line("job", -time.Minute, task, "25", "25_3", "n03"))
+	t.Setenv("JOBWATCH_SERVER", site.URL)
+	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
+	tasks := regexp.MustCompile(`(?m)^25_3 .*\n25_1 .*\n25_2 `)
+	apitest.Await(t, "the three tasks", func() bool { return tasks.MatchString(expect(t, "jobs", "", 0, "", "")) })
+	expect(t, "silence --for 1h --job 27", "", 0, " 25_2 ", "")
+	expect(t, "silence --for 1h --job 25_3", "", 0, " 25_3 ", "")
+
+	// The last task's real id is the array's, and yet its silence mutes no other.
+	site.Send(t, apitest.Line("step", 0, `"job":"25","step":1,"values":{"loss":"NaN"}`), apitest.Line("step", 0, `"job":"25","step":2,"values":{"loss":"NaN"}`),
+		apitest.Line("step", 0, `"job":"25","step":3,"values":{"loss":"NaN"}`), apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_xid":79}`))
+	show := func(job string) string { return expect(t, "incidents "+site.Incident(t, job).Id, "", 0, "", "") }
+	apitest.Await(t, "word to the first task's owner", func() bool { return strings.Contains(show("26"), "ann@example.org") })
+	if last := show("25"); !strings.Contains(last, "25_3 of ann") || strings.Contains(last, "ann@example.org") {
+		t.Errorf("the muted task's incident is:\n%s", last)
+	}
 }

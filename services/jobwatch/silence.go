@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,7 +94,7 @@ func (a *app) listSilences(silences []*v1.Silence) error {
 		if s.From.AsTime().After(time.Now()) {
 			note = strings.TrimSpace("(starts " + stampOf(s.From) + ") " + note)
 		}
-		rows = append(rows, []string{s.Id, stampOf(s.Until), s.Job, s.Node, s.Incident, strings.Join(s.Kinds, ","), mutedBy(s), s.By, note})
+		rows = append(rows, []string{s.Id, stampOf(s.Until), cmp.Or(s.JobAlias, s.Job), s.Node, s.Incident, strings.Join(s.Kinds, ","), mutedBy(s), s.By, note})
 	}
 	return a.list(rows, "No silences.")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/hostlist"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
 const (
@@ -126,6 +127,10 @@ func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]stri
 	}
 	if want.Job != "" {
 		job, err := s.ownJob(ctx, want.Job)
+		// The real id of a Slurm array's last task is the array's, which would mute them all.
+		if run, _ := s.knownJob(ctx, want.Job); run.Array == job && run.KnownAs() == want.Job {
+			job = want.Job
+		}
 		return []string{job}, err
 	}
 	if s.caller.Operator() || len(view.Jobs) > maxSilencedJobs {
@@ -197,4 +202,15 @@ func (s *Session) inForce(id string) bool {
 	return slices.ContainsFunc(s.cluster.Silences(), func(silence route.Silence) bool {
 		return silence.ID == id && time.Now().Before(silence.Until)
 	})
+}
+
+func (s *Session) silenceMessages(ctx context.Context, silences []route.Silence) []*v1.Silence {
+	messages := each(silences, silenceMessage)
+	for _, m := range messages {
+		// An array's id stands for all its tasks, and not for the last, whose real id it also is.
+		if run, err := s.knownJob(ctx, m.Job); err == nil && run.Array != m.Job && run.KnownAs() != m.Job {
+			m.JobAlias = run.KnownAs()
+		}
+	}
+	return messages
 }

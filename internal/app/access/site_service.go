@@ -65,7 +65,7 @@ func (v siteService) CreateSilence(ctx context.Context, r *connect.Request[v1.Cr
 		}
 		made, err := s.Silence(ctx, want, r.Msg.Duration.AsDuration())
 		response.UnknownNodes = s.UnknownNodes(ctx, want.Node)
-		response.Silences = each(made, silenceMessage)
+		response.Silences = s.silenceMessages(ctx, made)
 		return err
 	})
 }
@@ -73,7 +73,7 @@ func (v siteService) CreateSilence(ctx context.Context, r *connect.Request[v1.Cr
 func (v siteService) ListSilences(ctx context.Context, r *connect.Request[v1.ListSilencesRequest]) (*connect.Response[v1.ListSilencesResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.ListSilencesResponse) error {
 		seen, err := s.Silences(ctx)
-		response.Silences = each(seen, silenceMessage)
+		response.Silences = s.silenceMessages(ctx, seen)
 		return err
 	})
 }

@@ -690,7 +690,9 @@ type Silence struct {
 	// Set if it mutes only the addresses of the person in by.
 	Personal bool `protobuf:"varint,11,opt,name=personal,proto3" json:"personal,omitempty"`
 	// Set if an operator made it. Nobody else's mutes the operators.
-	Operator      bool `protobuf:"varint,12,opt,name=operator,proto3" json:"operator,omitempty"`
+	Operator bool `protobuf:"varint,12,opt,name=operator,proto3" json:"operator,omitempty"`
+	// The id that the job's owner knows, if that is another, as 25_1 is for an array's task.
+	JobAlias      string `protobuf:"bytes,13,opt,name=job_alias,json=jobAlias,proto3" json:"job_alias,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -807,6 +809,13 @@ func (x *Silence) GetOperator() bool {
 		return x.Operator
 	}
 	return false
+}
+
+func (x *Silence) GetJobAlias() string {
+	if x != nil {
+		return x.JobAlias
+	}
+	return ""
 }
 
 type CreateSilenceRequest struct {
@@ -2768,7 +2777,7 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\"H\n" +
 	"\x14MarkRepairedResponse\x120\n" +
-	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\xe5\x02\n" +
+	"\bfindings\x18\x01 \x03(\v2\x14.jobwatch.v1.FindingR\bfindings\"\x82\x03\n" +
 	"\aSilence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
@@ -2782,7 +2791,8 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\trecipient\x18\n" +
 	" \x01(\v2\x16.jobwatch.v1.RecipientR\trecipient\x12\x1a\n" +
 	"\bpersonal\x18\v \x01(\bR\bpersonal\x12\x1a\n" +
-	"\boperator\x18\f \x01(\bR\boperator\"\x9f\x02\n" +
+	"\boperator\x18\f \x01(\bR\boperator\x12\x1b\n" +
+	"\tjob_alias\x18\r \x01(\tR\bjobAlias\"\x9f\x02\n" +
 	"\x14CreateSilenceRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +

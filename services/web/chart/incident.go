@@ -40,7 +40,7 @@ func OfIncident(view *incident.Incident, kinds kind.Catalog) *Collector {
 			if signal, ok := event.LookupSignal(name); ok {
 				signals = append(signals, signal)
 			} else if !slices.ContainsFunc(c.panels, func(g *gatherer) bool { return g.metric == name }) {
-				g := c.want(0, roleOf(view, f), "jobs", pickJobs(charting(view, kinds, f, 0)))
+				g := c.want(0, roleOf(view, f), "jobs", pickJobs(view, charting(view, kinds, f, 0)))
 				g.metric, g.measure = name, measure{title: name, scale: 1}
 			}
 		}
@@ -117,7 +117,7 @@ func (c *Collector) wantFinding(view *incident.Incident, kinds kind.Catalog, f *
 			return "rank " + strconv.Itoa(e.Rank), slow, e.Job == f.Job && e.Attempt == f.Attempt
 		})
 	default:
-		g = c.want(signal, role, "jobs", pickJobs(shown))
+		g = c.want(signal, role, "jobs", pickJobs(view, shown))
 	}
 	g.claims = g.claimsOf(shown, kinds)
 }
@@ -162,16 +162,16 @@ func (c *Collector) pickDevices(findings []*event.Finding, f *event.Finding) pic
 }
 
 // pickJobs picks the jobs of the findings, each as one series.
-func pickJobs(findings []*event.Finding) picker {
-	attempts := map[string]int{}
+func pickJobs(view *incident.Incident, findings []*event.Finding) picker {
+	attempts, names := map[string]int{}, map[string]string{}
 	for _, f := range findings {
-		attempts[f.Job] = f.Attempt
+		attempts[f.Job], names[f.Job] = f.Attempt, "job "+view.KnownAs(f.Job)
 	}
 	return func(e *event.Event) (string, bool, bool) {
 		attempt, ok := attempts[e.Job]
 		if e.Type == event.TypeProcesses {
-			return joined(" on ", "job "+e.Job, e.Node), true, ok && attempt == e.Attempt
+			return joined(" on ", names[e.Job], e.Node), true, ok && attempt == e.Attempt
 		}
-		return "job " + e.Job, true, ok && attempt == e.Attempt
+		return names[e.Job], true, ok && attempt == e.Attempt
 	}
 }
