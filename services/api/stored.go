@@ -24,17 +24,18 @@ import (
 type stored struct {
 	*server.Cluster
 	incidents *store.Index
-	ended     *store.EndedJobs
+	jobIndex  *store.JobIndex
 	jobs      mirror[engine.Job]
 	silences  mirror[route.Silence]
 }
 
 // openStored returns a cluster once it has read the store. Work that lasts as long as the server is handed to start.
 func openStored(ctx context.Context, s *server.Cluster, start func(func(context.Context))) (access.Cluster, error) {
-	c := &stored{Cluster: s, incidents: s.NewIndex(), ended: store.NewEndedJobs(s.Jobs)}
+	c := &stored{Cluster: s, incidents: s.NewIndex()}
+	c.jobIndex = store.NewJobIndex(s.Jobs, c.jobs.inOrder)
 	s.Index = c.incidents
 	c.jobs.order = func(a, b *engine.Job) int {
-		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt)
+		return cmp.Or(len(a.Job)-len(b.Job), cmp.Compare(a.Job, b.Job), a.Attempt-b.Attempt, cmp.Compare(a.Key, b.Key))
 	}
 	c.silences.order = func(a, b *route.Silence) int { return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.ID, b.ID)) }
 	for _, ready := range []<-chan struct{}{
@@ -48,9 +49,9 @@ func openStored(ctx context.Context, s *server.Cluster, start func(func(context.
 	}
 	// There may be a million ended jobs, so the server does not wait for them.
 	start(func(ctx context.Context) {
-		wait.Every(ctx, time.Second, func() { _ = c.ended.Follow(ctx) }) // The bus logs what broke a watch.
+		wait.Every(ctx, time.Second, func() { _ = c.jobIndex.Follow(ctx) }) // The bus logs what broke a watch.
 	})
-	start(func(ctx context.Context) { wait.Every(ctx, rereadEvery, func() { c.ended.Expire(ctx) }) })
+	start(func(ctx context.Context) { wait.Every(ctx, rereadEvery, func() { c.jobIndex.Expire(ctx) }) })
 	return c, nil
 }
 
@@ -89,7 +90,7 @@ func (c *stored) startIndex(start func(func(context.Context))) <-chan struct{} {
 
 func (c *stored) Jobs() []engine.Job { return c.jobs.list() }
 
-func (c *stored) Ended() *store.EndedJobs { return c.ended }
+func (c *stored) JobIndex() *store.JobIndex { return c.jobIndex }
 
 func (c *stored) Silences() []route.Silence { return c.silences.list() }
 
@@ -98,12 +99,14 @@ const rereadEvery = time.Hour
 
 // mirror is a bucket's content, in memory.
 type mirror[T any] struct {
+	// order finds no two values equal.
 	order func(a, b *T) int
 
-	mu     sync.Mutex
-	values map[string]*T
-	// sorted is nil after a change. A slice that was handed out never changes.
-	sorted []T
+	mu sync.Mutex
+	// ordered is kept in order as it changes, because sorting a long queue for each request takes too long. Its values never change.
+	ordered *[]*T
+	// copied is nil after a change. A slice that was handed out never changes.
+	copied []T
 }
 
 func (m *mirror[T]) start(kv *bus.KV[T], start func(func(context.Context))) <-chan struct{} {
@@ -119,30 +122,42 @@ func (m *mirror[T]) start(kv *bus.KV[T], start func(func(context.Context))) <-ch
 func (m *mirror[T]) follow(ctx context.Context, kv *bus.KV[T], caughtUp func()) {
 	ctx, cancel := context.WithTimeout(ctx, rereadEvery)
 	defer cancel()
-	values := map[string]*T{}
+	values, ordered := map[string]*T{}, []*T{}
 	_ = kv.Watch(ctx, func(entry bus.Entry[T]) { // The bus logs what broke a watch, and the caller starts another.
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		values[entry.Key], m.sorted = &entry.Value, nil
-		if entry.Deleted {
+		if old := values[entry.Key]; old != nil {
+			at, _ := slices.BinarySearchFunc(ordered, old, m.order)
+			ordered = slices.Delete(ordered, at, at+1)
 			delete(values, entry.Key)
 		}
+		if !entry.Deleted {
+			at, _ := slices.BinarySearchFunc(ordered, &entry.Value, m.order)
+			ordered, values[entry.Key] = slices.Insert(ordered, at, &entry.Value), &entry.Value
+		}
+		m.copied = nil
 	}, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.values, m.sorted = values, nil
+		m.ordered, m.copied = &ordered, nil
 		caughtUp()
 	})
+}
+
+func (m *mirror[T]) inOrder() []*T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Clone(*m.ordered)
 }
 
 func (m *mirror[T]) list() []T {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.sorted == nil {
-		m.sorted = make([]T, 0, len(m.values))
-		for _, value := range slices.SortedFunc(maps.Values(m.values), m.order) {
-			m.sorted = append(m.sorted, *value)
+	if m.copied == nil {
+		m.copied = make([]T, len(*m.ordered))
+		for n, value := range *m.ordered {
+			m.copied[n] = *value
 		}
 	}
-	return m.sorted
+	return m.copied
 }

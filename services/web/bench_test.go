@@ -60,6 +60,7 @@ func BenchmarkPages(b *testing.B) {
 		{"history", "/incidents", r.Admin, "Older"}, {"history of a user", "/incidents?q=throttled&page=20", r.ann, "Older"},
 		{"history of an account", "/incidents?account=bio&q=throttled", r.Admin, "Older"},
 		{"incident", "/incidents/" + incident, r.Admin, "<figure>"}, {"job", "/jobs/" + job, r.Admin, "<figure>"},
+		{"jobs", "/jobs", r.Admin, "Step"},
 		{"runbook", "/runbooks/gpu_fault", "", "If it is your job"},
 	} {
 		b.Run(c.name, func(b *testing.B) {

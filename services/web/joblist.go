@@ -71,7 +71,7 @@ func (v *visit) jobTable(f frame, q store.JobQuery, open []incident.Incident) (t
 		row.Remainder = job.Array != "" && jobs.ArrayName(job.KnownAs()) == jobs.ArrayName(job.Array)
 		// Finding out whether an id has been reused reads every attempt, so a job that had several names its run anyway.
 		if row.Remainder || job.State.Ended() && (job.Attempt > 0 || !v.session.IsNewest(v.ctx, &job.Run)) {
-			row.Link = f.with(url.Values{"run": {job.Key}}, "jobs", job.KnownAs())
+			row.Link = f.ToRun(job.KnownAs(), job.Key, job.Ended)
 		}
 		row.Detail = detailOf(job, row.Health)
 		table.Rows = append(table.Rows, row)
@@ -97,7 +97,7 @@ func (*site) jobs(v *visit) error { return v.listJobs("") }
 
 // jobOrArray shows a job or, at an array's id, its tasks.
 func (s *site) jobOrArray(v *visit) error {
-	if !v.r.Form.Has("run") {
+	if !v.r.Form.Has(runKey) {
 		if array := v.session.Array(v.ctx, v.r.PathValue("id")); array != "" {
 			return v.listJobs(array)
 		}

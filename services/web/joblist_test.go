@@ -17,12 +17,12 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
-var rowLink = regexp.MustCompile(`<td><a href="[./]*jobs/([^"]*)"`)
+var rowLink, runsTime = regexp.MustCompile(`<td><a href="[./]*jobs/([^"]*)"`), regexp.MustCompile(`by=\d+&`)
 
 // rowsOf lists where a page's rows of jobs lead, under /jobs/.
 func rowsOf(page string) (links []string) {
 	for _, found := range rowLink.FindAllStringSubmatch(page, -1) {
-		links = append(links, html.UnescapeString(found[1]))
+		links = append(links, runsTime.ReplaceAllString(html.UnescapeString(found[1]), ""))
 	}
 	return links
 }
@@ -67,6 +67,8 @@ func TestJobsAreListedOwnFirstAndSearched(t *testing.T) {
 	page := r.expectRows(t, "/jobs", r.ann, "71", seven, nine, "70")
 	mt.Contains(t, page, "<h2>4 jobs", "1 running", "2 ended", "40 of 900", "Timeout", "1 restart", "Priority", "after 10 min")
 	mt.Lacks(t, page, "secret-model", "bob", "1 requeued")
+	reused := html.UnescapeString(rowLink.FindAllStringSubmatch(page, -1)[2][1])
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /jobs/"+reused, "", bearer(r.ann)), "Job 9 · first")
 	r.expectRows(t, "/", r.ann, "71", "70")
 	r.expectRows(t, "/jobs", r.bob, "9")
 	for query, want := range map[string][]string{

@@ -113,8 +113,10 @@ func (l *local) Jobs() []engine.Job {
 	return slices.SortedFunc(maps.Values(l.jobs), func(a, b engine.Job) int { return b.Attempt - a.Attempt })
 }
 
-// Ended is empty, because Jobs has all the runs.
-func (l *local) Ended() *store.EndedJobs { return store.NewEndedJobs(nil) }
+// JobIndex is empty: only the pages list jobs that way.
+func (l *local) JobIndex() *store.JobIndex {
+	return store.NewJobIndex(nil, func() []*engine.Job { return nil })
+}
 
 func (l *local) Runs(_ context.Context, id string) ([]engine.Job, error) {
 	return slices.DeleteFunc(l.Jobs(), func(j engine.Job) bool { return !j.Named(id) }), nil

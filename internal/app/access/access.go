@@ -48,7 +48,7 @@ type Cluster interface {
 	Incidents() *store.Index
 	// Jobs are the runs that have not ended.
 	Jobs() []engine.Job
-	Ended() *store.EndedJobs
+	JobIndex() *store.JobIndex
 	// Runs are those of one job id or alias, newest first.
 	Runs(ctx context.Context, job string) ([]engine.Job, error)
 	// Stacks asks the run's nodes, and returns the stacks event of each that has answered when ctx ends.

@@ -19,7 +19,7 @@ func (s *Session) ListJobs(ctx context.Context, q store.JobQuery) (store.JobList
 		return store.JobList{}, Invalid("a search is at most %d bytes", event.MaxNameBytes)
 	}
 	var failed error
-	list, err := s.cluster.Ended().List(ctx, s.viewer(), q, s.cluster.Jobs(), func() (named []engine.Job) {
+	list, err := s.cluster.JobIndex().List(ctx, s.viewer(), q, func() (named []engine.Job) {
 		for _, id := range []string{q.Text, q.Array} {
 			if id == "" || jobs.IsEndedOn(id) {
 				continue

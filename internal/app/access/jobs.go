@@ -54,11 +54,17 @@ func (s *Session) viewer() incident.Viewer {
 
 // Jobs lists the runs that have not ended, and that the caller may see.
 func (s *Session) Jobs() []engine.Job {
-	var seen []engine.Job
-	for _, job := range s.cluster.Jobs() {
-		if s.sees(&job.Run) {
-			seen = append(seen, job)
+	all := s.cluster.Jobs()
+	// There may be tens of thousands, each too large to copy again and again as a list grows.
+	var places []int
+	for n := range all {
+		if s.sees(&all[n].Run) {
+			places = append(places, n)
 		}
+	}
+	seen := make([]engine.Job, len(places))
+	for n, place := range places {
+		seen[n] = all[place]
 	}
 	return seen
 }

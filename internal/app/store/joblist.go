@@ -108,9 +108,8 @@ func (l *listing) rank(c *jobCard) (rank int) {
 // List gives a page of the jobs that a viewer may see. One that Text names exactly comes first, and then the viewer's own.
 // Among those and among the rest, the order is: in trouble, running, waiting, ended; the newest first. An array's tasks go by number.
 //
-// current are the runs that have not ended, by rising id. lookUp gives the runs, newest first, of the ids that the query
-// names, and is called only if the index may lack them.
-func (x *EndedJobs) List(ctx context.Context, v incident.Viewer, q JobQuery, current []engine.Job, lookUp func() []engine.Job) (JobList, error) {
+// lookUp gives the runs, newest first, of the ids that the query names. It is called only if the index may lack them.
+func (x *JobIndex) List(ctx context.Context, v incident.Viewer, q JobQuery, lookUp func() []engine.Job) (JobList, error) {
 	l := &listing{JobQuery: q, viewer: v, words: strings.Fields(strings.ToLower(q.Text))}
 	l.ByState = map[event.State]int{}
 	var named []engine.Job
@@ -119,11 +118,11 @@ func (x *EndedJobs) List(ctx context.Context, v incident.Viewer, q JobQuery, cur
 			named = lookUp()
 		}
 	}
-	x.offer(l, current, named)
+	x.offer(l, x.current(), named)
 	matches := slices.Concat(l.byRank[:]...)
 	if q.Array != "" {
-		slices.SortStableFunc(matches, func(a, b found) int {
-			return cmp.Or(len(a.knownAs)-len(b.knownAs), strings.Compare(a.knownAs, b.knownAs))
+		slices.SortFunc(matches, func(a, b found) int {
+			return cmp.Or(len(a.knownAs)-len(b.knownAs), strings.Compare(a.knownAs, b.knownAs), strings.Compare(b.stored, a.stored))
 		})
 	}
 	var err error
@@ -135,7 +134,7 @@ func (x *EndedJobs) List(ctx context.Context, v incident.Viewer, q JobQuery, cur
 const loadPatience = 50 * time.Millisecond
 
 // gaps says what a viewer's list lacks. It tells nothing of other tenants' jobs.
-func (x *EndedJobs) gaps(v incident.Viewer) (loading bool, since time.Time) {
+func (x *JobIndex) gaps(v incident.Viewer) (loading bool, since time.Time) {
 	select {
 	case <-x.loaded:
 	case <-time.After(loadPatience):
@@ -152,13 +151,13 @@ func (x *EndedJobs) gaps(v incident.Viewer) (loading bool, since time.Time) {
 }
 
 // offer offers each job's newest attempt.
-func (x *EndedJobs) offer(l *listing, current, named []engine.Job) {
+func (x *JobIndex) offer(l *listing, current []*engine.Job, named []engine.Job) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	outdated := map[*jobCard]bool{}
-	for n := len(current) - 1; n >= 0; n-- {
-		c := cardOf(&current[n].Run)
-		l.offer(&c, &current[n])
+	for _, job := range slices.Backward(current) {
+		c := cardOf(&job.Run)
+		l.offer(&c, job)
 		// A run that has just ended may still be among the current ones.
 		if runs := x.byID[c.id]; len(runs) > 0 && (runs[len(runs)-1].stored == c.key || c.continues(runs[len(runs)-1])) {
 			outdated[runs[len(runs)-1]] = true
@@ -185,7 +184,7 @@ func (x *EndedJobs) offer(l *listing, current, named []engine.Job) {
 }
 
 // read leaves out a run that has expired or is damaged.
-func (x *EndedJobs) read(ctx context.Context, page []found) ([]engine.Job, error) {
+func (x *JobIndex) read(ctx context.Context, page []found) ([]engine.Job, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	runs := make([]engine.Job, len(page))

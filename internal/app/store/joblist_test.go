@@ -18,8 +18,9 @@ import (
 // shelf is a store, with an index that has been told of each run as its watch would.
 type shelf struct {
 	*Store
-	index    *EndedJobs
+	index    *JobIndex
 	revision uint64
+	current  []*engine.Job
 }
 
 func newShelf(t *testing.T) *shelf {
@@ -28,9 +29,10 @@ func newShelf(t *testing.T) *shelf {
 	t.Cleanup(b.Close)
 	s, err := Open(t.Context(), b, "", time.Hour)
 	check(t, err)
-	index := NewEndedJobs(s.Jobs)
-	index.caughtUp()
-	return &shelf{Store: s, index: index}
+	shelf := &shelf{Store: s}
+	shelf.index = NewJobIndex(s.Jobs, func() []*engine.Job { return shelf.current })
+	shelf.index.caughtUp()
+	return shelf
 }
 
 func (s *shelf) put(t *testing.T, runs ...engine.Job) {
@@ -41,8 +43,8 @@ func (s *shelf) put(t *testing.T, runs ...engine.Job) {
 	}
 }
 
-func (s *shelf) list(t *testing.T, v incident.Viewer, q JobQuery, current ...engine.Job) (JobList, []string) {
-	list, err := s.index.List(t.Context(), v, q, current, func() []engine.Job {
+func (s *shelf) list(t *testing.T, v incident.Viewer, q JobQuery) (JobList, []string) {
+	list, err := s.index.List(t.Context(), v, q, func() []engine.Job {
 		runs, err := s.Runs(t.Context(), q.Text)
 		check(t, err)
 		return runs
@@ -68,7 +70,7 @@ func runAt(minute int, key, user string, state event.State) engine.Job {
 func TestPagesHoldEachJobOnceAsItsNewestAttempt(t *testing.T) {
 	t.Parallel()
 	r, s := rand.New(rand.NewPCG(1, 2)), newShelf(t)
-	var all, newest, current []engine.Job
+	var all, newest []engine.Job
 	for id := range 60 {
 		// An id serves up to three jobs in turn, of up to three attempts each. Only the last may still run.
 		for uses := 1 + r.IntN(3); uses > 0; uses-- {
@@ -85,7 +87,7 @@ func TestPagesHoldEachJobOnceAsItsNewestAttempt(t *testing.T) {
 			newest = append(newest, all[len(all)-1])
 		}
 		if last := all[len(all)-1]; !last.State.Ended() {
-			current = append(current, last)
+			s.current = append(s.current, &last)
 		}
 	}
 	// Runs are stored in any order, and some more than once.
@@ -109,7 +111,7 @@ func TestPagesHoldEachJobOnceAsItsNewestAttempt(t *testing.T) {
 				}
 			}
 			for offset := 0; offset <= len(want)+7; offset += 7 {
-				list, keys := s.list(t, v, JobQuery{States: states, Offset: offset, Limit: 7}, current...)
+				list, keys := s.list(t, v, JobQuery{States: states, Offset: offset, Limit: 7})
 				if got = append(got, keys...); list.Total != len(want) {
 					t.Fatalf("%+v counts %d of %v, want %d", v, list.Total, states, len(want))
 				}
@@ -160,7 +162,7 @@ func TestEndedJobsThatAreNotYetReadOrHaveExpired(t *testing.T) {
 	if list, keys := s.list(t, ann, JobQuery{Limit: 5}); list.Total != 2 || list.Loading || !slices.Equal(keys, []string{"3/0", "2/0"}) {
 		t.Errorf("after an expiry: %d, %v", list.Total, keys)
 	}
-	s.index = NewEndedJobs(s.Jobs)
+	s.index = NewJobIndex(s.Jobs, s.index.current)
 	if list, keys := s.list(t, ann, JobQuery{Text: "2", Limit: 5}); !list.Loading || !slices.Equal(keys, []string{"2/0"}) {
 		t.Errorf("before the bucket is read: %v, %v", list.Loading, keys)
 	}

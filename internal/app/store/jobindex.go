@@ -25,11 +25,13 @@ const (
 	keptOfOwner = 100
 )
 
-// EndedJobs has a small card for each run that has ended, so that a list of jobs reads only those that it shows.
+// JobIndex lists jobs. It has a small card for each run that has ended, so that a list reads only those that it shows.
 // It is filled while the server already serves, and is safe for concurrent use.
-type EndedJobs struct {
+type JobIndex struct {
 	// bucket is nil where there is none.
 	bucket *bus.KV[engine.Job]
+	// current gives the runs that have not ended, by rising id.
+	current func() []*engine.Job
 	// loaded is closed once the bucket has been read through.
 	loaded   chan struct{}
 	caughtUp func()
@@ -93,9 +95,9 @@ func (c *jobCard) continues(old *jobCard) bool {
 	return run(c).Continues(run(old))
 }
 
-// NewEndedJobs returns an empty index of a bucket, which Follow fills, or of none.
-func NewEndedJobs(bucket *bus.KV[engine.Job]) *EndedJobs {
-	x := &EndedJobs{bucket: bucket, loaded: make(chan struct{}), byID: map[string][]*jobCard{}, limit: endedBytes, dropped: map[owner]time.Time{}}
+// NewJobIndex returns an empty index of a bucket, which Follow fills, or of none.
+func NewJobIndex(bucket *bus.KV[engine.Job], current func() []*engine.Job) *JobIndex {
+	x := &JobIndex{bucket: bucket, current: current, loaded: make(chan struct{}), byID: map[string][]*jobCard{}, limit: endedBytes, dropped: map[owner]time.Time{}}
 	if x.caughtUp = sync.OnceFunc(func() { close(x.loaded) }); bucket == nil {
 		x.caughtUp()
 	}
@@ -103,11 +105,11 @@ func NewEndedJobs(bucket *bus.KV[engine.Job]) *EndedJobs {
 }
 
 // Follow reads the bucket and then its changes, until ctx ends or the watch breaks.
-func (x *EndedJobs) Follow(ctx context.Context) error {
+func (x *JobIndex) Follow(ctx context.Context) error {
 	return bus.Skim(ctx, x.bucket, x.put, x.caughtUp)
 }
 
-func (x *EndedJobs) put(entry bus.Entry[jobs.Run]) {
+func (x *JobIndex) put(entry bus.Entry[jobs.Run]) {
 	run := &entry.Value
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -134,13 +136,13 @@ func (x *EndedJobs) put(entry bus.Entry[jobs.Run]) {
 }
 
 // unlist takes the nth of an id's runs out of the list, and returns the others.
-func (x *EndedJobs) unlist(runs []*jobCard, n int) []*jobCard {
+func (x *JobIndex) unlist(runs []*jobCard, n int) []*jobCard {
 	at, _ := slices.BinarySearchFunc(x.listed, runs[n], byEnd)
 	x.listed, x.bytes = slices.Delete(x.listed, at, at+1), x.bytes-runs[n].size()
 	return slices.Delete(runs, n, n+1)
 }
 
-func (x *EndedJobs) file(id string, runs []*jobCard) {
+func (x *JobIndex) file(id string, runs []*jobCard) {
 	for n, c := range runs {
 		c.continued = n+1 < len(runs) && runs[n+1].continues(c)
 	}
@@ -150,7 +152,7 @@ func (x *EndedJobs) file(id string, runs []*jobCard) {
 }
 
 // shrink keeps the newest runs in three quarters of the limit, and in an eighth more those of owners who then have few.
-func (x *EndedJobs) shrink() {
+func (x *JobIndex) shrink() {
 	gone, kept, bytes := map[*jobCard]bool{}, map[owner]int{}, 0
 	for _, c := range slices.Backward(x.listed) {
 		if bytes < x.limit/4*3 || bytes < x.limit/8*7 && kept[c.owner] < keptOfOwner {
@@ -162,7 +164,7 @@ func (x *EndedJobs) shrink() {
 	x.drop(func(c *jobCard) bool { return gone[c] })
 }
 
-func (x *EndedJobs) drop(gone func(*jobCard) bool) {
+func (x *JobIndex) drop(gone func(*jobCard) bool) {
 	x.listed = slices.DeleteFunc(x.listed, func(c *jobCard) bool {
 		if !gone(c) {
 			return false
@@ -174,7 +176,7 @@ func (x *EndedJobs) drop(gone func(*jobCard) bool) {
 }
 
 // Expire forgets the runs that the bucket has dropped, which are those written longest ago. A watch does not report them.
-func (x *EndedJobs) Expire(ctx context.Context) {
+func (x *JobIndex) Expire(ctx context.Context) {
 	x.mu.RLock()
 	cards := slices.Clone(x.listed)
 	x.mu.RUnlock()
