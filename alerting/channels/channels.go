@@ -69,6 +69,13 @@ func (s Settings) open() []opened {
 	return all
 }
 
+// State is all that the settings say of the way to a recipient.
+func (s Settings) State(to recipient.Recipient) route.ChannelState {
+	_, endpoint := s.Webhooks[to.To]
+	configured := map[string]bool{recipient.ChannelEmail: s.Email.SMTP != "", recipient.ChannelSlack: s.Slack.TokenFile != "", recipient.ChannelWebhook: endpoint}
+	return route.ChannelState{Unconfigured: to.HasAddress() && !configured[to.Channel]}
+}
+
 // Open reads the secrets of the configured channels. It makes no connection.
 func Open(s Settings) (channel.Set, error) {
 	set, endpoints := channel.Set{}, webhook.Endpoints{}

@@ -55,6 +55,8 @@ type Result struct {
 	Delivery notify.Delivery
 	Outcome  Outcome
 	Err      error
+	// Unsent is set if it was only shown on the terminal, because its channel is not configured.
+	Unsent bool
 }
 
 // Command is what the engine must be told of the result, if anything.
@@ -66,6 +68,8 @@ func (r Result) Command() (event.Command, bool) {
 	}
 	if r.Err != nil {
 		command.Action, command.Note = event.ActionUndeliverable, message.Shorten(r.Err.Error(), 300)
+	} else if r.Unsent {
+		command.Note = d.Channel + " was not configured, so it went only to the terminal"
 	}
 	return command, !message.Quiet(d)
 }
@@ -79,6 +83,13 @@ type Health struct {
 	LastSuccess time.Time
 	// Error is that of the latest attempt, and empty if it worked.
 	Error string
+	// refused is set when Error may be of this recipient alone.
+	refused recipient.Recipient
+}
+
+// Fails reports whether the latest attempt says that a message to a recipient would fail too.
+func (h Health) Fails(to recipient.Recipient) bool {
+	return h.Error != "" && h.Channel == laneName(to) && (h.refused == recipient.Recipient{} || h.refused.Same(to))
 }
 
 // Courier sends what it is given until it is closed.

@@ -217,6 +217,14 @@ func TestARefusalIsFinalAndAnOptionalOneIsQuiet(t *testing.T) {
 		r.Add(opened("post", "x"))
 		r.expect(t, 0)
 		r.expectOutcome(t, "post", courier.Failed)
+		fails := func(to string) bool { return r.Health()[0].Fails(recipient.Recipient{Channel: "fake", To: to}) }
+		if !fails("x") || fails("z") {
+			t.Errorf("after one refusal, x fails is %v and z %v", fails("x"), fails("z"))
+		}
+		r.Add(opened("again", "y"))
+		if r.expect(t, 0); !fails("z") {
+			t.Error("the same refusal of two addresses is not the channel's")
+		}
 	})
 }
 

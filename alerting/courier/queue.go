@@ -16,6 +16,8 @@ type item struct {
 	notify.Delivery
 	// own marks an edit that the courier queued by itself, of which the caller knows nothing.
 	own bool
+	// unsent marks one that went to the terminal, because its channel is not configured.
+	unsent bool
 	// queued is when this process queued the item. Retries stop giveUpAfter later, so a restart gives it the full time again.
 	queued time.Time
 	rank   rank

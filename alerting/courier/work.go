@@ -13,6 +13,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 )
 
 const (
@@ -81,7 +82,7 @@ func (c *Courier) send(q *queue, p *item) error {
 		composer.Chart = nil
 	}
 	c.mu.Unlock()
-	if ch == nil {
+	if p.unsent = ch == nil && p.HasAddress(); ch == nil {
 		return c.screen.show(composer.Compose(p.Delivery))
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, sendTimeout)
@@ -118,7 +119,7 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 	c.mu.Lock()
 	health := &q.lane.health
 	repeated := err != nil && health.Error == err.Error()
-	newRefusal := false
+	before, newRefusal := health.refused, false
 	switch {
 	case err == nil || stale:
 		health.Delivered++
@@ -131,12 +132,16 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 			q.add(edit, 0)
 		}
 	case !final:
-		health.Error = err.Error()
+		health.Error, health.refused = err.Error(), recipient.Recipient{}
 		q.paceOf(p).failed(now, channel.Delay(err))
 		q.putBack(p)
 	case !harmless:
 		health.Failed++
 		health.Error = err.Error()
+		// A refusal may be of one address, until another's is refused in the same words.
+		if health.refused = p.Recipient; repeated && !before.Same(p.Recipient) {
+			health.refused = recipient.Recipient{}
+		}
 	case !message.Quiet(p.Delivery) && !errors.Is(err, channel.ErrUnknownPerson):
 		// What refuses a direct message to someone who has an account will refuse every owner's.
 		newRefusal, q.lane.refusal = q.lane.refusal != err.Error(), err.Error()
@@ -163,7 +168,7 @@ func (c *Courier) settle(q *queue, p *item, err error) {
 
 func (c *Courier) finish(q *queue, p *item, outcome Outcome, err error) {
 	if !p.own {
-		c.done(Result{Delivery: p.Delivery, Outcome: outcome, Err: err})
+		c.done(Result{Delivery: p.Delivery, Outcome: outcome, Err: err, Unsent: p.unsent})
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

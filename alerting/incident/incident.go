@@ -188,7 +188,7 @@ type Told struct {
 	recipient.Recipient
 	// Why lists their roles, such as "owner of job 4242".
 	Why []string `json:"why,omitempty"`
-	// Status is that of their latest message, and Error the reason for a failure.
+	// Status is that of their latest message, and Error the reason why it failed or was not sent.
 	Status string `json:"status,omitempty"`
 	Error  string `json:"error,omitempty"`
 	// Viewer is what they may see. A view leaves it out.
@@ -196,6 +196,9 @@ type Told struct {
 	// Threads are the ids under which they were told, if a merge has made those differ from the incident's. A view leaves them out.
 	Threads []string `json:"threads,omitempty"`
 }
+
+// Unsent reports whether their message went only to the terminal, because their channel was not configured.
+func (t Told) Unsent() bool { return t.Status == StatusDelivered && t.Error != "" }
 
 // HeldBack reports whether nothing was sent to them, on purpose.
 func (t Told) HeldBack() bool { return t.Status == StatusShadow || t.Status == StatusRefused }

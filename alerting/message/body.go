@@ -265,22 +265,27 @@ func (w wording) next(library *runbooks.Library) string {
 func (w wording) why() string {
 	for _, told := range w.Recipients {
 		if told.Recipient == w.delivery.Recipient && len(told.Why) > 0 {
-			return sentence("Why you got this: " + listed(told.Why, 3))
+			return because(told.Why, w.delivery.Viewer, "")
 		}
 	}
-	return role(w.delivery.Viewer)
+	return because(nil, w.delivery.Viewer, "")
 }
 
-func role(v incident.Viewer) string {
+// because gives a recipient's roles, and then more. A delivery that an earlier release stored may have none, but has its viewer.
+func because(roles []string, v incident.Viewer, more string) string {
+	why := line(listed(roles, 3), maxSentence)
 	switch {
+	case why != "":
 	case v.Operator:
-		return "Why you got this: you are an operator of the cluster."
+		why = "you are an operator of the cluster"
 	case v.User != "":
-		return "Why you got this: it concerns a job of yours."
+		why = "it concerns a job of yours"
 	case len(v.Accounts) > 0:
-		return sentence("Why you got this: you are a contact for " + listed(v.Accounts, 3))
+		why = "you are a contact for " + listed(v.Accounts, 3)
 	case len(v.Runs) > 0:
-		return "Why you got this: you are subscribed to the job."
+		why = "it concerns a job that you hear of"
+	default:
+		return ""
 	}
-	return ""
+	return sentence("Why you got this: " + why + more)
 }

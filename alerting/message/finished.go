@@ -18,8 +18,9 @@ var outcomeWords = map[account.Outcome]string{
 
 // finished gives the account of one job, or lists several with the worst first.
 func (c Composer) finished(d notify.Delivery) Message {
+	const turnedOn = ", with notices of finished jobs turned on"
 	f, worst := d.Finished, d.Finished.Jobs[0]
-	m := Message{Status: "Finished", Tone: ToneWarning, Why: sentence("Why you got this: " + listed(f.Why, 3) + ", with notices of finished jobs turned on")}
+	m := Message{Status: "Finished", Tone: ToneWarning, Why: because(f.Why, d.Viewer, turnedOn)}
 	switch worst.Outcome {
 	case account.Completed:
 		m.Tone = ToneGood
@@ -31,7 +32,7 @@ func (c Composer) finished(d notify.Delivery) Message {
 		m.Next = line(worst.Advice, 3*maxSentence)
 	} else {
 		m.Title, m.Items = finishedList(f)
-		m.Why = "Why you got this: notices of finished jobs are turned on for you. Those of an array, or of a rush of jobs, are gathered."
+		m.Why = because(f.Why, d.Viewer, among(f.Why)+turnedOn) + " Those of an array, or of a rush of jobs, are gathered."
 		m.Next = "For the whole account of one, run: jobwatch explain " + line(worst.Job, maxName)
 	}
 	m.Subject = "[Finished] " + m.Title

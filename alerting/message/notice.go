@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -25,7 +26,7 @@ func (c Composer) notice(d notify.Delivery) Message {
 	case notify.ReasonWeekly:
 		m = c.weekly(d)
 	case notify.ReasonRefused:
-		m = refused(d.Refused)
+		m = refused(d)
 	case notify.ReasonTest:
 		m = Message{
 			Title: "Test message from jobwatch", Status: "Test", Tone: ToneGood,
@@ -35,6 +36,11 @@ func (c Composer) notice(d notify.Delivery) Message {
 	}
 	m.Delivery, m.Subject = d, cmp.Or(m.Subject, m.Title)
 	return m
+}
+
+// among follows the roles in a message about several jobs, since each role names only one.
+func among(roles []string) string {
+	return words.If(slices.ContainsFunc(roles, func(why string) bool { return strings.Contains(why, " job ") }), ", and likewise for any other job here")
 }
 
 // Test is the notice that shows a recipient that alerts reach them.
@@ -47,7 +53,7 @@ func (c Composer) digest(d notify.Delivery) Message {
 	incidents := slices.Clone(d.Digest)
 	slices.SortStableFunc(incidents, func(a, b incident.Incident) int { return cmp.Compare(notify.Gravity(&b), notify.Gravity(&a)) })
 	m := Message{
-		Status: "Digest", Tone: ToneNeutral, Why: role(d.Viewer),
+		Status: "Digest", Tone: ToneNeutral, Why: because(d.Why, d.Viewer, among(d.Why)),
 		News: "Many alerts came at once, so they are gathered here.",
 		Next: "Start at the top. To see them all, run: jobwatch incidents",
 	}

@@ -23,7 +23,7 @@ func (c Composer) weekly(d notify.Delivery) Message {
 		Verdict: fmt.Sprintf("These opened from %s to %s%s. A job's loss is its GPUs, times how long it was hurt, times the share wasted. Idle GPUs count, and false alarms do not.",
 			from.Format(day), to.Format(day+" MST"), words.If(d.Cluster != "", " on %s", line(d.Cluster, maxName))),
 		Next: fmt.Sprintf("For the same figures, a member of the account runs: jobwatch report --from %s --to %s", from.Format(time.RFC3339), to.Format(time.RFC3339)),
-		Why:  "Why you got this: you are a contact for account " + account + ", which has the weekly mail turned on.",
+		Why:  because(d.Why, d.Viewer, ", which has the weekly mail turned on"),
 	}
 	for _, part := range []struct {
 		by   string

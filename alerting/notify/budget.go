@@ -34,6 +34,6 @@ func (p *planner) spend(l *route.Listener, messages int) error {
 // dropRefused forgets those who were refused and have since left the audience, so that a stream of them takes no room.
 func (e *entry) dropRefused(audience *route.Audience) {
 	e.Threads = slices.DeleteFunc(e.Threads, func(t *thread) bool {
-		return t.Sent == 0 && (t.Status == incident.StatusRefused || t.Subscriber) && audience.ByAddress[t.Recipient] == nil
+		return t.Sent == 0 && (t.Status == incident.StatusRefused || t.Subscriber) && audience.ByAddress[t.Key()] == nil
 	})
 }

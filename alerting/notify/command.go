@@ -15,7 +15,7 @@ import (
 // Subscribe adds a command's recipient to a job, changes what they hear of, or removes them.
 func (n *Notifier) Subscribe(job string, c *event.Command) {
 	to := recipient.Recipient{Channel: c.Channel, To: c.To}
-	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s route.Subscription) bool { return s.Recipient == to })
+	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s route.Subscription) bool { return s.Same(to) })
 	if c.Action == event.ActionSubscribe && len(subscribers) < route.MaxSubscribers {
 		subscribers = append(subscribers, route.Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), Finished: c.Finished, By: c.By, Operator: c.Operator})
 	}
@@ -136,7 +136,7 @@ func (n *Notifier) Settle(c *event.Command, now time.Time) {
 		}
 		t.Reached = true
 		if len(t.Pending) == 0 {
-			t.Status, t.Error = incident.StatusDelivered, ""
+			t.Status, t.Error = incident.StatusDelivered, incident.Plain(c.Note, incident.MaxHeadlineBytes)
 		}
 	}
 	delete(n.awaited, c.ID)

@@ -54,6 +54,8 @@ type Delivery struct {
 	// Viewer is what the recipient may see. Incident and Digest are already cut to it.
 	Viewer incident.Viewer `json:"viewer" cbor:"viewer"`
 	Reason Reason          `json:"reason" cbor:"reason"`
+	// Why lists the roles that bring the recipient a digest, a weekly mail or a notice of refused options.
+	Why []string `json:"why,omitempty" cbor:"why,omitempty"`
 	// Thread is the same in all of a recipient's messages about an incident, even after a merge.
 	Thread      string              `json:"thread,omitempty" cbor:"thread,omitempty"`
 	Incident    *incident.Incident  `json:"incident,omitempty" cbor:"incident,omitempty"`
@@ -82,7 +84,7 @@ type Finished struct {
 	Jobs []FinishedJob `json:"jobs" cbor:"jobs"`
 	// Outcomes counts them all.
 	Outcomes map[account.Outcome]int `json:"outcomes" cbor:"outcomes"`
-	// Why lists the recipient's roles in the first to end.
+	// Why lists the recipient's roles, each with the first job in which they have it.
 	Why []string `json:"why,omitempty" cbor:"why,omitempty"`
 }
 

@@ -130,7 +130,7 @@ func (e *entry) toldOf(end End, outcome account.Outcome, l *route.Listener) bool
 }
 
 func (p *planner) batchOf(l *route.Listener, array string) *batch {
-	at := slices.IndexFunc(p.Batches, func(b *batch) bool { return b.Notice.Recipient == l.Recipient && b.Array == array })
+	at := slices.IndexFunc(p.Batches, func(b *batch) bool { return b.Notice.Same(l.Recipient) && b.Array == array })
 	if at < 0 {
 		at, p.Batches = len(p.Batches), append(p.Batches, &batch{Array: array, Notice: Delivery{Recipient: l.Recipient}})
 	}
@@ -140,7 +140,7 @@ func (p *planner) batchOf(l *route.Listener, array string) *batch {
 func (b *batch) add(run *jobs.Run, job FinishedJob, l *route.Listener, now time.Time) {
 	d := &b.Notice
 	if d.Finished == nil {
-		d.Finished, d.Optional, b.First = &Finished{Array: b.Array, Why: l.Why, Outcomes: map[account.Outcome]int{}}, true, now
+		d.Finished, d.Optional, b.First = &Finished{Array: b.Array, Outcomes: map[account.Outcome]int{}}, true, now
 	}
 	d.ID = incident.Hash(d.ID, ReasonFinished, d.Channel, d.To, run.Key, run.Started.Unix())
 	d.Optional, d.Viewer.Operator = d.Optional && l.Optional, d.Viewer.Operator || l.Viewer.Operator
@@ -148,6 +148,7 @@ func (b *batch) add(run *jobs.Run, job FinishedJob, l *route.Listener, now time.
 
 	f := d.Finished
 	f.Outcomes[job.Outcome]++
+	f.Why = route.AddRoles(f.Why, l.Why)
 	if len(f.Jobs) > 0 {
 		f.Jobs[0], job = f.Jobs[0].brief(), job.brief()
 	}
@@ -190,7 +191,7 @@ func (p *planner) ready(b *batch, runs Runs) bool {
 		return false
 	}
 	return !slices.ContainsFunc(runs.Timeline().Runs, func(task *jobs.Run) bool {
-		return task.Array == b.Array && runs.Unfinished(task) && (again || p.router.FinishAudience(task).ByAddress[b.Notice.Recipient] != nil)
+		return task.Array == b.Array && runs.Unfinished(task) && (again || p.router.FinishAudience(task).ByAddress[b.Notice.Key()] != nil)
 	})
 }
 

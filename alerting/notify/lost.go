@@ -65,7 +65,7 @@ func (e *entry) openSpares() map[recipient.Recipient][]string {
 	spares := map[recipient.Recipient][]string{}
 	for _, t := range e.Threads {
 		if t.Spare && t.open() {
-			spares[t.Recipient] = append(spares[t.Recipient], t.ID)
+			spares[t.Key()] = append(spares[t.Key()], t.ID)
 		}
 	}
 	return spares

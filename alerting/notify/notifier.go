@@ -214,7 +214,7 @@ func (n *Notifier) Changed() (incidents []incident.Incident) {
 			// A direct message is listed only once it has arrived.
 			if t.Status != "" && !t.Spare && (!t.Optional || t.Reached) {
 				told := t.Told
-				told.Threads = e.threadIDs(t, spares[t.Recipient])
+				told.Threads = e.threadIDs(t, spares[t.Key()])
 				inc.Recipients = append(inc.Recipients, told)
 			}
 		}

@@ -109,14 +109,15 @@ func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 	e.dropRefused(audience)
 	threads := make(map[recipient.Recipient]*thread, len(e.Threads))
 	for _, t := range e.Threads {
-		if !t.Spare {
-			threads[t.Recipient] = t
+		if !t.Spare && threads[t.Key()] == nil {
+			threads[t.Key()] = t
 		}
 	}
 	for _, l := range audience.Listeners {
-		t := threads[l.Recipient]
+		t := threads[l.Key()]
 		if t == nil {
 			t = e.startThread(l.Recipient)
+			threads[l.Key()] = t
 		}
 		if e.Past != nil {
 			t.Jobs = max(0, t.Jobs-lost(t.Viewer.Runs, l.Viewer.Runs))
@@ -129,7 +130,8 @@ func (p *planner) route(e *entry, inc *incident.Incident) (drafts []*draft) {
 		if d.view == nil || notOnSlack {
 			continue
 		}
-		if l := audience.ByAddress[t.Recipient]; l != nil {
+		// An earlier release began a thread for each spelling of an address. All but the first only get their ending.
+		if l := audience.ByAddress[t.Key()]; l != nil && (t.Spare || threads[t.Key()] == t) {
 			d.listener = *l
 		} else {
 			d.listener = p.router.Former(d.view, t.Told, t.Subscriber)

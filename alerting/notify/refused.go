@@ -54,10 +54,11 @@ func (r *Refusals) Tell(s *route.Settings, cluster string, run *jobs.Run, now ti
 	}
 	notice.Options = notice.Options[:min(len(notice.Options), maxRefused)]
 	for _, to := range s.OwnerRoutes(run) {
-		if !to.Escalation && !s.Site.Can(to.Recipient).Program {
+		if !to.Escalation && !s.Site.Can(to.Recipient).Program && !slices.ContainsFunc(deliveries, func(d Delivery) bool { return d.Same(to.Recipient) }) {
 			deliveries = append(deliveries, Delivery{
 				ID: incident.Hash(ReasonRefused, to.Channel, to.To, run.Key, news.Options), Cluster: cluster, Created: now,
 				Recipient: to.Recipient, Optional: to.Optional, Viewer: incident.Viewer{Runs: []string{run.Key}}, Reason: ReasonRefused, Refused: notice,
+				Why: []string{to.Why},
 			})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -31,10 +32,10 @@ func (n *Notifier) inbox(to recipient.Recipient) *inbox {
 	if n.inboxes == nil {
 		n.inboxes = map[recipient.Recipient]*inbox{}
 		for _, in := range n.Inboxes {
-			n.inboxes[in.Recipient] = in
+			n.inboxes[in.Recipient.Key()] = in
 		}
 	}
-	return n.inboxes[to]
+	return n.inboxes[to.Key()]
 }
 
 // gathering reports whether a recipient's next message would join a digest that is already owed.
@@ -52,7 +53,7 @@ func (p *planner) holdBack(delivery Delivery) bool {
 	in := p.inbox(delivery.Recipient)
 	if in == nil {
 		in = &inbox{Recipient: delivery.Recipient}
-		p.Inboxes, p.inboxes[in.Recipient] = append(p.Inboxes, in), in
+		p.Inboxes, p.inboxes[in.Recipient.Key()] = append(p.Inboxes, in), in
 	}
 	in.Recent = slices.DeleteFunc(in.Recent, func(t time.Time) bool { return p.now.Sub(t) >= pacing.StormWindow })
 	if len(in.Recent) < pacing.StormMessages && len(in.Held) == 0 {
@@ -90,8 +91,8 @@ func (p *planner) sendDigests() {
 	}
 	p.Inboxes = slices.DeleteFunc(p.Inboxes, func(in *inbox) bool {
 		idle := len(in.Held) == 0 && (len(in.Recent) == 0 || p.now.Sub(in.Recent[len(in.Recent)-1]) > p.settings.Alerts.StormWindow)
-		if idle {
-			delete(p.inboxes, in.Recipient)
+		if idle && p.inboxes[in.Recipient.Key()] == in {
+			delete(p.inboxes, in.Recipient.Key())
 		}
 		return idle
 	})
@@ -113,6 +114,9 @@ func (p *planner) digestOf(held []Delivery) Delivery {
 		out.ID, latest[d.Incident.ID] = incident.Hash(out.ID, d.ID), n
 		out.Viewer.Operator = out.Viewer.Operator || d.Viewer.Operator
 		out.Undelivered = append(out.Undelivered, d.Undelivered...)
+		for _, told := range d.Incident.Recipients {
+			out.Why = route.AddRoles(out.Why, told.Why)
+		}
 	}
 	out.Undelivered = out.Undelivered[:min(len(out.Undelivered), digestSize)]
 	places := slices.Sorted(maps.Values(latest))

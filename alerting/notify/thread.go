@@ -111,7 +111,7 @@ func (t *thread) view(inc *incident.Incident, now time.Time) *incident.Incident 
 
 // thread returns a recipient's main thread, or nil.
 func (e *entry) thread(r recipient.Recipient) *thread {
-	if i := slices.IndexFunc(e.Threads, func(t *thread) bool { return t.Recipient == r && !t.Spare }); i >= 0 {
+	if i := slices.IndexFunc(e.Threads, func(t *thread) bool { return t.Same(r) && !t.Spare }); i >= 0 {
 		return e.Threads[i]
 	}
 	return nil
@@ -121,12 +121,12 @@ func (e *entry) thread(r recipient.Recipient) *thread {
 func (e *entry) setThreads(threads []*thread) {
 	main := map[recipient.Recipient]*thread{}
 	for _, t := range threads {
-		if first := main[t.Recipient]; first == nil || t.open() && !first.open() {
-			main[t.Recipient] = t
+		if first := main[t.Key()]; first == nil || t.open() && !first.open() {
+			main[t.Key()] = t
 		}
 	}
 	for _, t := range threads {
-		t.Spare = main[t.Recipient] != t
+		t.Spare = main[t.Key()] != t
 	}
 	e.Threads, e.Unsaved = threads, true
 }

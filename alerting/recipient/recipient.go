@@ -1,6 +1,8 @@
 // Package recipient names where a message can go, and says what each channel can do.
 package recipient
 
+import "strings"
+
 // The channels.
 const (
 	ChannelEmail = "email"
@@ -46,3 +48,29 @@ func (r Recipient) Can() Capabilities { return Channels[r.Channel] }
 
 // HasAddress is false for the terminal, which stands in for people who have none.
 func (r Recipient) HasAddress() bool { return !r.Can().Local }
+
+// Key is the same for all spellings of a recipient. Mail addresses and Slack's names ignore case, while Slack's ids
+// and endpoints' names do not. Only ASCII is folded, so that no look-alike letter stands for another's address.
+func (r Recipient) Key() Recipient {
+	upper := func(c rune) bool { return c >= 'A' && c <= 'Z' }
+	if !strings.ContainsFunc(r.To, upper) || !r.Can().MailAddresses || r.Can().Rooms && isRoomID(r.To) {
+		return r
+	}
+	r.To = strings.Map(func(c rune) rune {
+		if upper(c) {
+			return c + 'a' - 'A'
+		}
+		return c
+	}, r.To)
+	return r
+}
+
+// Same reports whether two recipients are one, however each is spelt.
+func (r Recipient) Same(other Recipient) bool {
+	return r.Channel == other.Channel && len(r.To) == len(other.To) && r.Key() == other.Key()
+}
+
+// isRoomID reports whether a name that is not empty is Slack's id of a channel or a person, such as C0123ABCD.
+func isRoomID(name string) bool {
+	return strings.Contains("CDGUW", name[:1]) && strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789") == ""
+}

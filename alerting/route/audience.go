@@ -2,6 +2,7 @@ package route
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -40,17 +41,32 @@ type Listener struct {
 
 const maxReasons = 3
 
+// AddRoles adds to a recipient's reasons those that differ from them in more than the job, for a message about many jobs.
+func AddRoles(reasons, more []string) []string {
+	role := func(why string) string {
+		role, _, _ := strings.Cut(why, " job ")
+		return role
+	}
+	for _, why := range more {
+		if len(reasons) < 2*maxReasons && !slices.ContainsFunc(reasons, func(known string) bool { return role(known) == role(why) }) {
+			reasons = append(slices.Clip(reasons), why)
+		}
+	}
+	return reasons
+}
+
 // Audience is all who are to hear of one incident.
 type Audience struct {
 	Listeners []*Listener
+	// ByAddress is by the recipient's Key.
 	ByAddress map[recipient.Recipient]*Listener
 }
 
 func (a *Audience) add(route *Route, run string, muted bool) {
-	l := a.ByAddress[route.Recipient]
+	l := a.ByAddress[route.Key()]
 	if l == nil {
 		l = &Listener{Recipient: route.Recipient, Optional: true, Escalation: true, Subscriber: true, Muted: true, Chooser: route.chooser}
-		a.ByAddress[route.Recipient] = l
+		a.ByAddress[route.Key()] = l
 		a.Listeners = append(a.Listeners, l)
 	}
 	if route.chooser == (Chooser{}) || !route.HasAddress() {
@@ -62,7 +78,7 @@ func (a *Audience) add(route *Route, run string, muted bool) {
 		l.Why = append(l.Why, route.Why)
 	}
 	if route.Operator {
-		l.Viewer = incident.Viewer{Operator: true}
+		l.Recipient, l.Viewer = route.Recipient, incident.Viewer{Operator: true}
 	} else if runs := l.Viewer.Runs; !l.Viewer.Operator && (len(runs) == 0 || runs[len(runs)-1] != run) {
 		l.Viewer.Runs = append(runs, run)
 	}
@@ -109,9 +125,9 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 		}
 	}
 	// Whoever also hears in another role hears nothing of the jobs in shadow mode.
-	held := slices.DeleteFunc(shadowed.Listeners, func(l *Listener) bool { return a.ByAddress[l.Recipient] != nil })
+	held := slices.DeleteFunc(shadowed.Listeners, func(l *Listener) bool { return a.ByAddress[l.Key()] != nil })
 	for _, l := range held {
-		l.Shadowed, a.ByAddress[l.Recipient] = true, l
+		l.Shadowed, a.ByAddress[l.Key()] = true, l
 	}
 	a.Listeners = append(held, a.Listeners...)
 	return a
@@ -121,7 +137,7 @@ func (r *Router) Audience(inc *incident.Incident) *Audience {
 // They are owed its ending, unless they are muted or have unsubscribed.
 func (r *Router) Former(view *incident.Incident, told incident.Told, subscriber bool) Listener {
 	l := Listener{Recipient: told.Recipient, EndingOnly: true, Removed: true, Muted: true}
-	theirs := func(route Route) bool { return route.Recipient == told.Recipient }
+	theirs := func(route Route) bool { return route.Same(told.Recipient) }
 	if told.Viewer.Operator {
 		// One who stood in for an owner goes on hearing for as long as they are an operator.
 		all, routes := allFindings(view), append(r.Settings.OperatorRoutes(), Terminal)

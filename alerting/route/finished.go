@@ -54,6 +54,6 @@ func (r *Router) mutedForFinish(run *jobs.Run, to *Route) bool {
 		case s.nodes != nil && (len(run.NodeNames()) == 0 || slices.ContainsFunc(run.NodeNames(), outside)):
 			return false
 		}
-		return s.Job != "" || s.Operator || s.Recipient == to.Recipient || s.By == run.User
+		return s.Job != "" || s.Operator || s.Recipient.Same(to.Recipient) || s.By == run.User
 	})
 }

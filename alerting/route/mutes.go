@@ -145,5 +145,5 @@ func (s *Settings) AddressesOf(user string, run *jobs.Run) (own []recipient.Reci
 
 // Spares reports whether a silence is personal, and the recipient is none of its author's addresses.
 func (s *Settings) Spares(silence *Silence, run *jobs.Run, to recipient.Recipient) bool {
-	return silence.Personal && !slices.Contains(s.AddressesOf(silence.By, run), to)
+	return silence.Personal && !slices.ContainsFunc(s.AddressesOf(silence.By, run), to.Same)
 }

@@ -18,6 +18,7 @@ func (s *Settings) Policy() *policy.Site {
 	return &policy.Site{
 		Policies: policy.Compile(s.Policies), Kinds: s.Site.Kinds, Alone: s.Site.Alone,
 		CheckRecipient: func(to event.Address) error { return s.CheckRecipient(recipient.Recipient(to)) },
+		Same:           func(a, b event.Address) bool { return recipient.Recipient(a).Same(recipient.Recipient(b)) },
 	}
 }
 

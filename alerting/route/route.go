@@ -74,14 +74,25 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 	}
 	for _, sub := range slices.Concat(subscribers, subscribersOf(chosen)) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
-		if !sub.HasAddress() || s.CheckRecipient(sub.Recipient) == nil {
-			routes = append(routes, Route{
-				Recipient: sub.Recipient, Why: "subscribed to job " + run.KnownAs(), Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
-				Finished: sub.Finished, subscriber: true, chooser: ChooserOf(run, sub),
-			})
+		if sub.HasAddress() && s.CheckRecipient(sub.Recipient) != nil {
+			continue
+		}
+		if at := slices.IndexFunc(routes, func(r Route) bool { return r.Same(sub.Recipient) }); at >= 0 {
+			sub.Recipient = routes[at].Recipient // One recipient has one spelling.
+		}
+		route := Route{
+			Recipient: sub.Recipient, Why: "subscribed to job " + run.KnownAs(), Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
+			Finished: sub.Finished, subscriber: true, chooser: ChooserOf(run, sub),
+		}
+		if !slices.ContainsFunc(routes, route.repeats) {
+			routes = append(routes, route)
 		}
 	}
 	return routes
+}
+
+func (r *Route) repeats(other Route) bool {
+	return r.Recipient == other.Recipient && r.Why == other.Why && r.Severity == other.Severity && r.Finished == other.Finished && slices.Equal(r.Kinds, other.Kinds)
 }
 
 func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
@@ -97,7 +108,8 @@ func (s *Settings) ownerRoutes(run *jobs.Run, finished bool) []Route {
 	if run.MailUser != "" {
 		own, _ := s.addressesOf(run.User, "", run.People)
 		for n, address := range addresses { // Mail comes first among the routes.
-			if !slices.Contains(own, address) {
+			if !slices.ContainsFunc(own, func(mine string) bool { return mailTo(mine).Same(mailTo(address)) }) {
+				routes[n].Why = "named for mail by the " + why
 				routes[n].chooser = Chooser{User: run.User, Job: run.Job, Owner: run.User, MailUser: true}
 			}
 		}

@@ -18,7 +18,7 @@ func (r *Router) mutedForJob(inc *incident.Incident, findings []*event.Finding, 
 
 func (r *Router) silencesJob(s *filed, inc *incident.Incident, findings []*event.Finding, job incident.Job, run *jobs.Run, to recipient.Recipient) bool {
 	return r.matches(s, inc, findings) && !r.Settings.Spares(&s.Silence, run, to) &&
-		(s.Job != "" || s.Operator || s.Recipient == to && s.Recipient != recipient.Recipient{} || s.By == job.User || s.Incident != "" && inc.SpeaksFor(s.By, job))
+		(s.Job != "" || s.Operator || s.Recipient.Same(to) && s.Recipient != recipient.Recipient{} || s.By == job.User || s.Incident != "" && inc.SpeaksFor(s.By, job))
 }
 
 func (r *Router) mutedForOperator(inc *incident.Incident, findings []*event.Finding, to recipient.Recipient) bool {

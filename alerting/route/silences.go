@@ -110,7 +110,7 @@ func (r *Router) silenced(to recipient.Recipient, incident string, ids []string,
 		return false
 	}
 	passes := func(s *filed) bool {
-		return r.Now.Before(s.Until) && !r.Now.Before(s.From) && (s.Recipient == recipient.Recipient{} || s.Recipient == to) &&
+		return r.Now.Before(s.Until) && !r.Now.Before(s.From) && (s.Recipient == recipient.Recipient{} || s.Recipient.Same(to)) &&
 			(s.Incident == "" || r.Resolve(s.Incident) == incident) && test(s)
 	}
 	for id, silences := range r.Silences.byIncident {

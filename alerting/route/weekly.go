@@ -49,18 +49,15 @@ func (s *Settings) SendsWeekly(account string) bool {
 		!s.Shadowed(&jobs.Run{JobSpec: event.JobSpec{Account: account}})
 }
 
-// WeeklyAddresses lists where an account's weekly mail goes.
-func (s *Settings) WeeklyAddresses(account string, people event.Answers) (addresses []string) {
+// WeeklyRoutes lists where an account's weekly mail goes, each address once.
+func (s *Settings) WeeklyRoutes(account string, people event.Answers) (routes []Route) {
 	for _, name := range s.accountEntries(account) {
 		if entry := s.Accounts[name]; entry.Weekly {
-			addresses = append(addresses, entry.Email...)
-			for _, route := range s.coordinatorRoutes(entry, account, people) {
-				addresses = append(addresses, route.To)
-			}
+			routes = slices.Concat(routes, Contact{Email: entry.Email}.routes("contact for account "+account), s.coordinatorRoutes(entry, account, people))
 		}
 	}
-	slices.Sort(addresses)
-	return slices.Compact(addresses)
+	slices.SortStableFunc(routes, func(a, b Route) int { return strings.Compare(a.Key().To, b.Key().To) })
+	return slices.CompactFunc(routes, func(a, b Route) bool { return a.Same(b.Recipient) })
 }
 
 // AnyWeekly reports whether the settings give any account a weekly mail.

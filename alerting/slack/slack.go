@@ -86,7 +86,7 @@ func (c *Channel) Check(ctx context.Context) error {
 // Send starts a thread, or replies in it and brings its first message up to date.
 func (c *Channel) Send(ctx context.Context, m message.Message, thread channel.Thread) (channel.Thread, error) {
 	if m.Crowded {
-		_, known := c.users.Load(m.Delivery.To)
+		_, known := c.users.Load(m.Delivery.Key().To)
 		if err := c.limits.awaitCrowd(ctx, thread["ts"] == "" && isPerson(m.Delivery.To) && !known); err != nil {
 			return thread, err
 		}
@@ -117,7 +117,7 @@ func (c *Channel) Send(ctx context.Context, m message.Message, thread channel.Th
 }
 
 func (c *Channel) start(ctx context.Context, m message.Message) (channel.Thread, error) {
-	to, err := c.resolve(ctx, m.Delivery.To)
+	to, err := c.resolve(ctx, m.Delivery.Key().To) // Slack has no names in capitals.
 	if err != nil {
 		return nil, err
 	}

@@ -232,7 +232,7 @@ func (d *draft) subscriber(_, value string) error {
 			return err
 		}
 	}
-	if slices.Contains(d.Subscribers, to) {
+	if slices.ContainsFunc(d.Subscribers, func(other event.Address) bool { return other == to || d.site.Same != nil && d.site.Same(other, to) }) {
 		return nil
 	}
 	if len(d.Subscribers) >= maxSubscribers {

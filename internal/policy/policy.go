@@ -24,6 +24,8 @@ type Site struct {
 	// CheckDetector takes a setting such as "gpu_idle.after=1h", and whether it is a user who asks.
 	CheckDetector  func(setting string, byUser bool) error
 	CheckRecipient func(event.Address) error
+	// Same, if set, reports whether two addresses are spellings of one.
+	Same func(a, b event.Address) bool
 }
 
 // none is shared by all the runs of which nothing is said.

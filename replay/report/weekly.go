@@ -7,7 +7,6 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
-	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -61,11 +60,11 @@ func (w *Week) Mails(people func(account, run string) event.Answers) (mails []no
 			Causes: losses(sums.Kinds), Users: losses(sums.Users[:min(len(sums.Users), maxWeeklyUsers)]),
 		}
 		latest := slices.MaxFunc(views, func(a, b incident.Incident) int { return a.Opened.Compare(b.Opened) })
-		for _, address := range w.Routing.WeeklyAddresses(account, people(account, latest.Jobs[0].Run)) {
+		for _, to := range w.Routing.WeeklyRoutes(account, people(account, latest.Jobs[0].Run)) {
 			mails = append(mails, notify.Delivery{
-				ID: incident.Hash(notify.ReasonWeekly, w.Cluster, account, w.To.Unix(), address), Cluster: w.Cluster, Created: w.To,
-				Recipient: recipient.Recipient{Channel: recipient.ChannelEmail, To: address},
-				Viewer:    incident.Viewer{Accounts: []string{account}}, Reason: notify.ReasonWeekly, Weekly: weekly,
+				ID: incident.Hash(notify.ReasonWeekly, w.Cluster, account, w.To.Unix(), to.To), Cluster: w.Cluster, Created: w.To,
+				Recipient: to.Recipient, Why: []string{to.Why},
+				Viewer: incident.Viewer{Accounts: []string{account}}, Reason: notify.ReasonWeekly, Weekly: weekly,
 			})
 		}
 	}

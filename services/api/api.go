@@ -93,7 +93,7 @@ func open(ctx context.Context, service *server.Service, version string) (a *API,
 		Cluster: a.cluster, Routing: func() route.Settings { return service.Settings().Routing() },
 		Policy:    func() *policy.Site { return service.Settings().Engine().Policy() },
 		Diagnoses: func() diagnosis.Rows { return service.Settings().Diagnoses },
-		Recorders: recorders, Settings: service.Settings().API, Version: version, Log: service.Log,
+		Channel:   service.ChannelState, Recorders: recorders, Settings: service.Settings().API, Version: version, Log: service.Log,
 	})
 	return a, service.Metrics.Register(a.Metrics())
 }

@@ -127,6 +127,9 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 		rows = append(rows, []string{"action", act.String()})
 	}
 	for _, told := range whole.Recipients {
+		if told.Unsent() {
+			told.Status = "not sent"
+		}
 		rows = append(rows, []string{told.Status, strings.TrimSuffix(told.Channel+" "+told.To+": "+told.Error, ": ")})
 	}
 	return writeTable(a.stdout, append(rows, []string{"runbook", i.Runbook}))

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -51,8 +52,9 @@ With --user, --account or another description in place of a job, it reads only t
 				imagined.Nodes[node] = nil
 			}
 			imagined.Policy = a.settings.Engine().Policy().Decide(&imagined, nil)
+			prospects := routing.Prospects(&imagined, route.Circumstances{Channel: a.settings.Channels.State})
 			var response v1.RouteResponse
-			access.DescribeRouting(&response, routing, &engine.Job{Run: imagined})
+			access.DescribeRouting(&response, routing, &engine.Job{Run: imagined}, prospects)
 			return a.listRoutes(&response, asJSON)
 		}
 		response, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: ids[0]})
@@ -83,14 +85,19 @@ func (a *app) listRoutes(response *v1.RouteResponse, asJSON bool) error {
 		fmt.Fprintln(a.stderr, shadowNote)
 	}
 	rows := [][]string{{"CHANNEL", "TO", "WHY", "FROM", "KINDS"}}
+	noted := slices.ContainsFunc(response.Routes, func(r *v1.Route) bool { return len(r.Notes) > 0 })
+	if noted {
+		rows[0] = append(rows[0], "NOW")
+	}
 	for _, r := range response.Routes {
 		kinds := cmp.Or(strings.Join(r.Kinds, ","), "all")
 		if r.Finished {
 			kinds += ",finished"
 		}
-		rows = append(rows, []string{r.Recipient.GetChannel(), r.Recipient.GetTo(), r.Why, r.Severity, kinds})
+		rows = append(rows, []string{r.Recipient.GetChannel(), r.Recipient.GetTo(), r.Why, r.Severity, kinds, outlook(r)}[:len(rows[0])])
 	}
 	err := a.list(rows, "Nobody would be told. Set email.domain, accounts or operators in the settings.")
+	a.sayNotes(response.Routes)
 	rows = [][]string{{"OPTION", "DECIDED BY", ""}}
 	for _, d := range slices.Concat(response.Decisions, response.Refused) {
 		o := event.Option{Key: d.Key, Value: d.Value, From: event.Origin(d.From), Entry: int(d.Entry), Line: int(d.Line)}
@@ -101,6 +108,38 @@ func (a *app) listRoutes(response *v1.RouteResponse, asJSON bool) error {
 	}
 	fmt.Fprintln(a.stdout)
 	return writeTable(a.stdout, rows)
+}
+
+// outlook says in a word or two what would come of a route.
+func outlook(r *v1.Route) string {
+	if r.Held != "" {
+		return "not told: " + r.Held
+	} else if len(r.Notes) > 0 {
+		return "partly muted"
+	}
+	return "told"
+}
+
+// sayNotes gives each of the routes' notes once, with whom it is about.
+func (a *app) sayNotes(routes []*v1.Route) {
+	var notes []string
+	about := map[string][]string{}
+	for _, r := range routes {
+		for n, note := range r.Notes {
+			if n == 0 && r.Held == string(route.HoldShadow) {
+				continue // shadowNote has said so.
+			}
+			if about[note] == nil {
+				notes = append(notes, note)
+			}
+			if to := r.Recipient.GetTo(); !slices.Contains(about[note], to) {
+				about[note] = append(about[note], to)
+			}
+		}
+	}
+	for _, note := range notes {
+		fmt.Fprintln(a.stderr, event.PrintableLines(words.Few(about[note])+": "+note))
+	}
 }
 
 // printMessage prints an answer of the API on one line.

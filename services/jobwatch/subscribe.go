@@ -33,10 +33,7 @@ With --finished they are also told when it ends. --finished alone asks that for 
 		for _, r := range request.Recipients {
 			fmt.Fprintf(a.stdout, "%s is subscribed to job %s.\n", r.To, request.Job)
 		}
-		if request.Finished {
-			return a.listFinishRoutes(ctx, c, request.Job)
-		}
-		return nil
+		return a.sayProspects(ctx, c, &request)
 	})
 	to.flags(cmd)
 	cmd.Flags().BoolVar(&request.Finished, "finished", false, "also hear when the job ends, however it ends")
@@ -46,27 +43,43 @@ With --finished they are also told when it ends. --finished alone asks that for 
 	return cmd
 }
 
-// listFinishRoutes says where the notice will go, since an owner may have no address.
-func (a *app) listFinishRoutes(ctx context.Context, c *connection, job string) error {
-	routing, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: job})
+// sayProspects says what would keep messages from the new subscribers, and where the notice of the job's end will go.
+func (a *app) sayProspects(ctx context.Context, c *connection, request *v1.SubscribeRequest) error {
+	routing, err := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: request.Job})
 	if connect.CodeOf(err) == connect.CodeNotFound {
 		return nil // An operator may subscribe to a job that is not yet known.
 	} else if err != nil {
 		return err
 	}
-	var told []string
+	var theirs []*v1.Route
+	var told, held []string
 	for _, r := range routing.Routes {
-		if to := r.Recipient.GetTo(); r.Finished && !slices.Contains(told, to) {
-			told = append(told, to)
+		to := recipient.Recipient{Channel: r.Recipient.GetChannel(), To: r.Recipient.GetTo()}
+		asked := slices.ContainsFunc(request.Recipients, func(other *v1.Recipient) bool {
+			return to.Same(recipient.Recipient{Channel: other.Channel, To: other.To})
+		})
+		if asked || request.Finished && r.Finished {
+			theirs = append(theirs, r)
 		}
-	}
-	if len(told) == 0 {
-		return fmt.Errorf("the owner of job %s has no address: give --email or --slack", job)
+		if r.FinishedHeld && !slices.Contains(held, to.To) {
+			held = append(held, to.To)
+		} else if r.Finished && !r.FinishedHeld && !slices.Contains(told, to.To) {
+			told = append(told, to.To)
+		}
 	}
 	if routing.Shadow {
 		fmt.Fprintln(a.stderr, shadowNote)
 	}
-	fmt.Fprintf(a.stdout, "When job %s finishes, a notice goes to %s.\n", job, words.Few(told))
+	a.sayNotes(theirs)
+	switch {
+	case !request.Finished:
+	case len(told) > 0:
+		fmt.Fprintf(a.stdout, "When job %s finishes, a notice goes to %s.\n", request.Job, words.Few(told))
+	case len(held) > 0:
+		fmt.Fprintf(a.stdout, "When job %s finishes, a notice is due to %s, but as things stand it would not arrive.\n", request.Job, words.Few(held))
+	default:
+		return fmt.Errorf("the owner of job %s has no address: give --email or --slack", request.Job)
+	}
 	return nil
 }
 

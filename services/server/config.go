@@ -14,6 +14,8 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/channel"
 	"github.com/jobwatch-hpc/jobwatch/alerting/channels"
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/settings"
@@ -30,6 +32,19 @@ type config struct {
 
 // Sends reports whether a channel is configured.
 func (s *Service) Sends(channel string) bool { return s.config.Load().channels[channel] != nil }
+
+// ChannelState says how the way to a recipient stands. Only the process that sends the cluster's messages knows of failures.
+func (s *Service) ChannelState(cluster string, to recipient.Recipient) route.ChannelState {
+	state := route.ChannelState{Unconfigured: to.HasAddress() && !s.Sends(to.Channel)}
+	if c, err := s.Cluster(cluster); err == nil {
+		for _, health := range c.Channels() {
+			if health.Fails(to) {
+				state.Failing, state.Reason = true, health.Error
+			}
+		}
+	}
+	return state
+}
 
 // Runbooks returns the library now in force.
 func (s *Service) Runbooks() *runbooks.Library { return s.config.Load().runbooks }

@@ -68,11 +68,11 @@ func (v *visit) handle(s *story, muting access.Muting) {
 	s.Silenced = map[recipient.Recipient]bool{}
 	listed, hears := map[recipient.Recipient]bool{}, map[recipient.Recipient]bool{}
 	for _, t := range told {
-		listed[t.Recipient] = true
+		listed[t.Key()] = true
 	}
 	for _, l := range muting.Listeners {
-		s.Silenced[l.Recipient], hears[l.Recipient] = l.Muted, listed[l.Recipient] || !l.Optional
-		if l.Muted && !listed[l.Recipient] && !l.Optional && !l.Escalation {
+		s.Silenced[l.Key()], hears[l.Key()] = l.Muted, listed[l.Key()] || !l.Optional
+		if l.Muted && !listed[l.Key()] && !l.Optional && !l.Escalation {
 			told = append(told, incident.Told{Recipient: l.Recipient, Why: l.Why, Status: statusMuted})
 		}
 	}
@@ -80,7 +80,7 @@ func (v *visit) handle(s *story, muting access.Muting) {
 
 	var lines []muteLine
 	for _, m := range muting.Mutes {
-		muted := slices.DeleteFunc(slices.Clone(m.Muted), func(to recipient.Recipient) bool { return !hears[to] })
+		muted := slices.DeleteFunc(slices.Clone(m.Muted), func(to recipient.Recipient) bool { return !hears[to.Key()] })
 		lines = append(lines, muteLine{m, mutedWhom(m.Mute, muted), mutedWhat(m.Mute)})
 	}
 	s.Mutes = folded(lines, 3, 0)

@@ -54,6 +54,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 		"GET /jobs":                        {"", everybody},
 		"GET /jobs/{id}":                   {"", [5]int{200, 200, 404, 401, 401}},
 		"POST /jobs/{id}/stacks":           {"", [5]int{200, 200, 404, 401, 401}},
+		"GET /jobs/{id}/subscribe":         {"", [5]int{200, 200, 404, 401, 401}},
 		"POST /jobs/{id}/subscribe":        {"to=a@example.org", [5]int{303, 303, 404, 401, 401}},
 		"POST /jobs/{id}/unsubscribe":      {"channel=email&to=a@example.org", [5]int{303, 303, 404, 401, 401}},
 		"GET /nodes":                       {"", everybody},

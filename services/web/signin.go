@@ -102,7 +102,7 @@ func (s *site) pageAt(address string) string {
 // shows reports whether the endpoint is a page to return to, and has that path.
 func (e endpoint) shows(segments []string) bool {
 	pattern, isGet := strings.CutPrefix(strings.TrimSuffix(e.pattern, "{$}"), "GET /")
-	return isGet && pattern != "signin" && slices.EqualFunc(strings.Split(pattern, "/"), segments, func(want, got string) bool {
+	return isGet && pattern != "signin" && pattern != "jobs/{id}/subscribe" && slices.EqualFunc(strings.Split(pattern, "/"), segments, func(want, got string) bool {
 		return want == got || strings.HasPrefix(want, "{") && strings.Trim(got, ".") != ""
 	})
 }

@@ -1,30 +1,94 @@
 package web
 
 import (
+	"net/http"
+	"slices"
 	"strings"
+
+	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // told is the part of a job's page that says who hears of it.
 type told struct {
-	Routes []route.Route
+	Rows []toldRow
+	// Nobody is set when none of the job's own people would hear of a fault.
+	Nobody bool
+	Form   typedSubscription
 }
 
-func (v *visit) whoIsTold(job *engine.Job) (t told, err error) {
-	t.Routes, err = v.session.Routes(v.ctx, job.Job)
+// toldRow is one recipient, in all their roles.
+type toldRow struct {
+	recipient.Recipient
+	Roles      []route.Prospect
+	State      badge
+	Notes      []string
+	Subscribed bool
+}
+
+// typedSubscription is a form that was refused.
+type typedSubscription struct{ To, Severity, Problem string }
+
+var holdBadges = map[route.Hold]badge{
+	"": {good, "Will be told"}, route.HoldRefused: {warning, "Refused"}, route.HoldShadow: {neutral, "Held by shadow mode"}, route.HoldMuted: {neutral, "Muted"},
+	route.HoldUnconfigured: {warning, "Not sent"}, route.HoldFailing: {critical, "Failing"},
+}
+
+func (v *visit) whoIsTold(job *engine.Job) (told, error) {
+	prospects, err := v.session.Prospects(v.ctx, job)
+	t := told{Nobody: true, Form: v.typed}
+	for _, p := range prospects {
+		at := slices.IndexFunc(t.Rows, func(row toldRow) bool { return row.Same(p.Recipient) })
+		if at < 0 {
+			subscribed := slices.ContainsFunc(job.Subscribers, func(sub route.Subscription) bool { return sub.Same(p.Recipient) })
+			at, t.Rows = len(t.Rows), append(t.Rows, toldRow{Recipient: p.Recipient, Subscribed: subscribed})
+		}
+		t.Rows[at].add(p)
+		t.Nobody = t.Nobody && (p.Held != "" || p.Operator || p.Escalation)
+	}
 	return t, err
 }
 
-func (*site) subscribe(v *visit) error {
-	to := recipient.Recipient{Channel: recipient.ChannelEmail, To: strings.TrimSpace(v.r.PostFormValue("to"))}
+// add takes another role. One in which they are told outweighs any in which they are not.
+func (row *toldRow) add(p route.Prospect) {
+	state := holdBadges[p.Held]
+	switch {
+	case p.Held != "":
+	case p.Optional:
+		state = badge{unknown, "If found on Slack"}
+	case len(p.Notes) > 0:
+		state = badge{neutral, "Partly muted"}
+	}
+	if len(row.Roles) == 0 || p.Held == "" && row.State.Tone != good {
+		row.State = state
+	}
+	row.Roles = append(row.Roles, p)
+	for _, note := range p.Notes {
+		if !slices.Contains(row.Notes, note) {
+			row.Notes = append(row.Notes, note)
+		}
+	}
+}
+
+// subscribe shows the job's page again if the address is refused, with the reason beside the form.
+func (s *site) subscribe(v *visit) error {
+	typed := typedSubscription{To: v.r.PostFormValue("to"), Severity: v.r.PostFormValue("severity")}
+	to := recipient.Recipient{Channel: recipient.ChannelEmail, To: strings.TrimSpace(typed.To)}
 	if !strings.Contains(to.To, "@") {
 		to.Channel = recipient.ChannelSlack
 	}
-	return v.backToJob(v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(v.r.PostFormValue("severity")), nil, false))
+	err := v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(typed.Severity), nil, false)
+	if connect.CodeOf(err) != connect.CodeInvalidArgument {
+		return v.backToJob(err)
+	}
+	typed.Problem = sentence(access.Reason(err))
+	v.status, v.typed = http.StatusBadRequest, typed
+	return s.job(v)
 }
 
 func (*site) unsubscribe(v *visit) error {
@@ -38,5 +102,3 @@ func (v *visit) backToJob(err error) error {
 	}
 	return v.redirect(v.frame("", "").To("jobs", v.r.PathValue("id")) + "#told")
 }
-
-type typedSubscription struct{ To, Severity, Problem string }

@@ -122,6 +122,8 @@ func (s *site) routes() []endpoint {
 		{"GET /jobs", signedIn, s.jobs},
 		{"GET /jobs/{id}", signedIn, s.jobOrArray},
 		{"POST /jobs/{id}/stacks", signedIn, s.stacks},
+		// A form that was refused leaves the job's page at this address, from which it updates.
+		{"GET /jobs/{id}/subscribe", signedIn, s.job},
 		{"POST /jobs/{id}/subscribe", signedIn, s.subscribe},
 		{"POST /jobs/{id}/unsubscribe", signedIn, s.unsubscribe},
 		{"GET /nodes", signedIn, s.nodes},

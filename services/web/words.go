@@ -11,6 +11,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/notify"
+	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
@@ -74,21 +75,24 @@ func statusBadge(view *incident.Incident, inMessages badge) badge {
 	return badge{unknown, inMessages.Text}
 }
 
-func deliveryBadge(status string, unconfigured bool) badge {
-	if unconfigured && status == incident.StatusDelivered {
-		return badge{neutral, "Not sent"}
+// deliveryBadge is also told whether the channel is unconfigured now, since an earlier release did not record that.
+func deliveryBadge(told incident.Told, unconfigured bool) badge {
+	if told.Unsent() {
+		return holdBadges[route.HoldUnconfigured]
+	} else if unconfigured && told.Status == incident.StatusDelivered {
+		return badge{unknown, "Perhaps not sent"}
 	}
-	switch status {
+	switch told.Status {
 	case incident.StatusDelivered:
 		return badge{good, "Delivered"}
 	case incident.StatusFailed:
 		return badge{critical, "Failed"}
 	case incident.StatusRefused:
-		return badge{warning, "Refused"}
+		return holdBadges[route.HoldRefused]
 	case statusMuted:
-		return badge{neutral, "Muted"}
+		return holdBadges[route.HoldMuted]
 	case incident.StatusShadow:
-		return badge{neutral, "Held by shadow mode"}
+		return holdBadges[route.HoldShadow]
 	}
 	return badge{unknown, "Not yet delivered"}
 }

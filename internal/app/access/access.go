@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
@@ -66,6 +67,8 @@ type Options struct {
 	Diagnoses func() diagnosis.Rows
 	// Policy returns what options are read against.
 	Policy func() *policy.Site
+	// Channel says how the way to a recipient stands in a cluster. Only a server has it.
+	Channel func(cluster string, to recipient.Recipient) route.ChannelState
 	// Recorders are by cluster. Only a server has them.
 	Recorders map[string]Recorder
 	Settings  settings.API

@@ -229,7 +229,7 @@ func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipi
 		c.Channel, c.To = r.Channel, r.To
 		commands = append(commands, s.command(job, c))
 	}
-	isLast := func(sub route.Subscription) bool { return sub.Recipient == to[len(to)-1] }
+	isLast := func(sub route.Subscription) bool { return sub.Same(to[len(to)-1]) }
 	return s.change(ctx, func() bool {
 		return s.lookUp(ctx, job) != nil || len(s.runs[job]) == 0 ||
 			slices.ContainsFunc(s.runs[job][0].Subscribers, isLast) == (c.Action == event.ActionSubscribe)
@@ -238,13 +238,14 @@ func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipi
 
 func (s *Session) tooManySubscribers(ctx context.Context, id string, more []recipient.Recipient) bool {
 	job, _ := s.knownJob(ctx, id) // A job that is not yet known has no subscribers.
-	total := len(job.Subscribers)
-	for _, r := range more {
-		if !slices.ContainsFunc(job.Subscribers, func(sub route.Subscription) bool { return sub.Recipient == r }) {
-			total++
-		}
+	all := map[recipient.Recipient]bool{}
+	for _, sub := range job.Subscribers {
+		all[sub.Key()] = true
 	}
-	return total > route.MaxSubscribers
+	for _, r := range more {
+		all[r.Key()] = true
+	}
+	return len(all) > route.MaxSubscribers
 }
 
 // SetLimits sets the thresholds of one attempt of a job.

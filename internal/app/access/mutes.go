@@ -59,7 +59,7 @@ func (s *Session) Muting(ctx context.Context, view *incident.Incident, always bo
 		}
 	}
 	for _, l := range h.Listeners {
-		if slices.Contains(own, l.Recipient) {
+		if slices.ContainsFunc(own, l.Same) {
 			h.Own = append(h.Own, l.Recipient)
 		}
 	}
@@ -69,7 +69,7 @@ func (s *Session) Muting(ctx context.Context, view *incident.Incident, always bo
 // rightsTo lets the holder of a link, who may be from outside the account, end only what mutes them.
 func (s *Session) rightsTo(m *route.Mute) Mute {
 	link := s.caller.Link
-	mutesLink := slices.Contains(m.Muted, link)
+	mutesLink := slices.ContainsFunc(m.Muted, link.Same)
 	mine := m.By == s.caller.User || mutesLink && m.Personal
 	may := s.caller.Operator() || mutesLink && m.Personal || !m.Operator && (mutesLink || link == recipient.Recipient{})
 	return Mute{Mute: m, Mine: mine, MayEnd: may && m.Setting == ""}

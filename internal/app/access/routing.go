@@ -2,32 +2,59 @@ package access
 
 import (
 	"context"
+	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
 
-// DescribeRouting fills in who would be told about a job, and what has been decided for it.
-func DescribeRouting(response *v1.RouteResponse, routing route.Settings, job *engine.Job) {
+// DescribeRouting fills in who would be told about a job, and what has been decided for it. A refused address is no route.
+func DescribeRouting(response *v1.RouteResponse, routing route.Settings, job *engine.Job, prospects []route.Prospect) {
+	for _, p := range prospects {
+		if p.Held != route.HoldRefused {
+			response.Routes = append(response.Routes, &v1.Route{
+				Recipient: recipientMessage(p.Recipient), Why: p.Why, Severity: string(p.Severity), Kinds: each(p.Kinds, kindName), Finished: p.Finished,
+				Held: string(p.Held), Notes: each(p.Notes, text), FinishedHeld: p.FinishedHeld,
+			})
+		}
+	}
 	p := routing.PolicyOf(&job.Run)
-	response.Routes, response.Shadow = RouteMessages(routing.Routes(&job.Run, job.Subscribers)), routing.Shadowed(&job.Run)
-	response.Decisions, response.Refused = DecisionMessages(p.Decisions), DecisionMessages(p.Refused)
+	response.Shadow, response.Decisions, response.Refused = routing.Shadowed(&job.Run), DecisionMessages(p.Decisions), DecisionMessages(p.Refused)
 }
 
-// Routes says who would be told about a job, and why.
-func (s *Session) Routes(ctx context.Context, id string) ([]route.Route, error) {
-	job, err := s.routedJob(ctx, id)
-	if err != nil {
-		return nil, err
+// Prospects says who would be told about a job that the session has given, and what would really come of it.
+func (s *Session) Prospects(ctx context.Context, job *engine.Job) ([]route.Prospect, error) {
+	c := route.Circumstances{Subscribers: job.Subscribers, Silences: s.cluster.Silences(), Channel: s.channelState, Now: time.Now()}
+	open, err := s.Incidents(ctx, Filter{Job: job.Job, OnlyOpen: true})
+	for i := range open {
+		c.Open = append(c.Open, open[i].ID)
 	}
 	routing := s.gate.options.Routing()
-	return routing.Routes(&job.Run, job.Subscribers), nil
+	return routing.Prospects(&job.Run, c), err
 }
 
-func (s *Session) routedJob(ctx context.Context, id string) (engine.Job, error) {
-	if err := s.needPerson(); err != nil {
-		return engine.Job{}, err
+// channelState gives a failure's reason only to operators, since it may name hosts and other people.
+func (s *Session) channelState(to recipient.Recipient) (state route.ChannelState) {
+	if s.gate.options.Channel != nil {
+		state = s.gate.options.Channel(s.cluster.Name(), to)
 	}
-	return s.Job(ctx, id)
+	if !s.caller.Operator() {
+		state.Reason = ""
+	}
+	return state
+}
+
+func (s *Session) describeRouting(ctx context.Context, id string, response *v1.RouteResponse) error {
+	if err := s.needPerson(); err != nil {
+		return err
+	}
+	job, err := s.Job(ctx, id)
+	if err != nil {
+		return err
+	}
+	prospects, err := s.Prospects(ctx, &job)
+	DescribeRouting(response, s.gate.options.Routing(), &job, prospects)
+	return err
 }

@@ -129,11 +129,7 @@ func (v siteService) Explain(ctx context.Context, r *connect.Request[v1.ExplainR
 
 func (v siteService) Route(ctx context.Context, r *connect.Request[v1.RouteRequest]) (*connect.Response[v1.RouteResponse], error) {
 	return answer(ctx, v.gate, r.Msg.Cluster, func(s *Session, response *v1.RouteResponse) error {
-		job, err := s.routedJob(ctx, r.Msg.Job)
-		if err == nil {
-			DescribeRouting(response, v.gate.options.Routing(), &job)
-		}
-		return err
+		return s.describeRouting(ctx, r.Msg.Job, response)
 	})
 }
 
@@ -149,14 +145,5 @@ func (v siteService) GetStatus(ctx context.Context, r *connect.Request[v1.GetSta
 			response.Sources = append(response.Sources, sourceMessages(node.Name, node.Sources)...)
 		}
 		return err
-	})
-}
-
-// RouteMessages puts routes in the API's form.
-func RouteMessages(routes []route.Route) []*v1.Route {
-	return each(routes, func(r route.Route) *v1.Route {
-		return &v1.Route{
-			Recipient: recipientMessage(r.Recipient), Why: r.Why, Severity: string(r.Severity), Kinds: each(r.Kinds, kindName), Finished: r.Finished,
-		}
 	})
 }

@@ -2318,7 +2318,7 @@ type Route struct {
 	Kinds    []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
 	// They are also told when the job ends.
 	Finished bool `protobuf:"varint,5,opt,name=finished,proto3" json:"finished,omitempty"`
-	// Set if nothing would reach them now: shadow, muted, refused, unconfigured or failing.
+	// Set if nothing would reach them now: shadow, muted, unconfigured or failing.
 	Held string `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
 	// Say why not, and which kinds or nodes are muted for them.
 	Notes []string `protobuf:"bytes,7,rep,name=notes,proto3" json:"notes,omitempty"`
