@@ -162,6 +162,7 @@ func (c *Correlator) Abandon(node, run string) {
 			c.Reports++
 			f.Closed, f.Ended, r.Closed, r.Abandoned = true, f.Detected, c.Reports, true
 			if run != "" {
+				f.Ending = event.EndingUnheard
 				f.Ended = event.Later(f.Detected, r.AsOf) // It was seen to last until the job was last heard from.
 			}
 			delete(c.open, r.key())

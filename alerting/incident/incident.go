@@ -103,6 +103,9 @@ func (i Incident) Abandoned(at time.Time) Incident {
 	for n := range i.Findings {
 		if f := &i.Findings[n]; !f.Closed {
 			f.Closed, f.Ended = true, at
+			if f.Job != "" {
+				f.Ending = event.EndingUnheard
+			}
 		}
 	}
 	return i

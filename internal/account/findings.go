@@ -30,9 +30,10 @@ func (ev *Evidence) AddFinding(f *event.Finding, recovered bool) {
 		return
 	}
 	ev.findings = slices.DeleteFunc(ev.findings, func(old Finding) bool { return old.Kind == f.Kind })
+	recovered = recovered && f.Ending == ""
 	told := Finding{Kind: f.Kind, Severity: f.Severity, Headline: f.Headline, Summary: f.Summary, Recovered: recovered, past: recovered}
 	if f.Ending == event.EndingStageEnded {
-		told.Recovered, told.past = false, f.Signal != event.Loss && f.Signal != event.GradNorm
+		told.past = f.Signal != event.Loss && f.Signal != event.GradNorm
 	}
 	ev.findings = append(ev.findings, told)
 }

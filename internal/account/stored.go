@@ -110,9 +110,9 @@ func (s Stored) shows(f *event.Finding, effect event.Effect) bool {
 	return f.Effect == effect && s.Run.Named(f.Job) && f.Attempt == s.Run.Attempt && f.Ending.Counts()
 }
 
-// lasts reports whether a finding is still open, or was until the run ended.
+// lasts reports whether a finding is still open, or was until the run ended or was last heard from.
 func (s Stored) lasts(f *event.Finding) bool {
-	return !f.Closed || s.Run.Over() && !f.Ended.Before(s.Run.Ended)
+	return !f.Closed || f.Ending == event.EndingUnheard || s.Run.Over() && !f.Ended.Before(s.Run.Ended)
 }
 
 func ofCluster(f *event.Finding) bool { return f.Job == "" && f.OfCluster() && !f.Ending.Withdraws() }

@@ -49,13 +49,14 @@ const (
 // Ending says why a finding was closed although its fault was not seen to stop.
 type Ending string
 
-// The endings. All but the first five withdraw the finding: later word has shown that there was no fault.
+// The endings. All but the first six withdraw the finding: later word has shown that there was no fault.
 const (
 	EndingTurnedOff    Ending = "turned_off"
 	EndingRuleChanged  Ending = "rule_changed"
 	EndingLapsed       Ending = "lapsed"
 	EndingOutOfService Ending = "out_of_service"
 	EndingStageEnded   Ending = "stage_ended"
+	EndingUnheard      Ending = "unheard"
 	EndingNodeWorks    Ending = "node_works"
 	EndingEverywhere   Ending = "fails_everywhere"
 	EndingJobsWork     Ending = "jobs_succeed"
@@ -71,7 +72,7 @@ const (
 func (e Ending) Withdraws() bool { return !e.Counts() && !e.Unjudged() && e != EndingOutOfService }
 
 // Counts reports whether a finding with this ending, or with none, is part of what became of its job.
-func (e Ending) Counts() bool { return e == "" || e == EndingStageEnded }
+func (e Ending) Counts() bool { return e == "" || e == EndingStageEnded || e == EndingUnheard }
 
 // Unjudged reports whether the ending says only that nothing judges the fault any longer.
 func (e Ending) Unjudged() bool {

@@ -91,6 +91,11 @@ func TestOnlyAFaultThatWasSeenToClearHasRecovered(t *testing.T) {
 			}
 		})
 	}
+	// A later job's events make the engine give up on a run that no scheduler spoke of.
+	forgotten := newStory().steps(1, 100, falling).steps(101, 120, notANumber)
+	forgotten.job, forgotten.at = "8", forgotten.at.Add(72*time.Hour)
+	expect(t, "explain --job 7 "+saved(t, "events.jsonl", forgotten.steps(1, 9, falling).String()), "", 0, "Job 7 has a loss of NaN", "")
+
 	nanThenEvaluation := trained().steps(101, 120, notANumber).nextStage().steps(1, 30, falling).state("completed")
 	expect(t, "explain "+saved(t, "events.jsonl", nanThenEvaluation.String()), "", 0, "completed, but has a loss of NaN", "")
 }
