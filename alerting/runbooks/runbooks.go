@@ -196,6 +196,15 @@ func (l *Library) HTML(name string) (template.HTML, bool) {
 	return p.html, ok
 }
 
+// OwnersHTML is HTML without the section for the operator.
+func (l *Library) OwnersHTML(name string) template.HTML {
+	before, section, _ := strings.Cut(string(l.pages[name].html), "<h2>"+strings.TrimPrefix(operatorHeading, "## "))
+	if next := strings.Index(section, "<h2>"); next >= 0 {
+		before += section[next:]
+	}
+	return template.HTML(before)
+}
+
 // Next is the next thing for an owner or an operator to do about a finding, as plain text.
 func (l *Library) Next(f event.Finding, operator bool) string {
 	steps := l.pages[string(f.Kind)].owner

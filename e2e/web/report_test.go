@@ -59,4 +59,18 @@ func TestRunbooksAndReportsOnAPhone(t *testing.T) {
 	report("slurm-42.out", steps.String()+"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n")
 	b.see("sacct -j")
 	b.holds(nothingIsCutOff)
+
+	t.Log("a log's page has the answer on its first screen, and the curves, whatever became of the job")
+	b.see("Job 42 ran out of GPU memory")
+	b.holds("document.querySelector('.next').getBoundingClientRect().bottom < innerHeight && !document.body.innerText.includes('If you run the cluster')")
+	const lossIsDrawn = "document.querySelector('figure').innerText.startsWith('Loss') && document.querySelector('figure path.focus').getBBox().width > 1000"
+	b.holds(lossIsDrawn + " && !!document.querySelector('figure path.detected')")
+	report("slurm-43.out", steps.String())
+	b.see("Job 43 shows no sign of a crash")
+	b.holds(lossIsDrawn)
+
+	t.Log("an operator's incident has the whole runbook")
+	report("events.jsonl", apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_xid":79}`))
+	b.see("If you run the cluster")
+	b.holds(nothingIsCutOff)
 }

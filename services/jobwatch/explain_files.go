@@ -55,7 +55,7 @@ func (a *app) readEvidence(ctx context.Context, paths []string, wanted string) (
 		log.Job = id
 	}
 	if again := slices.DeleteFunc(slices.Clone(paths), readOnce); len(again) > 0 && (files.sampled || files.stepped) {
-		err = a.addFindings(ctx, &evidence, again, id)
+		err = a.findFaults(ctx, &evidence, again, id)
 		if !files.sampled || len(again) < len(paths) {
 			evidence.Stall = nil // A silence shows a hang only beside all that else was seen.
 		}
@@ -170,8 +170,8 @@ func readOnce(path string) bool {
 	return err != nil || !info.Mode().IsRegular()
 }
 
-// addFindings replays the files, because only the detectors can tell a hang from a quiet spell, or divergence from noise.
-func (a *app) addFindings(ctx context.Context, evidence *account.Evidence, paths []string, job string) error {
+// findFaults replays the files, because only the detectors can tell a hang from a quiet spell, or divergence from noise.
+func (a *app) findFaults(ctx context.Context, evidence *account.Evidence, paths []string, job string) error {
 	m := &replaySource{cluster: a.settings.Cluster, jobs: []string{job}}
 	for _, path := range paths {
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
@@ -181,7 +181,12 @@ func (a *app) addFindings(ctx context.Context, evidence *account.Evidence, paths
 	}
 	player := replay.NewPlayer(engine.New(m.under(a.settings)))
 	err := cmp.Or(replay.Merge(ctx, m.inputs, player.Play, func(error) {})...) // the first reading has named the problems
-	for _, found := range m.finish(player) {
+	addFindings(evidence, m.finish(player), job)
+	return err
+}
+
+func addFindings(evidence *account.Evidence, incidents []incident.Incident, job string) {
+	for _, found := range incidents {
 		for _, f := range found.Findings {
 			if f.Job != job {
 				continue
@@ -192,5 +197,4 @@ func (a *app) addFindings(ctx context.Context, evidence *account.Evidence, paths
 			evidence.AddFinding(&f, f.Closed && found.Outcome != incident.OutcomeJobEnded)
 		}
 	}
-	return err
 }

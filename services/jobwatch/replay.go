@@ -53,7 +53,7 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 			if err != nil {
 				return err
 			}
-			m, err := a.gather(cmd.Context(), &from, paths)
+			m, err := a.gather(cmd.Context(), &from, paths, page.files())
 			if err != nil {
 				return err
 			}
@@ -121,7 +121,7 @@ The exit status is 0 whatever is found, and 1 when an input cannot be read to it
 	cmd.Flags().BoolVar(&summarise, "summary", false, "count the messages that would have been sent: by kind, by recipient and by night")
 	cmd.Flags().StringVar(&compare, "compare", "", "show the incidents gained, lost, earlier and later under the settings in `FILE`; with --summary, the change in messages")
 	cmd.Flags().Var(&night, "night", "the hours of a summary's nights, in --zone")
-	cmd.Flags().StringVar(&html, "html", "", "also write the incidents' pages to `OUT`, as one self-contained file")
+	cmd.Flags().StringVar(&html, "html", "", "also write the jobs' curves and the incidents to `OUT`, as one self-contained file")
 	cmd.MarkFlagsMutuallyExclusive("summary", "html")
 	from.flags(cmd)
 	return cmd

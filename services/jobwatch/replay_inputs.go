@@ -83,11 +83,13 @@ func (m *replaySource) remark(text string) {
 // watchedSink notes whether a file gave anything at all.
 type watchedSink struct {
 	ingest.Sink
-	used bool
+	used   bool
+	record *fileRecord
 }
 
 func (s *watchedSink) Emit(e event.Event) {
 	s.used = s.used || e.Bearing != event.BearingIfFailed
+	s.record.add(&e)
 	s.Sink.Emit(e)
 }
 
@@ -98,7 +100,7 @@ func (s *watchedSink) Problem(err error) {
 
 var incidentID = regexp.MustCompile(`^[0-9a-f]{8,}$`)
 
-func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *replaySource, err error) {
+func (a *app) gather(ctx context.Context, f *replayFlags, paths []string, own *ownFiles) (m *replaySource, err error) {
 	if len(paths) == 1 && f.incident == "" && incidentID.MatchString(paths[0]) && !exists(paths[0]) {
 		f.incident, paths = paths[0], nil
 	}
@@ -123,8 +125,9 @@ func (a *app) gather(ctx context.Context, f *replayFlags, paths []string) (m *re
 		m.jobs = []string{f.job}
 	}
 	for _, path := range paths {
+		record := own.record(path)
 		m.inputs = append(m.inputs, func(_ context.Context, sink ingest.Sink) error {
-			watched := &watchedSink{Sink: sink}
+			watched := &watchedSink{Sink: sink, record: record}
 			format, err := a.readFile(ingest.File{Name: path, ByTime: true, LastWords: true}, watched)
 			switch {
 			case err != nil || watched.used:

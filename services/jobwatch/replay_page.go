@@ -13,19 +13,21 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
-	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 	"github.com/jobwatch-hpc/jobwatch/internal/wire"
 	"github.com/jobwatch-hpc/jobwatch/services/web"
 )
 
-// postMortem writes a replay's incidents as a page. What to chart is known only at the end, and a pipe
+// postMortem writes a replay's jobs and incidents as a page. What to chart is known only at the end, and a pipe
 // cannot be read twice, so the samples wait in a temporary file. A nil postMortem does nothing.
 type postMortem struct {
-	file    *output
-	stderr  io.Writer
-	library *runbooks.Library
-	kinds   kind.Catalog
+	file      *output
+	stderr    io.Writer
+	report    web.Report
+	diagnoses diagnosis.Rows
+	// own is nil unless files are all that is replayed.
+	own     *ownFiles
 	spool   *os.File
 	encoder *gob.Encoder
 	batch   []event.Event
@@ -36,7 +38,8 @@ func (a *app) newPostMortem(cmd *cobra.Command, path string, from *replayFlags, 
 	if path == "" {
 		return nil, nil
 	}
-	if len(inputs) == 0 && !from.given() && !from.influxDB && from.prometheus.URL == "" {
+	onlyFiles := !from.given() && !from.influxDB && from.prometheus.URL == ""
+	if len(inputs) == 0 && onlyFiles {
 		return nil, usagef("--html took %s as the page to write, which leaves nothing to replay. If that is the log, type: jobwatch replay %[1]s --html report.html", path)
 	}
 	file := &output{
@@ -54,8 +57,22 @@ func (a *app) newPostMortem(cmd *cobra.Command, path string, from *replayFlags, 
 	if err != nil {
 		return nil, err
 	}
+	p := &postMortem{
+		file: file, stderr: a.stderr, report: web.Report{Runbooks: library, Kinds: a.settings.Detectors.Catalog()},
+		diagnoses: a.settings.Diagnoses, spool: spool, encoder: gob.NewEncoder(spool),
+	}
+	if onlyFiles {
+		p.own = new(ownFiles)
+	}
 	// The file is unlinked at once, so that it is freed when the process ends.
-	return &postMortem{file: file, stderr: a.stderr, library: library, kinds: a.settings.Detectors.Catalog(), spool: spool, encoder: gob.NewEncoder(spool)}, os.Remove(spool.Name())
+	return p, os.Remove(spool.Name())
+}
+
+func (p *postMortem) files() *ownFiles {
+	if p == nil {
+		return nil
+	}
+	return p.own
 }
 
 func (p *postMortem) keep(e event.Event) {
@@ -106,5 +123,9 @@ func (p *postMortem) write(incidents []incident.Incident, partial bool) error {
 	} else if partial && len(incidents) == 0 {
 		return nil
 	}
-	return p.file.write(func(w io.Writer) error { return web.WriteReport(w, incidents, p.library, p.kinds, p.events) })
+	p.report.Incidents, p.report.Partial, p.report.Events = incidents, partial, p.events
+	if p.own != nil {
+		p.report.Jobs = p.own.accounts(incidents, p.diagnoses)
+	}
+	return p.file.write(p.report.Write)
 }

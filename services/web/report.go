@@ -3,63 +3,238 @@ package web
 import (
 	"bytes"
 	"cmp"
+	"html/template"
 	"io"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/kind"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	"github.com/jobwatch-hpc/jobwatch/services/web/chart"
 )
 
-// maxStories is how many incidents a file tells in full. The rest, which are the least severe, get a line each.
-const maxStories = 25
+const (
+	// maxStories is how many incidents a file tells in full. The rest, which are the least severe, get a line each.
+	maxStories = 25
+	// maxCurves is how many of an owner's jobs get curves. Of a cluster's, maxStories do.
+	maxCurves = 200
+)
 
-// IsReport reports whether a file that starts so is one that WriteReport wrote, in this release or an earlier one.
+// Report is what a replay found, to be written as one file that needs nothing else.
+type Report struct {
+	Incidents []incident.Incident
+	// Jobs are set when the input was their own files. The file is then for their owner, and otherwise for operators.
+	Jobs []OwnJob
+	// Partial says that some of the input could not be read.
+	Partial  bool
+	Runbooks *runbooks.Library
+	Kinds    kind.Catalog
+	// Events hands over, once, the events that were replayed.
+	Events func(each func([]event.Event) error) error
+}
+
+// OwnJob is a job's account, with the ids that its events and findings have.
+type OwnJob struct {
+	IDs     []string
+	Account account.Account
+}
+
+// IsReport reports whether a file that starts so is a Report, of this release or an earlier one.
 func IsReport(head []byte) bool {
 	return bytes.HasPrefix(head, []byte("<!doctype html>")) && bytes.Contains(head, []byte(" · jobwatch</title>"))
 }
 
-// WriteReport writes the pages of some incidents as one file that needs nothing else.
-// Events hands over, once, the events that they were found in.
-func WriteReport(w io.Writer, incidents []incident.Incident, library *runbooks.Library, kinds kind.Catalog, events func(each func([]event.Event) error) error) error {
-	page := struct {
-		frame
-		Stories []story
-		Index   []summary
-	}{frame: frame{Title: words.Count(len(incidents), "incident"), Standalone: true}}
-	incidents = slices.SortedStableFunc(slices.Values(incidents), func(a, b incident.Incident) int {
+type reportPage struct {
+	frame
+	Partial, ForOwner bool
+	// Index and Stories are the operators' view.
+	Index   []summary
+	Stories []story
+	Jobs    []*reportedJob
+	// MoreJobs is set when a cluster had jobs with steps that are not shown.
+	MoreJobs bool
+
+	byID map[string]*reportedJob
+}
+
+// reportedJob is one job's part of a report. For operators it has only its ID and its curves.
+type reportedJob struct {
+	ID       string
+	Account  toldAccount
+	Stories  some[story]
+	Runbooks []ownersRunbook
+	Stages   some[drawnStage]
+	// Uncharted is set for a job past maxCurves.
+	Uncharted bool
+
+	steps    chart.Stages
+	findings []event.Finding
+}
+
+// Adds reports whether an incident's advice says what the account's does not.
+func (j *reportedJob) Adds(advice string) bool { return !strings.Contains(j.Account.Advice, advice) }
+
+type ownersRunbook struct {
+	Body template.HTML
+	Wiki string
+}
+
+type drawnStage struct {
+	Title string
+	drawing
+}
+
+// Write writes the file.
+func (r *Report) Write(w io.Writer) error {
+	page := &reportPage{frame: frame{Standalone: true}, Partial: r.Partial, ForOwner: len(r.Jobs) > 0, byID: map[string]*reportedJob{}}
+	incidents := slices.SortedStableFunc(slices.Values(r.Incidents), func(a, b incident.Incident) int {
 		return cmp.Compare(b.Severity.Level(), a.Severity.Level())
 	})
 	var collectors []*chart.Collector
-	for i := range incidents {
-		s := tell(page.frame, &incidents[i], incident.Viewer{Operator: true}, library)
-		page.Index = append(page.Index, summary{View: s.View, Status: s.Status, Title: s.Title})
-		if i < maxStories {
-			page.Stories, page.Index[i].Link = append(page.Stories, s), "#"+s.ID
-			collectors = append(collectors, chart.OfIncident(s.View, kinds))
-		}
+	if page.ForOwner {
+		page.tellOwner(r, incidents)
+	} else {
+		collectors = page.tellOperators(r, incidents)
 	}
-	err := events(func(batch []event.Event) error {
+	err := r.Events(func(batch []event.Event) error {
 		for _, collector := range collectors {
 			_ = collector.Add(batch) // It never fails.
 		}
+		page.takeSteps(batch)
 		return nil
 	})
 	for i := 0; i < len(collectors) && err == nil; i++ {
 		page.Stories[i].Charts, err = draw(collectors[i].Figure(pagePanels))
 	}
-	if err != nil {
+	if err = cmp.Or(err, page.drawJobs(incidents)); err != nil {
 		return err
-	}
-	if len(page.Stories) == 1 {
-		page.Title = page.Stories[0].Title
 	}
 	html, err := parseTemplates().render("report", page)
 	if err == nil {
 		_, err = w.Write(html)
 	}
 	return err
+}
+
+func (p *reportPage) tellOperators(r *Report, incidents []incident.Incident) (collectors []*chart.Collector) {
+	p.Title = words.Count(len(incidents), "incident")
+	for i := range incidents {
+		s := tell(p.frame, &incidents[i], incident.Viewer{Operator: true}, r.Runbooks)
+		p.Index = append(p.Index, summary{View: s.View, Status: s.Status, Title: s.Title})
+		if i >= maxStories {
+			continue
+		}
+		p.Stories, p.Index[i].Link = append(p.Stories, s), "#"+s.ID
+		collectors = append(collectors, chart.OfIncident(s.View, r.Kinds))
+		for _, f := range s.View.Findings {
+			p.clusterJob(f.Job)
+		}
+	}
+	if len(p.Stories) == 1 {
+		p.Title = p.Stories[0].Title
+	}
+	return collectors
+}
+
+// clusterJob finds or adds a job whose curves operators are shown. It is nil when there is no room.
+func (p *reportPage) clusterJob(id string) *reportedJob {
+	if p.byID[id] == nil && id != "" && len(p.Jobs) < maxStories {
+		job := &reportedJob{ID: id}
+		p.Jobs, p.byID[id] = append(p.Jobs, job), job
+	}
+	return p.byID[id]
+}
+
+func (p *reportPage) tellOwner(r *Report, incidents []incident.Incident) {
+	for _, own := range r.Jobs {
+		job := &reportedJob{Account: tellAccount(own.Account)}
+		job.tellIncidents(p.frame, own.IDs, incidents, r.Runbooks)
+		p.Jobs = append(p.Jobs, job)
+		for _, id := range own.IDs {
+			p.byID[id] = job
+		}
+	}
+	slices.SortStableFunc(p.Jobs, func(a, b *reportedJob) int { return b.Account.urgency() - a.Account.urgency() })
+	for i, job := range p.Jobs {
+		job.ID, job.Uncharted = "job-"+strconv.Itoa(i+1), i >= maxCurves
+	}
+	if p.Title = words.Count(len(p.Jobs), "job"); len(p.Jobs) == 1 {
+		p.Title = p.Jobs[0].Account.Title
+	}
+}
+
+// tellIncidents words the job's part of each incident for its owner, with the runbooks of those that matter.
+func (j *reportedJob) tellIncidents(f frame, ids []string, incidents []incident.Incident, library *runbooks.Library) {
+	var stories []story
+	for i := range incidents {
+		var owner incident.Viewer
+		for _, hurt := range incidents[i].Jobs {
+			if slices.Contains(ids, hurt.Job) {
+				owner.Runs = append(owner.Runs, hurt.Run)
+			}
+		}
+		view, ok := incidents[i].For(owner)
+		if !ok {
+			continue
+		}
+		s := tell(f, &view, owner, library)
+		// That one fault cleared must not read as if a job that ends badly had.
+		if view.Outcome == incident.OutcomeRecovered && j.Account.urgency() > 0 {
+			s.Status, s.Message.News, s.Message.Next = badge{neutral, "Earlier"}, "", ""
+		}
+		stories = append(stories, s)
+		runbook := ownersRunbook{nested(library.OwnersHTML(string(view.Cause.Kind))), library.Link(string(view.Cause.Kind))}
+		if view.Severity != event.Info && runbook != (ownersRunbook{}) && !slices.Contains(j.Runbooks, runbook) {
+			j.Runbooks = append(j.Runbooks, runbook)
+		}
+	}
+	j.Stories = first(maxStories, stories)
+	// An account advises only on a bad end.
+	if len(j.Account.Findings) > 0 && !j.Account.Findings[0].Recovered && j.Account.Advice == "" {
+		j.Account.Advice = library.Next(event.Finding{Kind: j.Account.Findings[0].Kind}, false)
+	}
+}
+
+func (p *reportPage) takeSteps(batch []event.Event) {
+	for i := range batch {
+		e := &batch[i]
+		if e.Type != event.TypeStep {
+			continue
+		}
+		job := p.byID[e.Job]
+		if job == nil && !p.ForOwner {
+			job = p.clusterJob(e.Job)
+			p.MoreJobs = p.MoreJobs || job == nil
+		}
+		if job != nil && !job.Uncharted {
+			job.steps.Add(e)
+		}
+	}
+}
+
+func (p *reportPage) drawJobs(incidents []incident.Incident) error {
+	for i := range incidents {
+		for _, f := range incidents[i].Findings {
+			if job := p.byID[f.Job]; job != nil && !f.Ending.Withdraws() {
+				job.findings = append(job.findings, f)
+			}
+		}
+	}
+	for _, job := range p.Jobs {
+		var stages []chart.Stage
+		stages, job.Stages.More = job.steps.Figures(job.findings)
+		for _, stage := range stages {
+			drawn, err := draw(stage.Figure)
+			if err != nil {
+				return err
+			}
+			job.Stages.Shown = append(job.Stages.Shown, drawnStage{stage.Title, drawn})
+		}
+	}
+	return nil
 }

@@ -49,10 +49,14 @@ func tell(f frame, view *incident.Incident, viewer incident.Viewer, library *run
 	mostLost := func(a, b incident.Job) int { return cmp.Compare(b.GPUHoursLost, a.GPUHoursLost) }
 	s.Jobs = folded(slices.SortedStableFunc(slices.Values(view.Jobs), mostLost), 5, view.MoreJobs)
 	page, _ := library.HTML(string(cause.Kind))
-	// The page has its own heading of each level.
-	s.Runbook = template.HTML(strings.NewReplacer("<h1>", "<h3>", "</h1>", "</h3>", "<h2>", "<h4>", "</h2>", "</h4>").Replace(string(page)))
+	s.Runbook = nested(page)
 	s.Wiki = library.Link(string(cause.Kind))
 	return s
+}
+
+// nested lowers a runbook's headings, since the page that shows it has its own of each level.
+func nested(runbook template.HTML) template.HTML {
+	return template.HTML(strings.NewReplacer("<h1>", "<h3>", "</h1>", "</h3>", "<h2>", "<h4>", "</h2>", "</h4>").Replace(string(runbook)))
 }
 
 // fold is a part of a list. The first is in view, and the second opens on request.
