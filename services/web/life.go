@@ -103,8 +103,6 @@ type option struct {
 	Source string
 }
 
-var stageNames = map[event.Work]string{event.WorkCompute: "Computing", event.WorkPrepare: "Preparing data"}
-
 func tellLife(life *access.Life, now time.Time) (story lifeStory, err error) {
 	story.Attempts = make([]attempt, len(life.Attempts))
 	var charted []chart.Attempt
@@ -169,7 +167,7 @@ func stateBadge(state event.State) badge {
 func (a *attempt) stages() (stages []stage) {
 	for i, s := range a.summary.Stages {
 		began, until := time.Unix(s.From, 0), time.Unix(s.To, 0)
-		row := stage{Stage: s, Attempt: a.Number, Name: cmp.Or(stageNames[s.Work], "Training"), Began: began, Until: until, Lasted: words.Duration(until.Sub(began))}
+		row := stage{Stage: s, Attempt: a.Number, Name: chart.WorkName(s.Work), Began: began, Until: until, Lasted: words.Duration(until.Sub(began))}
 		if i > 0 {
 			row.Unlisted = s.Ordinal - a.summary.Stages[i-1].Ordinal - 1
 		}

@@ -181,7 +181,9 @@ func TestReportNeedsNothingElse(t *testing.T) {
 		steps = append(steps, event.Event{Type: event.TypeStep, Job: "1", Step: n, Values: event.Values{{Signal: event.Loss, Number: float64(2 + n/30*7)}}})
 	}
 	var file strings.Builder
-	apitest.Must(t, WriteReport(&file, []incident.Incident{inc}, library, detectors.DefaultSettings().Catalog(), func(each func([]event.Event) error) error { return each(steps) }))
+	report := Report{Incidents: []incident.Incident{inc}, Runbooks: library, Kinds: detectors.DefaultSettings().Catalog()}
+	report.Events = func(each func([]event.Event) error) error { return each(steps) }
+	apitest.Must(t, report.Write(&file))
 	mt.Contains(t, file.String(), "onset step 30", "up to 9 · usually 2", "If it is your job", "Content-Security-Policy", "Rank 2", "&lt;script&gt; (a.py:9)")
 	mt.Lacks(t, file.String(), "<script", "<form", " src=", `href="/`, `href="./`, "http://")
 }

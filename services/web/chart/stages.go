@@ -190,8 +190,13 @@ func (s *Stages) stageOf(f *event.Finding) *stage {
 
 func (s *stage) hasLoss() bool { return len(s.bySteps.panels[0].series) > 0 }
 
+// WorkName says what a stage does.
+func WorkName(work event.Work) string {
+	return cmp.Or(map[event.Work]string{event.WorkCompute: "Computing", event.WorkPrepare: "Preparing data"}[work], "Training")
+}
+
 func (s *stage) title(numbered bool) string {
-	title := cmp.Or(map[event.Work]string{event.WorkCompute: "Work", event.WorkPrepare: "Preparing data"}[s.Work], "Training")
+	title := WorkName(s.Work)
 	if numbered && s.Number > 0 {
 		title = fmt.Sprintf("Stage %d: %s", s.Number, strings.ToLower(title))
 	}
@@ -287,5 +292,6 @@ func (s *stage) marks(findings []event.Finding, bySteps bool) (marks []Mark) {
 			marks = append(marks, detected)
 		}
 	}
+	slices.SortStableFunc(marks, func(a, b Mark) int { return cmp.Compare(a.x, b.x) })
 	return marks
 }

@@ -5,23 +5,30 @@ import (
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
-	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-// toldAccount is an account as the template "report-account" shows it.
-type toldAccount struct {
+// shownAccount is an account as parts/account.html takes it.
+type shownAccount struct {
 	account.Account
-	Status       badge
-	Title, Fault string
+	NodeLink string
+}
+
+// Showing links an account to its node's page.
+func (f frame) Showing(a account.Account) shownAccount { return shownAccount{a, f.To("nodes", a.Node)} }
+
+// toldAccount heads a job's part of a report, where no scheduler's state can.
+type toldAccount struct {
+	shownAccount
+	Status badge
+	Title  string
 }
 
 func tellAccount(a account.Account) toldAccount {
-	told := toldAccount{Account: a, Title: strings.TrimSpace("Job " + a.Job)}
+	told := toldAccount{shownAccount: shownAccount{Account: a}, Title: strings.TrimSpace("Job " + a.Job)}
 	if a.Name != "" {
 		told.Title += " (" + a.Name + ")"
 	}
 	told.Title += " " + a.Summary
-	told.Fault = map[event.Blame]string{event.BlameJob: "The job's", event.BlameCluster: "The cluster's"}[a.Blame]
 	told.Status = map[account.Outcome]badge{
 		account.Crashed: {critical, "Crashed"}, account.Hung: {critical, "Hung"}, account.TimeLimit: {warning, "Out of time"},
 		account.Cancelled: {neutral, "Cancelled"}, account.Completed: {good, "Completed"}, account.Running: {neutral, "Not ended"},
