@@ -113,8 +113,8 @@ var phrases = map[string][]string{
 	"Step time":               {`A step takes P, against \D+ U`},
 	"Compute time":            {`computes for P a step, against \D+ U`},
 	"AllReduce latency":       {`AllReduce of any rank takes P, against the usual U`},
-	"Loss":                    {`loss (?:\(.*\) )?reached P, against a recent level of U`, `smoothed loss (?:\(.*\) )?is P, \d+% over its best of U`},
-	"Gradient norm":           {`norm is (?:P|\D+), and .* usual level is U`},
+	"Loss":                    {`loss (?:\(.*\) )?reached P, against a recent level of U`, `smoothed loss (?:\(.*\) )?was P, \d+% over its best of U`},
+	"Gradient norm":           {`norm was (?:P|\D+), and .* usual level is U`},
 }
 
 const numberPattern = `\d+(?:\.\d+)?(?:e[-+]\d+)?`
