@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,12 +102,19 @@ func TestLaterMessagesHavePresentFiguresAndTimeAloneSendsFew(t *testing.T) {
 	s := siteSettings()
 	s.Alerting.Alerts.RemindEvery = 17 * time.Minute
 	s.Alerting.Accounts = map[string]route.Contact{"vision": {Slack: route.List{"#vision"}}}
-	e, stored := New(s), 0
+	e, stored, news := New(s), 0, map[string]bool{}
 	var o outcome
 	for _, ev := range scene(3300, jobState(0, "1", event.StateRunning, "0", "1"), logSteps("1", 1, 0, 601), logSteps("1", 1, 3000, forever), logPolls("1", forever, growsUntil(forever))) {
 		out := e.Apply([]event.Event{ev})
 		o.take(out)
-		stored += len(out.Incidents)
+		for _, i := range out.Incidents {
+			line, _ := json.Marshal(i.Ageless()) // It is plain data.
+			stored, news[string(line)] = stored+1, true
+		}
+	}
+	// It opens, its people are told, and it ends.
+	if len(news) != 3 {
+		t.Errorf("a job's SDK would be called %d times", len(news))
 	}
 	var got []string
 	for _, d := range o.to("u1").deliveries {
