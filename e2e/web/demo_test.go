@@ -50,6 +50,8 @@ func TestTheDemoShowsAHangACrashASuspectAndARequeue(t *testing.T) {
 	})
 
 	t.Log("the simulated agents take stacks when they are asked")
+	b.do(chromedp.Navigate(j.URL+"/jobs/4203"), chromedp.Click(chromedp.CSS("#take-stacks")))
+	b.see("Ranks 0-3 on n06: moving")
 	if stacks := j.Run(t, "stacks", "4201"); !strings.Contains(stacks, "Rank 5 on n04: asleep") {
 		t.Errorf("the stacks are:\n%s", stacks)
 	}

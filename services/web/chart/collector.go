@@ -47,6 +47,8 @@ type gatherer struct {
 	// claims are the text's figures. ofJob is set when the series are one job's devices, of which its text speaks together.
 	claims []claim
 	ofJob  bool
+	// aside is a loss that no finding is about. It is no cause or symptom, and has no usual level as it falls.
+	aside bool
 	// bySDK is set once the SDK has reported, whose steps win over the log's.
 	bySDK bool
 	// byFiles is set while the steps are a found file's, which give way to those of a log that shows training.

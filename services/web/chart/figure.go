@@ -79,15 +79,19 @@ func (c *Collector) Figure(maxPanels int) Figure {
 		f.Ranks = c.ranks.list()
 	}
 	f.from, f.to = c.window()
+	var asides []Panel
 	for _, g := range c.panels {
 		if len(g.series) > 0 {
 			f.Heard[g.signal.Family()] = true
 		}
-		if p, ok := g.panel(f.from, c.onset); ok {
+		if p, ok := g.panel(f.from, c.onset); ok && g.aside && g.role != "" {
+			p.Role = ""
+			asides = append(asides, p)
+		} else if ok {
 			f.Panels = append(f.Panels, p)
 		}
 	}
-	if len(f.Panels) == 0 {
+	if len(f.Panels)+len(asides) == 0 {
 		return f
 	}
 	// Drop each role's later panels before any role's first.
@@ -96,6 +100,7 @@ func (c *Collector) Figure(maxPanels int) Figure {
 			f.Panels = slices.Delete(f.Panels, i, i+1)
 		}
 	}
+	f.Panels = append(f.Panels, asides...)
 	f.Panels = f.Panels[:min(len(f.Panels), maxPanels)]
 	axis := timeAxis
 	if c.bySteps {
@@ -163,7 +168,7 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 			p.low, p.high = min(p.low, values[0]), max(p.high, values[len(values)-1])
 		}
 	}
-	if !g.countsSteps() && !math.IsNaN(onset) {
+	if !g.countsSteps() && !g.aside && !math.IsNaN(onset) {
 		if !g.ofJob {
 			others = nil
 		}

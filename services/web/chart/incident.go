@@ -120,6 +120,7 @@ func (c *Collector) wantFinding(view *incident.Incident, kinds kind.Catalog, f *
 		g = c.want(signal, role, "jobs", pickJobs(view, shown))
 	}
 	g.claims = g.claimsOf(shown, kinds)
+	g.aside = signal == event.Loss && !slices.ContainsFunc(shown, func(other *event.Finding) bool { return other.Signal == signal || len(other.Reads) > 0 })
 }
 
 type device struct{ node, name string }

@@ -262,3 +262,15 @@ func TestHeatBeforeTheOnsetIsNotUsual(t *testing.T) {
 		t.Errorf("the caption is %q, want %q", got, want)
 	}
 }
+
+func TestAHealthyLossIsNoSymptom(t *testing.T) {
+	view := incidentOf(event.Finding{Kind: "gpu_throttling", Node: "n01", Device: "0"})
+	view.Findings = append(view.Findings, event.Finding{Kind: "step_slowdown", Job: "1", Signal: event.StepSeconds})
+	c := OfIncident(view, detectors.DefaultSettings().Catalog())
+	for second := 0; second < 200; second += 10 {
+		_ = c.Add([]event.Event{{Type: event.TypeStep, Time: at(second), Job: "1", Values: event.Values{value(event.Loss, float64(300-second))}}})
+	}
+	if p := c.Figure(6).Panels[0]; p.Title != "Loss" || p.Role != "" || p.Caption() != "job 1" {
+		t.Errorf("the panel is %s %s: %s", p.Role, p.Title, p.Caption())
+	}
+}
