@@ -14,10 +14,10 @@ import (
 const maxMarks = 3
 
 // MarkedBy names those who made a view's marks of one action, such as "ann and bob". Where the marks do not
-// count for the whole view it adds whom they count for: "ann, for vision only". It is empty if there are none.
+// count for the whole view it adds whom they count for: "ann (for vision only)". It is empty if there are none.
 func MarkedBy(view *incident.Incident, action event.Action) string {
 	marks, counting := marksOf(view, action)
-	return authors(marks) + words.If(len(marks) > 0 && !counting, ", for %s only", tenants(marks...))
+	return authors(marks) + words.If(len(marks) > 0 && !counting, " (for %s only)", tenants(marks...))
 }
 
 // MarkedFor says whom one of a view's marks counts for. It is empty where the viewer needs no telling.

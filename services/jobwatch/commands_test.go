@@ -146,7 +146,7 @@ func TestCommandsAgainstAServer(t *testing.T) {
 	if listed := expect(t, "incidents"+asLead, "", 0, id, ""); !strings.Contains(listed, "taken by lead") && !strings.Contains(listed, "false alarm") {
 		t.Errorf("the list shows no mark: %s", listed)
 	}
-	expect(t, "incidents", "", 0, "false alarm by lead, for vision only", "")
+	expect(t, "incidents", "", 0, "false alarm by lead (for vision only)", "")
 	expect(t, "ack --note cable "+id, "", 0, "by lead, for vision", "")
 	expect(t, "incidents "+id+asLead, "", 0, ": cable", "")
 	expect(t, "ack --undo --note why "+id+asLead, "", exitUsage, "", "takes no --note")

@@ -61,6 +61,7 @@ func BenchmarkPages(b *testing.B) {
 		{"history of an account", "/incidents?account=bio&q=throttled", r.Admin, "Older"},
 		{"incident", "/incidents/" + incident, r.Admin, "<figure>"}, {"job", "/jobs/" + job, r.Admin, "<figure>"},
 		{"jobs", "/jobs", r.Admin, "Step"},
+		{"mute", "/incidents/" + incident + "/mute", r.Admin, "For how long"},
 		{"runbook", "/runbooks/gpu_fault", "", "If it is your job"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
