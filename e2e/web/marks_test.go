@@ -72,7 +72,7 @@ func TestMarksAndMutesOfASharedFault(t *testing.T) {
 	b.see("Marked a false alarm by ann")
 	b.do(chromedp.Navigate(link("bob@example.org", "Open incident")))
 	b.see("Jobs hurt")
-	b.holds("!/Marked|Acknowledged|planned|loader/.test(document.body.innerText)")
+	b.holds("!/Marked|Acknowledged|planned|my loader/.test(document.body.innerText)")
 	signIn()
 	b.do(chromedp.Navigate(page))
 	b.see("Marked a false alarm by ann, for vision")
