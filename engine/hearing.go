@@ -232,7 +232,7 @@ func (l listener) ofNodes() []Lapse {
 		}
 		lapses[0].count(gone, node.Arrived)
 		for i := 1; i < len(lapses) && !gone; i++ {
-			if h := node.heardOf(event.Family(lapses[i].Witness)); !h.At.IsZero() && !(l.missed(&h) && l.retired(node, h.At)) {
+			if h := node.heardOf(event.Family(lapses[i].Witness)); !h.At.IsZero() && (!l.missed(&h) || !l.retired(node, h.At)) {
 				lapses[i].count(l.missed(&h), h.At)
 			}
 		}

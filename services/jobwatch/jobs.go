@@ -72,7 +72,7 @@ func progressCells(j *v1.Job, fault *v1.Incident, faultsHidden bool) []string {
 		loss = fmt.Sprint(*j.Loss)
 	}
 	if fault != nil {
-		health = fault.Severity + ": " + fault.Cause.GetKind() + words.If(j.Unheard != "", "; %s", j.Unheard)
+		health = fault.Severity + ": " + fault.Cause.GetKind() + words.If(j.Unheard != "", "; unknown: %s", j.Unheard)
 	} else if j.Unheard != "" {
 		health = "unknown: " + j.Unheard
 	} else if j.Watched && !faultsHidden {

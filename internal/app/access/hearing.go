@@ -166,7 +166,9 @@ func (h Hearing) describe(job engine.Job) *v1.Job {
 func StillHeard(p engine.Progress, lapses []engine.Lapse) run.Witnesses {
 	heard := p.Witnesses
 	for _, l := range lapses {
-		heard.SDK, heard.Log = heard.SDK && !(l.Finished && l.Witness == engine.WitnessSDK), heard.Log && !(l.Finished && l.Witness == engine.WitnessLog)
+		if l.Finished {
+			heard.SDK, heard.Log = heard.SDK && l.Witness != engine.WitnessSDK, heard.Log && l.Witness != engine.WitnessLog
+		}
 	}
 	return heard
 }
