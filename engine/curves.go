@@ -20,13 +20,25 @@ func (w *jobWatcher) summarise(u *run.Update, ev *event.Event) (news bool) {
 	case u.Step.Stepped && u.From == known.Lead():
 		s := &u.Step
 		w.Curves.AddStep(curves.Step{
-			Event: ev, At: ev.Time.Unix(), Seconds: s.Seconds, Timed: s.Timed, Newest: s.Newest, NewStage: s.NewStage, FromSDK: s.FromSDK,
+			Event: ev, At: ev.Time.Unix(), Seconds: s.Seconds, Timing: timingOf(s, &u.From.Pace), Newest: s.Newest, NewStage: s.NewStage, FromSDK: s.FromSDK,
 		})
 	case flushed(known, ev):
 		fromSDK := ev.Source == event.SourceSDK || ev.Source == ""
 		w.Curves.AddStep(curves.Step{Event: ev, At: known.EndedAt.Time().Unix(), Newest: true, FromSDK: fromSDK})
 	}
 	return false
+}
+
+func timingOf(s *run.Step, pace *run.Pace) curves.Timing {
+	switch {
+	case s.Timed:
+		return curves.ByJob
+	case !s.Previous.Stepped || s.Step <= s.Previous.Step || pace.Batches <= 1:
+		return curves.Untimed
+	case 4*pace.Records > 5*pace.Batches:
+		return curves.InBursts
+	}
+	return curves.ByClock
 }
 
 // flushed reports whether a step counts although it is stamped after the run's end. A log's does not if the SDK has stepped.

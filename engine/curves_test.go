@@ -66,6 +66,25 @@ func TestCurvesAreTheSameHoweverEventsAreCutAndOutlastLateOnes(t *testing.T) {
 	}
 }
 
+func TestStepsThatAreReadInBurstsHaveTheirMeanTimeAndNoSpike(t *testing.T) {
+	bursts := every(10, 0, 300, func(second int, add func(event.Event)) {
+		for n := range 20 {
+			add(event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: "1", Step: int64(2*second + n)})
+		}
+	})
+	got := published{}
+	got.take(New(siteSettings()).Apply(scene(300, jobState(0, "1", event.StateRunning), bursts)))
+	points := got.curves(t, "1/0").Steps.Points
+	for i, p := range points {
+		if v := p.Values[curves.StepSeconds]; i == 0 && v.Count > 0 || i > 0 && (v.Mean() != 0.5 || v.Peak > 0.5) {
+			t.Errorf("point %d has %+v", i, v)
+		}
+	}
+	if len(points) != 30 {
+		t.Errorf("%d points", len(points))
+	}
+}
+
 func TestCurvesDoNotDependOnShards(t *testing.T) {
 	var actors []actor
 	for _, job := range []string{"1", "2", "3"} {

@@ -3,6 +3,8 @@
 package web
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,11 +16,13 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
-// resumes makes 30 steps and waits. Its second attempt goes on from step 21, and runs out of memory at step 50.
+// resumes makes 30 steps and waits. Its second attempt goes on from step 21, and runs out of memory after step 50, once a file is there.
 const resumes = `
 steps() { for n in $(seq $1 $2); do echo "step $n/80 loss 2.$((900 - n))"; sleep 0.1; done; }
 if [ -z "$SLURM_RESTART_COUNT" ]; then steps 1 30; sleep 600; fi
 steps 21 50
+until [ -e crash ]; do sleep 0.2; done
+sleep 1
 printf 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\ntorch.OutOfMemoryError: CUDA out of memory\n'
 exit 1`
 
@@ -55,9 +59,11 @@ func TestARequeuedSlurmJobIsToldWholeWhenTheBufferHasLostIt(t *testing.T) {
 	reload("Its earliest start has not come yet")
 	time.Sleep(3 * time.Second) // slurmd may refuse a launch that comes just after it has revoked the last run.
 	slurm.Run(t, "scontrol", "update", "job="+job, "StartTime=now")
-	reload("ran out of GPU memory")
+	reload("50 of 80")
+	apitest.Must(t, os.WriteFile(filepath.Join(slurm.Home(lab.User1), "crash"), nil, 0o644))
 	reload("Exit code")
-	reload("in detail")
+	reload("ran out of GPU memory")
+	reload("Its end, in detail")
 
 	t.Log("once the buffer has lost it, and after a restart, its page is whole")
 	other := slurm.Submit(t, lab.User2, "-A", lab.Account2, "--wrap", floods)

@@ -45,12 +45,24 @@ type Stage struct {
 type Step struct {
 	*event.Event
 	At int64
-	// Seconds is the time of one step, or zero. Timed is set if it is the job's own figure.
+	// Seconds is the time of one step, as far as Timing says.
 	Seconds float64
-	Timed   bool
+	Timing  Timing
 	// Newest is set unless another rank has reported a later step.
 	Newest, NewStage, FromSDK bool
 }
+
+// Timing says where a step's time comes from.
+type Timing int
+
+// The timings.
+const (
+	Untimed Timing = iota
+	ByJob
+	ByClock
+	// InBursts is by the clock, for steps that arrive several at once. Only their mean is true.
+	InBursts
+)
 
 // IsZero reports whether there is nothing to show.
 func (s Summary) IsZero() bool { return len(s.Steps.Points)+len(s.GPUs.Points) == 0 }
@@ -90,8 +102,13 @@ func (s *Summary) AddStep(step Step) {
 			p.Values[GradNorm].add(norm)
 		}
 	}
-	// The clock's time across a gap is that of the gap, which the track shows as such.
-	if step.Seconds > 0 && (step.Timed || !p.AfterGap || step.At > p.From) {
+	switch {
+	case step.Timing == Untimed:
+	case step.Timing != ByJob && p.AfterGap && step.At == p.From:
+		// The clock's time across a gap is that of the gap, which the track shows as such.
+	case step.Timing == InBursts:
+		p.Values[StepSeconds].merge(Value{Count: 1, sum: step.Seconds})
+	default:
 		p.Values[StepSeconds].add(step.Seconds)
 	}
 }
@@ -124,7 +141,7 @@ func (s *Summary) stageOf(step *Step) (stage *Stage, fresh bool) {
 
 // Value sums up the readings of one signal in a point.
 type Value struct {
-	// Count, Peak and sum are of the finite readings.
+	// Count, Peak and sum are of the finite readings. A Peak under the mean is unknown.
 	Count     int64
 	Peak, sum float64
 	// NotFinite is set if any was NaN or infinite.

@@ -14,7 +14,7 @@ const day, began = 86400, 1_780_000_000
 
 func step(second, number int64, stage int, loss float64) Step {
 	values := event.Values{{Signal: event.Loss, Number: loss}, {Signal: event.GradNorm, Number: loss / 3}}
-	return Step{Event: &event.Event{Step: number, Stage: event.Stage{Number: stage}, Values: values}, At: began + second, Seconds: loss / 2, Newest: true}
+	return Step{Event: &event.Event{Step: number, Stage: event.Stage{Number: stage}, Values: values}, At: began + second, Seconds: loss / 2, Timing: ByJob, Newest: true}
 }
 
 func unpacked(t testing.TB, s *Summary) Summary {

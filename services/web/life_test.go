@@ -133,7 +133,7 @@ func TestAReusedIDShowsNothingOfTheOtherJob(t *testing.T) {
 
 			link := linkTo(t, r.expect(t, http.StatusOK, "GET /incidents/"+crash.ID, "", bearer(r.ann)), "7")
 			hurt := r.expect(t, http.StatusOK, "GET "+link, "", bearer(r.ann))
-			mt.Contains(t, hurt, "has since been given to another", "60 of 1000", "GPU memory", "<b>Loss")
+			mt.Contains(t, hurt, "now leads to another job", "60 of 1000", "GPU memory", "<b>Loss")
 			mt.Lacks(t, hurt, "n02", "bob", "speech")
 		})
 	}
@@ -172,7 +172,7 @@ func TestAKeyThatIsUsedAgainKeepsBothJobsApart(t *testing.T) {
 	}
 
 	hurt := r.expect(t, http.StatusOK, "GET "+linkTo(t, r.expect(t, http.StatusOK, "GET /incidents/"+crash.ID, "", ann), "7"), "", ann)
-	mt.Contains(t, hurt, "has since been given to another", "Its loss was bad", "<b>77</b>")
+	mt.Contains(t, hurt, "now leads to another job", "Its loss was bad", "<b>77</b>")
 	mt.Lacks(t, hurt, "second")
 }
 

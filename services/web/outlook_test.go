@@ -81,3 +81,28 @@ func TestAPastStallsStacksAndAHeldActionAreShownAsText(t *testing.T) {
 	}
 	mt.Contains(t, string(page), "Rank 2", "&lt;load&gt; (a.py:9)", "was not requeued: a silence covers it")
 }
+
+// BenchmarkLongestLife tells and renders a job of as many attempts as are kept, each with full curves.
+func BenchmarkLongestLife(b *testing.B) {
+	now, life, templates := time.Now(), &access.Life{Attempts: make([]access.Attempt, 32)}, parseTemplates()
+	for n := range life.Attempts {
+		var s curves.Summary
+		for step := range int64(curves.MaxPoints * 64) {
+			at, v := int64(n)<<13+step+1<<30, 2+float64(step%7)
+			values := event.Values{{Signal: event.Loss, Number: v}, {Signal: event.GradNorm, Number: v}}
+			s.AddStep(curves.Step{Event: &event.Event{Step: step, Values: values}, At: at, Seconds: v, Timing: curves.ByJob, Newest: true})
+			s.AddGPU(at, v/10)
+		}
+		life.Chosen = &life.Attempts[n]
+		life.Chosen.Curves = s.Pack()
+	}
+	for b.Loop() {
+		story, err := tellLife(life, now)
+		if err == nil {
+			_, err = templates.render("job", jobPage{Job: &life.Chosen.Job, Life: story})
+		}
+		if err != nil || len(story.Curves.Plots) != 5 {
+			b.Fatal(len(story.Curves.Plots), err)
+		}
+	}
+}

@@ -143,7 +143,7 @@ func (l lifePanel) lines(stretch []curves.Point) (mean, extreme []point) {
 		if v.Count == 0 {
 			continue
 		}
-		middle, peak := v.Mean(), v.Peak
+		middle, peak := v.Mean(), max(v.Peak, v.Mean())
 		if l.signal == event.GPUUtilization {
 			middle, peak = 100*(1-middle), 100*(1-peak)
 		}
