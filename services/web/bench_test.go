@@ -59,7 +59,7 @@ func BenchmarkPages(b *testing.B) {
 		{"overview", "/", r.Admin, "1024 nodes"}, {"overview of a user", "/", r.ann, "Open incidents"},
 		{"history", "/incidents", r.Admin, "Older"}, {"history of a user", "/incidents?q=throttled&page=20", r.ann, "Older"},
 		{"history of an account", "/incidents?account=bio&q=throttled", r.Admin, "Older"},
-		{"incident", "/incidents/" + incident, r.Admin, "<figure>"}, {"job", "/jobs/" + job, r.Admin, "<figure>"},
+		{"incident", "/incidents/" + incident, r.Admin, "<figure>"}, {"job", "/jobs/" + job, r.Admin, `id="devices"`},
 		{"jobs", "/jobs", r.Admin, "Step"},
 		{"mute", "/incidents/" + incident + "/mute", r.Admin, "For how long"},
 		{"runbook", "/runbooks/gpu_fault", "", "If it is your job"},
