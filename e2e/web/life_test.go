@@ -3,6 +3,7 @@
 package web
 
 import (
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,9 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/chromedp/chromedp"
 
 	"github.com/jobwatch-hpc/jobwatch/e2e/lab"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/auth"
+	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
@@ -26,8 +30,21 @@ sleep 1
 printf 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\ntorch.OutOfMemoryError: CUDA out of memory\n'
 exit 1`
 
-// floods prints enough steps to push all else out of a buffer of 1 MiB.
-const floods = `awk 'BEGIN { for (n = 1; n < 2e6; n++) { print "step " n " loss " 2 + rand(); if (n % 5000 == 0) { fflush(); system("sleep 0.5") } } }'`
+// flood reports over 1 MiB of a job's steps, which pushes all else out of a buffer of that size.
+func flood(t *testing.T, j *lab.Jobwatch, job string) {
+	token, err := auth.ReadSecret(j.TokenFile)
+	apitest.Must(t, err)
+	client := (&apitest.Server{URL: j.URL}).Client(t, token)
+	for batch := range int64(16) {
+		report := &v1.ReportRequest{Job: job}
+		for n := range int64(4000) {
+			step := &v1.Step{Number: 4000*batch + n, Values: map[string]float64{"loss": 2 + rand.Float64()/9, "grad_norm": 1 + rand.Float64()/9}}
+			report.Progress = append(report.Progress, &v1.Progress{What: &v1.Progress_Step{Step: step}})
+		}
+		_, err := client.Report(t.Context(), connect.NewRequest(report))
+		apitest.Must(t, err)
+	}
+}
 
 func TestARequeuedSlurmJobIsToldWholeWhenTheBufferHasLostIt(t *testing.T) {
 	slurm := lab.StartSlurm(t, lab.SlurmOptions{})
@@ -66,12 +83,11 @@ func TestARequeuedSlurmJobIsToldWholeWhenTheBufferHasLostIt(t *testing.T) {
 	reload("Its end, in detail")
 
 	t.Log("once the buffer has lost it, and after a restart, its page is whole")
-	other := slurm.Submit(t, lab.User2, "-A", lab.Account2, "--wrap", floods)
+	flood(t, j, "1")
 	lab.Await(t, "the buffer to drop the job", func() bool {
 		b.do(chromedp.Navigate(j.URL + "/jobs/" + job))
 		return strings.Contains(b.text(), "The whole run") && !strings.Contains(b.text(), "in detail")
 	})
-	slurm.Run(t, "scancel", other)
 	server.Stop(syscall.SIGTERM)
 	j.Serve(t)
 	reload("attempt 2 of 2")
