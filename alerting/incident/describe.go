@@ -22,7 +22,7 @@ const (
 func describe(findings []*tracked) Incident {
 	incident := Incident{ID: findings[0].record.ID, Number: findings[0].record.Opened, State: StateResolved, Outcome: OutcomeRecovered}
 	findings = slices.Clone(findings)
-	slices.SortStableFunc(findings, byBlame)
+	slices.SortStableFunc(findings, byBlame(nodesOfHurt(findings)))
 
 	hurt := map[*jobs.Run][]*tracked{}
 	var runs []*jobs.Run
@@ -76,17 +76,37 @@ func (t *tracked) hurts(run *jobs.Run) bool {
 	return t.Effect != event.Unwatched && !t.spec.Chancy && (t.Needs == "" || t.Severity == event.Critical)
 }
 
-// byBlame puts the probable cause first, and each symptom after its own cause.
-func byBlame(a, b *tracked) int {
-	return cmp.Or(
-		trueFirst(a.Severity != event.Info || a.spec.CauseAtInfo, b.Severity != event.Info || b.spec.CauseAtInfo),
-		cmp.Compare(a.depth(), b.depth()),
-		trueFirst(a.Job == "", b.Job == ""),
-		trueFirst(a.spec.Leads, b.spec.Leads),
-		cmp.Compare(b.Severity.Level(), a.Severity.Level()),
-		a.Onset.Compare(b.Onset),
-		cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Device, b.Device),
-	)
+// nodesOfHurt has the nodes on which a device's finding touches a run that is hurt.
+func nodesOfHurt(findings []*tracked) map[string]bool {
+	hurt, nodes := map[*jobs.Run]bool{}, map[string]bool{}
+	for _, t := range findings {
+		for _, run := range t.runs {
+			hurt[run] = hurt[run] || t.hurts(run)
+		}
+	}
+	for _, t := range findings {
+		if t.Job == "" && slices.ContainsFunc(t.runs, func(run *jobs.Run) bool { return hurt[run] }) {
+			nodes[t.Node] = true
+		}
+	}
+	return nodes
+}
+
+// byBlame puts the probable cause first, and each symptom after its own cause. A node with a hurt job
+// goes before one that only failed at the same time, so that a title never blames a job's trouble on a node that it does not hold.
+func byBlame(withHurt map[string]bool) func(a, b *tracked) int {
+	return func(a, b *tracked) int {
+		return cmp.Or(
+			trueFirst(a.Severity != event.Info || a.spec.CauseAtInfo, b.Severity != event.Info || b.spec.CauseAtInfo),
+			cmp.Compare(a.depth(), b.depth()),
+			trueFirst(a.Job == "", b.Job == ""),
+			trueFirst(a.Job == "" && withHurt[a.Node], b.Job == "" && withHurt[b.Node]),
+			trueFirst(a.spec.Leads, b.spec.Leads),
+			cmp.Compare(b.Severity.Level(), a.Severity.Level()),
+			a.Onset.Compare(b.Onset),
+			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Device, b.Device),
+		)
+	}
 }
 
 func trueFirst(a, b bool) int {

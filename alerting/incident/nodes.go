@@ -59,3 +59,26 @@ func (i *Incident) Nodes() []string {
 	slices.Sort(nodes)
 	return slices.DeleteFunc(slices.Compact(nodes), func(node string) bool { return node == "" })
 }
+
+// NodesOf lists in order the nodes that the findings of one of its jobs name.
+func (i *Incident) NodesOf(job Job) (nodes []string) {
+	for _, place := range job.Findings {
+		if node := i.Findings[place].Node; node != "" {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
+// withoutNode is a device's finding as it is told to jobs that may have met the same fault on another node.
+func withoutNode(f event.Finding) event.Finding {
+	headline := "One of its nodes is among many with " + string(f.Kind)
+	if f.Subject != "" {
+		headline = f.Subject + " " + f.Predicate
+	}
+	return event.Finding{
+		Kind: f.Kind, Severity: f.Severity, Variant: f.Variant, Effect: f.Effect, Blame: f.Blame, Family: f.Family, Device: f.Device, Signal: f.Signal,
+		Onset: f.Onset, Detected: f.Detected, Ended: f.Ended, Closed: f.Closed, Headline: headline,
+	}
+}

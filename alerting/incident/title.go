@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -15,6 +16,8 @@ func (i *Incident) title() string {
 	cause, symptom := &i.Findings[0], i.Symptom()
 	if cause.Job == "" {
 		switch {
+		case slices.ContainsFunc(i.Jobs, i.apart):
+			return i.titleApart()
 		case len(i.Jobs) == 0:
 			return words.Capital(i.causeClause())
 		case len(i.Jobs) == 1 && symptom != nil:
@@ -38,6 +41,38 @@ func (i *Incident) title() string {
 		return title + ", then " + symptom.Headline
 	}
 	return fmt.Sprintf("Job %s %s and %s", i.KnownAs(cause.Job), symptom.Headline, cause.Headline)
+}
+
+// apart reports whether a job's trouble only came at the same time as a node's fault, on other nodes.
+func (i *Incident) apart(job Job) bool {
+	node := i.Findings[0].Node
+	return node != "" && len(job.Findings) > 0 && !slices.Contains(job.Nodes, node) && !slices.ContainsFunc(job.Findings, func(place int) bool {
+		f := &i.Findings[place]
+		return f.Job == "" || f.Node == node || slices.Contains(f.Nodes, node)
+	})
+}
+
+// titleApart tells of the cause and its own jobs, and then of those that are apart from it.
+func (i *Incident) titleApart() string {
+	near, apart := *i, map[string]bool{}
+	near.Jobs = nil
+	for _, job := range i.Jobs {
+		if i.apart(job) {
+			apart[job.Job] = true
+		} else {
+			near.Jobs = append(near.Jobs, job)
+		}
+	}
+	// The findings keep their places, which the jobs refer to.
+	near.Findings = slices.Clone(i.Findings)
+	var told string
+	for n := range near.Findings {
+		if f := &near.Findings[n]; apart[f.Job] {
+			told = cmp.Or(told, fmt.Sprintf("job %s %s", i.KnownAs(f.Job), f.Headline))
+			*f = event.Finding{}
+		}
+	}
+	return near.title() + "; elsewhere, " + told + words.If(len(apart) > 1, ", like %s", words.Count(len(apart)-1, "more job"))
 }
 
 // Symptom is the finding of a job's own that matters most, or nil.
@@ -64,7 +99,10 @@ func (i *Incident) causeClause() string {
 	if i.AcrossNodes() {
 		clause = fmt.Sprintf("%s %s across %d nodes", cause.Subject, cause.Predicate, nodes)
 	} else if nodes > 1 {
-		clause += ", like " + words.Count(nodes-1, "more node")
+		// A node that has only fallen silent is not "like" one that is down.
+		alike := len(i.Nodes())
+		clause += words.If(alike > 1, ", like %s", words.Count(alike-1, "more node")) +
+			words.If(nodes > alike, ", with trouble on %s", words.Count(nodes-alike, "other node"))
 	} else if i.Hint != "" {
 		clause += ", as on other nodes"
 	} else if more := i.causeDevices() - 1; more > 0 && cause.Family == event.FamilyGPU {

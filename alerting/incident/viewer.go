@@ -63,7 +63,7 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 	i.keepFindings(slices.Compact(kept))
 	i.MoreJobs, i.MoreFindings, i.MoreNodes = 0, 0, 0
 	if len(kept) == 0 {
-		// An earlier release stored only some findings of a large incident. A job with none gets the cause without another job's details.
+		// An earlier release stored only some findings of a large incident. A job with none gets the cause without another job's details or node.
 		cause := whole.Findings[0]
 		if cause.Job != "" {
 			cause = event.Finding{
@@ -71,6 +71,8 @@ func (i *Incident) cutTo(v Viewer, whole *Incident) bool {
 				Job: i.Jobs[0].Job, Attempt: i.Jobs[0].Attempt, Onset: cause.Onset,
 				Detected: cause.Detected, Ended: cause.Ended, Closed: cause.Closed, Headline: "is one of many with " + string(cause.Kind),
 			}
+		} else if whole.Cause.Node == "" && cause.Node != "" && !slices.Contains(i.Jobs[0].Nodes, cause.Node) {
+			cause = withoutNode(cause)
 		}
 		i.Findings = []event.Finding{cause}
 	}

@@ -218,6 +218,9 @@ func (w wording) jobList() []Item {
 	var items []Item
 	for _, job := range jobs[:min(len(jobs), maxItems)] {
 		text := "Job " + describe(job)
+		if nodes := w.NodesOf(job); len(nodes) > 0 && w.Cause.Node == "" && w.cause.Job == "" {
+			text += ", on " + line(listed(nodes, 2), maxTitle)
+		}
 		if job.LastStep != nil {
 			text += fmt.Sprintf(", last step %d", *job.LastStep)
 		}

@@ -62,6 +62,7 @@ func BenchmarkPages(b *testing.B) {
 		{"incident", "/incidents/" + incident, r.Admin, "<figure>"}, {"job", "/jobs/" + job, r.Admin, `id="devices"`},
 		{"jobs", "/jobs", r.Admin, "Step"},
 		{"mute", "/incidents/" + incident + "/mute", r.Admin, "For how long"},
+		{"node", "/nodes/n01", r.Admin, "<figure>"}, {"nodes", "/nodes", r.Admin, "to look at"},
 		{"runbook", "/runbooks/gpu_fault", "", "If it is your job"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
@@ -74,6 +75,29 @@ func BenchmarkPages(b *testing.B) {
 				}
 			}
 			b.ReportMetric(float64(first.Milliseconds()), "ms/first")
+		})
+	}
+}
+
+// BenchmarkPagesWithEveryNodeDown fetches the pages that list nodes while all 1,024 have a fault.
+func BenchmarkPagesWithEveryNodeDown(b *testing.B) {
+	r := start(b, "", Options{})
+	var lines []string
+	for n := range 1024 {
+		for gpu := range 8 {
+			lines = append(lines, apitest.Line("device", 0, `"node":"hpc-gpu-%04d","device":"%d","values":{"gpu_power_watts":300}`, n, gpu))
+		}
+		lines = append(lines, apitest.Line("device", 0, `"node":"hpc-gpu-%04d","device":"0","values":{"gpu_xid":79}`, n))
+	}
+	r.Send(b, lines...)
+	for _, c := range []struct{ name, path, want string }{
+		{"overview", "/", "1024 critical"}, {"nodes", "/nodes", "1024 nodes to look at"}, {"node", "/nodes/hpc-gpu-0500", "<b>GPU 7"},
+	} {
+		r.await(b, c.path, bearer(r.Admin), c.want)
+		b.Run(c.name, func(b *testing.B) {
+			for b.Loop() {
+				r.expect(b, http.StatusOK, "GET "+c.path, "", bearer(r.Admin))
+			}
 		})
 	}
 }

@@ -210,3 +210,14 @@ func (nodePage) Ending(job access.NodeJob) badge {
 func (nodePage) Lengths() []struct{ Value, Text string } {
 	return []struct{ Value, Text string }{{"1h", "1 hour"}, {"4h", "4 hours"}, {"24h", "1 day"}, {"168h", "1 week"}, {"720h", "30 days"}}
 }
+
+// Nodes are the first of those on which an incident's cause was found.
+func (s story) Nodes() some[string] {
+	if len(s.View.Findings) == 0 {
+		return some[string]{}
+	}
+	return first(8, s.View.Nodes())
+}
+
+// NodesOf are the first of those on which a job met the incident.
+func (s story) NodesOf(job incident.Job) []string { return first(4, s.View.NodesOf(job)).Shown }

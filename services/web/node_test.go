@@ -10,21 +10,24 @@ import (
 
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 	"github.com/jobwatch-hpc/jobwatch/services/api/apitest"
 )
 
 func TestANodesPageTellsEachVisitorTheirPart(t *testing.T) {
 	t.Parallel()
-	r := start(t, "actions: {drain: {kinds: [gpu_fault], dry_run: true}}", Options{})
+	r := start(t, "", Options{})
 	const job = `"job":"303","state":%q,"name":"lost-one","user":"bob","account":"speech","nodes":{"n01":[],"n02":[]}`
 	r.Send(t, apitest.Line("node", -time.Hour, `"node":"n01","state":"up"`),
 		apitest.Line("job", -50*time.Minute, job, "running"), apitest.Line("job", -40*time.Minute, job, "node_fail"),
 		apitest.Line("device", -72*time.Hour, `"node":"n01.example.org","device":"mlx5_1/1","values":{"net_link_up":1}`),
 		apitest.Line("device", -time.Second, `"node":"n01.example.org","device":"mlx5_0/1","values":{"net_link_up":1}`))
-	r.shareNode(t)
-	admin := bearer(r.Admin)
-	r.await(t, "/nodes/n01", admin, "would have been drained")
+	admin, held := bearer(r.Admin), past(1024, time.Now())
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /incidents/"+r.shareNode(t).ID, "", bearer(r.ann)), `Node: <a href="../nodes/n01">`)
+	held.Actions = []event.ActRecord{{Act: event.ActDrain, Node: "n01", Status: event.ActHeld, Why: "too many in an hour"}}
+	apitest.Must(t, r.service.Home.Incidents.Put(t.Context(), held.ID, held))
+	r.await(t, "/nodes/n01", admin, "Node n01 was not drained: too many in an hour")
 	r.Send(t, apitest.Line("node", 0, `"node":"n01","state":"drained","reason":"secret-model broke <it>"`))
 	for _, text := range []string{"Job 303 lost a node", "secret-model broke &lt;it&gt;", "mlx5_1/1", "grey: GPU 1"} {
 		r.await(t, "/nodes/n01", admin, text)
@@ -39,7 +42,7 @@ func TestANodesPageTellsEachVisitorTheirPart(t *testing.T) {
 
 	page := r.await(t, "/nodes/n01", bearer(r.ann), "GPU power")
 	mt.Contains(t, page, "verdict critical", "<b>drained</b>", "GPU 0")
-	mt.Lacks(t, page, "secret-model", "bob", "Job 303", "jobs/202", "GPU 1", "2 GPUs", "grey:", "would have been", "Silence…", "Mark repaired", "Sources")
+	mt.Lacks(t, page, "secret-model", "bob", "Job 303", "jobs/202", "<b>GPU 1", "2 GPUs", "grey:", "too many", "Silence…", "Mark repaired", "Sources")
 	page = r.await(t, "/nodes/n01", bearer(r.bob), "GPU power")
 	mt.Contains(t, page, "verdict drained", "Job 303 lost a node")
 	mt.Lacks(t, page, "broke", "GPU 0", "2 GPUs", "Xid", "jobs/101")
