@@ -62,13 +62,14 @@ func TestAnOperatorSilencesAndRepairsANode(t *testing.T) {
 	r := start(t, "", Options{})
 	r.shareNode(t)
 	admin := bearer(r.Admin)
+	r.await(t, "/nodes/n01", admin, "<b>GPU 1")
 	mt.Contains(t, r.expect(t, http.StatusBadRequest, "POST /nodes/n01/silence", "for=soon&note=new+fans", admin),
 		"<h1>n01</h1>", `id="mute" open`, "A silence needs a length", `value="new fans"`)
 	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/silence", "for=4h&note=new+fans", admin)
 	page := r.await(t, "/nodes/n01", admin, "“new fans”")
-	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /nodes/n01", "", bearer(r.ann)), "new fans")
+	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /nodes/n01", "", bearer(r.ann)), "End it")
 	end := "id=" + regexp.MustCompile(`name="id" value="(\w+)"`).FindStringSubmatch(page)[1]
-	r.expect(t, http.StatusBadRequest, "POST /nodes/n01/unsilence", end, bearer(r.ann))
+	r.expect(t, http.StatusForbidden, "POST /nodes/n01/unsilence", end, bearer(r.ann))
 	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/unsilence", end, admin)
 	apitest.Await(t, "the silence to end", func() bool {
 		return !strings.Contains(r.expect(t, http.StatusOK, "GET /nodes/n01", "", admin), "new fans")
@@ -108,4 +109,15 @@ func TestEveryTroubledNodeIsOnTheMapOrOneClickAway(t *testing.T) {
 	if m := mapNodes(nodes, 0); len(m.Tiles.Shown)+m.Tiles.More != 1024 || m.Tiles.Shown[1].Label != "n0.west" {
 		t.Errorf("%d tiles and %d more, the second of them %s", len(m.Tiles.Shown), m.Tiles.More, m.Tiles.Shown[1].Label)
 	}
+}
+
+func TestAJobsPageNamesItsOwnNodeToAnOperator(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	const job, down = `"job":%q,"state":%q,"user":"ann","nodes":{%q:[]}`, `"node":%q,"state":"down","reason":"Not responding"`
+	r.Send(t, apitest.Line("job", -time.Hour, job, "1", "running", "gpu32"), apitest.Line("job", -time.Hour, job, "2", "running", "gpu07"),
+		apitest.Line("job", -time.Minute, job, "1", "node_fail", "gpu32"), apitest.Line("node", -time.Minute, down, "gpu32"),
+		apitest.Line("job", 0, job, "2", "node_fail", "gpu07"), apitest.Line("node", 0, down, "gpu07"))
+	r.await(t, "/incidents", bearer(r.Admin), "Jobs 1 and 2: gpu32 is down, like 1 more node")
+	mt.Lacks(t, r.await(t, "/jobs/2", bearer(r.Admin), "Job 2 lost a node: gpu07 is down"), "gpu32")
 }

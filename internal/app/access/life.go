@@ -58,8 +58,16 @@ func (s *Session) Life(ctx context.Context, id, key string, by time.Time) (life 
 			return hurt
 		})
 	})
+	var own incident.Viewer
 	for _, run := range attempts {
 		life.Attempts = append(life.Attempts, Attempt{run, run.Explain(life.Incidents, s.gate.options.Diagnoses())})
+		own.Runs = append(own.Runs, run.Key)
+	}
+	for n := range life.Incidents {
+		// Whoever sees other jobs too would otherwise read of their nodes on this one's page.
+		if view, ok := life.Incidents[n].For(own); ok {
+			life.Incidents[n].Title = view.Title
+		}
 	}
 	life.Chosen = &life.Attempts[chosen]
 	return life, nil
