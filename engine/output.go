@@ -49,7 +49,7 @@ type Job struct {
 	Limits      event.Limits         `json:"limits,omitzero"`
 	// Progress may be up to three minutes behind a run that makes steps.
 	Progress Progress `json:"progress"`
-	// Curves are as far behind. They are absent where the engine has none, which KeepCurves makes up for.
+	// Curves may be some minutes behind. They are absent where the engine has none, which KeepCurves makes up for.
 	Curves curves.Packed `json:"curves,omitempty"`
 	// Actions say what was done to the run or why not, and what ended the attempts before it.
 	Actions []event.ActRecord `json:"actions,omitempty"`

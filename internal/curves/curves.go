@@ -67,11 +67,13 @@ const (
 // IsZero reports whether there is nothing to show.
 func (s Summary) IsZero() bool { return len(s.Steps.Points)+len(s.GPUs.Points) == 0 }
 
-// AddGPU takes one GPU's utilisation, and reports whether that began a point.
+// AddGPU takes one GPU's utilisation, and reports whether that began a point or another five minutes.
 func (s *Summary) AddGPU(at int64, utilization float64) bool {
+	const period = 300
+	later := len(s.GPUs.Points) > 0 && at/period > s.GPUs.Points[len(s.GPUs.Points)-1].To/period
 	p, began := s.GPUs.pointAt(at, false)
 	p.Values[Idle].add(1 - utilization)
-	return began
+	return began || later
 }
 
 // AddStep takes a step of any rank.

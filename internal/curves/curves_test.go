@@ -116,6 +116,19 @@ func TestTheSDKGoesOnWithTheLogsTrainingButNotItsPreparation(t *testing.T) {
 	}
 }
 
+func TestAnOldJobsGPUsAreNewsEveryFiveMinutes(t *testing.T) {
+	var s Summary
+	news := 0
+	for at := int64(0); at < 10*day; at += 10 {
+		if s.AddGPU(began+at, 1) && at >= 9*day {
+			news++
+		}
+	}
+	if news < day/300 || news > day/300+MaxPoints {
+		t.Errorf("%d times in a day", news)
+	}
+}
+
 func TestASkippedStepsOverflowIsNoNaN(t *testing.T) {
 	var s Summary
 	skipped := step(0, 1, 0, 2)

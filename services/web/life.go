@@ -151,6 +151,10 @@ func attemptOf(told *access.Attempt, before int, now time.Time) attempt {
 		return a
 	}
 	a.summary, _ = told.Curves.Unpack() // Damaged curves are told of as missing.
+	// A point that has only just begun may have the samples of only some GPUs.
+	if gpus := a.summary.GPUs.Points; !a.Over() && len(gpus) > 2 && gpus[len(gpus)-1].From == gpus[len(gpus)-1].To {
+		a.summary.GPUs.Points = gpus[:len(gpus)-1]
+	}
 	if !a.Started.IsZero() {
 		a.Lasted = words.Duration(max(cmp.Or(a.Ended, now).Sub(a.Started), 0).Round(time.Second))
 	}
