@@ -183,12 +183,13 @@ func TestEveryMuteThatAppliesShowsOnThePageAndInTheList(t *testing.T) {
 	silence(f.al, &v1.CreateSilenceRequest{Job: "101", Note: "a colleague"})
 	silence(f.Admin, &v1.CreateSilenceRequest{Node: "n[01-02]", Note: "recabling"})
 	silence(f.Admin, &v1.CreateSilenceRequest{Kinds: []string{"metadata_stall"}, Note: "upgrading"})
-	page = f.await(t, f.path, bearer(f.ann), "upgrading")
+	mt.Contains(t, f.await(t, f.path, bearer(f.Admin), "upgrading"), "recabling")
+	page = f.expect(t, http.StatusOK, "GET "+f.path, "", bearer(f.ann))
 	listed, err := f.Client(t, f.ann).ListSilences(t.Context(), connect.NewRequest(&v1.ListSilencesRequest{}))
 	apitest.Must(t, err)
 	for _, shown := range []string{page, listed.Msg.String()} {
-		mt.Contains(t, shown, "we know", "a colleague", "recabling", "upgrading")
-		mt.Lacks(t, shown, "secret plans", "bob", "elsewhere", "another kind")
+		mt.Contains(t, shown, "we know", "a colleague", "n[01-02]")
+		mt.Lacks(t, shown, "secret plans", "bob", "elsewhere", "another kind", "recabling", "upgrading")
 	}
 	all := endable(f.expect(t, http.StatusOK, "GET "+f.path, "", bearer(f.Admin)))
 	if len(endable(page)) != 2 || len(all) != 5 {

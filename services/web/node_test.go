@@ -67,7 +67,9 @@ func TestAnOperatorSilencesAndRepairsANode(t *testing.T) {
 		"<h1>n01</h1>", `id="mute" open`, "A silence needs a length", `value="new fans"`)
 	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/silence", "for=4h&note=new+fans", admin)
 	page := r.await(t, "/nodes/n01", admin, "“new fans”")
-	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /nodes/n01", "", bearer(r.ann)), "End it")
+	own := r.expect(t, http.StatusOK, "GET /nodes/n01", "", bearer(r.ann))
+	mt.Contains(t, own, "<b>Silenced</b>")
+	mt.Lacks(t, own, "End it", "new fans")
 	end := "id=" + regexp.MustCompile(`name="id" value="(\w+)"`).FindStringSubmatch(page)[1]
 	r.expect(t, http.StatusForbidden, "POST /nodes/n01/unsilence", end, bearer(r.ann))
 	r.expect(t, http.StatusSeeOther, "POST /nodes/n01/unsilence", end, admin)

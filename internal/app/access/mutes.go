@@ -43,6 +43,7 @@ func (s *Session) Muting(ctx context.Context, view *incident.Incident, always bo
 	for _, m := range router.Mutes(whole) {
 		// One that covers none of a user's jobs mutes only the operators.
 		if len(m.Jobs) > 0 || s.caller.Operator() {
+			m.Silence = s.shownSilence(m.Silence)
 			h.Mutes = append(h.Mutes, s.rightsTo(m))
 		}
 	}

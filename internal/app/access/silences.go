@@ -161,10 +161,18 @@ func (s *Session) Silences(ctx context.Context) (seen []route.Silence, err error
 			}
 		}
 		if sees || applying[silence.ID] {
-			seen = append(seen, silence)
+			seen = append(seen, s.shownSilence(silence))
 		}
 	}
 	return seen, nil
+}
+
+// shownSilence keeps from a user the note of an operator's silence of nodes or kinds, which may name another account's job.
+func (s *Session) shownSilence(silence route.Silence) route.Silence {
+	if !s.caller.Operator() && silence.Operator && silence.Job == "" && silence.Incident == "" {
+		silence.Note = ""
+	}
+	return silence
 }
 
 func (s *Session) seesSilence(ctx context.Context, silence *route.Silence) bool {
