@@ -19,6 +19,7 @@ func (p *timeRange) flags(cmd *cobra.Command) {
 func (p *timeRange) given() bool { return !p.from.IsZero() || !p.to.IsZero() }
 
 func (p *timeRange) check() error {
+	p.to.Time = period.End(p.from.Time, p.to.Time)
 	if period.Empty(p.from.Time, p.to.Time, time.Now()) {
 		return usagef("--from must be before --to, which is not included, and by default is now")
 	}

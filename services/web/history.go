@@ -186,19 +186,18 @@ func filterOf(filters url.Values, choices []choice, now time.Time) (access.Filte
 			return access.Filter{}, fmt.Errorf("%.40q is no date: %w", filters.Get(key), err)
 		}
 	}
-	switch from, to := ends[0], ends[1]; {
+	from, to := ends[0], period.End(ends[0], ends[1])
+	switch {
 	case !period.Empty(from, to, now):
 	case to.IsZero():
 		return access.Filter{}, errors.New("the period begins in the future")
-	case from.Equal(to):
-		return access.Filter{}, errors.New("the period is empty, since its end is not included: for one day, end it on the next")
 	default:
-		return access.Filter{}, errors.New("the dates are reversed: the period ends before it begins")
+		return access.Filter{}, errors.New("the dates are reversed: the period must begin before it ends")
 	}
 	state := filters.Get("state")
 	return access.Filter{
 		Text: filters.Get("q"), Job: filters.Get("job"), Node: filters.Get("node"), Account: filters.Get("account"),
-		Kind: event.Kind(filters.Get("kind")), Severity: event.Severity(filters.Get("severity")), From: ends[0], To: ends[1],
+		Kind: event.Kind(filters.Get("kind")), Severity: event.Severity(filters.Get("severity")), From: from, To: to,
 		OnlyOpen: state == incident.StateOpen, OnlyResolved: state == incident.StateResolved, OnlyFalseAlarms: state == falseAlarm,
 	}, nil
 }

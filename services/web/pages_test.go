@@ -140,7 +140,7 @@ func TestHistoryKeepsItsFiltersInTheAddress(t *testing.T) {
 	for query, want := range map[string]string{
 		"page=3": "the list ends on page 2", "page=99999999999999999999": "the list ends on page 2", "state=open&page=2": "the list ends on page 1",
 		"page=two": "must be a number", "page=0": "must be a number", "page=-99999999999999999999": "must be a number",
-		"from=2026-03-02&to=2026-03-01": "dates are reversed", "from=2026-03-02&to=2026-03-02": "end is not included", "from=2199-01-01": "in the future",
+		"from=2026-03-02&to=2026-03-01": "dates are reversed", "from=2199-01-01": "in the future",
 		"from=yesterday": `type="text" name="from" value="yesterday"`, "kind=hot": "no kind", "state=shut": "no state",
 		"acount=speech": "no filter &#34;acount&#34;", "job=1&job=2": "more than once",
 	} {

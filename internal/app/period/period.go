@@ -33,6 +33,14 @@ func Time(text string, now time.Time) (time.Time, error) {
 	return time.Time{}, errors.New("give a time such as 2026-03-02, 2026-03-02T10:00:00Z or 7d")
 }
 
+// End returns the end of a period, which is not included. From a date to the same date is that whole day.
+func End(from, to time.Time) time.Time {
+	if hour, minute, second := to.Clock(); !to.IsZero() && to.Equal(from) && hour+minute+second == 0 {
+		return to.AddDate(0, 0, 1)
+	}
+	return to
+}
+
 // Empty reports whether nothing can have happened from one time until another, which is not included. A zero time leaves that end open.
 func Empty(from, to, now time.Time) bool {
 	return !to.IsZero() && !from.Before(to) || to.IsZero() && from.After(now)

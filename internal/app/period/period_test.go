@@ -32,3 +32,13 @@ func FuzzTime(f *testing.F) {
 		}
 	})
 }
+
+func TestOneDateAtBothEndsIsThatDay(t *testing.T) {
+	day := time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
+	noon, next := day.Add(12*time.Hour), day.AddDate(0, 0, 1)
+	for _, c := range [][3]time.Time{{day, day, next}, {day, next, next}, {noon, noon, noon}, {{}, day, day}, {}} {
+		if got := End(c[0], c[1]); !got.Equal(c[2]) {
+			t.Errorf("from %v to %v ends at %v", c[0], c[1], got)
+		}
+	}
+}
