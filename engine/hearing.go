@@ -206,10 +206,10 @@ func (l listener) ofSources() (lapses []Lapse) {
 	for _, source := range l.Sources {
 		worked, scheduler := l.Worked[source.Name], source.Name == event.SourceScheduler
 		var lapsed bool
-		switch {
-		case source.Status == event.StatusStopped:
+		switch source.Status {
+		case event.StatusStopped:
 			lapsed = scheduler && l.missed(&worked) && !l.overdue(worked.At, retiredAfter)
-		case source.Status == event.StatusFailed:
+		case event.StatusFailed:
 			lapsed = l.missed(&worked) && (scheduler || worked.Every.Settled())
 		default:
 			lapsed = l.missed(&worked) && worked.Every.Settled()
