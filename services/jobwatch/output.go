@@ -81,6 +81,8 @@ func (o *output) objection(old fs.FileInfo) string {
 		return ""
 	case slices.ContainsFunc(o.inputs, func(input string) bool { return o.is(old, input) }):
 		return "is one of the command's inputs"
+	case old == nil && strings.HasPrefix(o.path, "-"):
+		return "looks like an option, not a file's name"
 	case old == nil && logName.MatchString(name) && (defaultLogName.MatchString(name) || strings.Contains(name, "*")):
 		return "has the name of a job's log"
 	case old == nil:
