@@ -144,15 +144,20 @@ func parse(name, text string, replaced page) (page, error) {
 	return p, nil
 }
 
-var codeBlock = regexp.MustCompile(`(?s)(<pre><code[^>]*>)(.*?)</code></pre>`)
+var (
+	codeBlock = regexp.MustCompile(`(?s)(<pre><code[^>]*>)(.*?)</code></pre>`)
+	// option matches no more than fits a phone's line.
+	option = regexp.MustCompile(` (--?[a-zA-Z][\w-]{0,24})`)
+)
 
-// markCommands puts each line of code in a span, so that a page which has to wrap it can show where the next begins.
+// markCommands puts each line of code in a span, so that a page which has to wrap it can show where the next begins,
+// and each option in another, which a browser would otherwise break at a hyphen.
 func markCommands(html string) string {
 	return codeBlock.ReplaceAllStringFunc(html, func(block string) string {
 		parts := codeBlock.FindStringSubmatch(block)
 		var lines strings.Builder
 		for line := range strings.Lines(parts[2]) {
-			lines.WriteString("<span>" + line + "</span>")
+			lines.WriteString("<span>" + option.ReplaceAllString(line, " <span>$1</span>") + "</span>")
 		}
 		return parts[1] + lines.String() + "</code></pre>"
 	})

@@ -21,6 +21,9 @@ import (
 const nothingIsCutOff = `[...document.querySelectorAll('main *:not(svg, svg *)')].every(e =>
 	e.scrollWidth <= e.clientWidth + 1 && e.getBoundingClientRect().right <= innerWidth)`
 
+// optionsAreWhole holds when no line of a command ends within an option such as --pid.
+const optionsAreWhole = `[...document.querySelectorAll('pre span span')].every(e => e.getClientRects().length == 1)`
+
 // copied is what selecting each block of commands gives.
 const copied = `[...document.querySelectorAll('pre > code')].map(e => (getSelection().selectAllChildren(e), getSelection().toString().trim())).join('\n')`
 
@@ -36,6 +39,7 @@ func TestRunbooksAndReportsOnAPhone(t *testing.T) {
 		b.do(chromedp.Navigate(j.URL + "/runbooks/" + name))
 		b.see(library.Title(name))
 		b.holds(nothingIsCutOff)
+		b.holds(optionsAreWhole)
 		markdown, _ := library.Markdown(name)
 		var blocks []string
 		for _, found := range regexp.MustCompile("(?s)```\\w*\n(.*?)\n```").FindAllStringSubmatch(markdown, -1) {
