@@ -2,6 +2,7 @@ package account
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
@@ -57,7 +58,8 @@ func (a *Account) summaryWithoutError() string {
 	if len(a.Findings) == 0 || a.Findings[0].past {
 		return summaries[a.Outcome]
 	}
-	switch worst := a.Findings[0].Headline; a.Outcome {
+	// What follows a colon are figures from when it was detected, which the finding's own summary gives.
+	switch worst, _, _ := strings.Cut(a.Findings[0].Headline, ": "); a.Outcome {
 	case Unknown:
 		return worst + ", and does not say how it ended"
 	case Completed:
