@@ -148,3 +148,24 @@ func TestAnyValuesCanBeDrawn(t *testing.T) {
 		}
 	})
 }
+
+func TestStepsWithNoTimeOfTheirOwnAreTimedByTheClock(t *testing.T) {
+	c := OfIncident(incidentOf(event.Finding{Kind: "step_slowdown", Job: "1", Signal: event.StepSeconds}), detectors.DefaultSettings().Catalog())
+	var step int64
+	for second := 0; second < 200; second += 10 {
+		step += int64(5 - second/100*3)
+		if second == 50 {
+			step = 0 // It starts again.
+		}
+		_ = c.Add([]event.Event{
+			{Type: event.TypeStep, Time: at(second), Job: "1", Step: step},
+			{Type: event.TypeStep, Time: at(second + 1), Job: "1", Step: step, Rank: 1},
+			{Type: event.TypeStep, Time: at(second + 2), Job: "1", Step: step, Rank: 1},
+			{Type: event.TypeStep, Time: at(second), Job: "2", Step: int64(second)},
+		})
+	}
+	panels := c.Figure(6).Panels
+	if want := "Step time: job 1: up to 5 · usually 2 (band)"; len(panels) == 0 || panels[0].Title+": "+panels[0].Caption() != want {
+		t.Errorf("the panels are %+v, want %q", panels, want)
+	}
+}

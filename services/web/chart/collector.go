@@ -54,6 +54,7 @@ type gatherer struct {
 	// byFiles is set while the steps are a found file's, which give way to those of a log that shows training.
 	byFiles, logTrains bool
 	series             map[string]*series
+	paces              paces
 }
 
 func newCollector() *Collector {
@@ -61,7 +62,7 @@ func newCollector() *Collector {
 }
 
 func (c *Collector) want(signal event.Signal, role, noun string, pick picker) *gatherer {
-	g := &gatherer{signal: signal, measure: measureOf(signal), role: role, noun: noun, pick: pick, series: map[string]*series{}}
+	g := &gatherer{signal: signal, measure: measureOf(signal), role: role, noun: noun, pick: pick, series: map[string]*series{}, paces: paces{}}
 	c.panels = append(c.panels, g)
 	return g
 }
@@ -109,6 +110,10 @@ func (g *gatherer) take(e *event.Event, x float64) {
 		value, ok = e.Metrics.Get(g.metric)
 	case g.countsSteps():
 		value, ok = float64(e.Step), e.Type == event.TypeStep
+	case !ok && g.signal == event.StepSeconds && e.Type == event.TypeStep:
+		if _, _, wanted := g.pick(e); wanted {
+			value, ok = g.paces.time(e)
+		}
 	default:
 		ok = ok && g.signal.Possible(value)
 	}

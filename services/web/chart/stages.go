@@ -19,6 +19,8 @@ const (
 	maxStages, shownStages = 32, 4
 	// maxMarked is how many findings are marked on a stage.
 	maxMarked = 6
+	// clearChange is the ratio between a curve's start and end from which its caption gives both.
+	clearChange = 1.15
 )
 
 // stepSignals are the curves of a stage, in the order shown.
@@ -44,10 +46,8 @@ type stage struct {
 	// Which axis serves is known only at the end, so both are gathered.
 	byTime, bySteps *Collector
 	// last is the latest step of the rank that is followed, without its values. starts counts how often it began again.
-	last   event.Event
-	starts int
-	// lastTimed is the first step that bore the time of the last.
-	lastTimed                int64
+	last                     event.Event
+	starts                   int
 	lowest, highest, planned int64
 	from, to                 time.Time
 	firstLoss, lastLoss      float64
@@ -115,7 +115,7 @@ func (s *stage) add(e event.Event) {
 	_, _ = s.byTime.Add([]event.Event{e}), s.bySteps.Add([]event.Event{e}) // They never fail.
 }
 
-// follow notes where the job started again, and gives a step with no time of its own the clock's.
+// follow notes where the job started again, and how far its clock can be trusted.
 func (s *stage) follow(e *event.Event) {
 	if s.records > 0 && (e.Step < s.last.Step || e.Attempt != s.last.Attempt) {
 		s.starts, s.last = s.starts+1, event.Event{}
@@ -128,13 +128,6 @@ func (s *stage) follow(e *event.Event) {
 		s.untimed++
 	case e.Time.After(s.to):
 		s.timed, s.from, s.to = s.timed+1, cmp.Or(s.from, e.Time), e.Time
-	}
-	if _, has := e.Values.Get(event.StepSeconds); !has && !s.last.Time.IsZero() && e.Time.After(s.last.Time) && e.Step > s.last.Step {
-		e.Values = slices.Clone(e.Values)
-		e.Values.Set(event.StepSeconds, e.Time.Sub(s.last.Time).Seconds()/float64(e.Step-s.lastTimed))
-	}
-	if !e.Time.Equal(s.last.Time) {
-		s.lastTimed = e.Step
 	}
 	s.records, s.last = s.records+1, event.Event{Time: e.Time, Step: e.Step, Rank: e.Rank, Attempt: e.Attempt}
 }
@@ -235,7 +228,11 @@ func (s *stage) figure(findings []event.Finding) Figure {
 	f.Marks = marks
 	for i := range f.Panels {
 		p := &f.Panels[i]
-		p.Subject, p.Reading = "", s.reading(c.panels[slices.IndexFunc(c.panels, func(g *gatherer) bool { return g.measure.title == p.Title })])
+		p.Subject, p.Reading = "", ""
+		// On an axis of time, slow steps would count for more than quick ones.
+		if at := slices.IndexFunc(s.bySteps.panels, func(g *gatherer) bool { return g.measure.title == p.Title }); at >= 0 {
+			p.Reading = s.reading(s.bySteps.panels[at])
+		}
 		if p.Others != "" {
 			p.Others = "before it last started again"
 		}
@@ -256,13 +253,22 @@ func (s *stage) reading(g *gatherer) string {
 		return reading
 	}
 	var means []point
-	for _, line := range g.series {
-		means = append(means, line.points(mean)...)
+	for start := range s.starts + 1 {
+		if line := g.series[strconv.Itoa(start)]; line != nil {
+			means = append(means, line.points(mean)...)
+		}
 	}
-	if values := finite(means); len(values) > 0 && !g.countsSteps() {
-		return "typically " + Number(quantile(values, 0.5))
+	median := func(points []point) float64 { return quantile(finite(points), 0.5) }
+	// A level that has changed for good has no typical value. The first few steps are a warm-up, and decide nothing.
+	if n := len(means); n >= 30 {
+		if early, late := median(means[:n/4]), median(means[n-n/10:]); min(early, late) > 0 && max(early, late) > clearChange*min(early, late) {
+			return fmt.Sprintf("from %s to %s", Number(early), Number(late))
+		}
 	}
-	return ""
+	if len(finite(means)) == 0 {
+		return ""
+	}
+	return "typically " + Number(median(means))
 }
 
 // marks marks where each finding began and where it was detected.
@@ -284,6 +290,9 @@ func (s *stage) marks(findings []event.Finding, bySteps bool) (marks []Mark) {
 	}
 	for _, f := range findings {
 		what := strings.ReplaceAll(string(f.Kind), "_", " ")
+		if f.Effect == event.Crashed && f.Variant == string(event.ClassTimeLimit) {
+			what = "time limit"
+		}
 		onset, detected := mark("onset", "of "+what, f.Onset, f.OnsetStep), mark("detected", what, f.Detected, f.DetectedStep)
 		if onset.x < detected.x && f.Effect != event.Crashed {
 			marks = append(marks, onset)
