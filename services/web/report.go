@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
@@ -72,12 +73,20 @@ type reportedJob struct {
 	// Uncharted is set for a job past maxCurves.
 	Uncharted bool
 
+	ids      []string
 	steps    chart.Stages
+	lastStep time.Time
 	findings []event.Finding
 }
 
 // Adds reports whether an incident's advice says what the account's does not.
 func (j *reportedJob) Adds(advice string) bool { return !strings.Contains(j.Account.Advice, advice) }
+
+// Quotes reports whether the account already shows these lines of the log.
+func (j *reportedJob) Quotes(lines string) bool {
+	first, _, _ := strings.Cut(lines, "\n")
+	return strings.Contains(j.Account.Quote+j.Account.OtherError, first)
+}
 
 type ownersRunbook struct {
 	Body template.HTML
@@ -97,7 +106,7 @@ func (r *Report) Write(w io.Writer) error {
 	})
 	var collectors []*chart.Collector
 	if page.ForOwner {
-		page.tellOwner(r, incidents)
+		page.listOwnJobs(r.Jobs)
 	} else {
 		collectors = page.tellOperators(r, incidents)
 	}
@@ -108,6 +117,9 @@ func (r *Report) Write(w io.Writer) error {
 		page.takeSteps(batch)
 		return nil
 	})
+	for i := 0; i < len(page.Jobs) && page.ForOwner; i++ {
+		page.Jobs[i].tellIncidents(page.frame, incidents, r.Runbooks)
+	}
 	for i := 0; i < len(collectors) && err == nil; i++ {
 		page.Stories[i].Charts, err = draw(collectors[i].Figure(pagePanels))
 	}
@@ -150,10 +162,9 @@ func (p *reportPage) clusterJob(id string) *reportedJob {
 	return p.byID[id]
 }
 
-func (p *reportPage) tellOwner(r *Report, incidents []incident.Incident) {
-	for _, own := range r.Jobs {
-		job := &reportedJob{Account: tellAccount(own.Account)}
-		job.tellIncidents(p.frame, own.IDs, incidents, r.Runbooks)
+func (p *reportPage) listOwnJobs(jobs []OwnJob) {
+	for _, own := range jobs {
+		job := &reportedJob{Account: tellAccount(own.Account), ids: own.IDs}
 		p.Jobs = append(p.Jobs, job)
 		for _, id := range own.IDs {
 			p.byID[id] = job
@@ -169,12 +180,12 @@ func (p *reportPage) tellOwner(r *Report, incidents []incident.Incident) {
 }
 
 // tellIncidents words the job's part of each incident for its owner, with the runbooks of those that matter.
-func (j *reportedJob) tellIncidents(f frame, ids []string, incidents []incident.Incident, library *runbooks.Library) {
+func (j *reportedJob) tellIncidents(f frame, incidents []incident.Incident, library *runbooks.Library) {
 	var stories []story
 	for i := range incidents {
 		var owner incident.Viewer
 		for _, hurt := range incidents[i].Jobs {
-			if slices.Contains(ids, hurt.Job) {
+			if slices.Contains(j.ids, hurt.Job) {
 				owner.Runs = append(owner.Runs, hurt.Run)
 			}
 		}
@@ -182,10 +193,17 @@ func (j *reportedJob) tellIncidents(f frame, ids []string, incidents []incident.
 		if !ok {
 			continue
 		}
+		// Another job's later log runs the clock on until this one is given up, which is no news of it.
+		if view.Outcome == incident.OutcomeUnknown && !view.StageEnded() && j.lastStep.Before(view.Resolved.Add(time.Hour)) {
+			view.State, view.Outcome, view.Resolved = incident.StateOpen, "", time.Time{}
+		}
 		s := tell(f, &view, owner, library)
 		// That one fault cleared must not read as if a job that ends badly had.
 		if view.Outcome == incident.OutcomeRecovered && j.Account.urgency() > 0 {
 			s.Status, s.Message.News, s.Message.Next = badge{neutral, "Earlier"}, "", ""
+		}
+		if s.Message.Next == library.Next(event.Finding{Kind: view.Cause.Kind}, false) {
+			s.Message.Next = j.next(view.Cause.Kind, library)
 		}
 		stories = append(stories, s)
 		runbook := ownersRunbook{nested(library.OwnersHTML(string(view.Cause.Kind))), library.Link(string(view.Cause.Kind))}
@@ -196,8 +214,14 @@ func (j *reportedJob) tellIncidents(f frame, ids []string, incidents []incident.
 	j.Stories = first(maxStories, stories)
 	// An account advises only on a bad end.
 	if len(j.Account.Findings) > 0 && !j.Account.Findings[0].Recovered && j.Account.Advice == "" {
-		j.Account.Advice = library.Next(event.Finding{Kind: j.Account.Findings[0].Kind}, false)
+		j.Account.Advice = j.next(j.Account.Findings[0].Kind, library)
 	}
+}
+
+// next is the runbook's step for the owner, who cannot stop a job that has ended.
+func (j *reportedJob) next(of event.Kind, library *runbooks.Library) string {
+	ended := j.Account.Outcome != account.Running && j.Account.Outcome != account.Unknown && j.Account.Outcome != account.Hung
+	return library.Next(event.Finding{Kind: of, Variant: words.If(ended, "ended")}, false)
 }
 
 func (p *reportPage) takeSteps(batch []event.Event) {
@@ -211,7 +235,10 @@ func (p *reportPage) takeSteps(batch []event.Event) {
 			job = p.clusterJob(e.Job)
 			p.MoreJobs = p.MoreJobs || job == nil
 		}
-		if job != nil && !job.Uncharted {
+		if job == nil {
+			continue
+		}
+		if job.lastStep = event.Later(job.lastStep, e.Time); !job.Uncharted {
 			job.steps.Add(e)
 		}
 	}
