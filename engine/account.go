@@ -59,7 +59,12 @@ func (e *Engine) progress(key string) Progress {
 	if w == nil {
 		return final
 	}
-	if p := w.progress(); p.LastStep != nil || final.LastStep == nil {
+	p := w.progress()
+	if own := e.curvesOf(w).Stages; len(own) < len(w.Curves.Stages) {
+		last := own[len(own)-1]
+		p.LastStep, p.PlannedSteps, p.Stage, p.Loss = &last.LastStep, last.Planned, last.Counter(), ""
+	}
+	if p.LastStep != nil || final.LastStep == nil {
 		return p
 	}
 	return final
@@ -73,7 +78,7 @@ func (w *jobWatcher) progress() Progress {
 	lead := known.Lead()
 	return Progress{
 		LastStep: known.LastStep().StepNumber(), PlannedSteps: known.Planned(), Stage: lead.Stage, Phase: known.Phase().Name(), Witnesses: known.Witnesses(),
-		Loss: words.If(lead.HasLoss, "%.4g", lead.Loss), ExpectedEnd: known.ExpectedEnd(lead.Pace.Steady).Time(),
+		Loss: words.If(lead.HasLoss, "%.4g", lead.Loss), ExpectedEnd: known.Forecast().Time(),
 	}
 }
 

@@ -46,6 +46,14 @@ func flushed(known *run.Run, step *event.Event) bool {
 	return known.Over(stats.InstantOf(step.Time)) && (step.Source != event.SourceLog || !known.SDK.Stepped()) && !known.Ignores(step)
 }
 
+// curvesOf is a run's summary, with nothing of the attempt after it.
+func (e *Engine) curvesOf(w *jobWatcher) curves.Summary {
+	if run := e.Timeline.Run(w.Run); run != nil && run.State.Interrupted() {
+		return w.Curves.WithoutRerun(run.Ended.Unix())
+	}
+	return w.Curves
+}
+
 // RecallCurves gives a rebuilt engine the curves that were stored with a run that it has been told of.
 func (e *Engine) RecallCurves(stored *Job) {
 	summary, err := stored.Curves.Unpack()

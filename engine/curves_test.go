@@ -115,3 +115,50 @@ func TestARebuiltEngineGoesOnWithTheStoredCurves(t *testing.T) {
 		t.Errorf("stages %+v, from %+v", s.Stages, s.Steps.Points[0])
 	}
 }
+
+// A scheduler may start the next attempt between two polls, and the log's new lines are then read as the old attempt's.
+func TestARequeuedRunKeepsNothingOfTheAttemptAfterIt(t *testing.T) {
+	for _, c := range []struct {
+		state  event.State
+		work   event.Work
+		stages int
+	}{{event.StateRequeued, "", 1}, {event.StateCompleted, "", 2}, {event.StateRequeued, event.WorkPrepare, 2}} {
+		steps := every(1, 1, 110, func(second int, add func(event.Event)) {
+			step := event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: "1", Step: int64(second), PlannedSteps: 900}
+			if second > 100 {
+				step.Step, step.Stage = step.Step-100, event.Stage{Number: 1, Work: c.work}
+			}
+			add(step)
+		})
+		end := once(111, event.Event{Type: event.TypeJob, Job: "1", Spec: &event.JobSpec{State: c.state, Ended: at(100)}})
+		e, got := New(siteSettings()), published{}
+		for batch := range slices.Chunk(scene(2000, jobState(0, "1", event.StateRunning, "0"), steps, end, healthyGPU("0", forever)), 7) {
+			got.take(e.Apply(batch))
+		}
+		s, last := got.curves(t, "1/0"), *got["1/0"].Progress.LastStep
+		if len(s.Stages) != c.stages || (last == 100) != (c.stages == 1) || s.Steps.Points[len(s.Steps.Points)-1].LastStep != last {
+			t.Errorf("%+v: step %d, in %+v", c, last, s.Stages)
+		}
+	}
+}
+
+func TestAWarmUpIsNotForecastToPassTheLimit(t *testing.T) {
+	// Each makes 12 steps of 20 s, and then one a second, with an hour to run. 3,000 steps fit, and 9,000 do not.
+	for _, planned := range []int64{3000, 9000} {
+		begin := once(0, event.Event{Type: event.TypeJob, Job: "1", Spec: &event.JobSpec{State: event.StateRunning, User: "ann", Started: at(0), Deadline: at(3600)}})
+		steps := every(1, 1, 1500, func(second int, add func(event.Event)) {
+			if second > 240 || second%20 == 0 {
+				add(event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: "1", Step: int64(max(second/20, second-228)), PlannedSteps: planned})
+			}
+		})
+		e, late := New(siteSettings()), 0
+		for batch := range slices.Chunk(scene(1500, begin, steps), 5) {
+			if e.Apply(batch); e.progress("1/0").ExpectedEnd.After(at(3600)) {
+				late++
+			}
+		}
+		if end := e.progress("1/0").ExpectedEnd; end.IsZero() || (late > 0) != (planned == 9000) {
+			t.Errorf("%d steps were %d times forecast to be late, and at last to end at %v", planned, late, end)
+		}
+	}
+}

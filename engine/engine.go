@@ -199,7 +199,7 @@ func (e *Engine) output() Output {
 			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key), Actions: e.actsOn(run)}
 			if w := e.jobs[key]; w != nil {
 				job.LogProblem, job.Refusal, job.Limits = w.LogProblem, w.Refusal, w.Detectors.Run.Limits
-				job.Curves = w.Curves.Pack()
+				job.Curves = e.curvesOf(w).Pack()
 			}
 			job.KeepCurves(&Job{Run: *run, Curves: e.lastCurves[key]})
 			out.Jobs = append(out.Jobs, job)

@@ -70,7 +70,7 @@ type Progress struct {
 	run.Witnesses
 	// Loss is the last one, as text since it may be NaN.
 	Loss string `json:"loss,omitempty"`
-	// ExpectedEnd is when the stage will make its last planned step, at its average pace.
+	// ExpectedEnd is when the stage will make its last planned step, at its average pace. It is zero while that is in doubt.
 	ExpectedEnd time.Time `json:"expected_end,omitzero"`
 }
 

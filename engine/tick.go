@@ -161,7 +161,7 @@ func (e *Engine) prune(now time.Time) {
 		if gone {
 			e.Clock.Gone[run.Key] = now
 			if e.changedRuns[run.Key] && e.lastCurves[run.Key] == nil {
-				e.lastCurves[run.Key] = job.Curves.Pack()
+				e.lastCurves[run.Key] = e.curvesOf(job).Pack()
 			}
 			if _, finished := e.Finished[run.Key]; finished {
 				e.Finished[run.Key] = e.progress(run.Key)

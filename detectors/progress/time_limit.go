@@ -80,12 +80,13 @@ func (d *forecast) Observe(c *detect.Check) {
 	}
 	average, recent := r.ExpectedEnd(pace.Steady).Since(c.At), r.ExpectedEnd(d.Recent).Since(c.At)
 	needs, left := min(average, recent), r.Deadline.Since(c.At)
+	settled := pace.Records >= forecastRecords && watched >= min(d.watch, r.Deadline.Since(r.Started)/5)
+	pace.Doubtful = !c.IsOpen("") && (!settled || needs <= left)
 	if c.IsOpen("") {
 		c.Follow("", max(average, recent) > left && !r.Chained, c.At)
 		return
 	}
-	sure := pace.Records >= forecastRecords && watched >= min(d.watch, r.Deadline.Since(r.Started)/5) &&
-		(average-recent).Abs().Seconds() <= forecastMargin*needs.Seconds()
+	sure := settled && (average-recent).Abs().Seconds() <= forecastMargin*needs.Seconds()
 	if d.Told || r.Chained || d.resumed(c, needs) || !sure || r.Interactive || left <= 0 || needs.Seconds()*(1-forecastMargin/2) <= left.Seconds() {
 		return
 	}

@@ -24,6 +24,8 @@ type Pace struct {
 	Period  stats.Instant    `cbor:"period,omitzero"`
 	// Steady is the step from which the average pace is taken: the first after the warm-up, a suspension or a step back.
 	Steady stats.Moment `cbor:"steady,omitzero"`
+	// Doubtful is set while the average pace may be that of a warm-up, or the recent pace would meet the deadline.
+	Doubtful bool `cbor:"doubtful,omitzero"`
 	// WarmUp is the longest gap between the first steps, which may hold a compilation.
 	WarmUp time.Duration `cbor:"warm_up,omitzero"`
 	// Pause is the last gap that was too long to be normal.
@@ -78,6 +80,15 @@ func (r *Run) ExpectedEnd(since stats.Moment) stats.Instant {
 	const century = 100 * 365 * 24 * time.Hour
 	perStep := float64(last.At.Since(since.At)) / float64(last.Step-since.Step)
 	return last.At.Add(time.Duration(min(perStep*float64(planned-last.Step), float64(century))))
+}
+
+// Forecast is the expected end that people are shown. One past the deadline is withheld while it is in doubt.
+func (r *Run) Forecast() stats.Instant {
+	pace := &r.Lead().Pace
+	if end := r.ExpectedEnd(pace.Steady); !pace.Doubtful || end <= r.Deadline {
+		return end
+	}
+	return 0
 }
 
 // CouldEndBy reports whether the last planned step may have been made before then, and gone unheard.

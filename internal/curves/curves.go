@@ -115,6 +115,23 @@ func (s *Summary) AddStep(step Step) {
 	}
 }
 
+// WithoutRerun leaves out the steps from where the run's first stage began again after its end. They are the next
+// attempt's, which wrote to the same log before the scheduler had told of it.
+func (s Summary) WithoutRerun(end int64) Summary {
+	again := slices.IndexFunc(s.Stages, func(stage Stage) bool {
+		first := &s.Stages[0]
+		return first.From <= end && stage.From > end && stage.Work == first.Work && stage.Planned == first.Planned
+	})
+	if again > 0 {
+		from := s.Stages[again].From
+		s.Stages, s.Steps.Points = s.Stages[:again], slices.DeleteFunc(slices.Clone(s.Steps.Points), func(p Point) bool { return p.From >= from })
+	}
+	return s
+}
+
+// Counter is the stage as its steps name it, less what the summary does not keep.
+func (s Stage) Counter() event.Stage { return event.Stage{Number: int(s.number), Work: s.Work} }
+
 // stageOf returns the step's stage, and whether it begins with this step. It is nil for a straggler from an earlier one.
 func (s *Summary) stageOf(step *Step) (stage *Stage, fresh bool) {
 	next := Stage{Ordinal: 1, From: step.At, FirstStep: step.Step, number: int64(step.Stage.Number), fromSDK: step.FromSDK}

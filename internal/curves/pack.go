@@ -20,7 +20,7 @@ const roundedBits = 12
 var errDamaged = errors.New("a run's curves are damaged, or from a newer jobwatch")
 
 // Pack returns the summary in its small form.
-func (s *Summary) Pack() Packed {
+func (s Summary) Pack() Packed {
 	if s.IsZero() {
 		return nil
 	}

@@ -76,3 +76,8 @@ type JobSpec struct {
 
 // MinorPrefix marks a GPU that is known by its device file: "minor:4" is /dev/nvidia4.
 const MinorPrefix = "minor:"
+
+// Interrupted reports whether a run was ended in a way after which its job may run again.
+func (s State) Interrupted() bool {
+	return s == StateRequeued || s == StatePreempted || s == StateNodeFail
+}

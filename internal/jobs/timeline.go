@@ -100,7 +100,7 @@ func (t *Timeline) Before(r *Run) *Run {
 
 // Continues reports whether the run is a later attempt of the same job as the run before it.
 func (r *Run) Continues(old *Run) bool {
-	rerun := r.Attempt == old.Attempt && slices.Contains([]event.State{event.StateRequeued, event.StatePreempted, event.StateNodeFail}, old.State)
+	rerun := r.Attempt == old.Attempt && old.State.Interrupted()
 	// A requeue keeps the time of submission, or sets it to about the old run's end.
 	lag := time.Minute
 	if r.Attempt > old.Attempt {
