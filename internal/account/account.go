@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/internal/diagnosis"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
+	"github.com/jobwatch-hpc/jobwatch/internal/stacks"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
@@ -47,6 +48,8 @@ type Account struct {
 	Node   string   `json:"node,omitempty"`
 	Nodes  []string `json:"nodes,omitempty"`
 	Advice string   `json:"advice,omitempty"`
+	// Seen is what showed a hang. Advice begins with it, unless the cluster is to blame.
+	Seen string `json:"-"`
 	// Specific says that the advice tells more than the quote does.
 	Specific       bool   `json:"-"`
 	ExitCode       int    `json:"exit_code,omitempty"`
@@ -88,7 +91,8 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	a.Outcome, cause = r.outcome()
 	if s := ev.Stall; s != nil && a.Outcome != Crashed && r.spec.State != event.StateCompleted && (r.last == nil || !r.last.time.After(s.Detected)) {
 		a.Outcome, a.Summary, a.Blame, a.Stacks = Hung, "hung", event.BlameUnknown, s.Stacks
-		a.Quote, a.Rank, a.Node, a.Advice = s.Quote, s.Rank, s.Node, words.Sentences(words.If(s.Headline != "", "It %s.", s.Headline), s.Summary, hangAdvice)
+		a.Quote, a.Rank, a.Node, a.Seen = s.Quote, s.Rank, s.Node, words.Sentences(words.If(s.Headline != "", "It %s.", s.Headline), s.Summary)
+		a.Advice = words.Sentences(a.Seen, hangAdvice(s.Stacks))
 		return a
 	}
 	verdict := r.arrivals.Judge()
@@ -118,7 +122,12 @@ func (ev Evidence) Account(site diagnosis.Rows) Account {
 	return a
 }
 
-const hangAdvice = "Find the process that the others wait for, as py-spy dump or gdb shows it, and end the job if it still runs."
+func hangAdvice(stood []event.RankGroup) string {
+	if stacks.HasFrames(stood) {
+		return "Find in its stacks the line at which it stands, and end the job if it still runs."
+	}
+	return "Find the process that the others wait for, as py-spy dump or gdb shows it, and end the job if it still runs."
+}
 
 var summaries = map[Outcome]string{Running: "has not ended", Completed: "completed", Unknown: "shows no sign of a crash, and does not say how it ended"}
 

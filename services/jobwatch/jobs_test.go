@@ -32,6 +32,22 @@ func TestJobsShowsStepLossHealthAndExpectedEnd(t *testing.T) {
 	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
 	want := regexp.MustCompile(`(?m)^1 .* 20/3620 +2\.5 +no fault found +\w+ \d+ \d\d:\d\d\n2 .* 20 +NaN +critical: loss_nonfinite +-\n3 .* - +- +- +-$`)
 	apitest.Await(t, "the three jobs' progress", func() bool { return want.MatchString(expect(t, "jobs", "", 0, "", "")) })
+	site.Send(t, apitest.Line("job", 0, `"job":"1","state":"suspended"`))
+	want = regexp.MustCompile(`(?m)^1 .* suspended .* -$`)
+	apitest.Await(t, "no end for a suspended job", func() bool { return want.MatchString(expect(t, "jobs --all", "", 0, "", "")) })
+}
+
+func TestAJobThatEndedLongAgoTakesNoSubscribers(t *testing.T) {
+	site := apitest.Start(t, "")
+	const job = `"job":%q,"array":%q,"aliases":[%q],"state":%q,"user":"ann","account":"vision"`
+	site.Send(t, apitest.Line("job", -13*time.Hour, `"job":"7","state":"completed","user":"ann"`),
+		apitest.Line("job", -13*time.Hour, job, "25", "25", "25_2", "completed"), apitest.Line("job", 0, job, "26", "25", "25_1", "running"))
+	t.Setenv("JOBWATCH_SERVER", site.URL)
+	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann"}))
+	apitest.Await(t, "the jobs", func() bool { return strings.Contains(expect(t, "jobs", "", 0, "", ""), "25_1") })
+	expect(t, "explain 7", "", 0, "completed", "")
+	expect(t, "subscribe 7 --email ann@example.org", "", exitFailed, "", "job 7 ended 13 h")
+	expect(t, "subscribe 25 --email ann@example.org", "", 0, "is subscribed", "")
 }
 
 func TestCommandsNameAnArraysTasksAsTheirOwnerDoes(t *testing.T) {
@@ -43,6 +59,8 @@ func TestCommandsNameAnArraysTasksAsTheirOwnerDoes(t *testing.T) {
 	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
 	tasks := regexp.MustCompile(`(?m)^25_3 .*\n25_1 .*\n25_2 `)
 	apitest.Await(t, "the three tasks", func() bool { return tasks.MatchString(expect(t, "jobs", "", 0, "", "")) })
+	expect(t, "explain 25", "", exitUsage, "", "is an array: name one of its tasks, such as 25_1, 25_2, 25_3")
+	expect(t, "explain 25_3", "", 0, "Job 25_3 has not ended", "")
 	expect(t, "silence --for 1h --job 27", "", 0, " 25_2 ", "")
 	expect(t, "silence --for 1h --job 25_3", "", 0, " 25_3 ", "")
 

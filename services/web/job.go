@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/bus"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
@@ -22,8 +23,6 @@ const (
 	jobNodes  = 8
 	jobPanels = 13
 	maxRanks  = 16
-	// jobRecent is how long after its end a job's page still says what is watched and who is told.
-	jobRecent = 6 * time.Hour
 )
 
 type jobPage struct {
@@ -32,16 +31,17 @@ type jobPage struct {
 	Life    lifeStory
 	Outlook outlook
 	// Newest is set if the id alone leads to this run, and Recent if it also has not ended long ago.
-	Newest, Recent bool
-	Health         badge
-	Nodes          some[string]
-	Incidents      some[summary]
-	Charts         drawing
-	Model          []plot
-	Devices        []plot
-	Ranks          some[chart.Rank]
-	Witnesses      witnesses
-	Told           told
+	// Current is set if the id leads to any attempt of this job.
+	Newest, Recent, Current bool
+	Health                  badge
+	Nodes                   some[string]
+	Incidents               some[summary]
+	Charts                  drawing
+	Model                   []plot
+	Devices                 []plot
+	Ranks                   some[chart.Rank]
+	Witnesses               witnesses
+	Told                    told
 }
 
 func (s *site) job(v *visit) error {
@@ -50,12 +50,12 @@ func (s *site) job(v *visit) error {
 		return err
 	}
 	job, now := &life.Chosen.Job, time.Now()
-	page := jobPage{frame: v.frame("Job "+job.KnownAs(), "jobs"), Job: job, Newest: life.Newest}
+	page := jobPage{frame: v.frame("Job "+job.KnownAs(), "jobs"), Job: job, Newest: life.Newest, Current: life.Current}
 	if page.Life, err = tellLife(&life, now); err != nil {
 		return err
 	}
 	// An id that a later job has taken, or that the engine has forgotten, can have no subscribers.
-	if page.Recent = life.Newest && (job.Ended.IsZero() || now.Sub(job.Ended) < jobRecent); page.Recent {
+	if page.Recent = life.Newest && access.Recent(&job.Run); page.Recent {
 		if page.Told, err = v.whoIsTold(job); err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ func (s *site) job(v *visit) error {
 	slices.Reverse(views)
 	listed := first(maxRows, views)
 	page.Incidents = some[summary]{v.summaries(page.frame, listed.Shown), listed.More}
-	page.Health, page.Outlook, page.Live = v.healthOf(job, worstByRun(views)), outlookOf(page.Life.This, views, now), true
+	page.Health, page.Outlook, page.Live = v.healthOf(job, worstByRun(views)), outlookOf(page.Life.This, views, v.hearing().Of(job), now), true
 	if page.Life.This.Ran() {
 		page.addLastHour(v, listed.Shown)
 	}
@@ -103,6 +103,9 @@ func (p *jobPage) addLastHour(v *visit, views []incident.Incident) {
 		return collector.Figure(jobPanels), err
 	})
 	p.Model, p.Devices, p.Ranks = p.Charts.Of(chart.RoleModel), p.Charts.Of(chart.RoleDevices), first(maxRanks, p.Charts.Ranks)
+	if !slices.ContainsFunc(p.Ranks.Shown, func(r chart.Rank) bool { return r.Compute+r.AllReduce+r.DataWait > 0 }) {
+		p.Ranks = some[chart.Rank]{} // They report no times to compare.
+	}
 }
 
 // nodesToChart lists a job's nodes: the first, which has rank 0, then those with a finding, then the rest.

@@ -5,11 +5,13 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/curves"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -81,6 +83,13 @@ func (a *attempt) Waits() bool { return a.State == event.StatePending }
 // Ran reports whether the attempt has left the queue for its nodes.
 func (a *attempt) Ran() bool {
 	return !a.Waits() && (a.State == "" || !a.Started.IsZero() || len(a.NodeNames()) > 0)
+}
+
+// Apart is the attempt's account, with what was seen kept out of the advice.
+func (a *attempt) Apart() account.Account {
+	told := a.Told
+	told.Advice = strings.TrimSpace(strings.TrimPrefix(told.Advice, told.Seen))
+	return told
 }
 
 type stage struct {

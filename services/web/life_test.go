@@ -90,6 +90,7 @@ func TestARequeuedJobsPageTellsAllItsAttempts(t *testing.T) {
 	mt.Contains(t, part(page, "stages"), "Preparing data", "0–29 of 29", "1–400 of 1000", "300–660 of 1000")
 	mt.Contains(t, part(page, "attempts"), `nodes/n01"`, `nodes/n02"`, "Requeued", "GPU memory", "Its last step was 400")
 	mt.Contains(t, part(page, "incidents"), "GPU memory")
+	mt.Contains(t, r.expect(t, http.StatusOK, "GET /incidents?job=7", "", ann), "GPU memory")
 	mt.Contains(t, part(page, "decided"), "finished", "nonsense=1", "Refused")
 	mt.Contains(t, r.expect(t, http.StatusOK, "POST /jobs/7/stacks", "", ann), "No answer from n02")
 
@@ -130,6 +131,11 @@ func TestAReusedIDShowsNothingOfTheOtherJob(t *testing.T) {
 			for _, as := range viewers {
 				mt.Lacks(t, r.await(t, "/jobs/7", as, "GPU utilisation"), other...)
 			}
+
+			for _, as := range viewers {
+				mt.Lacks(t, r.expect(t, http.StatusOK, "GET /incidents?job=7", "", as), crash.ID)
+			}
+			mt.Contains(t, r.expect(t, http.StatusOK, "GET /incidents?q=7", "", bearer(r.ann)), crash.ID)
 
 			link := linkTo(t, r.expect(t, http.StatusOK, "GET /incidents/"+crash.ID, "", bearer(r.ann)), "7")
 			hurt := r.expect(t, http.StatusOK, "GET "+link, "", bearer(r.ann))

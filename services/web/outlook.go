@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
@@ -23,7 +25,7 @@ type outlook struct {
 	Margin *badge
 }
 
-func outlookOf(a *attempt, incidents []incident.Incident, now time.Time) (o outlook) {
+func outlookOf(a *attempt, incidents []incident.Incident, lapses []engine.Lapse, now time.Time) (o outlook) {
 	p := &a.Progress
 	if a.Over() || a.Waits() || p.LastStep == nil || p.Phase == event.PhaseDone {
 		return o
@@ -38,6 +40,8 @@ func outlookOf(a *attempt, incidents []incident.Incident, now time.Time) (o outl
 	switch {
 	case stopped || a.State == event.StateSuspended:
 		o.Unknown = "it is not advancing"
+	case access.StepsUnheard(*p, lapses):
+		o.Unknown = "its steps are not heard"
 	case a.summary.Steps.Silent(now.Add(-publishLag).Unix()) || !p.ExpectedEnd.IsZero() && p.ExpectedEnd.Add(publishLag).Before(now):
 		o.Unknown = "no step has been seen lately"
 	case p.PlannedSteps == 0:
@@ -45,7 +49,7 @@ func outlookOf(a *attempt, incidents []incident.Incident, now time.Time) (o outl
 	case *p.LastStep >= p.PlannedSteps:
 		o.Unknown = "this stage has made its last step"
 	case p.ExpectedEnd.IsZero():
-		o.Unknown = "its steps show no steady pace"
+		o.Unknown = "its steps show no steady pace yet"
 	default:
 		o.End = p.ExpectedEnd
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/internal/curves"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -54,7 +55,7 @@ func TestAnEndIsExpectedOnlyOfAJobThatAdvances(t *testing.T) {
 		life := advancing(now)
 		c.change(life)
 		story, err := tellLife(life, now)
-		o := outlookOf(story.This, life.Incidents, now.Add(c.later))
+		o := outlookOf(story.This, life.Incidents, nil, now.Add(c.later))
 		got := o.Unknown
 		if o.Margin != nil {
 			got = o.Margin.Text
@@ -63,6 +64,26 @@ func TestAnEndIsExpectedOnlyOfAJobThatAdvances(t *testing.T) {
 		}
 		if err != nil || !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s: %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestNoEndIsExpectedWhileStepsAreNotHeard(t *testing.T) {
+	now, life := time.Now(), advancing(time.Now())
+	life.Chosen.Progress.SDK = true
+	story, _ := tellLife(life, now)
+	for _, c := range []struct {
+		engine.Lapse
+		known bool
+	}{
+		{engine.Lapse{Witness: engine.WitnessSDK, Silent: 2, All: 2}, false},
+		{engine.Lapse{Witness: access.WitnessEngine}, false},
+		{engine.Lapse{Witness: engine.WitnessSDK, Silent: 1, All: 2}, true},
+		{engine.Lapse{Witness: engine.WitnessLog}, true},
+		{engine.Lapse{Witness: engine.WitnessScheduler}, true},
+	} {
+		if o := outlookOf(story.This, nil, []engine.Lapse{c.Lapse}, now); o.End.IsZero() == c.known {
+			t.Errorf("%+v: %+v", c, o)
 		}
 	}
 }
@@ -80,6 +101,19 @@ func TestAPastStallsStacksAndAHeldActionAreShownAsText(t *testing.T) {
 		t.Fatal(err)
 	}
 	mt.Contains(t, string(page), "Rank 2", "&lt;load&gt; (a.py:9)", "was not requeued: a silence covers it")
+}
+
+func TestAHangsPageSaysWhatWasSeenApartFromWhatToDo(t *testing.T) {
+	life := advancing(time.Now())
+	life.Incidents = stalled(incident.StateOpen, false)
+	life.Incidents[0].Findings[0].Summary = "Rank 2 stopped first."
+	life.Chosen.Told = life.Chosen.Explain(life.Incidents, nil)
+	story, _ := tellLife(life, time.Now())
+	page, err := parseTemplates().render("job", jobPage{Job: &life.Chosen.Job, Life: story})
+	if err != nil {
+		t.Fatal(err)
+	}
+	mt.Contains(t, string(page), "Job 7 hung. Rank 2 stopped first.", "What to do</dt><dd>Find in its stacks")
 }
 
 // BenchmarkLongestLife tells and renders a job of as many attempts as are kept, each with full curves.

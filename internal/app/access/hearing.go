@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobwatch-hpc/jobwatch/detectors/run"
 	"github.com/jobwatch-hpc/jobwatch/engine"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/words"
 	v1 "github.com/jobwatch-hpc/jobwatch/proto/jobwatch/v1"
 )
@@ -154,6 +155,9 @@ func (h Hearing) Outages() (sentences []string) {
 // describe adds to a job's message what is not heard of it.
 func (h Hearing) describe(job engine.Job) *v1.Job {
 	message, lapses := jobMessage(job), h.Of(&job)
+	if job.State == event.StateSuspended || job.Over() || StepsUnheard(job.Progress, lapses) {
+		message.ExpectedEnd = nil
+	}
 	heard := StillHeard(job.Progress, lapses)
 	if lapses = Blinding(lapses); len(lapses) == 0 && heard == (run.Witnesses{}) {
 		lapses = h.Of(&job) // All that watched it has finished.
@@ -171,4 +175,11 @@ func StillHeard(p engine.Progress, lapses []engine.Lapse) run.Witnesses {
 		}
 	}
 	return heard
+}
+
+// StepsUnheard reports whether what gives a job's steps has fallen silent, so that its pace is unknown.
+func StepsUnheard(p engine.Progress, lapses []engine.Lapse) bool {
+	return slices.ContainsFunc(Blinding(lapses), func(l engine.Lapse) bool {
+		return l.Witness == WitnessEngine || l.Witness == engine.WitnessSDK && l.Silent == l.All || l.Witness == engine.WitnessLog && !p.SDK
+	})
 }

@@ -2,10 +2,12 @@ package access
 
 import (
 	"context"
+	"slices"
 
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/store"
 )
 
@@ -31,19 +33,51 @@ func (s *Session) Summaries(ctx context.Context, filter Filter, visit func(store
 	return s.search(ctx, &filter, func() error { return s.cluster.Incidents().Summaries(ctx, s.viewer(), filter, visit) })
 }
 
-// search checks the caller, gives the filter its job's real id, and then reads the index.
+// search checks the caller, narrows the filter to its job, and then reads the index.
 func (s *Session) search(ctx context.Context, filter *Filter, read func() error) error {
 	if err := s.needPerson(); err != nil {
 		return err
 	}
-	if run, err := s.knownJob(ctx, filter.Job); err == nil {
-		filter.Job = run.Job
+	err := s.narrowToJob(ctx, filter)
+	if err == nil {
+		err = read()
 	}
-	err := read()
 	if err != nil && ctx.Err() == nil {
 		return s.gate.Unavailable(err)
 	}
 	return err
+}
+
+// narrowToJob gives a filter its job's real id. An id means its newest job, so what hurt only earlier ones is left out.
+func (s *Session) narrowToJob(ctx context.Context, filter *Filter) error {
+	id := filter.Job
+	if run, err := s.knownJob(ctx, id); err == nil {
+		filter.Job = run.Job
+		attempts, _ := s.attemptsAround(s.runs[id], 0)
+		if others := s.runs[id][len(attempts):]; len(others) > 0 {
+			return s.eachOfID(ctx, run.Job, func(view incident.Incident) {
+				if hurtsAny(&view, others) && !hurtsAny(&view, attempts) {
+					filter.Except = append(filter.Except, view.ID)
+				}
+			})
+		}
+	}
+	return nil
+}
+
+// eachOfID visits the caller's view of the incidents of every job that has had a real id.
+func (s *Session) eachOfID(ctx context.Context, id string, visit func(incident.Incident)) error {
+	return s.cluster.Incidents().Views(ctx, s.viewer(), Filter{Job: id}, nil, func(view incident.Incident, _ store.Position) bool {
+		visit(view)
+		return true
+	})
+}
+
+func hurtsAny(inc *incident.Incident, runs []engine.Job) bool {
+	return slices.ContainsFunc(runs, func(run engine.Job) bool {
+		_, hurt := run.HurtBy(inc)
+		return hurt
+	})
 }
 
 // Incident returns the caller's view of an incident, or of the one that it was merged into.

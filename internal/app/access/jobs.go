@@ -18,10 +18,18 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 	"github.com/jobwatch-hpc/jobwatch/internal/wait"
+	"github.com/jobwatch-hpc/jobwatch/internal/words"
 )
 
-// nodeGrace is how long after a job's end its nodes may still speak for it.
-const nodeGrace = time.Hour
+const (
+	// nodeGrace is how long after a job's end its nodes may still speak for it.
+	nodeGrace = time.Hour
+	// jobRecent is how long after its end a job can be changed. The engine remembers it for longer.
+	jobRecent = 6 * time.Hour
+)
+
+// Recent reports whether a run has not ended, or not long ago.
+func Recent(run *jobs.Run) bool { return run.Ended.IsZero() || time.Since(run.Ended) < jobRecent }
 
 // sees is the one rule for which runs a caller may see.
 func (s *Session) sees(run *jobs.Run) bool {
@@ -129,6 +137,26 @@ func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 	return job.Job, err
 }
 
+// changeableJob is ownJob for a command that the engine keeps with a run.
+func (s *Session) changeableJob(ctx context.Context, id string) (string, error) {
+	own, err := s.ownJob(ctx, id)
+	if job, unknown := s.knownJob(ctx, id); err == nil && unknown == nil {
+		err = s.needRecent(ctx, &job.Run)
+	}
+	return own, err
+}
+
+// needRecent refuses a job that the engine may have forgotten: it would take the command for the first word of a new
+// job, which would hide this one. To an SDK that is such a job's, the code means that it should try again.
+func (s *Session) needRecent(ctx context.Context, run *jobs.Run) error {
+	if tasks := jobs.TasksOf(run.Job); Recent(run) || run.Array == run.Job && s.lookUp(ctx, tasks) == nil &&
+		slices.ContainsFunc(s.runs[tasks], func(task engine.Job) bool { return Recent(&task.Run) }) {
+		return nil
+	}
+	return Errorf(connect.CodeNotFound, "job %s ended %s ago, and the scheduler has reported no other with its id",
+		run.KnownAs(), words.Duration(time.Since(run.Ended).Round(time.Minute)))
+}
+
 // Explain gives the account of a job's newest run.
 func (s *Session) Explain(ctx context.Context, id string) (account.Account, error) {
 	job, err := s.namedJob(ctx, id, "it was never reported, or ended too long ago. Its logs can still be explained")
@@ -145,11 +173,15 @@ func (s *Session) namedJob(ctx context.Context, id, hint string) (engine.Job, er
 		return engine.Job{}, err
 	}
 	job, err := s.Job(ctx, id)
-	if connect.CodeOf(err) != connect.CodeNotFound {
+	found := err == nil
+	if found && job.Array != id || !found && connect.CodeOf(err) != connect.CodeNotFound {
 		return job, err
 	}
-	if tasks := s.someTasks(ctx, id); len(tasks) > 0 {
+	// Slurm gives an array's id to its last task too, which is meant only if there is no other.
+	if tasks := s.someTasks(ctx, id); len(tasks) > 1 || len(tasks) == 1 && !found {
 		return job, Invalid("job %.80s is an array: name one of its tasks, such as %s", id, strings.Join(tasks, ", "))
+	} else if found {
+		return job, nil
 	}
 	return job, Errorf(connect.CodeNotFound, "the server has no job %.80q of yours: %s", id, hint)
 }
@@ -208,7 +240,7 @@ func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipi
 	if len(to) == 0 || len(to) > route.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
 		return Invalid("name from 1 to %d recipients, of at most %d bytes each", route.MaxSubscribers, maxNoteBytes)
 	}
-	job, err := s.ownJob(ctx, job)
+	job, err := s.changeableJob(ctx, job)
 	if err != nil {
 		return err
 	}
@@ -259,7 +291,7 @@ func (s *Session) SetLimits(ctx context.Context, job string, attempt int, limits
 	if err := s.checkKinds(limits.Ignore); err != nil {
 		return err
 	}
-	job, err := s.ownJob(ctx, job)
+	job, err := s.changeableJob(ctx, job)
 	guest := false
 	if err == nil && !s.caller.Operator() {
 		// PBS does not tell a job its attempt, so the limits go to the newest one.

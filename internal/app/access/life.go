@@ -17,8 +17,8 @@ type Life struct {
 	// Attempts are those that are still stored, oldest first. Chosen is the one that was asked for.
 	Attempts []Attempt
 	Chosen   *Attempt
-	// Newest is set if the id alone leads to Chosen.
-	Newest bool
+	// Newest is set if the id alone leads to Chosen, and Current if it leads to any of Attempts.
+	Newest, Current bool
 	// Incidents are those that hurt any attempt, in the order opened.
 	Incidents []incident.Incident
 }
@@ -47,17 +47,15 @@ func (s *Session) Life(ctx context.Context, id, key string, by time.Time) (life 
 	if at < 0 || !s.sees(&runs[at].Run) {
 		return life, Errorf(connect.CodeNotFound, "that run of job %.80q is not one of yours, or is no longer kept", id)
 	}
-	life.Newest = at == 0
 	attempts, chosen := s.attemptsAround(runs, at)
-	if life.Incidents, err = s.Incidents(ctx, Filter{Job: runs[at].Job}); err != nil {
-		return life, err
+	life.Newest, life.Current = at == 0, at == len(attempts)-1-chosen
+	if err := s.eachOfID(ctx, runs[at].Job, func(view incident.Incident) {
+		if hurtsAny(&view, attempts) {
+			life.Incidents = append(life.Incidents, view)
+		}
+	}); err != nil {
+		return life, s.gate.Unavailable(err)
 	}
-	life.Incidents = slices.DeleteFunc(life.Incidents, func(inc incident.Incident) bool {
-		return !slices.ContainsFunc(attempts, func(run engine.Job) bool {
-			_, hurt := run.HurtBy(&inc)
-			return hurt
-		})
-	})
 	var own incident.Viewer
 	for _, run := range attempts {
 		life.Attempts = append(life.Attempts, Attempt{run, run.Explain(life.Incidents, s.gate.options.Diagnoses())})

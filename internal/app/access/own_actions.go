@@ -16,7 +16,7 @@ func (s *Session) leaveActions(ctx context.Context, r *v1.SetLimitsRequest) erro
 	case r.MinSilence != nil || r.Startup != nil || r.Eval != nil || r.Checkpoint != nil || r.Slowdown != 0 || len(r.Ignore) > 0:
 		return Invalid("send limits in a request without own_actions and own_warning")
 	}
-	id, err := s.ownJob(ctx, r.Job)
+	id, err := s.changeableJob(ctx, r.Job)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ type Filter struct {
 	Job, Node, Account string
 	// Array keeps those that hurt any task of an array, by its jobs.ArrayName.
 	Array string
+	// Except has the ids of incidents to leave out.
+	Except []string
 	// Kind is that of any finding.
 	Kind     event.Kind
 	Severity event.Severity
@@ -41,7 +43,7 @@ func (f *Filter) Matches(i *incident.Incident) bool {
 
 func (f *Filter) matchesSummary(s Summary) bool {
 	return report.Within(s.Opened, f.From, f.To) && (f.Severity == "" || f.Severity.Level() == int(s.Level)) &&
-		(!f.OnlyOpen || s.Open) && (!f.OnlyResolved || !s.Open)
+		(!f.OnlyOpen || s.Open) && (!f.OnlyResolved || !s.Open) && !slices.Contains(f.Except, s.ID)
 }
 
 // textOf is where Text is looked for, in lower case.
