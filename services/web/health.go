@@ -50,7 +50,7 @@ func (v *visit) healthOf(job *engine.Job, worst map[string]trouble) badge {
 	case since != nil:
 		return badge{unknown, "Unknown: " + access.LastHeard(*since)}
 	case job.State != "" && job.State != event.StateRunning:
-		return badge{neutral, strings.TrimSuffix(sentence(strings.ReplaceAll(string(job.State), "_", " ")), ".")}
+		return stateBadge(job.State)
 	case !p.SDK && !p.Log && !p.GPUs && !p.Processes:
 		return badge{unknown, "Not watched"}
 	case partly, !p.SDK && job.Progress.LastStep == nil && (!p.Log || !p.Processes):

@@ -1,12 +1,10 @@
 package web
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -194,16 +192,14 @@ func repairNode(v *visit, node *access.Node) error {
 
 // Ending says how a job ended, or that it has not.
 func (nodePage) Ending(job access.NodeJob) badge {
-	text := words.Capital(strings.ReplaceAll(cmp.Or(string(job.State), "unknown"), "_", " "))
+	b := stateBadge(job.State)
 	switch job.State {
-	case "":
-		return badge{unknown, text}
 	case event.StateCompleted:
-		return badge{good, text}
+		b.Tone = good
 	case event.StateFailed, event.StateNodeFail:
-		return badge{warning, text}
+		b.Tone = warning
 	}
-	return badge{neutral, text}
+	return b
 }
 
 // Lengths are those that a silence from the page can have.

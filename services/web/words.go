@@ -65,6 +65,8 @@ func statusBadge(view *incident.Incident, inMessages badge) badge {
 		return inMessages
 	case view.FalseAlarm != nil:
 		return badge{neutral, "False alarm"}
+	case view.Outcome == incident.OutcomeJobEnded && view.Deed(false) == event.ActRequeue.Past():
+		return badge{neutral, "Requeued"}
 	case view.Outcome == incident.OutcomeJobEnded && view.Shows(event.Crashed):
 		return badge{neutral, "Crashed"}
 	case view.Outcome == incident.OutcomeJobEnded:

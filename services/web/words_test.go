@@ -21,7 +21,7 @@ func TestOnlyWhatIsOpenIsRedAndOnlyWhatRecoveredIsGreen(t *testing.T) {
 		{finding: crash, want: badge{critical, "Critical"}},
 		{outcome: incident.OutcomeJobEnded, finding: crash, want: badge{neutral, "Crashed"}},
 		{outcome: incident.OutcomeJobEnded, finding: stall, want: badge{neutral, "Job ended"}},
-		{outcome: incident.OutcomeJobEnded, finding: stall, actions: requeued, want: badge{neutral, "Job ended"}},
+		{outcome: incident.OutcomeJobEnded, finding: stall, actions: requeued, want: badge{neutral, "Requeued"}},
 		{outcome: incident.OutcomeRecovered, finding: stall, want: badge{good, "Recovered"}},
 		{outcome: incident.OutcomeRecovered, finding: event.Finding{Needs: event.NeedsReset, Repair: event.Repair{Evidence: event.EvidenceReset}}, want: badge{good, "Repaired"}},
 		{outcome: incident.OutcomeRecovered, finding: stall, falseAlarm: &incident.Mark{}, want: badge{neutral, "False alarm"}},
