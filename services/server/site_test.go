@@ -80,6 +80,7 @@ func (s *site) start() *process {
 	options, started, ended := s.options, make(chan *Service, 1), make(chan error, 1)
 	options.Mount = func(_ context.Context, service *Service) error {
 		service.Bus.SetAuthenticator(func(token string) (bus.NodeIdentity, error) { return bus.NodeIdentity{Node: token}, nil })
+		service.Home.Index = service.Home.NewIndex()
 		started <- service
 		return nil
 	}
