@@ -70,6 +70,9 @@ func (r Recipient) Same(other Recipient) bool {
 	return r.Channel == other.Channel && len(r.To) == len(other.To) && r.Key() == other.Key()
 }
 
+// LooksLikeRoom reports whether a text is, by its form alone, a Slack channel's name or id.
+func LooksLikeRoom(text string) bool { return text != "" && (text[0] == '#' || isRoomID(text)) }
+
 // isRoomID reports whether a name that is not empty is Slack's id of a channel or a person, such as C0123ABCD.
 func isRoomID(name string) bool {
 	return strings.Contains("CDGUW", name[:1]) && strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789") == ""

@@ -79,7 +79,8 @@ func (row *toldRow) add(p route.Prospect) {
 func (s *site) subscribe(v *visit) error {
 	typed := typedSubscription{To: v.r.PostFormValue("to"), Severity: v.r.PostFormValue("severity")}
 	to := recipient.Recipient{Channel: recipient.ChannelEmail, To: strings.TrimSpace(typed.To)}
-	if !strings.Contains(to.To, "@") {
+	// A bare word is more often a user's name than a channel's, so it is refused as a mail address.
+	if recipient.LooksLikeRoom(to.To) {
 		to.Channel = recipient.ChannelSlack
 	}
 	err := v.session.Subscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}, event.Severity(typed.Severity), nil, false)

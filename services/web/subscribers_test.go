@@ -32,5 +32,11 @@ func TestWhoIsToldSaysWhatWillReallyHappen(t *testing.T) {
 
 	says(r.expect(t, http.StatusBadRequest, "POST /jobs/101/subscribe", "to=cy@@<x>&severity=critical", bearer(r.ann)),
 		"Job 101", "What is watched", `value="cy@@&lt;x&gt;"`, "<option selected>critical", "is not a mail address")
+	for _, bare := range []string{"carol", "Carol", "carol.example.org", ""} {
+		says(r.expect(t, http.StatusBadRequest, "POST /jobs/101/subscribe", "to="+bare, bearer(r.ann)), "is not a mail address")
+	}
+	for _, room := range []string{"%23runs", "C0123ABCD"} {
+		r.expect(t, http.StatusSeeOther, "POST /jobs/101/subscribe", "to="+room, bearer(r.ann))
+	}
 	r.expect(t, http.StatusNotFound, "POST /jobs/101/subscribe", "to=cy@@x", bearer(r.bob))
 }
