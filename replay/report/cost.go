@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -94,6 +95,11 @@ func (c *Cost) Share(p Part) Share {
 		s.GPUHoursLost = 0
 	}
 	return s
+}
+
+// Marked reports whether the incident is a false alarm for any of some jobs, though it may not count as one for them all.
+func (c *Cost) Marked(w Whose) bool {
+	return c.whole.FalseAlarm || slices.ContainsFunc(c.Jobs, func(job JobCost) bool { return job.falseAlarm && w.has(&job) })
 }
 
 // sharesBy splits some jobs' Share among the names that they have.

@@ -70,6 +70,8 @@ func TestAFalseAlarmCountsForItsAccountAndCanBeUndone(t *testing.T) {
 	mt.Contains(t, f.expect(t, http.StatusOK, "GET /incidents", "", bearer(f.Admin)), "for vision only")
 	mt.Lacks(t, f.expect(t, http.StatusOK, "GET /incidents?state=false_alarm", "", bearer(f.bob)), f.id)
 	mt.Contains(t, f.expect(t, http.StatusOK, "GET /incidents?state=false_alarm", "", bearer(f.al)), f.id)
+	mt.Contains(t, f.expect(t, http.StatusOK, "GET /incidents?state=false_alarm", "", bearer(f.Admin)), f.id, "for vision only")
+	mt.Lacks(t, f.expect(t, http.StatusOK, "GET /incidents?state=false_alarm&account=speech", "", bearer(f.Admin)), f.id)
 	f.post(t, "unmark", "", bearer(f.bob))
 	mt.Lacks(t, f.expect(t, http.StatusOK, "GET "+f.path, "", bearer(f.bob)), "Marked", "planned", "not counted")
 
@@ -99,7 +101,7 @@ func TestAnEarlierReleasesMarkOnAStoredIncidentShowsAndCanBeUndone(t *testing.T)
 	path := "/incidents/" + old.ID
 	mt.Contains(t, r.await(t, path, bearer(r.Admin), "long ago"), "by ann, for vision")
 	r.await(t, "/incidents/merged/false-alarm", bearer(r.ann), "long ago")
-	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /incidents?state=false_alarm", "", bearer(r.Admin)), path)
+	mt.Lacks(t, r.expect(t, http.StatusOK, "GET /incidents?state=false_alarm", "", bearer(r.bob)), path)
 	r.expect(t, http.StatusSeeOther, "POST /incidents/merged/false-alarm", "note=mine+too", bearer(r.bob))
 	mt.Lacks(t, r.await(t, path, bearer(r.bob), "mine too"), "long ago")
 	r.expect(t, http.StatusSeeOther, "POST /incidents/merged/unmark", "", bearer(r.ann))
@@ -196,6 +198,28 @@ func TestEveryMuteThatAppliesShowsOnThePageAndInTheList(t *testing.T) {
 		t.Fatalf("ann may end %d mutes, and an operator %d", len(endable(page)), len(all))
 	}
 	f.expect(t, http.StatusForbidden, "POST "+f.path+"/unmute", "silence="+all[0], bearer(f.ann))
+}
+
+func TestAMuteFromAMailThatIsReadAfterTheEndShowsAndCanBeEnded(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	r.StartJob(t, "101", "ann", "vision", "n01")
+	r.Send(t, apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_xid":79}`))
+	f := sharedFault{rig: r, id: r.told(t, "gpu_fault", annMail, onCall).ID}
+	f.path = "/incidents/" + f.id
+	_, err := r.Client(t, r.Admin).MarkRepaired(t.Context(), connect.NewRequest(&v1.MarkRepairedRequest{Node: "n01"}))
+	apitest.Must(t, err)
+	f.await(t, f.path, bearer(f.ann), "Repaired")
+	_, err = r.Client(t, r.ann).CreateSilence(t.Context(), connect.NewRequest(&v1.CreateSilenceRequest{Job: "101", Note: "since then", Duration: durationpb.New(time.Hour)}))
+	apitest.Must(t, err)
+
+	f.post(t, "mute", "for=1h&note=too+late", f.link(t, annMail))
+	page := f.await(t, f.path, bearer(f.ann), "too late")
+	if mt.Lacks(t, page, "since then"); len(endable(page)) != 1 {
+		t.Fatalf("the page should have one button:\n%s", page)
+	}
+	f.post(t, "unmute", "silence="+endable(page)[0], bearer(f.ann))
+	f.awaitGone(t, f.path, f.link(t, annMail), "Muted")
 }
 
 func TestWhoWasToldListsThoseWhomAMuteKeptFromIt(t *testing.T) {

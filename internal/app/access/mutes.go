@@ -28,9 +28,10 @@ type Muting struct {
 }
 
 // Muting works out the mutes of a view that Incident gave, by the code that routes messages.
-// Unless always is set, it is empty where nothing is muted or the incident is over.
+// Unless always is set, it is empty where nothing is muted. Once the incident is over, only the mutes that name it are left.
 func (s *Session) Muting(ctx context.Context, view *incident.Incident, always bool) (h Muting, err error) {
-	if view.State != incident.StateOpen && !always {
+	named := func(silence route.Silence) bool { return silence.Incident != "" }
+	if view.State != incident.StateOpen && !always && !slices.ContainsFunc(s.cluster.Silences(), named) {
 		return h, nil
 	}
 	whole, err := s.cluster.Incidents().Get(ctx, view.ID)
@@ -42,7 +43,7 @@ func (s *Session) Muting(ctx context.Context, view *incident.Incident, always bo
 	router := s.routerFor(ctx, view)
 	for _, m := range router.Mutes(whole) {
 		// One that covers none of a user's jobs mutes only the operators.
-		if len(m.Jobs) > 0 || s.caller.Operator() {
+		if (len(m.Jobs) > 0 || s.caller.Operator()) && (view.State == incident.StateOpen || named(m.Silence)) {
 			m.Silence = s.shownSilence(m.Silence)
 			h.Mutes = append(h.Mutes, s.rightsTo(m))
 		}

@@ -25,7 +25,7 @@ type Filter struct {
 	Text string
 
 	OnlyOpen, OnlyResolved bool
-	// OnlyFalseAlarms keeps those that count as one, for the Account or the Job if those are set.
+	// OnlyFalseAlarms keeps those that anybody has marked as one: with an Account or a Job, for that.
 	OnlyFalseAlarms bool
 	// From and To bound when it opened. A zero time leaves that end open.
 	From, To time.Time
@@ -60,7 +60,7 @@ func (f *Filter) matchesText(text string) bool {
 }
 
 func (f *Filter) matchesMarks(cost *report.Cost) bool {
-	return !f.OnlyFalseAlarms || cost.Share(f.part()).FalseAlarm
+	return !f.OnlyFalseAlarms || cost.Marked(f.part().Whose)
 }
 
 func (f *Filter) part() report.Part {
