@@ -240,7 +240,8 @@ func (c *chaos) command() {
 	case 5, 6:
 		job, command = c.job(), event.Command{Action: pick(c.Rand, event.ActionSubscribe, event.ActionSubscribe, event.ActionUnsubscribe), Channel: recipient.ChannelEmail, To: "friend@example.org"}
 	case 7:
-		command = event.Command{Action: event.ActionAcknowledge, Incident: about.Thread, By: "u1", Operator: c.IntN(2) == 0}
+		mark := pick(c.Rand, event.ActionAcknowledge, event.ActionFalseAlarm, event.ActionUndoFalseAlarm)
+		command = event.Command{Action: mark, Incident: about.Thread, By: "u1", Operator: c.IntN(2) == 0}
 	default:
 		command = event.Command{Action: pick(c.Rand, event.ActionDelivered, event.ActionUndeliverable), ID: about.ID}
 	}

@@ -224,6 +224,7 @@ func (e *Engine) takeCommand(ev *event.Event) {
 		e.out.Silences = append(e.out.Silences, e.Notifier.Silence(ev, now)...)
 	case event.ActionAcknowledge, event.ActionFalseAlarm, event.ActionUndoFalseAlarm:
 		e.out.Amendments = append(e.out.Amendments, e.Notifier.Mark(ev, now)...)
+		e.Correlator.SetFalseAlarm(e.Notifier.FalseAlarm(ev.Command.Incident))
 	case event.ActionAnswer:
 		if ev.Command.Answer != nil {
 			e.takeAnswer(*ev.Command.Answer, now)

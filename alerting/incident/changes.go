@@ -127,7 +127,7 @@ func (c *Correlator) Changes(now time.Time, cluster Cluster, flush bool) (change
 			retired = append(retired, c.shelve(findings, incident, now, cluster)...)
 		}
 		if settle(findings, incident.State == StateResolved, now) {
-			c.blame(incident.culprit(), incident.Opened)
+			c.blame(culpritOf(incident, findings), incident.Opened)
 			for _, t := range findings {
 				retired = append(retired, t.record)
 			}

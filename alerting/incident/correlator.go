@@ -58,6 +58,8 @@ type record struct {
 	Rests time.Time `cbor:"rests,omitzero"`
 	// Culprit is the device that caused the incident for which this record stands.
 	Culprit string `cbor:"culprit,omitzero"`
+	// FalseAlarm is set while that incident counts as one for the operators, which clears its device.
+	FalseAlarm bool `cbor:"false_alarm,omitzero"`
 	// Shelved says when the runs ended that a device's finding has left to a Past, which may be another record's.
 	Shelved map[string]time.Time `cbor:"shelved,omitzero"`
 	Past    *Past                `cbor:"past,omitzero"`
@@ -181,7 +183,7 @@ func (c *Correlator) Incidents(cluster Cluster) (incidents []Incident, current b
 	earlier := map[string]int{}
 	for _, findings := range group(all, cluster.Kinds()) {
 		incident := describe(findings)
-		if culprit := incident.culprit(); culprit != "" {
+		if culprit := culpritOf(&incident, findings); culprit != "" {
 			incident.Repeats = earlier[culprit] + c.blamedSince(culprit, incident.Opened.Add(-repeatMemory))
 			earlier[culprit]++
 		}

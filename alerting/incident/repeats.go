@@ -9,11 +9,29 @@ import (
 // repeatMemory is how long a device is remembered as a cause.
 const repeatMemory = 90 * 24 * time.Hour
 
+// SetFalseAlarm says whether an incident that is still held counts as a false alarm.
+func (c *Correlator) SetFalseAlarm(id string, is bool) {
+	for _, r := range c.Records {
+		if r.ID == id && r.FalseAlarm != is {
+			r.FalseAlarm = is
+			c.touch(r)
+		}
+	}
+}
+
+// culpritOf is the device that an incident counts against, if any.
+func culpritOf(i *Incident, findings []*tracked) string {
+	if findings[0].record.FalseAlarm {
+		return ""
+	}
+	return i.culprit()
+}
+
 // countRepeats fills in the Repeats of the incidents of some groups. That is all that one component takes from another.
 func (c *Correlator) countRepeats(groups [][]*tracked, incidents []Incident) {
 	changed, done := map[string]bool{}, map[*record]bool{}
 	for n, findings := range groups {
-		culprit := incidents[n].culprit()
+		culprit := culpritOf(&incidents[n], findings)
 		for _, t := range findings {
 			if t.record.Culprit != culprit {
 				changed[c.fileCulprit(t.record, culprit)], changed[culprit] = true, true

@@ -109,6 +109,13 @@ func (n *Notifier) Mark(e *event.Event, now time.Time) []Amendment {
 	return nil
 }
 
+// FalseAlarm follows an id through a merge, and reports whether an operator has called that incident a false alarm.
+func (n *Notifier) FalseAlarm(id string) (host string, is bool) {
+	host = n.resolve(id)
+	held := n.entry(host)
+	return host, held != nil && slices.ContainsFunc(held.Marks, func(m incident.Mark) bool { return m.Operator && m.Action == event.ActionFalseAlarm })
+}
+
 // waiting is a thread that waits for the fate of a message.
 type waiting struct {
 	entry  *entry
