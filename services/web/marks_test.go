@@ -222,6 +222,17 @@ func TestAMuteFromAMailThatIsReadAfterTheEndShowsAndCanBeEnded(t *testing.T) {
 	f.awaitGone(t, f.path, f.link(t, annMail), "Muted")
 }
 
+func TestAMuteOfAJobThatHasCrashedShows(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	r.StartJob(t, "101", "ann", "vision", "n01")
+	r.Send(t, apitest.Line("error", 0, `"job":"101","class":"cuda_oom","text":"CUDA out of memory"`), apitest.Line("job", 0, `"job":"101","state":"failed"`))
+	f := sharedFault{rig: r, id: r.told(t, "training_crashed", annMail).ID}
+	f.path = "/incidents/" + f.id
+	f.post(t, "mute", "for=1h&note=too+late", f.link(t, annMail))
+	f.await(t, f.path, f.link(t, annMail), "too late")
+}
+
 func TestWhoWasToldListsThoseWhomAMuteKeptFromIt(t *testing.T) {
 	t.Parallel()
 	r := start(t, "policies: [{match: {account: vision}, mute: [gpu_fault]}]", Options{})

@@ -19,7 +19,9 @@ type told struct {
 	Rows []toldRow
 	// Nobody is set when none of the job's own people would hear of a fault.
 	Nobody bool
-	Form   typedSubscription
+	// NoAddress is set when the owner is in none of the rows as such.
+	NoAddress bool
+	Form      typedSubscription
 }
 
 // toldRow is one recipient, in all their roles.
@@ -41,7 +43,8 @@ var holdBadges = map[route.Hold]badge{
 
 func (v *visit) whoIsTold(job *engine.Job) (told, error) {
 	prospects, err := v.session.Prospects(v.ctx, job)
-	t := told{Nobody: true, Form: v.typed}
+	routing := v.service.Settings().Routing()
+	t := told{Nobody: true, NoAddress: job.User != "" && len(routing.AddressesOf(job.User, &job.Run)) == 0, Form: v.typed}
 	for _, p := range prospects {
 		at := slices.IndexFunc(t.Rows, func(row toldRow) bool { return row.Same(p.Recipient) })
 		if at < 0 {

@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	mt "github.com/jobwatch-hpc/jobwatch/alerting/message/messagetest"
 )
 
 func TestWhoIsToldSaysWhatWillReallyHappen(t *testing.T) {
@@ -39,4 +41,16 @@ func TestWhoIsToldSaysWhatWillReallyHappen(t *testing.T) {
 		r.expect(t, http.StatusSeeOther, "POST /jobs/101/subscribe", "to="+room, bearer(r.ann))
 	}
 	r.expect(t, http.StatusNotFound, "POST /jobs/101/subscribe", "to=cy@@x", bearer(r.bob))
+}
+
+func TestWhoIsToldSaysThatTheOwnerHasNoAddress(t *testing.T) {
+	t.Parallel()
+	r := start(t, "users: {bob: {email: bob@example.org}}\naccounts: {vision: {email: vision@example.org}}", Options{})
+	r.Stop()
+	r.Settings.Channels.Email.Domain = ""
+	r.Restart(t)
+	r.StartJob(t, "101", "ann", "vision", "n01")
+	r.StartJob(t, "202", "bob", "speech", "n02")
+	mt.Contains(t, r.await(t, "/jobs/101", bearer(r.ann), "vision@example.org"), "No address is known for its owner, ann,")
+	mt.Lacks(t, r.await(t, "/jobs/202", bearer(r.bob), "bob@example.org"), "No address")
 }
