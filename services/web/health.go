@@ -25,7 +25,7 @@ func worstByRun(views []incident.Incident) map[string]trouble {
 	hurts := func(f event.Finding) bool { return f.Effect != event.Unwatched && f.Severity != event.Info }
 	for i := range views {
 		view := &views[i]
-		if view.State != incident.StateOpen {
+		if view.State != incident.StateOpen || view.FalseAlarm != nil {
 			continue
 		}
 		hurt := slices.ContainsFunc(view.Findings, hurts)
@@ -129,6 +129,8 @@ func (v *visit) witnessesOf(job *engine.Job, charts drawing) witnesses {
 		w := of(name, charts.Heard[family], gives, "Nothing was heard in the time that is charted. "+agent)
 		if charts.Pending || charts.Failed {
 			w.State.Text, w.Text = "Not known", "The samples have not been read yet."
+		} else if job.Over() && len(charts.Heard) == 0 {
+			w.State.Text, w.Text = "Not known", "The buffer holds no samples of its time."
 		}
 		return w
 	}
