@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,9 +25,29 @@ import (
 type rig struct {
 	*apitest.Server
 	service  *server.Service
-	terminal strings.Builder
+	terminal screen
 	// ann and bob are the tokens of two accounts.
 	ann, bob string
+}
+
+// screen is a terminal that a test may read while the server writes.
+type screen struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (s *screen) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.text.Write(p)
+}
+
+// take returns what was written since it was last called.
+func (s *screen) take() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.text.Reset()
+	return s.text.String()
 }
 
 func start(t testing.TB, settings string, o Options) *rig {

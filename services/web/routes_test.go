@@ -101,7 +101,7 @@ func TestEveryRouteAsEveryVisitor(t *testing.T) {
 func TestOneTimeLinkSignsInOnce(t *testing.T) {
 	t.Parallel()
 	r := start(t, "", Options{})
-	welcome := regexp.MustCompile(`/signin\?(ticket=\w+)`).FindStringSubmatch(r.terminal.String())
+	welcome := regexp.MustCompile(`/signin\?(ticket=\w+)`).FindStringSubmatch(r.terminal.take())
 	r.expect(t, http.StatusOK, "GET "+welcome[0], "")
 	response, _ := r.ask(t, "POST /signin", welcome[1])
 	cookie := response.Cookies()[0]
@@ -115,10 +115,9 @@ func TestOneTimeLinkSignsInOnce(t *testing.T) {
 	r.expect(t, http.StatusNotFound, "GET /messages", "", browser)
 
 	r.Stop()
-	r.terminal.Reset()
 	r.Restart(t)
-	if r.terminal.Len() > 0 {
-		t.Errorf("a later start printed %q", r.terminal.String())
+	if printed := r.terminal.take(); printed != "" {
+		t.Errorf("a later start printed %q", printed)
 	}
 	r.expect(t, http.StatusSeeOther, "POST /signout", "", browser)
 	r.expect(t, http.StatusUnauthorized, "GET /", "", browser)

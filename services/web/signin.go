@@ -61,6 +61,7 @@ func (s *site) signIn(v *visit) (err error) {
 	if err != nil {
 		return err
 	}
+	s.visited.Store(true)
 	v.setCookie(cookieName, session, auth.SessionLifetime)
 	v.setCookie(nextCookie, "", -time.Second)
 	return v.redirect("./" + v.next())

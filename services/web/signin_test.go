@@ -109,3 +109,16 @@ func FuzzReturnStaysOnTheSite(f *testing.F) {
 		}
 	})
 }
+
+func TestADemoPrintsItsLinkAgainBelowItsMessages(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{Demo: true})
+	r.terminal.take()
+	r.shareNode(t)
+	var link []string
+	apitest.Await(t, "another link", func() bool {
+		link = regexp.MustCompile(`/signin\?(ticket=\w+)`).FindStringSubmatch(r.terminal.take())
+		return link != nil
+	})
+	r.expect(t, http.StatusSeeOther, "POST /signin", link[1])
+}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"sync/atomic"
 
 	"connectrpc.com/connect"
 
@@ -44,6 +45,8 @@ type site struct {
 	drawings  *drawings
 	// outbox is nil except in a demo.
 	outbox *outbox
+	// visited is set once anybody has signed in.
+	visited atomic.Bool
 }
 
 func (s *site) kinds() kind.Catalog { return s.service.Settings().Detectors.Catalog() }
@@ -64,6 +67,10 @@ func Mount(ctx context.Context, service *server.Service, a *api.API, o Options) 
 	if o.Demo {
 		s.outbox = &outbox{}
 		service.Sent = s.outbox.add
+		if o.Terminal != nil {
+			s.outbox.grown = make(chan struct{}, 1)
+			service.Go(func(ctx context.Context) { s.welcomeAgain(ctx, o.Terminal) })
+		}
 	}
 	for _, endpoint := range s.routes() {
 		service.Mux.Handle(endpoint.pattern, s.handler(endpoint))
