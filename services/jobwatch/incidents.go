@@ -29,6 +29,9 @@ func (a *app) incidents() *cobra.Command {
   jobwatch incidents 7f3a9c21`,
 		Args: needs("at most one incident's id", 0, 1),
 	}, func(ctx context.Context, c *connection, ids []string) error {
+		if strings.ContainsAny(request.Node, ",*?[") {
+			return usagef("--node takes one node's name, not a list or a pattern")
+		}
 		if len(ids) == 1 && (filter.account != "" || filter.given() || request.Node != "") {
 			return usagef("an incident's id takes no filter")
 		} else if len(ids) == 1 {

@@ -46,6 +46,10 @@ func TestNodesListsWhatNeedsAttentionAndTellsOneStory(t *testing.T) {
 	shows("nodes n04", `Drain n04(?s).*jobwatch repaired n04`)
 	shows("nodes n01", `\An01 is up, since .*No fault is open`)
 	expect(t, "nodes n99", "", 1, "", "no node")
+	shows("incidents --node n03", `\AID .*\n.*Jobs 1 and 2: n03 is down.*\n\z`)
+	shows("incidents --node n04.example.org", `\AID .*\n.*GPU 0 on n04.*\n\z`)
+	expect(t, "incidents --node n01", "", 0, "", "No incidents")
+	expect(t, "incidents --node n[03-04]", "", 2, "", "one node's name")
 
 	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
 	if out := shows("nodes n03 --json", `"user":"ann"`); strings.Contains(out, "bob") || strings.Contains(out, `"reason"`) {
