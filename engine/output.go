@@ -98,6 +98,8 @@ type Node struct {
 	Sources []Source                   `json:"sources,omitempty"`
 	Ports   []string                   `json:"ports,omitempty"`
 	Mounts  []string                   `json:"mounts,omitempty"`
+	// Missed lists the families whose samples are overdue, by the rule for a job's lapses. Mounts come and go, so storage is never among them.
+	Missed []event.Family `json:"missed,omitempty"`
 	// Quiet has the last arrival of only those devices that lag behind their family. Read it with DeviceHeard.
 	Quiet map[string]time.Time `json:"quiet,omitempty"`
 	// Indices are those of the GPUs that running jobs hold by UUID or by device file.

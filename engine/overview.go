@@ -12,7 +12,7 @@ import (
 
 // Overview describes the nodes, sources and queues.
 func (e *Engine) Overview() Overview {
-	nodes, aliases := map[string]*Node{}, map[string][]string{}
+	nodes, aliases, listener := map[string]*Node{}, map[string][]string{}, e.listener()
 	for _, w := range e.Nodes {
 		name := e.Timeline.Name(w.Name)
 		node := cmp.Or(nodes[name], &Node{Name: name, Heard: map[event.Family]time.Time{}})
@@ -27,7 +27,14 @@ func (e *Engine) Overview() Overview {
 			node.Sources = append(node.Sources, source)
 		}
 		for _, h := range w.Heard {
-			node.Heard[h.Family] = event.Later(node.Heard[h.Family], h.At)
+			if !h.At.After(node.Heard[h.Family]) {
+				continue // It is heard under another of its names.
+			}
+			node.Heard[h.Family] = h.At
+			node.Missed = slices.DeleteFunc(node.Missed, func(f event.Family) bool { return f == h.Family })
+			if h.Family != event.FamilyStorage && listener.missed(&h) {
+				node.Missed = append(node.Missed, h.Family)
+			}
 		}
 		node.GPUs = slices.SortedFunc(maps.Keys(e.Timeline.GPUsOf(name)), byNumber)
 		node.addDevices(&w.Detectors)

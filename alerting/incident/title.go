@@ -39,6 +39,8 @@ func (i *Incident) title() string {
 		return title
 	case symptom.Effect == event.Crashed:
 		return title + ", then " + symptom.Headline
+	case strings.Contains(symptom.Headline, ": "):
+		return title + ", and " + symptom.Headline // Nothing can follow the clause after its colon.
 	}
 	return fmt.Sprintf("Job %s %s and %s", i.KnownAs(cause.Job), symptom.Headline, cause.Headline)
 }

@@ -28,7 +28,7 @@ func (w wording) verdict() string {
 	var cause, blame, history, past string
 	// A job's lone symptom is not its own cause, and the title has already said it.
 	explains := slices.ContainsFunc(w.Findings, func(f event.Finding) bool { return f.Kind != w.cause.Kind })
-	if w.cause.Headline != "" && (explains || w.AcrossNodes()) {
+	if w.cause.Headline != "" && (explains || w.AcrossNodes()) && (w.cause.Job == "" || !strings.EqualFold(w.Title, w.headline(w.cause))) {
 		cause = sentence(strings.TrimSuffix("Probable cause: "+w.headline(w.cause)+", "+w.Hint, ", "))
 	}
 	if b := w.blame(); b.sent {

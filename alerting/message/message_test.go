@@ -159,6 +159,23 @@ func TestALoneCauseIsRepeatedOnlyWhenTheTitleSumsUpSeveralNodes(t *testing.T) {
 	mt.Contains(t, message.Composer{}.Compose(d).Verdict, "Probable cause: GPU 1 on n01")
 }
 
+func TestAJobsOwnCauseIsNotRepeatedAfterATitleThatSaysNoMore(t *testing.T) {
+	d := mt.Throttled(owner, notify.ReasonOpened)
+	d.Incident.Title, d.Incident.Findings = "Job 4242 has a loss of NaN", []event.Finding{
+		{Kind: "loss_nonfinite", Job: "4242", Headline: "has a loss of NaN"}, {Kind: "loss_spike", Job: "4242", Headline: "has a loss spike"},
+	}
+	mt.Lacks(t, message.Composer{}.Compose(d).Verdict, "Probable cause")
+}
+
+func TestANodeThatJobwatchDrainedIsNotToBeDrainedAgain(t *testing.T) {
+	d := mt.Throttled(owner, notify.ReasonOpened)
+	d.Viewer.Operator, d.Incident.Findings = true, []event.Finding{{Kind: "link_degraded", Node: "n01"}}
+	for status, want := range map[event.ActStatus]string{event.ActDone: "Check the port's", event.ActHeld: "Drain n01, check the port's"} {
+		d.Incident.Actions = []event.ActRecord{{Act: event.ActDrain, Node: "n01", Status: status}}
+		mt.Contains(t, mt.Composer(t).Compose(d).Text(), "Next: "+want)
+	}
+}
+
 func TestTerminalWithNoServer(t *testing.T) {
 	d := mt.Throttled(owner, notify.ReasonOpened)
 	d.Incident.Runbook = "jobwatch runbook gpu_throttling"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"mime"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/internal/app/access"
 	"github.com/jobwatch-hpc/jobwatch/replay/recording"
@@ -41,6 +42,9 @@ func (s *site) incident(v *visit) error {
 	// A merged incident redirects to the one that took it in, except for a link, whose signature covers the old id.
 	if page.ID != page.View.ID && !v.byLink() {
 		return v.redirect(page.To("incidents", page.View.ID))
+	}
+	if rest, nodes := message.LessDrain(page.Message.Next), page.Nodes().Shown; rest != page.Message.Next && len(nodes) == 1 && v.session.Drained(v.ctx, nodes[0]) {
+		page.Message.Next = nodes[0] + " is drained already. " + rest
 	}
 	cluster, viewer := v.cluster.Name(), v.caller.Viewer()
 	key := fmt.Sprintf("incident %q %q %#v", cluster, page.View.ID, viewer)

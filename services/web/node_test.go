@@ -123,3 +123,35 @@ func TestAJobsPageNamesItsOwnNodeToAnOperator(t *testing.T) {
 	r.await(t, "/incidents", bearer(r.Admin), "Jobs 1 and 2: gpu32 is down, like 1 more node")
 	mt.Lacks(t, r.await(t, "/jobs/2", bearer(r.Admin), "Job 2 lost a node: gpu07 is down"), "gpu32")
 }
+
+func TestNobodyIsToldToDrainANodeThatIsDrained(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	admin, fault := bearer(r.Admin), "/incidents/"+r.shareNode(t).ID
+	r.await(t, "/nodes/n01", admin, "Drain n01, save")
+	r.await(t, fault, admin, "Drain n01, save")
+	r.Send(t, apitest.Line("node", 0, `"node":"n01","state":"drained"`))
+	mt.Lacks(t, r.await(t, "/nodes/n01", admin, "<b>Save nvidia-bug-report.sh, and reboot"), "Drain n01")
+	mt.Lacks(t, r.await(t, fault, admin, "n01 is drained already. Save nvidia-bug-report.sh"), "Drain n01")
+}
+
+func TestANodeIsUnknownAsSoonAsItsJobIs(t *testing.T) {
+	t.Parallel()
+	r := start(t, "detectors: {telemetry_lost: {min_silence: 1s, disabled: true}}", Options{})
+	r.StartJob(t, "101", "ann", "vision", "n01")
+	r.Send(t, apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_utilization_ratio":0.9}`))
+	mt.Lacks(t, r.await(t, "/nodes/n01", bearer(r.ann), "No recent samples: gpu"), "Reporting", "In use")
+}
+
+func TestNoNodeIsFreeWhileTheSchedulerIsSilent(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	admin := bearer(r.Admin)
+	r.Send(t, apitest.Line("device", 0, `"node":"n01","device":"0","values":{"gpu_utilization_ratio":0}`))
+	r.await(t, "/", admin, "1 free")
+	r.Send(t, apitest.Line("health", 0, `"source":"scheduler","status":"failed"`))
+	mt.Lacks(t, r.await(t, "/", admin, "so its use is unknown"), "1 free", `class="cell free"`)
+	mt.Lacks(t, r.await(t, "/nodes/n01", admin, "why the scheduler does not answer"), ">Free<", "jobwatch agent")
+	r.Send(t, apitest.Line("health", 0, `"source":"scheduler","status":"ok"`))
+	r.await(t, "/", admin, "1 free")
+}

@@ -57,8 +57,13 @@ type nodeFacts struct {
 	running []*engine.Job
 	// operator is set if those are all that there are.
 	operator bool
-	now      time.Time
+	// unscheduled is set while the scheduler is not heard, so that jobs may have started or ended unseen.
+	unscheduled bool
+	now         time.Time
 }
+
+// useUnknown is the reason for which a node or a GPU that is heard may be neither busy nor free.
+const useUnknown = "The scheduler is not answering, so its use is unknown"
 
 // judge sets the node's condition and its GPUs. The map, the node's page and the command all go by it.
 func (f *nodeFacts) judge(n *Node) {
@@ -77,6 +82,8 @@ func (f *nodeFacts) judge(n *Node) {
 		n.Condition, n.Why = Unknown, "It has never sent a sample"
 	case silence != "":
 		n.Condition, n.Why, n.Silent = Unknown, silence, true
+	case f.unscheduled:
+		n.Condition, n.Why = Unknown, useUnknown
 	case len(f.running) > 0:
 		n.Condition = Busy
 	case f.operator:
@@ -118,17 +125,21 @@ func (f *nodeFacts) away() Condition {
 
 func (f *nodeFacts) stale(heard time.Time) bool { return f.now.Sub(heard) > StaleAfter }
 
+func (f *nodeFacts) missed(family event.Family) bool {
+	return f.stale(f.Heard[family]) || slices.Contains(f.Missed, family)
+}
+
 // silence says what of the node is no longer heard, if anything.
 func (f *nodeFacts) silence(gpus []NodeDevice) string {
 	var silent []string
 	for _, family := range slices.Sorted(maps.Keys(f.Heard)) {
-		if f.stale(f.Heard[family]) {
+		if f.missed(family) {
 			silent = append(silent, string(family))
 		}
 	}
 	for _, gpu := range gpus {
 		// MIG instances come and go.
-		if !gpu.Heard.IsZero() && f.stale(gpu.Heard) && !f.stale(f.Heard[event.FamilyGPU]) && !detect.IsSlice(gpu.Name) {
+		if !gpu.Heard.IsZero() && f.stale(gpu.Heard) && !f.missed(event.FamilyGPU) && !detect.IsSlice(gpu.Name) {
 			silent = append(silent, "GPU "+gpu.Name)
 		}
 	}
@@ -151,7 +162,7 @@ func (f *nodeFacts) device(family event.Family, name string) NodeDevice {
 	switch {
 	case fault != nil && fault.Family != "":
 		d.Condition, d.Why = conditionOf(fault), fault.Headline
-	case fault != nil || f.stale(d.Heard):
+	case fault != nil || f.stale(d.Heard) || f.missed(family):
 		d.Condition = Unknown
 	}
 	return d
@@ -174,6 +185,8 @@ func (f *nodeFacts) gpus() (gpus []NodeDevice) {
 		case !f.operator && gpu.Jobs == nil:
 			continue
 		case gpu.Condition != Working:
+		case f.unscheduled:
+			gpu.Condition, gpu.Why = Unknown, useUnknown
 		case gpu.Jobs != nil:
 			gpu.Condition = Busy
 		case f.away() != "":

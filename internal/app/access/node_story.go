@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
+	"github.com/jobwatch-hpc/jobwatch/alerting/message"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/alerting/runbooks"
 	"github.com/jobwatch-hpc/jobwatch/engine"
@@ -88,10 +89,11 @@ func (s *Session) Node(ctx context.Context, name string) (Node, error) {
 	return node, err
 }
 
-// schedulerLapse is when the scheduler last reported, if it is failing or silent.
+// schedulerLapse is when the scheduler last reported, if it is silent or has failed for more than a few polls.
 func schedulerLapse(overview *engine.Overview) time.Time {
+	lapsed := slices.ContainsFunc(overview.Hearing.Outages, func(l engine.Lapse) bool { return l.Witness == engine.WitnessScheduler })
 	for _, source := range overview.Sources {
-		if source.Name == event.SourceScheduler && (source.Status != event.StatusOK || time.Since(source.At) > StaleAfter) {
+		if source.Name == event.SourceScheduler && (lapsed || source.Status != event.StatusStopped && time.Since(source.At) > StaleAfter) {
 			return source.At
 		}
 	}
@@ -174,6 +176,9 @@ func (n *Node) Standing() bool {
 func (n *Node) Steps(library *runbooks.Library, operator bool) (steps []string) {
 	for _, f := range n.Faults {
 		step := strings.Replace(library.Next(f.Finding, operator), "the node", n.Name, 1)
+		if n.State == event.NodeDrained {
+			step = message.LessDrain(step)
+		}
 		if step != "" && !slices.Contains(steps, step) {
 			steps = append(steps, step)
 		}
@@ -185,8 +190,19 @@ func (n *Node) Steps(library *runbooks.Library, operator bool) (steps []string) 
 	case len(n.Faults) > 0:
 	case n.Attention:
 		steps = append(steps, "jobwatch finds no fault of its own. See to the scheduler's reason, and then return "+n.Name+" to service.")
+	case n.Why == useUnknown:
+		steps = append(steps, "Run jobwatch doctor on the server, to see why the scheduler does not answer.")
 	case n.Condition == Unknown:
 		steps = append(steps, "Check that jobwatch agent, or its exporters, run on "+n.Name+". jobwatch doctor there says what is missing.")
 	}
 	return steps
+}
+
+// Drained reports to an operator whether the scheduler has a node drained.
+func (s *Session) Drained(ctx context.Context, node string) bool {
+	if !s.caller.Operator() {
+		return false
+	}
+	overview, err := s.overview(ctx)
+	return err == nil && overview.Histories[overview.Name(node)].Now().State == event.NodeDrained
 }

@@ -137,6 +137,7 @@ func (v *nodeSurvey) facts(name string) *nodeFacts {
 	f := &nodeFacts{
 		Node: v.heard[name], status: v.session.status(v.overview.Histories[name].Now().NodeStatus),
 		faults: v.faults[name], running: v.running[name], operator: v.session.caller.Operator(), now: time.Now(),
+		unscheduled: !schedulerLapse(v.overview).IsZero(),
 	}
 	f.Name = name
 	return f
