@@ -196,7 +196,7 @@ func TestTheHistoryAndTheCommandsGiveTheSameFigures(t *testing.T) {
 
 func TestAReversedPeriodIsRefused(t *testing.T) {
 	for _, command := range []string{"report", "incidents", "replay"} {
-		for _, period := range []string{" --from 2026-03-02 --to 2026-03-01", " --from 2026-03-02 --to 2026-03-02", " --from 1d --to 2d", " --from 2199-01-01"} {
+		for _, period := range []string{" --from 2026-03-02 --to 2026-03-01", " --from 2026-03-02T10:00 --to 2026-03-02T10:00", " --from 1d --to 2d", " --from 2199-01-01"} {
 			expect(t, command+period, "", exitUsage, "", "--from must be before --to")
 		}
 	}
