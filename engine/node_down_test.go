@@ -148,6 +148,24 @@ func TestSilenceAloneIsAGapInMonitoring(t *testing.T) {
 	}
 }
 
+func TestASilentNodeIsNotDownWhereTheSchedulerBlamesItsNeighbour(t *testing.T) {
+	for _, end := range []event.State{event.StateNodeFail, event.StateRequeued} {
+		o := play(scene(900, nodeIs(0, "n03", up), nodeIs(0, "n04", up), jobOn(0, "1", event.StateRunning, "n03", "n04"),
+			reports("n03", 0, 300), reports("n04", 0, 300), nodeIs(600, "n03", dead), jobOn(600, "1", end)))
+		var down []string
+		for _, i := range o.incidents {
+			for _, f := range i.Findings {
+				if f.Kind == "node_down" && i.MergedInto == "" {
+					down = append(down, f.Node)
+				}
+			}
+		}
+		if !slices.Equal(down, []string{"n03"}) {
+			t.Errorf("with the job %s, these are down: %q", end, down)
+		}
+	}
+}
+
 func TestAStalledJobThatGoesOnClearsItsSilentNode(t *testing.T) {
 	o := play(scene(1500, jobOn(0, "1", event.StateRunning, "n03"), reports("n03", 0, 300),
 		logSteps("1", 2, 0, 300), logSteps("1", 2, 800, forever), logPolls("1", forever, growsUntil(300))))

@@ -241,6 +241,7 @@ func (d *outage) fate(c *detect.Check, node string, silent stats.Instant) (fate 
 	for _, run := range c.Around.Timeline().Holders(nil, node, "", silent.Time(), silent.Add(d.settings.Within).Time()) {
 		crash, stall := c.Showing(run, event.Crashed), c.Showing(run, event.Stalled)
 		switch {
+		case blamesAnother(c, run, node):
 		case run.State == event.StateNodeFail, crash != nil && crash.Variant == string(event.ClassNodeFailure):
 			return "a job on it has lost a node", true
 		case run.State == event.StateCompleted, run.State == event.StateFailed && len(run.Nodes) == 1, steppedAfter(c, run, silent.Add(sameMoment)):
@@ -254,6 +255,15 @@ func (d *outage) fate(c *detect.Check, node string, silent stats.Instant) (fate 
 		}
 	}
 	return fate, false
+}
+
+// blamesAnother reports whether the scheduler reaches a node and misses another of its run's, which explains the run's fate.
+func blamesAnother(c *detect.Check, run *jobs.Run, node string) bool {
+	missed := func(node string) bool {
+		said := c.Around.Timeline().History(node).Now()
+		return said.State == event.NodeDown || said.Unresponsive
+	}
+	return !missed(node) && slices.ContainsFunc(run.NodeNames(), missed)
 }
 
 // othersWorkOn reports whether most of the busy nodes that fell silent at one moment have jobs that go on.
