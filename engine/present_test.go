@@ -98,6 +98,20 @@ func TestLengthsGrowWhileOpenAndAreWholeAtTheEnd(t *testing.T) {
 	}
 }
 
+func TestAStallGrowsNoLongerThanItIsWatched(t *testing.T) {
+	sdk := every(1, 0, 1200, func(second int, add func(event.Event)) {
+		if second <= 600 {
+			add(event.Event{Type: event.TypeStep, Source: event.SourceSDK, Job: "1", Step: int64(second)})
+		}
+		add(event.Event{Type: event.TypeHeartbeat, Source: event.SourceSDK, Job: "1", Phase: event.PhaseTrain})
+	})
+	scheduler := every(30, 0, forever, func(_ int, add func(event.Event)) { jobState(0, "1", event.StateRunning)(0, add) })
+	o := play(scene(4000, sdk, scheduler, logPolls("1", forever, growsUntil(0))))
+	if title := o.ofKind(t, "training_stalled").Title; !strings.Contains(title, "no step for 10 min") {
+		t.Errorf("an hour after its SDK was last heard: %s", title)
+	}
+}
+
 func TestLaterMessagesHavePresentFiguresAndTimeAloneSendsFew(t *testing.T) {
 	s := siteSettings()
 	s.Alerting.Alerts.RemindEvery = 17 * time.Minute

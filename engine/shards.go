@@ -23,6 +23,8 @@ type task struct {
 	// step is the run's last after the event. newWitness is set if the event is the first from its SDK, log or GPUs, or its first step.
 	step                          stats.Moment
 	late, newWitness, wantsStacks bool
+	// watched is the run's LastWatched after the event.
+	watched stats.Instant
 	// newCurves is set if the run's curves have grown by enough to be published.
 	newCurves bool
 }
@@ -74,7 +76,7 @@ func (e *Engine) runShard(shard, shards int) {
 			witnesses, stepped := run.Witnesses(), run.Lead().Stepped()
 			t.late = !t.job.Detectors.Observe(check, t.event)
 			t.step, t.wantsStacks, run.Processes.Wanted = run.LastStep(), run.Processes.Wanted, false
-			t.held, t.newCurves = run.Held(), t.job.summarise(&check.Update, t.event)
+			t.held, t.watched, t.newCurves = run.Held(), run.LastWatched(), t.job.summarise(&check.Update, t.event)
 			t.newWitness = run.Witnesses() != witnesses || t.step.Stepped != stepped
 		}
 	}
@@ -87,7 +89,7 @@ func (e *Engine) conclude(t *task) {
 		t.node.Clock = event.Later(t.node.Clock, ev.Time)
 		e.Correlator.NodeHeard(t.node.Name)
 	case t.job != nil:
-		t.job.Clock, t.job.step = event.Later(t.job.Clock, ev.Time), t.step
+		t.job.Clock, t.job.step, t.job.watched = event.Later(t.job.Clock, ev.Time), t.step, t.watched
 		t.job.hold(t.held)
 		if t.newCurves && t.job.Unpublished.IsZero() {
 			t.job.Unpublished = ev.Arrived

@@ -83,8 +83,9 @@ type jobWatcher struct {
 	shard int
 	// endTaken saves looking the run up in Finished.
 	endTaken bool
-	// step is the run's last step at the event whose findings are being reported. The detectors may already have seen later ones.
-	step stats.Moment
+	// step and watched are the run's at the event whose findings are being reported. The detectors may already have seen later ones.
+	step    stats.Moment
+	watched stats.Instant
 }
 
 func (e *Engine) index() {
@@ -104,7 +105,8 @@ func (w *watchers) indexWatchers() {
 	w.tenants = map[string]*tenant{}
 	for i, job := range w.Jobs {
 		w.charge(job, job.Tenant)
-		w.jobs[job.Run], job.shard, job.step = job, i, job.Detectors.Run.LastStep()
+		w.jobs[job.Run], job.shard = job, i
+		job.step, job.watched = job.Detectors.Run.LastStep(), job.Detectors.Run.LastWatched()
 	}
 }
 
@@ -159,11 +161,11 @@ func (v view) NodeClock(node string) time.Time {
 	return time.Time{}
 }
 
-func (v view) RunClock(run string) time.Time {
+func (v view) RunClock(run string) (heard, watched time.Time) {
 	if w := v.e.jobs[run]; w != nil {
-		return w.Clock
+		return w.Clock, w.watched.Time()
 	}
-	return time.Time{}
+	return heard, watched
 }
 
 func (v view) LastStep(run string) (int64, bool) {

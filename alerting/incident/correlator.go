@@ -25,9 +25,10 @@ const (
 type Cluster interface {
 	Kinds() kind.Catalog
 	Timeline() *jobs.Timeline
-	// NodeClock and RunClock are the newest times in a node's and a run's own events.
+	// NodeClock is the newest time in a node's own events.
 	NodeClock(node string) time.Time
-	RunClock(run string) time.Time
+	// RunClock is the newest time in a run's own events, and in those that would have shown new work.
+	RunClock(run string) (heard, watched time.Time)
 	LastStep(run string) (int64, bool)
 }
 

@@ -46,7 +46,11 @@ func (r *record) clock(cluster Cluster) time.Time {
 		if run := cluster.Timeline().Run(r.Run); run != nil && run.Over() {
 			return time.Time{}
 		}
-		return event.Later(f.Detected, cluster.RunClock(r.Run))
+		heard, watched := cluster.RunClock(r.Run)
+		if f.Effect == event.Stalled {
+			heard = watched
+		}
+		return event.Later(f.Detected, heard)
 	default:
 		return event.Later(f.Detected, cluster.NodeClock(cluster.Timeline().Name(f.Node)))
 	}

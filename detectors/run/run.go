@@ -188,6 +188,14 @@ func (r *Run) LastHeard() stats.Instant {
 	return max(r.SDK.Seen, r.Log.Seen, r.GPUs.Seen, r.Processes.Seen)
 }
 
+// LastWatched is the newest time at which new work would have shown. A log without steps shows none of the SDK's.
+func (r *Run) LastWatched() stats.Instant {
+	if r.SDK.Stepped() && !r.Log.Stepped() {
+		return max(r.SDK.Seen, r.GPUs.Seen, r.Processes.Seen)
+	}
+	return r.LastHeard()
+}
+
 // Witnesses says what has been heard from.
 type Witnesses struct {
 	SDK       bool `json:"sdk,omitempty"`

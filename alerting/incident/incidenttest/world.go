@@ -44,7 +44,7 @@ func (w *World) Timeline() *jobs.Timeline { return &w.State.Timeline }
 func (w *World) NodeClock(string) time.Time { return w.Now }
 
 // RunClock implements incident.Cluster.
-func (w *World) RunClock(string) time.Time { return w.Now }
+func (w *World) RunClock(string) (heard, watched time.Time) { return w.Now, w.Now }
 
 // LastStep implements incident.Cluster.
 func (w *World) LastStep(string) (int64, bool) { return 120, true }
