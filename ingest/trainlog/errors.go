@@ -142,7 +142,7 @@ func (l *Log) begin(r *report, ln line, namedRank int) {
 	if ln.rank == noRank || ln.label && namedRank != noRank && r.class != event.ClassNCCLTimeout {
 		r.rank = namedRank
 	}
-	if s := l.stampOf(ln); s.dated {
+	if s := l.stampOf(ln); s.dated && (!s.borrowed || s.time.After(l.latest)) {
 		r.time = s.time
 	}
 	if r.force == exit || r.leadIn {

@@ -14,6 +14,8 @@ type stamp struct {
 	dated, hasYear bool
 	// coarse is a time in whole seconds.
 	coarse bool
+	// borrowed is the time of an earlier part of the line, before a carriage return.
+	borrowed bool
 }
 
 func (s stamp) found() bool { return !s.time.IsZero() }

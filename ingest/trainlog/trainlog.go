@@ -161,6 +161,7 @@ func (l *Log) stampOf(ln line) stamp {
 	s := findStamp(ln.text, l.options.Zone, year, &l.calendars)
 	if !s.found() && len(ln.lead) > 0 {
 		s = findStamp(ln.lead, l.options.Zone, year, &l.calendars)
+		s.borrowed = s.found()
 	}
 	const day = 24 * time.Hour
 	switch {

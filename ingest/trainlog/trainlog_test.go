@@ -218,6 +218,16 @@ func TestTimes(t *testing.T) {
 	}
 }
 
+func TestAnErrorAfterRedrawnLinesIsNoOlderThanTheLastOfThem(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		events := parse(Settings{}, strings.Join([]string{"2026-03-02 10:00:00 step 1 loss 2.5", "2026-03-02 10:05:00 step 2 loss 2.4",
+			"Traceback (most recent call last):", `  File "train.py", line 8, in <module>`, "KeyError: 'labels'", ""}, end))
+		if last := events[len(events)-1]; last.Type != event.TypeError || last.Time.Minute() != 5 {
+			t.Errorf("with %q the last event is %s at %v", end, last.Type, last.Time)
+		}
+	}
+}
+
 func TestWholeSecondsAreNoSlowdown(t *testing.T) {
 	var text strings.Builder
 	for step := range 200 {
