@@ -84,6 +84,8 @@ func (p *page) incident(i *incident.Incident) {
 		p.line("  %-10s %s", "recovered", ended)
 	case incident.OutcomeJobEnded:
 		p.line("  %-10s %s", "job ended", ended)
+	case incident.OutcomeWithdrawn:
+		p.line("  %-10s later news showed that there was no fault", "withdrawn")
 	case incident.OutcomeUnknown:
 		if i.StageEnded() {
 			p.line("  %-10s its stage ended before it was seen to clear", "unknown")
