@@ -47,6 +47,16 @@ func TestCounterIsShownAsARatioThroughAReset(t *testing.T) {
 	}
 }
 
+func TestAnIdleLinksTrickleLiesFlat(t *testing.T) {
+	c := OfNode("n01", nil, nil, true, nil)
+	for second := 0; second < 200; second += 10 {
+		_ = c.Add([]event.Event{sample(second, "n01", "eth0", value(event.NetTransmitBytes, float64(1e4*second)))})
+	}
+	if ticks := c.Figure(6).Panels[0].Ticks; ticks[0].Label != "0" || ticks[1].Label != "0.02" {
+		t.Errorf("the ticks are %v", ticks)
+	}
+}
+
 func TestARuleShowsWhatItReads(t *testing.T) {
 	own := event.Finding{Kind: "collapse", OwnRule: true, Job: "1", Reads: []string{"reward", "val_loss", "loss"}}
 	for want, f := range map[string]event.Finding{

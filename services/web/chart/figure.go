@@ -174,7 +174,7 @@ func (g *gatherer) panel(from, onset float64) (Panel, bool) {
 		}
 		p.compare(focused, others, onset, g.claims)
 	}
-	p.scale(g.countsSteps())
+	p.scale(g.countsSteps(), g.measure.span)
 	return p, true
 }
 
@@ -200,11 +200,11 @@ func extremes(lines []line) []line {
 }
 
 // scale widens the range to round numbers. A small change is not blown up to look like a large one.
-func (p *Panel) scale(exact bool) {
+func (p *Panel) scale(exact bool, span float64) {
 	if p.low > p.high {
 		p.low, p.high = 0, 1
 	}
-	least := max(cmp.Or(max(math.Abs(p.low), math.Abs(p.high))/5, 1), 1/huge)
+	least := max(cmp.Or(max(math.Abs(p.low), math.Abs(p.high))/5, 1), 1/huge, span)
 	if exact {
 		least = max(least/1e6, 3)
 	}

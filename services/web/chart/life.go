@@ -108,7 +108,7 @@ func (l lifePanel) panel(attempts []Attempt) (Panel, bool) {
 			p.low, p.high = min(p.low, at.y), max(p.high, at.y)
 		}
 	}
-	p.scale(l.signal == kind.Steps)
+	p.scale(l.signal == kind.Steps, 0)
 	for _, s := range notFinite {
 		top := p.high - (p.high-p.low)/20
 		s.points[0].y, s.points[1].y = top, top

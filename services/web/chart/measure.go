@@ -17,6 +17,8 @@ type measure struct {
 	per  event.Signal
 	// keep is what is shown of the values that fall together.
 	keep statistic
+	// span is the least that an axis covers, so that an idle device's trickle lies flat.
+	span float64
 	// told turns a finding's Value and Usual into the unit. It follows from scale, except for a rate, where zero says that they are no rates.
 	told float64
 }
@@ -53,8 +55,8 @@ func measureOf(s event.Signal) measure {
 		event.GPUECCCorrected:  {title: "Corrected memory errors", unit: "a minute", rate: true, scale: 60},
 		event.NodeRAMCorrected: {title: "Corrected RAM errors", unit: "a minute", rate: true, scale: 60},
 
-		event.NetTransmitBytes: {title: "Traffic sent", unit: "Gb/s", rate: true, scale: 8e-9},
-		event.NetRetransmits:   {title: "Retransmits", unit: "% of packets", rate: true, per: event.NetTransmitPackets, scale: 100, told: 1},
+		event.NetTransmitBytes: {title: "Traffic sent", unit: "Gb/s", rate: true, scale: 8e-9, span: 0.1},
+		event.NetRetransmits:   {title: "Retransmits", unit: "% of packets", rate: true, per: event.NetTransmitPackets, scale: 100, told: 1, span: 0.01},
 		event.NetSymbolErrors:  {title: "Symbol errors", unit: "a minute", rate: true, scale: 60},
 		event.NetReceiveErrors: {title: "Receive errors", unit: "a minute", rate: true, scale: 60},
 		event.NetPause:         {title: "Time paused", unit: "%", rate: true, scale: 100},
@@ -68,7 +70,7 @@ func measureOf(s event.Signal) measure {
 		event.FSProbe:           {title: "Probe time", unit: "s", keep: peak},
 		event.FSReadSeconds:     {title: "Read latency", unit: "ms", rate: true, per: event.FSReadOps, scale: 1e3, told: 1e3},
 		event.FSWriteSeconds:    {title: "Write latency", unit: "ms", rate: true, per: event.FSWriteOps, scale: 1e3, told: 1e3},
-		event.FSReadBytes:       {title: "Data read", unit: "MB/s", rate: true, scale: 1e-6, told: 1},
+		event.FSReadBytes:       {title: "Data read", unit: "MB/s", rate: true, scale: 1e-6, told: 1, span: 1},
 		event.FSFree:            {title: "Free space", unit: "GB", scale: 1e-9},
 	}[s]
 	if !ok {
