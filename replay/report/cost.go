@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
@@ -137,7 +138,7 @@ func (w Whose) Has(job incident.Job) bool { return w.has(new(jobCost(&job))) }
 
 func (w Whose) has(job *JobCost) bool {
 	named := w.Job != "" && (job.id == w.Job || job.alias == w.Job) || w.Array != "" && job.array == w.Array
-	return (named || w.Job == "" && w.Array == "") && (w.Account == "" || job.Account == w.Account)
+	return (named || w.Job == "" && w.Array == "") && (w.Account == "" || strings.EqualFold(job.Account, w.Account))
 }
 
 // Add counts one incident, if its share says so.

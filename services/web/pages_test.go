@@ -126,7 +126,7 @@ func TestHistoryKeepsItsFiltersInTheAddress(t *testing.T) {
 	}
 	r.await(t, "/incidents", bearer(r.Admin), "102 incidents")
 	for query, want := range map[string]string{
-		"": "51 incidents", "account=speech": "0 incidents", "node=n03": "1 incident,", "node=n02": "0 incidents", "job=100004": "1 incident,",
+		"": "51 incidents", "account=speech": "0 incidents", "account=Vision": "51 incidents", "node=n03": "1 incident,", "node=n02": "0 incidents", "job=100004": "1 incident,",
 		"q=N05+IS": "1 incident,", "state=open": "Nothing matches", "severity=critical": "0 incidents", "kind=straggler": "0 incidents",
 		"from=2026-03-02": "3 incidents", "to=2026-03-02": "48 incidents",
 		"kind=step_slowdown": `href="./incidents?kind=step_slowdown&amp;page=2"`, "kind=step_slowdown&page=2": "past100",

@@ -69,6 +69,9 @@ const (
 )
 
 func term(seed maphash.Seed, sort uint64, name string) uint64 {
+	if sort == termAccount {
+		name = strings.ToLower(name) // A filter takes it in any case, as the schedulers do.
+	}
 	return maphash.String(seed, name) + sort
 }
 

@@ -37,7 +37,7 @@ func (f *Filter) Matches(i *incident.Incident) bool {
 		(f.Array == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return jobs.ArrayName(j.Array) == f.Array })) &&
 		(f.Node == "" || i.Concerns(f.Node)) &&
 		(f.Kind == "" || slices.ContainsFunc(i.Findings, func(found event.Finding) bool { return found.Kind == f.Kind })) &&
-		(f.Account == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return j.Account == f.Account })) &&
+		(f.Account == "" || slices.ContainsFunc(i.Jobs, func(j incident.Job) bool { return strings.EqualFold(j.Account, f.Account) })) &&
 		(f.Text == "" || f.matchesText(textOf(i))) && (!f.OnlyFalseAlarms || f.matchesMarks(new(report.CostOf(i))))
 }
 
