@@ -45,9 +45,10 @@ func TestFromTheMapToARepairedNode(t *testing.T) {
 	b.see("Job 4002 lost a node")
 	b.holds("document.querySelector('.next b').getBoundingClientRect().bottom <= innerHeight")
 
-	t.Log("it is silenced, and marked repaired")
+	t.Log("it is silenced, only once by a double click, and marked repaired")
 	click("#mute summary")
-	b.do(chromedp.SendKeys(chromedp.CSS("#mute input"), "waiting for a card\r"))
+	b.do(chromedp.SendKeys(chromedp.CSS("#mute input"), "waiting for a card"))
+	b.holds("(form => (form.requestSubmit(), !form.dispatchEvent(new SubmitEvent('submit', {bubbles: true, cancelable: true}))))(document.querySelector('#mute input').form)")
 	b.see("“waiting for a card”")
 	click(`form[action$="/unsilence"] button`)
 	lab.Await(t, "the silence to end", func() bool { return strings.Contains(b.text(), "Incidents") && !strings.Contains(b.text(), "Silenced") })

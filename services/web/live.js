@@ -1,7 +1,17 @@
+// A double click on a form's button would make two silences, or two notes.
+(() => {
+  let sent = -Infinity;
+  document.onsubmit = event => {
+    if (event.target.method === "post" && event.timeStamp - sent < 2000) event.preventDefault();
+    else sent = event.timeStamp;
+  };
+})();
+
 // Keeps a page current: fetches it again, and changes in place what differs, so that focus, typed text and open details stay.
 // A part marked data-live waits as a whole, and the page says so, while a change would take a selection or typed text away.
 (() => {
   const notice = document.getElementById("notice"), pause = document.getElementById("pause");
+  if (!pause) return;
   let updated = new Date(), paused = false, waitsFor = "";
 
   // identity tells a node from its siblings. A row goes by its first link, so focus follows a job and not a position.

@@ -96,7 +96,7 @@ func deliveryBadge(told incident.Told, unconfigured bool) badge {
 	case incident.StatusShadow:
 		return holdBadges[route.HoldShadow]
 	}
-	return badge{unknown, "Not yet delivered"}
+	return badge{unknown, "A message waits"}
 }
 
 func moment(t time.Time) string {
