@@ -7,17 +7,16 @@ import (
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
 // Subscribe adds a command's recipient to a job, changes what they hear of, or removes them.
 func (n *Notifier) Subscribe(job string, c *event.Command) {
-	to := recipient.Recipient{Channel: c.Channel, To: c.To}
-	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), func(s route.Subscription) bool { return s.Same(to) })
+	asked := route.SubscriptionOf(c)
+	subscribers := slices.DeleteFunc(slices.Clone(n.Subscriptions[job]), asked.Replaces)
 	if c.Action == event.ActionSubscribe && len(subscribers) < route.MaxSubscribers {
-		subscribers = append(subscribers, route.Subscription{Recipient: to, Severity: c.Severity, Kinds: slices.Clone(c.Kinds), Finished: c.Finished, By: c.By, Operator: c.Operator})
+		subscribers = append(subscribers, asked)
 	}
 	if n.Subscriptions == nil {
 		n.Subscriptions = map[string][]route.Subscription{}

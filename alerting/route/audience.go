@@ -160,10 +160,7 @@ func (r *Router) Former(view *incident.Incident, told incident.Told, subscriber 
 }
 
 func (r *Router) routesOf(run *jobs.Run) []Route {
-	if r.Timeline.Superseded(run) {
-		return r.Settings.jobRoutes(run, nil)
-	}
-	return r.Settings.jobRoutes(run, r.Subscriptions[run.Job])
+	return r.Settings.jobRoutes(run, r.subscribersOf(run))
 }
 
 // Terminal stands in for operators who have no address.

@@ -11,10 +11,7 @@ import (
 // FinishAudience works out who has asked to be told when a run finishes.
 func (r *Router) FinishAudience(run *jobs.Run) *Audience {
 	a := &Audience{ByAddress: map[recipient.Recipient]*Listener{}}
-	var subscribers []Subscription
-	if !r.Timeline.Superseded(run) {
-		subscribers = slices.Concat(r.Subscriptions[run.Job], r.arraySubscribers(run))
-	}
+	subscribers := r.subscribersOf(run)
 	routes := slices.DeleteFunc(r.Settings.Routes(run, subscribers), func(route Route) bool { return !route.Finished })
 	if slices.ContainsFunc(subscribers, Subscription.forOwner) && len(r.Settings.ownerRoutes(run, true)) == 0 {
 		routes = append(routes, Route{Recipient: Terminal.Recipient, Why: "owner of job " + run.KnownAs()})
@@ -26,19 +23,6 @@ func (r *Router) FinishAudience(run *jobs.Run) *Audience {
 		}
 	}
 	return a
-}
-
-// arraySubscribers are those of the job whose id is the array's, unless that is an earlier job of somebody else's.
-func (r *Router) arraySubscribers(task *jobs.Run) []Subscription {
-	namesakes := r.Timeline.Attempts(task.Array)
-	if len(namesakes) == 0 {
-		return nil
-	}
-	whole := namesakes[len(namesakes)-1]
-	if whole.State != "" && (whole.Array != task.Array || whole.User != task.User) {
-		return nil
-	}
-	return r.Subscriptions[whole.Job]
 }
 
 // mutedForFinish heeds only what mutes a whole job, because a notice has no kind and no incident.

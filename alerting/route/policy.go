@@ -66,7 +66,7 @@ func (s *Settings) mutedBySite(inc *incident.Incident, job incident.Job, run *jo
 	})
 }
 
-func subscribersOf(p *event.Policy) (subscribers []Subscription) {
+func chosenSubscribers(p *event.Policy) (subscribers []Subscription) {
 	for _, to := range p.Subscribers {
 		subscribers = append(subscribers, Subscription{Recipient: recipient.Recipient(to), Severity: p.Least, Kinds: p.Kinds, Finished: p.Finished})
 	}

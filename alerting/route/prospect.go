@@ -97,6 +97,11 @@ func (s *Settings) Prospects(run *jobs.Run, c Circumstances) (all []Prospect) {
 	return append(all, s.refusedProspects(run, c.Subscribers)...)
 }
 
+// OwnerWithoutAddress is the run's owner, if the site knows no way to reach them.
+func (s *Settings) OwnerWithoutAddress(run *jobs.Run) string {
+	return words.If(len(s.AddressesOf(run.User, run)) == 0, "%s", run.User)
+}
+
 func (s *Settings) noteShadow(p *Prospect, run *jobs.Run) {
 	switch {
 	case !s.Shadowed(run):

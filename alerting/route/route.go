@@ -39,27 +39,6 @@ type Route struct {
 	chooser    Chooser
 }
 
-// MaxSubscribers is the most recipients that users may add to one job.
-const MaxSubscribers = 20
-
-// Subscription is a recipient that a user added to a job. One with no recipient asks that the owner be told when it finishes.
-type Subscription struct {
-	recipient.Recipient
-	Severity event.Severity `json:"severity,omitempty" cbor:"severity,omitempty"`
-	Kinds    []event.Kind   `json:"kinds,omitempty" cbor:"kinds,omitempty"`
-	By       string         `json:"by,omitempty" cbor:"by,omitempty"`
-	Finished bool           `json:"finished,omitempty" cbor:"finished,omitempty"`
-	// Operator is set if By is one.
-	Operator bool `json:"operator,omitempty" cbor:"operator,omitempty"`
-}
-
-func (s Subscription) forOwner() bool { return s.Recipient == recipient.Recipient{} }
-
-// Command is the one that makes the subscription.
-func (s Subscription) Command() event.Command {
-	return event.Command{Action: event.ActionSubscribe, By: s.By, Operator: s.Operator, Channel: s.Channel, To: s.To, Severity: s.Severity, Kinds: s.Kinds, Finished: s.Finished}
-}
-
 // Routes lists who would be told about a run, and why: its owner, account and subscribers, and the operators.
 func (s *Settings) Routes(run *jobs.Run, subscribers []Subscription) []Route {
 	return append(s.jobRoutes(run, subscribers), s.OperatorRoutes()...)
@@ -72,7 +51,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 		routes = append(routes, s.Accounts[name].routes("account "+run.Account)...)
 		routes = append(routes, s.coordinatorRoutes(s.Accounts[name], run.Account, run.People)...)
 	}
-	for _, sub := range slices.Concat(subscribers, subscribersOf(chosen)) {
+	for _, sub := range slices.Concat(subscribers, chosenSubscribers(chosen)) {
 		// Only a wrapped command subscribes its terminal: no request and no comment can.
 		if sub.HasAddress() && s.CheckRecipient(sub.Recipient) != nil {
 			continue

@@ -13,6 +13,7 @@ type Action string
 const (
 	// ActionSubscribe adds Channel and To to the event's Job, for Severity and Kinds where they are set.
 	// With Finished they are also told when it ends. Without Channel and To, its owner is.
+	// An array's id stands for all its tasks or, with Task, for the one whose real id it also is.
 	ActionSubscribe Action = "subscribe"
 	// ActionUnsubscribe removes Channel and To from the event's Job.
 	ActionUnsubscribe Action = "unsubscribe"
@@ -74,6 +75,7 @@ type Command struct {
 	For         []Tenant     `json:"for,omitempty"`
 	Whose       string       `json:"whose,omitempty"`
 	Personal    bool         `json:"personal,omitempty"`
+	Task        bool         `json:"task,omitempty"`
 }
 
 // Tenant is an account or, for a job with none, its user.

@@ -73,3 +73,28 @@ func TestCommandsNameAnArraysTasksAsTheirOwnerDoes(t *testing.T) {
 		t.Errorf("the muted task's incident is:\n%s", last)
 	}
 }
+
+func TestAnArraysSubscribersHearOfEachTaskAndATasksOfThatAlone(t *testing.T) {
+	site := apitest.Start(t, "alerts: {wait: 100ms}")
+	const task = `"job":%q,"array":"25","aliases":[%q],"state":"running","user":"ann","account":"vision","nodes":{%q:["0"]}`
+	site.Send(t, apitest.Line("job", -time.Minute, task, "26", "25_1", "n01"), apitest.Line("job", -time.Minute, task, "25", "25_2", "n02"))
+	t.Setenv("JOBWATCH_SERVER", site.URL)
+	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
+	expect(t, "subscribe 25 --email all@example.org", "", 0, "is subscribed", "")
+	expect(t, "subscribe 25_2 --email last@example.org --email all@example.org", "", 0, "is subscribed", "")
+	expect(t, "unsubscribe 25_2 --email all@example.org", "", 0, "is not subscribed to job 25_2", "")
+
+	for job, node := range map[string]string{"26": "n01", "25": "n02"} {
+		site.Send(t, apitest.Line("device", 0, `"node":%q,"device":"0","values":{"gpu_xid":79}`, node))
+		var told string
+		apitest.Await(t, "word to the array's subscriber", func() bool {
+			told = expect(t, "incidents "+site.Incident(t, job).Id, "", 0, "", "")
+			return strings.Contains(told, "all@example.org")
+		})
+		for _, text := range []string{told, expect(t, "route "+job, "", 0, "all@example.org", "No address is known for its owner, ann,")} {
+			if strings.Contains(text, "last@example.org") != (job == "25") {
+				t.Errorf("of job %s:\n%s", job, text)
+			}
+		}
+	}
+}

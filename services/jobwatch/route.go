@@ -98,6 +98,9 @@ func (a *app) listRoutes(response *v1.RouteResponse, asJSON bool) error {
 	}
 	err := a.list(rows, "Nobody would be told. Set email.domain, accounts or operators in the settings.")
 	a.sayNotes(response.Routes)
+	if owner := response.OwnerWithoutAddress; owner != "" {
+		fmt.Fprintf(a.stderr, "No address is known for its owner, %s, who hears only by subscribing.\n", event.Printable(owner))
+	}
 	rows = [][]string{{"OPTION", "DECIDED BY", ""}}
 	for _, d := range slices.Concat(response.Decisions, response.Refused) {
 		o := event.Option{Key: d.Key, Value: d.Value, From: event.Origin(d.From), Entry: int(d.Entry), Line: int(d.Line)}

@@ -17,3 +17,11 @@ func TestRouteAndSubscribeSayWhenNothingWouldArrive(t *testing.T) {
 	t.Setenv("JOBWATCH_TOKEN", site.Admin)
 	expect(t, "subscribe 1 --email cy@example.org --finished", "", 0, "it would not arrive", "cy@example.org: The site has not configured email")
 }
+
+func TestUnsubscribeSaysWhoStillHears(t *testing.T) {
+	site := apitest.Start(t, "email: {domain: example.org}")
+	site.StartJob(t, "1", "ann", "vision", "n01")
+	t.Setenv("JOBWATCH_SERVER", site.URL)
+	t.Setenv("JOBWATCH_TOKEN", site.Admin)
+	expect(t, "unsubscribe 1 --email Ann@example.org", "", 0, "is not subscribed", "ann@example.org is still a recipient (owner of job 1)")
+}

@@ -20,6 +20,7 @@ func (a *app) subscribe() *cobra.Command {
 		Use:   "subscribe JOB",
 		Short: "Add a recipient to a job",
 		Long: `Add recipients to a job of your own accounts, in all its attempts. Its owner is told of faults without this.
+An array's own id stands for all its tasks.
 With --finished they are also told when it ends. --finished alone asks that for its owner.`,
 		Example: `  jobwatch subscribe 4242 --email me@example.org
   jobwatch subscribe 4242 --slack '#my-runs' --severity critical
@@ -54,11 +55,8 @@ func (a *app) sayProspects(ctx context.Context, c *connection, request *v1.Subsc
 	var theirs []*v1.Route
 	var told, held []string
 	for _, r := range routing.Routes {
-		to := recipient.Recipient{Channel: r.Recipient.GetChannel(), To: r.Recipient.GetTo()}
-		asked := slices.ContainsFunc(request.Recipients, func(other *v1.Recipient) bool {
-			return to.Same(recipient.Recipient{Channel: other.Channel, To: other.To})
-		})
-		if asked || request.Finished && r.Finished {
+		to := r.Recipient
+		if names(request.Recipients, r) || request.Finished && r.Finished {
 			theirs = append(theirs, r)
 		}
 		if r.FinishedHeld && !slices.Contains(held, to.To) {
@@ -83,6 +81,14 @@ func (a *app) sayProspects(ctx context.Context, c *connection, request *v1.Subsc
 	return nil
 }
 
+// names reports whether a route leads to one of some recipients.
+func names(recipients []*v1.Recipient, r *v1.Route) bool {
+	to := recipient.Recipient{Channel: r.Recipient.GetChannel(), To: r.Recipient.GetTo()}
+	return slices.ContainsFunc(recipients, func(other *v1.Recipient) bool {
+		return to.Same(recipient.Recipient{Channel: other.Channel, To: other.To})
+	})
+}
+
 func (a *app) unsubscribe() *cobra.Command {
 	var to recipientFlags
 	var finished bool
@@ -100,6 +106,13 @@ func (a *app) unsubscribe() *cobra.Command {
 		}
 		if finished {
 			fmt.Fprintf(a.stdout, "The owner is not subscribed to the end of job %s.\n", jobs[0])
+		}
+		// What is left is only a courtesy, and an operator may name a job that is not known.
+		routing, _ := call(ctx, c.Route, &v1.RouteRequest{Cluster: c.cluster, Job: jobs[0]})
+		for _, r := range routing.GetRoutes() {
+			if names(to.list(), r) {
+				fmt.Fprintf(a.stderr, "%s is still a recipient (%s).\n", r.Recipient.GetTo(), r.Why)
+			}
 		}
 		return nil
 	})

@@ -133,6 +133,10 @@ func TestArrayTasksGoByTheIDThatTheirOwnerKnows(t *testing.T) {
 	for address, title := range map[string]string{"26": "25_1", "25_1": "25_1", "25_10": "25_10", "88[3]": "88[3]", "30?run=30/0": "30"} {
 		mt.Contains(t, r.expect(t, http.StatusOK, "GET /jobs/"+address, "", bearer(r.ann)), "<title>Job "+title+" ", "<h1>Job "+title)
 	}
+	r.expect(t, http.StatusSeeOther, "POST /jobs/25/subscribe", "to=all@example.org", bearer(r.ann))
+	for _, task := range []string{"25_1", "25_10"} {
+		mt.Contains(t, r.await(t, "/jobs/"+task, bearer(r.ann), "all@example.org"), `/jobs/25/unsubscribe"`, "Unsubscribe from the array")
+	}
 	for _, address := range []string{"25", "25_1", "88[]"} {
 		mt.Lacks(t, r.expect(t, http.StatusNotFound, "GET /jobs/"+address, "", bearer(r.bob)), "task", "vision")
 	}

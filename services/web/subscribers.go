@@ -27,10 +27,11 @@ type told struct {
 // toldRow is one recipient, in all their roles.
 type toldRow struct {
 	recipient.Recipient
-	Roles      []route.Prospect
-	State      badge
-	Notes      []string
-	Subscribed bool
+	Roles []route.Prospect
+	State badge
+	Notes []string
+	// SubscribedTo is the id under which they can be unsubscribed: the job's, or its array's.
+	SubscribedTo string
 }
 
 // typedSubscription is a form that was refused.
@@ -44,12 +45,20 @@ var holdBadges = map[route.Hold]badge{
 func (v *visit) whoIsTold(job *engine.Job) (told, error) {
 	prospects, err := v.session.Prospects(v.ctx, job)
 	routing := v.service.Settings().Routing()
-	t := told{Nobody: true, NoAddress: job.User != "" && len(routing.AddressesOf(job.User, &job.Run)) == 0, Form: v.typed}
+	t := told{Nobody: true, NoAddress: routing.OwnerWithoutAddress(&job.Run) != "", Form: v.typed}
+	subscribedTo := map[recipient.Recipient]string{}
+	for _, sub := range v.session.Inherited(v.ctx, &job.Run) {
+		subscribedTo[sub.Key()] = job.Array
+	}
+	for _, sub := range job.Subscribers {
+		if subscribedTo[sub.Key()] = job.KnownAs(); job.Array == job.Job && !sub.Task {
+			subscribedTo[sub.Key()] = job.Array
+		}
+	}
 	for _, p := range prospects {
 		at := slices.IndexFunc(t.Rows, func(row toldRow) bool { return row.Same(p.Recipient) })
 		if at < 0 {
-			subscribed := slices.ContainsFunc(job.Subscribers, func(sub route.Subscription) bool { return sub.Same(p.Recipient) })
-			at, t.Rows = len(t.Rows), append(t.Rows, toldRow{Recipient: p.Recipient, Subscribed: subscribed})
+			at, t.Rows = len(t.Rows), append(t.Rows, toldRow{Recipient: p.Recipient, SubscribedTo: subscribedTo[p.Key()]})
 		}
 		t.Rows[at].add(p)
 		t.Nobody = t.Nobody && (p.Held != "" || p.Operator || p.Escalation)

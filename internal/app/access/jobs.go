@@ -11,8 +11,6 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
-	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
-	"github.com/jobwatch-hpc/jobwatch/alerting/route"
 	"github.com/jobwatch-hpc/jobwatch/engine"
 	"github.com/jobwatch-hpc/jobwatch/internal/account"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
@@ -137,6 +135,12 @@ func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 	return job.Job, err
 }
 
+// namesLastTask reports whether an id is the one that the owner knows of a Slurm array's last task, whose real id stands for the whole array.
+func (s *Session) namesLastTask(ctx context.Context, id string) bool {
+	run, _ := s.knownJob(ctx, id)
+	return run.Array == run.Job && run.Job != id && run.KnownAs() == id && jobs.ArrayName(id) == id
+}
+
 // changeableJob is ownJob for a command that the engine keeps with a run.
 func (s *Session) changeableJob(ctx context.Context, id string) (string, error) {
 	own, err := s.ownJob(ctx, id)
@@ -201,83 +205,6 @@ func (s *Session) someTasks(ctx context.Context, array string) (ids []string) {
 	slices.SortFunc(ids, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
 	ids = slices.Compact(ids)
 	return ids[:min(len(ids), shown)]
-}
-
-// owner stands for a job's owner among its subscribers.
-var owner recipient.Recipient
-
-// Subscribe adds recipients to a job, to hear of the kinds (or all) from the severity (or warning) up.
-// With finished they also hear when it ends or, if there are none, its owner does.
-func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Recipient, least event.Severity, kinds []event.Kind, finished bool) error {
-	if least != "" && least.Level() == 0 {
-		return Invalid("unknown severity %.40q: use info, warning or critical", least)
-	}
-	if err := s.checkKindsOf(ctx, kinds, job); err != nil {
-		return err
-	}
-	routing := s.gate.options.Routing()
-	for _, r := range to {
-		if err := routing.CheckRecipient(r); err != nil {
-			return Invalid("%w", err)
-		}
-	}
-	if finished && len(to) == 0 {
-		if len(kinds) > 0 || least != "" && least != event.Warning {
-			return Invalid("a severity or kinds need a recipient")
-		}
-		to = []recipient.Recipient{owner}
-	}
-	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionSubscribe, Severity: least, Kinds: kinds, Finished: finished})
-}
-
-// Unsubscribe removes recipients from a job.
-func (s *Session) Unsubscribe(ctx context.Context, job string, to []recipient.Recipient) error {
-	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionUnsubscribe})
-}
-
-func (s *Session) changeSubscribers(ctx context.Context, job string, to []recipient.Recipient, c event.Command) error {
-	tooLong := func(r recipient.Recipient) bool { return len(r.Channel)+len(r.To) > maxNoteBytes }
-	if len(to) == 0 || len(to) > route.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
-		return Invalid("name from 1 to %d recipients, of at most %d bytes each", route.MaxSubscribers, maxNoteBytes)
-	}
-	job, err := s.changeableJob(ctx, job)
-	if err != nil {
-		return err
-	}
-	if c.Action == event.ActionSubscribe && s.tooManySubscribers(ctx, job, to) {
-		return Invalid("a job has at most %d subscribers", route.MaxSubscribers)
-	}
-	// The other tasks of an array may outlast the one that has its id.
-	if run, _ := s.knownJob(ctx, job); c.Finished && run.State.Ended() && run.State != event.StateRequeued && run.Array != job {
-		return Invalid("job %s has already ended: jobwatch explain %[1]s says how", run.KnownAs())
-	}
-	if run, _ := s.knownJob(ctx, job); c.Action == event.ActionSubscribe {
-		if err := s.affordSubscribers(&jobs.Run{Job: job, JobSpec: run.JobSpec}, to); err != nil {
-			return err
-		}
-	}
-	var commands []event.Event
-	for _, r := range to {
-		c.Channel, c.To = r.Channel, r.To
-		commands = append(commands, s.command(job, c))
-	}
-	isLast := func(sub route.Subscription) bool { return sub.Same(to[len(to)-1]) }
-	return s.change(ctx, func() bool {
-		return s.lookUp(ctx, job) != nil || len(s.runs[job]) == 0 ||
-			slices.ContainsFunc(s.runs[job][0].Subscribers, isLast) == (c.Action == event.ActionSubscribe)
-	}, commands...)
-}
-
-func (s *Session) tooManySubscribers(ctx context.Context, id string, more []recipient.Recipient) bool {
-	job, _ := s.knownJob(ctx, id) // A job that is not yet known has no subscribers.
-	all := map[recipient.Recipient]bool{}
-	for _, sub := range job.Subscribers {
-		all[sub.Key()] = true
-	}
-	for _, r := range more {
-		all[r.Key()] = true
-	}
-	return len(all) > route.MaxSubscribers
 }
 
 // SetLimits sets the thresholds of one attempt of a job.

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -20,13 +21,15 @@ func DescribeRouting(response *v1.RouteResponse, routing route.Settings, job *en
 			})
 		}
 	}
+	response.OwnerWithoutAddress = routing.OwnerWithoutAddress(&job.Run)
 	p := routing.PolicyOf(&job.Run)
 	response.Shadow, response.Decisions, response.Refused = routing.Shadowed(&job.Run), DecisionMessages(p.Decisions), DecisionMessages(p.Refused)
 }
 
 // Prospects says who would be told about a job that the session has given, and what would really come of it.
 func (s *Session) Prospects(ctx context.Context, job *engine.Job) ([]route.Prospect, error) {
-	c := route.Circumstances{Subscribers: job.Subscribers, Silences: s.cluster.Silences(), Channel: s.channelState, Now: time.Now()}
+	subscribers := slices.Concat(job.Subscribers, s.Inherited(ctx, &job.Run))
+	c := route.Circumstances{Subscribers: subscribers, Silences: s.cluster.Silences(), Channel: s.channelState, Now: time.Now()}
 	open, err := s.Incidents(ctx, Filter{Job: job.Job, OnlyOpen: true})
 	for i := range open {
 		c.Open = append(c.Open, open[i].ID)

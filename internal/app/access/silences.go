@@ -127,8 +127,7 @@ func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]stri
 	}
 	if want.Job != "" {
 		job, err := s.ownJob(ctx, want.Job)
-		// The real id of a Slurm array's last task is the array's, which would mute them all.
-		if run, _ := s.knownJob(ctx, want.Job); run.Array == job && run.KnownAs() == want.Job {
+		if s.namesLastTask(ctx, want.Job) {
 			job = want.Job
 		}
 		return []string{job}, err

@@ -1,13 +1,100 @@
 package access
 
 import (
+	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
 	"github.com/jobwatch-hpc/jobwatch/alerting/route"
+	"github.com/jobwatch-hpc/jobwatch/internal/event"
 	"github.com/jobwatch-hpc/jobwatch/internal/jobs"
 )
+
+// owner stands for a job's owner among its subscribers.
+var owner recipient.Recipient
+
+// Subscribe adds recipients to a job, to hear of the kinds (or all) from the severity (or warning) up.
+// With finished they also hear when it ends or, if there are none, its owner does.
+func (s *Session) Subscribe(ctx context.Context, job string, to []recipient.Recipient, least event.Severity, kinds []event.Kind, finished bool) error {
+	if least != "" && least.Level() == 0 {
+		return Invalid("unknown severity %.40q: use info, warning or critical", least)
+	}
+	if err := s.checkKindsOf(ctx, kinds, job); err != nil {
+		return err
+	}
+	routing := s.gate.options.Routing()
+	for _, r := range to {
+		if err := routing.CheckRecipient(r); err != nil {
+			return Invalid("%w", err)
+		}
+	}
+	if finished && len(to) == 0 {
+		if len(kinds) > 0 || least != "" && least != event.Warning {
+			return Invalid("a severity or kinds need a recipient")
+		}
+		to = []recipient.Recipient{owner}
+	}
+	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionSubscribe, Severity: least, Kinds: kinds, Finished: finished})
+}
+
+// Unsubscribe removes recipients from a job.
+func (s *Session) Unsubscribe(ctx context.Context, job string, to []recipient.Recipient) error {
+	return s.changeSubscribers(ctx, job, to, event.Command{Action: event.ActionUnsubscribe})
+}
+
+func (s *Session) changeSubscribers(ctx context.Context, id string, to []recipient.Recipient, c event.Command) error {
+	tooLong := func(r recipient.Recipient) bool { return len(r.Channel)+len(r.To) > maxNoteBytes }
+	if len(to) == 0 || len(to) > route.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
+		return Invalid("name from 1 to %d recipients, of at most %d bytes each", route.MaxSubscribers, maxNoteBytes)
+	}
+	job, err := s.changeableJob(ctx, id)
+	if err != nil {
+		return err
+	}
+	run, _ := s.knownJob(ctx, job) // An operator may name a job that is not yet known.
+	c.Task = s.namesLastTask(ctx, id)
+	if c.Action == event.ActionSubscribe && tooManySubscribers(run.Subscribers, to, c.Task) {
+		return Invalid("a job has at most %d subscribers", route.MaxSubscribers)
+	}
+	// The other tasks of an array may outlast the one that has its id.
+	if c.Finished && run.State.Ended() && run.State != event.StateRequeued && (run.Array != job || c.Task) {
+		return Invalid("job %s has already ended: jobwatch explain %[1]s says how", run.KnownAs())
+	}
+	if c.Action == event.ActionSubscribe {
+		if err := s.affordSubscribers(&jobs.Run{Job: job, JobSpec: run.JobSpec}, to); err != nil {
+			return err
+		}
+	}
+	var commands []event.Event
+	for _, r := range to {
+		c.Channel, c.To = r.Channel, r.To
+		commands = append(commands, s.command(job, c))
+	}
+	isLast := func(sub route.Subscription) bool { return sub.Same(to[len(to)-1]) && sub.Task == c.Task }
+	return s.change(ctx, func() bool {
+		return s.lookUp(ctx, job) != nil || len(s.runs[job]) == 0 ||
+			slices.ContainsFunc(s.runs[job][0].Subscribers, isLast) == (c.Action == event.ActionSubscribe)
+	}, commands...)
+}
+
+func tooManySubscribers(present []route.Subscription, more []recipient.Recipient, task bool) bool {
+	for _, to := range more {
+		asked := route.Subscription{Recipient: to, Task: task}
+		present = append(slices.DeleteFunc(slices.Clone(present), asked.Replaces), asked)
+	}
+	return len(present) > route.MaxSubscribers
+}
+
+// Inherited are the subscribers that a job has from its array.
+func (s *Session) Inherited(ctx context.Context, task *jobs.Run) []route.Subscription {
+	if task.Array == "" {
+		return nil
+	}
+	whole, _ := s.knownJob(ctx, task.Array) // One that is not known has no subscribers.
+	return route.Inherited(task, &whole.Run, whole.Subscribers)
+}
 
 // subscribed is the addresses that users have lately subscribed through this process, by cluster. It lets a request be
 // refused at once. The engine keeps the budget that binds, which also counts comments and mail users.

@@ -1885,10 +1885,12 @@ type RouteResponse struct {
 	// In shadow mode only the operators are told.
 	Shadow bool `protobuf:"varint,2,opt,name=shadow,proto3" json:"shadow,omitempty"`
 	// The options in force for the job, and those that cannot be.
-	Decisions     []*Decision `protobuf:"bytes,3,rep,name=decisions,proto3" json:"decisions,omitempty"`
-	Refused       []*Decision `protobuf:"bytes,4,rep,name=refused,proto3" json:"refused,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Decisions []*Decision `protobuf:"bytes,3,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	Refused   []*Decision `protobuf:"bytes,4,rep,name=refused,proto3" json:"refused,omitempty"`
+	// The job's owner, if the site knows no address of theirs.
+	OwnerWithoutAddress string `protobuf:"bytes,5,opt,name=owner_without_address,json=ownerWithoutAddress,proto3" json:"owner_without_address,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *RouteResponse) Reset() {
@@ -1947,6 +1949,13 @@ func (x *RouteResponse) GetRefused() []*Decision {
 		return x.Refused
 	}
 	return nil
+}
+
+func (x *RouteResponse) GetOwnerWithoutAddress() string {
+	if x != nil {
+		return x.OwnerWithoutAddress
+	}
+	return ""
 }
 
 // Decision is one option of a job, with where it was given.
@@ -2867,12 +2876,13 @@ const file_jobwatch_v1_site_proto_rawDesc = "" +
 	"\x04line\x18\x03 \x01(\tR\x04line\":\n" +
 	"\fRouteRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
-	"\x03job\x18\x02 \x01(\tR\x03job\"\xb9\x01\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\"\xed\x01\n" +
 	"\rRouteResponse\x12*\n" +
 	"\x06routes\x18\x01 \x03(\v2\x12.jobwatch.v1.RouteR\x06routes\x12\x16\n" +
 	"\x06shadow\x18\x02 \x01(\bR\x06shadow\x123\n" +
 	"\tdecisions\x18\x03 \x03(\v2\x15.jobwatch.v1.DecisionR\tdecisions\x12/\n" +
-	"\arefused\x18\x04 \x03(\v2\x15.jobwatch.v1.DecisionR\arefused\"\x8a\x01\n" +
+	"\arefused\x18\x04 \x03(\v2\x15.jobwatch.v1.DecisionR\arefused\x122\n" +
+	"\x15owner_without_address\x18\x05 \x01(\tR\x13ownerWithoutAddress\"\x8a\x01\n" +
 	"\bDecision\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x12\n" +
