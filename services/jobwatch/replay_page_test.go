@@ -132,6 +132,12 @@ func TestAJobThatHasEndedIsNotToBeStopped(t *testing.T) {
 	expectPage(t, pageOf(t, "-", nan(200)+"slurmstepd: error: *** JOB 43 ON n01 CANCELLED AT 2026-03-02T10:51:00 ***\n"), []string{"<b>" + resume}, []string{"<b>" + stop})
 }
 
+func TestAnEarlierAttemptsCrashIsOverAndHasTheJobsOwnID(t *testing.T) {
+	inFolder(t, map[string]string{"slurm-43.out": logOf(1, 100, trains) + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n" +
+		"slurmstepd: error: *** JOB 43 ON n01 CANCELLED AT 2026-03-02T10:51:00 DUE TO JOB REQUEUE ***\n" + logOf(90, 400, trains)})
+	expectPage(t, pageOf(t, "slurm-43.out", ""), []string{"Job 43 completed", "Earlier", "Job 43 ran out of GPU memory"}, []string{"Job slurm-43", ">Warning<"})
+}
+
 func TestEachErrorIsQuotedOnce(t *testing.T) {
 	fatal := []string{"torch.OutOfMemoryError: CUDA out of memory", "OSError: [Errno 122] Disk quota exceeded", "RuntimeError: CUDA error: uncorrectable ECC error encountered"}
 	var log string

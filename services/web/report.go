@@ -76,6 +76,8 @@ type reportedJob struct {
 	ids      []string
 	steps    chart.Stages
 	lastStep time.Time
+	// attempt is the latest that made a step.
+	attempt  int
 	findings []event.Finding
 }
 
@@ -198,8 +200,11 @@ func (j *reportedJob) tellIncidents(f frame, incidents []incident.Incident, libr
 			view.State, view.Outcome, view.Resolved = incident.StateOpen, "", time.Time{}
 		}
 		s := tell(f, &view, owner, library)
-		// That one fault cleared must not read as if a job that ends badly had.
-		if view.Outcome == incident.OutcomeRecovered && j.Account.urgency() > 0 {
+		// A log's job goes by the file's name, and its account by the id in that.
+		s.Title = strings.Replace(s.Title, "Job "+j.ids[0]+" ", "Job "+cmp.Or(j.Account.Job, j.ids[0])+" ", 1)
+		// That one fault cleared must not read as if a job that ends badly had, and no fault outlasts its attempt.
+		present := slices.ContainsFunc(view.Jobs, func(hurt incident.Job) bool { return hurt.Attempt >= j.attempt })
+		if view.Outcome == incident.OutcomeRecovered && j.Account.urgency() > 0 || view.State == incident.StateOpen && !present {
 			s.Status, s.Message.News, s.Message.Next = badge{neutral, "Earlier"}, "", ""
 		}
 		if s.Message.Next == library.Next(event.Finding{Kind: view.Cause.Kind}, false) {
@@ -238,7 +243,7 @@ func (p *reportPage) takeSteps(batch []event.Event) {
 		if job == nil {
 			continue
 		}
-		if job.lastStep = event.Later(job.lastStep, e.Time); !job.Uncharted {
+		if job.lastStep, job.attempt = event.Later(job.lastStep, e.Time), max(job.attempt, e.Attempt); !job.Uncharted {
 			job.steps.Add(e)
 		}
 	}
