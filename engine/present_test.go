@@ -107,8 +107,8 @@ func TestAStallGrowsNoLongerThanItIsWatched(t *testing.T) {
 	})
 	scheduler := every(30, 0, forever, func(_ int, add func(event.Event)) { jobState(0, "1", event.StateRunning)(0, add) })
 	o := play(scene(4000, sdk, scheduler, logPolls("1", forever, growsUntil(0))))
-	if title := o.ofKind(t, "training_stalled").Title; !strings.Contains(title, "no step for 10 min") {
-		t.Errorf("an hour after its SDK was last heard: %s", title)
+	if i := o.ofKind(t, "training_stalled"); !strings.Contains(i.Title, "no step for 10 min") || !strings.Contains(i.Findings[0].Summary, "its heartbeats went on") {
+		t.Errorf("long after its SDK was last heard: %s. %s", i.Title, i.Findings[0].Summary)
 	}
 }
 

@@ -32,7 +32,7 @@ func (w wording) blame() Blame {
 	case w.cause.Blame == event.BlameMonitoring && operator:
 		return Blame{"A gap in monitoring.", "Nothing is known of what is not heard from.", false}
 	case w.cause.Blame == event.BlameMonitoring:
-		return Blame{"A gap in monitoring.", "This is a gap in monitoring, and probably not your code.", true}
+		return Blame{"The site's.", "This is a gap in monitoring, and probably not your code.", true}
 	case w.cause.Blame == event.BlameUnknown && w.cause.Effect == event.Unwatched:
 		return Blame{"Not known yet.", "Either the node is down, or only its reports are lost.", true}
 	case w.cause.Blame == event.BlameQueue:
@@ -44,7 +44,7 @@ func (w wording) blame() Blame {
 	case w.cause.Blame == event.BlameJob:
 		return Blame{"Probably the job itself.", "Look at its code, data and settings first.", false}
 	}
-	return Blame{"Not known.", "No fault was found in the devices that are watched.", false}
+	return Blame{"Not known.", "Nothing that was seen points to the cluster or to the job.", false}
 }
 
 func (w wording) jobIDs() []string {

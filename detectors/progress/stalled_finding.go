@@ -142,8 +142,9 @@ func stallWords(f *event.Finding) kind.Words {
 	} else if phase.Long() {
 		usual = fmt.Sprintf("The limit for %s is %s.", phase.Words(), words.Span(f.Facts.Number("limit")))
 	}
+	const beating = kind.AtDetection + "its heartbeats went on."
 	alive := map[witnessKind]string{
-		bySDK: "Its heartbeats go on.", byBystander: "Its heartbeats go on.", byLog: "Its log is still being read, and shows no new step.",
+		bySDK: beating, byBystander: beating, byLog: kind.AtDetection + "its log was still being read, and showed no new step.",
 		byProcesses: fmt.Sprintf(kind.AtDetection+"its processes had done no work for %s.", length),
 	}[witnessKind(f.Facts.Int("witness"))]
 	gpus := map[string]string{

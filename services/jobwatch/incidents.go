@@ -123,7 +123,9 @@ func (a *app) showIncident(ctx context.Context, c *connection, id string, asJSON
 		rows = append(rows, []string{"possibly hurt", fmt.Sprintf("%s of %s (%s)", job.AsJob().KnownAs(), job.User, job.Account)})
 	}
 	for _, finding := range whole.Findings {
-		rows = append(rows, []string{string(finding.Kind), finding.Summary})
+		// The title names the place of a lone finding.
+		what := words.If(finding.Job != "", "Job %s ", whole.KnownAs(finding.Job)) + words.If(finding.Headline != "", "%s.", finding.Headline)
+		rows = append(rows, []string{string(finding.Kind), words.Sentences(words.If(len(whole.Findings) > 1, "%s", what), finding.Summary)})
 		rows = append(rows, stackRows(finding.Stacks)...)
 	}
 	for _, act := range whole.Actions {

@@ -109,9 +109,9 @@ func (a *app) tellNode(node *access.Node, operator bool) error {
 	}
 	state := "The scheduler has said nothing of " + node.Name
 	if len(node.Changes) > 0 {
-		state = fmt.Sprintf("%s is %s, since %s", node.Name, node.NodeStatus, stamp(node.Since))
+		state = fmt.Sprintf("%s is %s, since %s", node.Name, node.NodeStatus, stamp(node.Since)) + words.If(node.State == event.NodeUp, ", by the scheduler's word")
 	}
-	fmt.Fprintln(a.stdout, event.Printable(state)+words.If(!node.Attention, ". No fault is open.")+
+	fmt.Fprintln(a.stdout, event.Printable(state)+words.If(!node.Attention, ". No fault is open%s.", words.If(!operator, " that touches your jobs"))+
 		words.If(!node.Attention && node.Condition == access.Unknown, " %s.", event.Printable(node.Why)))
 	for _, part := range []struct {
 		title string

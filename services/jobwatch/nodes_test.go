@@ -44,7 +44,7 @@ func TestNodesListsWhatNeedsAttentionAndTellsOneStory(t *testing.T) {
 	shows("nodes --json", `(?m)^{"node":"n02","state":"drained","reason":"NHC.*"attention":true}$`)
 	shows("nodes n03", `(?s)\An03 is down: Not responding, since .*States:.* up\n.*Incidents:.*Jobs 1 and 2: n03 is down.*Jobs:\s+started .*cy +completed.*ann .*node_fail +lost a node.*What to do:\s+Check n03's power`)
 	shows("nodes n04", `Drain n04(?s).*jobwatch repaired n04`)
-	shows("nodes n01", `\An01 is up, since .*No fault is open`)
+	shows("nodes n01", `\An01 is up, since .*by the scheduler's word. No fault is open\.`)
 	expect(t, "nodes n99", "", 1, "", "no node")
 	shows("incidents --node n03", `\AID .*\n.*Jobs 1 and 2: n03 is down.*\n\z`)
 	shows("incidents --node n04.example.org", `\AID .*\n.*GPU 0 on n04.*\n\z`)
