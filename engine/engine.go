@@ -196,7 +196,8 @@ func (e *Engine) output() Output {
 	out.Incidents = e.Notifier.Changed()
 	for key := range e.changedRuns {
 		if run := e.Timeline.Run(key); run != nil {
-			job := Job{Run: *run, Subscribers: e.Notifier.Subscriptions[run.Job], Progress: e.progress(key), Actions: e.actsOn(run)}
+			job := Job{Run: *run, Progress: e.progress(key), Actions: e.actsOn(run)}
+			job.Subscribers = route.SubscribersOf(run, e.Notifier.Subscriptions, &e.Timeline)
 			if w := e.jobs[key]; w != nil {
 				job.LogProblem, job.Refusal, job.Limits = w.LogProblem, w.Refusal, w.Detectors.Run.Limits
 				job.Curves = e.curvesOf(w).Pack()

@@ -157,6 +157,10 @@ func (e *Engine) takeFact(ev *event.Event) {
 
 func (e *Engine) takeJob(ev *event.Event) {
 	known := len(e.Timeline.Runs)
+	// An array's id may pass to another user with no task's id used twice.
+	if other := e.Timeline.TaskOf(ev.Spec.Array); other != nil && !ev.Spec.State.Ended() && ev.Spec.User != "" && other.User != ev.Spec.User {
+		e.forgetRequests(func(job string) bool { return job == other.Array })
+	}
 	run, changed := e.Timeline.Record(ev)
 	if len(e.Timeline.Runs) > known && e.Timeline.Reuses(run) {
 		e.forgetRequests(run.Named)
@@ -195,18 +199,31 @@ func (e *Engine) forgetRequests(gone func(job string) bool) {
 	e.out.Silences = append(e.out.Silences, e.Notifier.Forget(gone, e.Clock.Now)...)
 }
 
+// takeSubscription files it under the real id of its job or its array. Under PBS, no job has an array's id.
+func (e *Engine) takeSubscription(ev *event.Event) {
+	id, runs := ev.Job, e.Timeline.Attempts(ev.Job)
+	if e.Timeline.TaskOf(id) != nil {
+		for _, task := range e.Timeline.Runs {
+			if task.Array == id && (!task.Over() || e.jobs[task.Key] != nil) {
+				e.noteChange(task)
+			}
+		}
+	} else if len(runs) == 0 {
+		runs = []*jobs.Run{e.Timeline.Note(ev)}
+	}
+	if len(runs) > 0 {
+		run := runs[len(runs)-1]
+		id, e.job(run).Arrived = run.Job, ev.Arrived
+		e.noteChange(run)
+	}
+	e.Notifier.Subscribe(id, ev.Command)
+}
+
 func (e *Engine) takeCommand(ev *event.Event) {
 	now := event.Later(e.Clock.Now, ev.Arrived)
 	switch ev.Command.Action {
 	case event.ActionSubscribe, event.ActionUnsubscribe:
-		runs := e.Timeline.Attempts(ev.Job)
-		if len(runs) == 0 {
-			runs = []*jobs.Run{e.Timeline.Note(ev)}
-		}
-		run := runs[len(runs)-1]
-		e.job(run).Arrived = ev.Arrived
-		e.Notifier.Subscribe(run.Job, ev.Command)
-		e.noteChange(run)
+		e.takeSubscription(ev)
 	case event.ActionLimit:
 		run := e.Timeline.Note(ev)
 		run.Guest = run.Guest || ev.Command.Guest

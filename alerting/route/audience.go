@@ -160,7 +160,7 @@ func (r *Router) Former(view *incident.Incident, told incident.Told, subscriber 
 }
 
 func (r *Router) routesOf(run *jobs.Run) []Route {
-	return r.Settings.jobRoutes(run, r.subscribersOf(run))
+	return r.Settings.jobRoutes(run, SubscribersOf(run, r.Subscriptions, r.Timeline))
 }
 
 // Terminal stands in for operators who have no address.

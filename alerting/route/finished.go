@@ -11,7 +11,7 @@ import (
 // FinishAudience works out who has asked to be told when a run finishes.
 func (r *Router) FinishAudience(run *jobs.Run) *Audience {
 	a := &Audience{ByAddress: map[recipient.Recipient]*Listener{}}
-	subscribers := r.subscribersOf(run)
+	subscribers := SubscribersOf(run, r.Subscriptions, r.Timeline)
 	routes := slices.DeleteFunc(r.Settings.Routes(run, subscribers), func(route Route) bool { return !route.Finished })
 	if slices.ContainsFunc(subscribers, Subscription.forOwner) && len(r.Settings.ownerRoutes(run, true)) == 0 {
 		routes = append(routes, Route{Recipient: Terminal.Recipient, Why: "owner of job " + run.KnownAs()})

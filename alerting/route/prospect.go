@@ -191,7 +191,7 @@ func (s *Settings) refusedProspects(run *jobs.Run, subscribers []Subscription) (
 	}
 	for _, sub := range subscribers {
 		if sub.HasAddress() && !sub.forOwner() {
-			try(sub.Recipient, "subscribed to job "+run.KnownAs())
+			try(sub.Recipient, sub.why(run))
 		}
 	}
 	for _, o := range s.PolicyOf(run).Refused {

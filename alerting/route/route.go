@@ -60,7 +60,7 @@ func (s *Settings) jobRoutes(run *jobs.Run, subscribers []Subscription) []Route 
 			sub.Recipient = routes[at].Recipient // One recipient has one spelling.
 		}
 		route := Route{
-			Recipient: sub.Recipient, Why: "subscribed to job " + run.KnownAs(), Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
+			Recipient: sub.Recipient, Why: sub.why(run), Severity: cmp.Or(sub.Severity, event.Warning), Kinds: sub.Kinds,
 			Finished: sub.Finished, subscriber: true, chooser: ChooserOf(run, sub),
 		}
 		if !slices.ContainsFunc(routes, route.repeats) {

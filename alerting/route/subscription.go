@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -22,9 +23,18 @@ type Subscription struct {
 	Operator bool `json:"operator,omitempty" cbor:"operator,omitempty"`
 	// Task keeps it to the task whose real id is also its array's.
 	Task bool `json:"task,omitempty" cbor:"task,omitempty"`
+	// Array is set by SubscribersOf on one that is for all the tasks of an array, to its id.
+	Array string `json:"array,omitempty" cbor:"-"`
 }
 
 func (s Subscription) forOwner() bool { return s.Recipient == recipient.Recipient{} }
+
+func (s Subscription) why(run *jobs.Run) string {
+	if s.Array != "" {
+		return "subscribed to array " + jobs.ArrayName(s.Array)
+	}
+	return "subscribed to job " + run.KnownAs()
+}
 
 // Command is the one that makes the subscription.
 func (s Subscription) Command() event.Command {
@@ -32,6 +42,11 @@ func (s Subscription) Command() event.Command {
 		Action: event.ActionSubscribe, By: s.By, Operator: s.Operator, Channel: s.Channel, To: s.To,
 		Severity: s.Severity, Kinds: s.Kinds, Finished: s.Finished, Task: s.Task,
 	}
+}
+
+// Event makes again a subscription that SubscribersOf gave for a run.
+func (s Subscription) Event(run *jobs.Run) event.Event {
+	return event.Event{Type: event.TypeCommand, Job: cmp.Or(s.Array, run.Job), Attempt: run.Attempt, Command: new(s.Command())}
 }
 
 // SubscriptionOf is the one that a command makes or removes.
@@ -42,28 +57,33 @@ func SubscriptionOf(c *event.Command) Subscription {
 	}
 }
 
-// Replaces reports whether making or removing a subscription removes an earlier one. A task's leaves its array's alone.
+// Replaces reports whether making or removing a subscription removes an earlier one under the same id.
 func (s Subscription) Replaces(earlier Subscription) bool {
-	return s.Same(earlier.Recipient) && (earlier.Task || !s.Task)
+	return s.Same(earlier.Recipient) && s.Task == earlier.Task
 }
 
-// Inherited picks a task's subscribers from those of the job whose id is its array's. An earlier job of that id gives none.
-func Inherited(task, whole *jobs.Run, ofWhole []Subscription) []Subscription {
-	if whole.Job == task.Job || whole.State != "" && (whole.Array != task.Array || whole.User != task.User) {
+// SubscribersOf are a run's own and its array's, from all that are filed by id. It has none once its id is another job's.
+func SubscribersOf(run *jobs.Run, all map[string][]Subscription, timeline *jobs.Timeline) (found []Subscription) {
+	if timeline.Superseded(run) {
 		return nil
+	} else if run.Array == "" {
+		return all[run.Job]
 	}
-	return slices.DeleteFunc(slices.Clone(ofWhole), func(s Subscription) bool { return s.Task })
-}
-
-// subscribersOf are a run's own, and its array's. It has none once its id is another job's.
-func (r *Router) subscribersOf(run *jobs.Run) []Subscription {
-	if r.Timeline.Superseded(run) {
-		return nil
+	for _, s := range all[run.Job] {
+		if run.Job != run.Array || s.Task {
+			found = append(found, s)
+		}
 	}
-	namesakes := r.Timeline.Attempts(run.Array)
-	if run.Array == "" || len(namesakes) == 0 {
-		return r.Subscriptions[run.Job]
+	// Until the scheduler reports the job that has the array's id, that may be an earlier one's.
+	if namesakes := timeline.Attempts(run.Array); len(namesakes) > 0 {
+		if whole := namesakes[len(namesakes)-1]; whole.State != "" && (whole.Array != run.Array || whole.User != run.User) {
+			return found
+		}
 	}
-	whole := namesakes[len(namesakes)-1]
-	return slices.Concat(r.Subscriptions[run.Job], Inherited(run, whole, r.Subscriptions[whole.Job]))
+	for _, s := range all[run.Array] {
+		if s.Array = run.Array; !s.Task {
+			found = append(found, s)
+		}
+	}
+	return found
 }

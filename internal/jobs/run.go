@@ -82,7 +82,7 @@ func (r *Run) KnownAs() string {
 }
 
 // TasksOf is the id under which the latest tasks of an array are looked up.
-func TasksOf(array string) string { return array + "_*" }
+func TasksOf(array string) string { return ArrayName(array) + "_*" }
 
 // ArrayName is the number of an array, from any way of writing all its tasks: Slurm's 25 or 25_[2-9], or PBS's 88[].server.
 func ArrayName(id string) string {

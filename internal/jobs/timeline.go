@@ -22,6 +22,8 @@ type Timeline struct {
 
 	byKey map[string]*Run
 	byID  map[string][]*Run
+	// byArray has the task of each that the scheduler reported last.
+	byArray map[string]*Run
 	// byNode and names go by short names. domains is set once any name has one.
 	byNode  map[string][]*Run
 	names   map[string]namesakes
@@ -34,7 +36,7 @@ type Timeline struct {
 // Index builds the look-ups.
 func (t *Timeline) Index() {
 	t.byKey, t.byID, t.byNode = map[string]*Run{}, map[string][]*Run{}, map[string][]*Run{}
-	t.names, t.domains = nil, false
+	t.byArray, t.names, t.domains = map[string]*Run{}, nil, false
 	for node := range t.Nodes {
 		t.learn(node, namesakes{scheduled: node})
 	}
@@ -48,6 +50,7 @@ func (t *Timeline) index(r *Run) {
 		t.Index()
 	}
 	t.byKey[r.Key] = r
+	t.indexArray(r)
 	add := func(index map[string][]*Run, names []string) {
 		for _, name := range names {
 			if !slices.Contains(index[name], r) {
@@ -69,11 +72,20 @@ func (t *Timeline) index(r *Run) {
 	add(t.byNode, nodes)
 }
 
+func (t *Timeline) indexArray(r *Run) {
+	if r.Array != "" && r.User != "" {
+		t.byArray[r.Array] = r
+	}
+}
+
 // Run returns the run with a key, or nil.
 func (t *Timeline) Run(key string) *Run { return t.byKey[key] }
 
 // Attempts lists the runs that go by an id.
 func (t *Timeline) Attempts(id string) []*Run { return t.byID[id] }
+
+// TaskOf returns one of the tasks of the newest array with an id, or nil.
+func (t *Timeline) TaskOf(array string) *Run { return t.byArray[array] }
 
 // Superseded reports whether a later, unrelated job has taken the run's id. A requeue is the same job.
 func (t *Timeline) Superseded(r *Run) bool {
@@ -294,6 +306,10 @@ func (t *Timeline) Forget(gone func(*Run) bool) {
 		}
 		return dropped[r]
 	})
+	clear(t.byArray)
+	for _, r := range t.Runs {
+		t.indexArray(r)
+	}
 	for _, index := range []map[string][]*Run{t.byID, t.byNode} {
 		for name, runs := range index {
 			if left := slices.DeleteFunc(runs, func(r *Run) bool { return dropped[r] }); len(left) == 0 {

@@ -82,9 +82,13 @@ func TestAnArraysSubscribersHearOfEachTaskAndATasksOfThatAlone(t *testing.T) {
 	t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: "ann", Accounts: []string{"vision"}}))
 	expect(t, "subscribe 25 --email all@example.org", "", 0, "is subscribed", "")
 	expect(t, "subscribe 25_2 --email last@example.org --email all@example.org", "", 0, "is subscribed", "")
-	expect(t, "unsubscribe 25_2 --email all@example.org", "", 0, "is not subscribed to job 25_2", "")
+	expect(t, "unsubscribe 25_2 --email all@example.org", "", 0, "is not subscribed to job 25_2", "still a recipient (subscribed to array 25)")
+	expect(t, "unsubscribe 25 --email last@example.org", "", 0, "is not subscribed to job 25", "")
+	if routes := expect(t, "route 25", "", 0, "all@example.org", ""); strings.Contains(routes, "last@example.org") {
+		t.Errorf("the array has its last task's subscriber:\n%s", routes)
+	}
 
-	for job, node := range map[string]string{"26": "n01", "25": "n02"} {
+	for job, node := range map[string]string{"25_1": "n01", "25_2": "n02"} {
 		site.Send(t, apitest.Line("device", 0, `"node":%q,"device":"0","values":{"gpu_xid":79}`, node))
 		var told string
 		apitest.Await(t, "word to the array's subscriber", func() bool {
@@ -92,9 +96,34 @@ func TestAnArraysSubscribersHearOfEachTaskAndATasksOfThatAlone(t *testing.T) {
 			return strings.Contains(told, "all@example.org")
 		})
 		for _, text := range []string{told, expect(t, "route "+job, "", 0, "all@example.org", "No address is known for its owner, ann,")} {
-			if strings.Contains(text, "last@example.org") != (job == "25") {
+			if strings.Contains(text, "last@example.org") != (job == "25_2") {
 				t.Errorf("of job %s:\n%s", job, text)
 			}
 		}
+	}
+}
+
+func TestAPBSArrayHasNoRecordOfItsOwnAndPassesNothingOnWithItsID(t *testing.T) {
+	site := apitest.Start(t, "email: {domain: example.org}")
+	task := func(index int, state, user string) string {
+		return apitest.Line("job", 0, `"job":"88[%d].pbs","array":"88[].pbs","aliases":["88[%[1]d]"],"state":%q,"user":%q`, index, state, user)
+	}
+	as := func(user string) { t.Setenv("JOBWATCH_TOKEN", site.Token(t, &v1.CreateTokenRequest{User: user})) }
+	t.Setenv("JOBWATCH_SERVER", site.URL)
+	site.Send(t, task(1, "running", "ann"))
+	as("ann")
+	apitest.Await(t, "the task", func() bool { return strings.Contains(expect(t, "jobs", "", 0, "", ""), "88[1]") })
+	expect(t, "subscribe 88[] --email all@example.org", "", 0, "is subscribed", "")
+	expect(t, "silence --for 1h --job 88[].pbs", "", 0, "88[]", "")
+	site.Send(t, task(2, "running", "ann"))
+	expect(t, "route 88[2]", "", 0, "subscribed to array 88", "A silence by ann")
+	expect(t, "silence list", "", 0, "88[]", "")
+	as("bob")
+	expect(t, "subscribe 88[] --email bob@example.org", "", exitFailed, "", "not one of yours")
+
+	site.Send(t, task(1, "completed", "ann"), task(2, "completed", "ann"), task(7, "running", "bob"))
+	apitest.Await(t, "the silence to end", func() bool { return !strings.Contains(expect(t, "route 88[7]", "", 0, "bob@example.org", ""), "muted") })
+	if routes := expect(t, "route 88[7]", "", 0, "", ""); strings.Contains(routes, "all@example.org") {
+		t.Errorf("another's array has the subscriber:\n%s", routes)
 	}
 }

@@ -119,7 +119,7 @@ func jobEvents(job *engine.Job) []event.Event {
 		events = append(events, answer.Event(time.Time{}))
 	}
 	for _, s := range job.Subscribers {
-		command(s.Command())
+		events = append(events, s.Event(&job.Run))
 	}
 	if job.Guest || !reflect.ValueOf(job.Limits).IsZero() {
 		command(event.Command{Action: event.ActionLimit, Limits: job.Limits, Guest: job.Guest})

@@ -135,8 +135,12 @@ func TestArrayTasksGoByTheIDThatTheirOwnerKnows(t *testing.T) {
 	}
 	r.expect(t, http.StatusSeeOther, "POST /jobs/25/subscribe", "to=all@example.org", bearer(r.ann))
 	for _, task := range []string{"25_1", "25_10"} {
-		mt.Contains(t, r.await(t, "/jobs/"+task, bearer(r.ann), "all@example.org"), `/jobs/25/unsubscribe"`, "Unsubscribe from the array")
+		mt.Contains(t, r.await(t, "/jobs/"+task, bearer(r.ann), "all@example.org"), "subscribed to array 25", `name="array" value="25"`)
 	}
+	r.expect(t, http.StatusSeeOther, "POST /jobs/25_1/unsubscribe", "channel=email&to=all@example.org&array=25", bearer(r.ann))
+	apitest.Await(t, "the subscriber to go", func() bool {
+		return !strings.Contains(r.expect(t, http.StatusOK, "GET /jobs/25_1", "", bearer(r.ann)), "all@example.org")
+	})
 	for _, address := range []string{"25", "25_1", "88[]"} {
 		mt.Lacks(t, r.expect(t, http.StatusNotFound, "GET /jobs/"+address, "", bearer(r.bob)), "task", "vision")
 	}

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -30,8 +31,8 @@ type toldRow struct {
 	Roles []route.Prospect
 	State badge
 	Notes []string
-	// SubscribedTo is the id under which they can be unsubscribed: the job's, or its array's.
-	SubscribedTo string
+	// Subscriptions are theirs, to the job and to its array.
+	Subscriptions []route.Subscription
 }
 
 // typedSubscription is a form that was refused.
@@ -46,19 +47,11 @@ func (v *visit) whoIsTold(job *engine.Job) (told, error) {
 	prospects, err := v.session.Prospects(v.ctx, job)
 	routing := v.service.Settings().Routing()
 	t := told{Nobody: true, NoAddress: routing.OwnerWithoutAddress(&job.Run) != "", Form: v.typed}
-	subscribedTo := map[recipient.Recipient]string{}
-	for _, sub := range v.session.Inherited(v.ctx, &job.Run) {
-		subscribedTo[sub.Key()] = job.Array
-	}
-	for _, sub := range job.Subscribers {
-		if subscribedTo[sub.Key()] = job.KnownAs(); job.Array == job.Job && !sub.Task {
-			subscribedTo[sub.Key()] = job.Array
-		}
-	}
 	for _, p := range prospects {
 		at := slices.IndexFunc(t.Rows, func(row toldRow) bool { return row.Same(p.Recipient) })
 		if at < 0 {
-			at, t.Rows = len(t.Rows), append(t.Rows, toldRow{Recipient: p.Recipient, SubscribedTo: subscribedTo[p.Key()]})
+			at, t.Rows = len(t.Rows), append(t.Rows, toldRow{Recipient: p.Recipient})
+			t.Rows[at].Subscriptions = slices.DeleteFunc(slices.Clone(job.Subscribers), func(sub route.Subscription) bool { return !sub.Same(p.Recipient) })
 		}
 		t.Rows[at].add(p)
 		t.Nobody = t.Nobody && (p.Held != "" || p.Operator || p.Escalation)
@@ -106,7 +99,7 @@ func (s *site) subscribe(v *visit) error {
 
 func (*site) unsubscribe(v *visit) error {
 	to := recipient.Recipient{Channel: v.r.PostFormValue("channel"), To: v.r.PostFormValue("to")}
-	return v.backToJob(v.session.Unsubscribe(v.ctx, v.r.PathValue("id"), []recipient.Recipient{to}))
+	return v.backToJob(v.session.Unsubscribe(v.ctx, cmp.Or(v.r.PostFormValue("array"), v.r.PathValue("id")), []recipient.Recipient{to}))
 }
 
 func (v *visit) backToJob(err error) error {

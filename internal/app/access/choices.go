@@ -65,7 +65,7 @@ func (s *Session) Choose(ctx context.Context, id string, attempt int, written []
 	if !s.owns(&job.Run) {
 		return nil, Denied("only a job's owner may choose its options")
 	}
-	if err := s.needRecent(ctx, &job.Run); err != nil {
+	if err := needRecent(&job.Run); err != nil {
 		return nil, err
 	}
 	site, routing := s.gate.options.Policy(), s.gate.options.Routing()

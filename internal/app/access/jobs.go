@@ -135,26 +135,56 @@ func (s *Session) ownJob(ctx context.Context, id string) (string, error) {
 	return job.Job, err
 }
 
-// namesLastTask reports whether an id is the one that the owner knows of a Slurm array's last task, whose real id stands for the whole array.
-func (s *Session) namesLastTask(ctx context.Context, id string) bool {
-	run, _ := s.knownJob(ctx, id)
-	return run.Array == run.Job && run.Job != id && run.KnownAs() == id && jobs.ArrayName(id) == id
+// target is a job, or all the tasks of an array, that the caller may change.
+type target struct {
+	// ID is the real one. Run is the job's newest, or the array's newest task, and is empty if the job is not yet known.
+	ID  string
+	Run engine.Job
+	// Array is set for an array. LastTask is set for the one task of Slurm's whose real id is also its array's.
+	Array, LastTask bool
+}
+
+// ownTarget is ownJob, where an array's id stands for all its tasks.
+func (s *Session) ownTarget(ctx context.Context, id string) (t target, err error) {
+	task, isArray := s.arrayOf(ctx, id)
+	if !isArray {
+		t.ID, err = s.ownJob(ctx, id)
+		task, isArray = s.arrayOf(ctx, id) // It may have been reported during that wait.
+	}
+	if isArray {
+		return target{ID: task.Array, Run: task, Array: true}, s.needPerson()
+	}
+	t.Run, _ = s.knownJob(ctx, id)
+	if t.Run.Array != "" && t.Run.Array == t.ID {
+		t.Array, t.LastTask = t.ID == id, t.ID != id
+	}
+	return t, err
+}
+
+// arrayOf returns the newest task of the array that an id stands for, if the caller may see it.
+func (s *Session) arrayOf(ctx context.Context, id string) (engine.Job, bool) {
+	tasks := jobs.TasksOf(id)
+	if id == "" || jobs.IsEndedOn(id) || s.lookUp(ctx, tasks) != nil || len(s.runs[tasks]) == 0 || s.lookUp(ctx, id) != nil {
+		return engine.Job{}, false
+	}
+	task, namesakes := s.runs[tasks][0], s.runs[id]
+	taken := len(namesakes) > 0 && namesakes[0].State != "" && namesakes[0].Array != task.Array
+	return task, !taken && s.sees(&task.Run)
 }
 
 // changeableJob is ownJob for a command that the engine keeps with a run.
 func (s *Session) changeableJob(ctx context.Context, id string) (string, error) {
 	own, err := s.ownJob(ctx, id)
 	if job, unknown := s.knownJob(ctx, id); err == nil && unknown == nil {
-		err = s.needRecent(ctx, &job.Run)
+		err = needRecent(&job.Run)
 	}
 	return own, err
 }
 
 // needRecent refuses a job that the engine may have forgotten: it would take the command for the first word of a new
 // job, which would hide this one. To an SDK that is such a job's, the code means that it should try again.
-func (s *Session) needRecent(ctx context.Context, run *jobs.Run) error {
-	if tasks := jobs.TasksOf(run.Job); Recent(run) || run.Array == run.Job && s.lookUp(ctx, tasks) == nil &&
-		slices.ContainsFunc(s.runs[tasks], func(task engine.Job) bool { return Recent(&task.Run) }) {
+func needRecent(run *jobs.Run) error {
+	if Recent(run) {
 		return nil
 	}
 	return Errorf(connect.CodeNotFound, "job %s ended %s ago, and the scheduler has reported no other with its id",

@@ -91,7 +91,7 @@ func (s *Session) routerFor(ctx context.Context, view *incident.Incident) *route
 	active := s.cluster.Jobs()
 	for n := range active {
 		if job := &active[n]; runs[job.Key] != nil {
-			*runs[job.Key], r.Subscriptions[job.Job], ended[job.Job] = job.Run, slices.Concat(job.Subscribers, s.Inherited(ctx, &job.Run)), false
+			*runs[job.Key], r.Subscriptions[job.Job], ended[job.Job] = job.Run, job.Subscribers, false
 		}
 	}
 	r.Timeline.Index()

@@ -2,7 +2,6 @@ package access
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/jobwatch-hpc/jobwatch/alerting/recipient"
@@ -28,8 +27,7 @@ func DescribeRouting(response *v1.RouteResponse, routing route.Settings, job *en
 
 // Prospects says who would be told about a job that the session has given, and what would really come of it.
 func (s *Session) Prospects(ctx context.Context, job *engine.Job) ([]route.Prospect, error) {
-	subscribers := slices.Concat(job.Subscribers, s.Inherited(ctx, &job.Run))
-	c := route.Circumstances{Subscribers: subscribers, Silences: s.cluster.Silences(), Channel: s.channelState, Now: time.Now()}
+	c := route.Circumstances{Subscribers: job.Subscribers, Silences: s.cluster.Silences(), Channel: s.channelState, Now: time.Now()}
 	open, err := s.Incidents(ctx, Filter{Job: job.Job, OnlyOpen: true})
 	for i := range open {
 		c.Open = append(c.Open, open[i].ID)
@@ -50,10 +48,14 @@ func (s *Session) channelState(to recipient.Recipient) (state route.ChannelState
 }
 
 func (s *Session) describeRouting(ctx context.Context, id string, response *v1.RouteResponse) error {
-	if err := s.needPerson(); err != nil {
-		return err
+	t, err := s.ownTarget(ctx, id)
+	job := t.Run
+	if t.Array {
+		// One task stands for them all, less what is its own.
+		job.Subscribers, job.Job, job.Aliases = t.subscribers(), t.ID, nil
+	} else if err == nil {
+		job, err = s.Job(ctx, id)
 	}
-	job, err := s.Job(ctx, id)
 	if err != nil {
 		return err
 	}

@@ -126,11 +126,11 @@ func (s *Session) scopeSilence(ctx context.Context, want *route.Silence) ([]stri
 		want.Incident = view.ID
 	}
 	if want.Job != "" {
-		job, err := s.ownJob(ctx, want.Job)
-		if s.namesLastTask(ctx, want.Job) {
-			job = want.Job
+		t, err := s.ownTarget(ctx, want.Job)
+		if t.LastTask {
+			t.ID = want.Job
 		}
-		return []string{job}, err
+		return []string{t.ID}, err
 	}
 	if s.caller.Operator() || len(view.Jobs) > maxSilencedJobs {
 		return []string{""}, nil
@@ -178,8 +178,11 @@ func (s *Session) seesSilence(ctx context.Context, silence *route.Silence) bool 
 	if s.caller.Operator() || silence.Job == "" {
 		return s.caller.Operator() || !silence.Operator && silence.By == s.caller.User
 	}
-	_, err := s.knownJob(ctx, silence.Job)
-	return err == nil
+	if _, err := s.knownJob(ctx, silence.Job); err == nil {
+		return true
+	}
+	_, isArray := s.arrayOf(ctx, silence.Job)
+	return isArray
 }
 
 // EndSilence ends a silence early. A user cannot end an operator's.

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -49,34 +50,40 @@ func (s *Session) changeSubscribers(ctx context.Context, id string, to []recipie
 	if len(to) == 0 || len(to) > route.MaxSubscribers || slices.ContainsFunc(to, tooLong) {
 		return Invalid("name from 1 to %d recipients, of at most %d bytes each", route.MaxSubscribers, maxNoteBytes)
 	}
-	job, err := s.changeableJob(ctx, id)
-	if err != nil {
+	t, err := s.ownTarget(ctx, id)
+	if err = cmp.Or(err, needRecent(&t.Run.Run)); err != nil {
 		return err
 	}
-	run, _ := s.knownJob(ctx, job) // An operator may name a job that is not yet known.
-	c.Task = s.namesLastTask(ctx, id)
-	if c.Action == event.ActionSubscribe && tooManySubscribers(run.Subscribers, to, c.Task) {
+	c.Task = t.LastTask
+	if c.Action == event.ActionSubscribe && tooManySubscribers(t.subscribers(), to, c.Task) {
 		return Invalid("a job has at most %d subscribers", route.MaxSubscribers)
 	}
-	// The other tasks of an array may outlast the one that has its id.
-	if c.Finished && run.State.Ended() && run.State != event.StateRequeued && (run.Array != job || c.Task) {
-		return Invalid("job %s has already ended: jobwatch explain %[1]s says how", run.KnownAs())
+	if c.Finished && t.Run.State.Ended() && t.Run.State != event.StateRequeued && !t.Array {
+		return Invalid("job %s has already ended: jobwatch explain %[1]s says how", t.Run.KnownAs())
 	}
 	if c.Action == event.ActionSubscribe {
-		if err := s.affordSubscribers(&jobs.Run{Job: job, JobSpec: run.JobSpec}, to); err != nil {
+		if err := s.affordSubscribers(&jobs.Run{Job: t.ID, JobSpec: t.Run.JobSpec}, to); err != nil {
 			return err
 		}
 	}
 	var commands []event.Event
 	for _, r := range to {
 		c.Channel, c.To = r.Channel, r.To
-		commands = append(commands, s.command(job, c))
+		commands = append(commands, s.command(t.ID, c))
 	}
-	isLast := func(sub route.Subscription) bool { return sub.Same(to[len(to)-1]) && sub.Task == c.Task }
+	shownOn := cmp.Or(t.Run.Job, t.ID)
 	return s.change(ctx, func() bool {
-		return s.lookUp(ctx, job) != nil || len(s.runs[job]) == 0 ||
-			slices.ContainsFunc(s.runs[job][0].Subscribers, isLast) == (c.Action == event.ActionSubscribe)
+		if s.lookUp(ctx, shownOn) != nil || len(s.runs[shownOn]) == 0 {
+			return true
+		}
+		t.Run = s.runs[shownOn][0]
+		return slices.ContainsFunc(t.subscribers(), route.SubscriptionOf(&c).Replaces) == (c.Action == event.ActionSubscribe)
 	}, commands...)
+}
+
+// subscribers are those of the job alone, or those of the whole array.
+func (t *target) subscribers() []route.Subscription {
+	return slices.DeleteFunc(slices.Clone(t.Run.Subscribers), func(s route.Subscription) bool { return (s.Array != "") != t.Array })
 }
 
 func tooManySubscribers(present []route.Subscription, more []recipient.Recipient, task bool) bool {
@@ -85,15 +92,6 @@ func tooManySubscribers(present []route.Subscription, more []recipient.Recipient
 		present = append(slices.DeleteFunc(slices.Clone(present), asked.Replaces), asked)
 	}
 	return len(present) > route.MaxSubscribers
-}
-
-// Inherited are the subscribers that a job has from its array.
-func (s *Session) Inherited(ctx context.Context, task *jobs.Run) []route.Subscription {
-	if task.Array == "" {
-		return nil
-	}
-	whole, _ := s.knownJob(ctx, task.Array) // One that is not known has no subscribers.
-	return route.Inherited(task, &whole.Run, whole.Subscribers)
 }
 
 // subscribed is the addresses that users have lately subscribed through this process, by cluster. It lets a request be

@@ -249,7 +249,7 @@ func (t *capture) opening(ctx context.Context) (events []event.Event, err error)
 		}
 		for _, s := range run.Subscribers {
 			if !t.captured[fact{job: run.Job, name: s.To}] {
-				events = append(events, event.Event{Type: event.TypeCommand, Job: run.Job, Command: new(s.Command())})
+				events = append(events, s.Event(&run.Run))
 			}
 		}
 	}
