@@ -183,6 +183,22 @@ func TestAHungJobIsRequeuedWithOneMail(t *testing.T) {
 	}
 }
 
+func TestAQuickRestartsStepsDoNotEndTheHangOfTheAttemptBefore(t *testing.T) {
+	s := newSite(siteSettings())
+	s.scheduler = func(second int, _ action.Request) []actor {
+		resumed := every(1, second+5, second+9, func(now int, add func(event.Event)) {
+			add(event.Event{Type: event.TypeStep, Source: event.SourceLog, Job: "1", Step: int64(50 + now - second)})
+		})
+		return []actor{resumed, try{attempt: 1, start: second + 3}.state(second+9, event.StateRunning)}
+	}
+	hung := try{choices: on("training_stalled", "requeue")}.actors()[:2]
+	s.play(0, 600, append(hung, logSteps("1", 1, 0, 100), logPolls("1", forever, growsUntil(100)))...).want(t, "requeue 1/0 done")
+	s.expect(t, "u1 opened training_stalled")
+	if last := *s.runs["1/0"].Progress.LastStep; last != 99 {
+		t.Errorf("the hung attempt's last step is %d", last)
+	}
+}
+
 func TestNothingActsUnasked(t *testing.T) {
 	for name, choices := range map[string]event.Choices{
 		"no choice": {}, "another kind": on("loss_nonfinite", "stop"), "none": on("training_stalled", "none"), "needs the process": on("training_stalled", "restart"),

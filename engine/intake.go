@@ -77,6 +77,9 @@ func (e *Engine) takeProgress(ev *event.Event) {
 			e.Correlator.RunChanged(run)
 		}
 	}
+	if ev.Type == event.TypeStep && ev.Source == event.SourceLog && !run.Over() && e.Planner.Killed(run.Key, ev.Time) {
+		return // It may be the next attempt's, which writes to the same log before the scheduler is next asked.
+	}
 	job := e.job(run)
 	job.Arrived, job.Detectors.Rules = ev.Arrived, view{e}.Choices(run).Rules
 	if !e.afford(job, run, ev) {
