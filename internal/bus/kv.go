@@ -152,6 +152,18 @@ func (k *KV[T]) GetSettled(ctx context.Context, key string, expected func(T) boo
 	}
 }
 
+// Latest returns the revision of the bucket's last write, which no later Get is behind. In a NATS cluster there is no such promise, and it is 0.
+func (k *KV[T]) Latest(ctx context.Context) (uint64, error) {
+	if k.bus.replicas > 1 {
+		return 0, nil
+	}
+	stream, err := k.bus.js.Stream(ctx, "KV_"+k.kv.Bucket())
+	if err != nil {
+		return 0, err
+	}
+	return stream.CachedInfo().State.LastSeq, nil
+}
+
 // Put sets the key's value.
 func (k *KV[T]) Put(ctx context.Context, key string, value T) error {
 	_, err := k.write(ctx, key, value, k.kv.Put)

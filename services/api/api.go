@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -54,7 +55,7 @@ func Mount(ctx context.Context, service *server.Service, version string) (*API, 
 	}
 	a.Register(service.Mux, a.routes(), a.Identify)
 	service.Bus.SetAuthenticator(func(token string) (bus.NodeIdentity, error) {
-		caller, err := a.authenticate(ctx, token)
+		caller, err := a.Tokens.Recheck(ctx, strings.TrimSpace(token))
 		if err == nil && !caller.IsNode() {
 			err = errors.New("not a node's token")
 		}

@@ -45,6 +45,10 @@ type Token struct {
 	Revoked time.Time `json:"revoked,omitzero"`
 }
 
+func (t Token) matches(secret string) bool {
+	return subtle.ConstantTimeCompare(t.Hash, hash(secret)) == 1
+}
+
 // Refusal says why the token is no longer good, or is nil.
 func (t Token) Refusal(now time.Time) error {
 	switch {
@@ -71,6 +75,7 @@ type Tokens struct {
 	kv      *bus.KV[Token]
 	signIns *bus.KV[signIn]
 	now     func() time.Time
+	passed  passed
 }
 
 // OpenTokens opens the installation's tokens.
@@ -110,6 +115,7 @@ func (t *Tokens) Issue(ctx context.Context, g Grant) (string, Token, error) {
 func (t *Tokens) replace(ctx context.Context, token Token) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	defer t.passed.forget()
 	earlier, err := t.kv.Get(ctx, token.ID)
 	if err == nil || errors.Is(err, bus.ErrNotFound) {
 		_, err = t.kv.Update(ctx, token.ID, token, earlier.Revision)
@@ -119,24 +125,30 @@ func (t *Tokens) replace(ctx context.Context, token Token) error {
 
 // Check returns the holder of a secret. An error that is not ErrRefused is the store's.
 func (t *Tokens) Check(ctx context.Context, secret string) (Caller, error) {
+	token, err := t.find(ctx, secret)
+	return token.Caller, err
+}
+
+// find returns a secret's token, if that is still good.
+func (t *Tokens) find(ctx context.Context, secret string) (Token, error) {
 	id := idOf(secret)
 	if len(id) != 2*idBytes {
-		return Caller{}, errUnknown
+		return Token{}, errUnknown
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	matches := func(token Token) bool { return subtle.ConstantTimeCompare(token.Hash, hash(secret)) == 1 }
+	matches := func(token Token) bool { return token.matches(secret) }
 	entry, err := t.kv.GetSettled(ctx, id, matches)
 	if err != nil && !errors.Is(err, bus.ErrNotFound) {
-		return Caller{}, err
+		return Token{}, err
 	}
 	if !matches(entry.Value) {
-		return Caller{}, errUnknown
+		return Token{}, errUnknown
 	}
 	if err := entry.Value.Refusal(t.now()); err != nil {
-		return Caller{}, err
+		return Token{}, err
 	}
-	return entry.Value.Caller, nil
+	return entry.Value, nil
 }
 
 // List returns every token, oldest first.
@@ -164,6 +176,7 @@ func (t *Tokens) Revoke(ctx context.Context, token Token) error {
 func (t *Tokens) put(ctx context.Context, token Token) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	defer t.passed.forget()
 	return t.kv.Put(ctx, token.ID, token)
 }
 

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -68,6 +69,37 @@ func TestTokenIsHashedExpiresAndIsRevoked(t *testing.T) {
 	refused(first, "did not issue")
 	if listed, err := tokens.List(t.Context()); err != nil || len(listed) != 2 {
 		t.Errorf("listed %v, %v", listed, err)
+	}
+}
+
+func TestARecheckMissesNoRevocationExpiryOrReplacement(t *testing.T) {
+	now := time.Date(2026, 3, 2, 10, 0, 0, 0, time.UTC)
+	tokens := open(t, t.TempDir(), &now)
+	elsewhere := &Tokens{kv: tokens.kv, now: tokens.now}
+	grant := Grant{Holder: Caller{Role: RoleNode, Node: "n01"}, Sole: true, Lifetime: time.Hour}
+	for name, end := range map[string]func(Token){
+		"revoked":           func(token Token) { must(t, tokens.Revoke(t.Context(), token)) },
+		"revoked elsewhere": func(token Token) { must(t, elsewhere.Revoke(t.Context(), token)); now = now.Add(latestLasts) },
+		"expired":           func(Token) { now = now.Add(time.Hour) },
+		"replaced":          func(Token) { _, _, err := tokens.Issue(t.Context(), grant); must(t, err) },
+	} {
+		secret, token, err := tokens.Issue(t.Context(), grant)
+		must(t, err)
+		_, err = tokens.Recheck(t.Context(), secret)
+		must(t, err)
+		// A request that is already cancelled cannot read the store.
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		if caller, err := tokens.Recheck(cancelled, secret); err != nil || caller.Node != "n01" {
+			t.Fatalf("the second check gave %v, %v", caller, err)
+		}
+		if _, err := tokens.Recheck(t.Context(), secret+"A"); !errors.Is(err, ErrRefused) {
+			t.Errorf("another secret with its id gave %v", err)
+		}
+		end(token)
+		if _, err := tokens.Recheck(t.Context(), secret); !errors.Is(err, ErrRefused) {
+			t.Errorf("once %s, it gave %v", name, err)
+		}
 	}
 }
 
