@@ -19,7 +19,7 @@ import (
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
-var makeVersion = flag.Int("make-version", 0, "make the fixtures of this format version with JOBWATCH_BINARY, or else with this build")
+var makeVersion = flag.Int("make-version", 0, "make the fixtures of the release with this number, using JOBWATCH_BINARY, or else with this build")
 
 // settings keep a fixture's incidents however old it grows.
 const settings = `
