@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobwatch-hpc/jobwatch/alerting/incident"
 	"github.com/jobwatch-hpc/jobwatch/internal/event"
 )
 
@@ -149,6 +150,21 @@ func TestAWrongClockIsReportedAndMisleadsNoDetector(t *testing.T) {
 		if !strings.Contains(got, "oncall opened telemetry_lost") || !strings.Contains(got, "u1 opened gpu_throttling") {
 			t.Errorf("with a clock off by %s, got %s", offset, got)
 		}
+	}
+}
+
+func TestAMessageThatArrivesAfterALongOutageIsRecorded(t *testing.T) {
+	var o outcome
+	e := New(siteSettings())
+	o.take(e.Apply(scene(30, jobState(0, "1", event.StateRunning, "0"), crash(9, "1", event.ClassCUDAOOM, ""), jobState(10, "1", event.StateFailed))))
+	const week = 7 * 24 * 3600
+	for second := week; second < week+120; second++ {
+		o.take(e.Apply([]event.Event{{Type: event.TypeTick, Time: at(second), Arrived: at(second)}}))
+	}
+	arrived := event.Command{Action: event.ActionDelivered, ID: o.deliveries[0].ID}
+	o.take(e.Apply([]event.Event{{Type: event.TypeCommand, Arrived: at(week + 120), Command: &arrived}}))
+	if told := o.ofKind(t, "training_crashed").Recipients; told[0].Status != incident.StatusDelivered {
+		t.Errorf("the recipients are %+v", told)
 	}
 }
 

@@ -70,7 +70,9 @@ func (e *Engine) tick(ev *event.Event) {
 		if c.Left.IsZero() || c.Now.Sub(c.Since) > e.listener().least {
 			c.Left = c.Now
 		}
-		c.Since = now
+		if c.Since = now; !e.replay && !c.Now.IsZero() {
+			e.Notifier.AllowFor(gap)
+		}
 	}
 	c.Now = now
 	swept := due(&c.Swept, now, sweepEvery)

@@ -77,6 +77,13 @@ func (p *planner) takeRequests() {
 	}
 }
 
+// AllowFor takes an outage of the service out of the time for which incidents wait for their messages. Those are tried anew after it.
+func (n *Notifier) AllowFor(outage time.Duration) {
+	for _, e := range n.Entries {
+		e.Changed = e.Changed.Add(outage)
+	}
+}
+
 // dropRetired forgets the retired incidents of which nothing is left to say or to store.
 func (n *Notifier) dropRetired(now time.Time) {
 	n.Entries = slices.DeleteFunc(n.Entries, func(e *entry) bool {
