@@ -57,6 +57,16 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	}
 }
 
+// signIn follows the link of jobwatch open. It waits for the next page, since this one's footer may already name a visitor.
+func (b browser) signIn(j *lab.Jobwatch, flags ...string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(b.t, append([]string{"open"}, flags...)...))), chromedp.Click(chromedp.CSS("#enter")))
+	lab.Await(b.t, "the page after signing in", func() bool {
+		left, _ := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("document.readyState == 'complete' && !location.pathname.endsWith('/signin')"))
+		return left
+	})
+}
+
 // text is what the page shows. It is empty while another is loading.
 func (b browser) text() string {
 	text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.readyState == 'complete' ? document.body.innerText : ''"))

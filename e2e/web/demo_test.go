@@ -18,7 +18,7 @@ func TestTheDemoShowsAHangACrashASuspectAndARequeue(t *testing.T) {
 	j := lab.Install(t, "")
 	j.Serve(t, "--demo")
 	b := openBrowser(t)
-	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, "open"))), chromedp.Click(chromedp.CSS("#enter")))
+	b.signIn(j)
 	b.see("This is a simulated cluster")
 	open := func(title string) {
 		t.Helper()

@@ -20,7 +20,7 @@ func TestAJobsPageClaimsOnlyWhatIsKnown(t *testing.T) {
 	j.Run(t, "send", j.Write(t, "job.jsonl", apitest.Line("job", 0, `"job":"101","state":"running","user":"ann","account":"vision","nodes":{"n1":["0"],"n2":["0"]}`)))
 	token := j.Write(t, "ann.token", j.Run(t, "token", "create", "--user", "ann", "--account", "vision"))
 	b := openBrowser(t)
-	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, "open", "--token-file", token))), chromedp.Click(chromedp.CSS("#enter")))
+	b.signIn(j, "--token-file", token)
 	b.see("Signed in as ann")
 
 	t.Log("a job that reports is well, and its owner is not said to be told in shadow mode")

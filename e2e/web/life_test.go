@@ -53,7 +53,7 @@ func TestARequeuedSlurmJobIsToldWholeWhenTheBufferHasLostIt(t *testing.T) {
 	job := slurm.Submit(t, lab.User1, "-A", lab.Account1, "--requeue", "--gres=gpu:1", "--time=60", "--wrap", resumes)
 	token := j.Write(t, "token", j.Run(t, "token", "create", "--user", lab.User1, "--account", lab.Account1))
 	b := openBrowser(t)
-	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, "open", "--token-file", token))), chromedp.Click(chromedp.CSS("#enter")))
+	b.signIn(j, "--token-file", token)
 	b.see("Signed in as")
 	// reload is quicker than the page's own updates.
 	reload := func(until string) {

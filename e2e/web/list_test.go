@@ -40,7 +40,7 @@ func TestASlurmArrayOnPagesThatUpdate(t *testing.T) {
 	b.see("jobwatch open")
 	lab.Await(t, "the last task to run", func() bool { return strings.Contains(j.Run(t, "jobs"), array+"_3 ") })
 	b.do(chromedp.Navigate(j.URL + "/jobs/" + array))
-	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, "open", "--token-file", j.Write(t, "token", token)))), chromedp.Click(chromedp.CSS("#enter")))
+	b.signIn(j, "--token-file", j.Write(t, "token", token))
 	b.see("Array " + array)
 	hurry()
 	b.see("exit code 3")

@@ -40,10 +40,6 @@ func TestMarksAndMutesOfASharedFault(t *testing.T) {
 	gone := func(text string) {
 		lab.Await(t, "the page to drop "+text, func() bool { return strings.Contains(b.text(), "Jobs hurt") && !strings.Contains(b.text(), text) })
 	}
-	signIn := func(args ...string) {
-		b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, append([]string{"open"}, args...)...))), chromedp.Click(chromedp.CSS("#enter")))
-		b.see("Signed in as")
-	}
 
 	t.Log("an owner mutes it from her mail, and acknowledges it on its page with a note")
 	b.do(chromedp.Navigate(link("ann@example.org", "Mute")))
@@ -54,7 +50,7 @@ func TestMarksAndMutesOfASharedFault(t *testing.T) {
 	page := j.URL + "/incidents/" + j.Incidents(t)[0].ID
 
 	t.Log("signed in, she ends that mute, and makes one that her mail's link can end")
-	signIn("--token-file", j.Write(t, "ann.token", j.Run(t, "token", "create", "--user", "ann", "--account", "vision")))
+	b.signIn(j, "--token-file", j.Write(t, "ann.token", j.Run(t, "token", "create", "--user", "ann", "--account", "vision")))
 	b.do(chromedp.Navigate(page))
 	b.see("“at lunch”")
 	press("unmute")
@@ -73,7 +69,7 @@ func TestMarksAndMutesOfASharedFault(t *testing.T) {
 	b.do(chromedp.Navigate(link("bob@example.org", "Open incident")))
 	b.see("Jobs hurt")
 	b.holds("!/Marked|Acknowledged|planned|my loader/.test(document.body.innerText)")
-	signIn()
+	b.signIn(j)
 	b.do(chromedp.Navigate(page))
 	b.see("Marked a false alarm by ann, for vision")
 	b.see("No operator has acknowledged it")

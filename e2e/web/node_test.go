@@ -30,8 +30,7 @@ func TestFromTheMapToARepairedNode(t *testing.T) {
 	j.Run(t, "send", j.Write(t, "events.jsonl", strings.Join(lines, "\n")))
 	b := openBrowser(t)
 	click := func(selector string) { b.do(chromedp.Click(chromedp.CSS(selector))) }
-	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, "open"))))
-	click("#enter")
+	b.signIn(j)
 
 	t.Log("on a phone, every red node has a tile, and no name is cut off")
 	b.see("40 critical")

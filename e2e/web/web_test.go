@@ -77,7 +77,7 @@ func TestFromAMailToThePages(t *testing.T) {
 	b.do(chromedp.Navigate(j.URL + "/jobs/101"))
 	b.see("jobwatch open")
 	token := j.Write(t, "ann.token", j.Run(t, "token", "create", "--user", "ann", "--account", "vision"))
-	b.do(chromedp.Navigate(strings.TrimSpace(j.Run(t, "open", "--token-file", token))), chromedp.Click(chromedp.CSS("#enter")))
+	b.signIn(j, "--token-file", token)
 	b.see("Signed in as ann")
 	b.holds("!document.body.innerText.includes('secret-model')")
 
