@@ -125,7 +125,10 @@ func (r *Run) countProcesses(e *event.Event, at, now stats.Instant) {
 	if r.surveyDue(at) {
 		p.Survey = r.survey()
 	}
-	r.noteRest(at)
+	// Stacks, or another node's samples, can overtake a backlog. The step back in time would pass for the end of a rest.
+	if p.Seen.Since(node.Watch.Beat) <= p.lapse() {
+		r.noteRest(at)
+	}
 }
 
 // takeSample remembers which ranks a node had when it has none left, since their peers on other nodes may live on.

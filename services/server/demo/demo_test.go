@@ -104,6 +104,20 @@ func (r *rig) wantAlarms(want ...string) {
 	}
 }
 
+func TestAHangIsFoundThoughItsStacksOvertakeTheBacklog(t *testing.T) {
+	r := newRig(t, position{})
+	// A look is answered as soon as the last minute is simulated, while most of that is still on its way.
+	for r.now().Before(r.clock) {
+		for events := range slices.Chunk(r.catchUp(r.clock), 100) {
+			r.apply(events)
+		}
+	}
+	r.run(30 * time.Second)
+	if !slices.ContainsFunc(r.alarms(), func(i incident.Incident) bool { return strings.HasPrefix(i.Title, "Job 4201 has hung: rank 5") }) {
+		t.Error("job 4201's hang was taken for its usual rest")
+	}
+}
+
 func TestTheStoryIsToldInNinetySecondsAndNothingElseIsInHours(t *testing.T) {
 	r := newRig(t, position{})
 	r.script.nextFault = opening.Add(longestRun)
