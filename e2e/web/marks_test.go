@@ -51,6 +51,7 @@ func TestMarksAndMutesOfASharedFault(t *testing.T) {
 
 	t.Log("signed in, she ends that mute, and makes one that her mail's link can end")
 	b.signIn(j, "--token-file", j.Write(t, "ann.token", j.Run(t, "token", "create", "--user", "ann", "--account", "vision")))
+	b.see("Signed in as")
 	b.do(chromedp.Navigate(page))
 	b.see("“at lunch”")
 	press("unmute")
@@ -70,6 +71,7 @@ func TestMarksAndMutesOfASharedFault(t *testing.T) {
 	b.see("Jobs hurt")
 	b.holds("!/Marked|Acknowledged|planned|my loader/.test(document.body.innerText)")
 	b.signIn(j)
+	b.see("Signed in as")
 	b.do(chromedp.Navigate(page))
 	b.see("Marked a false alarm by ann, for vision")
 	b.see("No operator has acknowledged it")
