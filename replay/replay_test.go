@@ -123,7 +123,6 @@ func TestTheTimelineSaysWhatWhenWhyAndWhose(t *testing.T) {
 	}
 }
 
-// BenchmarkRecording replays ten minutes of 512 busy GPUs, each with 16 signals a sample, from the file's bytes to the incidents.
 func TestAWithdrawnIncidentIsNotStillOpen(t *testing.T) {
 	var out strings.Builder
 	err := WriteTimeline(&out, []incident.Incident{{State: incident.StateResolved, Outcome: incident.OutcomeWithdrawn}})
@@ -132,6 +131,7 @@ func TestAWithdrawnIncidentIsNotStillOpen(t *testing.T) {
 	}
 }
 
+// BenchmarkRecording replays ten minutes of 512 busy GPUs, each with 16 signals a sample, from the file's bytes to the incidents.
 func BenchmarkRecording(b *testing.B) {
 	var out recording.Builder
 	samples, random := 0, rand.New(rand.NewPCG(1, 1))

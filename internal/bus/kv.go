@@ -157,7 +157,7 @@ func (k *KV[T]) Latest(ctx context.Context) (uint64, error) {
 	if k.bus.replicas > 1 {
 		return 0, nil
 	}
-	stream, err := k.bus.js.Stream(ctx, "KV_"+k.kv.Bucket())
+	stream, err := k.bus.js.Stream(ctx, k.stream())
 	if err != nil {
 		return 0, err
 	}
@@ -251,8 +251,10 @@ func (k *KV[T]) Select(ctx context.Context, keep func(*T) bool) ([]Entry[T], err
 	return slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.Deleted }), damaged
 }
 
+func (k *KV[T]) stream() string { return "KV_" + k.kv.Bucket() }
+
 func (k *KV[T]) cursor() *cursor {
-	return &cursor{bus: k.bus, stream: "KV_" + k.kv.Bucket(), filter: ">", next: 1}
+	return &cursor{bus: k.bus, stream: k.stream(), filter: ">", next: 1}
 }
 
 // readToEnd calls each for the entries from the cursor to the bucket's end.
